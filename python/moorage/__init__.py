@@ -1,0 +1,50 @@
+"""A cluster scheduler with policies in Python."""
+
+from moorage._core import App, Ask, Decision, Device, Event, Gpu, Node, Queue, Resources, __version__
+from moorage.errors import (
+    AuditError,
+    CallbackError,
+    ConfigError,
+    ConfigWarning,
+    DuplicateError,
+    InputError,
+    MoorageError,
+    NotFoundError,
+    PluginError,
+    PluginLoadError,
+    QuantityError,
+    ReentryError,
+)
+from moorage.manager import ResourceManager
+from moorage.plugins.base import SKIP, Context, Plugin
+from moorage.scheduler import Scheduler
+
+__all__ = [
+    "SKIP",
+    "App",
+    "Ask",
+    "AuditError",
+    "CallbackError",
+    "ConfigError",
+    "ConfigWarning",
+    "Context",
+    "Decision",
+    "Device",
+    "DuplicateError",
+    "Event",
+    "Gpu",
+    "InputError",
+    "MoorageError",
+    "Node",
+    "NotFoundError",
+    "Plugin",
+    "PluginError",
+    "PluginLoadError",
+    "QuantityError",
+    "Queue",
+    "ReentryError",
+    "ResourceManager",
+    "Resources",
+    "Scheduler",
+    "__version__",
+]

@@ -1,0 +1,126 @@
+"""Callbacks to a resource manager."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from typing import Any
+
+from moorage._core import Ask, Decision, Engine, Event, Node
+from moorage.errors import CallbackError, InputError
+
+
+class ResourceManager:
+    """Override the callbacks you need, and pass an instance as `Scheduler(manager=...)`.
+
+    Callbacks run in order, after the change is committed, and may call the scheduler.
+    """
+
+    def on_allocation(self, decision: Decision) -> None:
+        """Start this work, or call `Scheduler.refuse`."""
+
+    def on_release(self, decision: Decision) -> None:
+        """Work has ended or, if `decision.needs_confirm`, must be stopped and then confirmed."""
+
+    def on_ask_rejected(self, decision: Decision) -> None:
+        """An ask was turned away; `decision.reason` says why."""
+
+    def on_app_accepted(self, app: str, queue: str) -> None:
+        """An application was placed in a queue."""
+
+    def on_app_rejected(self, decision: Decision) -> None:
+        """An application was turned away; `decision.reason` says why."""
+
+    def on_app_state(self, app: str, state: str) -> None:
+        """An application has entered a state."""
+
+    def on_node_accepted(self, node: str) -> None:
+        """A node was registered."""
+
+    def on_node_rejected(self, node: str, reason: str) -> None:
+        """A node was not registered. The call that offered it raises as well."""
+
+    def on_event(self, event: Event) -> None:
+        """Any change to a node or an application, and each new reason for which an ask was refused."""
+
+    def predicate(self, ask: Ask, node: Node) -> str | None:
+        """The last word on a chosen node: `None` admits, and a string refuses it so that the next best is tried.
+
+        Unlike the callbacks, this runs inside the decision: it may look at the scheduler but not change it.
+        """
+        return None
+
+
+class Courier:
+    """Carries the engine's output to a resource manager, in order even when a callback calls back in."""
+
+    def __init__(self, engine: Engine, manager: ResourceManager) -> None:
+        if not isinstance(manager, ResourceManager):
+            raise InputError(f"manager must be an instance of a ResourceManager subclass, not {manager!r}")
+        self._engine = engine
+        self._manager = manager
+        self._calls: deque[Callable[[], None]] = deque()
+        self._decisions: list[Decision] = []
+        self._delivering = False
+
+    def add_nodes(self, nodes: Iterable[Mapping[str, Any]]) -> None:
+        nodes = list(nodes)
+        try:
+            self._engine.add_nodes(nodes)
+        except InputError as error:
+            ids = (str(node.get("id")) for node in nodes if isinstance(node, Mapping))
+            self._calls.extend(partial(self._manager.on_node_rejected, each, str(error)) for each in ids)
+            raise
+        finally:
+            self.deliver()
+
+    def take_decisions(self) -> list[Decision]:
+        self.deliver()
+        decisions, self._decisions = self._decisions, []
+        return decisions
+
+    def deliver(self) -> None:
+        for output in self._engine.take_output():
+            if isinstance(output, Decision):
+                self._decisions.append(output)
+                self._calls.append(partial(self._callback_for(output), output))
+            else:
+                self._calls.extend(self._calls_for(output))
+        if not self._delivering:
+            self._run_calls()
+
+    def _run_calls(self) -> None:
+        failures: list[Exception] = []
+        self._delivering = True
+        try:
+            while self._calls:
+                try:
+                    self._calls.popleft()()
+                except Exception as error:
+                    failures.append(error)
+        finally:
+            self._delivering = False
+        if failures:
+            first, others = failures[0], len(failures) - 1
+            more = f" (and {others} more)" if others else ""
+            cause = ExceptionGroup("callbacks raised", failures) if others else first
+            raise CallbackError(f"a callback raised {type(first).__name__}: {first}{more}") from cause
+
+    def _callback_for(self, decision: Decision) -> Callable[[Decision], None]:
+        if decision.kind == "allocation":
+            return self._manager.on_allocation
+        if decision.kind == "release":
+            return self._manager.on_release
+        return self._manager.on_app_rejected if decision.key is None else self._manager.on_ask_rejected
+
+    def _calls_for(self, event: Event) -> Iterable[Callable[[], None]]:
+        manager = self._manager
+        match event:
+            case Event(kind="node_added", node=str(node)):
+                yield partial(manager.on_node_accepted, node)
+            case Event(kind="app_added", app=str(app), detail=str(queue)):
+                yield partial(manager.on_app_accepted, app, queue)
+            case Event(kind="app_state", app=str(app), detail=str(state)):
+                yield partial(manager.on_app_state, app, state)
+        yield partial(manager.on_event, event)

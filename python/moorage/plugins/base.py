@@ -1,0 +1,73 @@
+"""What a plugin derives from, and what it is given."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from enum import Enum
+from hashlib import blake2b
+from typing import Final, Protocol
+
+from moorage._core import Ask, Engine, Gpu, Node, Resources
+
+
+class Skip(Enum):
+    """The type of `SKIP`."""
+
+    SKIP = "SKIP"
+
+
+SKIP: Final = Skip.SKIP
+"""From `sign`, `pre_filter` or `pre_score`: leave out all of this plugin, its filter or its score for this ask."""
+
+
+class Plugin:
+    """A scheduling policy. Define any of the hooks in `moorage.plugins.hooks`; all are optional."""
+
+    weight: float = 1
+    """What this plugin's scores are multiplied by."""
+
+    static: bool = False
+    """A promise that answers ignore what runs on a node, so that they outlive allocations and releases."""
+
+    @property
+    def name(self) -> str:
+        """What errors and explanations call this plugin."""
+        return self.__dict__.get("name") or type(self).__name__
+
+    @name.setter
+    def name(self, name: str) -> None:
+        self.__dict__["name"] = name
+
+
+class Request(Protocol):
+    """The size of an ask that is expected."""
+
+    @property
+    def resources(self) -> Resources: ...
+    @property
+    def gpu(self) -> Gpu: ...
+
+
+class Context:
+    """What `setup` receives; a plugin may keep it."""
+
+    def __init__(self, engine: Engine, plugin: int, seed: int, workload: Sequence[Request]) -> None:
+        self._engine = engine
+        self._plugin = plugin
+        self.seed = seed
+        """The run's seed."""
+        self.workload = workload
+        """In a simulation, the rows of the workload; otherwise empty unless the scheduler was given some."""
+
+    def random(self, ask: Ask | None = None, node: Node | None = None) -> float:
+        """A number in [0, 1) that depends only on the seed, the ask's key and the node's id."""
+        text = repr((self.seed, ask and ask.key, node and node.id))
+        return (int.from_bytes(blake2b(text.encode(), digest_size=8).digest()) >> 11) / (1 << 53)
+
+    def invalidate(self, node: str | None = None) -> None:
+        """Forget this plugin's answers about one node, or about all. Safe from a hook or from another thread."""
+        self._engine.invalidate(self._plugin, node)
+
+    def nodes(self) -> list[Node]:
+        """Every node. A filter or score that depends on them must not `sign`."""
+        return self._engine.nodes()

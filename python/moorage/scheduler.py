@@ -1,0 +1,316 @@
+"""The scheduler as a resource manager sees it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Literal, TypedDict, Unpack
+
+from moorage._core import App, Ask, Blocker, Decision, Engine, Gpu, Node, Queue, Resources
+from moorage.config import ConfigSource, load_config
+from moorage.config.placement import Submission, place
+from moorage.errors import NotFoundError, PluginError, suggestion
+from moorage.manager import Courier, ResourceManager
+from moorage.plugins.base import Request
+from moorage.plugins.loading import PluginSource
+from moorage.plugins.profile import Assembler
+
+Amounts = Resources | Mapping[str, int | float | str]
+Devices = int | Mapping[str, Any] | Sequence[str | Mapping[str, Any]]
+
+
+class WorkOptions(TypedDict, total=False):
+    """What may be said of any work, ours or another scheduler's."""
+
+    gpu: Gpu | int | float | Mapping[str, Any] | None
+    devices: Sequence[int] | None
+    priority: int
+    created: float | None
+    tags: Mapping[str, str] | None
+    data: Any
+
+
+class AskOptions(WorkOptions, total=False):
+    """The keyword arguments of `Scheduler.ask`."""
+
+    duration: float | None
+    profile: str | None
+    task_group: str | None
+    placeholder: bool
+    allow_preempt_self: bool
+    allow_preempt_other: bool
+    originator: bool
+    required_node: str | None
+    node: str | None
+
+
+class Scheduler:
+    """Tell it about nodes, applications and asks; call `schedule()`; act on the decisions.
+
+    It has no clock and no threads: time moves with `advance()`, and the same calls give the same decisions.
+
+    Args:
+        config: A path or a mapping, in any dialect. Without one there is one open queue, `root.default`.
+        plugins: Added to every profile: instances, classes, or specs such as `"fgd"` and `"policy.py:Class"`.
+        full_scan: Evaluate every node for every ask, trusting no signature. Slower; the decisions are the same.
+        manager: Receives callbacks.
+        seed: What `Context.random` draws from.
+        workload: The asks to expect, for plugins that plan ahead.
+        cache_cells: How many (signature, node) results are kept, at about 32 bytes each.
+    """
+
+    def __init__(
+        self,
+        config: ConfigSource | None = None,
+        plugins: Iterable[PluginSource] = (),
+        full_scan: bool = False,
+        *,
+        manager: ResourceManager | None = None,
+        seed: int = 0,
+        workload: Sequence[Request] = (),
+        cache_cells: int = 8_000_000,
+    ) -> None:
+        self._config = load_config(config)
+        self._engine = Engine(full_scan, manager is not None, cache_cells)
+        self._courier = None if manager is None else Courier(self._engine, manager)
+        self._assembler = Assembler(self._engine, plugins, manager, seed, workload)
+        self._engine.configure(self._config, self._assembler.assemble(self._config.profiles))
+
+    # Nodes
+
+    def add_node(
+        self,
+        id: str,
+        capacity: Amounts,
+        attributes: Mapping[str, str] | None = None,
+        *,
+        devices: Devices | None = None,
+        partition: str = "default",
+        data: Any = None,
+    ) -> None:
+        """Register a node. `devices` is a count, `{"count": 8, "model": "A100"}`, or a list of models or mappings."""
+        fields = {"attributes": attributes, "devices": devices, "partition": partition, "data": data}
+        self.add_nodes([{"id": id, "capacity": capacity, **fields}])
+
+    def add_nodes(self, nodes: Iterable[Mapping[str, Any]]) -> None:
+        """Register all of these nodes or none. Each holds the arguments of `add_node`."""
+        if self._courier is None:
+            self._engine.add_nodes(nodes)
+        else:
+            self._courier.add_nodes(nodes)
+
+    def update_node(
+        self,
+        id: str,
+        capacity: Amounts | None = None,
+        attributes: Mapping[str, str] | None = None,
+        *,
+        devices: Devices | None = None,
+        data: Any = None,
+    ) -> None:
+        """Replace what is given. A node that shrinks keeps its allocations."""
+        self._engine.update_node(id, {"capacity": capacity, "attributes": attributes, "devices": devices, "data": data})
+        self._deliver()
+
+    def drain_node(self, id: str) -> None:
+        """Stop placing on a node."""
+        self._engine.set_drained(id, True)
+        self._deliver()
+
+    def undrain_node(self, id: str) -> None:
+        """Resume placing on a node."""
+        self._engine.set_drained(id, False)
+        self._deliver()
+
+    def remove_node(self, id: str) -> None:
+        """Take a node away, releasing its allocations."""
+        self._engine.remove_node(id)
+        self._deliver()
+
+    def occupy(self, key: str, node: str, resources: Amounts, **options: Unpack[WorkOptions]) -> None:
+        """Report another scheduler's work on a node."""
+        self._engine.occupy(key, node, resources, options)
+        self._deliver()
+
+    def vacate(self, key: str) -> bool:
+        """Report that another scheduler's work has left. Returns whether it was known."""
+        known = self._engine.vacate(key)
+        self._deliver()
+        return known
+
+    # Applications
+
+    def add_app(
+        self,
+        id: str,
+        queue: str | None = None,
+        user: str = "nobody",
+        *,
+        groups: Sequence[str] | None = None,
+        tags: Mapping[str, str] | None = None,
+        placeholder_ask: Amounts | None = None,
+        gang_style: Literal["Soft", "Hard"] = "Soft",
+        placeholder_timeout: float | None = None,
+        partition: str = "default",
+    ) -> None:
+        """Submit an application. If no queue takes it, a `rejection` decision says why."""
+        fields = {
+            "id": id,
+            "queue": queue,
+            "user": user,
+            "groups": groups,
+            "tags": tags,
+            "placeholder_ask": placeholder_ask,
+            "gang_style": gang_style,
+            "placeholder_timeout": placeholder_timeout,
+            "partition": partition,
+        }
+        submission = Submission(partition, queue or "", user, groups or (user,), tags or {})
+        self._engine.add_app(fields, lambda: place(self._config, submission, self._engine.queue))
+        self._deliver()
+
+    def remove_app(self, id: str) -> bool:
+        """Withdraw an application with all it asked for and holds. Returns whether it was known."""
+        known = self._engine.remove_app(id)
+        self._deliver()
+        return known
+
+    def fail_app(self, id: str) -> bool:
+        """Like `remove_app` for one that has already failed: its state is Failed, and no releases are reported."""
+        known = self._engine.fail_app(id)
+        self._deliver()
+        return known
+
+    # Asks
+
+    def ask(self, key: str, app: str, resources: Amounts | None = None, **options: Unpack[AskOptions]) -> None:
+        """Request one allocation or, with `node`, report one that already runs there."""
+        self._engine.ask(key, app, resources, options)
+        if self._courier is not None:
+            self._courier.deliver()
+
+    def ask_many(self, asks: Iterable[str | Mapping[str, Any]], **common: Any) -> None:
+        """Submit all of these asks or none. Each is a key, or the arguments of `ask`; `common` supplies the rest."""
+        self._engine.ask_many(asks, common)
+        self._deliver()
+
+    def release(self, app: str, key: str, termination: str = "STOPPED_BY_RM") -> bool:
+        """End an allocation or withdraw a pending ask. Returns whether it was still there."""
+        known = self._engine.release((key,), app, termination)
+        self._deliver()
+        return bool(known)
+
+    def release_many(self, keys: Iterable[str], termination: str = "STOPPED_BY_RM") -> int:
+        """Release these keys, of any applications. Returns how many were still there."""
+        count = self._engine.release(keys, None, termination)
+        self._deliver()
+        return count
+
+    def confirm(self, key: str | None = None) -> int:
+        """Confirm one release that the scheduler asked for, or all in the order issued. Returns how many."""
+        count = self._engine.confirm(key)
+        self._deliver()
+        return count
+
+    def refuse(self, key: str, reason: str = "refused by the resource manager") -> bool:
+        """Undo an allocation that could not be started. The ask is set aside for a while, then waits again."""
+        known = self._engine.refuse(key, reason)
+        self._deliver()
+        return known
+
+    # Deciding
+
+    def schedule(self) -> list[Decision]:
+        """Decide until nothing more can happen at this instant. Returns every decision not yet returned."""
+        try:
+            self._engine.schedule()
+        except PluginError as error:
+            error.decisions = self.take_decisions()
+            raise
+        return self.take_decisions()
+
+    def take_decisions(self) -> list[Decision]:
+        """The decisions not yet returned, such as rejections and releases, without scheduling."""
+        return self._engine.take_output() if self._courier is None else self._courier.take_decisions()
+
+    def advance(self, seconds: float) -> None:
+        """Move the clock and fire the timers that fall due."""
+        self._engine.advance(seconds)
+        self._deliver()
+
+    def reconfigure(self, config: ConfigSource | None) -> None:
+        """Replace the configuration, whole or not at all."""
+        new = load_config(config)
+        same_plugins = new.profiles == self._config.profiles
+        self._engine.configure(new, None if same_plugins else self._assembler.assemble(new.profiles))
+        self._config = new
+        self._deliver()
+
+    @property
+    def now(self) -> float:
+        """The clock, in seconds from 0."""
+        return self._engine.now()
+
+    @property
+    def next_deadline(self) -> float | None:
+        """When the next timer falls due; `advance` to it and `schedule`."""
+        return self._engine.next_deadline()
+
+    # Looking
+
+    def node(self, id: str) -> Node:
+        """One node."""
+        return self._engine.node(id)
+
+    def nodes(self) -> list[Node]:
+        """Every node, in the order that settles ties."""
+        return self._engine.nodes()
+
+    def app(self, id: str) -> App:
+        """One application."""
+        return self._engine.app(id)
+
+    def apps(self) -> list[App]:
+        """Every application that has not ended, in order of submission."""
+        return self._engine.apps()
+
+    def queue(self, path: str, partition: str = "default") -> Queue:
+        """One queue."""
+        if (queue := self._engine.queue(path.lower(), partition)) is None:
+            raise NotFoundError(f"unknown queue {path!r}{suggestion(path, (each.path for each in self.queues()))}")
+        return queue
+
+    def queues(self) -> list[Queue]:
+        """Every queue, parents before their children."""
+        return self._engine.queues()
+
+    def find(self, key: str) -> Ask:
+        """One ask or allocation."""
+        return self._engine.find(key)
+
+    def pending(self) -> list[Ask]:
+        """The asks that wait, in the order of their queues, their applications and themselves."""
+        return self._engine.pending()
+
+    def why_pending(self, key: str) -> list[Blocker]:
+        """What keeps an ask waiting. Empty if the next `schedule()` could place it."""
+        return self._engine.why_pending(key)
+
+    def refusals(self, key: str) -> dict[str, int]:
+        """Why the resource manager has refused a pending ask so far, and how often for each reason."""
+        return dict(self._engine.refusals(key))
+
+    def scores(self, key: str) -> dict[str, dict[str, float]]:
+        """For each node that a pending ask may go to, best first, every plugin's weighted score."""
+        return self._engine.scores(key)
+
+    def stats(self) -> dict[str, int]:
+        """Counts of work done: attempts, nodes evaluated, rankings built and cells cached."""
+        return self._engine.stats()
+
+    def audit(self) -> None:
+        """Recompute every total and index from the allocations, and raise `AuditError` on a difference."""
+        self._engine.audit()
+
+    def _deliver(self) -> None:
+        if self._courier is not None:
+            self._courier.deliver()
