@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import Any, Literal
 
 from msgspec import Struct, field
@@ -33,24 +34,74 @@ class Limit(Struct, frozen=True, kw_only=True):
     max_applications: int = 0
 
 
+class Acl(Struct, frozen=True, kw_only=True):
+    """Who may submit to a queue."""
+
+    everyone: bool = False
+    users: frozenset[str] = frozenset()
+    groups: frozenset[str] = frozenset()
+
+    def admits(self, user: str, groups: Sequence[str]) -> bool:
+        return self.everyone or user in self.users or not self.groups.isdisjoint(groups)
+
+
+class RuleFilter(Struct, frozen=True, kw_only=True):
+    """Whom a placement rule is for, or with `deny` is not for: a set of names, or a regular expression."""
+
+    deny: bool = False
+    users: frozenset[str] | str = frozenset()
+    groups: frozenset[str] | str = frozenset()
+
+
+class PlacementRule(Struct, frozen=True, kw_only=True):
+    """One way to find an application's queue. `value` is a fixed queue or the name of a tag, in lower case."""
+
+    name: Literal["provided", "user", "tag", "fixed"]
+    value: str = ""
+    create: bool = False
+    filter: RuleFilter | None = None
+    parent: PlacementRule | None = None
+
+
 class QueueConfig(Struct, frozen=True, kw_only=True):
-    """A configured queue. `path` is in lower case."""
+    """A configured queue. `path` is in lower case.
+
+    `acl` includes whom its ancestors admit, and `template` is what a leaf created below it gets.
+    """
 
     path: str
     leaf: bool
     settings: QueueSettings = field(default_factory=QueueSettings)
     limits: tuple[Limit, ...] = ()
     children: tuple[QueueConfig, ...] = ()
+    acl: Acl = Acl(everyone=True)
+    template: QueueSettings = field(default_factory=QueueSettings)
+
+    def walk(self) -> Iterator[QueueConfig]:
+        """This queue and all below it, parents first."""
+        yield self
+        for child in self.children:
+            yield from child.walk()
 
 
-class PartitionConfig(Struct, frozen=True, kw_only=True):
-    """A set of nodes with a queue tree of its own."""
+class PartitionConfig(Struct, frozen=True, kw_only=True, dict=True):
+    """A set of nodes with a queue tree of its own.
+
+    With `catch_all`, `root.default` also takes an application that named another queue and did not get it.
+    """
 
     name: str
     root: QueueConfig
     node_order: Literal["fair", "binpacking", "registration"] = "fair"
     resource_weights: tuple[tuple[str, float], ...] = (("cpu", 1.0), ("memory", 1.0))
     preempt: bool = True
+    rules: tuple[PlacementRule, ...] = (PlacementRule(name="provided"),)
+    catch_all: bool = True
+
+    @cached_property
+    def queues(self) -> Mapping[str, QueueConfig]:
+        """Every configured queue, by path."""
+        return {queue.path: queue for queue in self.root.walk()}
 
 
 class PluginEntry(Struct, frozen=True, kw_only=True):
@@ -72,8 +123,16 @@ class Config(Struct, frozen=True, kw_only=True):
     """Everything a scheduler is configured with."""
 
     partitions: tuple[PartitionConfig, ...]
+    dialect: Literal["moorage", "yunikorn"] = "moorage"
     profiles: tuple[ProfileConfig, ...] = (ProfileConfig(),)
     reservations: Literal["none", "node"] = "none"
     idle_timeout: float | None = None
     empty_asks: Literal["place", "reject"] = "place"
     preemption: Literal["none", "yunikorn"] = "none"
+
+
+def open_partition(leaf: QueueSettings) -> PartitionConfig:
+    """The partition of a configuration that lists no queues: one leaf, open to all."""
+    default = QueueConfig(path="root.default", leaf=True, settings=leaf)
+    root = QueueConfig(path="root", leaf=False, children=(default,))
+    return PartitionConfig(name="default", root=root, catch_all=False)

@@ -1,0 +1,154 @@
+"""`moorage validate`: check a configuration, and draw its queues."""
+
+from __future__ import annotations
+
+import json
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import msgspec
+import typer
+
+from moorage import ConfigWarning, InputError, Resources, Scheduler
+from moorage.config import Config, load_config
+from moorage.config.amounts import describe
+from moorage.config.model import Acl, Limit, PartitionConfig, PlacementRule, QueueConfig, QueueSettings, RuleFilter
+
+if TYPE_CHECKING:
+    from rich.tree import Tree
+
+JSON_VERSION = 1
+
+
+def validate(
+    config: Annotated[
+        Path,
+        typer.Argument(metavar="CONFIG", help="moorage's own file, YuniKorn's queues.yaml, or its ConfigMap."),
+    ],
+    as_json: Annotated[bool, typer.Option("--json", help="Print the resolved configuration as JSON.")] = False,
+) -> None:
+    """Check a configuration, load its plugins and draw its queues."""
+    loaded, notes = _check(config)
+    for note in notes:
+        warnings.warn(note, ConfigWarning, stacklevel=1)
+    if as_json:
+        resolved = msgspec.to_builtins(loaded, enc_hook=_amounts, order="deterministic")
+        print(json.dumps({"version": JSON_VERSION, "valid": True, "warnings": notes, **resolved}, indent=2))
+    else:
+        _draw(config, loaded, len(notes))
+
+
+def _check(path: Path) -> tuple[Config, list[str]]:
+    from moorage.config.source import IncompatibleWarning
+
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", ConfigWarning)
+        config = load_config(path)
+    for warning in caught:
+        if isinstance(warning.message, IncompatibleWarning):
+            raise warning.message.args[0]
+    try:
+        Scheduler(config)
+    except InputError as error:
+        error.file = error.file or path
+        raise
+    return config, [str(warning.message) for warning in caught]
+
+
+def _amounts(resources: Resources) -> dict[str, Any]:
+    return dict(resources.items())
+
+
+def _draw(path: Path, config: Config, warned: int) -> None:
+    from rich.console import Console
+
+    console = Console(markup=False, emoji=False, highlight=False)
+    for partition in config.partitions:
+        console.print(f"partition {partition.name}", style="bold")
+        console.print(f"  {_node_order(partition)}")
+        console.print(f"  placement: {'; then '.join(map(_rule, partition.rules))}")
+        console.print(_tree(partition.root, None), "")
+    for profile in config.profiles:
+        if uses := [
+            each.use + ("" if each.weight is None else f" (weight {each.weight:g})") for each in profile.plugins
+        ]:
+            console.print(f"profile {profile.name}: {', '.join(uses)}", soft_wrap=True)
+    idle = "never" if config.idle_timeout is None else f"{config.idle_timeout:g} s"
+    console.print(
+        f"dialect {config.dialect}: preemption {config.preemption}, reservations {config.reservations}, "
+        f"idle_timeout {idle}, empty_asks {config.empty_asks}",
+        soft_wrap=True,
+    )
+    ending = f", with {warned} warning{'s' * (warned > 1)}" if warned else ""
+    console.print(f"{path} is valid{ending}", style="yellow" if warned else "green", soft_wrap=True)
+
+
+def _tree(queue: QueueConfig, parent: QueueConfig | None) -> Tree:
+    from rich.text import Text
+    from rich.tree import Tree
+
+    label = Text.assemble((queue.path, "bold"), "" if queue.leaf or queue.children else " (parent)")
+    for fact in _facts(queue, parent):
+        label.append(f"\n  {fact}", "dim")
+    tree = Tree(label)
+    tree.children.extend(_tree(child, queue) for child in queue.children)
+    return tree
+
+
+def _facts(queue: QueueConfig, parent: QueueConfig | None) -> Iterator[str]:
+    yield from _settings(queue.settings)
+    if parent is None or queue.acl != parent.acl:
+        yield f"submit: {_acl(queue.acl)}"
+    yield from map(_limit, queue.limits)
+    if queue.template != (parent.template if parent else QueueSettings()):
+        yield f"created leaves: {'; '.join(_settings(queue.template)) or 'defaults'}"
+
+
+def _settings(settings: QueueSettings) -> Iterator[str]:
+    """Those that differ from the defaults."""
+    defaults = QueueSettings()
+    words = {
+        "guaranteed": f"guaranteed: {describe(settings.guaranteed)}",
+        "max": f"max: {describe(settings.max)}",
+        "max_applications": f"max applications: {settings.max_applications}",
+        "sort": f"order: {settings.sort}",
+        "sort_by_priority": "priority comes second",
+        "priority_offset": f"priority offset: {settings.priority_offset:+}",
+        "priority_fence": "priority fence",
+        "preemption": f"preemption: {settings.preemption}",
+        "preemption_delay": f"preemption delay: {settings.preemption_delay:g} s",
+    }
+    return (text for name, text in words.items() if getattr(settings, name) != getattr(defaults, name))
+
+
+def _people(who: Acl | Limit | RuleFilter) -> str:
+    return " and ".join(
+        f"{kind} matching {members}" if isinstance(members, str) else f"{kind} {', '.join(sorted(members))}"
+        for kind, members in (("users", who.users), ("groups", who.groups))
+        if members
+    )
+
+
+def _acl(acl: Acl) -> str:
+    return "everyone" if acl.everyone else _people(acl) or "nobody"
+
+
+def _limit(limit: Limit) -> str:
+    caps = (describe(limit.max_resources), f"{limit.max_applications} applications" if limit.max_applications else "")
+    return f"limit for {_people(limit)}: {', '.join(filter(None, caps))}"
+
+
+def _rule(rule: PlacementRule) -> str:
+    words = [rule.name, rule.value, "(create)" if rule.create else ""]
+    if rule.filter:
+        words += ["except for" if rule.filter.deny else "for", _people(rule.filter) or "nobody"]
+    if rule.parent:
+        words += ["under", _rule(rule.parent)]
+    return " ".join(filter(None, words))
+
+
+def _node_order(partition: PartitionConfig) -> str:
+    weights = ", ".join(f"{name} {weight:g}" for name, weight in partition.resource_weights)
+    return f"node order: {partition.node_order} (weights {weights}){'' if partition.preempt else '; preemption off'}"

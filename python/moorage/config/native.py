@@ -1,0 +1,109 @@
+"""moorage's own dialect, in which every switch can be set."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+from typing import Any, get_args, get_type_hints
+
+from msgspec import structs
+
+from moorage.config import yunikorn
+from moorage.config.model import Config, PartitionConfig, PluginEntry, ProfileConfig, QueueSettings, open_partition
+from moorage.config.partitions import read_partitions, read_weights
+from moorage.config.queues import TreeReader
+from moorage.config.source import Value
+from moorage.errors import suggestion
+
+VERSION = 1
+
+_DIALECTS = {"moorage": Config(partitions=()), "yunikorn": yunikorn.SWITCHES}
+_SWITCHES = ("reservations", "empty_asks", "preemption")
+_KEYS = (
+    *("version", "dialect", "plugins", "profiles", "queues", "partitions"),
+    *("node_order", "resource_weights", "ask_order", "idle_timeout", *_SWITCHES),
+)
+_PLUGIN_FILE = re.compile(r"(?P<file>.+\.py)(?P<name>:\w+)?")
+
+
+def read(documents: list[Value]) -> Config | None:
+    if len(documents) != 1 or documents[0]["kind"].given:
+        return None
+    document = documents[0]
+    if document["version"].text() not in ("", str(VERSION)):
+        raise document["version"].error(f"this moorage reads version {VERSION}, not {document['version'].text()}")
+    document.only(*_KEYS)
+    for one, other in (("plugins", "profiles"), ("queues", "partitions")):
+        if document[one].given and document[other].given:
+            raise document[other].error(f"give either {one} or {other}, not both")
+    base = _DIALECTS[document["dialect"].choice(_DIALECTS, "moorage")]
+    switches = {name: _switch(document, base, name) for name in _SWITCHES}
+    if document["idle_timeout"].given:
+        switches["idle_timeout"] = _idle_timeout(document["idle_timeout"])
+    return structs.replace(base, partitions=_partitions(document), profiles=_profiles(document), **switches)
+
+
+def _switch(document: Value, base: Config | PartitionConfig, name: str) -> Any:
+    """One of the words that the model allows for a field."""
+    return document[name].choice(get_args(get_type_hints(type(base))[name]), getattr(base, name))
+
+
+def _idle_timeout(value: Value) -> float | None:
+    return None if value.data == "never" else value.number()
+
+
+def _partitions(document: Value) -> tuple[PartitionConfig, ...]:
+    by_priority = document["ask_order"].choice(("application", "priority"), "application") == "priority"
+    leaf = QueueSettings(sort="priority" if by_priority else "fifo")
+    base = open_partition(leaf)
+    base = structs.replace(
+        base,
+        node_order=_switch(document, base, "node_order"),
+        resource_weights=read_weights(document["resource_weights"]) or base.resource_weights,
+    )
+    if document["partitions"].given:
+        return read_partitions(document["partitions"], base, leaf)
+    if document["queues"].items():
+        root = TreeReader("default", leaf, open_without_acl=True).read(document["queues"])
+        return (structs.replace(base, root=root, catch_all=True),)
+    return (base,)
+
+
+def _profiles(document: Value) -> tuple[ProfileConfig, ...]:
+    profiles: dict[str, ProfileConfig] = {}
+    for profile in document["profiles"].items():
+        name = profile.only("name", "plugins")["name"].text() or "default"
+        if name in profiles:
+            raise profile.error(f"two profiles are named {name!r}")
+        profiles[name] = ProfileConfig(name=name, plugins=_plugins(profile.about(f"profile {name}")["plugins"]))
+    return tuple(profiles.values()) or (ProfileConfig(plugins=_plugins(document["plugins"])),)
+
+
+def _plugins(entries: Value) -> tuple[PluginEntry, ...]:
+    return tuple(_plugin(entry) for entry in entries.items())
+
+
+def _plugin(entry: Value) -> PluginEntry:
+    if isinstance(entry.data, str):
+        return PluginEntry(use=_spec(entry))
+    entry.only("use", "weight", "args")
+    return PluginEntry(
+        use=_spec(entry["use"]),
+        weight=entry["weight"].number() if entry["weight"].given else None,
+        args={name: value.data for name, value in entry["args"].entries()},
+    )
+
+
+def _spec(value: Value) -> str:
+    if not (spec := value.text()):
+        raise value.error("name the plugin to use")
+    if not value.source.allow_code:
+        from moorage.plugins.loading import BUILT_IN
+
+        if spec not in BUILT_IN:
+            hint = suggestion(spec, BUILT_IN) or "; load other code with --plugin or --config"
+            raise value.error(f"an embedded configuration may name only built-in plugins, not {spec!r}{hint}")
+    if not (found := _PLUGIN_FILE.fullmatch(spec)):
+        return spec
+    folder = Path(value.source.file or "").parent
+    return f"{(folder / found['file']).absolute()}{found['name'] or ''}"

@@ -1,0 +1,20 @@
+"""Regular expressions in placement filters. RE2 has Go's syntax, and matches in linear time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import lru_cache
+
+
+@lru_cache(maxsize=256)
+def searcher(pattern: str) -> Callable[[str], bool]:
+    """A test of whether `pattern` occurs anywhere in a name. Raises ValueError with the reason if it is invalid."""
+    import re2
+
+    options = re2.Options()
+    options.log_errors = False
+    try:
+        search = re2.compile(pattern, options).search
+    except re2.error as error:
+        raise ValueError(error.args[0].decode(errors="replace")) from None
+    return lambda name: search(name.encode(errors="replace")) is not None
