@@ -120,6 +120,9 @@ def _describe(error: Exception, text: str) -> tuple[str, int | None]:
             message += "; indent with spaces, not tabs"
         elif error.context == "while scanning an alias":
             message += '; a * must be quoted, as in "*"'
+        elif (odd := text.find("\u00a0", 0, mark.index + 1)) >= 0:
+            line = text.count("\n", 0, odd) + 1
+            message += f"; line {line} has a no-break space, which YAML does not take for a space"
         elif error.context_mark and error.context_mark.line != mark.line:
             message += f", {error.context} that starts on line {error.context_mark.line + 1}"
         return message, mark.line + 1
