@@ -1,0 +1,14 @@
+# YuniKorn queues for workload.csv. Research borrows idle GPUs, and production takes back what it is guaranteed.
+partitions:
+  - name: default
+    queues:
+      - name: root
+        submitacl: "*"
+        queues:
+          - name: production
+            resources:
+              guaranteed: {vcore: 48, memory: 256Gi, nvidia.com/gpu: 8}
+          - name: research
+            resources:
+              guaranteed: {nvidia.com/gpu: 8}
+              max: {nvidia.com/gpu: 17}

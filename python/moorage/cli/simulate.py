@@ -1,0 +1,77 @@
+"""`moorage simulate`."""
+
+from __future__ import annotations
+
+import json
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+from typer import Option
+
+from moorage import sim
+from moorage.plugins.loading import BUILT_IN
+
+
+def simulate(
+    nodes: Annotated[Path | None, Option(metavar="FILE", help="The node list: CSV or JSON lines.")] = None,
+    workload: Annotated[Path | None, Option(metavar="FILE", help="The jobs: CSV or JSON lines.")] = None,
+    fill: Annotated[
+        float | None, Option(metavar="PERCENT", help="Ignore times; offer jobs up to this share of the GPUs.")
+    ] = None,
+    policy: Annotated[str | None, Option(metavar="NAME", help=f"One of {', '.join(BUILT_IN)}.")] = None,
+    seed: Annotated[int, Option(metavar="N", help="Settles everything random.")] = 0,
+    config: Annotated[Path | None, Option(metavar="FILE", help="Queues and profiles.")] = None,
+    plugin: Annotated[
+        list[str] | None, Option(metavar="SPEC", help="FILE.py, FILE.py:Class or module:Class. May be repeated.")
+    ] = None,
+    full_scan: Annotated[bool, Option("--full-scan", help="Evaluate every node for every job.")] = False,
+    decisions: Annotated[Path | None, Option(metavar="FILE", help="Write each decision as a line of JSON.")] = None,
+    as_json: Annotated[bool, Option("--json", help="Print the result as JSON.")] = False,
+) -> None:
+    """Replay a workload through a policy or a queue file. Without files, run a generated GPU workload."""
+    # What a plugin prints must not mix with the JSON.
+    with redirect_stdout(sys.stderr if as_json else sys.stdout), _progress_bar() as progress:
+        result = sim.simulate(
+            nodes,
+            workload,
+            fill=fill,
+            policy=policy,
+            seed=seed,
+            config=config,
+            plugins=plugin or (),
+            full_scan=full_scan,
+            decisions=decisions,
+            progress=progress,
+        )
+    if as_json:
+        print(json.dumps(msgspec.to_builtins(result), indent=2))
+    else:
+        from moorage.sim.summary import print_summary
+
+        print_summary(result)
+
+
+@contextmanager
+def _progress_bar() -> Iterator[Callable[[int, int], None] | None]:
+    if not sys.stderr.isatty():
+        yield None
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task("Simulating", total=None)
+        due = 0.0
+
+        def update(done: int, total: int) -> None:
+            nonlocal due
+            if (now := time.monotonic()) >= due:
+                due = now + 0.1
+                bar.update(task, completed=done, total=total)
+
+        yield update

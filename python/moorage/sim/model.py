@@ -1,0 +1,64 @@
+"""What a simulation is given, whatever file it came from."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from msgspec import Struct
+
+from moorage._core import Gpu, Resources
+
+MILLI = 1000
+MAX_GPUS = 64
+NO_GPU = Gpu(count=0)
+
+
+class Machine(Struct, frozen=True):
+    """A node with `gpus` devices of one model."""
+
+    name: str
+    resources: Resources
+    gpus: int = 0
+    gpu_model: str = ""
+    attributes: Mapping[str, str] | None = None
+
+    def as_node(self) -> dict[str, Any]:
+        """The arguments of `Scheduler.add_node`."""
+        devices = {"count": self.gpus, "model": self.gpu_model} if self.gpus else None
+        return {"id": self.name, "capacity": self.resources, "attributes": self.attributes, "devices": devices}
+
+
+class Job(Struct, frozen=True, gc=False):
+    """One row of a workload, which becomes one ask. Times are in seconds."""
+
+    name: str
+    resources: Resources
+    gpu: Gpu = NO_GPU
+    arrival: float | None = 0.0
+    """`None` marks a row whose times are unusable: it is counted, and runs only where times are ignored."""
+    duration: float | None = None
+    """`None` runs for ever."""
+    queue: str | None = None
+    user: str = "nobody"
+    groups: tuple[str, ...] | None = None
+    priority: int = 0
+    gang: str | None = None
+    allow_preempt_self: bool = False
+    allow_preempt_other: bool = False
+    tags: Mapping[str, str] | None = None
+
+
+def share_milli(gpu: Gpu) -> int:
+    """What is asked of each device, in thousandths."""
+    return round(gpu.share * MILLI) if gpu else 0
+
+
+def demand_milli(gpu: Gpu) -> int:
+    """What is asked of all devices together, in thousandths of one."""
+    return gpu.count * share_milli(gpu)
+
+
+def cpu_milli(resources: Resources) -> int:
+    """The CPU in `resources`, in thousandths of a core."""
+    return round(resources["cpu"] * MILLI)

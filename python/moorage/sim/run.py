@@ -1,0 +1,183 @@
+"""Set up one simulation, run it and collect its result."""
+
+from __future__ import annotations
+
+import itertools
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from os import PathLike
+from pathlib import Path
+from random import Random
+
+from msgspec.structs import replace
+
+from moorage.config import ConfigSource, load_config
+from moorage.config.model import Config, PartitionConfig
+from moorage.errors import InputError, suggestion
+from moorage.files import StrPath
+from moorage.plugins.loading import BUILT_IN, PluginSource
+from moorage.scheduler import Scheduler
+from moorage.sim.clock import Clock
+from moorage.sim.decisions import recording
+from moorage.sim.fill import draw_jobs, run_fill
+from moorage.sim.formats import read_nodes, read_workload
+from moorage.sim.generate import generate_nodes, generate_workload
+from moorage.sim.meter import Meter, percent
+from moorage.sim.model import Job, Machine
+from moorage.sim.result import Result
+from moorage.sim.stage import Progress, Stage
+from moorage.sim.tally import Tally, gpu_hours, summarise_waits
+
+DEFAULT_POLICY = "fgd"
+MAX_FILL = 1000
+PATIENCE = 3600.0
+"""How long timers are followed while nothing changes, beyond the longest preemption delay."""
+
+
+def simulate(
+    nodes: StrPath | Sequence[Machine] | None = None,
+    workload: StrPath | Sequence[Job] | None = None,
+    *,
+    fill: float | None = None,
+    policy: str | None = None,
+    seed: int = 0,
+    config: ConfigSource | None = None,
+    plugins: Iterable[PluginSource] = (),
+    full_scan: bool = False,
+    decisions: StrPath | None = None,
+    progress: Progress | None = None,
+) -> Result:
+    """Replay `workload` on `nodes`. Without both, they are generated from `seed`.
+
+    Args:
+        fill: Ignore times, and offer jobs until they ask for this percentage of the GPUs, as the FGD paper does.
+        policy: A built-in policy. With no policy, plugin or configuration, it is `fgd`.
+        decisions: A file to write every decision to.
+        progress: Called often, with how many jobs have been dealt with and how many there are.
+    """
+    plugins = list(plugins)
+    _check_arguments(nodes, workload, fill, policy)
+    _protect_inputs(decisions, [nodes, workload, config, *plugins])
+    notes = []
+    if policy is None and not plugins and config is None:
+        policy = DEFAULT_POLICY
+        notes.append(f"No policy, plugin or configuration was given, so the policy is {policy}.")
+
+    settings = load_config(config)
+    partition = next((each for each in settings.partitions if each.name == "default"), settings.partitions[0])
+    if nodes is None or workload is None:
+        machines = generate_nodes()
+        rows: Sequence[Job] = generate_workload(seed, queues=[each.path for each in partition.root.walk() if each.leaf])
+    else:
+        machines = read_nodes(nodes) if isinstance(nodes, str | PathLike) else list(nodes)
+        rows = read_workload(workload) if isinstance(workload, str | PathLike) else workload
+    if not machines or not rows:
+        raise InputError("a simulation needs at least one node and one job")
+    notes += _caveats(rows, fill, settings, partition)
+
+    meter, jobs = Meter(machines, rows), rows
+    if fill is not None:
+        if not meter.gpu_capacity:
+            raise InputError("fill is measured in GPUs, and no node has one")
+        random = Random(seed)
+        jobs = draw_jobs(rows, meter.gpu_capacity * fill / 100, random)
+        random.shuffle(machines)
+        partitions = tuple(replace(each, node_order="registration") for each in settings.partitions)
+        settings = replace(settings, partitions=partitions)
+
+    scheduler = Scheduler(settings, [policy, *plugins] if policy else plugins, full_scan, seed=seed, workload=rows)
+    scheduler.add_nodes([{**machine.as_node(), "partition": partition.name} for machine in machines])
+    tally = Tally()
+    with recording(decisions) as record:
+        stage = Stage(scheduler, partition.name, meter, tally, record, progress or (lambda _done, _total: None))
+        if fill is not None:
+            run_fill(stage, jobs)
+        else:
+            Clock(stage, PATIENCE + _longest_delay(partition)).run(jobs)
+
+    queues = {path: queue.result() for path, queue in sorted(tally.queues.items())}
+    return Result(
+        generated=workload is None,
+        policy=policy,
+        plugins=[_plugin_name(plugin) for plugin in plugins],
+        seed=seed,
+        fill=fill,
+        nodes=len(machines),
+        gpus=sum(machine.gpus for machine in machines),
+        submitted=sum(queue.submitted for queue in queues.values()),
+        placed=sum(queue.placed for queue in queues.values()),
+        rejected=sum(queue.rejected for queue in queues.values()),
+        unplaced=sum(queue.unplaced for queue in queues.values()),
+        never_fit=_count_never_fit(machines, tally.unplaced),
+        unusable=tally.unusable,
+        gpu_allocation_percent=meter.gpu_percent(),
+        utilisation_percent=meter.utilisation_percent(),
+        fragmentation_percent=meter.fragmentation_percent(),
+        peak_gpu_allocation_percent=percent(meter.peak_gpu, meter.gpu_capacity),
+        seconds=meter.seconds,
+        wait_seconds=summarise_waits(itertools.chain.from_iterable(queue.waits for queue in tally.queues.values())),
+        evictions=sum(queue.evictions for queue in queues.values()),
+        abandoned=tally.abandoned,
+        gang_timeouts=tally.gang_timeouts,
+        gpu_hours_lost_to_evictions=gpu_hours(tally.gpu_time_lost),
+        gpu_hours_held_idle=gpu_hours(tally.gpu_time_held),
+        queues=queues,
+        rejections=dict(tally.rejections.most_common()),
+        still_waiting=tally.still_waiting,
+        allocation_by_arrived_percent=tally.allocation_by_arrived,
+        timeline=meter.timeline(),
+        notes=notes,
+    )
+
+
+def _check_arguments(nodes: object, workload: object, fill: float | None, policy: str | None) -> None:
+    if (nodes is None) != (workload is None):
+        raise InputError("give both --nodes and --workload, or neither to run a generated workload")
+    if fill is not None and not 0 < fill <= MAX_FILL:
+        raise InputError(f"fill is {fill:g}: expected a percentage above 0 and at most {MAX_FILL}")
+    if policy is not None and policy not in BUILT_IN:
+        known = ", ".join(sorted(BUILT_IN))
+        raise InputError(f"unknown policy {policy!r} (built in: {known}){suggestion(policy, BUILT_IN)}")
+
+
+def _protect_inputs(output: StrPath | None, inputs: Iterable[object]) -> None:
+    for each in inputs:
+        if output is not None and isinstance(each, str | PathLike) and Path(each).resolve() == Path(output).resolve():
+            raise InputError("the decisions would overwrite this input", file=output)
+
+
+def _longest_delay(partition: PartitionConfig) -> float:
+    return max(each.preemption_delay for queue in partition.root.walk() for each in (queue.settings, queue.template))
+
+
+def _caveats(rows: Sequence[Job], fill: float | None, config: Config, partition: PartitionConfig) -> Iterator[str]:
+    if len(config.partitions) > 1:
+        yield f"All nodes and jobs are in the partition {partition.name!r}."
+    if fill is None:
+        if not any(job.arrival or job.duration is not None for job in rows):
+            yield "The workload has no times, so every job arrives at once and none departs."
+        return
+    if any(job.gang for job in rows):
+        yield "Filling offers jobs one by one, so gangs are ignored."
+    if partition.node_order == "binpacking":
+        yield "Filling settles ties by a random order of the nodes, so the configured node order is ignored."
+
+
+def _plugin_name(plugin: PluginSource) -> str:
+    if isinstance(plugin, str | PathLike):
+        return str(plugin)
+    return plugin.__name__ if isinstance(plugin, type) else type(plugin).__name__
+
+
+def _count_never_fit(machines: Sequence[Machine], unplaced: Sequence[Job]) -> int:
+    """Offer each size to one empty node of each kind."""
+    probe = Scheduler()
+    probe.add_nodes([each.as_node() for each in {(m.resources, m.gpus, m.gpu_model): m for m in machines}.values()])
+    probe.add_app("probe")
+    never_fit = 0
+    for (resources, gpu), count in Counter((job.resources, job.gpu) for job in unplaced).items():
+        probe.ask("size", "probe", resources, gpu=gpu)
+        never_fit += 0 if probe.schedule() else count
+        probe.release("probe", "size")
+        probe.take_decisions()
+    return never_fit

@@ -1,0 +1,90 @@
+"""How jobs become applications and asks. All that is particular to gangs is here."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from moorage._core import Resources
+from moorage.errors import DuplicateError
+from moorage.scheduler import Scheduler
+from moorage.sim.model import Job
+
+PLACEHOLDER_TIMEOUT = 900.0
+PLACEHOLDER = "placeholder:"
+
+Group = Sequence[Job]
+"""The jobs of one application: a gang's members, or one job."""
+
+
+def app_id(group: Group) -> str:
+    """A gang's name, or the job's."""
+    return group[0].gang or group[0].name
+
+
+def arrival(group: Group) -> float:
+    """When the last member arrives."""
+    return max(job.arrival or 0.0 for job in group)
+
+
+def group_jobs(jobs: Iterable[Job]) -> list[Group]:
+    """Applications in order of arrival, and in the order of the file where that is equal."""
+    groups: list[Group] = []
+    gangs: defaultdict[str, list[Job]] = defaultdict(list)
+    for job in jobs:
+        if not job.gang:
+            groups.append((job,))
+            continue
+        if job.gang not in gangs:
+            groups.append(gangs[job.gang])
+        gangs[job.gang].append(job)
+    for first, *_ in groups:
+        if not first.gang and first.name in gangs:
+            raise DuplicateError(f"{first.name!r} names both a gang and a job outside it")
+    groups.sort(key=arrival)
+    return groups
+
+
+def submit(scheduler: Scheduler, partition: str, group: Group) -> dict[str, Job]:
+    """Add an application with its asks. A gang asks for placeholders, which are returned by key: see `launch`."""
+    first, app = group[0], app_id(group)
+    placeholders = {PLACEHOLDER + job.name: job for job in group} if first.gang else {}
+    scheduler.add_app(
+        app,
+        first.queue,
+        first.user,
+        groups=first.groups,
+        tags=first.tags,
+        placeholder_ask=sum((job.resources for job in group), Resources()) if placeholders else None,
+        gang_style="Hard",
+        placeholder_timeout=PLACEHOLDER_TIMEOUT,
+        partition=partition,
+    )
+    if placeholders:
+        for key, job in placeholders.items():
+            _ask(scheduler, app, key, job, placeholder=True)
+    else:
+        _ask(scheduler, app, first.name, first)
+    return placeholders
+
+
+def launch(scheduler: Scheduler, group: Group) -> None:
+    """Replace a gang's placeholders, once it holds them all, so that its members start together."""
+    for job in group:
+        _ask(scheduler, app_id(group), job.name, job)
+
+
+def _ask(scheduler: Scheduler, app: str, key: str, job: Job, placeholder: bool = False) -> None:
+    scheduler.ask(
+        key,
+        app,
+        job.resources,
+        gpu=job.gpu,
+        priority=job.priority,
+        duration=job.duration,
+        tags=job.tags,
+        task_group=job.name if job.gang else None,
+        placeholder=placeholder,
+        allow_preempt_self=job.allow_preempt_self,
+        allow_preempt_other=job.allow_preempt_other,
+    )

@@ -1,0 +1,129 @@
+"""A result as a person reads it in a terminal."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from statistics import fmean
+
+from rich.console import Console, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from moorage.sim.result import Result
+
+BLOCKS = " ▁▂▃▄▅▆▇█"
+CHART_WIDTH = 44
+REASONS_SHOWN = 5
+
+
+def print_summary(result: Result) -> None:
+    """Print to standard output. Names from a workload are never read as markup."""
+    console = Console(markup=False, highlight=False, emoji=False)
+    for section in _sections(result, charts=not console.options.ascii_only):
+        console.print(section)
+
+
+def _sections(result: Result, charts: bool) -> Iterator[RenderableType]:
+    policies = " + ".join(filter(None, [result.policy, *result.plugins])) or "the configuration"
+    yield Text(f"{_count(result.submitted, 'job')} on {_count(result.nodes, 'node')} ", "bold").append(
+        f"with {_count(result.gpus, 'GPU')}, placed by {policies}"
+    )
+    if result.generated:
+        yield f"These are generated (seed {result.seed}). Give your own with --nodes and --workload."
+    if result.fill is not None:
+        yield f"Jobs were offered one by one, up to {result.fill:g}% of the GPUs (seed {result.seed})."
+    yield from result.notes
+    yield ""
+    yield _grid([*_usage(result), *_outcomes(result), *(_charts(result) if charts else ())])
+    if len(result.queues) > 1:
+        yield ""
+        yield _queues(result)
+    if result.rejections:
+        yield Text("\nRejected", "bold")
+        yield _grid([(_count(count, "job"), why) for why, count in result.rejections.items()][:REASONS_SHOWN])
+    if result.still_waiting:
+        yield Text("\nStill waiting at the end", "bold")
+        yield _grid([(key, "; ".join(blockers)) for key, blockers in result.still_waiting.items()])
+
+
+def _usage(result: Result) -> Iterator[tuple[str, str]]:
+    if result.seconds:
+        yield "Simulated time", _duration(result.seconds)
+    if result.gpus:
+        peak = f" on average, {result.peak_gpu_allocation_percent:.2f}% at the peak" if result.seconds else ""
+        yield "GPU allocation", f"{result.gpu_allocation_percent:.2f}%{peak}"
+        yield "Fragmentation", f"{result.fragmentation_percent:.2f}% of the GPUs: free, but of no use to a typical job"
+    yield "Utilisation", ", ".join(f"{name} {used:.1f}%" for name, used in result.utilisation_percent.items())
+
+
+def _outcomes(result: Result) -> Iterator[tuple[str, str]]:
+    yield "Placed", f"{result.placed:,} of {result.submitted:,}"
+    if result.unplaced:
+        never = f", of which {result.never_fit:,} would fit no empty node" if result.never_fit else ""
+        yield "Not placed", f"{result.unplaced:,}{never}"
+    if result.rejected:
+        yield "Rejected", f"{result.rejected:,}"
+    if result.unusable:
+        yield "Unusable", f"{_count(result.unusable, 'row')} whose times are missing or run backwards"
+    if waits := result.wait_seconds:
+        yield "Waited", f"{_count(waits.waited, 'job')} ({waits.waited / result.placed:.1%} of those placed)"
+        ranks = {"median": waits.p50, "p90": waits.p90, "p99": waits.p99, "longest": waits.max}
+        yield "Waiting time", ", ".join(f"{rank} {_duration(seconds)}" for rank, seconds in ranks.items())
+    if result.evictions:
+        yield "Evictions", f"{result.evictions:,}, losing {result.gpu_hours_lost_to_evictions:,.1f} GPU hours"
+    if result.abandoned:
+        yield "Abandoned", f"{_count(result.abandoned, 'job')} that kept being evicted"
+    if result.gang_timeouts or result.gpu_hours_held_idle:
+        timeouts = _count(result.gang_timeouts, "timeout")
+        yield "Gangs", f"{result.gpu_hours_held_idle:,.1f} GPU hours held idle, {timeouts}"
+
+
+def _charts(result: Result) -> Iterator[tuple[str, str]]:
+    if len(result.timeline) < 2:
+        return
+    yield "", ""
+    if result.gpus:
+        yield "GPUs over time", _sparkline([period.gpu_allocation_percent for period in result.timeline], "%", 100)
+    if any(waiting := [period.waiting for period in result.timeline]):
+        yield "Jobs waiting", _sparkline(waiting)
+
+
+def _sparkline(values: Sequence[float], unit: str = "", top: float | None = None) -> str:
+    width = min(CHART_WIDTH, len(values))
+    means = [fmean(values[at * len(values) // width : (at + 1) * len(values) // width]) for at in range(width)]
+    top = top or max(means)
+    bars = "".join(BLOCKS[max(round(mean / top * 8), mean > 0)] for mean in means)
+    return f"{bars}  0 to {top:,.{0 if top >= 10 else 1}f}{unit}"
+
+
+def _queues(result: Result) -> Table:
+    table = Table(box=None, pad_edge=False)
+    table.add_column("Queue", overflow="fold")
+    for heading in ("Jobs", "Placed", "Rejected", "Evictions", "GPU hours", "Median wait", "p99 wait"):
+        table.add_column(heading, justify="right")
+    for path, queue in result.queues.items():
+        counts = (f"{count:,}" for count in (queue.submitted, queue.placed, queue.rejected, queue.evictions))
+        waits = queue.wait_seconds
+        shown = (_duration(waits.p50), _duration(waits.p99)) if waits else ("-", "-")
+        table.add_row(Text(path), *counts, f"{queue.gpu_hours:,.1f}", *shown)
+    return table
+
+
+def _grid(rows: Sequence[tuple[str, str]]) -> Table:
+    grid = Table.grid(padding=(0, 2))
+    grid.add_column(style="cyan", overflow="fold")
+    grid.add_column(overflow="fold")
+    for label, value in rows:
+        grid.add_row(Text(label), Text(value))
+    return grid
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def _duration(seconds: float) -> str:
+    for unit, length in (("days", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds / length:.1f} {unit}"
+    return f"{seconds:.3g} s"

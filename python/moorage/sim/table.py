@@ -1,0 +1,163 @@
+"""Read a table, as CSV or JSON lines, into one object a row."""
+
+from __future__ import annotations
+
+import csv
+import io
+import re
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, Generic, TypeVar
+
+import msgspec
+
+from moorage.errors import InputError, suggestion
+from moorage.files import StrPath, read_text
+
+MAX_MIB = 512
+SEPARATORS = ",;\t|"
+
+Item = TypeVar("Item")
+Parser = Callable[[str], Any]
+Row = tuple[int, tuple[str, ...], Sequence[str]]
+"""A line number, the column names and the cells."""
+
+
+@dataclass(frozen=True)
+class Format(Generic[Item]):
+    """The columns of a table. `build` gets a row's parsed cells by name, without the empty ones."""
+
+    columns: Mapping[str, Parser | None]
+    """`None` marks a column that is known and not needed."""
+    required: tuple[str, ...]
+    build: Callable[..., Item]
+    blank_matters: tuple[str, ...] = ()
+    """Columns whose empty cells are passed too, as `None`."""
+
+
+def read_table(path: StrPath, formats: Sequence[Format[Item]]) -> Iterator[tuple[int, Item]]:
+    """Each row with its line number, in the format that knows most of the file's columns."""
+    text = read_text(path, max_mib=MAX_MIB)
+    is_json = re.match(r"\s*\{", text) is not None
+    # StringIO would hold four bytes a character.
+    lines = io.TextIOWrapper(io.BytesIO(text.encode(errors="replace")), encoding="utf-8", newline="")
+    del text
+    known = {name for each in formats for name in each.columns}
+    layouts: dict[tuple[str, ...], _Layout[Item]] = {}
+    reported: set[str] = set()
+    try:
+        for line, header, cells in _json_rows(lines) if is_json else _csv_rows(lines, known):
+            try:
+                if (layout := layouts.get(header)) is None:
+                    layout = layouts[header] = _Layout(header, formats)
+                    formats = [layout.format]
+                    for name in sorted(layout.unused - reported):
+                        warnings.warn(f"{path}: the column {name!r} is not used", stacklevel=1)
+                    reported |= layout.unused
+                if cells:
+                    yield line, layout.build(cells)
+            except InputError as error:
+                error.line = line
+                raise
+    except InputError as error:
+        error.file = path
+        raise
+
+
+def _column_name(text: str) -> str:
+    return re.sub(r"[\s-]+", "_", text.strip().lower())
+
+
+class _Layout(Generic[Item]):
+    """Where a format's columns are in one header."""
+
+    def __init__(self, header: Sequence[str], formats: Sequence[Format[Item]]) -> None:
+        names = [_column_name(name) for name in header]
+        self.format = max(formats, key=lambda each: len(each.columns.keys() & names))
+        self._width = len(names)
+        self.unused = {name for name in names if name and name not in self.format.columns}
+        self._check(names)
+        self._blanks = dict.fromkeys(name for name in self.format.blank_matters if name in names)
+        # Rows with equal cells then share one value, which keeps a long workload small.
+        self._columns = [
+            (index, name, parse if parse is str else lru_cache(1024)(parse))
+            for index, name in enumerate(names)
+            if (parse := self.format.columns.get(name))
+        ]
+
+    def _check(self, names: Sequence[str]) -> None:
+        columns = self.format.columns
+        for name in columns:
+            if names.count(name) > 1:
+                raise InputError(f"the column {name!r} appears twice")
+        for name in self.format.required:
+            if name not in names:
+                raise InputError(f"the column {name!r} is missing; found {_shorten(', '.join(names), 200)}")
+        for name in sorted(self.unused):
+            if hint := suggestion(name, [each for each in columns if each not in names]):
+                raise InputError(f"unknown column {name!r}{hint}")
+
+    def build(self, cells: Sequence[str]) -> Item:
+        if len(cells) < self._width or any(cell.strip() for cell in cells[self._width :]):
+            raise InputError(f"the row has {len(cells)} cells and the header has {self._width}")
+        values: dict[str, Any] = self._blanks.copy()
+        for index, name, parse in self._columns:
+            if cell := cells[index].strip():
+                try:
+                    values[name] = parse(cell)
+                except InputError as error:
+                    raise type(error)(f"column {name!r}, value {_shorten(cell)!r}: {error.message}") from None
+            elif name in self.format.required:
+                raise InputError(f"column {name!r} is empty")
+        return self.format.build(**values)
+
+
+def _shorten(text: str, length: int = 60) -> str:
+    return text if len(text) <= length else text[:length] + "..."
+
+
+def _csv_rows(lines: Iterator[str], known: set[str]) -> Iterator[Row]:
+    """The header as a row without cells, then the rows that hold something."""
+    start, first = _find_header(lines, known)
+    reader = None
+    try:
+        separator = csv.Sniffer().sniff(first, SEPARATORS).delimiter
+        header = tuple(next(csv.reader([first], delimiter=separator, skipinitialspace=True)))
+        yield start, header, ()
+        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+        for cells in reader:
+            if "".join(cells).strip():
+                yield start + reader.line_num, header, cells
+    except csv.Error as error:
+        raise InputError(f"not CSV: {error}", line=start + (reader.line_num if reader else 0)) from None
+
+
+def _find_header(lines: Iterator[str], known: set[str]) -> tuple[int, str]:
+    """The first line that names two known columns; a spreadsheet may have a title above it."""
+    for number, line in zip(range(1, 21), lines, strict=False):
+        cells = re.split(f"[{SEPARATORS}]", line[:4096].replace('"', ""))
+        if len(known.intersection(map(_column_name, cells))) >= 2:
+            return number, line
+    raise InputError(
+        f"no header: expected CSV or JSON lines with two or more of the columns {', '.join(sorted(known))}", line=1
+    )
+
+
+def _json_rows(lines: Iterable[str]) -> Iterator[Row]:
+    decode = msgspec.json.Decoder(dict[str, Any]).decode
+    for number, line in enumerate(lines, 1):
+        if not line.strip():
+            continue
+        try:
+            row = decode(line)
+        except (msgspec.DecodeError, RecursionError) as error:
+            raise InputError(f"expected one JSON object a line: {error}", line=number) from None
+        yield number, tuple(row), [_as_cell(value) for value in row.values()]
+
+
+def _as_cell(value: Any) -> str:
+    if value is None:
+        return ""
+    return value if isinstance(value, str) else msgspec.json.encode(value).decode()
