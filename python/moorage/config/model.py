@@ -128,6 +128,7 @@ class Config(Struct, frozen=True, kw_only=True):
     reservations: Literal["none", "node"] = "none"
     idle_timeout: float | None = None
     empty_asks: Literal["place", "reject"] = "place"
+    cluster_quota: bool = False
     preemption: Literal["none", "yunikorn"] = "none"
 
 

@@ -16,6 +16,7 @@ from moorage.config.source import Value
 from moorage.errors import suggestion
 
 VERSION = 1
+MAX_SECONDS = 1e12
 
 _DIALECTS = {"moorage": Config(partitions=()), "yunikorn": yunikorn.SWITCHES}
 _SWITCHES = ("reservations", "empty_asks", "preemption")
@@ -49,7 +50,11 @@ def _switch(document: Value, base: Config | PartitionConfig, name: str) -> Any:
 
 
 def _idle_timeout(value: Value) -> float | None:
-    return None if value.data == "never" else value.number()
+    if value.data == "never":
+        return None
+    if (seconds := value.number()) > MAX_SECONDS:
+        raise value.error(f"more than the limit of {MAX_SECONDS:g} seconds; write never for no timeout")
+    return seconds
 
 
 def _partitions(document: Value) -> tuple[PartitionConfig, ...]:

@@ -19,6 +19,7 @@ MAX_COUNT = 2**32 - 1
 _Word = TypeVar("_Word", bound=str)
 _FLAGS = {"yes": True, "y": True, "on": True, "no": False, "n": False, "off": False}
 _YUNIKORN_QUANTITY = re.compile(r"\s*([0-9]+)\s*([mkMGTPE]|[KMGTPE]i|)\s*")
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
 _brief = reprlib.Repr()
 _brief.maxstring = 100
 
@@ -98,7 +99,7 @@ class Value:
         return self
 
     def entries(self) -> list[tuple[str, Value]]:
-        return [(str(key), self._child(str(key), data)) for key, data in self._mapping().items()]
+        return [(self._whole(str(key)), self._child(str(key), data)) for key, data in self._mapping().items()]
 
     def items(self) -> list[Value]:
         if self.given and not isinstance(self.data, list | tuple):
@@ -111,7 +112,7 @@ class Value:
             return str(self.data).lower()
         if self.given and not isinstance(self.data, str | int | float):
             raise self._expected("text")
-        return str(self.data) if self.given else ""
+        return self._whole(str(self.data)) if self.given else ""
 
     def choice(self, words: Collection[_Word], default: _Word | None = None) -> _Word:
         text = self.text() or default or ""
@@ -163,11 +164,17 @@ class Value:
         try:
             Resources({resource: quantity})
         except InputError as error:
-            raise self.error(error.message) from None
+            raise self.error(error.message.removeprefix(f"{resource}: ")) from None
         if self.source.for_yunikorn and (not plain or (plain[2] == "m" and resource not in ("vcore", "cpu"))):
             advice = "it takes a whole number with a suffix, such as 1536Mi, or 500m of vcore"
             self.source.warnings.append(IncompatibleWarning(self.error(f"YuniKorn refuses {text!r}: {advice}")))
         return quantity
+
+    def _whole(self, text: str) -> str:
+        """JSON can spell half of a surrogate pair, which no encoding can hold."""
+        if _SURROGATE.search(text):
+            raise self.error(f"{_brief.repr(text)} is not valid Unicode")
+        return text
 
     def _mapping(self) -> Mapping[Any, Any]:
         if self.given and not isinstance(self.data, Mapping):

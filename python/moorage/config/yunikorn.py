@@ -16,6 +16,7 @@ SWITCHES = Config(
     reservations="node",
     idle_timeout=30.0,
     empty_asks="reject",
+    cluster_quota=True,
     preemption="yunikorn",
 )
 
