@@ -35,7 +35,7 @@ def settings(source, path):
 
 
 def switches(config):
-    return config.reservations, config.idle_timeout, config.empty_asks, config.preemption
+    return config.reservations, config.idle_timeout, config.empty_asks, config.preemption, config.cluster_quota
 
 
 @pytest.fixture
@@ -55,11 +55,13 @@ def test_the_default_is_one_leaf_and_needs_no_parser():
 
 
 def test_the_dialect_sets_the_switches():
-    assert switches(load_config(QUEUES)) == ("node", 30, "reject", "yunikorn")
+    assert switches(load_config(QUEUES)) == ("node", 30, "reject", "yunikorn", True)
     assert switches(load_config("version: 1\n" + QUEUES)) == switches(load_config())
     assert load_config("dialect: yunikorn\n" + QUEUES) == load_config(QUEUES)
-    changed = load_config({"dialect": "yunikorn", "idle_timeout": "never", "preemption": "none"})
-    assert switches(changed) == ("node", None, "reject", "none")
+    changed = load_config(
+        {"dialect": "yunikorn", "idle_timeout": "never", "preemption": "none", "cluster_quota": False}
+    )
+    assert switches(changed) == ("node", None, "reject", "none", False)
 
 
 @pytest.mark.parametrize(

@@ -78,7 +78,7 @@ def _draw(path: Path, config: Config, warned: int) -> None:
     idle = "never" if config.idle_timeout is None else f"{config.idle_timeout:g} s"
     console.print(
         f"dialect {config.dialect}: preemption {config.preemption}, reservations {config.reservations}, "
-        f"idle_timeout {idle}, empty_asks {config.empty_asks}",
+        f"idle_timeout {idle}, empty_asks {config.empty_asks}, cluster_quota {str(config.cluster_quota).lower()}",
         soft_wrap=True,
     )
     ending = f", with {warned} warning{'s' * (warned > 1)}" if warned else ""

@@ -22,7 +22,7 @@ _DIALECTS = {"moorage": Config(partitions=()), "yunikorn": yunikorn.SWITCHES}
 _SWITCHES = ("reservations", "empty_asks", "preemption")
 _KEYS = (
     *("version", "dialect", "plugins", "profiles", "queues", "partitions"),
-    *("node_order", "resource_weights", "ask_order", "idle_timeout", *_SWITCHES),
+    *("node_order", "resource_weights", "ask_order", "idle_timeout", "cluster_quota", *_SWITCHES),
 )
 _PLUGIN_FILE = re.compile(r"(?P<file>.+\.py)(?P<name>:\w+)?")
 
@@ -39,6 +39,7 @@ def read(documents: list[Value]) -> Config | None:
             raise document[other].error(f"give either {one} or {other}, not both")
     base = _DIALECTS[document["dialect"].choice(_DIALECTS, "moorage")]
     switches = {name: _switch(document, base, name) for name in _SWITCHES}
+    switches["cluster_quota"] = document["cluster_quota"].flag(default=base.cluster_quota)
     if document["idle_timeout"].given:
         switches["idle_timeout"] = _idle_timeout(document["idle_timeout"])
     return structs.replace(base, partitions=_partitions(document), profiles=_profiles(document), **switches)
