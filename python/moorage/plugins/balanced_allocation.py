@@ -1,0 +1,16 @@
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from moorage._core import Kernel
+from moorage.plugins.native import KernelPlugin
+
+
+class BalancedAllocation(KernelPlugin):
+    """Prefer nodes whose `resources` would be used in equal fractions. An ask for none of them is skipped.
+
+    With `improvement`, as from Kubernetes 1.36, it scores how the ask changes the balance; without, the balance after.
+    """
+
+    def __init__(self, resources: Sequence[str] = ("cpu", "memory"), *, improvement: bool = True) -> None:
+        self.kernel = Kernel.balanced(resources, improvement)

@@ -1,0 +1,13 @@
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from moorage._core import Kernel
+from moorage.plugins.native import KernelPlugin, resource_weights
+
+
+class LeastAllocated(KernelPlugin):
+    """Spread: the weighted mean, over `resources`, of the percentage that would still be free."""
+
+    def __init__(self, resources: Mapping[str, int] | None = None) -> None:
+        self.kernel = Kernel.allocated(resource_weights(resources), most=False)

@@ -1,0 +1,87 @@
+"""Profiles, put together from a configuration and the plugins that were passed in."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from moorage._core import Ask, Engine, Node
+from moorage.config.model import ProfileConfig
+from moorage.errors import plugin_fault
+from moorage.manager import ResourceManager
+from moorage.plugins.base import Context, Plugin, Request
+from moorage.plugins.bookings import Bookings
+from moorage.plugins.loading import PluginSource, load_plugins
+from moorage.plugins.stage import Stage, compile_stage, find_hooks
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    """All that the engine calls. A profile is a name and indexes into `stages`."""
+
+    stages: list[Stage]
+    profiles: list[tuple[str, list[int]]]
+    states: list[dict[str, Any]]
+    predicate: Callable[[Ask, Node], str | None] | None
+    reserve: Callable[[int, Ask, Node], str | None] | None
+    unreserve: Callable[[Iterable[str]], None] | None
+
+
+class Assembler:
+    """Builds the pipeline for each configuration. The plugins that were passed in are set up once, and last."""
+
+    def __init__(
+        self,
+        engine: Engine,
+        plugins: Iterable[PluginSource],
+        manager: ResourceManager | None,
+        seed: int,
+        workload: Sequence[Request],
+    ) -> None:
+        self._context_for = partial(Context, engine, seed=seed, workload=workload)
+        self._bookings = Bookings()
+        predicate = None if manager is None else manager.predicate
+        self._predicate = None if getattr(predicate, "__func__", None) is ResourceManager.predicate else predicate
+        sources = [plugins] if isinstance(plugins, Plugin | type | str | os.PathLike) else plugins
+        loaded = [plugin for source in sources for plugin in load_plugins(source)]
+        self._everywhere = [self._prepare(plugin, index, None) for index, plugin in enumerate(loaded)]
+
+    def assemble(self, profiles: Sequence[ProfileConfig]) -> Pipeline:
+        stages, members = list(self._everywhere), []
+        for profile in profiles:
+            first = len(stages)
+            for entry in profile.plugins:
+                for plugin in load_plugins(entry.use, entry.args):
+                    stages.append(self._prepare(plugin, len(stages), entry.weight))
+            members.append([*range(first, len(stages)), *range(len(self._everywhere))])
+        _make_names_unique(stages, members)
+        reserving = [[stages[i] for i in each if stages[i].hooks.keys() & {"reserve", "unreserve"}] for each in members]
+        return Pipeline(
+            stages=stages,
+            profiles=[(profile.name, indexes) for profile, indexes in zip(profiles, members, strict=True)],
+            states=[stage.state for stage in stages if stage.state is not None],
+            predicate=self._predicate,
+            reserve=partial(self._bookings.reserve, reserving) if any(reserving) else None,
+            unreserve=self._bookings.unreserve if any(reserving) or self._bookings else None,
+        )
+
+    def _prepare(self, plugin: Plugin, index: int, weight: float | None) -> Stage:
+        hooks = find_hooks(plugin)
+        if setup := hooks.pop("setup", None):
+            try:
+                setup(self._context_for(index))
+            except Exception as error:
+                raise plugin_fault(plugin.name, "setup", None, None, error) from error
+        return compile_stage(plugin, hooks, weight)
+
+
+def _make_names_unique(stages: list[Stage], profiles: list[list[int]]) -> None:
+    """Number the later ones of a name within a profile, so that scores and faults can tell them apart."""
+    for indexes in profiles:
+        names = [stages[index].name for index in indexes]
+        for place, index in enumerate(indexes):
+            if earlier := names[:place].count(names[place]):
+                stages[index] = replace(stages[index], name=f"{names[place]}#{earlier + 1}")

@@ -1,0 +1,132 @@
+"""One plugin, checked and compiled into the form that the engine calls."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from difflib import get_close_matches
+from functools import partial
+from typing import Any
+
+from moorage._core import Kernel
+from moorage.errors import PluginLoadError
+from moorage.plugins.base import Plugin
+from moorage.plugins.hooks import HOOKS
+from moorage.plugins.native import KernelPlugin
+
+Hook = Callable[..., Any]
+
+MAX_WEIGHT = 1_000_000
+# What `sign` and `sign_node` make promises about.
+_PROMISED = frozenset({"pre_filter", "filter", "score", "score_batch"})
+_WITH_STATE = _PROMISED | {"pre_score", "normalize_score", "choose_devices", "reserve", "unreserve"}
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str
+    weight: float
+    static: bool
+    kernel: Kernel | None
+    hooks: dict[str, Hook]
+    pre_score_sees_nodes: bool
+    state: dict[str, Any] | None
+
+
+def find_hooks(plugin: Plugin) -> dict[str, Hook]:
+    """The hooks that a plugin defines. A method that was surely meant as one, but is not, is an error."""
+    hooks = {name: hook for name in HOOKS if (hook := getattr(plugin, name, None)) is not None}
+    for name, hook in hooks.items():
+        _check_parameters(plugin, name, hook)
+    methods = dict(inspect.getmembers(type(plugin), inspect.isfunction))
+    for name in sorted(methods.keys() - hooks.keys()):
+        if not name.startswith("_") and (meant := _misspelling_of(name, methods)):
+            problem = f"is not a hook; did you mean {meant!r}? If it is a helper, start its name with an underscore"
+            raise _error(plugin, name, problem)
+    if {"score", "score_batch"} <= hooks.keys() and not isinstance(plugin, KernelPlugin):
+        raise _error(plugin, "score_batch", "replaces score; define only one of them")
+    return hooks
+
+
+def compile_stage(plugin: Plugin, hooks: dict[str, Hook], weight: float | None) -> Stage:
+    """`weight`, from a profile, overrides the plugin's own."""
+    weight = plugin.weight if weight is None else weight
+    if not isinstance(weight, int | float) or not 0 <= weight <= MAX_WEIGHT:
+        raise PluginLoadError(f"the weight of {plugin.name} must be a number from 0 to {MAX_WEIGHT}, not {weight!r}")
+    hooks, kernel, static = dict(hooks), None, bool(plugin.static)
+    changed = {name for name, hook in hooks.items() if not _is_built_in(hook)}
+    if changed & _PROMISED:
+        # What a built-in promised of its own hooks says nothing about a subclass's.
+        hooks = {name: hook for name, hook in hooks.items() if name in changed or name not in ("sign", "sign_node")}
+    if isinstance(plugin, KernelPlugin) and not changed & {"score", "score_batch"}:
+        kernel = plugin.kernel
+        native = {name for name in ("sign", "score", "choose_devices") if name not in changed}
+        hooks = {name: hook for name, hook in hooks.items() if name not in native}
+
+    state: dict[str, Any] = {}
+    stateful = {name for name in hooks.keys() & _WITH_STATE if _takes_state(hooks[name])}
+    sees_nodes = "pre_score" in hooks and _accepts(hooks["pre_score"], 2, _takes_state(hooks["pre_score"]))
+    hooks.update({name: partial(hooks[name], state=state) for name in stateful})
+    if "score_batch" in hooks:
+        hooks["score_batch"] = _with_columns(plugin, hooks["score_batch"])
+    return Stage(str(plugin.name), weight, static, kernel, hooks, sees_nodes, state if stateful else None)
+
+
+def _with_columns(plugin: Plugin, score_batch: Hook) -> Hook:
+    try:
+        from moorage.plugins.columns import score_columns
+    except ImportError:
+        raise _error(plugin, "score_batch", "needs NumPy: pip install numpy") from None
+    return partial(score_columns, score_batch)
+
+
+def _is_built_in(hook: Hook) -> bool:
+    return (getattr(hook, "__module__", None) or "").startswith("moorage.")
+
+
+def _misspelling_of(name: str, methods: dict[str, Any]) -> str | None:
+    """The hook that a method's name resembles, unless another method calls it."""
+    if any(name in _names_used(method.__code__) for other, method in methods.items() if other != name):
+        return None
+    by_letters = {hook.replace("_", ""): hook for hook in HOOKS}
+    letters = name.lower().replace("_", "")
+    near = get_close_matches(letters, by_letters, n=1, cutoff=0.75)
+    near += [hook for hook in by_letters if letters.removesuffix("s").removesuffix("node").removesuffix("ask") == hook]
+    return by_letters[near[0]] if near else None
+
+
+def _names_used(code: Any) -> set[str]:
+    return set(code.co_names).union(*(_names_used(inner) for inner in code.co_consts if inspect.iscode(inner)))
+
+
+def _takes_state(hook: Hook) -> bool:
+    return "state" in inspect.signature(hook).parameters
+
+
+def _accepts(hook: Hook, count: int, with_state: bool) -> bool:
+    try:
+        inspect.signature(hook).bind(*range(count), **({"state": None} if with_state else {}))
+    except TypeError:
+        return False
+    return True
+
+
+def _check_parameters(plugin: Plugin, name: str, hook: Hook) -> None:
+    expected = list(inspect.signature(getattr(HOOKS[name], name)).parameters)
+    if not callable(hook) or inspect.iscoroutinefunction(hook):
+        raise _error(plugin, name, "must be an ordinary method, since that is the name of a hook")
+    with_state = name in _WITH_STATE and _takes_state(hook)
+    counts = (1, 2) if name == "pre_score" else (len(expected) - 1,)
+    if not any(_accepts(hook, count, with_state) for count in counts):
+        optional = "[, state]" if name in _WITH_STATE else ""
+        raise _error(plugin, name, f"must take ({', '.join(expected)}{optional})")
+
+
+def _error(plugin: Plugin, method: str, problem: str) -> PluginLoadError:
+    code = getattr(getattr(plugin, method), "__code__", None)
+    error = PluginLoadError(
+        f"{plugin.name}.{method} {problem}", file=code and code.co_filename, line=code and code.co_firstlineno
+    )
+    error.plugin, error.hook = plugin.name, method
+    return error

@@ -1,0 +1,360 @@
+//! The calls behind `moorage.Scheduler`.
+
+use std::collections::BTreeMap;
+
+use moorage_core::Error;
+use moorage_core::arena::{AskId, Id, PluginId};
+use moorage_core::ask::Status;
+use moorage_core::engine::{AskSpec, Destination, Options};
+use moorage_core::host::Host;
+use moorage_core::state::State;
+use moorage_core::time::Time;
+use pyo3::prelude::*;
+use pyo3::types::{PyDict, PyString};
+use pyo3::{PyTraverseError, PyVisit};
+
+use crate::errors::{AuditError, InputError, to_python};
+use crate::input::{
+    AskFields, NodeFields, items, read_app, read_config, read_queue_settings, read_termination, span, text,
+};
+use crate::plugins::{DetachedHost, Plugins};
+use crate::session::{Owned, Session};
+use crate::views::{App, Ask, Attachments, Blocker, Node, Queue, output_to_python};
+
+type Any<'py> = Bound<'py, PyAny>;
+
+/// How many asks of a bulk call are read between two looks for Ctrl-C.
+const READS_PER_SIGNAL_CHECK: usize = 1 << 14;
+
+#[pyclass(frozen, module = "moorage._core")]
+pub struct Engine(Session);
+
+fn find_ask(state: &State, key: &Any<'_>) -> PyResult<AskId> {
+    let key = text(key, "key")?;
+    state.find_ask(key).ok_or_else(|| to_python(Error::not_found("key", key)))
+}
+
+impl Engine {
+    fn submit(&self, owned: &mut Owned, (spec, attachments): (AskSpec, Attachments)) -> PyResult<Option<AskId>> {
+        let is_recovered = spec.running.is_some();
+        let Some(ask) = owned.engine.submit(spec).map_err(to_python)? else { return Ok(None) };
+        self.attach(owned, ask, attachments)?;
+        Ok(is_recovered.then_some(ask))
+    }
+
+    fn attach(&self, owned: &mut Owned, ask: AskId, attachments: Attachments) -> PyResult<()> {
+        owned.forget_dropped(&self.0.shared)?;
+        if !attachments.is_empty() {
+            self.0.shared.views()?.attach_to_ask(ask, attachments);
+        }
+        Ok(())
+    }
+
+    /// Plugins that keep books of their own must hear of work that already runs, though they cannot refuse it.
+    fn reserve_recovered(
+        &self,
+        py: Python<'_>,
+        owned: &mut Owned,
+        asks: impl IntoIterator<Item = AskId>,
+    ) -> PyResult<()> {
+        asks.into_iter().try_for_each(|ask| {
+            let Some(node) = owned.engine.state().asks[ask].node() else { return Ok(()) };
+            owned.with_host(py, &self.0.shared, |engine, host| {
+                host.begin();
+                host.reserve(engine.state(), ask, node).map(drop)
+            })
+        })
+    }
+}
+
+#[pymethods]
+impl Engine {
+    #[new]
+    fn new(full_scan: bool, events: bool, cache_cells: usize) -> Self {
+        Self(Session::new(moorage_core::Engine::new(Options { full_scan, events, cache_cells })))
+    }
+
+    fn configure(&self, config: &Any<'_>, pipeline: Option<&Any<'_>>) -> PyResult<()> {
+        self.0.change(config.py(), |owned| {
+            let config = read_config(&mut owned.engine, config)?;
+            let (plugins, pipeline) = pipeline.map(|it| Plugins::read(&mut owned.engine, it)).transpose()?.unzip();
+            owned.engine.configure(config, pipeline).map_err(to_python)?;
+            plugins.into_iter().for_each(|plugins| owned.plugins = plugins);
+            Ok(())
+        })
+    }
+
+    fn add_nodes(&self, nodes: &Any<'_>) -> PyResult<()> {
+        let (py, nodes) = (nodes.py(), items(nodes, "nodes")?);
+        self.0.change(py, |Owned { engine, .. }| {
+            let read = nodes.iter().map(|node| NodeFields::read_new(engine, node));
+            let (specs, attachments): (_, Vec<_>) = read.collect::<PyResult<_>>()?;
+            let mut views = self.0.shared.views()?;
+            let added = engine.add_nodes(specs).map_err(to_python)?;
+            added.into_iter().zip(attachments).for_each(|(node, attachments)| views.attach_to_node(node, attachments));
+            Ok(())
+        })
+    }
+
+    fn update_node(&self, id: &Any<'_>, fields: &Any<'_>) -> PyResult<()> {
+        self.0.change(id.py(), |Owned { engine, .. }| {
+            let id = text(id, "a node's id")?;
+            let NodeFields { offer, attachments, .. } = NodeFields::read(engine, id, fields)?;
+            self.0.shared.views()?.attach_to_node(engine.update_node(id, offer).map_err(to_python)?, attachments);
+            Ok(())
+        })
+    }
+
+    fn set_drained(&self, id: &Any<'_>, drained: bool) -> PyResult<()> {
+        self.0.change(id.py(), |owned| owned.engine.set_drained(text(id, "a node's id")?, drained).map_err(to_python))
+    }
+
+    fn remove_node(&self, id: &Any<'_>) -> PyResult<()> {
+        self.0.change(id.py(), |Owned { engine, .. }| {
+            self.0.shared.views()?.forget_node(engine.remove_node(text(id, "a node's id")?).map_err(to_python)?);
+            Ok(())
+        })
+    }
+
+    fn occupy<'py>(&self, key: &Any<'py>, node: &Any<'py>, resources: &Any<'py>, options: &Any<'py>) -> PyResult<()> {
+        self.0.change(key.py(), |owned| {
+            let mut fields = AskFields::default();
+            for (name, value) in [("key", key), ("node", node), ("resources", resources)] {
+                fields.set(&mut owned.engine, name, value)?;
+            }
+            fields.set_all(&mut owned.engine, options)?;
+            let (spec, attachments) = fields.finish(&mut owned.engine, true)?;
+            let ask = owned.engine.occupy(spec).map_err(to_python)?;
+            self.attach(owned, ask, attachments)
+        })
+    }
+
+    fn vacate(&self, key: &Any<'_>) -> PyResult<bool> {
+        self.0.change(key.py(), |owned| Ok(owned.engine.vacate(text(key, "key")?)))
+    }
+
+    /// `place` runs once the fields are known to be sound, and may look at the queues.
+    fn add_app(&self, fields: &Any<'_>, place: &Any<'_>) -> PyResult<()> {
+        self.0.change(fields.py(), |Owned { engine, .. }| {
+            let (spec, partition) = read_app(engine, fields)?;
+            let placed = crate::session::lend(engine.state(), || place.call0())?;
+            let destination = if placed.is_instance_of::<PyString>() {
+                Err(placed.extract()?)
+            } else {
+                let (leaf, settings): (String, Option<Any<'_>>) = placed.extract()?;
+                let create = settings.map(|settings| read_queue_settings(engine, &settings)).transpose()?;
+                Ok(Destination { partition, leaf: leaf.into(), create })
+            };
+            engine.add_app(spec, destination);
+            Ok(())
+        })
+    }
+
+    fn remove_app(&self, id: &Any<'_>) -> PyResult<bool> {
+        self.0.change(id.py(), |owned| Ok(owned.engine.remove_app(text(id, "an application's id")?)))
+    }
+
+    fn fail_app(&self, id: &Any<'_>) -> PyResult<bool> {
+        self.0.change(id.py(), |owned| Ok(owned.engine.fail_app(text(id, "an application's id")?)))
+    }
+
+    fn ask<'py>(&self, key: &Any<'py>, app: &Any<'py>, resources: &Any<'py>, options: &Any<'py>) -> PyResult<()> {
+        let py = key.py();
+        self.0.change(py, |owned| {
+            let mut fields = AskFields::default();
+            for (name, value) in [("key", key), ("app", app), ("resources", resources)] {
+                fields.set(&mut owned.engine, name, value)?;
+            }
+            fields.set_all(&mut owned.engine, options)?;
+            let read = fields.finish(&mut owned.engine, false)?;
+            let recovered = self.submit(owned, read)?;
+            self.reserve_recovered(py, owned, recovered)
+        })
+    }
+
+    fn ask_many<'py>(&self, asks: &Any<'py>, common: &Any<'py>) -> PyResult<()> {
+        let (py, asks) = (asks.py(), items(asks, "asks")?);
+        self.0.change(py, |owned| {
+            let (engine, mut shared_fields) = (&mut owned.engine, AskFields::default());
+            shared_fields.set_all(engine, common)?;
+            shared_fields.intern_demand(engine);
+            let read = |(index, ask): (usize, &Any<'py>)| {
+                if index % READS_PER_SIGNAL_CHECK == 0 {
+                    py.check_signals()?;
+                }
+                let mut fields = shared_fields.clone();
+                if ask.is_instance_of::<PyString>() {
+                    fields.set(engine, "key", ask)
+                } else {
+                    fields.set_all(engine, ask)
+                }?;
+                fields.finish(engine, false)
+            };
+            let (specs, attachments): (Vec<_>, Vec<_>) = asks.iter().enumerate().map(read).collect::<PyResult<_>>()?;
+            engine.check_asks(&specs).map_err(to_python)?;
+            let submitted = specs.into_iter().zip(attachments).filter_map(|it| self.submit(owned, it).transpose());
+            let recovered: Vec<_> = submitted.collect::<PyResult<_>>()?;
+            self.reserve_recovered(py, owned, recovered)
+        })
+    }
+
+    fn release(&self, keys: &Any<'_>, app: &Any<'_>, termination: &Any<'_>) -> PyResult<usize> {
+        let (keys, termination) = (items(keys, "keys")?, read_termination(termination)?);
+        let keys = keys.iter().map(|key| text(key, "key")).collect::<PyResult<Vec<_>>>()?;
+        let owner = (!app.is_none()).then(|| text(app, "app")).transpose()?;
+        self.0.change(app.py(), |Owned { engine, .. }| {
+            keys.iter().map(|key| engine.release(key, owner, termination).map(usize::from).map_err(to_python)).sum()
+        })
+    }
+
+    fn confirm(&self, key: &Any<'_>) -> PyResult<usize> {
+        let one = (!key.is_none()).then(|| text(key, "key")).transpose()?;
+        self.0.change(key.py(), |owned| Ok(owned.engine.confirm(one)))
+    }
+
+    fn refuse(&self, key: &Any<'_>, reason: &Any<'_>) -> PyResult<bool> {
+        self.0.change(key.py(), |owned| Ok(owned.engine.refuse(text(key, "key")?, reason.str()?.to_cow()?.into())))
+    }
+
+    fn advance(&self, seconds: &Any<'_>) -> PyResult<()> {
+        self.0.change(seconds.py(), |owned| owned.engine.advance(span(seconds, "seconds")?).map_err(to_python))
+    }
+
+    fn schedule(&self, py: Python<'_>) -> PyResult<()> {
+        self.0.change(py, |owned| {
+            if owned.plugins.has_hooks() {
+                return owned.with_host(py, &self.0.shared, |engine, host| engine.schedule(host));
+            }
+            self.0.shared.take_invalidations();
+            py.detach(|| DetachedHost::run(|host| owned.engine.schedule(host)))
+        })
+    }
+
+    fn take_output(&self, py: Python<'_>) -> PyResult<Vec<Py<PyAny>>> {
+        self.0.change(py, |Owned { engine, .. }| {
+            engine.take_output().into_iter().map(|output| output_to_python(py, &engine.state().names, output)).collect()
+        })
+    }
+
+    fn invalidate(&self, plugin: usize, node: Option<&str>) {
+        self.0.shared.invalidate(PluginId::new(plugin), node.map(Into::into));
+    }
+
+    fn now(&self) -> PyResult<f64> {
+        self.0.look(|state| Ok(state.now.as_seconds()))
+    }
+
+    fn next_deadline(&self, py: Python<'_>) -> PyResult<Option<f64>> {
+        self.0.change(py, |owned| Ok(owned.engine.next_deadline().map(Time::as_seconds)))
+    }
+
+    fn node(&self, id: &Any<'_>) -> PyResult<Py<Node>> {
+        let (py, id) = (id.py(), text(id, "a node's id")?);
+        self.0.look(|state| {
+            let node = state.nodes.find(id).ok_or_else(|| to_python(Error::not_found("node", id)))?;
+            self.0.shared.views()?.node(py, state, node)
+        })
+    }
+
+    fn nodes(&self, py: Python<'_>) -> PyResult<Vec<Py<Node>>> {
+        self.0.look(|state| {
+            let mut views = self.0.shared.views()?;
+            state.nodes.in_order().into_iter().map(|node| views.node(py, state, node)).collect()
+        })
+    }
+
+    fn app(&self, id: &Any<'_>) -> PyResult<App> {
+        let (py, id) = (id.py(), text(id, "an application's id")?);
+        self.0
+            .look(|it| App::new(py, it, it.find_app(id).ok_or_else(|| to_python(Error::not_found("application", id)))?))
+    }
+
+    fn apps(&self, py: Python<'_>) -> PyResult<Vec<App>> {
+        self.0.look(|state| {
+            let mut apps = state.apps.ids();
+            apps.sort_unstable_by_key(|&app| state.apps[app].arrival);
+            apps.into_iter().map(|app| App::new(py, state, app)).collect()
+        })
+    }
+
+    fn queue(&self, py: Python<'_>, path: &str, partition: &str) -> PyResult<Option<Queue>> {
+        self.0.look(|state| {
+            let queue = state.find_partition(partition).and_then(|partition| state.queues.find(partition, path));
+            queue.map(|queue| Queue::new(py, state, queue)).transpose()
+        })
+    }
+
+    fn queues(&self, py: Python<'_>) -> PyResult<Vec<Queue>> {
+        self.0.look(|state| {
+            let queues = state.partitions.iter().flat_map(|(_, partition)| state.queues.subtree(partition.root));
+            queues.map(|queue| Queue::new(py, state, queue)).collect()
+        })
+    }
+
+    fn find(&self, key: &Any<'_>) -> PyResult<Py<Ask>> {
+        self.0.look(|state| self.0.shared.views()?.ask(key.py(), state, find_ask(state, key)?))
+    }
+
+    fn pending(&self, py: Python<'_>) -> PyResult<Vec<Py<Ask>>> {
+        self.0.look(|state| {
+            let mut views = self.0.shared.views()?;
+            state.pending_in_order().into_iter().map(|ask| views.ask(py, state, ask)).collect()
+        })
+    }
+
+    fn why_pending(&self, key: &Any<'_>) -> PyResult<Vec<Blocker>> {
+        let py = key.py();
+        self.0.change(py, |owned| {
+            let ask = find_ask(owned.engine.state(), key)?;
+            let blockers = owned.with_host(py, &self.0.shared, |engine, host| engine.why_pending(host, ask))?;
+            blockers.into_iter().map(|blocker| Blocker::new(py, &owned.engine.state().names, blocker)).collect()
+        })
+    }
+
+    fn refusals(&self, key: &Any<'_>) -> PyResult<Vec<(String, u64)>> {
+        self.0.change(key.py(), |Owned { engine, .. }| {
+            let refusals = engine.refusals(find_ask(engine.state(), key)?);
+            Ok(refusals.iter().map(|(reason, count)| (reason.to_string(), *count)).collect())
+        })
+    }
+
+    fn scores<'py>(&self, key: &Any<'py>) -> PyResult<Bound<'py, PyDict>> {
+        let (py, by_node) = (key.py(), PyDict::new(key.py()));
+        self.0.change(py, |owned| {
+            let ask = find_ask(owned.engine.state(), key)?;
+            if owned.engine.state().asks[ask].status != Status::Pending {
+                return Err(InputError::new_err(format!("ask '{key}' is not pending")));
+            }
+            let rows = owned.with_host(py, &self.0.shared, |engine, host| engine.scores(host, ask))?;
+            let state = owned.engine.state();
+            for (node, scores) in rows {
+                let by_plugin = scores.into_iter().map(|(plugin, score)| (&*state.pipeline.plugin(plugin).name, score));
+                by_node.set_item(&*state.nodes[node].name, pyo3::types::IntoPyDict::into_py_dict(by_plugin, py)?)?;
+            }
+            Ok(by_node)
+        })
+    }
+
+    fn stats(&self, py: Python<'_>) -> PyResult<BTreeMap<&'static str, usize>> {
+        let stats = self.0.change(py, |owned| Ok(owned.engine.stats()))?;
+        Ok(BTreeMap::from([
+            ("attempts", stats.attempts),
+            ("nodes_evaluated", stats.nodes_evaluated),
+            ("scans", stats.scans),
+            ("rankings", stats.rankings),
+            ("cached_cells", stats.cached_cells),
+        ]))
+    }
+
+    fn audit(&self, py: Python<'_>) -> PyResult<()> {
+        self.0.change(py, |owned| owned.engine.audit().map_err(|found| AuditError::new_err(found.to_string())))
+    }
+
+    fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
+        self.0.traverse(&visit)
+    }
+
+    fn __clear__(&self) {
+        self.0.clear();
+    }
+}

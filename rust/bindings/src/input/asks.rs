@@ -1,0 +1,137 @@
+use moorage_core::arena::{Id, ProfileId};
+use moorage_core::ask::{AskOptions, SharedDemand};
+use moorage_core::devices::{Gpu, Picks};
+use moorage_core::engine::{AskSpec, Running};
+use moorage_core::output::Termination;
+use moorage_core::resources::Amounts;
+use moorage_core::time::Time;
+use moorage_core::{Engine, Error, Name};
+use pyo3::prelude::*;
+
+use super::{as_dict, expect, flag, frozen_labels, instant, mismatch, optional_name, span, text};
+use crate::errors::{InputError, about, to_python, unknown_field};
+use crate::gpu::read_gpu;
+use crate::resources::read_amounts;
+use crate::views::Attachments;
+
+const FIELDS: [&str; 18] = [
+    "key",
+    "app",
+    "resources",
+    "gpu",
+    "priority",
+    "created",
+    "duration",
+    "tags",
+    "data",
+    "profile",
+    "task_group",
+    "placeholder",
+    "allow_preempt_self",
+    "allow_preempt_other",
+    "originator",
+    "required_node",
+    "node",
+    "devices",
+];
+
+/// An ask's arguments as read so far. A bulk call reads the common ones once, and each ask's own over a copy.
+#[derive(Clone, Default)]
+pub struct AskFields<'py> {
+    key: Option<Name>,
+    app: Option<Name>,
+    resources: Amounts,
+    gpu: Gpu,
+    /// `resources` and `gpu`, interned.
+    demand: Option<SharedDemand>,
+    options: AskOptions,
+    profile: Option<ProfileId>,
+    created: Option<Time>,
+    node: Option<Name>,
+    devices: Option<Picks>,
+    tags: Option<Bound<'py, PyAny>>,
+    data: Option<Bound<'py, PyAny>>,
+}
+
+impl<'py> AskFields<'py> {
+    pub fn set_all(&mut self, engine: &mut Engine, fields: &Bound<'py, PyAny>) -> PyResult<()> {
+        let fields = as_dict(fields, "an ask")?;
+        let result =
+            fields.iter().try_for_each(|(name, value)| self.set(engine, text(&name, "a field's name")?, &value));
+        if result.is_err() && self.key.is_none() {
+            // The key may come after the field at fault; the error should name it all the same.
+            let key = fields.get_item("key")?.and_then(|key| key.extract::<String>().ok());
+            return result
+                .map_err(|error| about(fields.py(), &key.map_or("ask".into(), |key| format!("ask '{key}'")), error));
+        }
+        result
+    }
+
+    pub fn set(&mut self, engine: &mut Engine, name: &str, value: &Bound<'py, PyAny>) -> PyResult<()> {
+        self.read_field(engine, name, value).map_err(|error| match &self.key {
+            Some(key) => about(value.py(), &format!("ask '{key}'"), error),
+            None => error,
+        })
+    }
+
+    pub fn intern_demand(&mut self, engine: &mut Engine) -> SharedDemand {
+        self.demand.get_or_insert_with(|| engine.demand(self.resources.clone(), self.gpu.clone())).clone()
+    }
+
+    /// Another scheduler's work `is_foreign`, and has no application.
+    pub fn finish(mut self, engine: &mut Engine, is_foreign: bool) -> PyResult<(AskSpec, Attachments)> {
+        let demand = self.intern_demand(engine);
+        let key = self.key.ok_or_else(|| InputError::new_err("an ask needs a key"))?;
+        let incomplete = |problem| InputError::new_err(format!("ask '{key}': {problem}"));
+        let app = self.app.or_else(|| is_foreign.then(Name::default)).ok_or_else(|| incomplete("it needs an app"))?;
+        if self.devices.is_some() && self.node.is_none() {
+            return Err(incomplete("devices says where it already runs, so it needs a node; to ask for some, use gpu"));
+        }
+        let running = self.node.map(|node| Running { node, devices: self.devices });
+        let (options, created, profile) = (self.options, self.created, self.profile.unwrap_or(ProfileId::new(0)));
+        let attachments = Attachments { labels: self.tags.map(Bound::unbind), data: self.data.map(Bound::unbind) };
+        Ok((AskSpec { key, app, demand, options, profile, created, running }, attachments))
+    }
+
+    fn read_field(&mut self, engine: &mut Engine, name: &str, value: &Bound<'py, PyAny>) -> PyResult<()> {
+        let given = Some(value).filter(|value| !value.is_none());
+        match name {
+            "key" => self.key = Some(text(value, "an ask's key")?.into()),
+            "app" => self.app = Some(text(value, name)?.into()),
+            "resources" => (self.resources, self.demand) = (read_amounts(engine, value)?, None),
+            "gpu" => (self.gpu, self.demand) = (read_gpu(value)?, None),
+            "priority" => self.options.priority = expect(value, name, "an integer of 32 bits")?,
+            "created" => self.created = given.map(|value| instant(value, name)).transpose()?,
+            "duration" => self.options.duration = given.map(|value| span(value, name)).transpose()?,
+            "tags" => self.tags = given.map(|value| frozen_labels(value, name)).transpose()?,
+            "data" => self.data = given.cloned(),
+            "profile" => self.profile = given.map(|value| find_profile(engine, text(value, name)?)).transpose()?,
+            "task_group" => self.options.task_group = optional_name(value, name)?,
+            "placeholder" => self.options.placeholder = flag(value, name)?,
+            "allow_preempt_self" => self.options.allow_preempt_self = flag(value, name)?,
+            "allow_preempt_other" => self.options.allow_preempt_other = flag(value, name)?,
+            "originator" => self.options.originator = flag(value, name)?,
+            "required_node" => self.options.required_node = optional_name(value, name)?,
+            "node" => self.node = optional_name(value, name)?,
+            "devices" => self.devices = given.map(read_picks).transpose()?,
+            _ => return Err(unknown_field(value.py(), name, &FIELDS)),
+        }
+        Ok(())
+    }
+}
+
+fn read_picks(value: &Bound<'_, PyAny>) -> PyResult<Picks> {
+    let mut picks = Picks::from_vec(expect(value, "devices", "a list of indexes")?);
+    picks.sort_unstable();
+    Ok(picks)
+}
+
+fn find_profile(engine: &Engine, name: &str) -> PyResult<ProfileId> {
+    engine.state().pipeline.find_profile(name).ok_or_else(|| to_python(Error::not_found("profile", name)))
+}
+
+pub fn read_termination(value: &Bound<'_, PyAny>) -> PyResult<Termination> {
+    let name = value.extract::<&str>().unwrap_or_default();
+    let known = Termination::ALL.into_iter().find(|termination| termination.name() == name);
+    known.ok_or_else(|| mismatch(value, "termination", &Termination::ALL.map(Termination::name).join(" or ")))
+}

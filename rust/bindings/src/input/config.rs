@@ -1,0 +1,109 @@
+//! `moorage.config.model`, which Python has already validated.
+
+use moorage_core::Engine;
+use moorage_core::config::{
+    AppOrder, Config, Limit, NodeOrder, NodeOrderKind, PartitionConfig, Preemption, QueueConfig, QueuePreemption,
+    QueueSettings, Reservations, Switches,
+};
+use moorage_core::devices::WHOLE;
+use moorage_core::resources::{Amounts, ResourceId};
+use pyo3::prelude::*;
+
+use super::{items, mismatch, names, span, text};
+use crate::errors::to_python;
+use crate::resources::read_amounts;
+
+/// The names by which queue files count GPUs.
+const GPU_NAMES: [&str; 2] = ["nvidia.com/gpu", "gpu"];
+
+pub fn read_config(engine: &mut Engine, config: &Bound<'_, PyAny>) -> PyResult<Config> {
+    let idle_timeout = Some(config.getattr("idle_timeout")?).filter(|timeout| !timeout.is_none());
+    let switches = Switches {
+        reservations: choice(config, "reservations", &[("none", Reservations::None), ("node", Reservations::Node)])?,
+        preemption: choice(config, "preemption", &[("none", Preemption::None), ("yunikorn", Preemption::Yunikorn)])?,
+        idle_timeout: idle_timeout.map(|timeout| span(&timeout, "idle_timeout")).transpose()?,
+        reject_empty_asks: choice(config, "empty_asks", &[("place", false), ("reject", true)])?,
+        cluster_quota: config.getattr("cluster_quota")?.extract()?,
+    };
+    Ok(Config { partitions: each(config, "partitions", |partition| read_partition(engine, partition))?, switches })
+}
+
+fn read_partition(engine: &mut Engine, partition: &Bound<'_, PyAny>) -> PyResult<PartitionConfig> {
+    use NodeOrderKind::{Binpacking, Fair, Registration};
+    let kind =
+        choice(partition, "node_order", &[("fair", Fair), ("binpacking", Binpacking), ("registration", Registration)])?;
+    let weights = each(partition, "resource_weights", |pair| {
+        let (name, weight): (String, f64) = pair.extract()?;
+        Ok((engine.resource(&name).map_err(to_python)?, weight))
+    })?;
+    Ok(PartitionConfig {
+        name: text(&partition.getattr("name")?, "a partition's name")?.into(),
+        root: read_queue(engine, &partition.getattr("root")?)?,
+        node_order: NodeOrder { kind, weights },
+        preempt: partition.getattr("preempt")?.extract()?,
+    })
+}
+
+fn read_queue(engine: &mut Engine, queue: &Bound<'_, PyAny>) -> PyResult<QueueConfig> {
+    Ok(QueueConfig {
+        path: queue.getattr("path")?.extract::<String>()?.into(),
+        leaf: queue.getattr("leaf")?.extract()?,
+        settings: read_queue_settings(engine, &queue.getattr("settings")?)?,
+        limits: each(queue, "limits", |limit| read_limit(engine, limit))?,
+        children: each(queue, "children", |child| read_queue(engine, child))?,
+    })
+}
+
+pub fn read_queue_settings(engine: &mut Engine, settings: &Bound<'_, PyAny>) -> PyResult<QueueSettings> {
+    use QueuePreemption::{Allowed, Disabled, Fence};
+    let orders = [("fifo", AppOrder::Fifo), ("fair", AppOrder::Fair), ("priority", AppOrder::ByAsk)];
+    Ok(QueueSettings {
+        guaranteed: read_quota(engine, settings, "guaranteed")?,
+        max: read_quota(engine, settings, "max")?,
+        max_applications: max_applications(settings)?,
+        app_order: choice(settings, "sort", &orders)?,
+        priority_first: settings.getattr("sort_by_priority")?.extract()?,
+        priority_offset: settings.getattr("priority_offset")?.extract()?,
+        priority_fence: settings.getattr("priority_fence")?.extract()?,
+        preemption: choice(settings, "preemption", &[("default", Allowed), ("fence", Fence), ("disabled", Disabled)])?,
+        preemption_delay: span(&settings.getattr("preemption_delay")?, "preemption.delay")?,
+    })
+}
+
+fn read_limit(engine: &mut Engine, limit: &Bound<'_, PyAny>) -> PyResult<Limit> {
+    Ok(Limit {
+        users: names(&limit.getattr("users")?, "users")?,
+        groups: names(&limit.getattr("groups")?, "groups")?,
+        max: read_quota(engine, limit, "max_resources")?,
+        max_applications: max_applications(limit)?,
+    })
+}
+
+/// A quota of GPUs bounds shares of devices as well as the plain count of that name.
+fn read_quota(engine: &mut Engine, owner: &Bound<'_, PyAny>, field: &str) -> PyResult<Amounts> {
+    let mut quota = read_amounts(engine, &owner.getattr(field)?)?;
+    let gpus = GPU_NAMES.iter().find_map(|name| quota.get(engine.state().names.get(name)?));
+    if let (Some(gpus), None) = (gpus, quota.get(ResourceId::DEVICE)) {
+        quota.set(ResourceId::DEVICE, gpus.saturating_mul(WHOLE));
+    }
+    Ok(quota)
+}
+
+fn max_applications(owner: &Bound<'_, PyAny>) -> PyResult<Option<u64>> {
+    Ok(Some(owner.getattr("max_applications")?.extract()?).filter(|&count| count > 0))
+}
+
+fn each<T>(
+    owner: &Bound<'_, PyAny>,
+    field: &str,
+    read: impl FnMut(&Bound<'_, PyAny>) -> PyResult<T>,
+) -> PyResult<Vec<T>> {
+    items(&owner.getattr(field)?, field)?.iter().map(read).collect()
+}
+
+fn choice<T: Copy>(owner: &Bound<'_, PyAny>, field: &str, choices: &[(&str, T)]) -> PyResult<T> {
+    let value = owner.getattr(field)?;
+    let chosen = choices.iter().find(|(name, _)| value.eq(name).unwrap_or(false)).map(|&(_, choice)| choice);
+    chosen
+        .ok_or_else(|| mismatch(&value, field, &choices.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(" or ")))
+}

@@ -1,0 +1,87 @@
+//! A built-in policy's handle on its native arithmetic.
+
+use moorage_core::Error;
+use moorage_core::kernels::{self, Dimension, Fgd, Typical};
+use moorage_core::resources::{ResourceId, ResourceNames};
+use pyo3::prelude::*;
+
+use crate::errors::to_python;
+use crate::gpu::Gpu;
+use crate::views::{Ask, Node};
+
+/// Resources are still named here, since each scheduler numbers them in its own way.
+enum Recipe {
+    Allocated { weights: Vec<(String, u16)>, most: bool },
+    Balanced { weights: Vec<(String, u16)>, improvement: bool },
+    Ready(kernels::Kernel),
+}
+
+/// The per-node arithmetic of a built-in policy.
+#[pyclass(frozen, module = "moorage._core")]
+pub struct Kernel(Recipe);
+
+impl Kernel {
+    pub fn resource_names(&self) -> impl Iterator<Item = &str> {
+        let weights = match &self.0 {
+            Recipe::Allocated { weights, .. } | Recipe::Balanced { weights, .. } => weights.as_slice(),
+            Recipe::Ready(_) => &[],
+        };
+        weights.iter().map(|(name, _)| name.as_str())
+    }
+
+    /// A resource that has no number is one that no node has, and such a one never counts.
+    pub fn resolve(&self, names: &ResourceNames) -> std::borrow::Cow<'_, kernels::Kernel> {
+        let dimensions = |weights: &[(String, u16)]| {
+            let dimension = |id: ResourceId, weight: u16| Dimension::new(names, id, weight.into());
+            weights.iter().filter_map(|(name, weight)| Some(dimension(names.get(name)?, *weight))).collect()
+        };
+        std::borrow::Cow::Owned(match &self.0 {
+            Recipe::Allocated { weights, most } => {
+                kernels::Kernel::Allocated { dimensions: dimensions(weights), most: *most }
+            }
+            Recipe::Balanced { weights, improvement } => {
+                kernels::Kernel::Balanced { dimensions: dimensions(weights), improvement: *improvement }
+            }
+            Recipe::Ready(kernel) => return std::borrow::Cow::Borrowed(kernel),
+        })
+    }
+}
+
+#[pymethods]
+impl Kernel {
+    #[staticmethod]
+    fn allocated(weights: Vec<(String, u16)>, most: bool) -> Self {
+        Self(Recipe::Allocated { weights, most })
+    }
+
+    #[staticmethod]
+    fn balanced(resources: Vec<String>, improvement: bool) -> Self {
+        Self(Recipe::Balanced { weights: resources.into_iter().map(|name| (name, 1)).collect(), improvement })
+    }
+
+    #[staticmethod]
+    fn best_fit() -> Self {
+        Self(Recipe::Ready(kernels::Kernel::BestFit))
+    }
+
+    /// Each typical ask is its millicores, its devices, and how many there are of it.
+    #[staticmethod]
+    fn fgd(typical: Vec<(i64, PyRef<'_, Gpu>, u32)>) -> PyResult<Self> {
+        if typical.iter().map(|&(_, _, count)| u64::from(count)).sum::<u64>() > u32::MAX.into() {
+            return Err(to_python(Error::Invalid("a workload for FGD may have at most 2^32 asks".into())));
+        }
+        let typical =
+            typical.into_iter().map(|(cpu, gpu, count)| Typical { cpu, gpu: gpu.0.clone(), count: count.into() });
+        Ok(Self(Recipe::Ready(kernels::Kernel::Fgd(Fgd::new(typical.collect())))))
+    }
+
+    /// 0 for an ask that the kernel has no opinion on.
+    fn score(&self, ask: &Ask, node: &Node) -> i64 {
+        let (kernel, demand) = (self.resolve(&ask.names), &ask.ask.demand);
+        if kernel.skips(demand) { 0 } else { kernel.score(demand, &node.ledger) }
+    }
+
+    fn choose_devices(&self, ask: &Ask, node: &Node) -> Option<Vec<u16>> {
+        self.resolve(&ask.names).choose_devices(&ask.ask.demand, &node.ledger).map(|picks| picks.to_vec())
+    }
+}

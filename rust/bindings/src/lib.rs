@@ -1,0 +1,31 @@
+//! `moorage._core`: conversion to and from the engine, and calls into plugins. No policy lives here.
+
+mod engine;
+mod errors;
+mod gpu;
+mod input;
+mod kernel;
+mod plugins;
+mod resources;
+mod session;
+mod views;
+
+#[pyo3::pymodule(gil_used = true)]
+mod _core {
+    use pyo3::prelude::*;
+
+    #[pymodule_export]
+    use crate::{
+        engine::Engine,
+        gpu::{Device, Gpu},
+        kernel::Kernel,
+        resources::Resources,
+        views::{App, Ask, Blocker, Decision, Event, Node, Queue},
+    };
+
+    #[pymodule_init]
+    fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
+        pyo3::types::PyMapping::register::<Resources>(module.py())?;
+        module.add("__version__", env!("CARGO_PKG_VERSION"))
+    }
+}

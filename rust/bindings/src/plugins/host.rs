@@ -1,0 +1,291 @@
+//! The engine's calls into Python.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use moorage_core::Name;
+use moorage_core::arena::{AppId, AskId, Id, NodeId, PluginId};
+use moorage_core::devices::Picks;
+use moorage_core::host::{Answer, Call, Fault, Host, Mark, Rank, Verdict};
+use moorage_core::state::State;
+use pyo3::exceptions::{PyException, PyValueError};
+use pyo3::prelude::*;
+use pyo3::types::{PyDict, PyList};
+
+use super::{HOOK_NAMES, Hook, Plugins, replies};
+use crate::errors::PluginError;
+use crate::session::{Shared, lend};
+use crate::views::{App, Ask, Node};
+
+const SIGNAL_CHECK_EVERY: Duration = Duration::from_millis(50);
+
+/// Whom to blame if a call goes wrong.
+#[derive(Clone, Copy)]
+struct Site<'a> {
+    state: &'a State,
+    plugin: &'a str,
+    hook: &'static str,
+    ask: Option<AskId>,
+    node: Option<NodeId>,
+}
+
+pub struct PythonHost<'a, 'py> {
+    py: Python<'py>,
+    plugins: &'a mut Plugins,
+    shared: &'a Shared,
+    /// Most calls in a row are about one ask.
+    last_ask: Option<(u64, Py<Ask>)>,
+    error: std::cell::Cell<Option<PyErr>>,
+}
+
+impl<'a, 'py> PythonHost<'a, 'py> {
+    pub fn new(py: Python<'py>, plugins: &'a mut Plugins, shared: &'a Shared) -> Self {
+        Self { py, plugins, shared, last_ask: None, error: None.into() }
+    }
+
+    /// The engine's answer, with the exception behind a fault.
+    pub fn outcome<T>(&self, answer: Answer<T>) -> PyResult<T> {
+        answer.map_err(|_| self.error.take().expect("a fault leaves its exception"))
+    }
+
+    /// Run `unreserve` for the bookings that have ended.
+    pub fn unreserve(&self, state: &State, keys: &[Name]) -> PyResult<()> {
+        let Some(unreserve) = &self.plugins.unreserve else { return Ok(()) };
+        let keys: Vec<&str> = keys.iter().map(|key| &**key).collect();
+        lend(state, || unreserve.call1(self.py, (keys,))).map(drop)
+    }
+
+    /// Run Python with the state lent to it. What it raises becomes a fault.
+    fn guard<T>(&self, site: Site, work: impl FnOnce() -> PyResult<T>) -> Answer<T> {
+        lend(site.state, work).map_err(|error| {
+            let is_fault = error.is_instance_of::<PyException>(self.py);
+            let is_described = site.hook == "reserve" && error.is_instance_of::<PluginError>(self.py);
+            self.error.set(Some(if is_fault && !is_described { self.describe(site, error) } else { error }));
+            if is_fault { Fault::Plugin } else { Fault::Interrupt }
+        })
+    }
+
+    fn describe(&self, site: Site, cause: PyErr) -> PyErr {
+        let (ask, node) =
+            (site.ask.map(|it| &*site.state.asks[it].key), site.node.map(|it| &*site.state.nodes[it].name));
+        let arguments = (site.plugin, site.hook, ask, node, cause.into_value(self.py));
+        let described =
+            self.py.import("moorage.errors").and_then(|errors| errors.call_method1("plugin_fault", arguments));
+        described.map_or_else(|error| error, PyErr::from_value)
+    }
+
+    /// Call one hook of one plugin.
+    fn run<T>(
+        &self,
+        call: Call,
+        hook: Hook,
+        node: Option<NodeId>,
+        work: impl FnOnce(&Bound<'py, PyAny>) -> PyResult<T>,
+    ) -> Answer<T> {
+        let stage = &self.plugins.stages[call.plugin.index()];
+        let function = stage.hook(hook).expect("the engine calls only hooks that exist").bind(self.py);
+        let site =
+            Site { state: call.state, plugin: &stage.name, hook: HOOK_NAMES[hook as usize], ask: Some(call.ask), node };
+        self.guard(site, || work(function))
+    }
+
+    fn focus(&mut self, state: &State, ask: AskId) -> Answer<Py<Ask>> {
+        let arrival = state.asks[ask].arrival;
+        let view = match self.last_ask.take().filter(|&(last, _)| last == arrival) {
+            Some((_, view)) => view,
+            None => self.unblamed(self.shared.views().and_then(|mut views| views.ask(self.py, state, ask)))?,
+        };
+        Ok(self.last_ask.insert((arrival, view)).1.clone_ref(self.py))
+    }
+
+    fn node(&self, state: &State, node: NodeId) -> PyResult<Py<Node>> {
+        self.shared.views()?.node(self.py, state, node)
+    }
+
+    fn nodes(&self, state: &State, nodes: &[NodeId]) -> PyResult<Bound<'py, PyList>> {
+        PyList::new(self.py, nodes.iter().map(|&node| self.node(state, node)).collect::<PyResult<Vec<_>>>()?)
+    }
+
+    fn unblamed<T>(&self, result: PyResult<T>) -> Answer<T> {
+        result.map_err(|error| {
+            self.error.set(Some(error));
+            Fault::Interrupt
+        })
+    }
+
+    /// A signature's token, or `None` if there is no signature.
+    fn token(
+        &mut self,
+        call: Call,
+        hook: Hook,
+        node: Option<NodeId>,
+        value: &Bound<'py, PyAny>,
+    ) -> Answer<Option<u64>> {
+        let token = (!value.is_none()).then(|| self.plugins.tokens.of(value)).transpose();
+        self.run(call, hook, node, |_| token)
+    }
+
+    /// The keys of all plugins with this hook, one after another.
+    fn rank(
+        &self,
+        state: &State,
+        hook: Hook,
+        ask: Option<AskId>,
+        key: impl Fn(&Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>>,
+    ) -> Answer<Rank> {
+        let mut bytes = Vec::new();
+        for (stage, function) in self.plugins.stages.iter().filter_map(|stage| Some((stage, stage.hook(hook)?))) {
+            let site = Site { state, plugin: &stage.name, hook: HOOK_NAMES[hook as usize], ask, node: None };
+            self.guard(site, || replies::sort_key(&key(function.bind(self.py))?, 0, &mut bytes))?;
+        }
+        Ok(Some(Arc::new(bytes)))
+    }
+}
+
+impl<'py> Host for PythonHost<'_, 'py> {
+    fn poll(&mut self) -> Answer<()> {
+        self.unblamed(self.py.check_signals())
+    }
+
+    fn begin(&mut self) {
+        self.plugins.states.iter().for_each(|state| state.bind(self.py).clear());
+    }
+
+    fn invalidations(&mut self) -> Vec<(PluginId, Option<Name>)> {
+        let mut stale = self.shared.take_invalidations();
+        stale.retain(|(plugin, _)| plugin.index() < self.plugins.stages.len());
+        stale
+    }
+
+    fn sign(&mut self, call: Call) -> Answer<Mark> {
+        let ask = self.focus(call.state, call.ask)?;
+        let value = self.run(call, Hook::Sign, None, |sign| sign.call1((ask,)))?;
+        if self.unblamed(replies::is_skip(&value))? {
+            return Ok(Mark::Skip);
+        }
+        Ok(self.token(call, Hook::Sign, None, &value)?.map_or(Mark::Unsigned, Mark::Token))
+    }
+
+    fn sign_node(&mut self, call: Call, node: NodeId) -> Answer<Option<u64>> {
+        let value = self.run(call, Hook::SignNode, Some(node), |sign| sign.call1((self.node(call.state, node)?,)))?;
+        self.token(call, Hook::SignNode, Some(node), &value)
+    }
+
+    fn pre_filter(&mut self, call: Call) -> Answer<Verdict> {
+        let ask = self.focus(call.state, call.ask)?;
+        self.run(call, Hook::PreFilter, None, |pre_filter| replies::verdict(&pre_filter.call1((ask,))?))
+    }
+
+    fn filter(&mut self, call: Call, node: NodeId) -> Answer<Option<Name>> {
+        let ask = self.focus(call.state, call.ask)?;
+        self.run(call, Hook::Filter, Some(node), |filter| {
+            replies::refusal(&filter.call1((ask, self.node(call.state, node)?))?)
+        })
+    }
+
+    fn pre_score(&mut self, call: Call, nodes: &[NodeId]) -> Answer<bool> {
+        let ask = self.focus(call.state, call.ask)?;
+        let sees_nodes = self.plugins.stages[call.plugin.index()].pre_score_sees_nodes;
+        self.run(call, Hook::PreScore, None, |pre_score| {
+            let reply = if sees_nodes {
+                pre_score.call1((ask, self.nodes(call.state, nodes)?))
+            } else {
+                pre_score.call1((ask,))
+            };
+            replies::will_score(&reply?)
+        })
+    }
+
+    fn score(&mut self, call: Call, nodes: &[NodeId]) -> Answer<Vec<f64>> {
+        let (ask, stage) = (self.focus(call.state, call.ask)?, &self.plugins.stages[call.plugin.index()]);
+        let raw = stage.hook(Hook::NormalizeScore).is_some();
+        if stage.hook(Hook::ScoreBatch).is_none() {
+            let score = |score: &Bound<'py, PyAny>, node| score.call1((&ask, self.node(call.state, node)?));
+            let checked =
+                |&node| self.run(call, Hook::Score, Some(node), |hook| replies::score(&score(hook, node)?, raw));
+            return nodes.iter().map(checked).collect();
+        }
+        let scores: Vec<Bound<'_, PyAny>> = self
+            .run(call, Hook::ScoreBatch, None, |score| score.call1((ask, self.nodes(call.state, nodes)?))?.extract())?;
+        let checked = |(&node, score)| self.run(call, Hook::ScoreBatch, Some(node), |_| replies::score(score, raw));
+        nodes.iter().zip(&scores).map(checked).collect()
+    }
+
+    fn normalize(&mut self, call: Call, nodes: &[NodeId], scores: &mut [f64]) -> Answer<()> {
+        let (ask, name) = (self.focus(call.state, call.ask)?, |node: NodeId| &*call.state.nodes[node].name);
+        let normalized = self.run(call, Hook::NormalizeScore, None, |normalize| {
+            let by_node = PyDict::new(self.py);
+            nodes.iter().zip(&*scores).try_for_each(|(&node, score)| by_node.set_item(name(node), score))?;
+            let reply = normalize.call1((ask, &by_node))?;
+            Ok(if reply.is_none() { by_node.into_any() } else { reply })
+        })?;
+        for (&node, score) in nodes.iter().zip(scores) {
+            *score = self.run(call, Hook::NormalizeScore, Some(node), |_| {
+                let missing = |_| PyValueError::new_err("it must return a mapping with a score for every node id");
+                replies::score(&normalized.get_item(name(node)).map_err(missing)?, false)
+            })?;
+        }
+        Ok(())
+    }
+
+    fn choose_devices(&mut self, call: Call, node: NodeId) -> Answer<Option<Picks>> {
+        let (ask, state) = (self.focus(call.state, call.ask)?, call.state);
+        self.run(call, Hook::ChooseDevices, Some(node), |choose| {
+            let reply = choose.call1((ask, self.node(state, node)?))?;
+            replies::picks(&reply, &state.asks[call.ask].demand.gpu, &state.nodes[node].ledger.devices)
+        })
+    }
+
+    fn predicate(&mut self, state: &State, ask: AskId, node: NodeId) -> Answer<Option<Name>> {
+        let Some(predicate) = self.plugins.predicate.as_ref().map(|it| it.clone_ref(self.py)) else { return Ok(None) };
+        let site = Site { state, plugin: "ResourceManager", hook: "predicate", ask: Some(ask), node: Some(node) };
+        let ask = self.focus(state, ask)?;
+        self.guard(site, || replies::refusal(&predicate.bind(self.py).call1((ask, self.node(state, node)?))?))
+    }
+
+    fn reserve(&mut self, state: &State, ask: AskId, node: NodeId) -> Answer<Option<Name>> {
+        let Some(reserve) = self.plugins.reserve.as_ref().map(|it| it.clone_ref(self.py)) else { return Ok(None) };
+        let site = Site { state, plugin: "a plugin", hook: "reserve", ask: Some(ask), node: Some(node) };
+        let (profile, ask) = (state.asks[ask].profile.index(), self.focus(state, ask)?);
+        self.guard(site, || replies::refusal(&reserve.bind(self.py).call1((profile, ask, self.node(state, node)?))?))
+    }
+
+    fn order_ask(&mut self, state: &State, ask: AskId) -> Answer<Rank> {
+        let view = self.focus(state, ask)?;
+        self.rank(state, Hook::OrderAsk, Some(ask), |order| order.call1((&view,)))
+    }
+
+    fn order_app(&mut self, state: &State, app: AppId) -> Answer<Rank> {
+        self.rank(state, Hook::OrderApp, None, |order| order.call1((App::new(self.py, state, app)?,)))
+    }
+
+    fn order_victim(&mut self, state: &State, ask: AskId, victim: AskId) -> Answer<Rank> {
+        let (view, victim) =
+            (self.focus(state, ask)?, self.shared.views().and_then(|mut it| it.ask(self.py, state, victim)));
+        let victim = self.unblamed(victim)?;
+        self.rank(state, Hook::OrderVictim, Some(ask), |order| order.call1((&view, &victim)))
+    }
+}
+
+/// The host of a run without the GIL, which it takes only to look for Ctrl-C.
+pub struct DetachedHost {
+    last_check: Option<Instant>,
+    error: Option<PyErr>,
+}
+
+impl DetachedHost {
+    pub fn run(work: impl FnOnce(&mut Self) -> Answer<()>) -> PyResult<()> {
+        let mut host = Self { last_check: None, error: None };
+        work(&mut host).map_err(|_| host.error.expect("a fault leaves its exception"))
+    }
+}
+
+impl Host for DetachedHost {
+    fn poll(&mut self) -> Answer<()> {
+        if self.last_check.get_or_insert_with(Instant::now).elapsed() >= SIGNAL_CHECK_EVERY {
+            self.last_check = None;
+            self.error = Python::attach(|py| py.check_signals()).err();
+        }
+        if self.error.is_some() { Err(Fault::Interrupt) } else { Ok(()) }
+    }
+}

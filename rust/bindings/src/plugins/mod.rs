@@ -1,0 +1,172 @@
+//! Python plugins, as `moorage.plugins.profile` has compiled them.
+
+mod host;
+mod replies;
+
+use moorage_core::arena::{Id, PluginId};
+use moorage_core::host::{self as core, Hooks, MAX_PLUGINS_IN_PROFILE, MAX_WEIGHT};
+use moorage_core::{Engine, Name};
+use pyo3::prelude::*;
+use pyo3::types::PyDict;
+use pyo3::{PyTraverseError, PyVisit};
+
+pub use host::{DetachedHost, PythonHost};
+
+use crate::errors::{ConfigError, to_python};
+use crate::kernel::Kernel;
+
+/// Forgetting a signature's token only loses the sharing with asks that were signed before.
+const MAX_TOKENS: usize = 1 << 16;
+
+#[derive(Clone, Copy)]
+enum Hook {
+    Sign,
+    SignNode,
+    PreFilter,
+    Filter,
+    PreScore,
+    Score,
+    ScoreBatch,
+    NormalizeScore,
+    ChooseDevices,
+    OrderAsk,
+    OrderApp,
+    OrderVictim,
+}
+
+const HOOK_NAMES: [&str; 12] = [
+    "sign",
+    "sign_node",
+    "pre_filter",
+    "filter",
+    "pre_score",
+    "score",
+    "score_batch",
+    "normalize_score",
+    "choose_devices",
+    "order_ask",
+    "order_app",
+    "order_victim",
+];
+
+struct Stage {
+    name: Name,
+    hooks: [Option<Py<PyAny>>; HOOK_NAMES.len()],
+    pre_score_sees_nodes: bool,
+}
+
+impl Stage {
+    fn hook(&self, hook: Hook) -> Option<&Py<PyAny>> {
+        self.hooks[hook as usize].as_ref()
+    }
+}
+
+/// Numbers for the values that `sign` and `sign_node` return. No number is ever given twice.
+#[derive(Default)]
+struct Tokens {
+    by_value: Option<Py<PyDict>>,
+    issued: u64,
+}
+
+impl Tokens {
+    fn of(&mut self, value: &Bound<'_, PyAny>) -> PyResult<u64> {
+        let known = self.by_value.get_or_insert_with(|| PyDict::new(value.py()).unbind()).bind(value.py());
+        if let Some(token) = known.get_item(value)? {
+            return token.extract();
+        }
+        if known.len() >= MAX_TOKENS {
+            known.clear();
+        }
+        self.issued += 1;
+        known.set_item(value, self.issued)?;
+        Ok(self.issued)
+    }
+}
+
+#[derive(Default)]
+pub struct Plugins {
+    stages: Vec<Stage>,
+    tokens: Tokens,
+    /// The `state` of each plugin that takes one.
+    states: Vec<Py<PyDict>>,
+    predicate: Option<Py<PyAny>>,
+    reserve: Option<Py<PyAny>>,
+    unreserve: Option<Py<PyAny>>,
+}
+
+impl Plugins {
+    pub fn read(engine: &mut Engine, pipeline: &Bound<'_, PyAny>) -> PyResult<(Self, core::Pipeline)> {
+        let stages = pipeline.getattr("stages")?.try_iter()?.map(|stage| read_stage(engine, &stage?));
+        let (stages, plugins): (Vec<Stage>, _) = stages.collect::<PyResult<_>>()?;
+        let profiles = pipeline.getattr("profiles")?.extract::<Vec<(String, Vec<usize>)>>()?;
+        let read = Self {
+            tokens: Tokens::default(),
+            states: pipeline.getattr("states")?.extract()?,
+            predicate: pipeline.getattr("predicate")?.extract()?,
+            reserve: pipeline.getattr("reserve")?.extract()?,
+            unreserve: pipeline.getattr("unreserve")?.extract()?,
+            stages,
+        };
+        let any = |hook| read.stages.iter().any(|stage| stage.hook(hook).is_some());
+        let pipeline = core::Pipeline {
+            plugins,
+            profiles: profiles.into_iter().map(read_profile).collect::<PyResult<_>>()?,
+            orders_asks: any(Hook::OrderAsk),
+            orders_apps: any(Hook::OrderApp),
+            orders_victims: any(Hook::OrderVictim),
+            reserves: read.unreserve.is_some(),
+        };
+        Ok((read, pipeline))
+    }
+
+    /// Whether deciding ever calls Python.
+    pub fn has_hooks(&self) -> bool {
+        self.stages.iter().flat_map(|stage| &stage.hooks).chain([&self.predicate, &self.reserve]).any(Option::is_some)
+    }
+
+    pub fn traverse(&self, visit: &PyVisit<'_>) -> Result<(), PyTraverseError> {
+        let hooks = self.stages.iter().flat_map(|stage| &stage.hooks);
+        hooks.chain([&self.predicate, &self.reserve, &self.unreserve]).try_for_each(|hook| visit.call(hook))?;
+        self.states.iter().try_for_each(|state| visit.call(state))?;
+        visit.call(&self.tokens.by_value)
+    }
+}
+
+fn read_profile((name, plugins): (String, Vec<usize>)) -> PyResult<core::Profile> {
+    if plugins.len() > MAX_PLUGINS_IN_PROFILE {
+        return Err(ConfigError::new_err(format!("profile {name} has more than {MAX_PLUGINS_IN_PROFILE} plugins")));
+    }
+    Ok(core::Profile { name: name.into(), plugins: plugins.into_iter().map(PluginId::new).collect() })
+}
+
+fn read_stage(engine: &mut Engine, compiled: &Bound<'_, PyAny>) -> PyResult<(Stage, core::Plugin)> {
+    let hooks = compiled.getattr("hooks")?.cast_into::<PyDict>()?;
+    let stage = Stage {
+        name: compiled.getattr("name")?.extract::<String>()?.into(),
+        hooks: HOOK_NAMES.map(|name| hooks.get_item(name).ok().flatten().map(Bound::unbind)),
+        pre_score_sees_nodes: compiled.getattr("pre_score_sees_nodes")?.extract()?,
+    };
+    let kernel = compiled.getattr("kernel")?.extract::<Option<PyRef<'_, Kernel>>>()?;
+    for name in kernel.iter().flat_map(|kernel| kernel.resource_names()) {
+        engine.resource(name).map_err(to_python)?;
+    }
+    let has = |hook| stage.hook(hook).is_some();
+    let plugin = core::Plugin {
+        name: stage.name.clone(),
+        weight: compiled.getattr("weight")?.extract::<f64>()?.clamp(0.0, MAX_WEIGHT),
+        is_static: compiled.getattr("static")?.extract()?,
+        kernel: kernel.map(|kernel| kernel.resolve(&engine.state().names).into_owned()),
+        hooks: Hooks {
+            sign: has(Hook::Sign),
+            sign_node: has(Hook::SignNode),
+            pre_filter: has(Hook::PreFilter),
+            filter: has(Hook::Filter),
+            pre_score: has(Hook::PreScore),
+            pre_score_sees_nodes: stage.pre_score_sees_nodes,
+            score: has(Hook::Score) || has(Hook::ScoreBatch),
+            normalize: has(Hook::NormalizeScore),
+            choose_devices: has(Hook::ChooseDevices),
+        },
+    };
+    Ok((stage, plugin))
+}

@@ -1,0 +1,81 @@
+//! What a hook may answer. Anything else is a fault of the plugin.
+
+use moorage_core::Name;
+use moorage_core::devices::{Device, Gpu, Picks};
+use moorage_core::host::Verdict;
+use pyo3::exceptions::{PyTypeError, PyValueError};
+use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
+use pyo3::types::{PyList, PyString, PyTuple};
+
+use crate::errors::quote;
+
+const DEEPEST_SORT_KEY: usize = 16;
+
+fn wrong_type(reply: &Bound<'_, PyAny>, wanted: &str) -> PyErr {
+    PyTypeError::new_err(format!("it returned {}, not {wanted}", quote(reply)))
+}
+
+pub fn is_skip(reply: &Bound<'_, PyAny>) -> PyResult<bool> {
+    static SKIP: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+    Ok(reply.is(SKIP.import(reply.py(), "moorage.plugins.base", "SKIP")?))
+}
+
+pub fn refusal(reply: &Bound<'_, PyAny>) -> PyResult<Option<Name>> {
+    match reply.cast::<PyString>() {
+        _ if reply.is_none() => Ok(None),
+        Ok(reason) => Ok(Some(reason.to_string_lossy().into())),
+        Err(_) => Err(wrong_type(reply, "None to admit or a string to refuse")),
+    }
+}
+
+pub fn verdict(reply: &Bound<'_, PyAny>) -> PyResult<Verdict> {
+    Ok(if is_skip(reply)? { Verdict::Skip } else { refusal(reply)?.map_or(Verdict::Admit, Verdict::Refuse) })
+}
+
+pub fn will_score(reply: &Bound<'_, PyAny>) -> PyResult<bool> {
+    if reply.is_none() || is_skip(reply)? { Ok(reply.is_none()) } else { Err(wrong_type(reply, "None or SKIP")) }
+}
+
+/// A `raw` score is still to be normalised, and may be any finite number.
+pub fn score(reply: &Bound<'_, PyAny>, raw: bool) -> PyResult<f64> {
+    match reply.extract::<f64>().map_err(|_| wrong_type(reply, "a number"))? {
+        score if (0.0..=100.0).contains(&score) || (raw && score.is_finite()) => Ok(score),
+        score if raw => Err(PyValueError::new_err(format!("the score {score} is not finite"))),
+        score => Err(PyValueError::new_err(format!("the score {score} is not between 0 and 100"))),
+    }
+}
+
+pub fn picks(reply: &Bound<'_, PyAny>, gpu: &Gpu, devices: &[Device]) -> PyResult<Option<Picks>> {
+    let picks: Option<Vec<u16>> = reply.extract().map_err(|_| wrong_type(reply, "None or a list of indexes"))?;
+    let Some(mut picks) = picks else { return Ok(None) };
+    picks.sort_unstable();
+    let fits = |&index: &u16| devices.get(usize::from(index)).is_some_and(|device| device.fits(gpu));
+    if picks.len() == usize::from(gpu.count) && picks.is_sorted_by(|a, b| a < b) && picks.iter().all(fits) {
+        return Ok(Some(picks.into()));
+    }
+    Err(PyValueError::new_err(format!("{} is not a list of {} different device(s) that fit", quote(reply), gpu.count)))
+}
+
+/// Append bytes that compare as the key does. Keys of different types compare too, so the order is always total.
+pub fn sort_key(key: &Bound<'_, PyAny>, depth: usize, bytes: &mut Vec<u8>) -> PyResult<()> {
+    const END: u8 = 0;
+    if let Ok(text) = key.cast::<PyString>() {
+        bytes.push(2);
+        // No byte of UTF-8 is 255, so this leaves `END` free.
+        bytes.extend(text.to_string_lossy().bytes().map(|byte| byte + 1));
+    } else if (key.is_instance_of::<PyTuple>() || key.is_instance_of::<PyList>()) && depth < DEEPEST_SORT_KEY {
+        bytes.push(3);
+        key.try_iter()?.try_for_each(|part| sort_key(&part?, depth + 1, bytes))?;
+    } else {
+        let number = key.extract::<f64>().ok().filter(|number| !number.is_nan());
+        let number = number.ok_or_else(|| wrong_type(key, "a number, a string or a tuple of those"))?;
+        // What the float has rounded away still tells large integers apart.
+        let remainder = key.extract::<i64>().map_or(0, |integer| (i128::from(integer) - number as i128) as i16);
+        bytes.push(1);
+        bytes.extend(moorage_core::nodes::sortable(number).to_be_bytes());
+        bytes.extend((remainder.cast_unsigned() ^ 1 << 15).to_be_bytes());
+    }
+    bytes.push(END);
+    Ok(())
+}

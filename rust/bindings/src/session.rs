@@ -1,0 +1,133 @@
+//! Who may touch the engine when. One call owns it; the hooks that this call runs may look, and anyone may invalidate.
+
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Mutex, MutexGuard, PoisonError, TryLockError};
+
+use moorage_core::arena::PluginId;
+use moorage_core::host::Answer;
+use moorage_core::state::State;
+use moorage_core::{Engine, Name};
+use pyo3::prelude::*;
+use pyo3::{PyTraverseError, PyVisit};
+
+use crate::errors::{AuditError, ReentryError};
+use crate::plugins::{Plugins, PythonHost};
+use crate::views::Views;
+
+scoped_tls::scoped_thread_local!(static LENT: State);
+
+/// Let the Python that `work` runs read this state.
+pub fn lend<T>(state: &State, work: impl FnOnce() -> T) -> T {
+    LENT.set(state, work)
+}
+
+/// Waiting could only deadlock or hide a race, so a lock that is taken is an error.
+fn claim<T>(mutex: &Mutex<T>) -> PyResult<MutexGuard<'_, T>> {
+    mutex.try_lock().map_err(|error| match error {
+        TryLockError::WouldBlock if LENT.is_set() => {
+            ReentryError::new_err("a hook may look at the scheduler, but not change it or make it decide")
+        }
+        TryLockError::WouldBlock => ReentryError::new_err("the scheduler is in use by another call or thread"),
+        TryLockError::Poisoned(_) => AuditError::new_err("the scheduler has broken down in an earlier call"),
+    })
+}
+
+/// What is used while a call owns the engine.
+#[derive(Default)]
+pub struct Shared {
+    views: Mutex<Views>,
+    invalidations: Mutex<Vec<(PluginId, Option<Name>)>>,
+    has_invalidations: AtomicBool,
+    /// Tells this scheduler's lent state from that of another one further up the stack.
+    state_address: AtomicUsize,
+}
+
+impl Shared {
+    pub fn views(&self) -> PyResult<MutexGuard<'_, Views>> {
+        claim(&self.views)
+    }
+
+    pub fn invalidate(&self, plugin: PluginId, node: Option<Name>) {
+        self.invalidations.lock().unwrap_or_else(PoisonError::into_inner).push((plugin, node));
+        self.has_invalidations.store(true, Ordering::Release);
+    }
+
+    pub fn take_invalidations(&self) -> Vec<(PluginId, Option<Name>)> {
+        if !self.has_invalidations.load(Ordering::Acquire) {
+            return Vec::new();
+        }
+        self.has_invalidations.store(false, Ordering::Release);
+        std::mem::take(&mut self.invalidations.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+}
+
+pub struct Owned {
+    pub engine: Engine,
+    pub plugins: Plugins,
+}
+
+impl Owned {
+    /// Make a call that may run hooks.
+    pub fn with_host<T>(
+        &mut self,
+        py: Python<'_>,
+        shared: &Shared,
+        work: impl FnOnce(&mut Engine, &mut PythonHost) -> Answer<T>,
+    ) -> PyResult<T> {
+        let mut host = PythonHost::new(py, &mut self.plugins, shared);
+        let answer = work(&mut self.engine, &mut host);
+        host.outcome(answer)
+    }
+
+    /// Let go of the asks that have gone. It must run before their slots are attached to again.
+    pub fn forget_dropped(&mut self, shared: &Shared) -> PyResult<()> {
+        let mut dropped = self.engine.drain_dropped_asks().peekable();
+        if dropped.peek().is_some() {
+            let mut views = shared.views()?;
+            dropped.for_each(|ask| views.forget_ask(ask));
+        }
+        Ok(())
+    }
+}
+
+pub struct Session {
+    owned: Mutex<Owned>,
+    pub shared: Shared,
+}
+
+impl Session {
+    pub fn new(engine: Engine) -> Self {
+        Self { owned: Mutex::new(Owned { engine, plugins: Plugins::default() }), shared: Shared::default() }
+    }
+
+    /// Own the engine for one call, then tell the plugins of the bookings that it has ended.
+    pub fn change<T>(&self, py: Python<'_>, work: impl FnOnce(&mut Owned) -> PyResult<T>) -> PyResult<T> {
+        let owned = &mut *claim(&self.owned)?;
+        self.shared.state_address.store(std::ptr::from_ref(owned.engine.state()).addr(), Ordering::Relaxed);
+        let result = work(owned);
+        owned.forget_dropped(&self.shared)?;
+        let ended = owned.engine.take_ended_bookings();
+        if !ended.is_empty() {
+            PythonHost::new(py, &mut owned.plugins, &self.shared).unreserve(owned.engine.state(), &ended)?;
+        }
+        result
+    }
+
+    pub fn look<T>(&self, work: impl FnOnce(&State) -> PyResult<T>) -> PyResult<T> {
+        let is_ours =
+            |state: &State| std::ptr::from_ref(state).addr() == self.shared.state_address.load(Ordering::Relaxed);
+        if LENT.is_set() && LENT.with(is_ours) { LENT.with(work) } else { work(claim(&self.owned)?.engine.state()) }
+    }
+
+    /// What is locked is in use, and so not garbage.
+    pub fn traverse(&self, visit: &PyVisit<'_>) -> Result<(), PyTraverseError> {
+        self.owned.try_lock().map_or(Ok(()), |owned| owned.plugins.traverse(visit))?;
+        self.shared.views.try_lock().map_or(Ok(()), |views| views.traverse(visit))
+    }
+
+    pub fn clear(&self) {
+        if let (Ok(mut owned), Ok(mut views)) = (self.owned.try_lock(), self.shared.views.try_lock()) {
+            (owned.engine, owned.plugins, *views) = Default::default();
+        }
+    }
+}

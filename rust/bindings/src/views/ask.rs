@@ -1,0 +1,160 @@
+use std::sync::{Arc, OnceLock};
+
+use moorage_core::Name;
+use moorage_core::arena::AskId;
+use moorage_core::ask::{self, Status};
+use moorage_core::resources::ResourceNames;
+use moorage_core::state::State;
+use moorage_core::time::Time;
+use pyo3::prelude::*;
+use pyo3::types::PyTuple;
+use pyo3::{PyTraverseError, PyVisit};
+
+use super::{Attachments, cached};
+use crate::gpu::Gpu;
+use crate::resources::Resources;
+
+/// A snapshot of an ask, or of the allocation that it became.
+#[pyclass(frozen, module = "moorage")]
+pub struct Ask {
+    pub ask: ask::Ask,
+    pub names: Arc<ResourceNames>,
+    app: Option<Name>,
+    node: Option<Name>,
+    attachments: Attachments,
+    resources: OnceLock<Py<Resources>>,
+    gpu: OnceLock<Py<Gpu>>,
+}
+
+impl Ask {
+    pub(super) fn new(state: &State, id: AskId, attachments: Attachments) -> Self {
+        let ask = state.asks[id].clone();
+        let app = ask.app.map(|app| state.apps[app].spec.name.clone());
+        let node = ask.node().map(|node| state.nodes[node].name.clone());
+        Self {
+            ask,
+            names: state.names.clone(),
+            app,
+            node,
+            attachments,
+            resources: OnceLock::new(),
+            gpu: OnceLock::new(),
+        }
+    }
+
+    pub(super) fn shows(&self, ask: &ask::Ask) -> bool {
+        (self.ask.arrival, self.ask.status, &self.ask.placement) == (ask.arrival, ask.status, &ask.placement)
+    }
+}
+
+#[pymethods]
+impl Ask {
+    #[getter]
+    fn key(&self) -> &str {
+        &self.ask.key
+    }
+
+    /// `None` for another scheduler's work.
+    #[getter]
+    fn app(&self) -> Option<&str> {
+        self.app.as_deref()
+    }
+
+    #[getter]
+    fn resources(&self, py: Python<'_>) -> PyResult<Py<Resources>> {
+        cached(py, &self.resources, || Py::new(py, Resources::named(&self.names, self.ask.demand.resources.iter())))
+    }
+
+    #[getter]
+    fn gpu(&self, py: Python<'_>) -> PyResult<Py<Gpu>> {
+        cached(py, &self.gpu, || Py::new(py, Gpu(self.ask.demand.gpu.clone())))
+    }
+
+    #[getter]
+    fn priority(&self) -> i32 {
+        self.ask.options.priority
+    }
+
+    #[getter]
+    fn created(&self) -> f64 {
+        self.ask.created.as_seconds()
+    }
+
+    #[getter]
+    fn duration(&self) -> Option<f64> {
+        self.ask.options.duration.map(Time::as_seconds)
+    }
+
+    #[getter]
+    fn tags(&self, py: Python<'_>) -> Py<PyAny> {
+        self.attachments.labels(py)
+    }
+
+    #[getter]
+    fn data(&self) -> Option<&Py<PyAny>> {
+        self.attachments.data.as_ref()
+    }
+
+    #[getter]
+    fn task_group(&self) -> Option<&str> {
+        self.ask.options.task_group.as_deref()
+    }
+
+    #[getter]
+    fn placeholder(&self) -> bool {
+        self.ask.options.placeholder
+    }
+
+    #[getter]
+    fn required_node(&self) -> Option<&str> {
+        self.ask.options.required_node.as_deref()
+    }
+
+    #[getter]
+    fn allow_preempt_self(&self) -> bool {
+        self.ask.options.allow_preempt_self
+    }
+
+    #[getter]
+    fn allow_preempt_other(&self) -> bool {
+        self.ask.options.allow_preempt_other
+    }
+
+    #[getter]
+    fn originator(&self) -> bool {
+        self.ask.options.originator
+    }
+
+    #[getter]
+    fn state(&self) -> &'static str {
+        match self.ask.status {
+            Status::Pending => "pending",
+            Status::Replacing(_) => "pipelined",
+            Status::Running => "running",
+            Status::Leaving { .. } => "releasing",
+        }
+    }
+
+    #[getter]
+    fn node(&self) -> Option<&str> {
+        self.node.as_deref()
+    }
+
+    #[getter]
+    fn devices<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
+        PyTuple::new(py, self.ask.placement.as_ref().map_or(&[][..], |placement| &placement.devices))
+    }
+
+    #[getter]
+    fn started(&self) -> Option<f64> {
+        self.ask.placement.as_ref().map(|placement| placement.since.as_seconds())
+    }
+
+    fn __repr__(&self, py: Python<'_>) -> PyResult<String> {
+        Ok(format!("Ask(key='{}', state='{}', resources={})", self.key(), self.state(), self.resources(py)?))
+    }
+
+    fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
+        self.attachments.traverse(&visit)
+    }
+}

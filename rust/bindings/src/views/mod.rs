@@ -1,0 +1,123 @@
+//! Read-only snapshots for Python. They own what they show, so one that is kept never dangles or changes.
+
+mod ask;
+mod node;
+mod output;
+mod tree;
+
+use moorage_core::arena::{AskId, NodeId, Sidecar};
+use moorage_core::state::State;
+use pyo3::prelude::*;
+use pyo3::types::{PyDict, PyMappingProxy};
+use pyo3::{PyTraverseError, PyVisit};
+
+pub use ask::Ask;
+pub use node::Node;
+pub use output::{Blocker, Decision, Event, output_to_python};
+pub use tree::{App, Queue};
+
+/// What only plugins look at: tags or attributes, and the caller's own object.
+#[derive(Default)]
+pub struct Attachments {
+    pub labels: Option<Py<PyAny>>,
+    pub data: Option<Py<PyAny>>,
+}
+
+impl Attachments {
+    pub fn is_empty(&self) -> bool {
+        self.labels.is_none() && self.data.is_none()
+    }
+
+    fn clone_ref(&self, py: Python<'_>) -> Self {
+        let copy = |object: &Option<Py<PyAny>>| object.as_ref().map(|object| object.clone_ref(py));
+        Self { labels: copy(&self.labels), data: copy(&self.data) }
+    }
+
+    fn labels(&self, py: Python<'_>) -> Py<PyAny> {
+        let empty = || PyMappingProxy::new(py, PyDict::new(py).as_mapping()).into_any().unbind();
+        self.labels.as_ref().map_or_else(empty, |labels| labels.clone_ref(py))
+    }
+
+    fn traverse(&self, visit: &PyVisit<'_>) -> Result<(), PyTraverseError> {
+        visit.call(&self.labels)?;
+        visit.call(&self.data)
+    }
+}
+
+struct Slot<V> {
+    attachments: Attachments,
+    view: Option<Py<V>>,
+}
+
+impl<V> Default for Slot<V> {
+    fn default() -> Self {
+        Self { attachments: Attachments::default(), view: None }
+    }
+}
+
+/// The Python side of each ask and node, and its latest snapshot, which serves until it is out of date.
+#[derive(Default)]
+pub struct Views {
+    asks: Sidecar<AskId, Slot<Ask>>,
+    nodes: Sidecar<NodeId, Slot<Node>>,
+}
+
+impl Views {
+    pub fn attach_to_ask(&mut self, ask: AskId, attachments: Attachments) {
+        *self.asks.entry(ask) = Slot { attachments, view: None };
+    }
+
+    /// Replace what is given.
+    pub fn attach_to_node(&mut self, node: NodeId, Attachments { labels, data }: Attachments) {
+        let old = &mut self.nodes.entry(node).attachments;
+        *old = Attachments { labels: labels.or(old.labels.take()), data: data.or(old.data.take()) };
+    }
+
+    pub fn forget_ask(&mut self, ask: AskId) {
+        self.asks.take(ask);
+    }
+
+    pub fn forget_node(&mut self, node: NodeId) {
+        self.nodes.take(node);
+    }
+
+    pub fn ask(&mut self, py: Python<'_>, state: &State, id: AskId) -> PyResult<Py<Ask>> {
+        let slot = self.asks.entry(id);
+        let view = match slot.view.take().filter(|view| view.get().shows(&state.asks[id])) {
+            Some(view) => view,
+            None => Py::new(py, Ask::new(state, id, slot.attachments.clone_ref(py)))?,
+        };
+        Ok(slot.view.insert(view).clone_ref(py))
+    }
+
+    pub fn node(&mut self, py: Python<'_>, state: &State, id: NodeId) -> PyResult<Py<Node>> {
+        let version = state.nodes.changes().version(id);
+        let view = match self.nodes.entry(id).view.take().filter(|view| view.get().version == version) {
+            Some(view) => view,
+            None => {
+                let work = state.nodes[id].work.iter().map(|&ask| self.ask(py, state, ask)).collect::<PyResult<_>>()?;
+                Py::new(py, Node::new(state, id, work, self.nodes.entry(id).attachments.clone_ref(py)))?
+            }
+        };
+        Ok(self.nodes.entry(id).view.insert(view).clone_ref(py))
+    }
+
+    pub fn traverse(&self, visit: &PyVisit<'_>) -> Result<(), PyTraverseError> {
+        self.asks.values().try_for_each(|slot| slot.attachments.traverse(visit).and(visit.call(&slot.view)))?;
+        self.nodes.values().try_for_each(|slot| slot.attachments.traverse(visit).and(visit.call(&slot.view)))
+    }
+}
+
+/// An attribute that is built on first use, since most hooks read few of them.
+fn cached<T>(
+    py: Python<'_>,
+    cell: &std::sync::OnceLock<Py<T>>,
+    build: impl FnOnce() -> PyResult<Py<T>>,
+) -> PyResult<Py<T>> {
+    if let Some(value) = cell.get() {
+        return Ok(value.clone_ref(py));
+    }
+    // Building may run Python, and so must not hold the cell.
+    let value = build()?;
+    Ok(cell.get_or_init(|| value).clone_ref(py))
+}

@@ -1,0 +1,152 @@
+use std::sync::{Arc, OnceLock};
+
+use moorage_core::Name;
+use moorage_core::arena::NodeId;
+use moorage_core::nodes::Ledger;
+use moorage_core::resources::{ResourceId, ResourceNames, Totals};
+use moorage_core::state::State;
+use pyo3::prelude::*;
+use pyo3::types::{PyString, PyTuple};
+use pyo3::{PyTraverseError, PyVisit};
+
+use super::{Ask, Attachments, cached};
+use crate::gpu::Device;
+use crate::resources::Resources;
+
+/// A snapshot of a node.
+#[pyclass(frozen, module = "moorage")]
+pub struct Node {
+    pub ledger: Ledger,
+    pub(super) version: u64,
+    name: Name,
+    partition: Name,
+    #[pyo3(get)]
+    drained: bool,
+    names: Arc<ResourceNames>,
+    reserved_for: Vec<Name>,
+    work: Vec<Py<Ask>>,
+    attachments: Attachments,
+    id: OnceLock<Py<PyString>>,
+    capacity: OnceLock<Py<Resources>>,
+    free: OnceLock<Py<Resources>>,
+    devices: OnceLock<Py<PyTuple>>,
+}
+
+impl Node {
+    pub(super) fn new(state: &State, id: NodeId, work: Vec<Py<Ask>>, attachments: Attachments) -> Self {
+        let node = &state.nodes[id];
+        Self {
+            ledger: node.ledger.clone(),
+            version: state.nodes.changes().version(id),
+            name: node.name.clone(),
+            partition: state.partitions[node.partition].name.clone(),
+            drained: node.drained,
+            names: state.names.clone(),
+            reserved_for: node.reservations.iter().map(|&ask| state.asks[ask].key.clone()).collect(),
+            work,
+            attachments,
+            id: OnceLock::new(),
+            capacity: OnceLock::new(),
+            free: OnceLock::new(),
+            devices: OnceLock::new(),
+        }
+    }
+
+    /// Devices have a ledger of their own.
+    fn total(&self, totals: &Totals) -> Resources {
+        Resources::named(&self.names, totals.iter().filter(|&(resource, _)| resource != ResourceId::DEVICE))
+    }
+}
+
+#[pymethods]
+impl Node {
+    #[getter]
+    pub fn id(&self, py: Python<'_>) -> PyResult<Py<PyString>> {
+        cached(py, &self.id, || Ok(PyString::new(py, &self.name).unbind()))
+    }
+
+    #[getter]
+    fn partition(&self) -> &str {
+        &self.partition
+    }
+
+    #[getter]
+    fn attributes(&self, py: Python<'_>) -> Py<PyAny> {
+        self.attachments.labels(py)
+    }
+
+    #[getter]
+    fn data(&self) -> Option<&Py<PyAny>> {
+        self.attachments.data.as_ref()
+    }
+
+    #[getter]
+    fn capacity(&self, py: Python<'_>) -> PyResult<Py<Resources>> {
+        cached(py, &self.capacity, || Py::new(py, Resources::named(&self.names, self.ledger.capacity.iter())))
+    }
+
+    /// Our own work, `releasing` included.
+    #[getter]
+    fn allocated(&self) -> Resources {
+        self.total(&self.ledger.allocated)
+    }
+
+    /// Other schedulers' work.
+    #[getter]
+    fn occupied(&self) -> Resources {
+        self.total(&self.ledger.occupied)
+    }
+
+    #[getter]
+    fn releasing(&self) -> Resources {
+        self.total(&self.ledger.releasing)
+    }
+
+    #[getter]
+    fn pipelined(&self) -> Resources {
+        self.total(&self.ledger.pipelined)
+    }
+
+    /// Capacity less what is allocated and occupied. It is negative where the node is overcommitted.
+    #[getter]
+    fn free(&self, py: Python<'_>) -> PyResult<Py<Resources>> {
+        let Ledger { capacity, allocated, occupied, .. } = &self.ledger;
+        cached(py, &self.free, || {
+            let used = allocated.iter().chain(occupied.iter()).map(|(resource, _)| resource);
+            let mut resources: Vec<_> = capacity.iter().map(|(resource, _)| resource).chain(used).collect();
+            resources.sort_unstable();
+            resources.dedup();
+            let plain = resources.into_iter().filter(|&resource| resource != ResourceId::DEVICE);
+            Py::new(py, Resources::named(&self.names, plain.map(|resource| (resource, self.ledger.free(resource)))))
+        })
+    }
+
+    /// The keys of the asks that the node is kept for.
+    #[getter]
+    fn reserved_for<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
+        PyTuple::new(py, self.reserved_for.iter().map(|key| &**key))
+    }
+
+    #[getter]
+    fn devices(&self, py: Python<'_>) -> PyResult<Py<PyTuple>> {
+        let devices = self.ledger.devices.iter().cloned().enumerate().map(|(index, device)| Device { index, device });
+        cached(py, &self.devices, || Ok(PyTuple::new(py, devices)?.unbind()))
+    }
+
+    /// All work that is booked here, other schedulers' too, in order of arrival.
+    #[getter]
+    fn allocations<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
+        let mut work: Vec<_> = self.work.iter().collect();
+        work.sort_unstable_by_key(|ask| ask.get().ask.arrival);
+        PyTuple::new(py, work)
+    }
+
+    fn __repr__(&self, py: Python<'_>) -> PyResult<String> {
+        Ok(format!("Node(id='{}', free={})", self.name, self.free(py)?))
+    }
+
+    fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
+        self.work.iter().try_for_each(|ask| visit.call(ask))?;
+        self.attachments.traverse(&visit)
+    }
+}

@@ -1,0 +1,200 @@
+//! Decisions, events and explanations.
+
+use moorage_core::engine::{self, BlockerKind};
+use moorage_core::output::{self, Outcome, Output};
+use moorage_core::resources::ResourceNames;
+use pyo3::IntoPyObjectExt;
+use pyo3::prelude::*;
+use pyo3::types::PyTuple;
+
+use crate::resources::{Resources, to_number};
+
+pub fn output_to_python(py: Python<'_>, names: &ResourceNames, output: Output) -> PyResult<Py<PyAny>> {
+    match output {
+        Output::Decision(decision) => Decision(decision).into_py_any(py),
+        Output::Event(event) => {
+            let resources = event.resources.as_ref().map(|totals| Py::new(py, Resources::named(names, totals.iter())));
+            Event { resources: resources.transpose()?, event }.into_py_any(py)
+        }
+    }
+}
+
+/// The listed attributes that are set, as a call.
+fn describe(object: &Bound<'_, PyAny>, attributes: &[&str]) -> PyResult<String> {
+    let mut parts = Vec::new();
+    for name in attributes {
+        let value = object.getattr(name)?;
+        if value.is_truthy()? {
+            parts.push(format!("{name}={}", value.repr()?));
+        }
+    }
+    Ok(format!("{}({})", object.get_type().name()?, parts.join(", ")))
+}
+
+/// An allocation, a release or a rejection.
+#[pyclass(frozen, eq, hash, module = "moorage")]
+#[derive(PartialEq, Eq, Hash)]
+pub struct Decision(output::Decision);
+
+#[pymethods]
+impl Decision {
+    #[getter]
+    fn kind<'py>(&self, py: Python<'py>) -> &Bound<'py, pyo3::types::PyString> {
+        match self.0.outcome {
+            Outcome::Allocation { .. } => pyo3::intern!(py, "allocation"),
+            Outcome::Release { .. } => pyo3::intern!(py, "release"),
+            Outcome::Rejection { .. } => pyo3::intern!(py, "rejection"),
+        }
+    }
+
+    /// `None` for a rejected application.
+    #[getter]
+    fn key(&self) -> Option<&str> {
+        self.0.key.as_deref()
+    }
+
+    #[getter]
+    fn app(&self) -> &str {
+        &self.0.app
+    }
+
+    #[getter]
+    fn node(&self) -> Option<&str> {
+        self.0.node.as_deref()
+    }
+
+    /// The indexes of the node's devices that an allocation gets.
+    #[getter]
+    fn devices<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
+        match &self.0.outcome {
+            Outcome::Allocation { devices } => PyTuple::new(py, devices),
+            _ => Ok(PyTuple::empty(py)),
+        }
+    }
+
+    #[getter]
+    fn termination(&self) -> Option<&'static str> {
+        match self.0.outcome {
+            Outcome::Release { termination, .. } => Some(termination.name()),
+            _ => None,
+        }
+    }
+
+    /// Whether the work still runs, and holds its room until it is stopped and `confirm` is called.
+    #[getter]
+    fn needs_confirm(&self) -> bool {
+        matches!(self.0.outcome, Outcome::Release { needs_confirm: true, .. })
+    }
+
+    #[getter]
+    fn reason(&self) -> Option<&str> {
+        match &self.0.outcome {
+            Outcome::Allocation { .. } => None,
+            Outcome::Release { reason, .. } => reason.as_deref(),
+            Outcome::Rejection { reason } => Some(reason),
+        }
+    }
+
+    #[getter]
+    fn time(&self) -> f64 {
+        self.0.time.as_seconds()
+    }
+
+    fn __repr__(this: &Bound<'_, Self>) -> PyResult<String> {
+        describe(this, &["kind", "key", "app", "node", "devices", "termination", "reason", "time"])
+    }
+}
+
+/// A change to a node or an application, or a refusal of an ask.
+#[pyclass(frozen, module = "moorage")]
+pub struct Event {
+    event: Box<output::Event>,
+    #[pyo3(get)]
+    resources: Option<Py<Resources>>,
+}
+
+#[pymethods]
+impl Event {
+    #[getter]
+    fn kind(&self) -> &'static str {
+        self.event.kind.name()
+    }
+
+    #[getter]
+    fn node(&self) -> Option<&str> {
+        self.event.node.as_deref()
+    }
+
+    #[getter]
+    fn app(&self) -> Option<&str> {
+        self.event.app.as_deref()
+    }
+
+    #[getter]
+    fn key(&self) -> Option<&str> {
+        self.event.key.as_deref()
+    }
+
+    /// An application's queue or new state, or the reason for a refusal.
+    #[getter]
+    fn detail(&self) -> Option<&str> {
+        self.event.detail.as_deref()
+    }
+
+    #[getter]
+    fn time(&self) -> f64 {
+        self.event.time.as_seconds()
+    }
+
+    fn __repr__(this: &Bound<'_, Self>) -> PyResult<String> {
+        describe(this, &["kind", "node", "app", "key", "detail", "resources", "time"])
+    }
+}
+
+/// One thing that keeps an ask waiting; `str()` gives it as a sentence.
+#[pyclass(frozen, module = "moorage")]
+pub struct Blocker {
+    #[pyo3(get)]
+    kind: &'static str,
+    /// The queue, user, group, task group, plugin or nearest node.
+    #[pyo3(get)]
+    name: Option<String>,
+    #[pyo3(get)]
+    resource: Option<String>,
+    #[pyo3(get)]
+    shortfall: Option<Py<PyAny>>,
+    /// How many nodes it rules out.
+    #[pyo3(get)]
+    nodes: usize,
+    message: String,
+}
+
+impl Blocker {
+    pub fn new(py: Python<'_>, names: &ResourceNames, blocker: engine::Blocker) -> PyResult<Self> {
+        Ok(Self {
+            kind: match blocker.kind {
+                BlockerKind::Queue => "queue",
+                BlockerKind::Limit => "limit",
+                BlockerKind::Gang => "gang",
+                BlockerKind::Nodes => "nodes",
+                BlockerKind::Fault => "fault",
+            },
+            name: blocker.name.map(|name| name.to_string()),
+            resource: blocker.shortfall.map(|(resource, _)| names.name(resource).to_string()),
+            shortfall: blocker.shortfall.map(|(resource, gap)| to_number(py, gap, resource.unit())).transpose()?,
+            nodes: blocker.nodes,
+            message: blocker.message,
+        })
+    }
+}
+
+#[pymethods]
+impl Blocker {
+    fn __str__(&self) -> &str {
+        &self.message
+    }
+
+    fn __repr__(&self) -> String {
+        format!("<Blocker {}: {}>", self.kind, self.message)
+    }
+}

@@ -1,0 +1,176 @@
+//! An application: its lifecycle, and what it holds and waits for.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+use ordered_float::OrderedFloat;
+use smallvec::SmallVec;
+
+use crate::Name;
+use crate::arena::{AccountId, AskId, QueueId};
+use crate::config::{AppOrder, QueueSettings};
+use crate::host::Rank;
+use crate::queues::Priorities;
+use crate::resources::{Amounts, ResourceId, Totals};
+use crate::time::Time;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AppState {
+    New,
+    Accepted,
+    Running,
+    Completing,
+    Completed,
+    Resuming,
+    Failing,
+    Failed,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Step {
+    Run,
+    Complete,
+    Resume,
+    Fail,
+}
+
+impl AppState {
+    /// A step that does not apply leaves the state as it is.
+    pub fn after(self, step: Step) -> Self {
+        use AppState::*;
+        match (step, self) {
+            (Step::Run, New | Resuming) => Accepted,
+            (Step::Run, Accepted | Completing) => Running,
+            (Step::Complete, Accepted | Running) => Completing,
+            (Step::Complete, Completing) => Completed,
+            (Step::Resume, New | Accepted) => Resuming,
+            (Step::Fail, New | Accepted | Running) => Failing,
+            (Step::Fail, Failing) => Failed,
+            _ => self,
+        }
+    }
+}
+
+/// What a resource manager says of an application.
+#[derive(Clone, Debug, Default)]
+pub struct AppSpec {
+    pub name: Name,
+    pub user: Name,
+    pub groups: Vec<Name>,
+    pub tags: Vec<(Name, Name)>,
+    /// What all of a gang's placeholders add up to.
+    pub placeholder_ask: Amounts,
+    /// Whether a gang that times out fails, rather than going on as ordinary asks.
+    pub hard_gang: bool,
+    pub placeholder_timeout: Option<Time>,
+}
+
+/// A number of asks and their sum.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Tally {
+    pub count: i64,
+    pub total: Totals,
+}
+
+impl Tally {
+    pub fn add(&mut self, amounts: &Amounts, times: i64) {
+        self.count += times;
+        self.total.add(amounts, times);
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.count == 0
+    }
+}
+
+/// The placeholders of one task group.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct TaskGroup {
+    /// Pending, held or leaving.
+    pub placeholders: usize,
+    /// Running and not yet spoken for, by arrival.
+    pub free: BTreeSet<(u64, AskId)>,
+}
+
+#[derive(Debug)]
+pub struct App {
+    pub spec: AppSpec,
+    pub queue: QueueId,
+    pub state: AppState,
+    pub submitted: Time,
+    pub arrival: u64,
+    /// All of its asks, in no order.
+    pub asks: Vec<AskId>,
+    pub pending: Tally,
+    pub allocated: Tally,
+    pub placeholders: Tally,
+    pub priorities: Priorities,
+    pub task_groups: BTreeMap<Name, TaskGroup>,
+    pub accounts: SmallVec<[AccountId; 4]>,
+    /// Whether it counts towards the `max_applications` of its queues, and of its accounts.
+    pub holds_slot: bool,
+    pub holds_account_slot: bool,
+    pub rank: Rank,
+    /// `order()` as of the last cycle.
+    pub key: AppKey,
+}
+
+/// Lower goes first. Priority stands in one of two places, and the leaf's policy fills `shares` or `submitted`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct AppKey {
+    rank: Rank,
+    priority_first: Reverse<i32>,
+    shares: SmallVec<[OrderedFloat<f64>; 2]>,
+    submitted: Time,
+    priority_last: Reverse<i32>,
+    arrival: u64,
+}
+
+impl App {
+    pub fn new(spec: AppSpec, queue: QueueId, submitted: Time, arrival: u64) -> Self {
+        Self {
+            spec,
+            queue,
+            state: AppState::New,
+            submitted,
+            arrival,
+            asks: Vec::new(),
+            pending: Tally::default(),
+            allocated: Tally::default(),
+            placeholders: Tally::default(),
+            priorities: Priorities::default(),
+            task_groups: BTreeMap::new(),
+            accounts: SmallVec::new(),
+            holds_slot: false,
+            holds_account_slot: false,
+            rank: None,
+            key: AppKey::default(),
+        }
+    }
+
+    /// Nothing pending, and nothing real held.
+    pub fn is_idle(&self) -> bool {
+        self.pending.is_empty() && self.allocated.is_empty()
+    }
+
+    pub fn order(&self, leaf: &QueueSettings) -> AppKey {
+        let mut key = AppKey { rank: self.rank.clone(), ..AppKey::default() };
+        match leaf.app_order {
+            AppOrder::ByAsk => return key,
+            AppOrder::Fifo => key.submitted = self.submitted,
+            AppOrder::Fair => key.shares = self.shares(&leaf.guaranteed),
+        }
+        let place = if leaf.priority_first { &mut key.priority_first } else { &mut key.priority_last };
+        *place = Reverse(self.priorities.highest().unwrap_or(i32::MIN));
+        key.arrival = self.arrival;
+        key
+    }
+
+    /// Largest first. A resource without a guarantee counts raw, as it does in YuniKorn.
+    fn shares(&self, guaranteed: &Amounts) -> SmallVec<[OrderedFloat<f64>; 2]> {
+        let share = |(resource, used): (ResourceId, i128)| used as f64 / guaranteed.or_zero(resource).max(1) as f64;
+        let mut shares: SmallVec<[_; 2]> = self.allocated.total.iter().map(share).map(OrderedFloat).collect();
+        shares.sort_unstable_by(|a, b| b.cmp(a));
+        shares
+    }
+}

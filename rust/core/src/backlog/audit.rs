@@ -1,0 +1,46 @@
+use super::{Backlog, Listing};
+use crate::ask::Status;
+use crate::error::{Discrepancy, verify};
+use crate::state::State;
+
+impl Backlog {
+    /// Check that every lane can be reached from its root or from a watch, under the keys that it has now.
+    pub fn audit(&self, state: &State) -> Result<(), Discrepancy> {
+        verify!(self.lane_ids.len() == self.lanes.len(), "the index of lanes has the wrong size");
+        for (id, lane) in self.lanes.iter() {
+            for (key, ask) in &lane.asks {
+                let waits = state.asks.get(*ask).is_some_and(|it| it.status == Status::Pending && it.order() == *key);
+                verify!(waits && self.lane(*ask) == Some(id), "a lane holds an ask that does not wait there");
+            }
+            let (app, head) = (&state.apps[lane.app], lane.asks.first().map(|(key, _)| key));
+            let (flow, branch) = (self.flows.get(lane.app), self.branches.get(app.queue));
+            let listed = flow.zip(branch).is_some_and(|(flow, branch)| match &lane.listing {
+                Some(Listing::Active(key)) => {
+                    let in_leaf = flow.listed.as_ref().is_some_and(|it| it.0 == app.key && branch.flows.contains(it));
+                    in_leaf && Some(key) == head && flow.active.contains(&(key.clone(), id))
+                }
+                Some(Listing::Parked(bucket, turn)) => {
+                    let in_bucket = self.buckets[*bucket].lanes.contains(&(turn.clone(), id));
+                    in_bucket && Some(&turn.1) == head && turn.0 <= app.key && flow.parked.contains(&id)
+                }
+                None => false,
+            });
+            verify!(listed, "a lane of application {} is out of order", app.spec.name);
+        }
+        for (id, bucket) in self.buckets.iter() {
+            let in_leaf = |turn| self.branches.get(bucket.leaf).is_some_and(|it| it.open_buckets.contains(&(turn, id)));
+            let reachable = bucket.lanes.first().is_some_and(|(turn, _)| match bucket.watching {
+                Some((watch, needed)) => self.watchers.contains(&(watch, needed, id)),
+                None => in_leaf(turn.clone()),
+            });
+            verify!(reachable, "a bucket of queue {} can never be reached", state.queues[bucket.leaf].path);
+        }
+        for (id, queue) in state.queues.iter() {
+            let has_work = self.branches.get(id).is_some_and(|branch| !branch.is_empty());
+            let parent = queue.parent.and_then(|parent| self.branches.get(parent));
+            let listed = parent.is_some_and(|parent| parent.children.contains(&(queue.key.clone(), id)));
+            verify!(queue.parent.is_none() || listed == has_work, "queue {} is listed wrongly", queue.path);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,249 @@
+//! The asks that may act, in order; and those that may not, out of the way.
+//!
+//! Asks of one application that would fare alike share a *lane*, of which only the head is tried. A lane that is
+//! blocked is parked in a *bucket* with the lanes that share its fate, and costs nothing until what the bucket watches
+//! for happens. An opened bucket hands its lanes back one at a time, as their turns come, and the first that fails
+//! closes it again. So one release in a deep backlog costs two attempts, not one per ask.
+
+mod audit;
+mod block;
+mod parking;
+
+use std::collections::BTreeSet;
+
+use rustc_hash::FxHashMap;
+
+pub use block::{Block, Fate, Watch};
+
+use crate::app::AppKey;
+use crate::arena::{AppId, Arena, AskId, BucketId, LaneId, QueueId, Sidecar};
+use crate::ask::AskKey;
+use crate::config::AppOrder;
+use crate::queues::QueueKey;
+use crate::state::State;
+use parking::Bucket;
+
+/// What makes asks of one application interchangeable.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Class {
+    Signature { serial: u64, may_reserve: bool },
+    Alone(AskId),
+}
+
+/// A lane's turn within its leaf.
+type Turn = (AppKey, AskKey);
+
+#[derive(Debug)]
+enum Listing {
+    Active(AskKey),
+    Parked(BucketId, Turn),
+}
+
+#[derive(Debug)]
+struct Lane {
+    app: AppId,
+    class: Class,
+    asks: BTreeSet<(AskKey, AskId)>,
+    listing: Option<Listing>,
+}
+
+/// An application's lanes.
+#[derive(Debug, Default)]
+struct Flow {
+    active: BTreeSet<(AskKey, LaneId)>,
+    parked: BTreeSet<LaneId>,
+    /// The key that the parked lanes are filed under. It may flatter the application, which only wakes them early.
+    parked_key: AppKey,
+    listed: Option<FlowEntry>,
+}
+
+/// The ask's key matters only where asks are ordered across applications.
+type FlowEntry = (AppKey, Option<AskKey>, AppId);
+
+/// What may act below a queue.
+#[derive(Debug, Default)]
+struct Branch {
+    children: BTreeSet<(QueueKey, QueueId)>,
+    flows: BTreeSet<FlowEntry>,
+    open_buckets: BTreeSet<(Turn, BucketId)>,
+    listed: Option<QueueKey>,
+}
+
+impl Branch {
+    fn is_empty(&self) -> bool {
+        self.children.is_empty() && self.flows.is_empty() && self.open_buckets.is_empty()
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Backlog {
+    lanes: Arena<LaneId, Lane>,
+    lane_ids: FxHashMap<(AppId, Class), LaneId>,
+    lane_of: Sidecar<AskId, Option<LaneId>>,
+    flows: Sidecar<AppId, Flow>,
+    branches: Sidecar<QueueId, Branch>,
+    buckets: Arena<BucketId, Bucket>,
+    bucket_ids: FxHashMap<(QueueId, Fate), BucketId>,
+    /// Closed buckets by what they watch for, then by how much of its resource they need.
+    watchers: BTreeSet<(Watch, i64, BucketId)>,
+}
+
+impl Backlog {
+    pub fn is_empty(&self) -> bool {
+        self.lanes.is_empty()
+    }
+
+    pub fn class_of(&self, ask: AskId) -> Option<Class> {
+        self.lane(ask).map(|lane| self.lanes[lane].class)
+    }
+
+    pub fn insert(&mut self, state: &State, ask: AskId, class: Class) {
+        let (app, key) = (state.asks[ask].owner(), state.asks[ask].order());
+        let new_lane = || self.lanes.insert(Lane { app, class, asks: BTreeSet::new(), listing: None });
+        let lane = *self.lane_ids.entry((app, class)).or_insert_with(new_lane);
+        *self.lane_of.entry(ask) = Some(lane);
+        let asks = &mut self.lanes[lane].asks;
+        let is_head = asks.first().is_none_or(|(head, _)| key < *head);
+        asks.insert((key, ask));
+        if is_head {
+            self.relist_lane(state, lane, self.bucket_of(lane));
+        }
+    }
+
+    pub fn remove(&mut self, state: &State, ask: AskId) {
+        let Some(lane) = self.lane_of.take(ask) else { return };
+        let asks = &mut self.lanes[lane].asks;
+        if asks.first().is_some_and(|&(_, head)| head == ask) {
+            asks.pop_first();
+            self.relist_lane(state, lane, self.bucket_of(lane));
+        } else {
+            asks.remove(&(state.asks[ask].order(), ask));
+        }
+    }
+
+    /// The ask whose turn it is below `root`.
+    pub fn front(&mut self, state: &State, root: QueueId) -> Option<AskId> {
+        let mut leaf = root;
+        while let Some(&(_, child)) = self.branches.get(leaf)?.children.first() {
+            leaf = child;
+        }
+        loop {
+            let branch = self.branches.get(leaf)?;
+            let active = branch.flows.first().and_then(|(app_key, _, app)| {
+                self.flows.get(*app)?.active.first().map(|(ask_key, lane)| ((app_key, ask_key), *lane))
+            });
+            match branch.open_buckets.first() {
+                Some((turn, bucket)) if active.is_none_or(|(active, _)| (&turn.0, &turn.1) < active) => {
+                    self.relist_lane(state, self.buckets[*bucket].head(), None);
+                }
+                _ => return self.lanes[active?.1].asks.first().map(|&(_, ask)| ask),
+            }
+        }
+    }
+
+    /// `App::key` has changed.
+    pub fn rekey_app(&mut self, state: &State, app: AppId) {
+        let Some(flow) = self.flows.get(app) else { return };
+        if !flow.parked.is_empty() && state.apps[app].key < flow.parked_key {
+            self.flows.entry(app).parked_key = state.apps[app].key.clone();
+            for lane in self.flows.entry(app).parked.clone() {
+                self.relist_lane(state, lane, self.bucket_of(lane));
+            }
+        }
+        self.relist_flow(state, app);
+    }
+
+    /// `Queue::key` has changed.
+    pub fn rekey_queue(&mut self, state: &State, queue: QueueId) {
+        if self.branches.get(queue).is_some_and(|branch| branch.listed.is_some()) {
+            self.list_branch(state, queue, true);
+        }
+    }
+
+    fn lane(&self, ask: AskId) -> Option<LaneId> {
+        *self.lane_of.get(ask)?
+    }
+
+    fn bucket_of(&self, lane: LaneId) -> Option<BucketId> {
+        match self.lanes[lane].listing {
+            Some(Listing::Parked(bucket, _)) => Some(bucket),
+            _ => None,
+        }
+    }
+
+    /// File a lane under its present head: in a bucket, or as active. An empty lane is dropped.
+    fn relist_lane(&mut self, state: &State, id: LaneId, bucket: Option<BucketId>) {
+        let left = self.bucket_of(id);
+        let lane = &mut self.lanes[id];
+        let (app, flow) = (lane.app, self.flows.entry(lane.app));
+        match lane.listing.take() {
+            Some(Listing::Active(key)) => drop(flow.active.remove(&(key, id))),
+            Some(Listing::Parked(bucket, turn)) => {
+                self.buckets[bucket].lanes.remove(&(turn, id));
+                flow.parked.remove(&id);
+            }
+            None => (),
+        }
+        match (lane.asks.first().map(|(key, _)| key.clone()), bucket) {
+            (None, _) => drop(self.lane_ids.remove(&(app, self.lanes.remove(id).class))),
+            (Some(head), None) => {
+                flow.active.insert((head.clone(), id));
+                lane.listing = Some(Listing::Active(head));
+            }
+            (Some(head), Some(bucket)) => {
+                if flow.parked.is_empty() {
+                    flow.parked_key = state.apps[app].key.clone();
+                }
+                let turn = (flow.parked_key.clone(), head);
+                flow.parked.insert(id);
+                self.buckets[bucket].lanes.insert((turn.clone(), id));
+                lane.listing = Some(Listing::Parked(bucket, turn));
+            }
+        }
+        self.relist_flow(state, app);
+        for touched in [left, bucket.filter(|_| bucket != left)].into_iter().flatten() {
+            self.relist_bucket(state, touched);
+        }
+    }
+
+    fn relist_flow(&mut self, state: &State, id: AppId) {
+        let (app, flow) = (&state.apps[id], self.flows.entry(id));
+        let by_ask = state.queues[app.queue].settings.app_order == AppOrder::ByAsk;
+        let wanted = flow.active.first().map(|(head, _)| (&app.key, by_ask.then_some(head)));
+        if wanted == flow.listed.as_ref().map(|(app_key, head, _)| (app_key, head.as_ref())) {
+            return;
+        }
+        let wanted = wanted.map(|(app_key, head)| (app_key.clone(), head.cloned(), id));
+        let flows = &mut self.branches.entry(app.queue).flows;
+        flows.extend(wanted.clone());
+        if let Some(old) = std::mem::replace(&mut flow.listed, wanted) {
+            flows.remove(&old);
+        }
+        self.relist_path(state, app.queue);
+    }
+
+    /// List each queue from `leaf` up in its parent if, and only if, something may act below it.
+    fn relist_path(&mut self, state: &State, leaf: QueueId) {
+        for queue in state.queues.path(leaf) {
+            let branch = self.branches.entry(queue);
+            let has_work = !branch.is_empty();
+            if has_work == branch.listed.is_some() {
+                break;
+            }
+            self.list_branch(state, queue, has_work);
+        }
+    }
+
+    fn list_branch(&mut self, state: &State, id: QueueId, listed: bool) {
+        let queue = &state.queues[id];
+        let new = listed.then(|| queue.key.clone());
+        let old = std::mem::replace(&mut self.branches.entry(id).listed, new.clone());
+        if let Some(parent) = queue.parent {
+            let siblings = &mut self.branches.entry(parent).children;
+            if let Some(key) = old {
+                siblings.remove(&(key, id));
+            }
+            siblings.extend(new.map(|key| (key, id)));
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! Buckets of blocked lanes, and what opens them.
+
+use std::collections::BTreeSet;
+
+use super::{Backlog, Block, Fate, Turn, Watch};
+use crate::arena::{AppId, AskId, BucketId, Id, LaneId, QueueId};
+use crate::ask::{Demand, SharedDemand};
+use crate::state::State;
+
+#[derive(Debug)]
+pub(super) struct Bucket {
+    pub leaf: QueueId,
+    fate: Fate,
+    /// Of the ask that closed it. Where a watch looks at a size, the fate makes all sizes in the bucket the same.
+    demand: SharedDemand,
+    pub lanes: BTreeSet<(Turn, LaneId)>,
+    /// `None` while it is open.
+    pub watching: Option<(Watch, i64)>,
+    /// Its entry in the leaf while it is open.
+    pub listed: Option<Turn>,
+}
+
+impl Bucket {
+    pub fn head(&self) -> LaneId {
+        self.lanes.first().expect("an empty bucket is dropped").1
+    }
+}
+
+impl Backlog {
+    /// Set aside the lane of this ask, and keep every lane of the same fate aside with it.
+    pub fn park(&mut self, state: &State, ask: AskId, Block { fate, watch }: Block) {
+        let Some(lane) = self.lane(ask) else { return };
+        let (leaf, demand) = (state.leaf_of(ask), &state.asks[ask].demand);
+        let id = *self.bucket_ids.entry((leaf, fate.clone())).or_insert_with(|| {
+            let (demand, lanes) = (demand.clone(), BTreeSet::new());
+            self.buckets.insert(Bucket { leaf, fate, demand, lanes, watching: None, listed: None })
+        });
+        let needed = watch.resource().map_or(0, |resource| demand.charge.or_zero(resource));
+        self.watch(id, Some((watch, needed)));
+        self.relist_lane(state, lane, Some(id));
+    }
+
+    /// Whether any bucket is closed.
+    pub fn is_watching(&self) -> bool {
+        !self.watchers.is_empty()
+    }
+
+    /// Open the buckets that watch for this, need at most `available` of its resource, and are `helped`.
+    pub fn open(&mut self, state: &State, watch: Watch, available: i64, helped: impl Fn(&Demand) -> bool) {
+        let range = (watch, i64::MIN, BucketId::new(0))..=(watch, available.max(0), BucketId::new(u32::MAX as usize));
+        let watchers = self.watchers.range(range).map(|&(_, _, bucket)| bucket);
+        let opened: Vec<_> = watchers.filter(|&bucket| helped(&self.buckets[bucket].demand)).collect();
+        opened.into_iter().for_each(|bucket| self.open_bucket(state, bucket));
+    }
+
+    pub fn open_all(&mut self, state: &State) {
+        while let Some(&(_, _, bucket)) = self.watchers.first() {
+            self.open_bucket(state, bucket);
+        }
+    }
+
+    pub fn wake_ask(&mut self, state: &State, ask: AskId) {
+        if let Some(lane) = self.lane(ask).filter(|&lane| self.bucket_of(lane).is_some()) {
+            self.relist_lane(state, lane, None);
+        }
+    }
+
+    pub fn wake_app(&mut self, state: &State, app: AppId) {
+        while let Some(&lane) = self.flows.get(app).and_then(|flow| flow.parked.first()) {
+            self.relist_lane(state, lane, None);
+        }
+    }
+
+    fn open_bucket(&mut self, state: &State, bucket: BucketId) {
+        self.watch(bucket, None);
+        self.relist_bucket(state, bucket);
+    }
+
+    fn watch(&mut self, id: BucketId, watching: Option<(Watch, i64)>) {
+        if let Some((watch, needed)) = std::mem::replace(&mut self.buckets[id].watching, watching) {
+            self.watchers.remove(&(watch, needed, id));
+        }
+        self.watchers.extend(watching.map(|(watch, needed)| (watch, needed, id)));
+    }
+
+    /// List an open bucket in its leaf under its first turn. An empty one is dropped.
+    pub(super) fn relist_bucket(&mut self, state: &State, id: BucketId) {
+        let bucket = &mut self.buckets[id];
+        let (leaf, listed) = (bucket.leaf, &mut self.branches.entry(bucket.leaf).open_buckets);
+        if let Some(turn) = bucket.listed.take() {
+            listed.remove(&(turn, id));
+        }
+        match bucket.lanes.first() {
+            Some((turn, _)) if bucket.watching.is_none() => {
+                listed.insert((turn.clone(), id));
+                bucket.listed = Some(turn.clone());
+            }
+            Some(_) => (),
+            None => {
+                self.watch(id, None);
+                self.bucket_ids.remove(&(leaf, self.buckets.remove(id).fate));
+            }
+        }
+        self.relist_path(state, leaf);
+    }
+}

@@ -1,0 +1,132 @@
+//! What the engine is configured with. Every dialect sets these same switches.
+
+use crate::Name;
+use crate::resources::{Amounts, ResourceId};
+use crate::time::Time;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum AppOrder {
+    #[default]
+    Fifo,
+    Fair,
+    /// Asks go by their own priority and age, whichever application they belong to.
+    ByAsk,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum QueuePreemption {
+    #[default]
+    Allowed,
+    /// Asks inside take no victims outside.
+    Fence,
+    /// Nothing inside is a victim.
+    Disabled,
+}
+
+#[derive(Clone, Debug)]
+pub struct QueueSettings {
+    pub guaranteed: Amounts,
+    pub max: Amounts,
+    pub max_applications: Option<u64>,
+    pub app_order: AppOrder,
+    pub priority_first: bool,
+    pub priority_offset: i32,
+    pub priority_fence: bool,
+    pub preemption: QueuePreemption,
+    pub preemption_delay: Time,
+}
+
+impl Default for QueueSettings {
+    fn default() -> Self {
+        Self {
+            guaranteed: Amounts::default(),
+            max: Amounts::default(),
+            max_applications: None,
+            app_order: AppOrder::Fifo,
+            priority_first: true,
+            priority_offset: 0,
+            priority_fence: false,
+            preemption: QueuePreemption::Allowed,
+            preemption_delay: Time::seconds(30),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Limit {
+    pub users: Vec<Name>,
+    pub groups: Vec<Name>,
+    pub max: Amounts,
+    pub max_applications: Option<u64>,
+}
+
+#[derive(Clone, Debug)]
+pub struct QueueConfig {
+    pub path: Name,
+    pub leaf: bool,
+    pub settings: QueueSettings,
+    pub limits: Vec<Limit>,
+    pub children: Vec<QueueConfig>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum NodeOrderKind {
+    #[default]
+    Fair,
+    Binpacking,
+    Registration,
+}
+
+/// The order that settles ties between nodes.
+#[derive(Clone, Debug)]
+pub struct NodeOrder {
+    pub kind: NodeOrderKind,
+    pub weights: Vec<(ResourceId, f64)>,
+}
+
+impl Default for NodeOrder {
+    fn default() -> Self {
+        Self { kind: NodeOrderKind::Fair, weights: vec![(ResourceId::CPU, 1.0), (ResourceId::MEMORY, 1.0)] }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct PartitionConfig {
+    pub name: Name,
+    pub root: QueueConfig,
+    pub node_order: NodeOrder,
+    pub preempt: bool,
+}
+
+/// What becomes of an old ask that fits nowhere.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Reservations {
+    #[default]
+    None,
+    /// It keeps one node to itself.
+    Node,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Preemption {
+    #[default]
+    None,
+    Yunikorn,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Switches {
+    pub reservations: Reservations,
+    pub preemption: Preemption,
+    /// How long an idle application lives; `None` is until it is removed.
+    pub idle_timeout: Option<Time>,
+    pub reject_empty_asks: bool,
+    /// Whether the capacity of all nodes is the root's `max`, so that one overcommitted node holds back the others.
+    pub cluster_quota: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub partitions: Vec<PartitionConfig>,
+    pub switches: Switches,
+}

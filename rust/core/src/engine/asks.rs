@@ -1,0 +1,194 @@
+//! Asks coming in: new ones, recovered ones, and other schedulers' work.
+
+use rustc_hash::FxHashSet;
+
+use super::Engine;
+use crate::app::{AppState, Step};
+use crate::arena::{AppId, AskId, NodeId, ProfileId};
+use crate::ask::{Ask, AskOptions, Hold, Placement, SharedDemand, Status};
+use crate::devices::{self, Picks};
+use crate::output::EventKind;
+use crate::resources::{ResourceId, quantity};
+use crate::time::Time;
+use crate::{Error, Name};
+
+/// Where work already runs. Without `devices`, the engine assumes the ones that it would have chosen.
+#[derive(Clone, Debug)]
+pub struct Running {
+    pub node: Name,
+    pub devices: Option<Picks>,
+}
+
+#[derive(Clone, Debug)]
+pub struct AskSpec {
+    pub key: Name,
+    pub app: Name,
+    pub demand: SharedDemand,
+    pub options: AskOptions,
+    pub profile: ProfileId,
+    pub created: Option<Time>,
+    pub running: Option<Running>,
+}
+
+impl Engine {
+    /// Check that `submit` would take all of these.
+    pub fn check_asks(&self, specs: &[AskSpec]) -> Result<(), Error> {
+        let mut keys = FxHashSet::with_capacity_and_hasher(specs.len(), Default::default());
+        specs.iter().try_for_each(|spec| match keys.insert(&*spec.key) {
+            true => self.check_ask(spec),
+            false => Err(Error::Duplicate { kind: "key", name: spec.key.clone() }),
+        })
+    }
+
+    /// Returns `None` if the ask is rejected, which is a decision rather than an error.
+    pub fn submit(&mut self, spec: AskSpec) -> Result<Option<AskId>, Error> {
+        self.check_ask(&spec)?;
+        let (app, node) = match self.admit(&spec) {
+            Ok(admitted) => admitted,
+            Err(reason) => {
+                self.reject(spec.app, Some(spec.key), &reason);
+                return Ok(None);
+            }
+        };
+        // The ask was pending, and someone else has placed it.
+        if let Some(pending) = self.state.find_ask(&spec.key) {
+            self.drop_ask(pending);
+        }
+        let placement = node.map(|node| self.found_running(&spec, node, Hold::Allocated));
+        let ask = self.insert_ask(spec, Some(app));
+        self.count_placeholder(ask, 1);
+        match placement {
+            Some(placement) => self.recover(ask, placement),
+            None => {
+                self.start_waiting(ask);
+                self.app_asked(app);
+            }
+        }
+        Ok(Some(ask))
+    }
+
+    /// Book another scheduler's work. `spec.app` is not looked at.
+    pub fn occupy(&mut self, spec: AskSpec) -> Result<AskId, Error> {
+        let name = spec.running.as_ref().map_or("", |running| &running.node);
+        let node = self.find_node(name)?;
+        if self.state.find_ask(&spec.key).is_some() {
+            return Err(Error::Duplicate { kind: "key", name: spec.key });
+        }
+        self.check_amounts(&spec, false)?;
+        self.check_devices(&spec)?;
+        let placement = self.found_running(&spec, node, Hold::Occupied);
+        let ask = self.insert_ask(spec, None);
+        self.book(ask, placement);
+        self.report_node(EventKind::NodeOccupied, node);
+        Ok(ask)
+    }
+
+    /// Returns whether another scheduler had work with this key.
+    pub fn vacate(&mut self, key: &str) -> bool {
+        let foreign = self.state.find_ask(key).filter(|&ask| self.state.asks[ask].app.is_none());
+        let Some((ask, node)) = foreign.and_then(|ask| Some((ask, self.state.asks[ask].node()?))) else { return false };
+        self.drop_ask(ask);
+        self.report_node(EventKind::NodeOccupied, node);
+        true
+    }
+
+    fn check_ask(&self, spec: &AskSpec) -> Result<(), Error> {
+        if let Some(known) = self.state.find_ask(&spec.key).map(|ask| &self.state.asks[ask]) {
+            let same_app = known.app.is_some_and(|app| self.state.apps[app].spec.name == spec.app);
+            if !(same_app && known.status == Status::Pending && spec.running.is_some()) {
+                return Err(Error::Duplicate { kind: "key", name: spec.key.clone() });
+            }
+        }
+        self.check_amounts(spec, self.state.switches.reject_empty_asks)?;
+        self.check_devices(spec)
+    }
+
+    fn check_amounts(&self, spec: &AskSpec, rejects_negative: bool) -> Result<(), Error> {
+        if spec.demand.resources.get(ResourceId::DEVICE).is_some() {
+            return Err(Error::Invalid(format!("ask '{}': ask for devices with gpu=, not as a resource", spec.key)));
+        }
+        match self.negative_amount(spec).filter(|_| !rejects_negative) {
+            Some(problem) => Err(Error::Quantity(format!("ask '{}': {problem}", spec.key))),
+            None => Ok(()),
+        }
+    }
+
+    fn negative_amount(&self, spec: &AskSpec) -> Option<String> {
+        let (resource, amount) = spec.demand.resources.iter().find(|&(_, amount)| amount < 0)?;
+        let amount = quantity::format(amount.into(), resource.unit());
+        Some(format!("{} is negative ({amount})", self.state.names.name(resource)))
+    }
+
+    fn check_devices(&self, spec: &AskSpec) -> Result<(), Error> {
+        let Some(Running { node, devices: Some(picks) }) = &spec.running else { return Ok(()) };
+        let Some(node) = self.state.nodes.find(node).map(|node| &self.state.nodes[node]) else { return Ok(()) };
+        let (count, present) = (usize::from(spec.demand.gpu.count), node.ledger.devices.len());
+        if picks.len() == count && picks.is_sorted_by(|a, b| a < b) && picks.iter().all(|&it| usize::from(it) < present)
+        {
+            return Ok(());
+        }
+        let (key, node) = (&spec.key, &node.name);
+        Err(Error::Invalid(format!("ask '{key}': devices {picks:?} are not {count} of the {present} on node '{node}'")))
+    }
+
+    /// The application and the node where it runs, or the reason to reject.
+    fn admit(&self, spec: &AskSpec) -> Result<(AppId, Option<NodeId>), String> {
+        let app = self.state.find_app(&spec.app);
+        let app = app.ok_or_else(|| format!("application '{}' is unknown or has ended", spec.app))?;
+        if let Some(problem) = self.negative_amount(spec) {
+            return Err(problem);
+        }
+        if self.state.switches.reject_empty_asks && spec.demand.is_nothing() {
+            return Err("it asks for no resources".into());
+        }
+        if spec.options.placeholder && spec.options.task_group.is_none() {
+            return Err("a placeholder needs a task_group".into());
+        }
+        let Some(Running { node: name, .. }) = &spec.running else { return Ok((app, None)) };
+        let partition = self.state.queues[self.state.apps[app].queue].partition;
+        let node = self.state.nodes.find(name).filter(|&node| self.state.nodes[node].partition == partition);
+        Ok((app, Some(node.ok_or_else(|| format!("it runs on node '{name}', which is unknown"))?)))
+    }
+
+    fn found_running(&self, spec: &AskSpec, node: NodeId, hold: Hold) -> Placement {
+        let stated = spec.running.as_ref().and_then(|running| running.devices.clone());
+        let devices = stated.unwrap_or_else(|| devices::pick(&self.state.nodes[node].ledger.devices, &spec.demand.gpu));
+        Placement { node, devices, hold, since: self.state.now }
+    }
+
+    fn insert_ask(&mut self, spec: AskSpec, app: Option<AppId>) -> AskId {
+        let AskSpec { key, demand, options, profile, created, .. } = spec;
+        let (created, arrival) = (created.unwrap_or(self.state.now), self.next_serial());
+        let id = self.state.asks.insert(Ask {
+            key: key.clone(),
+            app,
+            demand,
+            options,
+            profile,
+            created,
+            arrival,
+            rank: None,
+            status: Status::Running,
+            placement: None,
+            reservation: None,
+            place_in_node: 0,
+            place_in_app: app.map_or(0, |app| self.state.apps[app].asks.len() as u32),
+        });
+        self.state.ask_ids.insert(key, id);
+        if let Some(app) = app {
+            let app = &mut self.state.apps[app];
+            app.asks.push(id);
+            app.submitted = app.submitted.min(created);
+        }
+        id
+    }
+
+    fn recover(&mut self, ask: AskId, placement: Placement) {
+        let app = self.state.asks[ask].owner();
+        if self.state.apps[app].state == AppState::New {
+            self.step_app(app, Step::Run);
+        }
+        self.book(ask, placement);
+        self.start(ask);
+    }
+}

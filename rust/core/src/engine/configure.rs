@@ -1,0 +1,161 @@
+//! Replacing the configuration while running, whole or not at all.
+
+use super::Engine;
+use super::timers::Timer;
+use crate::Error;
+use crate::app::AppState;
+use crate::arena::{Id, PartitionId, ProfileId, QueueId};
+use crate::ask::Status;
+use crate::config::{Config, PartitionConfig, QueueConfig};
+use crate::host::Pipeline;
+use crate::queues::{Accounts, Origin, Partition, Priorities};
+use crate::resources::Totals;
+
+impl Engine {
+    /// Without a `pipeline`, the plugins stay as they are.
+    pub fn configure(&mut self, config: Config, pipeline: Option<Pipeline>) -> Result<(), Error> {
+        self.check_partitions(&config)?;
+        pipeline.iter().try_for_each(|pipeline| self.check_profiles(pipeline))?;
+
+        self.backlogs = Default::default();
+        let idle_timeout = std::mem::replace(&mut self.state.switches, config.switches).idle_timeout;
+        for id in self.state.partitions.ids() {
+            if config.partitions.iter().all(|kept| kept.name != self.state.partitions[id].name) {
+                self.state.queues.remove(self.state.partitions.remove(id).root);
+            }
+        }
+        config.partitions.into_iter().for_each(|partition| self.apply_partition(partition));
+        self.state.queues.invalidate_order();
+        self.reopen_accounts();
+        if let Some(pipeline) = pipeline {
+            self.apply_pipeline(pipeline);
+        }
+        for app in self.state.apps.ids() {
+            self.stale_apps.insert(app);
+            let timer_is_wrong = idle_timeout.is_some() != self.state.switches.idle_timeout.is_some();
+            if timer_is_wrong && self.state.apps[app].state == AppState::Completing {
+                self.timers.clear(Timer::Idle(app));
+                self.reset_idle_timer(app);
+            }
+        }
+        for ask in self.state.by_arrival(&self.state.asks.ids()) {
+            if self.state.asks[ask].status == Status::Pending {
+                self.refile(ask);
+            }
+        }
+        Ok(())
+    }
+
+    fn check_partitions(&self, config: &Config) -> Result<(), Error> {
+        for (id, Partition { name, root, .. }) in self.state.partitions.iter() {
+            match config.partitions.iter().find(|kept| kept.name == *name) {
+                Some(kept) => self.check_queue(id, &kept.root)?,
+                None if self.has_apps(*root) || self.state.nodes.iter().any(|(_, node)| node.partition == id) => {
+                    return Err(Error::Config(format!("partition {name} still has nodes or applications")));
+                }
+                None => (),
+            }
+        }
+        Ok(())
+    }
+
+    fn check_queue(&self, partition: PartitionId, config: &QueueConfig) -> Result<(), Error> {
+        let queues = &self.state.queues;
+        if queues.find(partition, &config.path).is_some_and(|it| queues[it].leaf != config.leaf && self.has_apps(it)) {
+            let (path, kind) = (&config.path, if config.leaf { "leaf" } else { "parent" });
+            return Err(Error::Config(format!("queue {path} cannot become a {kind} while it has applications")));
+        }
+        config.children.iter().try_for_each(|child| self.check_queue(partition, child))
+    }
+
+    fn has_apps(&self, top: QueueId) -> bool {
+        self.state.queues.subtree(top).into_iter().any(|queue| !self.state.queues[queue].apps.is_empty())
+    }
+
+    fn check_profiles(&self, pipeline: &Pipeline) -> Result<(), Error> {
+        for (_, ask) in self.state.asks.iter().filter(|(_, ask)| ask.status == Status::Pending) {
+            if self.profile_in(pipeline, ask.profile).is_none() {
+                let (name, key) = (&self.state.pipeline.profile(ask.profile).name, &ask.key);
+                return Err(Error::Config(format!("profile {name} cannot go while ask '{key}' waits with it")));
+            }
+        }
+        Ok(())
+    }
+
+    /// An ask of the default profile follows the default, if no profile keeps its name.
+    fn profile_in(&self, pipeline: &Pipeline, old: ProfileId) -> Option<ProfileId> {
+        pipeline.find_profile(&self.state.pipeline.profile(old).name).or((old.index() == 0).then_some(old))
+    }
+
+    fn apply_pipeline(&mut self, pipeline: Pipeline) {
+        for id in self.state.asks.ids() {
+            let profile = self.profile_in(&pipeline, self.state.asks[id].profile).unwrap_or(ProfileId::new(0));
+            (self.state.asks[id].profile, self.state.asks[id].rank) = (profile, None);
+            self.waiting.entry(id).signature = None;
+        }
+        self.state.apps.ids().into_iter().for_each(|app| self.state.apps[app].rank = None);
+        self.state.pipeline = pipeline;
+        self.ranker.clear();
+    }
+
+    fn apply_partition(&mut self, config: PartitionConfig) {
+        let PartitionConfig { name, root, node_order, preempt } = config;
+        let id = self.state.find_partition(&name).unwrap_or_else(|| {
+            let partition = Partition { name, root: QueueId::new(0), preempt, capacity: Totals::default() };
+            self.state.partitions.insert(partition)
+        });
+        let old = self.state.queues.find(id, &root.path).map(|root| self.state.queues.subtree(root));
+        for queue in old.into_iter().flatten() {
+            let queue = &mut self.state.queues[queue];
+            if queue.origin == Origin::Configured {
+                (queue.origin, queue.limits) = (Origin::Dropped, Vec::new());
+            }
+        }
+        let root = self.apply_queue(id, None, root);
+        (self.state.partitions[id].root, self.state.partitions[id].preempt) = (root, preempt);
+        self.state.nodes.set_order(id, node_order);
+        self.recount_priorities(root);
+    }
+
+    fn apply_queue(&mut self, partition: PartitionId, parent: Option<QueueId>, config: QueueConfig) -> QueueId {
+        let queues = &mut self.state.queues;
+        let id = queues.find(partition, &config.path).unwrap_or_else(|| queues.insert(partition, parent, config.path));
+        if config.leaf {
+            queues[id].children.clone().into_iter().for_each(|child| queues.remove(child));
+        }
+        let queue = &mut queues[id];
+        (queue.origin, queue.leaf) = (Origin::Configured, config.leaf);
+        (queue.settings, queue.limits) = (config.settings, config.limits);
+        for child in config.children {
+            self.apply_queue(partition, Some(id), child);
+        }
+        id
+    }
+
+    /// Offsets and fences may have changed.
+    fn recount_priorities(&mut self, root: QueueId) {
+        let queues = &mut self.state.queues;
+        for id in queues.subtree(root).into_iter().rev() {
+            if !queues[id].leaf {
+                let mut below = Priorities::default();
+                queues[id].children.iter().for_each(|&child| below.replace(None, queues[child].priority()));
+                queues[id].below = below;
+            }
+        }
+    }
+
+    fn reopen_accounts(&mut self) {
+        let state = &mut self.state;
+        state.accounts = Accounts::default();
+        for id in state.apps.ids() {
+            let app = &mut state.apps[id];
+            app.accounts = state.accounts.open(&state.queues, app.queue, &app.spec);
+            for &account in &app.accounts {
+                let account = &mut state.accounts[account];
+                let held = app.allocated.total.iter().chain(app.placeholders.total.iter());
+                held.for_each(|(resource, amount)| account.used.add_one(resource, amount));
+                account.slots += u64::from(app.holds_account_slot);
+            }
+        }
+    }
+}

@@ -1,0 +1,157 @@
+//! The one owner of the state. Each file here is one group of calls, or one step of the cycle.
+
+mod apps;
+mod asks;
+mod configure;
+mod cycle;
+mod explain;
+mod nodes;
+mod placeholders;
+mod placing;
+mod releases;
+mod reporting;
+mod reservations;
+mod timers;
+mod waiting;
+mod waking;
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+pub use apps::Destination;
+pub use asks::{AskSpec, Running};
+pub use explain::{Blocker, BlockerKind};
+pub use nodes::{NodeSpec, NodeUpdate};
+
+use crate::arena::{AppId, AskId, Sidecar};
+use crate::ask::{Demand, SharedDemand};
+use crate::backlog::Backlog;
+use crate::devices::Gpu;
+use crate::error::Discrepancy;
+use crate::interner::Interner;
+use crate::output::Output;
+use crate::ranking::Ranker;
+pub use crate::ranking::{Breakdown, Stats};
+use crate::resources::{Amounts, ResourceId};
+use crate::state::State;
+use crate::{Error, Name};
+use timers::Timers;
+use waiting::Waiting;
+
+/// The passes of a cycle. An earlier one goes first whenever it has an ask that may act.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Pass {
+    Reserved,
+    Replacement,
+    Normal,
+}
+
+impl Pass {
+    const ALL: [Self; 3] = [Self::Reserved, Self::Replacement, Self::Normal];
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Options {
+    /// Trust no signature and keep no ranking.
+    pub full_scan: bool,
+    /// Report events as well as decisions.
+    pub events: bool,
+    pub cache_cells: usize,
+}
+
+/// An id with the arrival that tells whether its slot still holds the same ask.
+type AskRef = (AskId, u64);
+
+#[derive(Default)]
+pub struct Engine {
+    state: State,
+    ranker: Ranker,
+    backlogs: [Backlog; Pass::ALL.len()],
+    waiting: Sidecar<AskId, Waiting>,
+    timers: Timers,
+    demands: Interner<Demand>,
+    /// Pending asks that plugins have yet to sign.
+    unsigned: VecDeque<AskRef>,
+    /// Pending asks that need a timer if they outlast this instant. Most do not.
+    untimed: Vec<AskRef>,
+    stale_apps: BTreeSet<AppId>,
+    /// For each size that found no node, the resource to watch.
+    scarcest: FxHashMap<(u64, bool), ResourceId>,
+    /// A plugin's answers were invalidated, so whatever is parked may be parked wrongly.
+    must_retry_all: bool,
+    invalidated_nodes: Vec<Name>,
+    /// Releases that await confirmation, by ticket.
+    unconfirmed: BTreeMap<u64, AskId>,
+    serial: u64,
+    reports_events: bool,
+    output: Vec<Output>,
+    ended_bookings: Vec<Name>,
+    dropped_asks: Vec<AskId>,
+}
+
+impl Engine {
+    /// An engine without partitions; `configure` it first.
+    pub fn new(options: Options) -> Self {
+        let ranker = Ranker::new(options.full_scan, options.cache_cells);
+        Self { ranker, reports_events: options.events, ..Self::default() }
+    }
+
+    pub fn state(&self) -> &State {
+        &self.state
+    }
+
+    pub fn resource(&mut self, name: &str) -> Result<ResourceId, Error> {
+        if let Some(known) = self.state.names.get(name) {
+            return Ok(known);
+        }
+        self.state.queues.invalidate_order();
+        Arc::make_mut(&mut self.state.names).intern(name)
+    }
+
+    pub fn demand(&mut self, resources: Amounts, gpu: Gpu) -> SharedDemand {
+        self.demands.intern(Demand::new(resources, gpu))
+    }
+
+    /// The decisions and events since the last call, in order.
+    pub fn take_output(&mut self) -> Vec<Output> {
+        std::mem::take(&mut self.output)
+    }
+
+    /// The keys of the asks that have left their nodes since the last call, if the pipeline `reserves`.
+    pub fn take_ended_bookings(&mut self) -> Vec<Name> {
+        std::mem::take(&mut self.ended_bookings)
+    }
+
+    /// The slots that have been vacated since the last call, so that the host can let go of what it keeps for them.
+    pub fn drain_dropped_asks(&mut self) -> impl Iterator<Item = AskId> + '_ {
+        self.dropped_asks.drain(..)
+    }
+
+    pub fn stats(&self) -> Stats {
+        self.ranker.stats()
+    }
+
+    /// Recompute every total and index from the asks.
+    pub fn audit(&self) -> Result<(), Discrepancy> {
+        self.state.audit()?;
+        self.ranker.audit(&self.state)?;
+        self.backlogs.iter().try_for_each(|backlog| backlog.audit(&self.state))?;
+        self.audit_waiting()?;
+        self.audit_releases()
+    }
+
+    fn next_serial(&mut self) -> u64 {
+        self.serial += 1;
+        self.serial
+    }
+
+    fn ask_ref(&self, ask: AskId) -> AskRef {
+        (ask, self.state.asks[ask].arrival)
+    }
+
+    fn still_there(&self, (ask, arrival): AskRef) -> bool {
+        self.state.asks.get(ask).is_some_and(|ask| ask.arrival == arrival)
+    }
+}

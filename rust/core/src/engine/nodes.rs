@@ -1,0 +1,147 @@
+//! Nodes coming, changing and going.
+
+use rustc_hash::FxHashSet;
+
+use super::Engine;
+use super::waking::NodeChange;
+use crate::arena::{NodeId, PartitionId};
+use crate::ask::Status;
+use crate::backlog::Watch;
+use crate::devices::{DeviceSpec, MAX_DEVICES};
+use crate::output::{EventKind, Termination};
+use crate::resources::{Amounts, ResourceId, quantity};
+use crate::state::Budget;
+use crate::{Error, Name};
+
+/// What is `None` stays as it is.
+#[derive(Clone, Debug, Default)]
+pub struct NodeUpdate {
+    pub capacity: Option<Amounts>,
+    pub devices: Option<Vec<DeviceSpec>>,
+}
+
+#[derive(Clone, Debug)]
+pub struct NodeSpec {
+    pub name: Name,
+    pub partition: Name,
+    pub offer: NodeUpdate,
+}
+
+impl Engine {
+    /// Register all of these nodes, or none.
+    pub fn add_nodes(&mut self, specs: Vec<NodeSpec>) -> Result<Vec<NodeId>, Error> {
+        let mut names = FxHashSet::default();
+        let check = |spec: &NodeSpec| {
+            if self.state.nodes.find(&spec.name).is_some() || !names.insert(spec.name.clone()) {
+                return Err(Error::Duplicate { kind: "node", name: spec.name.clone() });
+            }
+            self.check_offer(&spec.name, &spec.offer)?;
+            self.state.find_partition(&spec.partition).ok_or_else(|| Error::not_found("partition", &spec.partition))
+        };
+        let partitions: Vec<PartitionId> = specs.iter().map(check).collect::<Result<_, _>>()?;
+        let add = |(spec, partition): (NodeSpec, PartitionId)| {
+            let arrival = self.next_serial();
+            let node = self.state.nodes.insert(spec.name, partition, arrival);
+            self.set_offer(node, spec.offer);
+            self.report_node(EventKind::NodeAdded, node);
+            node
+        };
+        let nodes = specs.into_iter().zip(partitions).map(add).collect();
+        self.wake(Watch::NewNode);
+        Ok(nodes)
+    }
+
+    /// Also tells the engine that whatever else plugins see of the node may have changed.
+    pub fn update_node(&mut self, name: &str, update: NodeUpdate) -> Result<NodeId, Error> {
+        let node = self.find_node(name)?;
+        self.check_offer(name, &update)?;
+        self.set_offer(node, update);
+        self.report_node(EventKind::NodeUpdated, node);
+        Ok(node)
+    }
+
+    pub fn set_drained(&mut self, name: &str, drained: bool) -> Result<(), Error> {
+        let node = self.find_node(name)?;
+        if self.state.nodes[node].drained != drained {
+            self.state.nodes.update_spec(node, |node| node.drained = drained);
+            self.node_changed(node, NodeChange::Opened);
+            self.report_node(if drained { EventKind::NodeDrained } else { EventKind::NodeUndrained }, node);
+        }
+        Ok(())
+    }
+
+    pub fn remove_node(&mut self, name: &str) -> Result<NodeId, Error> {
+        let node = self.find_node(name)?;
+        self.state.nodes.update_spec(node, |node| node.drained = true);
+        for ask in self.state.nodes[node].reservations.clone() {
+            self.unreserve(ask);
+            self.refile(ask);
+        }
+        let work = self.state.by_arrival(&self.state.nodes[node].work);
+        for reference @ (id, _) in work.into_iter().map(|ask| self.ask_ref(ask)).collect::<Vec<_>>() {
+            // Ending one ask can end its application, or send its successor back to wait.
+            if !self.still_there(reference) || self.state.asks[id].node() != Some(node) {
+                continue;
+            }
+            match self.state.asks[id].status {
+                _ if self.state.asks[id].app.is_none() => self.drop_ask(id),
+                Status::Replacing(_) => {
+                    self.vacate_node(id);
+                    self.start_waiting(id);
+                    self.app_asked(self.state.asks[id].owner());
+                }
+                Status::Leaving { successor: Some(next), .. } if self.state.asks[next].node() != Some(node) => {
+                    self.complete_replacement(id, next);
+                    self.stop(id, Termination::StoppedByRm);
+                }
+                _ => self.stop(id, Termination::StoppedByRm),
+            }
+        }
+        self.report_node(EventKind::NodeRemoved, node);
+        self.set_offer(node, NodeUpdate { capacity: Some(Amounts::default()), devices: Some(Vec::new()) });
+        self.state.nodes.remove(node);
+        Ok(node)
+    }
+
+    pub(super) fn find_node(&self, name: &str) -> Result<NodeId, Error> {
+        self.state.nodes.find(name).ok_or_else(|| Error::not_found("node", name))
+    }
+
+    fn check_offer(&self, node: &str, offer: &NodeUpdate) -> Result<(), Error> {
+        for (resource, amount) in offer.capacity.iter().flat_map(Amounts::iter) {
+            let name = self.state.names.name(resource);
+            if resource == ResourceId::DEVICE {
+                return Err(Error::Invalid(format!("node '{node}': give its devices with devices=, not as {name}")));
+            }
+            if amount < 0 {
+                let amount = quantity::format(amount.into(), resource.unit());
+                return Err(Error::Quantity(format!("node '{node}': {name} is negative ({amount})")));
+            }
+        }
+        match offer.devices.as_ref().map_or(0, Vec::len) {
+            0..=MAX_DEVICES => Ok(()),
+            count => Err(Error::Invalid(format!("node '{node}': {count} devices are past the limit of {MAX_DEVICES}"))),
+        }
+    }
+
+    fn set_offer(&mut self, id: NodeId, NodeUpdate { capacity, devices }: NodeUpdate) {
+        let node = &self.state.nodes[id];
+        let placements = node.work.iter().filter_map(|&ask| self.state.asks[ask].placement.as_ref());
+        let in_use = placements.filter_map(|it| it.devices.last()).max().map_or(0, |&last| usize::from(last) + 1);
+        let (partition, before) = (node.partition, node.offer.clone());
+        self.state.nodes.update_spec(id, |node| {
+            capacity.into_iter().for_each(|capacity| node.ledger.capacity = capacity);
+            devices.into_iter().for_each(|specs| node.ledger.set_devices(specs, in_use));
+        });
+        let (after, partition) = (self.state.nodes[id].offer.clone(), &mut self.state.partitions[partition]);
+        partition.capacity.add(&before, -1);
+        partition.capacity.add(&after, 1);
+        let root = Budget::Queue(partition.root);
+        if before != after {
+            self.state.queues.invalidate_order();
+            // A resource that no node has any more is unlimited, so a loss can open the quota too.
+            self.headroom_grew(root, &before.iter().chain(after.iter()).collect());
+        }
+        self.node_changed(id, NodeChange::Opened);
+    }
+}

@@ -1,0 +1,181 @@
+//! Gangs that hold their room with placeholders, which real asks then replace.
+
+use std::ops::Bound::{Excluded, Unbounded};
+
+use super::Engine;
+use super::cycle::Attempt;
+use super::timers::Timer;
+use crate::Name;
+use crate::app::{AppState, Step, TaskGroup};
+use crate::arena::{AppId, AskId};
+use crate::ask::{Ask, Hold, Placement, Status};
+use crate::backlog::{Block, Fate, Watch};
+use crate::devices::Picks;
+use crate::host::{Answer, Host};
+use crate::output::{Outcome, Termination};
+use crate::ranking::Plan;
+use crate::resources::Totals;
+use crate::time::Time;
+use crate::transaction::Transaction;
+
+const DEFAULT_TIMEOUT: Time = Time::seconds(900);
+
+fn group_held_by(ask: &Ask) -> Option<&Name> {
+    ask.options.task_group.as_ref().filter(|_| ask.options.placeholder)
+}
+
+impl Engine {
+    /// The task group of a real ask, while it has placeholders pending, held or leaving.
+    pub(super) fn awaited_group(&self, id: AskId) -> Option<(&Name, &TaskGroup)> {
+        let options = &self.state.asks[id].options;
+        let name = options.task_group.as_ref().filter(|_| !options.placeholder)?;
+        self.state.app_of(id).task_groups.get_key_value(name)
+    }
+
+    /// Count an ask in its task group, or no longer with `times` at -1, if it is a placeholder.
+    pub(super) fn count_placeholder(&mut self, id: AskId, times: isize) {
+        let Some(name) = group_held_by(&self.state.asks[id]).cloned() else { return };
+        let app = self.state.asks[id].owner();
+        let groups = &mut self.state.apps[app].task_groups;
+        let group = groups.entry(name.clone()).or_default();
+        let before = group.placeholders;
+        group.placeholders = before.saturating_add_signed(times);
+        if group.placeholders == 0 {
+            groups.remove(&name);
+        } else if before > 0 {
+            return;
+        }
+        for member in self.state.by_arrival(&self.state.apps[app].asks) {
+            let Ask { status, options, .. } = &self.state.asks[member];
+            if *status == Status::Pending && !options.placeholder && options.task_group.as_ref() == Some(&name) {
+                self.refile(member);
+            }
+        }
+    }
+
+    /// Offer a placeholder to its group, or withdraw the offer.
+    pub(super) fn set_placeholder_free(&mut self, id: AskId, free: bool) {
+        let ask = &self.state.asks[id];
+        let Some(group) = group_held_by(ask).and_then(|name| self.state.apps[ask.owner()].task_groups.get_mut(name))
+        else {
+            return;
+        };
+        let _ = if free { group.free.insert((ask.arrival, id)) } else { group.free.remove(&(ask.arrival, id)) };
+    }
+
+    pub(super) fn placeholder_started(&mut self, ask: AskId) {
+        let id = self.state.asks[ask].owner();
+        self.set_placeholder_free(ask, true);
+        self.wake(Watch::FreePlaceholder(id));
+        let app = &self.state.apps[id];
+        if app.placeholders.count == 1 && app.state == AppState::Accepted {
+            let timeout = app.spec.placeholder_timeout.filter(|&timeout| timeout > Time::ZERO);
+            self.timers.set(Timer::Placeholders(id), self.state.now + timeout.unwrap_or(DEFAULT_TIMEOUT));
+        }
+        if app.placeholders.total == Totals::from(&app.spec.placeholder_ask) {
+            self.step_app(id, Step::Run);
+        }
+    }
+
+    pub(super) fn try_replacement(&mut self, host: &mut dyn Host, ask: AskId) -> Answer<Attempt> {
+        let (name, group) = self.awaited_group(ask).expect("the replacement pass holds only asks that await a group");
+        let Some(&first) = group.free.first() else {
+            let app = self.state.asks[ask].owner();
+            let fate = Fate::TaskGroup(app, name.clone());
+            return Ok(Attempt::Blocked(Block { fate, watch: Watch::FreePlaceholder(app) }));
+        };
+        let (plan, mut next) = (self.plan(host, ask)?, Some(first));
+        while let Some(entry @ (_, placeholder)) = next {
+            if !self.state.asks[ask].demand.is_within(&self.state.asks[placeholder].demand) {
+                let reason = format!("too small for {}", self.state.asks[ask].key).into();
+                self.request_release(placeholder, Termination::Timeout, &reason);
+                return Ok(Attempt::Decided);
+            }
+            if let Some(placement) = self.take_over(host, &plan, placeholder)? {
+                return Ok(self.replace(placeholder, ask, placement));
+            }
+            next =
+                self.awaited_group(ask).and_then(|(_, it)| it.free.range((Excluded(entry), Unbounded)).next().copied());
+        }
+        // Every placeholder's node is refused, so the ask takes a placeholder's quota to some other node.
+        let search = match (&self.state.asks[ask].options.required_node, self.required_node(ask)) {
+            (None, _) => self.search_open_nodes(host, &plan)?.ok(),
+            (Some(_), Some(node)) => self.search_node(host, &plan, node)?.ok(),
+            (Some(_), None) => None,
+        };
+        Ok(match search {
+            Some(placement) => self.replace(first.1, ask, placement),
+            None => Attempt::Blocked(Block { fate: Fate::Alone(ask), watch: Watch::Anything }),
+        })
+    }
+
+    /// The placeholder's own place, if the hooks accept it once the placeholder is gone.
+    fn take_over(&mut self, host: &mut dyn Host, plan: &Plan, placeholder: AskId) -> Answer<Option<Placement>> {
+        let mut trial = Transaction::new(&mut self.state);
+        let held = trial.lift(placeholder);
+        let (ask, node) = (&trial.asks[plan.ask], &trial.nodes[held.node]);
+        let allowed = |index: &u16| ask.demand.gpu.allows(&node.ledger.devices[usize::from(*index)].spec.model);
+        let devices: Picks = held.devices.iter().copied().filter(allowed).take(ask.demand.gpu.count.into()).collect();
+        let accepted = devices.len() == usize::from(ask.demand.gpu.count)
+            && ask.options.required_node.as_ref().is_none_or(|required| *required == node.name)
+            && plan.objection(&trial, host, held.node)?.is_none()
+            && host.reserve(&trial, plan.ask, held.node)?.is_none();
+        Ok(accepted.then_some(Placement { node: held.node, devices, hold: Hold::Pipelined, since: trial.now }))
+    }
+
+    fn replace(&mut self, placeholder: AskId, ask: AskId, placement: Placement) -> Attempt {
+        let reason = format!("replaced by {}", self.state.asks[ask].key).into();
+        self.request_release(placeholder, Termination::PlaceholderReplaced, &reason);
+        self.set_successor(placeholder, Some(ask));
+        self.book(ask, placement);
+        self.stop_waiting(ask);
+        self.state.asks[ask].status = Status::Replacing(placeholder);
+        Attempt::Decided
+    }
+
+    pub(super) fn set_successor(&mut self, placeholder: AskId, ask: Option<AskId>) {
+        if let Status::Leaving { successor, .. } = &mut self.state.asks[placeholder].status {
+            *successor = ask;
+        }
+    }
+
+    /// Start the real ask of a placeholder that is about to be dropped.
+    pub(super) fn complete_replacement(&mut self, placeholder: AskId, ask: AskId) {
+        self.set_successor(placeholder, None);
+        let (id, devices) = (self.state.asks[ask].owner(), self.rebook(ask, Hold::Allocated));
+        self.decide(ask, Outcome::Allocation { devices });
+        // The first real member of a gang that was never whole does not count as a start, unless it is also the last.
+        let app = &self.state.apps[id];
+        let is_last = app.placeholders.count == 1 && app.pending.is_empty();
+        let runs = is_last || !app.allocated.is_empty() || app.state == AppState::Completing;
+        self.start_charging(ask);
+        if runs {
+            self.step_app(id, Step::Run);
+        }
+    }
+
+    pub(super) fn time_out_placeholders(&mut self, id: AppId) {
+        let reason = "the gang's placeholders timed out".into();
+        if matches!(self.state.apps[id].state, AppState::Running | AppState::Completing) {
+            return self.release_free_placeholders(id, &reason);
+        }
+        self.step_app(id, if self.state.apps[id].spec.hard_gang { Step::Fail } else { Step::Resume });
+        for ask in self.state.by_arrival(&self.state.apps[id].asks) {
+            match self.state.asks[ask].status {
+                Status::Running => self.request_release(ask, Termination::Timeout, &reason),
+                Status::Pending | Status::Replacing(_) => {
+                    let (termination, reason) = (Termination::Timeout, Some(reason.clone()));
+                    self.decide(ask, Outcome::Release { termination, needs_confirm: false, reason });
+                    self.drop_ask(ask);
+                }
+                Status::Leaving { .. } => (),
+            }
+        }
+    }
+
+    pub(super) fn release_free_placeholders(&mut self, app: AppId, reason: &Name) {
+        let groups = self.state.apps[app].task_groups.values();
+        let free: Vec<_> = groups.flat_map(|group| group.free.iter().map(|&(_, ask)| ask)).collect();
+        free.into_iter().for_each(|ask| self.request_release(ask, Termination::Timeout, reason));
+    }
+}

@@ -1,0 +1,163 @@
+//! The ways in which an ask ends. They all finish in `drop_ask`.
+
+use super::Engine;
+use super::apps::Ended;
+use super::waking::NodeChange;
+use crate::arena::AskId;
+use crate::ask::{Hold, Status};
+use crate::error::{Discrepancy, verify};
+use crate::output::{EventKind, Outcome, Termination};
+use crate::{Error, Name};
+
+impl Engine {
+    /// End an allocation or withdraw a pending ask. Returns whether it was there.
+    pub fn release(&mut self, key: &str, app: Option<&str>, termination: Termination) -> Result<bool, Error> {
+        let Some(ask) = self.own_ask(key) else { return Ok(false) };
+        let owner = &self.state.app_of(ask).spec.name;
+        if let Some(app) = app.filter(|&app| *app != **owner) {
+            return Err(Error::Invalid(format!("ask '{key}' belongs to application '{owner}', not '{app}'")));
+        }
+        match self.state.asks[ask].status {
+            Status::Leaving { termination: asked, .. } if asked == termination => self.finish_release(ask),
+            _ => self.stop(ask, termination),
+        }
+        Ok(true)
+    }
+
+    /// Confirm the release of one key, or all releases in the order issued. Returns how many.
+    pub fn confirm(&mut self, key: Option<&str>) -> usize {
+        let asks: Vec<_> = match key {
+            Some(key) => self.own_ask(key).into_iter().map(|ask| self.ask_ref(ask)).collect(),
+            None => self.unconfirmed.values().map(|&ask| self.ask_ref(ask)).collect(),
+        };
+        let mut confirmed = 0;
+        for reference @ (ask, _) in asks {
+            if self.still_there(reference) && matches!(self.state.asks[ask].status, Status::Leaving { .. }) {
+                self.finish_release(ask);
+                confirmed += 1;
+            }
+        }
+        confirmed
+    }
+
+    /// Undo a running allocation: its ask waits again, after a pause. Returns whether there was one.
+    pub fn refuse(&mut self, key: &str, reason: Name) -> bool {
+        let running = self.own_ask(key).filter(|&ask| self.state.asks[ask].status == Status::Running);
+        let Some((ask, node)) = running.and_then(|ask| Some((ask, self.state.asks[ask].node()?))) else { return false };
+        self.vacate_node(ask);
+        self.start_waiting(ask);
+        self.log_refusal(ask, node, reason);
+        self.set_aside(ask);
+        true
+    }
+
+    /// Ask the resource manager to end a running allocation. It holds its room until that is confirmed.
+    pub(super) fn request_release(&mut self, ask: AskId, termination: Termination, reason: &Name) {
+        self.set_placeholder_free(ask, false);
+        self.rebook(ask, Hold::Releasing);
+        let ticket = self.next_serial();
+        self.state.asks[ask].status = Status::Leaving { termination, ticket, successor: None };
+        self.unconfirmed.insert(ticket, ask);
+        if termination == Termination::Preempted {
+            self.state.count_preempted(ask, 1);
+        }
+        self.decide(ask, Outcome::Release { termination, needs_confirm: true, reason: Some(reason.clone()) });
+    }
+
+    /// The resource manager, or the loss of a node, has ended an ask.
+    pub(super) fn stop(&mut self, ask: AskId, termination: Termination) {
+        self.report_stopped(ask, termination);
+        self.end_ask(ask);
+    }
+
+    pub(super) fn report_stopped(&mut self, ask: AskId, termination: Termination) {
+        // The other two are the resource manager's answers to releases, which YuniKorn does not echo.
+        let is_news = matches!(termination, Termination::StoppedByRm | Termination::PlaceholderReplaced);
+        if is_news && self.state.asks[ask].is_held() {
+            self.decide(ask, Outcome::Release { termination, needs_confirm: false, reason: None });
+        }
+    }
+
+    fn finish_release(&mut self, ask: AskId) {
+        if let Status::Leaving { successor: Some(successor), .. } = self.state.asks[ask].status {
+            self.complete_replacement(ask, successor);
+        }
+        self.end_ask(ask);
+    }
+
+    fn end_ask(&mut self, id: AskId) {
+        let ask = &self.state.asks[id];
+        let ended = match (ask.is_held(), ask.options.placeholder) {
+            (false, _) => Ended::PendingAsk,
+            (true, true) => Ended::Placeholder,
+            (true, false) => Ended::Allocation,
+        };
+        let app = ask.owner();
+        self.drop_ask(id);
+        self.settle_app(app, &ended);
+    }
+
+    /// Take every trace of an ask away. Its application's state is left to the caller.
+    pub(super) fn drop_ask(&mut self, id: AskId) {
+        match self.state.asks[id].status {
+            Status::Pending => self.stop_waiting(id),
+            _ => self.vacate_node(id),
+        }
+        if let Some(app) = self.state.asks[id].app {
+            let (asks, place) = (&mut self.state.apps[app].asks, self.state.asks[id].place_in_app);
+            asks.swap_remove(place as usize);
+            if let Some(&moved) = asks.get(place as usize) {
+                self.state.asks[moved].place_in_app = place;
+            }
+            self.count_placeholder(id, -1);
+        }
+        self.waiting.take(id);
+        self.dropped_asks.push(id);
+        let ask = self.state.asks.remove(id);
+        self.state.ask_ids.remove(&ask.key);
+    }
+
+    /// The one undo of a booking, whatever ends it.
+    pub(super) fn vacate_node(&mut self, id: AskId) {
+        match self.state.asks[id].status {
+            Status::Replacing(placeholder) => self.set_successor(placeholder, None),
+            Status::Leaving { termination, ticket, successor } => {
+                self.unconfirmed.remove(&ticket);
+                if termination == Termination::Preempted {
+                    self.state.count_preempted(id, -1);
+                }
+                if let Some(successor) = successor {
+                    self.vacate_node(successor);
+                    self.start_waiting(successor);
+                }
+            }
+            Status::Running | Status::Pending => self.set_placeholder_free(id, false),
+        }
+        let node = self.state.unbook(id).node;
+        self.node_changed(node, NodeChange::Emptier);
+        let ask = &self.state.asks[id];
+        let Some(app) = ask.app else { return };
+        if self.state.pipeline.reserves {
+            self.ended_bookings.push(ask.key.clone());
+        }
+        if ask.is_held() {
+            self.state.charge(id, -1);
+            self.stale_apps.insert(app);
+            self.refunded(id);
+            self.report_ask(EventKind::NodeReleased, id, Some(node), None);
+        }
+    }
+
+    fn own_ask(&self, key: &str) -> Option<AskId> {
+        self.state.find_ask(key).filter(|&ask| self.state.asks[ask].app.is_some())
+    }
+
+    pub(super) fn audit_releases(&self) -> Result<(), Discrepancy> {
+        let leaving = self.state.asks.iter().filter_map(|(id, ask)| match ask.status {
+            Status::Leaving { ticket, .. } => Some((ticket, id)),
+            _ => None,
+        });
+        verify!(self.unconfirmed == leaving.collect(), "the releases that await confirmation are listed wrongly");
+        Ok(())
+    }
+}

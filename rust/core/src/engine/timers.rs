@@ -1,0 +1,80 @@
+//! The virtual clock, and the deadlines that it fires.
+
+use std::collections::BTreeMap;
+
+use rustc_hash::FxHashMap;
+
+use super::Engine;
+use crate::Error;
+use crate::arena::{AppId, AskId};
+use crate::time::Time;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Timer {
+    /// A pending ask comes of age to reserve or preempt, or has been set aside long enough.
+    Ask(AskId),
+    Idle(AppId),
+    Placeholders(AppId),
+}
+
+/// Timers that are due together fire in the order in which they were set.
+#[derive(Debug, Default)]
+pub(super) struct Timers {
+    by_deadline: BTreeMap<(Time, u64), Timer>,
+    deadlines: FxHashMap<Timer, (Time, u64)>,
+    serial: u64,
+}
+
+impl Timers {
+    pub fn set(&mut self, timer: Timer, due: Time) {
+        self.clear(timer);
+        self.serial += 1;
+        self.by_deadline.insert((due, self.serial), timer);
+        self.deadlines.insert(timer, (due, self.serial));
+    }
+
+    pub fn clear(&mut self, timer: Timer) {
+        if !self.deadlines.is_empty()
+            && let Some(deadline) = self.deadlines.remove(&timer)
+        {
+            self.by_deadline.remove(&deadline);
+        }
+    }
+
+    pub fn is_set(&self, timer: Timer) -> bool {
+        self.deadlines.contains_key(&timer)
+    }
+
+    pub fn next(&self) -> Option<(Time, Timer)> {
+        self.by_deadline.first_key_value().map(|(&(due, _), &timer)| (due, timer))
+    }
+}
+
+impl Engine {
+    /// Move the clock, firing each timer at its own time. No cycle runs.
+    pub fn advance(&mut self, span: Time) -> Result<(), Error> {
+        let until = self.state.now + span;
+        if span < Time::ZERO || until > Time::LIMIT {
+            let (span, limit) = (span.as_seconds(), Time::LIMIT.as_seconds());
+            return Err(Error::Invalid(format!("cannot advance by {span} s: the clock runs forward, up to {limit} s")));
+        }
+        self.set_ask_timers();
+        while let Some((due, timer)) = self.timers.next().filter(|&(due, _)| due <= until) {
+            self.timers.clear(timer);
+            self.state.now = due;
+            match timer {
+                Timer::Ask(ask) => self.refile(ask),
+                Timer::Idle(app) => self.time_out_idle_app(app),
+                Timer::Placeholders(app) => self.time_out_placeholders(app),
+            }
+            self.set_ask_timers();
+        }
+        self.state.now = until;
+        Ok(())
+    }
+
+    pub fn next_deadline(&mut self) -> Option<Time> {
+        self.set_ask_timers();
+        self.timers.next().map(|(due, _)| due)
+    }
+}

@@ -1,0 +1,201 @@
+//! What the engine knows of plugins, and the calls that it makes to whoever runs them.
+
+use std::sync::Arc;
+
+use crate::Name;
+use crate::arena::{AppId, AskId, Id, NodeId, PluginId, ProfileId};
+use crate::devices::Picks;
+use crate::kernels::Kernel;
+use crate::state::State;
+
+pub const MAX_PLUGINS_IN_PROFILE: usize = 64;
+pub const MAX_WEIGHT: f64 = 1e6;
+
+/// A plugin's sort key, as bytes that compare like the key. Without one, everything ties.
+pub type Rank = Option<Arc<Vec<u8>>>;
+
+/// Which hooks the host runs for a plugin.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Hooks {
+    pub sign: bool,
+    pub sign_node: bool,
+    pub pre_filter: bool,
+    pub filter: bool,
+    pub pre_score: bool,
+    pub pre_score_sees_nodes: bool,
+    pub score: bool,
+    pub normalize: bool,
+    pub choose_devices: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Plugin {
+    pub name: Name,
+    pub weight: f64,
+    /// Its answers ignore what runs on a node.
+    pub is_static: bool,
+    /// Scores, and chooses devices, where no hook does.
+    pub kernel: Option<Kernel>,
+    pub hooks: Hooks,
+}
+
+#[derive(Clone, Debug)]
+pub struct Profile {
+    pub name: Name,
+    pub plugins: Vec<PluginId>,
+}
+
+/// Every plugin, and the profiles that they make up. The first profile is the default.
+#[derive(Clone, Debug)]
+pub struct Pipeline {
+    pub plugins: Vec<Plugin>,
+    pub profiles: Vec<Profile>,
+    pub orders_asks: bool,
+    pub orders_apps: bool,
+    pub orders_victims: bool,
+    /// Whether the host wants to hear of bookings that end.
+    pub reserves: bool,
+}
+
+impl Pipeline {
+    pub fn plugin(&self, id: PluginId) -> &Plugin {
+        &self.plugins[id.index()]
+    }
+
+    pub fn profile(&self, id: ProfileId) -> &Profile {
+        &self.profiles[id.index()]
+    }
+
+    pub fn find_profile(&self, name: &str) -> Option<ProfileId> {
+        self.profiles.iter().position(|profile| *profile.name == *name).map(ProfileId::new)
+    }
+}
+
+impl Default for Pipeline {
+    fn default() -> Self {
+        Self {
+            plugins: Vec::new(),
+            profiles: vec![Profile { name: "default".into(), plugins: Vec::new() }],
+            orders_asks: false,
+            orders_apps: false,
+            orders_victims: false,
+            reserves: false,
+        }
+    }
+}
+
+/// What a plugin says about an ask ahead of any node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Mark {
+    /// It must be asked afresh each time.
+    Unsigned,
+    /// It has nothing to say.
+    Skip,
+    /// It answers alike for all asks with this token.
+    Token(u64),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    Admit,
+    Skip,
+    Refuse(Name),
+}
+
+/// Why a call gave no answer. The host keeps the details.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fault {
+    /// The plugin is to blame, and the ask is set aside.
+    Plugin,
+    /// The user wants to stop; nothing is to blame.
+    Interrupt,
+}
+
+pub type Answer<T> = Result<T, Fault>;
+
+/// The subject of a call to one plugin.
+#[derive(Clone, Copy)]
+pub struct Call<'a> {
+    pub state: &'a State,
+    pub plugin: PluginId,
+    pub ask: AskId,
+}
+
+/// Runs hooks, and checks their answers. The engine calls only those that `Hooks` and `Pipeline` declare.
+#[allow(unused_variables)]
+pub trait Host {
+    /// Called now and then during a long run, so that it can be interrupted.
+    fn poll(&mut self) -> Answer<()> {
+        Ok(())
+    }
+
+    /// A new attempt to place an ask starts.
+    fn begin(&mut self) {}
+
+    /// Plugins whose answers have gone stale since the last call, for one node or for all.
+    fn invalidations(&mut self) -> Vec<(PluginId, Option<Name>)> {
+        Vec::new()
+    }
+
+    fn sign(&mut self, call: Call) -> Answer<Mark> {
+        Ok(Mark::Unsigned)
+    }
+
+    fn sign_node(&mut self, call: Call, node: NodeId) -> Answer<Option<u64>> {
+        Ok(None)
+    }
+
+    fn pre_filter(&mut self, call: Call) -> Answer<Verdict> {
+        Ok(Verdict::Admit)
+    }
+
+    /// The reason to refuse, if any.
+    fn filter(&mut self, call: Call, node: NodeId) -> Answer<Option<Name>> {
+        Ok(None)
+    }
+
+    /// Whether the plugin will score.
+    fn pre_score(&mut self, call: Call, nodes: &[NodeId]) -> Answer<bool> {
+        Ok(true)
+    }
+
+    /// One score per node.
+    fn score(&mut self, call: Call, nodes: &[NodeId]) -> Answer<Vec<f64>> {
+        Ok(vec![0.0; nodes.len()])
+    }
+
+    fn normalize(&mut self, call: Call, nodes: &[NodeId], scores: &mut [f64]) -> Answer<()> {
+        Ok(())
+    }
+
+    fn choose_devices(&mut self, call: Call, node: NodeId) -> Answer<Option<Picks>> {
+        Ok(None)
+    }
+
+    /// The resource manager's reason to refuse a node, if any.
+    fn predicate(&mut self, state: &State, ask: AskId, node: NodeId) -> Answer<Option<Name>> {
+        Ok(None)
+    }
+
+    /// Run every `reserve` hook, or none that lasts: on a refusal or a fault the host undoes the earlier ones.
+    fn reserve(&mut self, state: &State, ask: AskId, node: NodeId) -> Answer<Option<Name>> {
+        Ok(None)
+    }
+
+    fn order_ask(&mut self, state: &State, ask: AskId) -> Answer<Rank> {
+        Ok(None)
+    }
+
+    fn order_app(&mut self, state: &State, app: AppId) -> Answer<Rank> {
+        Ok(None)
+    }
+
+    fn order_victim(&mut self, state: &State, ask: AskId, victim: AskId) -> Answer<Rank> {
+        Ok(None)
+    }
+}
+
+/// The host of a pipeline that has only kernels.
+pub struct NoHooks;
+
+impl Host for NoHooks {}

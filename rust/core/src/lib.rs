@@ -1,0 +1,30 @@
+//! moorage's engine: queues pick the ask, a ranking picks the node, the ledger commits.
+//!
+//! It is a state machine with one owner. It has no clock, I/O or threads, and no decision depends on hash order.
+
+pub mod app;
+pub mod arena;
+pub mod ask;
+mod backlog;
+pub mod config;
+pub mod devices;
+pub mod engine;
+pub mod error;
+pub mod host;
+mod interner;
+pub mod kernels;
+pub mod nodes;
+pub mod output;
+mod preemption;
+pub mod queues;
+mod ranking;
+pub mod resources;
+pub mod state;
+pub mod time;
+mod transaction;
+
+pub use engine::Engine;
+pub use error::Error;
+
+/// An id, key or label, shared rather than copied.
+pub type Name = std::sync::Arc<str>;

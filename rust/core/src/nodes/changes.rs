@@ -1,0 +1,69 @@
+//! Which nodes have changed since a given moment, found without looking at the others.
+
+use crate::arena::{Id, NodeId};
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Link {
+    version: u64,
+    spec_version: u64,
+    older: Option<NodeId>,
+    newer: Option<NodeId>,
+}
+
+/// The node slots, linked from the most recently changed to the least.
+#[derive(Debug, Default)]
+pub struct Changes {
+    links: Vec<Link>,
+    newest: Option<NodeId>,
+    clock: u64,
+}
+
+impl Changes {
+    /// The version of the latest change.
+    pub fn clock(&self) -> u64 {
+        self.clock
+    }
+
+    /// Differs after any change to the node in this slot. No two nodes share one.
+    pub fn version(&self, node: NodeId) -> u64 {
+        self.links[node.index()].version
+    }
+
+    /// Like `version`, but unmoved by work that comes and goes.
+    pub fn spec_version(&self, node: NodeId) -> u64 {
+        self.links[node.index()].spec_version
+    }
+
+    pub fn since(&self, clock: u64) -> impl Iterator<Item = NodeId> + '_ {
+        std::iter::successors(self.newest, |node| self.links[node.index()].older)
+            .take_while(move |&node| self.version(node) > clock)
+    }
+
+    pub(super) fn record(&mut self, node: NodeId) {
+        if self.links.len() <= node.index() {
+            self.links.resize(node.index() + 1, Link::default());
+        }
+        self.clock += 1;
+        self.links[node.index()].version = self.clock;
+        if self.newest == Some(node) {
+            return;
+        }
+        let Link { older, newer, .. } = self.links[node.index()];
+        if let Some(older) = older {
+            self.links[older.index()].newer = newer;
+        }
+        if let Some(newer) = newer {
+            self.links[newer.index()].older = older;
+        }
+        if let Some(newest) = self.newest {
+            self.links[newest.index()].newer = Some(node);
+        }
+        let link = &mut self.links[node.index()];
+        (link.older, link.newer) = (self.newest.replace(node), None);
+    }
+
+    pub(super) fn record_spec(&mut self, node: NodeId) {
+        self.record(node);
+        self.links[node.index()].spec_version = self.clock;
+    }
+}

@@ -1,0 +1,77 @@
+//! The nodes' amounts by resource rather than by node, so that a scan uses vector instructions.
+
+use multiversion::multiversion;
+
+use crate::arena::{Id, NodeId};
+use crate::resources::ResourceId;
+
+const WORD: usize = u64::BITS as usize;
+
+/// A set of node slots.
+#[derive(Clone, Debug, Default)]
+pub struct NodeSet(Vec<u64>);
+
+impl NodeSet {
+    pub fn contains(&self, node: NodeId) -> bool {
+        self.0.get(node.index() / WORD).is_some_and(|word| word >> (node.index() % WORD) & 1 == 1)
+    }
+
+    pub fn set(&mut self, node: NodeId, member: bool) {
+        let (word, bit) = (node.index() / WORD, node.index() % WORD);
+        if self.0.len() <= word {
+            self.0.resize(word + 1, 0);
+        }
+        self.0[word] = self.0[word] & !(1 << bit) | u64::from(member) << bit;
+    }
+
+    pub fn count(&self) -> usize {
+        self.0.iter().map(|word| word.count_ones() as usize).sum()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = NodeId> + '_ {
+        self.0.iter().enumerate().flat_map(|(place, &word)| {
+            let without_lowest = |&rest: &u64| Some(rest & (rest - 1)).filter(|&rest| rest != 0);
+            std::iter::successors(Some(word).filter(|&word| word != 0), without_lowest)
+                .map(move |rest| NodeId::new(place * WORD + rest.trailing_zeros() as usize))
+        })
+    }
+}
+
+/// One amount per resource and node slot. What was never set is zero.
+#[derive(Debug, Default)]
+pub struct Columns(Vec<Vec<i64>>);
+
+impl Columns {
+    pub fn get(&self, resource: ResourceId, node: NodeId) -> i64 {
+        self.column(resource).get(node.index()).copied().unwrap_or(0)
+    }
+
+    pub(super) fn set(&mut self, resource: ResourceId, node: NodeId, amount: i64) {
+        if self.0.len() <= resource.index() {
+            self.0.resize(resource.index() + 1, Vec::new());
+        }
+        let column = &mut self.0[resource.index()];
+        if column.len() <= node.index() {
+            column.resize((node.index() + 1).next_multiple_of(WORD), 0);
+        }
+        column[node.index()] = amount;
+    }
+
+    /// Keep the nodes that have at least `amount`, which is positive.
+    pub fn narrow(&self, nodes: &mut NodeSet, resource: ResourceId, amount: i64) {
+        let (chunks, _) = self.column(resource).as_chunks();
+        nodes.0.truncate(chunks.len());
+        keep_at_least(&mut nodes.0, chunks, amount);
+    }
+
+    fn column(&self, resource: ResourceId) -> &[i64] {
+        self.0.get(resource.index()).map_or(&[], Vec::as_slice)
+    }
+}
+
+#[multiversion(targets("x86_64+avx512f+avx512bw+avx512dq+avx512vl", "x86_64+avx2"))]
+fn keep_at_least(words: &mut [u64], chunks: &[[i64; WORD]], amount: i64) {
+    for (word, chunk) in words.iter_mut().zip(chunks).filter(|(word, _)| **word != 0) {
+        *word &= chunk.iter().enumerate().fold(0, |mask, (bit, &has)| mask | u64::from(has >= amount) << bit);
+    }
+}

@@ -1,0 +1,119 @@
+//! What one node has, and what is taken of it.
+
+use crate::ask::{Demand, Hold};
+use crate::devices::{self, Device, DeviceSpec, WHOLE};
+use crate::resources::{Amounts, ResourceId, Totals};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Ledger {
+    pub capacity: Amounts,
+    /// Includes `releasing`.
+    pub allocated: Totals,
+    pub occupied: Totals,
+    pub releasing: Totals,
+    pub pipelined: Totals,
+    pub devices: Vec<Device>,
+}
+
+impl Ledger {
+    /// Negative after a node shrinks, or when recovered work overcommits it.
+    pub fn free(&self, resource: ResourceId) -> i128 {
+        if resource == ResourceId::DEVICE {
+            return self.devices.iter().map(Device::free_share).sum::<i64>().into();
+        }
+        i128::from(self.capacity.or_zero(resource)) - self.allocated.get(resource) - self.occupied.get(resource)
+    }
+
+    /// What a new ask may take: what is free, less what pipelined work needs beyond the room being released.
+    pub fn room(&self, resource: ResourceId) -> i64 {
+        let promised = (self.pipelined.get(resource) - self.releasing.get(resource)).max(0);
+        i64::try_from(self.free(resource) - promised).unwrap_or(i64::MIN)
+    }
+
+    /// The capacity, with healthy devices as `ResourceId::DEVICE`.
+    pub fn offer(&self) -> Amounts {
+        let mut offer = self.capacity.clone();
+        if !self.devices.is_empty() {
+            let healthy = self.devices.iter().filter(|device| device.spec.healthy).count();
+            offer.set(ResourceId::DEVICE, healthy as i64 * WHOLE);
+        }
+        offer
+    }
+
+    /// Each resource that `demand` lacks here, and by how much. Devices that do not fit count whole.
+    pub fn shortfalls<'a>(&'a self, demand: &'a Demand) -> impl Iterator<Item = (ResourceId, i128)> + 'a {
+        let plain = demand.charge.iter().filter(|&(resource, _)| resource != ResourceId::DEVICE);
+        let missing_devices = devices::missing(&self.devices, &demand.gpu) as i128;
+        plain
+            .map(|(resource, amount)| (resource, i128::from(amount) - i128::from(self.room(resource))))
+            .chain([(ResourceId::DEVICE, missing_devices * i128::from(WHOLE))])
+            .filter(|&(_, shortfall)| shortfall > 0)
+    }
+
+    pub fn fits(&self, demand: &Demand) -> bool {
+        self.shortfalls(demand).next().is_none()
+    }
+
+    /// Whether `demand` would fit if the node were empty.
+    pub fn could_hold(&self, demand: &Demand) -> bool {
+        let suitable = self.devices.iter().filter(|device| Device::idle(device.spec.clone()).fits(&demand.gpu));
+        demand.resources.iter().all(|(resource, amount)| amount <= self.capacity.or_zero(resource))
+            && (demand.gpu.count == 0 || suitable.count() >= demand.gpu.count.into())
+    }
+
+    /// Book work once, or take it off with `times` at -1. Work that is releasing holds its devices until it is gone.
+    pub fn add(&mut self, demand: &Demand, picks: &[u16], hold: Hold, times: i64) {
+        match hold {
+            Hold::Allocated => self.allocated.add(&demand.charge, times),
+            Hold::Occupied => self.occupied.add(&demand.charge, times),
+            Hold::Pipelined => return self.pipelined.add(&demand.charge, times),
+            Hold::Releasing => {
+                self.allocated.add(&demand.charge, times);
+                self.releasing.add(&demand.charge, times);
+            }
+        }
+        for &index in picks {
+            self.devices[usize::from(index)].used.add(&demand.gpu, times);
+        }
+    }
+
+    /// Devices are known by their place. One that has gone while `keep` are still referred to stays, as unhealthy.
+    pub fn set_devices(&mut self, specs: Vec<DeviceSpec>, keep: usize) {
+        self.devices.truncate(keep.max(specs.len()));
+        self.devices.iter_mut().for_each(|device| device.spec.healthy = false);
+        for (index, spec) in specs.into_iter().enumerate() {
+            match self.devices.get_mut(index) {
+                Some(device) => device.spec = spec,
+                None => self.devices.push(Device::idle(spec)),
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::devices::Gpu;
+
+    fn cpu(amount: i64) -> Demand {
+        Demand::new([(ResourceId::CPU, amount)].into_iter().collect(), Gpu::default())
+    }
+
+    #[test]
+    fn pipelined_work_takes_released_room_before_free_room() {
+        let mut ledger = Ledger { capacity: cpu(10).resources, ..Ledger::default() };
+        ledger.add(&cpu(4), &[], Hold::Releasing, 1);
+        ledger.add(&cpu(3), &[], Hold::Pipelined, 1);
+        assert_eq!((ledger.free(ResourceId::CPU), ledger.room(ResourceId::CPU)), (6, 6));
+        ledger.add(&cpu(3), &[], Hold::Pipelined, 1);
+        assert_eq!((ledger.free(ResourceId::CPU), ledger.room(ResourceId::CPU)), (6, 4));
+    }
+
+    #[test]
+    fn the_largest_amounts_add_up() {
+        let mut ledger = Ledger::default();
+        ledger.add(&cpu(i64::MAX), &[], Hold::Allocated, 3);
+        assert_eq!(ledger.free(ResourceId::CPU), -3 * i128::from(i64::MAX));
+        assert!(!ledger.fits(&cpu(1)) && ledger.fits(&cpu(0)));
+    }
+}

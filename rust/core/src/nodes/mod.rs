@@ -1,0 +1,233 @@
+//! The nodes, with the indexes that rankings read.
+
+mod changes;
+mod columns;
+mod ledger;
+mod order;
+
+use std::ops::Index;
+
+use rustc_hash::FxHashMap;
+
+pub use changes::Changes;
+pub use columns::{Columns, NodeSet};
+pub use ledger::Ledger;
+pub use order::{TieBreak, sortable};
+
+use crate::Name;
+use crate::arena::{Arena, AskId, Id, NodeId, PartitionId, Sidecar};
+use crate::ask::Demand;
+use crate::config::NodeOrder;
+use crate::devices;
+use crate::error::{Discrepancy, verify};
+use crate::resources::{Amounts, ResourceId};
+
+#[derive(Debug)]
+pub struct Node {
+    pub name: Name,
+    pub partition: PartitionId,
+    pub ledger: Ledger,
+    pub drained: bool,
+    /// All that is booked here, in no order.
+    pub work: Vec<AskId>,
+    /// The asks that this node is kept for.
+    pub reservations: Vec<AskId>,
+    pub arrival: u64,
+    /// `ledger.offer()`, kept at hand.
+    pub offer: Amounts,
+}
+
+impl Node {
+    /// Whether any ask may come here.
+    pub fn is_open(&self) -> bool {
+        !self.drained && self.reservations.is_empty()
+    }
+}
+
+#[derive(Debug, Default)]
+struct PartitionIndex {
+    order: NodeOrder,
+    open: NodeSet,
+}
+
+/// Every change to a node goes through here, so that the indexes follow.
+#[derive(Debug, Default)]
+pub struct Nodes {
+    nodes: Arena<NodeId, Node>,
+    by_name: FxHashMap<Name, NodeId>,
+    labels: order::Labels,
+    ties: Vec<TieBreak>,
+    partitions: Sidecar<PartitionId, PartitionIndex>,
+    capacity: Columns,
+    room: Columns,
+    changes: Changes,
+}
+
+impl Index<NodeId> for Nodes {
+    type Output = Node;
+
+    fn index(&self, node: NodeId) -> &Node {
+        &self.nodes[node]
+    }
+}
+
+impl Nodes {
+    pub fn find(&self, name: &str) -> Option<NodeId> {
+        self.by_name.get(name).copied()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (NodeId, &Node)> {
+        self.nodes.iter()
+    }
+
+    /// By partition, then as ties are settled.
+    pub fn in_order(&self) -> Vec<NodeId> {
+        let mut nodes = self.nodes.ids();
+        nodes.sort_unstable_by_key(|&node| (self[node].partition, self.tie_break(node)));
+        nodes
+    }
+
+    /// One more than the highest slot ever used.
+    pub fn slots(&self) -> usize {
+        self.ties.len()
+    }
+
+    pub fn tie_break(&self, node: NodeId) -> TieBreak {
+        self.ties[node.index()]
+    }
+
+    pub fn changes(&self) -> &Changes {
+        &self.changes
+    }
+
+    pub fn capacity(&self) -> &Columns {
+        &self.capacity
+    }
+
+    pub fn room(&self) -> &Columns {
+        &self.room
+    }
+
+    pub fn open(&self, partition: PartitionId) -> &NodeSet {
+        &self.partitions.get(partition).expect("a partition has a node order from the start").open
+    }
+
+    /// Whether this slot holds an open node of the partition, with room.
+    pub fn takes(&self, node: NodeId, partition: PartitionId, demand: &Demand) -> bool {
+        self.open(partition).contains(node)
+            && demand.charge.iter().all(|(resource, amount)| self.room.get(resource, node) >= amount)
+            && self.has_devices(node, demand)
+    }
+
+    /// Every node for which `takes` holds, by slot.
+    pub fn scan(&self, partition: PartitionId, demand: &Demand, found: &mut Vec<NodeId>) {
+        let mut nodes = self.open(partition).clone();
+        demand.charge.iter().for_each(|(resource, amount)| self.room.narrow(&mut nodes, resource, amount));
+        nodes.iter().filter(|&node| self.has_devices(node, demand)).for_each(|node| found.push(node));
+    }
+
+    /// The resource of `demand` that the fewest open nodes have enough of, going by `columns`.
+    pub fn scarcest(&self, columns: &Columns, partition: PartitionId, demand: &Demand) -> ResourceId {
+        let nodes_with = |&(resource, amount): &(ResourceId, i64)| {
+            let mut nodes = self.open(partition).clone();
+            columns.narrow(&mut nodes, resource, amount);
+            nodes.count()
+        };
+        demand.charge.iter().min_by_key(nodes_with).map_or(ResourceId::CPU, |(resource, _)| resource)
+    }
+
+    fn has_devices(&self, node: NodeId, demand: &Demand) -> bool {
+        demand.gpu.count == 0 || devices::missing(&self[node].ledger.devices, &demand.gpu) == 0
+    }
+
+    pub(crate) fn insert(&mut self, name: Name, partition: PartitionId, arrival: u64) -> NodeId {
+        let node = self.nodes.insert(Node {
+            name: name.clone(),
+            partition,
+            ledger: Ledger::default(),
+            drained: false,
+            work: Vec::new(),
+            reservations: Vec::new(),
+            arrival,
+            offer: Amounts::default(),
+        });
+        self.ties.resize(self.ties.len().max(node.index() + 1), TieBreak::default());
+        self.by_name.insert(name.clone(), node);
+        for (moved, label) in self.labels.insert(name, node) {
+            self.ties[moved.index()].label = label;
+            self.changes.record(moved);
+        }
+        self.update_spec(node, |_| ());
+        node
+    }
+
+    pub(crate) fn remove(&mut self, node: NodeId) -> Node {
+        self.update_spec(node, |node| (node.ledger, node.drained) = (Ledger::default(), true));
+        let removed = self.nodes.remove(node);
+        self.by_name.remove(&removed.name);
+        self.labels.remove(&removed.name);
+        removed
+    }
+
+    /// Change what runs on a node, or what it is kept for.
+    pub(crate) fn update<T>(&mut self, id: NodeId, change: impl FnOnce(&mut Node) -> T) -> T {
+        let node = &mut self.nodes[id];
+        let result = change(node);
+        for (resource, _) in node.offer.iter() {
+            self.room.set(resource, id, node.ledger.room(resource));
+        }
+        let partition = self.partitions.entry(node.partition);
+        partition.open.set(id, node.is_open());
+        self.ties[id.index()].order = partition.order.key(node);
+        self.changes.record(id);
+        result
+    }
+
+    /// Change the node itself.
+    pub(crate) fn update_spec(&mut self, id: NodeId, change: impl FnOnce(&mut Node)) {
+        let node = &mut self.nodes[id];
+        for (resource, _) in node.offer.iter() {
+            self.capacity.set(resource, id, 0);
+            self.room.set(resource, id, 0);
+        }
+        change(node);
+        node.offer = node.ledger.offer();
+        node.offer.iter().for_each(|(resource, amount)| self.capacity.set(resource, id, amount));
+        self.update(id, |_| ());
+        self.changes.record_spec(id);
+    }
+
+    pub(crate) fn set_order(&mut self, partition: PartitionId, order: NodeOrder) {
+        self.partitions.entry(partition).order = order;
+        for node in self.nodes.ids() {
+            if self[node].partition == partition {
+                self.update(node, |_| ());
+            }
+        }
+    }
+
+    pub(crate) fn audit(&self, resources: &[ResourceId]) -> Result<(), Discrepancy> {
+        verify!(self.by_name.len() == self.nodes.len(), "the index of node ids has the wrong size");
+        verify!(self.labels.iter().map(|(_, label)| label).is_sorted_by(|a, b| a < b), "node labels are out of order");
+        verify!(self.labels.iter().all(|(id, label)| self.tie_break(id).label == label), "a node has a stale label");
+        verify!(self.changes.since(0).count() == self.slots(), "the list of changed nodes has lost a node");
+        let open: usize = self.partitions.values().map(|partition| partition.open.count()).sum();
+        verify!(open == self.iter().filter(|(_, node)| node.is_open()).count(), "a closed node is listed as open");
+        for (id, node) in self.iter() {
+            let (name, index) = (&node.name, self.partitions.get(node.partition));
+            verify!(self.find(name) == Some(id), "node {name} is not found by its id");
+            verify!(node.offer == node.ledger.offer(), "node {name} has a stale offer");
+            verify!(self.open(node.partition).contains(id) == node.is_open(), "node {name} is listed wrongly");
+            verify!(
+                index.map(|it| it.order.key(node)) == Some(self.tie_break(id).order),
+                "node {name} is out of order"
+            );
+            for &resource in resources {
+                let expected = node.offer.get(resource).map_or((0, 0), |has| (has, node.ledger.room(resource)));
+                let listed = (self.capacity.get(resource, id), self.room.get(resource, id));
+                verify!(listed == expected, "the columns hold {listed:?} for node {name}, not {expected:?}");
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,281 @@
+//! YuniKorn's preemption, oddities included, so that it predicts a real one.
+
+use std::collections::BTreeMap;
+
+use super::guarantees::Guarantees;
+use super::{Eviction, Planner, lift_from};
+use crate::arena::{AskId, NodeId, QueueId};
+use crate::ask::{Ask, Demand, Status};
+use crate::config::QueuePreemption;
+use crate::host::Answer;
+use crate::resources::{Amounts, Totals};
+use crate::state::{Budget, State};
+
+/// Lower is better: no candidates at all, then any that opted out, then any originator, then how many.
+type NodeCost = (bool, bool, bool, usize);
+
+impl Planner<'_> {
+    pub(super) fn yunikorn(&mut self, nodes_tried: bool) -> Answer<Option<Eviction>> {
+        let ask = self.plan.ask;
+        if Guarantees::new(self.state, self.state.leaf_of(ask)).remaining(self.state.leaf_of(ask)).is_absent() {
+            return Ok(None);
+        }
+        let mut candidates = Reckoning::new(self.state, ask).candidates();
+        if !Reckoning::new(self.state, ask).stays_within_guarantee(&candidates) {
+            return Ok(None);
+        }
+        self.sort_victims(&mut candidates, |it| (!it.options.allow_preempt_self, it.options.originator))?;
+        let Some(Eviction { node, mut victims }) = self.best_node(&candidates, nodes_tried)? else { return Ok(None) };
+        let Some(extras) = Reckoning::new(self.state, ask).extras(&candidates, &victims) else { return Ok(None) };
+
+        // Free room does not count here, so more may be evicted than is needed.
+        let (state, anywhere) = (&*self.state, victims.is_empty());
+        let wanted = state.asks[ask].charge();
+        let mut freed = Totals::default();
+        victims.iter().for_each(|&victim| freed.add(state.asks[victim].charge(), 1));
+        for extra in extras.into_iter().filter(|&extra| anywhere || state.asks[extra].node() == Some(node)) {
+            if falls_short(&freed, wanted) {
+                freed.add(state.asks[extra].charge(), 1);
+                victims.push(extra);
+            }
+        }
+        Ok((!victims.is_empty() && !falls_short(&freed, wanted)).then_some(Eviction { node, victims }))
+    }
+
+    /// Victims for an ask that requires this node, whatever the queues say.
+    pub fn for_required_node(&mut self, node: NodeId) -> Answer<Option<Eviction>> {
+        let (state, ask) = (&*self.state, &self.state.asks[self.plan.ask]);
+        let mut victims = state.by_arrival(&state.nodes[node].work);
+        victims.retain(|&it| {
+            is_candidate(&state.asks[it], ask) && state.asks[it].options.priority <= ask.options.priority
+        });
+        self.sort_victims(&mut victims, |Ask { options, .. }| {
+            (options.originator, !options.originator && !options.allow_preempt_self, options.priority)
+        })?;
+        let mut freed = Totals::default();
+        let covering = victims.iter().position(|&victim| {
+            freed.add(self.state.asks[victim].charge(), 1);
+            freed.covers(&self.plan.signature.demand.charge)
+        });
+        let count = self.shortest_prefix(node, &victims, covering.map_or(victims.len(), |last| last + 1))?;
+        victims.truncate(count.unwrap_or(0));
+        Ok((!victims.is_empty()).then_some(Eviction { node, victims }))
+    }
+
+    fn best_node(&mut self, candidates: &[AskId], nodes_tried: bool) -> Answer<Option<Eviction>> {
+        let (state, ask) = (&*self.state, self.plan.ask);
+        let mut by_node = BTreeMap::<Option<NodeId>, Vec<AskId>>::new();
+        candidates.iter().for_each(|&it| by_node.entry(state.asks[it].node()).or_default().push(it));
+        let mut options = Vec::new();
+        for (id, node) in state.nodes.iter().filter(|(_, node)| node.partition == self.plan.signature.partition) {
+            let kept_for_another = !node.reservations.is_empty() && !node.reservations.contains(&ask);
+            if node.drained || kept_for_another || !node.ledger.could_hold(&state.asks[ask].demand) {
+                continue;
+            }
+            let here = by_node.remove(&Some(id)).unwrap_or_default();
+            let found = match node.ledger.fits(&state.asks[ask].demand) {
+                true => (!nodes_tried).then(|| (Vec::new(), 0)),
+                false => Reckoning::new(state, ask).victims_on(id, &here),
+            };
+            if let Some((victims, count)) = found {
+                options.push((node_cost(state, &here, count), &node.name, id, here, victims));
+            }
+        }
+        options.sort_unstable_by(|a, b| (a.0, a.1).cmp(&(b.0, b.1)));
+        let options: Vec<_> =
+            options.into_iter().map(|(cost, _, id, here, victims)| (cost, id, here, victims)).collect();
+
+        // Filters can only add victims, so the search ends at the first node that could not win even without them.
+        let mut best: Option<(NodeCost, Eviction)> = None;
+        for (least, node, here, mut victims) in options {
+            if best.as_ref().is_some_and(|(cost, _)| *cost <= least) {
+                break;
+            }
+            let Some(count) = self.shortest_prefix(node, &victims, 0)? else { continue };
+            let cost = node_cost(self.state, &here, count);
+            if best.as_ref().is_none_or(|(best, _)| cost < *best) {
+                victims.truncate(count);
+                best = Some((cost, Eviction { node, victims }));
+            }
+        }
+        Ok(best.map(|(_, eviction)| eviction))
+    }
+}
+
+/// It looks at the node's first `count` candidates, not at the victims.
+fn node_cost(state: &State, candidates: &[AskId], count: usize) -> NodeCost {
+    let first = || candidates[..count].iter().map(|&it| &state.asks[it].options);
+    (candidates.is_empty(), first().any(|it| !it.allow_preempt_self), first().any(|it| it.originator), count)
+}
+
+fn is_candidate(victim: &Ask, ask: &Ask) -> bool {
+    victim.app.is_some()
+        && victim.status == Status::Running
+        && victim.options.required_node.is_none()
+        && victim.charge().shares_a_resource_with(ask.charge())
+}
+
+/// In no resource above what is wanted, and in some below. Once any is freed, those that are not do not count.
+fn falls_short(freed: &Totals, wanted: &Amounts) -> bool {
+    let pairs =
+        || wanted.iter().map(|(it, amount)| (freed.get(it), i128::from(amount))).filter(|&(freed, _)| freed > 0);
+    pairs().all(|(freed, wanted)| freed <= wanted)
+        && (pairs().any(|(freed, wanted)| freed < wanted) || pairs().count() == 0)
+}
+
+/// One walk over candidates, with the guarantees as that walk leaves them.
+struct Reckoning<'a> {
+    state: &'a State,
+    ask: &'a Ask,
+    leaf: QueueId,
+    guarantees: Guarantees<'a>,
+}
+
+enum Step {
+    Skip,
+    Stop,
+    Moved,
+}
+
+impl<'a> Reckoning<'a> {
+    fn new(state: &'a State, ask: AskId) -> Self {
+        let leaf = state.leaf_of(ask);
+        Self { state, ask: &state.asks[ask], leaf, guarantees: Guarantees::new(state, leaf) }
+    }
+
+    /// The allocations of other leaves that fences, guarantees and priorities leave exposed.
+    fn candidates(&self) -> Vec<AskId> {
+        let (queues, mut priority) = (&self.state.queues, i64::from(self.ask.options.priority));
+        let (mut found, mut came_from) = (Vec::new(), None);
+        for id in queues.path(self.leaf) {
+            let settings = &queues[id].settings;
+            priority = i64::from(settings.priority_offset) + if settings.priority_fence { 0 } else { priority };
+            for &child in queues[id].children.iter().filter(|&&child| Some(child) != came_from) {
+                self.descend(child, priority, false, &mut found);
+            }
+            if settings.preemption == QueuePreemption::Fence || self.would_pass_max(id) {
+                break;
+            }
+            came_from = Some(id);
+        }
+        found
+    }
+
+    fn would_pass_max(&self, queue: QueueId) -> bool {
+        self.state.queues[queue].settings.max.iter().any(|(resource, _)| {
+            self.state.headroom(Budget::Queue(queue), resource) < Some(self.ask.charge().or_zero(resource).into())
+        })
+    }
+
+    fn descend(&self, id: QueueId, priority: i64, fenced: bool, found: &mut Vec<AskId>) {
+        let queue = &self.state.queues[id];
+        let (offset, fence) = (i64::from(queue.settings.priority_offset), queue.settings.priority_fence);
+        if fence && offset > priority {
+            return;
+        }
+        let (priority, fenced) = (if fence { priority } else { priority - offset }, fenced || fence);
+        queue.children.iter().for_each(|&child| self.descend(child, priority, fenced, found));
+        if queue.apps.is_empty() || queue.settings.preemption == QueuePreemption::Disabled {
+            return;
+        }
+        let remaining = self.guarantees.remaining(id);
+        if remaining.is_absent() || remaining.is_overdrawn() {
+            let exposed =
+                |it: &Ask| is_candidate(it, self.ask) && (fenced || i64::from(it.options.priority) <= priority);
+            let asks = queue.apps.values().flat_map(|&app| &self.state.apps[app].asks);
+            found.extend(asks.filter(|&&ask| exposed(&self.state.asks[ask])));
+        }
+    }
+
+    /// Whether the ask fits what remains of its guarantee, now or with every candidate gone.
+    fn stays_within_guarantee(mut self, candidates: &[AskId]) -> bool {
+        candidates.iter().for_each(|&candidate| self.lift(candidate, 1));
+        self.guarantees.remaining(self.leaf).covers(self.ask.charge())
+    }
+
+    /// The node's candidates in the order to take them, and how many make the ask fit.
+    fn victims_on(mut self, node: NodeId, candidates: &[AskId]) -> Option<(Vec<AskId>, usize)> {
+        let (state, demand): (_, &Demand) = (self.state, &self.ask.demand);
+        let mut ledger = state.nodes[node].ledger.clone();
+        let (mut useful, mut useless) = (Vec::new(), Vec::new());
+        for &victim in candidates {
+            match self.transfer(victim) {
+                Step::Skip => continue,
+                Step::Stop => break,
+                Step::Moved => (),
+            }
+            let before: i128 = ledger.shortfalls(demand).map(|(_, gap)| gap).sum();
+            lift_from(&mut ledger, state, victim, 1);
+            if ledger.shortfalls(demand).map(|(_, gap)| gap).sum::<i128>() < before {
+                useful.push(victim);
+            } else {
+                lift_from(&mut ledger, state, victim, -1);
+                self.transfer_back(victim);
+                useless.push(victim);
+            }
+        }
+
+        self.guarantees = Guarantees::new(state, self.leaf);
+        ledger.clone_from(&state.nodes[node].ledger);
+        let (mut victims, mut enough) = (Vec::new(), None);
+        for victim in useful.into_iter().chain(useless) {
+            if self.is_exposed(victim) {
+                self.lift(victim, 1);
+                lift_from(&mut ledger, state, victim, 1);
+                victims.push(victim);
+                enough = enough.or(ledger.fits(demand).then_some(victims.len()));
+            }
+        }
+        Some((victims, enough?))
+    }
+
+    /// Further victims that the asking leaf's guarantee has room for. `None` if they overdraw it.
+    fn extras(mut self, candidates: &[AskId], taken: &[AskId]) -> Option<Vec<AskId>> {
+        taken.iter().for_each(|&victim| self.lift(victim, 1));
+        let mut extras = Vec::new();
+        for &victim in candidates.iter().filter(|victim| !taken.contains(victim)) {
+            match self.transfer(victim) {
+                Step::Skip => (),
+                Step::Stop => break,
+                Step::Moved if self.counts_against_guarantee(victim) => extras.push(victim),
+                Step::Moved => self.transfer_back(victim),
+            }
+        }
+        let overdrawn = self.guarantees.remaining(self.leaf).is_overdrawn_in(self.ask.charge());
+        (extras.is_empty() || !overdrawn).then_some(extras)
+    }
+
+    fn counts_against_guarantee(&self, victim: AskId) -> bool {
+        self.guarantees.remaining(self.leaf).names_any_of(self.state.asks[victim].charge())
+    }
+
+    /// Judged before the victim is taken, so its queue can end below its guarantee.
+    fn is_exposed(&self, victim: AskId) -> bool {
+        let remaining = self.guarantees.remaining(self.state.leaf_of(victim));
+        remaining.is_absent() || remaining.is_overdrawn_in(self.ask.charge())
+    }
+
+    /// Move a victim's resources from its leaf to the asking leaf, if both guarantees allow it.
+    fn transfer(&mut self, victim: AskId) -> Step {
+        if !self.is_exposed(victim) {
+            return Step::Skip;
+        }
+        let amounts = self.state.asks[victim].charge();
+        self.lift(victim, 1);
+        if !self.guarantees.remaining(self.leaf).covers(amounts) {
+            self.lift(victim, -1);
+            return Step::Stop;
+        }
+        self.guarantees.add(self.leaf, amounts, 1);
+        Step::Moved
+    }
+
+    fn transfer_back(&mut self, victim: AskId) {
+        self.guarantees.add(self.leaf, self.state.asks[victim].charge(), -1);
+        self.lift(victim, -1);
+    }
+
+    fn lift(&mut self, victim: AskId, times: i64) {
+        self.guarantees.add(self.state.leaf_of(victim), self.state.asks[victim].charge(), -times);
+    }
+}

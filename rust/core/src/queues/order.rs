@@ -1,0 +1,50 @@
+//! The order among sibling queues.
+
+use std::cmp::Reverse;
+
+use ordered_float::OrderedFloat;
+use smallvec::SmallVec;
+
+use crate::Name;
+use crate::arena::QueueId;
+use crate::resources::ResourceId;
+use crate::state::State;
+
+/// Lower goes first. Priority stands in one of two places, as the parent says.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct QueueKey {
+    priority_first: Reverse<i32>,
+    share: OrderedFloat<f64>,
+    priority_last: Reverse<i32>,
+    /// By resource name, since "more pending" alone is only a partial order.
+    pending: Reverse<SmallVec<[i64; 4]>>,
+    path: Option<Name>,
+}
+
+impl State {
+    pub fn queue_order(&self, id: QueueId) -> QueueKey {
+        let (queue, mut key) = (&self.queues[id], QueueKey::default());
+        let Some(parent) = queue.parent.map(|parent| &self.queues[parent]).filter(|it| it.children.len() > 1) else {
+            return key;
+        };
+        let place = if parent.settings.priority_first { &mut key.priority_first } else { &mut key.priority_last };
+        *place = Reverse(queue.priority().unwrap_or(i32::MIN));
+        let pending = |&resource: &ResourceId| i64::try_from(queue.pending.get(resource)).unwrap_or(i64::MAX);
+        key.pending = Reverse(self.names.alphabetical().iter().map(pending).collect());
+        key.share = self.share(id).into();
+        key.path = Some(queue.path.clone());
+        key
+    }
+
+    /// The largest fraction in use of its guarantee, else of the nearest `max`, else of the cluster.
+    fn share(&self, id: QueueId) -> f64 {
+        let queue = &self.queues[id];
+        let share = |(resource, used): (ResourceId, i128)| {
+            let max = || self.queues.path(id).find_map(|above| self.queues[above].settings.max.get(resource));
+            let cluster = || Some(self.partitions[queue.partition].capacity.get(resource)).filter(|&total| total > 0);
+            let base = queue.settings.guaranteed.get(resource).or_else(max).map(i128::from).or_else(cluster)?;
+            Some(if base > 0 { used as f64 / base as f64 } else { 1.0 })
+        };
+        queue.allocated.iter().filter_map(share).fold(0.0, f64::max)
+    }
+}

@@ -1,0 +1,219 @@
+//! Choosing a node: filters say where an ask may go, the highest weighted score wins, the node order settles ties.
+
+mod answers;
+mod cached;
+mod evaluate;
+mod heap;
+mod lru;
+mod plan;
+
+pub use plan::{Lack, Plan, Refusal, Signature};
+
+use crate::arena::{AskId, NodeId, PluginId};
+use crate::devices::{self, Picks};
+use crate::error::Discrepancy;
+use crate::host::{Answer, Call, Host, Mark};
+use crate::interner::{Interned, Interner};
+use crate::state::State;
+use answers::Answers;
+use cached::Ranking;
+use evaluate::{Candidates, Evaluator, POINTS_PER_SCORE};
+use heap::{BestFirst, Entry};
+use lru::Lru;
+use plan::Phase;
+
+/// On a small cluster the bookkeeping of a ranking outweighs its cells.
+const MAX_CACHED: usize = 4096;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Stats {
+    pub attempts: usize,
+    pub nodes_evaluated: usize,
+    pub scans: usize,
+    pub rankings: usize,
+    pub cached_cells: usize,
+}
+
+/// The nodes that an ask may go to, and what it lacks if none of them will do.
+pub struct Ranked<'a> {
+    pub nodes: BestFirst<'a>,
+    pub lack: Lack,
+}
+
+/// A node's weighted score from each plugin that took part.
+pub type Breakdown = (NodeId, Vec<(PluginId, f64)>);
+
+#[derive(Default)]
+pub struct Ranker {
+    full_scan: bool,
+    max_cells: usize,
+    signatures: Interner<Signature>,
+    rankings: Lru<(Interned<Signature>, Phase), Ranking>,
+    answers: Answers,
+    stats: Stats,
+    candidates: Candidates,
+    changed: Vec<NodeId>,
+    entries: Vec<Entry>,
+}
+
+impl Ranker {
+    pub fn new(full_scan: bool, max_cells: usize) -> Self {
+        Self { full_scan, max_cells, ..Self::default() }
+    }
+
+    pub fn is_full_scan(&self) -> bool {
+        self.full_scan
+    }
+
+    pub fn sign(&mut self, state: &State, host: &mut dyn Host, ask: AskId) -> Answer<Interned<Signature>> {
+        let profile = state.asks[ask].profile;
+        let mark = |&plugin: &PluginId| {
+            let signs = state.pipeline.plugin(plugin).hooks.sign;
+            let mark = if signs { host.sign(Call { state, plugin, ask })? } else { Mark::Unsigned };
+            Ok(if self.full_scan && mark != Mark::Skip { Mark::Unsigned } else { mark })
+        };
+        let marks = state.pipeline.profile(profile).plugins.iter().map(mark).collect::<Answer<_>>()?;
+        let (demand, partition) = (state.asks[ask].demand.clone(), state.partition_of(ask));
+        Ok(self.signatures.intern(Signature { demand, partition, profile, marks }))
+    }
+
+    pub fn rank(&mut self, state: &State, host: &mut dyn Host, plan: &Plan) -> Answer<Ranked<'_>> {
+        self.stats.attempts += 1;
+        if let Some(refusal) = &plan.refusal {
+            return Ok(Ranked { nodes: BestFirst::of_list(&[]), lack: refusal.lack });
+        }
+        let (nodes, capacity, plain) = (&state.nodes, self.capacity(state), self.full_scan);
+        let Self { answers, candidates, stats, .. } = self;
+        let mut evaluator = Evaluator { state, host, plan, answers, max_tables: capacity, plain };
+        let ranking = (!plain).then(|| self.rankings.entry((plan.signature.clone(), plan.kept), capacity));
+        let mut lack = Lack::Room;
+        candidates.clear();
+        if let Some(ranking) = ranking.and_then(|it| std::mem::replace(&mut it.wanted_before, true).then_some(it)) {
+            stats.nodes_evaluated += ranking.refresh(&mut evaluator, &mut self.changed, candidates)?;
+            lack = ranking.lack();
+            if plan.fresh == Phase::default() {
+                return Ok(Ranked { nodes: BestFirst::of_heap(&ranking.heap), lack });
+            }
+            candidates.clear();
+            candidates.nodes.extend(ranking.heap.by_slot().map(|entry| entry.node));
+            candidates.points.extend(ranking.heap.by_slot().map(Entry::points));
+        } else {
+            stats.scans += 1;
+            stats.nodes_evaluated += nodes.slots();
+            scan(state, &plan.signature, plain, &mut candidates.nodes);
+            evaluator.run(plan.kept, candidates)?;
+        }
+        evaluator.run(plan.fresh, candidates)?;
+        self.entries.clear();
+        self.entries.extend(candidates.iter().map(|(node, points)| Entry::new(nodes, node, points)));
+        let lack = candidates.refused.iter().map(|&(_, lack)| lack).fold(lack, Lack::max);
+        Ok(Ranked { nodes: BestFirst::of_list(&self.entries), lack })
+    }
+
+    /// What `rank` adds up, best node first.
+    pub fn breakdown(&mut self, state: &State, host: &mut dyn Host, plan: &Plan) -> Answer<Vec<Breakdown>> {
+        let (max_tables, mut candidates) = (self.capacity(state), Candidates::default());
+        if plan.refusal.is_none() {
+            scan(state, &plan.signature, true, &mut candidates.nodes);
+        }
+        let mut evaluator = Evaluator { state, host, plan, answers: &mut self.answers, max_tables, plain: true };
+        let filters = plan.kept.filters.union(plan.fresh.filters);
+        evaluator.run(Phase { filters, ..Phase::default() }, &mut candidates)?;
+        let mut rows = vec![Vec::new(); candidates.nodes.len()];
+        for stage in plan.kept.scorers.union(plan.fresh.scorers) {
+            let before = candidates.points.clone();
+            if evaluator.score(stage, &mut candidates)? {
+                for ((row, after), before) in rows.iter_mut().zip(&candidates.points).zip(before) {
+                    row.push((plan.plugin(state, stage), (after - before) as f64 / POINTS_PER_SCORE));
+                }
+            }
+        }
+        let entries = candidates.iter().map(|(node, points)| Entry::new(&state.nodes, node, points));
+        let mut rows: Vec<_> = entries.zip(rows).collect();
+        rows.sort_unstable_by_key(|&(entry, _)| entry);
+        Ok(rows.into_iter().map(|(entry, row)| (entry.node, row)).collect())
+    }
+
+    /// Forget all that a plugin has said.
+    pub fn forget(&mut self, plugin: PluginId) {
+        self.answers.forget(plugin);
+        self.rankings = Lru::default();
+    }
+
+    /// Forget what a plugin has said of nodes that are alike, since one of them no longer is.
+    pub fn forget_shared(&mut self, plugin: PluginId) {
+        self.answers.forget_shared(plugin);
+    }
+
+    pub fn clear(&mut self) {
+        (self.rankings, self.answers) = Default::default();
+    }
+
+    pub fn stats(&self) -> Stats {
+        let built = || self.rankings.iter().filter(|(_, ranking)| ranking.is_built());
+        let ranked: usize = built().map(|(_, ranking)| ranking.heap.entries().len()).sum();
+        Stats { rankings: built().count(), cached_cells: ranked + self.answers.cells(), ..self.stats }
+    }
+
+    pub fn audit(&self, state: &State) -> Result<(), Discrepancy> {
+        self.rankings.iter().try_for_each(|((signature, _), ranking)| ranking.audit(&state.nodes, signature))
+    }
+
+    /// How many rankings, and how many tables of answers, fit in their halves of the cache.
+    fn capacity(&self, state: &State) -> usize {
+        (self.max_cells / 2 / state.nodes.slots().max(1)).clamp(1, MAX_CACHED)
+    }
+}
+
+fn scan(state: &State, Signature { partition, demand, .. }: &Signature, plain: bool, found: &mut Vec<NodeId>) {
+    if !plain {
+        return state.nodes.scan(*partition, demand, found);
+    }
+    let open = state.nodes.iter().filter(|(_, node)| node.partition == *partition && node.is_open());
+    found.extend(open.filter(|(_, node)| node.ledger.fits(demand)).map(|(id, _)| id));
+}
+
+impl Plan {
+    /// The first filter that refuses one node as it is now, asked afresh. Room is not checked.
+    pub fn refusal_of(&self, state: &State, host: &mut dyn Host, node: NodeId) -> Answer<Option<Refusal>> {
+        if self.refusal.is_some() {
+            return Ok(self.refusal.clone());
+        }
+        for stage in self.kept.filters.union(self.fresh.filters) {
+            let plugin = self.plugin(state, stage);
+            if let Some(reason) = host.filter(Call { state, plugin, ask: self.ask }, node)? {
+                return Ok(Some(Refusal { plugin, reason, lack: self.lack(state, stage) }));
+            }
+        }
+        Ok(None)
+    }
+
+    /// What the filters or the resource manager hold against one node, if anything.
+    pub fn objection(&self, state: &State, host: &mut dyn Host, node: NodeId) -> Answer<Option<Lack>> {
+        Ok(match self.refusal_of(state, host, node)? {
+            Some(refusal) => Some(refusal.lack),
+            None => host.predicate(state, self.ask, node)?.map(|_| Lack::Anything),
+        })
+    }
+
+    /// The devices to use on a node with room: the first plugin's choice, or else the fullest that fit.
+    pub fn devices_on(&self, state: &State, host: &mut dyn Host, node: NodeId) -> Answer<Picks> {
+        let (demand, ledger) = (&self.signature.demand, &state.nodes[node].ledger);
+        if demand.gpu.count == 0 {
+            return Ok(Picks::new());
+        }
+        for (stage, _) in self.signature.marks.iter().enumerate().filter(|&(_, &mark)| mark != Mark::Skip) {
+            let id = self.plugin(state, stage);
+            let choice = match state.pipeline.plugin(id) {
+                plugin if plugin.hooks.choose_devices => {
+                    host.choose_devices(Call { state, plugin: id, ask: self.ask }, node)?
+                }
+                plugin => plugin.kernel.as_ref().and_then(|kernel| kernel.choose_devices(demand, ledger)),
+            };
+            if let Some(picks) = choice {
+                return Ok(picks);
+            }
+        }
+        Ok(devices::pick(&ledger.devices, &demand.gpu))
+    }
+}

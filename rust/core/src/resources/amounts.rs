@@ -1,0 +1,91 @@
+use smallvec::SmallVec;
+
+use super::ResourceId;
+
+/// Stated amounts. A resource that is absent differs from one at zero: in a limit, it is unlimited.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Amounts(SmallVec<[(ResourceId, i64); 3]>);
+
+impl Amounts {
+    pub fn get(&self, resource: ResourceId) -> Option<i64> {
+        self.iter().find(|&(id, _)| id == resource).map(|(_, amount)| amount)
+    }
+
+    pub fn or_zero(&self, resource: ResourceId) -> i64 {
+        self.get(resource).unwrap_or(0)
+    }
+
+    pub fn set(&mut self, resource: ResourceId, amount: i64) {
+        match self.0.binary_search_by_key(&resource, |&(id, _)| id) {
+            Ok(place) => self.0[place].1 = amount,
+            Err(place) => self.0.insert(place, (resource, amount)),
+        }
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (ResourceId, i64)> + '_ {
+        self.0.iter().copied()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn shares_a_resource_with(&self, other: &Self) -> bool {
+        self.iter().any(|(resource, _)| other.get(resource).is_some())
+    }
+}
+
+impl FromIterator<(ResourceId, i64)> for Amounts {
+    fn from_iter<I: IntoIterator<Item = (ResourceId, i64)>>(pairs: I) -> Self {
+        let mut amounts = Self::default();
+        pairs.into_iter().for_each(|(resource, amount)| amounts.set(resource, amount));
+        amounts
+    }
+}
+
+/// A sum of amounts. It has 128 bits, so no number of 64-bit terms that fits in memory overflows it.
+#[derive(Clone, Debug, Default)]
+pub struct Totals(SmallVec<[i128; 4]>);
+
+impl Totals {
+    pub fn get(&self, resource: ResourceId) -> i128 {
+        self.0.get(resource.index()).copied().unwrap_or(0)
+    }
+
+    /// Add `amounts` this many times; -1 takes them away.
+    pub fn add(&mut self, amounts: &Amounts, times: i64) {
+        for (resource, amount) in amounts.iter() {
+            self.add_one(resource, i128::from(amount) * i128::from(times));
+        }
+    }
+
+    pub fn add_one(&mut self, resource: ResourceId, amount: i128) {
+        if self.0.len() <= resource.index() {
+            self.0.resize(resource.index() + 1, 0);
+        }
+        self.0[resource.index()] += amount;
+    }
+
+    /// The resources that are not at zero.
+    pub fn iter(&self) -> impl Iterator<Item = (ResourceId, i128)> + '_ {
+        (0..).map(ResourceId).zip(self.0.iter().copied()).filter(|&(_, total)| total != 0)
+    }
+
+    pub fn covers(&self, amounts: &Amounts) -> bool {
+        amounts.iter().all(|(resource, amount)| self.get(resource) >= amount.into())
+    }
+}
+
+impl PartialEq for Totals {
+    fn eq(&self, other: &Self) -> bool {
+        self.iter().eq(other.iter())
+    }
+}
+
+impl From<&Amounts> for Totals {
+    fn from(amounts: &Amounts) -> Self {
+        let mut totals = Self::default();
+        totals.add(amounts, 1);
+        totals
+    }
+}

@@ -1,0 +1,8 @@
+//! Resource names, quantities, and sums of them.
+
+mod amounts;
+mod names;
+pub mod quantity;
+
+pub use amounts::{Amounts, Totals};
+pub use names::{ResourceId, ResourceNames, Unit, canonical_name};

@@ -1,0 +1,142 @@
+//! Recount every total from the asks.
+
+use std::collections::BTreeMap;
+
+use super::State;
+use crate::app::{App, Tally, TaskGroup};
+use crate::arena::{AccountId, AppId, NodeId, QueueId};
+use crate::ask::Status;
+use crate::devices::Device;
+use crate::error::{Discrepancy, verify};
+use crate::nodes::{Ledger, Node};
+use crate::queues::{Priorities, Queue};
+use crate::resources::Totals;
+
+fn add_totals(sum: &mut Totals, term: &Totals) {
+    term.iter().for_each(|(resource, amount)| sum.add_one(resource, amount));
+}
+
+impl State {
+    pub fn audit(&self) -> Result<(), Discrepancy> {
+        self.nodes.audit(self.names.alphabetical())?;
+        self.nodes.iter().try_for_each(|(id, node)| self.audit_node(id, node))?;
+        self.apps.iter().try_for_each(|(id, app)| self.audit_app(id, app))?;
+        self.queues.iter().try_for_each(|(id, queue)| self.audit_queue(id, queue))?;
+        self.audit_asks()?;
+        self.audit_accounts()?;
+        for (id, partition) in self.partitions.iter() {
+            let mut capacity = Totals::default();
+            self.nodes.iter().filter(|(_, node)| node.partition == id).for_each(|(_, it)| capacity.add(&it.offer, 1));
+            verify!(capacity == partition.capacity, "partition {} has the wrong capacity", partition.name);
+        }
+        Ok(())
+    }
+
+    fn audit_asks(&self) -> Result<(), Discrepancy> {
+        verify!(self.ask_ids.len() == self.asks.len(), "the index of keys has the wrong size");
+        verify!(self.app_ids.len() == self.apps.len(), "the index of applications has the wrong size");
+        for (id, ask) in self.asks.iter() {
+            let key = &ask.key;
+            let on_node = |node| self.nodes[node].work.get(ask.place_in_node as usize) == Some(&id);
+            let in_app = |app| self.apps[app].asks.get(ask.place_in_app as usize) == Some(&id);
+            let kept = |node| ask.status == Status::Pending && self.nodes[node].reservations.contains(&id);
+            verify!(self.find_ask(key) == Some(id), "ask {key} is not found by its key");
+            verify!(ask.placement.is_none() == (ask.status == Status::Pending), "ask {key} is half placed");
+            verify!(ask.node().is_none_or(on_node), "ask {key} is missing from its node");
+            verify!(ask.app.is_none_or(in_app), "ask {key} is missing from its application");
+            verify!(ask.reservation.is_none_or(kept), "ask {key} has a reservation that its node lacks");
+            if let Status::Replacing(placeholder) = ask.status {
+                let awaited = self.asks.get(placeholder).map(|placeholder| placeholder.status);
+                let linked = matches!(awaited, Some(Status::Leaving { successor, .. }) if successor == Some(id));
+                verify!(linked, "ask {key} waits for a placeholder that is not leaving for it");
+            }
+        }
+        Ok(())
+    }
+
+    fn audit_node(&self, id: NodeId, node: &Node) -> Result<(), Discrepancy> {
+        let name = &node.name;
+        let devices = node.ledger.devices.iter().map(|device| Device::idle(device.spec.clone())).collect();
+        let mut ledger = Ledger { capacity: node.ledger.capacity.clone(), devices, ..Ledger::default() };
+        for ask in node.work.iter().map(|&ask| &self.asks[ask]) {
+            verify!(ask.node() == Some(id), "node {name} lists {}, which is elsewhere", ask.key);
+            ask.placement.iter().for_each(|place| ledger.add(&ask.demand, &place.devices, place.hold, 1));
+        }
+        verify!(ledger == node.ledger, "node {name} holds {:?}, but its work adds up to {ledger:?}", node.ledger);
+        let kept = node.reservations.iter().all(|&ask| self.asks[ask].reservation == Some(id));
+        verify!(kept, "node {name} is kept for an ask that has not reserved it");
+        Ok(())
+    }
+
+    fn audit_app(&self, id: AppId, app: &App) -> Result<(), Discrepancy> {
+        let name = &app.spec.name;
+        let [mut pending, mut allocated, mut placeholders] = [(); 3].map(|()| Tally::default());
+        let (mut priorities, mut groups) = (Priorities::default(), BTreeMap::<_, TaskGroup>::new());
+        for (ask_id, ask) in app.asks.iter().map(|&ask| (ask, &self.asks[ask])) {
+            verify!(ask.app == Some(id), "application {name} lists {}, which is another's", ask.key);
+            if ask.status == Status::Pending {
+                pending.add(ask.charge(), 1);
+                priorities.replace(None, Some(ask.options.priority));
+            } else if ask.is_held() {
+                let tally = if ask.options.placeholder { &mut placeholders } else { &mut allocated };
+                tally.add(ask.charge(), 1);
+            }
+            if let Some(group) = ask.options.task_group.clone().filter(|_| ask.options.placeholder) {
+                let group = groups.entry(group).or_default();
+                group.placeholders += 1;
+                group.free.extend((ask.status == Status::Running).then_some((ask.arrival, ask_id)));
+            }
+        }
+        let listed = [&app.pending, &app.allocated, &app.placeholders];
+        verify!(listed == [&pending, &allocated, &placeholders], "application {name} has the wrong totals");
+        verify!(priorities == app.priorities, "application {name} has the wrong priorities");
+        verify!(groups == app.task_groups, "application {name} has the wrong placeholders");
+        verify!(self.queues[app.queue].apps.get(&app.arrival) == Some(&id), "application {name} is in no queue");
+        Ok(())
+    }
+
+    fn audit_queue(&self, id: QueueId, queue: &Queue) -> Result<(), Discrepancy> {
+        let path = &queue.path;
+        let [mut allocated, mut pending, mut preempted] = [(); 3].map(|()| Totals::default());
+        let (mut slots, mut below) = (0, Priorities::default());
+        for app in queue.apps.values().map(|&app| &self.apps[app]) {
+            add_totals(&mut allocated, &app.allocated.total);
+            add_totals(&mut allocated, &app.placeholders.total);
+            add_totals(&mut pending, &app.pending.total);
+            let evicted = app.asks.iter().map(|&ask| &self.asks[ask]).filter(|ask| ask.is_preempted());
+            evicted.for_each(|ask| preempted.add(ask.charge(), 1));
+            slots += u64::from(app.holds_slot);
+            below.replace(None, app.priorities.highest());
+        }
+        for child in queue.children.iter().map(|&child| &self.queues[child]) {
+            add_totals(&mut allocated, &child.allocated);
+            add_totals(&mut pending, &child.pending);
+            add_totals(&mut preempted, &child.preempted);
+            slots += child.slots;
+            below.replace(None, child.priority());
+        }
+        let listed = [&queue.allocated, &queue.pending, &queue.preempted];
+        verify!(listed == [&allocated, &pending, &preempted], "queue {path} has the wrong totals");
+        verify!(slots == queue.slots, "queue {path} counts {} running applications, not {slots}", queue.slots);
+        verify!(below == queue.below, "queue {path} has the wrong priorities");
+        verify!(self.queues.is_stale(id) || queue.key == self.queue_order(id), "queue {path} is out of order");
+        Ok(())
+    }
+
+    fn audit_accounts(&self) -> Result<(), Discrepancy> {
+        let mut recount = BTreeMap::<AccountId, (Totals, u64)>::new();
+        for (_, app) in self.apps.iter() {
+            for &account in &app.accounts {
+                let (used, slots) = recount.entry(account).or_default();
+                add_totals(used, &app.allocated.total);
+                add_totals(used, &app.placeholders.total);
+                *slots += u64::from(app.holds_account_slot);
+            }
+        }
+        for (id, account) in self.accounts.iter() {
+            let listed = (account.used.clone(), account.slots);
+            verify!(recount.get(&id) == Some(&listed), "the account of {:?} has the wrong totals", account.holder);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,81 @@
+//! What queues and limits allow. The cycle and `why_pending` both ask here.
+
+use super::State;
+use crate::app::AppState;
+use crate::arena::{AccountId, AppId, AskId, QueueId};
+use crate::resources::ResourceId;
+
+/// Something with a maximum that applications are charged to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Budget {
+    Queue(QueueId),
+    Account(AccountId),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Excess {
+    pub budget: Budget,
+    pub resource: ResourceId,
+    pub shortfall: i128,
+}
+
+impl State {
+    /// An application's accounts, then its queues from the leaf up.
+    pub fn budgets(&self, app: AppId) -> impl Iterator<Item = Budget> + '_ {
+        let app = &self.apps[app];
+        app.accounts.iter().copied().map(Budget::Account).chain(self.queues.path(app.queue).map(Budget::Queue))
+    }
+
+    /// `None` is unlimited.
+    pub fn maximum(&self, budget: Budget, resource: ResourceId) -> Option<i128> {
+        match budget {
+            Budget::Account(account) => self.accounts[account].max.get(resource).map(i128::from),
+            Budget::Queue(queue) => match &self.queues[queue] {
+                root if root.parent.is_none() && self.switches.cluster_quota => {
+                    Some(self.partitions[root.partition].capacity.get(resource)).filter(|&total| total > 0)
+                }
+                queue => queue.settings.max.get(resource).map(i128::from),
+            },
+        }
+    }
+
+    pub fn headroom(&self, budget: Budget, resource: ResourceId) -> Option<i128> {
+        let maximum = self.maximum(budget, resource)?;
+        let used = match budget {
+            Budget::Account(account) => &self.accounts[account].used,
+            Budget::Queue(queue) => &self.queues[queue].allocated,
+        };
+        Some(maximum - used.get(resource))
+    }
+
+    /// Each maximum that placing this ask would pass, in the order of `budgets`.
+    pub fn excesses(&self, ask: AskId) -> impl Iterator<Item = Excess> + '_ {
+        let ask = &self.asks[ask];
+        self.budgets(ask.owner()).flat_map(move |budget| {
+            ask.charge().iter().filter_map(move |(resource, amount)| {
+                let shortfall = i128::from(amount) - self.headroom(budget, resource)?;
+                (shortfall > 0).then_some(Excess { budget, resource, shortfall })
+            })
+        })
+    }
+
+    /// A budget that already runs as many applications as it may, if this one has yet to start.
+    pub fn lacks_slot(&self, id: AppId) -> Option<Budget> {
+        let app = &self.apps[id];
+        if app.state != AppState::Accepted {
+            return None;
+        }
+        self.budgets(id).find(|&budget| {
+            let (holds, taken, maximum) = match budget {
+                Budget::Account(account) => {
+                    let account = &self.accounts[account];
+                    (app.holds_account_slot, account.slots, account.max_applications)
+                }
+                Budget::Queue(queue) => {
+                    (app.holds_slot, self.queues[queue].slots, self.queues[queue].settings.max_applications)
+                }
+            };
+            !holds && maximum.is_some_and(|maximum| taken >= maximum)
+        })
+    }
+}
