@@ -1,0 +1,60 @@
+"""A scenario as the text of a file."""
+
+from __future__ import annotations
+
+import json
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import yaml
+
+from moorage._core import Gpu, Resources
+from moorage.errors import InputError
+from moorage.files import StrPath
+from moorage.scenario.steps import Step
+from moorage.sim.decisions import _whole_file
+
+
+def write(path: StrPath, head: Mapping[str, Any], steps: Sequence[Step]) -> None:
+    try:
+        plain_head, plain_steps = msgspec.to_builtins(
+            [head, [{step.name: step.fields} for step in steps]], enc_hook=_plain
+        )
+    except TypeError as error:
+        raise InputError(f"cannot write the scenario: {error}", file=path) from None
+    if Path(path).suffix.lower() == ".json":
+        text = json.dumps({**plain_head, "steps": plain_steps}, indent=2) + "\n"
+    else:
+        lines = "".join(f"  - {_line(step)}" for step in plain_steps)
+        text = _dump(plain_head, default_flow_style=False) + (f"steps:\n{lines}" if lines else "steps: []\n")
+    try:
+        with _whole_file(Path(path)) as file:
+            file.write(text.encode())
+    except OSError as error:
+        raise InputError(f"cannot write the file: {error.strerror}", file=path) from None
+
+
+def _line(step: Mapping[str, Any]) -> str:
+    [(name, fields)] = step.items()
+    text = _dump(fields, default_flow_style=True)
+    # Only double quotes keep text with line breaks on one line.
+    if text.count("\n") > 1:
+        text = _dump(fields, default_flow_style=True, default_style='"')
+    return f"{name}: {text}"
+
+
+def _dump(value: Any, **style: Any) -> str:
+    return str(yaml.safe_dump(value, sort_keys=False, width=sys.maxsize, **style))
+
+
+def _plain(value: object) -> Any:
+    if isinstance(value, Resources | Mapping):
+        return dict(value.items())
+    if isinstance(value, Gpu):
+        return (
+            {"count": value.count, "share": value.share, "memory": value.memory, "models": value.models} if value else 0
+        )
+    raise TypeError(f"{type(value).__name__} is not plain data")
