@@ -72,7 +72,7 @@ def _draw(path: Path, config: Config, warned: int) -> None:
         console.print(_tree(partition.root, None), "")
     for profile in config.profiles:
         if uses := [
-            each.use + ("" if each.weight is None else f" (weight {each.weight:g})") for each in profile.plugins
+            str(each.use) + ("" if each.weight is None else f" (weight {each.weight:g})") for each in profile.plugins
         ]:
             console.print(f"profile {profile.name}: {', '.join(uses)}", soft_wrap=True)
     idle = "never" if config.idle_timeout is None else f"{config.idle_timeout:g} s"

@@ -4,11 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from msgspec import Struct, field
 
 from moorage._core import Resources
+
+if TYPE_CHECKING:
+    from moorage.plugins.base import Plugin
+
+KUBE_PREFIX = "kube-scheduler/"
+"""With this before it, a plugin's name is the one that a KubeSchedulerConfiguration uses."""
 
 
 class QueueSettings(Struct, frozen=True, kw_only=True):
@@ -105,31 +111,37 @@ class PartitionConfig(Struct, frozen=True, kw_only=True, dict=True):
 
 
 class PluginEntry(Struct, frozen=True, kw_only=True):
-    """A plugin in a profile. A file in `use` is an absolute path."""
+    """A plugin in a profile. A file in `use` is an absolute path. `filters` can be off on Kubernetes only."""
 
-    use: str
+    use: str | Plugin
     weight: float | None = None
+    filters: bool = True
     args: Mapping[str, Any] = field(default_factory=dict)
 
 
 class ProfileConfig(Struct, frozen=True, kw_only=True):
-    """The plugins that place an ask. The first profile is the default."""
+    """The plugins that place an ask. The first profile is the default.
+
+    On Kubernetes, its pods may `preempt`, and an `exclusive` one takes only the pods that name it.
+    """
 
     name: str = "default"
     plugins: tuple[PluginEntry, ...] = ()
+    preempt: bool = True
+    exclusive: bool = False
 
 
 class Config(Struct, frozen=True, kw_only=True):
     """Everything a scheduler is configured with."""
 
     partitions: tuple[PartitionConfig, ...]
-    dialect: Literal["moorage", "yunikorn"] = "moorage"
+    dialect: Literal["moorage", "yunikorn", "kubernetes"] = "moorage"
     profiles: tuple[ProfileConfig, ...] = (ProfileConfig(),)
     reservations: Literal["none", "node"] = "none"
     idle_timeout: float | None = None
     empty_asks: Literal["place", "reject"] = "place"
     cluster_quota: bool = False
-    preemption: Literal["none", "yunikorn"] = "none"
+    preemption: Literal["none", "yunikorn", "priority"] = "none"
 
 
 def open_partition(leaf: QueueSettings) -> PartitionConfig:

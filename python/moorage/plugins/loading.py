@@ -13,6 +13,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from moorage.config.model import KUBE_PREFIX
 from moorage.errors import PluginLoadError, suggestion
 from moorage.plugins import BalancedAllocation, BestFit, Fgd, LeastAllocated, MostAllocated
 from moorage.plugins.base import Plugin
@@ -35,13 +36,21 @@ def load_plugins(source: PluginSource, arguments: Mapping[str, Any] | None = Non
     """The plugins that `source` stands for. A file without a class name stands for all that it defines."""
     if isinstance(source, Plugin):
         return [source]
-    found = _resolve(os.fspath(source)) if isinstance(source, str | os.PathLike) else [source]
-    return [_instantiate(each, arguments or {}) for each in found]
+    return [instantiate(each, arguments or {}) for each in find_plugins(source)]
+
+
+def find_plugins(source: PluginSource) -> list[object]:
+    """What `load_plugins` would instantiate."""
+    return _resolve(os.fspath(source)) if isinstance(source, str | os.PathLike) else [source]
 
 
 def _resolve(spec: str) -> list[object]:
     if spec in BUILT_IN:
         return [BUILT_IN[spec]]
+    if spec.startswith(KUBE_PREFIX) and ".py" not in spec:
+        from moorage.kube.profiles import find_without_pods
+
+        return find_without_pods(spec.removeprefix(KUBE_PREFIX))
     place, _, name = (spec, "", "") if spec.endswith(".py") or ":" not in spec else spec.rpartition(":")
     if place.endswith(".py"):
         module = _run_file(Path(place))
@@ -103,7 +112,7 @@ def _entry_point(name: str) -> object:
         raise _failure(f"the entry point {name!r} does not load", error) from error
 
 
-def _instantiate(found: object, arguments: Mapping[str, Any]) -> Plugin:
+def instantiate(found: object, arguments: Mapping[str, Any]) -> Plugin:
     if isinstance(found, Plugin) and not arguments:
         return found
     if not (isinstance(found, type) and issubclass(found, Plugin)):

@@ -1,0 +1,155 @@
+"""What all Kubernetes objects share, and the registry of the kinds that are read."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Mapping
+from datetime import datetime
+from typing import Annotated, Any, ClassVar, TypeVar
+
+import msgspec
+from msgspec import Meta, Struct
+
+from moorage._core import Resources
+from moorage.errors import InputError
+
+Int32 = Annotated[int, Meta(ge=-(2**31), lt=2**31)]
+Timestamp = Annotated[datetime, Meta(tz=True)]
+
+_T = TypeVar("_T")
+_Kind = TypeVar("_Kind", bound="type[KubeObject]")
+_PLACE = re.compile(r"(?P<problem>.*?)(?: - at `\$\.?(?P<field>[^`]*)`)?", re.DOTALL)
+_kinds: dict[tuple[str | None, str], type[KubeObject]] = {}
+
+
+class Labels(dict[str, str]):
+    """Text by name. It is never changed, so it can be part of a signature."""
+
+    __slots__ = ()
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(frozenset(self.items()))
+
+
+NO_LABELS = Labels()
+NOTHING = Resources()
+
+
+class Model(Struct, frozen=True, rename="camel", cache_hash=True):
+    """A part of an object, with only the fields that bear on scheduling. The others are ignored."""
+
+
+class OwnerReference(Model, frozen=True):
+    api_version: str = ""
+    kind: str = ""
+    name: str = ""
+    uid: str = ""
+    controller: bool = False
+
+
+class Metadata(Model, frozen=True):
+    name: Annotated[str, Meta(min_length=1)]
+    namespace: str = ""
+    uid: str = ""
+    labels: Labels = NO_LABELS
+    annotations: Labels = NO_LABELS
+    owner_references: tuple[OwnerReference, ...] = ()
+    creation_timestamp: Timestamp | None = None
+    deletion_timestamp: Timestamp | None = None
+
+
+class KubeObject(Model, frozen=True, dict=True):
+    """An object of a registered kind. Two versions of one are equal if nothing that moorage reads has changed."""
+
+    KIND: ClassVar[str]
+    NAMESPACED: ClassVar[bool]
+
+    metadata: Metadata
+
+    @property
+    def name(self) -> str:
+        return self.metadata.name
+
+    @property
+    def namespace(self) -> str:
+        """Empty for a kind that has none."""
+        return (self.metadata.namespace or "default") if self.NAMESPACED else ""
+
+    @property
+    def key(self) -> str:
+        """`NAMESPACE/NAME`, or the name alone."""
+        return f"{self.namespace}/{self.name}" if self.NAMESPACED else self.name
+
+
+def register(group: str, kind: str, *, namespaced: bool) -> Callable[[_Kind], _Kind]:
+    """A class decorator: read objects of this API group (empty for the core group) and kind into the class."""
+
+    def add(model: _Kind) -> _Kind:
+        model.KIND, model.NAMESPACED = kind, namespaced
+        _kinds[group, kind] = model
+        _kinds.setdefault((None, kind), model)
+        return model
+
+    return add
+
+
+def decode(document: Mapping[str, Any]) -> KubeObject | None:
+    """The object that a parsed document holds, or None if its kind does not bear on scheduling."""
+    kind, version = document.get("kind"), document.get("apiVersion")
+    if not kind or not isinstance(kind, str):
+        raise InputError(f"not a Kubernetes object: it has no kind (its keys are {', '.join(document) or 'none'})")
+    if (model := _kinds.get((str(version).rpartition("/")[0] if version else None, kind))) is None:
+        return None
+    try:
+        return convert(document, model)
+    except FieldError as error:
+        error.message = f"{kind} {_name_in(document, model)}: {error.message}"
+        raise
+
+
+class FieldError(InputError):
+    """A malformed field. `keys` lead to it."""
+
+    keys: tuple[str | int, ...] = ()
+
+
+def convert(data: Any, model: type[_T]) -> _T:
+    """Parsed data as a model. As in Kubernetes, a field that is null counts as absent."""
+    try:
+        try:
+            return msgspec.convert(data, model, dec_hook=_convert_mapping)
+        except msgspec.ValidationError:
+            return msgspec.convert(_without_nulls(data), model, dec_hook=_convert_mapping)
+    except msgspec.ValidationError as cause:
+        problem, field = _PLACE.fullmatch(str(cause)).groups("")  # type: ignore[union-attr]
+        error = FieldError(f"{field}: {problem}" if field else problem)
+        error.keys = tuple(int(key) if key.isdigit() else key for key in re.findall(r"\w+", field))
+        raise error from None
+
+
+def _convert_mapping(model: type, data: Any) -> Labels | Resources:
+    if not isinstance(data, Mapping):
+        raise TypeError(f"Expected `object`, got {data!r:.60}")
+    if model is Resources:
+        amounts = Resources(data)
+        if min(amounts.values(), default=0) < 0:
+            raise ValueError(f"{min(amounts, key=amounts.__getitem__)} is negative")
+        return amounts
+    for name, value in data.items():
+        if type(value) is not str and value is not None:
+            raise TypeError(f"{name} must be text, so put {value!r:.60} in quotes")
+    return Labels({name: value or "" for name, value in data.items()} if None in data.values() else data)
+
+
+def _without_nulls(data: Any) -> Any:
+    if isinstance(data, Mapping):
+        return {key: _without_nulls(value) for key, value in data.items() if value is not None}
+    return [_without_nulls(item) for item in data] if isinstance(data, list) else data
+
+
+def _name_in(document: Mapping[str, Any], model: type[KubeObject]) -> str:
+    metadata = found if isinstance(found := document.get("metadata"), Mapping) else {}
+    name = metadata.get("name") or "without a name"
+    return (
+        f"{metadata.get('namespace') or 'default'}/{name}" if model.NAMESPACED and metadata.get("name") else str(name)
+    )

@@ -1,0 +1,27 @@
+"""kube-scheduler's default plugins. Each is a plugin like any other, to use, subclass or replace."""
+
+from collections.abc import Mapping
+
+from moorage.kube.plugins.image_locality import ImageLocality
+from moorage.kube.plugins.node_affinity import NodeAffinity
+from moorage.kube.plugins.node_name import NodeName
+from moorage.kube.plugins.node_ports import NodePorts
+from moorage.kube.plugins.node_resources_balanced_allocation import NodeResourcesBalancedAllocation
+from moorage.kube.plugins.node_resources_fit import NodeResourcesFit
+from moorage.kube.plugins.node_unschedulable import NodeUnschedulable
+from moorage.kube.plugins.taint_toleration import TaintToleration
+from moorage.plugins.base import Plugin
+
+__all__ = [
+    "ImageLocality",
+    "NodeAffinity",
+    "NodeName",
+    "NodePorts",
+    "NodeResourcesBalancedAllocation",
+    "NodeResourcesFit",
+    "NodeUnschedulable",
+    "TaintToleration",
+]
+
+DEFAULT_PLUGINS: Mapping[str, type[Plugin]] = {name: globals()[name] for name in __all__}
+"""By the name that a KubeSchedulerConfiguration uses. Their order and weights are in `moorage.config.kube`."""

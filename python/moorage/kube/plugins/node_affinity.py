@@ -1,0 +1,62 @@
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+from functools import lru_cache
+from typing import Any
+
+from moorage._core import Ask, Node
+from moorage.kube.objects import convert
+from moorage.kube.plugins.base import KubePlugin
+from moorage.kube.selectors import NodeSelector
+from moorage.kube.shape import NodeRules
+from moorage.kube.specs import NodeAffinityRules
+from moorage.plugins.base import SKIP, Skip
+
+NOT_NAMED = "node(s) didn't satisfy plugin(s) [NodeAffinity]"
+
+
+class NodeAffinity(KubePlugin):
+    """Follow a pod's `nodeSelector` and node affinity, and `added_affinity`, a `nodeAffinity` for every pod."""
+
+    weight = 2
+    static = True
+    normalize = "max"
+
+    def __init__(self, added_affinity: Mapping[str, Any] | None = None) -> None:
+        added = convert(added_affinity or {}, NodeAffinityRules)
+        self._required, self._preferred = added.required, added.preferred
+        self._applies_to_all = bool(added.required or added.preferred)
+
+    def sign(self, ask: Ask) -> Hashable:
+        rules: NodeRules = ask.data.shape.node_rules
+        return rules if self._applies_to_all or rules else SKIP
+
+    def pre_filter(self, ask: Ask) -> str | None:
+        required = ask.data.shape.node_rules.required
+        return "pod affinity terms conflict" if required and named_nodes(required) == frozenset() else None
+
+    def filter(self, ask: Ask, node: Node) -> str | None:
+        rules: NodeRules = ask.data.shape.node_rules
+        name, labels = node.id, node.data.metadata.labels
+        if self._required and not self._required.matches(name, labels):
+            return "node(s) didn't match scheduler-enforced node affinity"
+        return None if rules.admit(name, labels) else "node(s) didn't match Pod's node affinity/selector"
+
+    def pre_score(self, ask: Ask) -> Skip | None:
+        return None if self._preferred or ask.data.shape.node_rules.preferred else SKIP
+
+    def score(self, ask: Ask, node: Node) -> float:
+        terms = self._preferred + ask.data.shape.node_rules.preferred
+        return sum(term.weight for term in terms if term.preference.matches(node.id, node.data.metadata.labels))
+
+
+@lru_cache(maxsize=1024)
+def named_nodes(selector: NodeSelector) -> frozenset[str] | None:
+    """The only nodes that can match, if every term names some. kube-scheduler does not even look at the others."""
+    terms = [
+        [frozenset(field.values) for field in term.match_fields if field.operator == "In"]
+        for term in selector.node_selector_terms
+    ]
+    if not terms or not all(terms):
+        return None
+    return frozenset().union(*(frozenset.intersection(*names) for names in terms))

@@ -1,0 +1,19 @@
+from __future__ import annotations
+
+from collections.abc import Hashable
+
+from moorage._core import Ask, Node
+from moorage.kube.plugins.base import KubePlugin
+from moorage.plugins.base import SKIP
+
+
+class NodeName(KubePlugin):
+    """Keep a pod that names a node on that node. Such a pod counts as bound, so this has nothing to refuse."""
+
+    static = True
+
+    def sign(self, ask: Ask) -> Hashable:
+        return ask.data.spec.node_name or SKIP
+
+    def filter(self, ask: Ask, node: Node) -> str | None:
+        return None if ask.data.spec.node_name in ("", node.id) else "node(s) didn't match the requested node name"

@@ -1,0 +1,7 @@
+from __future__ import annotations
+
+from moorage.plugins import BalancedAllocation
+
+
+class NodeResourcesBalancedAllocation(BalancedAllocation):
+    """`BalancedAllocation`, under the name that kube-scheduler gives it."""

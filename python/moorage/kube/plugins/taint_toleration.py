@@ -1,0 +1,28 @@
+from __future__ import annotations
+
+from collections.abc import Hashable
+
+from moorage._core import Ask, Node
+from moorage.kube.plugins.base import KubePlugin
+from moorage.kube.selectors import repels
+
+
+class TaintToleration(KubePlugin):
+    """Refuse nodes with a taint that the pod does not tolerate, and prefer those with fewer PreferNoSchedule ones."""
+
+    weight = 3
+    static = True
+    normalize = "reverse"
+
+    def sign(self, ask: Ask) -> Hashable:
+        return ask.data.shape.tolerations  # type: ignore[no-any-return]
+
+    def sign_node(self, node: Node) -> Hashable:
+        return node.data.spec.taints  # type: ignore[no-any-return]
+
+    def filter(self, ask: Ask, node: Node) -> str | None:
+        return "node(s) had untolerated taint(s)" if repels(node.data.spec.taints, ask.data.shape.tolerations) else None
+
+    def score(self, ask: Ask, node: Node) -> float:
+        preferences = (taint for taint in node.data.spec.taints if taint.effect == "PreferNoSchedule")
+        return sum(not taint.is_tolerated_by(ask.data.shape.tolerations) for taint in preferences)
