@@ -52,11 +52,13 @@ def test_what_a_plugin_prints_stays_out_of_the_json(command, small, write):
     assert "hello" in done.stderr
 
 
-def test_names_are_not_read_as_markup(command, small, write):
-    write("name,cpu,queue\n[/bold]:smile:,9,\nb,1,[/red]\n", "jobs.csv")
+def test_names_stay_text(command, small, write, monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    write("name,cpu,queue\n[/bold]:smile:,9,\nb,1,[/red]\n\x1b[2Jzoë,9,\n", "jobs.csv")
     done = command(*small)
     assert "[/bold]:smile:" in done.stdout
     assert "[/red]" in done.stdout
+    assert r"\x1b[2Jzo\xeb" in done.stdout
 
 
 @pytest.mark.parametrize(

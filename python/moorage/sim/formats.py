@@ -122,3 +122,5 @@ def _read_unique(path: StrPath, formats: Sequence[Format[Named]], noun: str) -> 
         yield line, item
     if not seen:
         raise InputError(f"the file has a header but no {noun}s", file=path)
+    if item.name.lower() in ("total", "totals", "grand total"):
+        raise InputError(f"{item.name!r} looks like a row of totals; remove or rename it", file=path, line=line)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator, Sequence
 from statistics import fmean
 
@@ -99,13 +100,13 @@ def _sparkline(values: Sequence[float], unit: str = "", top: float | None = None
 def _queues(result: Result) -> Table:
     table = Table(box=None, pad_edge=False)
     table.add_column("Queue", overflow="fold")
-    for heading in ("Jobs", "Placed", "Rejected", "Evictions", "GPU hours", "Median wait", "p99 wait"):
-        table.add_column(heading, justify="right")
+    for heading in ("Jobs", "Placed", "Rejected", "Evicted", "GPU\nhours", "Median\nwait", "p99\nwait"):
+        table.add_column(heading, justify="right", no_wrap=True)
     for path, queue in result.queues.items():
         counts = (f"{count:,}" for count in (queue.submitted, queue.placed, queue.rejected, queue.evictions))
         waits = queue.wait_seconds
         shown = (_duration(waits.p50), _duration(waits.p99)) if waits else ("-", "-")
-        table.add_row(Text(path), *counts, f"{queue.gpu_hours:,.1f}", *shown)
+        table.add_row(_literal(path), *counts, f"{queue.gpu_hours:,.1f}", *shown)
     return table
 
 
@@ -114,8 +115,15 @@ def _grid(rows: Sequence[tuple[str, str]]) -> Table:
     grid.add_column(style="cyan", overflow="fold")
     grid.add_column(overflow="fold")
     for label, value in rows:
-        grid.add_row(Text(label), Text(value))
+        grid.add_row(_literal(label), _literal(value))
     return grid
+
+
+def _literal(text: str) -> Text:
+    """With escapes for control characters, and for what standard output cannot encode."""
+    shown = "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+    encoding = sys.stdout.encoding or "utf-8"
+    return Text(shown.encode(encoding, "backslashreplace").decode(encoding))
 
 
 def _count(number: int, noun: str) -> str:

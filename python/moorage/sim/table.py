@@ -101,7 +101,7 @@ class _Layout(Generic[Item]):
 
     def build(self, cells: Sequence[str]) -> Item:
         if len(cells) < self._width or any(cell.strip() for cell in cells[self._width :]):
-            raise InputError(f"the row has {len(cells)} cells and the header has {self._width}")
+            raise InputError(f"the header has {self._width} cells and this row has {len(cells)}")
         values: dict[str, Any] = self._blanks.copy()
         for index, name, parse in self._columns:
             if cell := cells[index].strip():
@@ -141,7 +141,7 @@ def _find_header(lines: Iterator[str], known: set[str]) -> tuple[int, str]:
         if len(known.intersection(map(_column_name, cells))) >= 2:
             return number, line
     raise InputError(
-        f"no header: expected CSV or JSON lines with two or more of the columns {', '.join(sorted(known))}", line=1
+        f"expected one JSON object a line, or a CSV header with two or more of {', '.join(sorted(known))}", line=1
     )
 
 
