@@ -1,0 +1,1 @@
+"""Benchmarks. Each module of `benches.groups` has a `TITLE` and a generator `rows(options)`."""
