@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
+from inspect import iscoroutinefunction
 from typing import Any
 
 from moorage._core import Ask, Decision, Engine, Event, Node
@@ -14,7 +15,8 @@ from moorage.errors import CallbackError, InputError
 class ResourceManager:
     """Override the callbacks you need, and pass an instance as `Scheduler(manager=...)`.
 
-    Callbacks run in order, after the change is committed, and may call the scheduler.
+    Callbacks run in order, after the change is committed, and may call the scheduler; the callbacks for what they
+    change join the end of the line. If one raises, the others still run and the call then raises `CallbackError`.
     """
 
     def on_allocation(self, decision: Decision) -> None:
@@ -56,8 +58,7 @@ class Courier:
     """Carries the engine's output to a resource manager, in order even when a callback calls back in."""
 
     def __init__(self, engine: Engine, manager: ResourceManager) -> None:
-        if not isinstance(manager, ResourceManager):
-            raise InputError(f"manager must be an instance of a ResourceManager subclass, not {manager!r}")
+        _check_manager(manager)
         self._engine = engine
         self._manager = manager
         self._calls: deque[Callable[[], None]] = deque()
@@ -65,18 +66,19 @@ class Courier:
         self._delivering = False
 
     def add_nodes(self, nodes: Iterable[Mapping[str, Any]]) -> None:
-        nodes = list(nodes)
+        nodes = list(nodes) if isinstance(nodes, Iterator) else nodes
         try:
             self._engine.add_nodes(nodes)
         except InputError as error:
-            ids = (str(node.get("id")) for node in nodes if isinstance(node, Mapping))
-            self._calls.extend(partial(self._manager.on_node_rejected, each, str(error)) for each in ids)
+            self._reject_nodes(nodes, error)
             raise
-        finally:
-            self.deliver()
+        self.deliver()
 
     def take_decisions(self) -> list[Decision]:
         self.deliver()
+        # A callback that schedules must not take the decisions away from the call that it interrupted.
+        if self._delivering:
+            return []
         decisions, self._decisions = self._decisions, []
         return decisions
 
@@ -89,6 +91,16 @@ class Courier:
                 self._calls.extend(self._calls_for(output))
         if not self._delivering:
             self._run_calls()
+
+    def _reject_nodes(self, nodes: object, error: InputError) -> None:
+        for node in nodes if isinstance(nodes, Iterable) else ():
+            if isinstance(node, Mapping) and "id" in node:
+                self._calls.append(partial(self._manager.on_node_rejected, str(node["id"]), str(error)))
+        try:
+            self.deliver()
+        except CallbackError as failure:
+            # Raising it instead would tell the caller that the nodes were added.
+            error.add_note(str(failure))
 
     def _run_calls(self) -> None:
         failures: list[Exception] = []
@@ -124,3 +136,20 @@ class Courier:
             case Event(kind="app_state", app=str(app), detail=str(state)):
                 yield partial(manager.on_app_state, app, state)
         yield partial(manager.on_event, event)
+
+
+def _check_manager(manager: object) -> None:
+    """Refuse a callback that would silently never run."""
+    from difflib import get_close_matches
+
+    if not isinstance(manager, ResourceManager):
+        raise InputError(f"manager must be an instance of a ResourceManager subclass, not {manager!r}")
+    kind = type(manager)
+    known = [name for name in vars(ResourceManager) if not name.startswith("_")]
+    for name in known:
+        if iscoroutinefunction(getattr(manager, name)):
+            raise InputError(f"{kind.__name__}.{name} is async, and nothing awaits it; start a task from a plain def")
+    inherited = [name for name in known if getattr(kind, name) is getattr(ResourceManager, name)]
+    for name in dir(kind):
+        if name.startswith("on_") and name not in known and (near := get_close_matches(name, inherited, 1, 0.8)):
+            raise InputError(f"{kind.__name__}.{name} is not a callback; did you mean {near[0]!r}?")
