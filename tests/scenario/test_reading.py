@@ -41,10 +41,12 @@ def test_names_that_look_like_numbers_arrive_as_typed(load):
 def test_numbers_and_flags_that_look_like_text_are_converted(load):
     *_, last = load(f"""{START}\
   - advance: {{seconds: 1e3}}
+  - ask: {{key: j, app: a, priority: 2.0}}
   - ask: {{key: k, app: a, priority: "5", originator: yes, allow_preempt_self: no, task_group: null}}
 """).play()
     ask = last.scheduler.find("k")
     assert (ask.created, ask.priority, ask.originator, ask.allow_preempt_self) == (1000, 5, True, False)
+    assert last.scheduler.find("j").priority == 2
 
 
 @pytest.mark.parametrize("schedule", ["schedule", "schedule:", "schedule: {}"])

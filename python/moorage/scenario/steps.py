@@ -89,7 +89,7 @@ def _as_meant(value: Any, hint: Any, places: Places, keys: Keys) -> Any:
         return places.spelling(value, keys)
     if hint is bool and isinstance(value, str):
         return _FLAGS.get(value.lower(), value)
-    if hint in (int, float) and isinstance(value, str):
+    if hint in (int, float) and isinstance(value, str | float):
         with suppress(msgspec.ValidationError, UnicodeEncodeError):
             return msgspec.convert(value, hint, strict=False)
     if get_origin(hint) is Sequence and isinstance(value, list):
