@@ -152,7 +152,9 @@ impl Engine {
         if before == next {
             return;
         }
-        let keeps_slot = app.holds_slot && matches!(next, AppState::Accepted | AppState::Resuming | AppState::Failing);
+        // As in YuniKorn, a slot taken before the start is kept to the end; but not by one that has no end.
+        let idles_for_ever = next == AppState::Completing && self.state.switches.idle_timeout.is_none();
+        let keeps_slot = app.holds_slot && before != AppState::Running && !idles_for_ever;
         self.set_slot(id, next == AppState::Running || keeps_slot);
         if before == AppState::Accepted {
             self.wake_app(id);
