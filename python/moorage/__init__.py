@@ -16,7 +16,7 @@ from moorage.errors import (
     ReentryError,
 )
 from moorage.manager import ResourceManager
-from moorage.plugins.base import SKIP, Context, Plugin
+from moorage.plugins.base import SKIP, Context, Plugin, Wait
 from moorage.scheduler import Scheduler
 
 __all__ = [
@@ -46,5 +46,6 @@ __all__ = [
     "ResourceManager",
     "Resources",
     "Scheduler",
+    "Wait",
     "__version__",
 ]

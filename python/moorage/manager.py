@@ -57,9 +57,10 @@ class ResourceManager:
 class Courier:
     """Carries the engine's output to a resource manager, in order even when a callback calls back in."""
 
-    def __init__(self, engine: Engine, manager: ResourceManager) -> None:
+    def __init__(self, engine: Engine, manager: ResourceManager, take_output: Callable[[], list[Any]]) -> None:
         _check_manager(manager)
         self._engine = engine
+        self._take_output = take_output
         self._manager = manager
         self._calls: deque[Callable[[], None]] = deque()
         self._decisions: list[Decision] = []
@@ -83,7 +84,7 @@ class Courier:
         return decisions
 
     def deliver(self) -> None:
-        for output in self._engine.take_output():
+        for output in self._take_output():
             if isinstance(output, Decision):
                 self._decisions.append(output)
                 self._calls.append(partial(self._callback_for(output), output))

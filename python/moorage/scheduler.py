@@ -11,6 +11,7 @@ from moorage.config.placement import Submission, place
 from moorage.errors import NotFoundError, PluginError, suggestion
 from moorage.manager import Courier, ResourceManager
 from moorage.plugins.base import Request
+from moorage.plugins.gate import Gate
 from moorage.plugins.loading import PluginSource
 from moorage.plugins.profile import Assembler
 
@@ -71,9 +72,11 @@ class Scheduler:
     ) -> None:
         self._config = load_config(config)
         self._engine = Engine(full_scan, manager is not None, cache_cells)
-        self._courier = None if manager is None else Courier(self._engine, manager)
-        self._assembler = Assembler(self._engine, plugins, manager, seed, workload)
+        self._gate = Gate(self._engine)
+        self._courier = None if manager is None else Courier(self._engine, manager, self._gate.take_output)
+        self._assembler = Assembler(self._engine, self._gate, plugins, manager, seed, workload)
         self._engine.configure(self._config, self._assembler.assemble(self._config.profiles))
+        self._front = self._gate.front()
 
     # Nodes
 
@@ -123,7 +126,7 @@ class Scheduler:
 
     def remove_node(self, id: str) -> None:
         """Take a node away, releasing its allocations."""
-        self._engine.remove_node(id)
+        self._front.remove_node(id)
         self._deliver()
 
     def occupy(self, key: str, node: str, resources: Amounts, **options: Unpack[WorkOptions]) -> None:
@@ -222,7 +225,7 @@ class Scheduler:
     def schedule(self) -> list[Decision]:
         """Decide until nothing more can happen at this instant. Returns every decision not yet returned."""
         try:
-            self._engine.schedule()
+            self._front.schedule()
         except PluginError as error:
             error.decisions = self.take_decisions()
             raise
@@ -230,11 +233,11 @@ class Scheduler:
 
     def take_decisions(self) -> list[Decision]:
         """The decisions not yet returned, such as rejections and releases, without scheduling."""
-        return self._engine.take_output() if self._courier is None else self._courier.take_decisions()
+        return self._front.take_output() if self._courier is None else self._courier.take_decisions()
 
     def advance(self, seconds: float) -> None:
         """Move the clock and fire the timers that fall due."""
-        self._engine.advance(seconds)
+        self._front.advance(seconds)
         self._deliver()
 
     def reconfigure(self, config: ConfigSource | None) -> None:
@@ -242,7 +245,7 @@ class Scheduler:
         new = load_config(config)
         same_plugins = new.profiles == self._config.profiles
         self._engine.configure(new, None if same_plugins else self._assembler.assemble(new.profiles))
-        self._config = new
+        self._config, self._front = new, self._gate.front()
         self._deliver()
 
     @property
@@ -253,7 +256,7 @@ class Scheduler:
     @property
     def next_deadline(self) -> float | None:
         """When the next timer falls due; `advance` to it and `schedule`."""
-        return self._engine.next_deadline()
+        return self._front.next_deadline()
 
     # Looking
 
@@ -293,7 +296,7 @@ class Scheduler:
 
     def why_pending(self, key: str) -> list[Blocker]:
         """What keeps an ask waiting. Empty if the next `schedule()` could place it."""
-        return self._engine.why_pending(key)
+        return self._front.why_pending(key)
 
     def refusals(self, key: str) -> dict[str, int]:
         """Why the resource manager has refused a pending ask so far, and how often for each reason."""
@@ -314,3 +317,5 @@ class Scheduler:
     def _deliver(self) -> None:
         if self._courier is not None:
             self._courier.deliver()
+        elif self._gate.in_use:
+            self._gate.collect()

@@ -3,11 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from enum import Enum
 from hashlib import blake2b
-from typing import Final, Protocol
+from typing import TYPE_CHECKING, Final, Protocol
 
 from moorage._core import Ask, Engine, Gpu, Node, Resources
+from moorage.errors import InputError
+
+if TYPE_CHECKING:
+    from moorage.plugins.gate import Gate
+
+LONGEST_WAIT = 1e9
 
 
 class Skip(Enum):
@@ -18,6 +25,19 @@ class Skip(Enum):
 
 SKIP: Final = Skip.SKIP
 """From `sign`, `pre_filter` or `pre_score`: leave out all of this plugin, its filter or its score for this ask."""
+
+
+@dataclass(frozen=True)
+class Wait:
+    """From `permit`: keep the room booked for up to `seconds`, until `Context.approve` or `Context.refuse`."""
+
+    seconds: float
+    reason: str = ""
+    """What `why_pending` tells."""
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.seconds, int | float) or not 0 <= self.seconds <= LONGEST_WAIT:
+            raise InputError(f"a wait must be from 0 to {LONGEST_WAIT:g} seconds, not {self.seconds!r}")
 
 
 class Plugin:
@@ -51,8 +71,9 @@ class Request(Protocol):
 class Context:
     """What `setup` receives; a plugin may keep it."""
 
-    def __init__(self, engine: Engine, plugin: int, seed: int, workload: Sequence[Request]) -> None:
+    def __init__(self, engine: Engine, gate: Gate, plugin: int, seed: int, workload: Sequence[Request]) -> None:
         self._engine = engine
+        self._gate = gate
         self._plugin = plugin
         self.seed = seed
         """The run's seed."""
@@ -67,6 +88,18 @@ class Context:
     def invalidate(self, node: str | None = None) -> None:
         """Forget this plugin's answers about one node, or about all. Safe from a hook or from another thread."""
         self._engine.invalidate(self._plugin, node)
+
+    def waiting(self) -> list[Ask]:
+        """The asks that wait for this plugin's permit, in the order booked."""
+        return self._gate.waiting_for(self)
+
+    def approve(self, key: str) -> bool:
+        """End this plugin's `Wait` for an ask. Returns whether there was one. Safe from a hook or another thread."""
+        return self._gate.answer(self, key, None)
+
+    def refuse(self, key: str, reason: str) -> bool:
+        """Like `approve`, but the booking is undone, and the ask is set aside for a while."""
+        return self._gate.answer(self, key, str(reason))
 
     def nodes(self) -> list[Node]:
         """Every node. A filter or score that depends on them must not `sign`."""

@@ -2,67 +2,103 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Any
 
 from moorage._core import Ask, Node
 from moorage.errors import PluginError, plugin_fault
+from moorage.plugins.base import Skip, Wait
 from moorage.plugins.stage import Stage
 
+# What each hook may return besides `None`, and how an error puts it.
+_REPLIES: dict[str, tuple[tuple[type, ...], str]] = {
+    "reserve": ((str,), "None to accept or a string to refuse"),
+    "permit": ((str, Wait), "None to allow, a string to refuse or a Wait"),
+    "pre_bind": ((str,), "None to go on or a string to refuse"),
+    "bind": ((str, Skip), "None if it is bound, a string to refuse or SKIP"),
+    "post_bind": ((object,), "anything"),
+    "unreserve": ((object,), "anything"),
+}
+BOOKING_HOOKS = frozenset(_REPLIES)
 
-class _Reserved(NamedTuple):
-    stage: Stage
-    ask: Ask
-    node: Node
-    state: dict[str, Any]
+
+class Party:
+    """One plugin's part in a booking, with the `state` of the attempt that led to it."""
+
+    def __init__(self, stage: Stage, ask: Ask, node: Node) -> None:
+        self.stage = stage
+        self._booked = ask, node
+        self._state = dict(stage.state or ())
+
+    def call(self, hook: str, ask: Ask, node: Node) -> Any:
+        """Run a hook, if the plugin has it, and check the reply."""
+        if hook not in self.stage.hooks:
+            return None
+        if (state := self.stage.state) is not None:
+            state.clear()
+            state.update(self._state)
+        allowed, wanted = _REPLIES[hook]
+        try:
+            reply = self.stage.hooks[hook](ask, node)
+            if reply is None or isinstance(reply, allowed):
+                return reply
+            raise TypeError(f"it returned {reply!r}, not {wanted}")
+        except Exception as error:
+            raise plugin_fault(self.stage.name, hook, ask.key, node.id, error) from error
+        finally:
+            self._state.clear()
+            self._state.update(state or ())
+
+    def undo(self) -> None:
+        self.call("unreserve", *self._booked)
 
 
 class Bookings:
     def __init__(self) -> None:
-        self._by_key: dict[str, list[_Reserved]] = {}
+        self._by_key: dict[str, list[Party]] = {}
 
     def __bool__(self) -> bool:
         return bool(self._by_key)
 
+    def parties(self, key: str) -> Sequence[Party]:
+        return self._by_key.get(key, ())
+
     def reserve(self, profiles: Sequence[Sequence[Stage]], profile: int, ask: Ask, node: Node) -> str | None:
         """Ask each plugin in turn. If one refuses or fails, those before it are undone."""
-        reserved: list[_Reserved] = []
+        parties = [Party(stage, ask, node) for stage in profiles[profile]]
+        if ask.state in ("running", "releasing"):
+            run_all(partial(self._recover, party, ask, node) for party in parties)
+            return None
+        agreed: list[Party] = []
         try:
-            for stage in profiles[profile]:
-                if (reason := _reserve(stage, ask, node)) is not None:
+            for party in parties:
+                if isinstance(reason := party.call("reserve", ask, node), str):
                     return reason
-                if "unreserve" in stage.hooks:
-                    reserved.append(_Reserved(stage, ask, node, dict(stage.state or ())))
-            if reserved:
-                self._by_key[ask.key], reserved = reserved, []
+                agreed.append(party)
+            if agreed:
+                self._by_key[ask.key], agreed = agreed, []
             return None
         finally:
-            _undo(reserved)
+            run_all(party.undo for party in reversed(agreed))
 
     def unreserve(self, keys: Iterable[str]) -> None:
-        _undo([reserved for key in reversed(list(keys)) for reserved in self._by_key.pop(key, ())])
+        ended = [self._by_key.pop(key, []) for key in keys]
+        run_all(party.undo for parties in ended for party in reversed(parties))
+
+    def _recover(self, party: Party, ask: Ask, node: Node) -> None:
+        """Work that already runs stays, so a plugin that refuses it only leaves itself out."""
+        if party.call("reserve", ask, node) is None:
+            self._by_key.setdefault(ask.key, []).append(party)
 
 
-def _reserve(stage: Stage, ask: Ask, node: Node) -> str | None:
-    try:
-        reason = stage.hooks["reserve"](ask, node) if "reserve" in stage.hooks else None
-        if reason is None or isinstance(reason, str):
-            return reason
-        raise TypeError(f"it returned {reason!r}, not None to accept or a string to refuse")
-    except Exception as error:
-        raise plugin_fault(stage.name, "reserve", ask.key, node.id, error) from error
-
-
-def _undo(bookings: list[_Reserved]) -> None:
-    """Last first. One that fails does not keep the others from running."""
-    faults: list[PluginError] = []
-    for stage, ask, node, state in reversed(bookings):
-        if stage.state is not None:
-            stage.state.clear()
-            stage.state.update(state)
+def run_all(calls: Iterable[Callable[[], object]]) -> None:
+    """Make every call, though one faults or is interrupted, and then raise the first such error."""
+    errors: list[BaseException] = []
+    for call in calls:
         try:
-            stage.hooks["unreserve"](ask, node)
-        except Exception as error:
-            faults.append(plugin_fault(stage.name, "unreserve", ask.key, node.id, error))
-    if faults:
-        raise faults[0]
+            call()
+        except (PluginError, KeyboardInterrupt) as error:
+            errors.append(error)
+    if errors:
+        raise next((error for error in errors if isinstance(error, KeyboardInterrupt)), errors[0])

@@ -10,7 +10,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
 from moorage._core import App, Ask, Node
-from moorage.plugins.base import Context, Skip
+from moorage.plugins.base import Context, Skip, Wait
 
 if TYPE_CHECKING:
     from moorage.plugins.columns import Columns
@@ -79,6 +79,26 @@ class Unreserve(Protocol):
         """Undo `reserve`: the booking was refused, undone or released."""
 
 
+class Permit(Protocol):
+    def permit(self, ask: Ask, node: Node) -> str | Wait | None:
+        """The room is booked, and nobody has been told. `None` allows, a string refuses, and `Wait` puts it off."""
+
+
+class PreBind(Protocol):
+    def pre_bind(self, ask: Ask, node: Node) -> str | None:
+        """Every permit is given: prepare the node. A string refuses."""
+
+
+class Bind(Protocol):
+    def bind(self, ask: Ask, node: Node) -> str | Skip | None:
+        """Start the work. `None` says that it is done, `SKIP` leaves it to the next plugin, and a string refuses."""
+
+
+class PostBind(Protocol):
+    def post_bind(self, ask: Ask, node: Node) -> None:
+        """The allocation stands, and is about to be announced."""
+
+
 class OrderAsk(Protocol):
     def order_ask(self, ask: Ask) -> SortKey:
         """Orders an application's asks, ahead of priority and age. Asked once an ask."""
@@ -107,6 +127,10 @@ HOOKS: Mapping[str, type] = {
     "choose_devices": ChooseDevices,
     "reserve": Reserve,
     "unreserve": Unreserve,
+    "permit": Permit,
+    "pre_bind": PreBind,
+    "bind": Bind,
+    "post_bind": PostBind,
     "order_ask": OrderAsk,
     "order_app": OrderApp,
     "order_victim": OrderVictim,

@@ -3,24 +3,26 @@
 from __future__ import annotations
 
 import importlib
-import importlib.util
 import itertools
 import os
 import sys
 import traceback
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeGuard
 
 from moorage.config.model import KUBE_PREFIX
-from moorage.errors import PluginLoadError, suggestion
+from moorage.errors import InputError, PluginLoadError, suggestion
+from moorage.files import read_text
 from moorage.plugins import BalancedAllocation, BestFit, Fgd, LeastAllocated, MostAllocated
 from moorage.plugins.base import Plugin
 
 PluginSource = Plugin | type[Plugin] | str | os.PathLike[str]
 
 ENTRY_POINTS = "moorage.plugins"
+MAX_FILE_MIB = 16
 BUILT_IN: Mapping[str, type[Plugin]] = {
     "balanced-allocation": BalancedAllocation,
     "best-fit": BestFit,
@@ -53,7 +55,7 @@ def _resolve(spec: str) -> list[object]:
         return find_without_pods(spec.removeprefix(KUBE_PREFIX))
     place, _, name = (spec, "", "") if spec.endswith(".py") or ":" not in spec else spec.rpartition(":")
     if place.endswith(".py"):
-        module = _run_file(Path(place))
+        module = _run_file(Path.home() / place[2:] if place.startswith("~/") else Path(place))
     elif name:
         module = _import(place)
     else:
@@ -62,30 +64,39 @@ def _resolve(spec: str) -> list[object]:
     if not name and not defined:
         raise PluginLoadError("it defines no subclass of moorage.Plugin", file=place)
     if name and not hasattr(module, name):
-        raise PluginLoadError(f"it has no {name!r}{suggestion(name, (each.__name__ for each in defined))}", file=place)
+        known = (key for key, value in vars(module).items() if _is_plugin_class(value))
+        raise PluginLoadError(f"it has no {name!r}{suggestion(name, known)}", file=place)
     return [getattr(module, name)] if name else list(defined)
+
+
+def _is_plugin_class(value: object) -> TypeGuard[type[Plugin]]:
+    return isinstance(value, type) and issubclass(value, Plugin)
 
 
 def _plugins_defined_in(module: ModuleType) -> list[type[Plugin]]:
     """Without the private ones, and those that only serve as a base for others."""
     classes = dict.fromkeys(
-        value
-        for value in vars(module).values()
-        if isinstance(value, type) and issubclass(value, Plugin) and value.__module__ == module.__name__
+        value for value in vars(module).values() if _is_plugin_class(value) and value.__module__ == module.__name__
     )
     bases = {base for each in classes for base in each.__mro__[1:]}
     return [each for each in classes if each not in bases and not each.__name__.startswith("_")]
 
 
 def _run_file(path: Path) -> ModuleType:
-    if not path.is_file():
-        raise PluginLoadError("no such plugin file", file=path)
+    try:
+        source = read_text(path, max_mib=MAX_FILE_MIB)
+    except InputError as error:
+        is_missing = isinstance(error.__context__, FileNotFoundError)
+        raise PluginLoadError(
+            "no such plugin file" if is_missing else error.message, file=path, line=error.line
+        ) from None
     # Each load gets a module of its own, so that two schedulers share no globals. Dataclasses need it registered.
     module = ModuleType(f"_moorage_plugin_{next(_module_numbers)}_{path.stem}")
     module.__file__ = str(path)
     sys.modules[module.__name__] = module
     try:
-        exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
+        with _importing_from(path.absolute().parent):
+            exec(compile(source, path, "exec", dont_inherit=True), vars(module))
     except (Exception, SystemExit) as error:
         raise _failure("the file does not load", error, str(path)) from error
     return module
@@ -93,9 +104,21 @@ def _run_file(path: Path) -> ModuleType:
 
 def _import(name: str) -> ModuleType:
     try:
-        return importlib.import_module(name)
-    except Exception as error:
+        with _importing_from(Path.cwd()):
+            return importlib.import_module(name)
+    except (Exception, SystemExit) as error:
         raise _failure(f"module {name!r} does not load", error) from error
+
+
+@contextmanager
+def _importing_from(folder: Path) -> Iterator[None]:
+    """Last on the path, so that nothing there hides an installed module."""
+    added = [] if str(folder) in sys.path else [str(folder)]
+    sys.path.extend(added)
+    try:
+        yield
+    finally:
+        sys.path[:] = [entry for entry in sys.path if entry not in added]
 
 
 def _entry_point(name: str) -> object:
@@ -104,7 +127,7 @@ def _entry_point(name: str) -> object:
     installed = entry_points(group=ENTRY_POINTS)
     if name not in installed.names:
         known = [*BUILT_IN, *sorted(installed.names)]
-        hint = suggestion(name, known) or f"; give FILE.py[:Class], module:Class or one of {', '.join(known)}"
+        hint = suggestion(name.lower(), known) or f"; give FILE.py[:Class], module:Class or one of {', '.join(known)}"
         raise PluginLoadError(f"unknown plugin {name!r}{hint}")
     try:
         return installed[name].load()
@@ -115,12 +138,17 @@ def _entry_point(name: str) -> object:
 def instantiate(found: object, arguments: Mapping[str, Any]) -> Plugin:
     if isinstance(found, Plugin) and not arguments:
         return found
-    if not (isinstance(found, type) and issubclass(found, Plugin)):
+    if not _is_plugin_class(found):
         raise PluginLoadError(f"{found!r} is not a subclass of moorage.Plugin")
     try:
         return found(**arguments)
     except Exception as error:
-        raise _failure(f"cannot create {found.__name__}", error, sys.modules[found.__module__].__file__) from error
+        raise _failure(f"cannot create {found.__name__}", error, _file_of(found)) from error
+
+
+def _file_of(plugin: type) -> str | None:
+    """A class from a notebook or a prompt has none."""
+    return getattr(sys.modules.get(plugin.__module__), "__file__", None)
 
 
 def _failure(problem: str, cause: BaseException, file: str | None = None) -> PluginLoadError:

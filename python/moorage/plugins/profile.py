@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -13,7 +12,8 @@ from moorage.config.model import ProfileConfig
 from moorage.errors import plugin_fault
 from moorage.manager import ResourceManager
 from moorage.plugins.base import Context, Plugin, Request
-from moorage.plugins.bookings import Bookings
+from moorage.plugins.bookings import BOOKING_HOOKS
+from moorage.plugins.gate import GATE_HOOKS, Gate
 from moorage.plugins.loading import PluginSource, load_plugins
 from moorage.plugins.stage import Stage, compile_stage, find_hooks
 
@@ -27,7 +27,7 @@ class Pipeline:
     states: list[dict[str, Any]]
     predicate: Callable[[Ask, Node], str | None] | None
     reserve: Callable[[int, Ask, Node], str | None] | None
-    unreserve: Callable[[Iterable[str]], None] | None
+    unreserve: Callable[[Sequence[str]], None] | None
 
 
 class Assembler:
@@ -36,16 +36,17 @@ class Assembler:
     def __init__(
         self,
         engine: Engine,
+        gate: Gate,
         plugins: Iterable[PluginSource],
         manager: ResourceManager | None,
         seed: int,
         workload: Sequence[Request],
     ) -> None:
-        self._context_for = partial(Context, engine, seed=seed, workload=workload)
-        self._bookings = Bookings()
+        self._context_for = partial(Context, engine, gate, seed=seed, workload=workload)
+        self._gate = gate
         predicate = None if manager is None else manager.predicate
         self._predicate = None if getattr(predicate, "__func__", None) is ResourceManager.predicate else predicate
-        sources = [plugins] if isinstance(plugins, Plugin | type | str | os.PathLike) else plugins
+        sources = plugins if isinstance(plugins, Iterable) and not isinstance(plugins, str) else [plugins]
         loaded = [plugin for source in sources for plugin in load_plugins(source)]
         self._everywhere = [self._prepare(plugin, index, None) for index, plugin in enumerate(loaded)]
 
@@ -58,24 +59,25 @@ class Assembler:
                     stages.append(self._prepare(plugin, len(stages), entry.weight))
             members.append([*range(first, len(stages)), *range(len(self._everywhere))])
         _make_names_unique(stages, members)
-        reserving = [[stages[i] for i in each if stages[i].hooks.keys() & {"reserve", "unreserve"}] for each in members]
+        reserving = [[stages[i] for i in each if stages[i].hooks.keys() & BOOKING_HOOKS] for each in members]
+        self._gate.in_use |= any(stage.hooks.keys() & GATE_HOOKS for stage in stages)
         return Pipeline(
             stages=stages,
             profiles=[(profile.name, indexes) for profile, indexes in zip(profiles, members, strict=True)],
             states=[stage.state for stage in stages if stage.state is not None],
             predicate=self._predicate,
-            reserve=partial(self._bookings.reserve, reserving) if any(reserving) else None,
-            unreserve=self._bookings.unreserve if any(reserving) or self._bookings else None,
+            reserve=partial(self._gate.bookings.reserve, reserving) if any(reserving) else None,
+            unreserve=self._gate.unreserve if any(reserving) or self._gate.bookings else None,
         )
 
     def _prepare(self, plugin: Plugin, index: int, weight: float | None) -> Stage:
-        hooks = find_hooks(plugin)
+        hooks, context = find_hooks(plugin), self._context_for(index)
         if setup := hooks.pop("setup", None):
             try:
-                setup(self._context_for(index))
+                setup(context)
             except Exception as error:
                 raise plugin_fault(plugin.name, "setup", None, None, error) from error
-        return compile_stage(plugin, hooks, weight)
+        return replace(compile_stage(plugin, hooks, weight), context=context)
 
 
 def _make_names_unique(stages: list[Stage], profiles: list[list[int]]) -> None:

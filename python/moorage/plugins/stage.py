@@ -5,15 +5,15 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
-from difflib import get_close_matches
 from functools import partial
 from typing import Any
 
 from moorage._core import Kernel
 from moorage.errors import PluginLoadError
-from moorage.plugins.base import Plugin
+from moorage.plugins.base import Context, Plugin
 from moorage.plugins.hooks import HOOKS
 from moorage.plugins.native import KernelPlugin
+from moorage.plugins.spelling import misspelt_hooks
 
 Hook = Callable[..., Any]
 
@@ -21,6 +21,7 @@ MAX_WEIGHT = 1_000_000
 # What `sign` and `sign_node` make promises about.
 _PROMISED = frozenset({"pre_filter", "filter", "score", "score_batch"})
 _WITH_STATE = _PROMISED | {"pre_score", "normalize_score", "choose_devices", "reserve", "unreserve"}
+_WITH_STATE |= {"permit", "pre_bind", "bind", "post_bind"}
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,7 @@ class Stage:
     hooks: dict[str, Hook]
     pre_score_sees_nodes: bool
     state: dict[str, Any] | None
+    context: Context | None = None
 
 
 def find_hooks(plugin: Plugin) -> dict[str, Hook]:
@@ -39,11 +41,9 @@ def find_hooks(plugin: Plugin) -> dict[str, Hook]:
     hooks = {name: hook for name in HOOKS if (hook := getattr(plugin, name, None)) is not None}
     for name, hook in hooks.items():
         _check_parameters(plugin, name, hook)
-    methods = dict(inspect.getmembers(type(plugin), inspect.isfunction))
-    for name in sorted(methods.keys() - hooks.keys()):
-        if not name.startswith("_") and (meant := _misspelling_of(name, methods)):
-            problem = f"is not a hook; did you mean {meant!r}? If it is a helper, start its name with an underscore"
-            raise _error(plugin, name, problem)
+    for name, meant in misspelt_hooks(type(plugin)):
+        problem = f"is not a hook; did you mean {meant!r}? If it is a helper, start its name with an underscore"
+        raise _error(plugin, name, problem)
     if {"score", "score_batch"} <= hooks.keys() and not isinstance(plugin, KernelPlugin):
         raise _error(plugin, "score_batch", "replaces score; define only one of them")
     return hooks
@@ -85,28 +85,21 @@ def _is_built_in(hook: Hook) -> bool:
     return (getattr(hook, "__module__", None) or "").startswith("moorage.")
 
 
-def _misspelling_of(name: str, methods: dict[str, Any]) -> str | None:
-    """The hook that a method's name resembles, unless another method calls it."""
-    if any(name in _names_used(method.__code__) for other, method in methods.items() if other != name):
-        return None
-    by_letters = {hook.replace("_", ""): hook for hook in HOOKS}
-    letters = name.lower().replace("_", "")
-    near = get_close_matches(letters, by_letters, n=1, cutoff=0.75)
-    near += [hook for hook in by_letters if letters.removesuffix("s").removesuffix("node").removesuffix("ask") == hook]
-    return by_letters[near[0]] if near else None
-
-
-def _names_used(code: Any) -> set[str]:
-    return set(code.co_names).union(*(_names_used(inner) for inner in code.co_consts if inspect.iscode(inner)))
-
-
 def _takes_state(hook: Hook) -> bool:
-    return "state" in inspect.signature(hook).parameters
+    return "state" in _signature(hook).parameters
+
+
+def _signature(hook: Hook) -> inspect.Signature:
+    """A function written in C, such as an `attrgetter`, may not tell; it is trusted."""
+    try:
+        return inspect.signature(hook)
+    except ValueError:
+        return inspect.signature(lambda *arguments: None)
 
 
 def _accepts(hook: Hook, count: int, with_state: bool) -> bool:
     try:
-        inspect.signature(hook).bind(*range(count), **({"state": None} if with_state else {}))
+        _signature(hook).bind(*range(count), **({"state": None} if with_state else {}))
     except TypeError:
         return False
     return True
