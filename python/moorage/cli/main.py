@@ -11,7 +11,7 @@ import typer
 
 from moorage import ConfigWarning, MoorageError, __version__
 
-COMMANDS = ("simulate", "replay", "validate")
+COMMANDS = ("simulate", "replay", "explain", "validate")
 BAD_INPUT = 2
 
 

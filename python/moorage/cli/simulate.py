@@ -8,18 +8,28 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import msgspec
 from typer import Option
 
-from moorage import sim
+from moorage import InputError, sim
 from moorage.plugins.loading import BUILT_IN
+
+if TYPE_CHECKING:
+    from moorage.kube.simulation import Outcome
 
 
 def simulate(
     nodes: Annotated[Path | None, Option(metavar="FILE", help="The node list: CSV or JSON lines.")] = None,
     workload: Annotated[Path | None, Option(metavar="FILE", help="The jobs: CSV or JSON lines.")] = None,
+    objects: Annotated[
+        list[str] | None,
+        Option("-f", "--filename", metavar="OBJECTS", help="Instead: Kubernetes objects, whose pending pods to place."),
+    ] = None,
+    kube_version: Annotated[
+        str | None, Option(metavar="VERSION", help="With -f: the kube-scheduler to agree with, such as 1.34.")
+    ] = None,
     fill: Annotated[
         float | None, Option(metavar="PERCENT", help="Ignore times; offer jobs up to this share of the GPUs.")
     ] = None,
@@ -34,26 +44,38 @@ def simulate(
     as_json: Annotated[bool, Option("--json", help="Print the result as JSON.")] = False,
 ) -> None:
     """Replay a workload through a policy or a queue file. Without files, run a generated GPU workload."""
+    if objects and (nodes or workload or fill is not None):
+        raise InputError("-f brings its own nodes and pods; leave out --nodes, --workload and --fill")
+    if kube_version and not objects:
+        raise InputError("--kube-version applies only to the Kubernetes objects of -f")
+    shared: dict[str, Any] = {
+        "policy": policy,
+        "seed": seed,
+        "config": config,
+        "plugins": plugin or (),
+        "full_scan": full_scan,
+        "decisions": decisions,
+    }
+    result: sim.Result | Outcome
     # What a plugin prints must not mix with the JSON.
-    with redirect_stdout(sys.stderr if as_json else sys.stdout), _progress_bar() as progress:
-        result = sim.simulate(
-            nodes,
-            workload,
-            fill=fill,
-            policy=policy,
-            seed=seed,
-            config=config,
-            plugins=plugin or (),
-            full_scan=full_scan,
-            decisions=decisions,
-            progress=progress,
-        )
+    with redirect_stdout(sys.stderr if as_json else sys.stdout):
+        if objects:
+            from moorage.kube import simulation
+
+            result = simulation.simulate(objects, kube_version=kube_version, **shared)
+        else:
+            with _progress_bar() as progress:
+                result = sim.simulate(nodes, workload, fill=fill, progress=progress, **shared)
     if as_json:
         print(json.dumps(msgspec.to_builtins(result), indent=2))
-    else:
+    elif isinstance(result, sim.Result):
         from moorage.sim.summary import print_summary
 
         print_summary(result)
+    else:
+        from moorage.kube.terminal import show
+
+        show(result)
 
 
 @contextmanager

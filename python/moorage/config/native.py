@@ -8,7 +8,7 @@ from typing import Any, get_args, get_type_hints
 
 from msgspec import structs
 
-from moorage.config import yunikorn
+from moorage.config import kube, yunikorn
 from moorage.config.model import Config, PartitionConfig, PluginEntry, ProfileConfig, QueueSettings, open_partition
 from moorage.config.partitions import read_partitions, read_weights
 from moorage.config.queues import TreeReader
@@ -18,7 +18,7 @@ from moorage.errors import suggestion
 VERSION = 1
 MAX_SECONDS = 1e12
 
-_DIALECTS = {"moorage": Config(partitions=()), "yunikorn": yunikorn.SWITCHES}
+_DIALECTS = {"moorage": Config(partitions=()), "yunikorn": yunikorn.SWITCHES, "kubernetes": kube.DEFAULT_CONFIG}
 _SWITCHES = ("reservations", "empty_asks", "preemption")
 _KEYS = (
     *("version", "dialect", "plugins", "profiles", "queues", "partitions"),
@@ -42,7 +42,9 @@ def read(documents: list[Value]) -> Config | None:
     switches["cluster_quota"] = document["cluster_quota"].flag(default=base.cluster_quota)
     if document["idle_timeout"].given:
         switches["idle_timeout"] = _idle_timeout(document["idle_timeout"])
-    return structs.replace(base, partitions=_partitions(document), profiles=_profiles(document), **switches)
+    profiles = tuple(_after(base.profiles[0].plugins, each) for each in _profiles(document))
+    partitions = _partitions(document, "priority" if base.dialect == "kubernetes" else "application")
+    return structs.replace(base, partitions=partitions, profiles=profiles, **switches)
 
 
 def _switch(document: Value, base: Config | PartitionConfig, name: str) -> Any:
@@ -58,8 +60,8 @@ def _idle_timeout(value: Value) -> float | None:
     return seconds
 
 
-def _partitions(document: Value) -> tuple[PartitionConfig, ...]:
-    by_priority = document["ask_order"].choice(("application", "priority"), "application") == "priority"
+def _partitions(document: Value, ask_order: str) -> tuple[PartitionConfig, ...]:
+    by_priority = document["ask_order"].choice(("application", "priority"), ask_order) == "priority"
     leaf = QueueSettings(sort="priority" if by_priority else "fifo")
     base = open_partition(leaf)
     base = structs.replace(
@@ -83,6 +85,13 @@ def _profiles(document: Value) -> tuple[ProfileConfig, ...]:
             raise profile.error(f"two profiles are named {name!r}")
         profiles[name] = ProfileConfig(name=name, plugins=_plugins(profile.about(f"profile {name}")["plugins"]))
     return tuple(profiles.values()) or (ProfileConfig(plugins=_plugins(document["plugins"])),)
+
+
+def _after(defaults: tuple[PluginEntry, ...], profile: ProfileConfig) -> ProfileConfig:
+    """A profile with its dialect's plugins first. One that it lists itself keeps its place among them."""
+    places = {each.use: each for each in defaults}
+    places |= {each.use: each for each in profile.plugins if each.use in places}
+    return structs.replace(profile, plugins=(*places.values(), *(it for it in profile.plugins if it.use not in places)))
 
 
 def _plugins(entries: Value) -> tuple[PluginEntry, ...]:

@@ -27,8 +27,9 @@ class Booking(NamedTuple):
 
     def presence(self) -> object:
         """All that matters of a pod that has a node, but for its start and whether it is terminating."""
-        metadata = self.pod.metadata
-        return self.pod.demand, metadata.labels, metadata.annotations, self.membership, self.priority, self.budgets
+        pod, shape = self.pod, self.pod.shape
+        seen_by_others = shape.labels, shape.host_ports, shape.terms, pod.metadata.annotations, pod.spec.volumes
+        return pod.demand, seen_by_others, self.membership, self.priority, self.budgets
 
     def request(self) -> object:
         """All that matters of a pod that waits."""

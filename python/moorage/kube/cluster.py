@@ -77,6 +77,12 @@ class Cluster:
         """
         return [each for each in self.scheduler.schedule() if each.kind == "allocation" or each.needs_confirm]
 
+    def waits(self, pod: Pod) -> bool:
+        """Whether a pod of the store has neither finished nor been given a node, by anyone."""
+        if pod.spec.node_name or pod.finished:
+            return False
+        return pod.key in self._held or self.scheduler.find(pod.key).state in ("pending", "pipelined")
+
     def held(self, key: str) -> str | None:
         """Why a pod without a node is not even tried, such as a scheduling gate."""
         return self._held.get(key)

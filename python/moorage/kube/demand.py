@@ -20,7 +20,7 @@ _INFEASIBLE_RESIZE = PodCondition("PodResizePending", "Infeasible")
 class Demand(NamedTuple):
     resources: Resources
     """With one of `pods`, and without amounts of 0."""
-    gpu: Gpu | None
+    gpu: Gpu
     nominal: tuple[Resources, Resources]
     """The CPU and memory that NodeResourcesFit's score charges: while the pod is pending, and once it is bound."""
 
@@ -66,7 +66,7 @@ def _demand(
     bound = _over(total(_without(_NOMINAL, real)), of_pod) + overhead if of_pod else pending
     return Demand(
         resources=Resources({name: amount for name, amount in (real + _ONE_POD).items() if amount}),
-        gpu=Gpu(min(int(real[GPU]), MAX_DEVICES)) if real[GPU] else None,
+        gpu=Gpu(min(int(real[GPU]), MAX_DEVICES)),
         nominal=(_cpu_and_memory(pending), _cpu_and_memory(bound)),
     )
 

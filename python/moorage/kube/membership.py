@@ -7,6 +7,8 @@ from typing import NamedTuple
 from moorage.kube.kinds import Pod
 from moorage.kube.objects import Labels
 
+_GANG_MARKS = ("scheduling.k8s.io/group-name", "scheduling.x-k8s.io/pod-group", "yunikorn.apache.org/task-group-name")
+
 
 class Membership(NamedTuple):
     """The arguments of `Scheduler.add_app`. The first pod of an application settles them."""
@@ -28,3 +30,8 @@ def unhonoured_gang(pod: Pod) -> str | None:
         if given is not None:
             return f"moorage cannot honour spec.{field}"
     return None
+
+
+def ignored_gang(pod: Pod) -> str | None:
+    """The label or annotation by which another scheduler would treat the pod as part of a gang."""
+    return next((mark for mark in _GANG_MARKS if mark in pod.metadata.labels or mark in pod.metadata.annotations), None)

@@ -97,7 +97,7 @@ def decode(document: Mapping[str, Any]) -> KubeObject | None:
     """The object that a parsed document holds, or None if its kind does not bear on scheduling."""
     kind, version = document.get("kind"), document.get("apiVersion")
     if not kind or not isinstance(kind, str):
-        raise InputError(f"not a Kubernetes object: it has no kind (its keys are {', '.join(document) or 'none'})")
+        raise FieldError(f"not a Kubernetes object: it has no kind, only the keys {list(document)!r:.200}")
     if (model := _kinds.get((str(version).rpartition("/")[0] if version else None, kind))) is None:
         return None
     try:
@@ -110,7 +110,9 @@ def decode(document: Mapping[str, Any]) -> KubeObject | None:
 class FieldError(InputError):
     """A malformed field. `keys` lead to it."""
 
-    keys: tuple[str | int, ...] = ()
+    def __init__(self, message: str, keys: tuple[str | int, ...] = ()) -> None:
+        super().__init__(message)
+        self.keys = keys
 
 
 def convert(data: Any, model: type[_T]) -> _T:
@@ -122,9 +124,8 @@ def convert(data: Any, model: type[_T]) -> _T:
             return msgspec.convert(_without_nulls(data), model, dec_hook=_convert_mapping)
     except msgspec.ValidationError as cause:
         problem, field = _PLACE.fullmatch(str(cause)).groups("")  # type: ignore[union-attr]
-        error = FieldError(f"{field}: {problem}" if field else problem)
-        error.keys = tuple(int(key) if key.isdigit() else key for key in re.findall(r"\w+", field))
-        raise error from None
+        keys = tuple(int(key) if key.isdigit() else key for key in re.findall(r"\w+", field))
+        raise FieldError(f"{field}: {problem}" if field else problem, keys) from None
 
 
 def _convert_mapping(model: type, data: Any) -> Labels | Resources:

@@ -3,23 +3,27 @@
 from collections.abc import Mapping
 
 from moorage.kube.plugins.image_locality import ImageLocality
+from moorage.kube.plugins.inter_pod_affinity import InterPodAffinity
 from moorage.kube.plugins.node_affinity import NodeAffinity
 from moorage.kube.plugins.node_name import NodeName
 from moorage.kube.plugins.node_ports import NodePorts
 from moorage.kube.plugins.node_resources_balanced_allocation import NodeResourcesBalancedAllocation
 from moorage.kube.plugins.node_resources_fit import NodeResourcesFit
 from moorage.kube.plugins.node_unschedulable import NodeUnschedulable
+from moorage.kube.plugins.pod_topology_spread import PodTopologySpread
 from moorage.kube.plugins.taint_toleration import TaintToleration
 from moorage.plugins.base import Plugin
 
 __all__ = [
     "ImageLocality",
+    "InterPodAffinity",
     "NodeAffinity",
     "NodeName",
     "NodePorts",
     "NodeResourcesBalancedAllocation",
     "NodeResourcesFit",
     "NodeUnschedulable",
+    "PodTopologySpread",
     "TaintToleration",
 ]
 

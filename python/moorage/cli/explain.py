@@ -1,0 +1,52 @@
+"""`moorage explain`."""
+
+from __future__ import annotations
+
+import json
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+from typer import Option
+
+from moorage import kube
+
+
+def explain(
+    objects: Annotated[
+        list[str],
+        Option(
+            "-f",
+            "--filename",
+            metavar="OBJECTS",
+            help="What kubectl get prints as JSON or YAML: a file, a folder, or - for standard input. May be repeated.",
+        ),
+    ],
+    pod: Annotated[
+        str | None, Option(metavar="NAMESPACE/NAME", help="One pending pod. Without it, all are summed up by cause.")
+    ] = None,
+    config: Annotated[
+        Path | None, Option(metavar="FILE", help="A KubeSchedulerConfiguration, or a file in another dialect.")
+    ] = None,
+    plugin: Annotated[
+        list[str] | None, Option(metavar="SPEC", help="FILE.py, FILE.py:Class or module:Class. May be repeated.")
+    ] = None,
+    kube_version: Annotated[
+        str | None, Option(metavar="VERSION", help="The kube-scheduler to agree with, such as 1.34. Default: 1.36.")
+    ] = None,
+    as_json: Annotated[bool, Option("--json", help="Print the answer as JSON.")] = False,
+) -> None:
+    """Say why a Kubernetes pod waits, or where it would go."""
+    result: kube.Explanation | kube.Summary
+    # What a plugin prints must not mix with the JSON.
+    with redirect_stdout(sys.stderr if as_json else sys.stdout):
+        cluster = kube.load_cluster(objects, config, plugin or (), kube_version=kube_version)
+        result = kube.explain_pending(cluster) if pod is None else kube.explain(cluster, pod)
+    if as_json:
+        print(json.dumps(msgspec.to_builtins(result), indent=2))
+    else:
+        from moorage.kube.terminal import show
+
+        show(result)

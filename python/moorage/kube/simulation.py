@@ -1,0 +1,94 @@
+"""Schedule the pending pods of a dump."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from msgspec import Struct
+
+from moorage.config import ConfigSource
+from moorage.files import StrPath
+from moorage.kube.cluster import Cluster
+from moorage.kube.demand import GPU
+from moorage.kube.dumps import Objects, as_sources, load_cluster
+from moorage.kube.explanation import Cause, caveats, explain_pending
+from moorage.kube.kinds import Pod
+from moorage.plugins.loading import PluginSource
+from moorage.sim.decisions import recording
+from moorage.sim.run import _check_arguments, _protect_inputs
+
+
+class Outcome(Struct, frozen=True, kw_only=True):
+    """`moorage simulate -f --json` prints these fields."""
+
+    version: int = 1
+    nodes: int
+    gpus: int
+    submitted: int
+    placed: int
+    unplaced: int
+    evictions: int
+    gpu_allocation_percent: float
+    placements: dict[str, str]
+    """The node of each pod that was placed, in the order of the decisions."""
+    evicted: list[str]
+    causes: list[Cause]
+    """Why the others still wait."""
+    notes: list[str]
+
+
+def simulate(
+    objects: Objects,
+    *,
+    policy: str | None = None,
+    config: ConfigSource | None = None,
+    plugins: Iterable[PluginSource] = (),
+    kube_version: str | None = None,
+    seed: int = 0,
+    full_scan: bool = False,
+    decisions: StrPath | None = None,
+) -> Outcome:
+    """Place the pending pods at one instant. Victims of preemption leave at once, and nothing takes their place."""
+    sources, plugins = as_sources(objects), [*filter(None, [policy]), *plugins]
+    _check_arguments(None, None, None, policy)
+    _protect_inputs(decisions, [*sources, config, *plugins])
+    cluster = load_cluster(sources, config, plugins, kube_version=kube_version, seed=seed, full_scan=full_scan)
+    pods = {pod.key: pod for pod in cluster.store.all(Pod)}
+    pending = [pod for pod in pods.values() if cluster.waits(pod)]
+    placements: dict[str, str] = {}
+    evicted: list[str] = []
+    with recording(decisions) as record:
+        while (decided := cluster.schedule()) or _finish_terminating(cluster):
+            record(decided)
+            for decision in decided:
+                key = str(decision.key)
+                if decision.kind == "allocation":
+                    placements[key] = str(decision.node)
+                else:
+                    evicted.append(key)
+                    cluster.delete(pods[key])
+    nodes, left = cluster.scheduler.nodes(), explain_pending(cluster)
+    gpus = sum(int(node.capacity[GPU]) for node in nodes)
+    free = sum(max(node.free[GPU], 0) for node in nodes)
+    return Outcome(
+        nodes=len(nodes),
+        gpus=gpus,
+        submitted=len(pending),
+        placed=len(placements),
+        unplaced=left.pending,
+        evictions=len(evicted),
+        gpu_allocation_percent=round(100 * (gpus - free) / gpus, 4) if gpus else 0.0,
+        placements=placements,
+        evicted=evicted,
+        causes=left.causes,
+        notes=caveats(cluster, pending),
+    )
+
+
+def _finish_terminating(cluster: Cluster) -> bool:
+    """A preemptor may wait for pods that were already on their way out. Returns whether any has now left."""
+    awaited = (node for node in cluster.scheduler.nodes() if any(node.pipelined.values()))
+    leaving = [ask.data for node in awaited for ask in node.allocations if ask.data.terminating]
+    for pod in leaving:
+        cluster.delete(pod)
+    return bool(leaving)
