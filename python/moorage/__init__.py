@@ -1,6 +1,6 @@
 """A cluster scheduler with policies in Python."""
 
-from moorage._core import App, Ask, Decision, Device, Event, Gpu, Node, Queue, Resources, __version__
+from moorage._core import App, Ask, Blocker, Decision, Device, Event, Gpu, Node, Queue, Resources, Verdict, __version__
 from moorage.errors import (
     AuditError,
     CallbackError,
@@ -24,6 +24,7 @@ __all__ = [
     "App",
     "Ask",
     "AuditError",
+    "Blocker",
     "CallbackError",
     "ConfigError",
     "ConfigWarning",
@@ -46,6 +47,7 @@ __all__ = [
     "ResourceManager",
     "Resources",
     "Scheduler",
+    "Verdict",
     "Wait",
     "__version__",
 ]

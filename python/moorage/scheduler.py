@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, TypedDict, Unpack
 
-from moorage._core import App, Ask, Blocker, Decision, Engine, Gpu, Node, Queue, Resources
+from moorage._core import App, Ask, Blocker, Decision, Engine, Gpu, Node, Queue, Resources, Verdict
 from moorage.config import ConfigSource, load_config
 from moorage.config.placement import Submission, place
-from moorage.errors import NotFoundError, PluginError, suggestion
+from moorage.errors import CallbackError, NotFoundError, PluginError, suggestion
 from moorage.manager import Courier, ResourceManager
 from moorage.plugins.base import Request
 from moorage.plugins.gate import Gate
@@ -28,13 +28,20 @@ class WorkOptions(TypedDict, total=False):
     created: float | None
     tags: Mapping[str, str] | None
     data: Any
+    duration: float | None
+    started: float | None
+    terminating: bool
+    budgets: Sequence[str] | None
+    nominal: Sequence[Amounts] | None
+    unchecked: Sequence[str] | None
 
 
 class AskOptions(WorkOptions, total=False):
     """The keyword arguments of `Scheduler.ask`."""
 
-    duration: float | None
     profile: str | None
+    role: str | None
+    nominated_node: str | None
     task_group: str | None
     placeholder: bool
     allow_preempt_self: bool
@@ -150,18 +157,24 @@ class Scheduler:
         *,
         groups: Sequence[str] | None = None,
         tags: Mapping[str, str] | None = None,
+        gang: int | Mapping[str, Any] | None = None,
         placeholder_ask: Amounts | None = None,
         gang_style: Literal["Soft", "Hard"] = "Soft",
         placeholder_timeout: float | None = None,
         partition: str = "default",
     ) -> None:
-        """Submit an application. If no queue takes it, a `rejection` decision says why."""
+        """Submit an application. If no queue takes it, a `rejection` decision says why.
+
+        With `gang`, its asks start together or not at all. That is a number of members, or a mapping of `min_members`,
+        `roles` (a minimum for each), and `topology` or `preferred_topology` (a node attribute that they share).
+        """
         fields = {
             "id": id,
             "queue": queue,
             "user": user,
             "groups": groups,
             "tags": tags,
+            "gang": gang,
             "placeholder_ask": placeholder_ask,
             "gang_style": gang_style,
             "placeholder_timeout": placeholder_timeout,
@@ -214,6 +227,16 @@ class Scheduler:
         self._deliver()
         return count
 
+    def terminate(self, key: str) -> bool:
+        """Report that running work is on its way out. It holds its room until `release`, and others may wait on it."""
+        known = self._engine.terminate(key)
+        self._deliver()
+        return known
+
+    def set_budget(self, name: str, allowed: int | None) -> None:
+        """Say how many more evictions a disruption budget allows; `None` removes it."""
+        self._engine.set_budget(name, allowed)
+
     def refuse(self, key: str, reason: str = "refused by the resource manager") -> bool:
         """Undo an allocation that could not be started. The ask is set aside for a while, then waits again."""
         known = self._engine.refuse(key, reason)
@@ -227,7 +250,11 @@ class Scheduler:
         try:
             self._front.schedule()
         except PluginError as error:
-            error.decisions = self.take_decisions()
+            try:
+                error.decisions = self.take_decisions()
+            except CallbackError as also:
+                error.add_note(str(also))
+                error.decisions = self.take_decisions()
             raise
         return self.take_decisions()
 
@@ -278,7 +305,7 @@ class Scheduler:
 
     def queue(self, path: str, partition: str = "default") -> Queue:
         """One queue."""
-        if (queue := self._engine.queue(path.lower(), partition)) is None:
+        if (queue := self._engine.queue(path, partition)) is None:
             raise NotFoundError(f"unknown queue {path!r}{suggestion(path, (each.path for each in self.queues()))}")
         return queue
 
@@ -305,6 +332,14 @@ class Scheduler:
     def scores(self, key: str) -> dict[str, dict[str, float]]:
         """For each node that a pending ask may go to, best first, every plugin's weighted score."""
         return self._engine.scores(key)
+
+    def verdicts(self, key: str) -> list[Verdict]:
+        """For each node, the room that a pending ask lacks there and the first filter that refuses it."""
+        return self._engine.verdicts(key)
+
+    def plan_preemption(self, key: str) -> tuple[str, list[str]] | None:
+        """The node and the victims if a pending ask preempted now, whatever its age. Nothing is evicted."""
+        return self._engine.plan_preemption(key)
 
     def stats(self) -> dict[str, int]:
         """Counts of work done: attempts, nodes evaluated, rankings built and cells cached."""

@@ -23,12 +23,16 @@ class QueueSettings(Struct, frozen=True, kw_only=True):
     guaranteed: Resources = field(default_factory=Resources)
     max: Resources = field(default_factory=Resources)
     max_applications: int = 0
-    sort: Literal["fifo", "fair", "priority"] = "fifo"
+    sort: Literal["fifo", "fair", "drf", "priority"] = "fifo"
     sort_by_priority: bool = True
     priority_offset: int = 0
     priority_fence: bool = False
     preemption: Literal["default", "fence", "disabled"] = "default"
     preemption_delay: float = 30.0
+    preempt_within: bool = False
+    min_runtime: float = 0.0
+    weight: float = 1.0
+    deserved: Resources = field(default_factory=Resources)
 
 
 class Limit(Struct, frozen=True, kw_only=True):
@@ -137,11 +141,15 @@ class Config(Struct, frozen=True, kw_only=True):
     partitions: tuple[PartitionConfig, ...]
     dialect: Literal["moorage", "yunikorn", "kubernetes"] = "moorage"
     profiles: tuple[ProfileConfig, ...] = (ProfileConfig(),)
-    reservations: Literal["none", "node"] = "none"
+    reservations: Literal["none", "node", "hold"] = "hold"
+    hold_after: float = 60.0
+    hold_share: float = 0.5
+    shares: Literal["guarantee", "weighted"] = "guarantee"
+    half_life: float | None = None
     idle_timeout: float | None = None
     empty_asks: Literal["place", "reject"] = "place"
     cluster_quota: bool = False
-    preemption: Literal["none", "yunikorn", "priority"] = "none"
+    preemption: Literal["none", "yunikorn", "priority", "reclaim"] = "reclaim"
 
 
 def open_partition(leaf: QueueSettings) -> PartitionConfig:

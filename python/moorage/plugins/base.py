@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum
 from hashlib import blake2b
-from typing import TYPE_CHECKING, Final, Protocol
+from typing import TYPE_CHECKING, Final, Literal, Protocol
 
 from moorage._core import Ask, Engine, Gpu, Node, Resources
 from moorage.errors import InputError
@@ -48,6 +48,9 @@ class Plugin:
 
     static: bool = False
     """A promise that answers ignore what runs on a node, so that they outlive allocations and releases."""
+
+    normalize: Literal["max", "reverse"] | None = None
+    """Turn raw scores into a whole percentage of the highest, or 100 less that. Far quicker than `normalize_score`."""
 
     @property
     def name(self) -> str:
@@ -100,6 +103,10 @@ class Context:
     def refuse(self, key: str, reason: str) -> bool:
         """Like `approve`, but the booking is undone, and the ask is set aside for a while."""
         return self._gate.answer(self, key, str(reason))
+
+    def changes(self, cursor: int) -> tuple[int, list[tuple[int, Node | None]]]:
+        """A new cursor, and each slot whose node has changed since `cursor`, which starts at 0. `None` has gone."""
+        return self._engine.changes(cursor)
 
     def nodes(self) -> list[Node]:
         """Every node. A filter or score that depends on them must not `sign`."""

@@ -64,6 +64,26 @@ class NormalizeScore(Protocol):
         """Bring the scores of all nodes that passed, by id, into 0 to 100: in place, or as a new mapping."""
 
 
+class Domain(Protocol):
+    def domain(self, ask: Ask, node: Node) -> Hashable:
+        """Instead of `score`, for a plugin that looks across nodes: all that it needs to know of this one."""
+
+
+class FilterDomain(Protocol):
+    def filter_domain(self, ask: Ask, domain: Any) -> str | None:
+        """Asked afresh on every attempt, once per value of `domain`. A string refuses all nodes with that value."""
+
+
+class ScoreDomains(Protocol):
+    def score_domains(self, ask: Ask, domains: dict[Any, int]) -> Mapping[Any, float] | Skip:
+        """Asked afresh on every attempt, with the number of nodes that passed per value. Scores are 0 to 100."""
+
+
+class PostFilter(Protocol):
+    def post_filter(self, ask: Ask) -> Sequence[str] | None:
+        """No node was found, and the preemption policy has no victims. Of the keys named, those needed are evicted."""
+
+
 class ChooseDevices(Protocol):
     def choose_devices(self, ask: Ask, node: Node) -> Sequence[int] | None:
         """The indexes of the devices to use on the chosen node. `None` leaves it to the next plugin."""
@@ -124,6 +144,10 @@ HOOKS: Mapping[str, type] = {
     "score": Score,
     "score_batch": ScoreBatch,
     "normalize_score": NormalizeScore,
+    "domain": Domain,
+    "filter_domain": FilterDomain,
+    "score_domains": ScoreDomains,
+    "post_filter": PostFilter,
     "choose_devices": ChooseDevices,
     "reserve": Reserve,
     "unreserve": Unreserve,

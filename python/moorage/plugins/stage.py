@@ -19,8 +19,9 @@ Hook = Callable[..., Any]
 
 MAX_WEIGHT = 1_000_000
 # What `sign` and `sign_node` make promises about.
-_PROMISED = frozenset({"pre_filter", "filter", "score", "score_batch"})
-_WITH_STATE = _PROMISED | {"pre_score", "normalize_score", "choose_devices", "reserve", "unreserve"}
+_PROMISED = frozenset({"pre_filter", "filter", "score", "score_batch", "domain"})
+_WITH_STATE = _PROMISED | {"filter_domain", "score_domains", "post_filter"}
+_WITH_STATE |= {"pre_score", "normalize_score", "choose_devices", "reserve", "unreserve"}
 _WITH_STATE |= {"permit", "pre_bind", "bind", "post_bind"}
 
 
@@ -29,6 +30,7 @@ class Stage:
     name: str
     weight: float
     static: bool
+    normalize: str | None
     kernel: Kernel | None
     hooks: dict[str, Hook]
     pre_score_sees_nodes: bool
@@ -46,6 +48,13 @@ def find_hooks(plugin: Plugin) -> dict[str, Hook]:
         raise _error(plugin, name, problem)
     if {"score", "score_batch"} <= hooks.keys() and not isinstance(plugin, KernelPlugin):
         raise _error(plugin, "score_batch", "replaces score; define only one of them")
+    by_domain = sorted(hooks.keys() & {"filter_domain", "score_domains"})
+    if by_domain and "domain" not in hooks:
+        raise _error(plugin, by_domain[0], "needs a domain hook")
+    if "domain" in hooks and (not by_domain or hooks.keys() & {"score", "score_batch", "normalize_score"}):
+        raise _error(plugin, "domain", "goes with filter_domain or score_domains, and takes the place of score")
+    if plugin.normalize not in (None, "max", "reverse"):
+        raise _error(plugin, "normalize", "must be 'max', 'reverse' or None; the hook is named normalize_score")
     return hooks
 
 
@@ -59,6 +68,7 @@ def compile_stage(plugin: Plugin, hooks: dict[str, Hook], weight: float | None) 
     if changed & _PROMISED:
         # What a built-in promised of its own hooks says nothing about a subclass's.
         hooks = {name: hook for name, hook in hooks.items() if name in changed or name not in ("sign", "sign_node")}
+        static = static and not _inherits_static(plugin)
     if isinstance(plugin, KernelPlugin) and not changed & {"score", "score_batch"}:
         kernel = plugin.kernel
         native = {name for name in ("sign", "score", "choose_devices") if name not in changed}
@@ -70,7 +80,8 @@ def compile_stage(plugin: Plugin, hooks: dict[str, Hook], weight: float | None) 
     hooks.update({name: partial(hooks[name], state=state) for name in stateful})
     if "score_batch" in hooks:
         hooks["score_batch"] = _with_columns(plugin, hooks["score_batch"])
-    return Stage(str(plugin.name), weight, static, kernel, hooks, sees_nodes, state if stateful else None)
+    return Stage(
+ str(plugin.name), weight, static, plugin.normalize, kernel, hooks, sees_nodes, state if stateful else None)
 
 
 def _with_columns(plugin: Plugin, score_batch: Hook) -> Hook:
@@ -83,6 +94,11 @@ def _with_columns(plugin: Plugin, score_batch: Hook) -> Hook:
 
 def _is_built_in(hook: Hook) -> bool:
     return (getattr(hook, "__module__", None) or "").startswith("moorage.")
+
+
+def _inherits_static(plugin: Plugin) -> bool:
+    owner = next(each for each in (plugin, *type(plugin).__mro__) if "static" in vars(each))
+    return isinstance(owner, type) and _is_built_in(owner)
 
 
 def _takes_state(hook: Hook) -> bool:

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use moorage_core::Error;
-use moorage_core::arena::{AskId, Id, PluginId};
+use moorage_core::arena::{AskId, Id, NodeId, PluginId};
 use moorage_core::ask::Status;
 use moorage_core::engine::{AskSpec, Destination, Options};
 use moorage_core::host::Host;
@@ -15,11 +15,12 @@ use pyo3::{PyTraverseError, PyVisit};
 
 use crate::errors::{AuditError, InputError, to_python};
 use crate::input::{
-    AskFields, NodeFields, items, read_app, read_config, read_queue_settings, read_termination, span, text,
+    AskFields, NodeFields, check_work_fields, expect, flag, items, read_app, read_config, read_queue_settings,
+    read_termination, span, text,
 };
 use crate::plugins::{DetachedHost, Plugins};
 use crate::session::{Owned, Session};
-use crate::views::{App, Ask, Attachments, Blocker, Node, Queue, output_to_python};
+use crate::views::{App, Ask, Attachments, Blocker, Node, Queue, Verdict, Views, output_to_python};
 
 type Any<'py> = Bound<'py, PyAny>;
 
@@ -32,6 +33,21 @@ pub struct Engine(Session);
 fn find_ask(state: &State, key: &Any<'_>) -> PyResult<AskId> {
     let key = text(key, "key")?;
     state.find_ask(key).ok_or_else(|| to_python(Error::not_found("key", key)))
+}
+
+fn find_pending(state: &State, key: &Any<'_>) -> PyResult<AskId> {
+    let ask = Some(find_ask(state, key)?).filter(|&ask| state.asks[ask].status == Status::Pending);
+    ask.ok_or_else(|| InputError::new_err(format!("ask '{key}' is not pending")))
+}
+
+/// Tell the engine these nodes' values of the attributes that gangs keep within.
+fn report_domains(py: Python<'_>, engine: &mut moorage_core::Engine, views: &Views, nodes: &[NodeId]) -> PyResult<()> {
+    for attribute in engine.state().topologies.attributes().cloned().collect::<Vec<_>>() {
+        for &node in nodes {
+            engine.set_domain(&attribute, node, views.attribute(py, node, &attribute)?);
+        }
+    }
+    Ok(())
 }
 
 impl Engine {
@@ -70,8 +86,10 @@ impl Engine {
 #[pymethods]
 impl Engine {
     #[new]
-    fn new(full_scan: bool, events: bool, cache_cells: usize) -> Self {
-        Self(Session::new(moorage_core::Engine::new(Options { full_scan, events, cache_cells })))
+    fn new(full_scan: &Any<'_>, events: bool, cache_cells: &Any<'_>) -> PyResult<Self> {
+        let (full_scan, cache_cells) =
+            (flag(full_scan, "full_scan")?, expect(cache_cells, "cache_cells", "0 or more")?);
+        Ok(Self(Session::new(moorage_core::Engine::new(Options { full_scan, events, cache_cells }))))
     }
 
     fn configure(&self, config: &Any<'_>, pipeline: Option<&Any<'_>>) -> PyResult<()> {
@@ -91,8 +109,8 @@ impl Engine {
             let (specs, attachments): (_, Vec<_>) = read.collect::<PyResult<_>>()?;
             let mut views = self.0.shared.views()?;
             let added = engine.add_nodes(specs).map_err(to_python)?;
-            added.into_iter().zip(attachments).for_each(|(node, attachments)| views.attach_to_node(node, attachments));
-            Ok(())
+            added.iter().zip(attachments).for_each(|(&node, attachments)| views.attach_to_node(node, attachments));
+            report_domains(py, engine, &views, &added)
         })
     }
 
@@ -100,8 +118,9 @@ impl Engine {
         self.0.change(id.py(), |Owned { engine, .. }| {
             let id = text(id, "a node's id")?;
             let NodeFields { offer, attachments, .. } = NodeFields::read(engine, id, fields)?;
-            self.0.shared.views()?.attach_to_node(engine.update_node(id, offer).map_err(to_python)?, attachments);
-            Ok(())
+            let (mut views, node) = (self.0.shared.views()?, engine.update_node(id, offer).map_err(to_python)?);
+            views.attach_to_node(node, attachments);
+            report_domains(fields.py(), engine, &views, &[node])
         })
     }
 
@@ -118,6 +137,8 @@ impl Engine {
 
     fn occupy<'py>(&self, key: &Any<'py>, node: &Any<'py>, resources: &Any<'py>, options: &Any<'py>) -> PyResult<()> {
         self.0.change(key.py(), |owned| {
+            text(node, "node")?;
+            check_work_fields(options)?;
             let mut fields = AskFields::default();
             for (name, value) in [("key", key), ("node", node), ("resources", resources)] {
                 fields.set(&mut owned.engine, name, value)?;
@@ -145,6 +166,10 @@ impl Engine {
                 let create = settings.map(|settings| read_queue_settings(engine, &settings)).transpose()?;
                 Ok(Destination { partition, leaf: leaf.into(), create })
             };
+            if spec.gang.as_ref().and_then(|gang| gang.topology.clone()).is_some_and(|it| engine.track_topology(it)) {
+                let nodes: Vec<_> = engine.state().nodes.iter().map(|(node, _)| node).collect();
+                report_domains(fields.py(), engine, &*self.0.shared.views()?, &nodes)?;
+            }
             engine.add_app(spec, destination);
             Ok(())
         })
@@ -213,7 +238,9 @@ impl Engine {
     }
 
     fn refuse(&self, key: &Any<'_>, reason: &Any<'_>) -> PyResult<bool> {
-        self.0.change(key.py(), |owned| Ok(owned.engine.refuse(text(key, "key")?, reason.str()?.to_cow()?.into())))
+        self.0.change(key.py(), |owned| {
+            Ok(owned.engine.refuse(text(key, "key")?, reason.str()?.to_string_lossy().into()))
+        })
     }
 
     fn advance(&self, seconds: &Any<'_>) -> PyResult<()> {
@@ -236,8 +263,54 @@ impl Engine {
         })
     }
 
-    fn invalidate(&self, plugin: usize, node: Option<&str>) {
-        self.0.shared.invalidate(PluginId::new(plugin), node.map(Into::into));
+    fn invalidate(&self, plugin: usize, node: Option<&Any<'_>>) -> PyResult<()> {
+        self.0
+            .shared
+            .invalidate(PluginId::new(plugin), node.map(|it| text(it, "a node's id")).transpose()?.map(Into::into));
+        Ok(())
+    }
+
+    /// Run a hook that may look at the scheduler but not change it.
+    fn lend<'py>(&self, call: &Any<'py>) -> PyResult<Any<'py>> {
+        self.0.change(call.py(), |owned| crate::session::lend(owned.engine.state(), || call.call0()))
+    }
+
+    fn terminate(&self, key: &Any<'_>) -> PyResult<bool> {
+        self.0.change(key.py(), |owned| Ok(owned.engine.terminate(text(key, "key")?)))
+    }
+
+    fn set_budget(&self, name: &Any<'_>, allowed: &Any<'_>) -> PyResult<()> {
+        let allowed = expect(allowed, "allowed", "an integer or None")?;
+        self.0.change(name.py(), |owned| {
+            text(name, "name").map(|name| owned.engine.set_disruption_budget(name.into(), allowed))
+        })
+    }
+
+    #[expect(clippy::type_complexity)]
+    fn changes(&self, py: Python<'_>, cursor: u64) -> PyResult<(u64, Vec<(usize, Option<Py<Node>>)>)> {
+        self.0.look(|state| {
+            let (mut views, changes) = (self.0.shared.views()?, state.nodes.changes());
+            let view =
+                |id: NodeId| Ok((id.index(), state.nodes.get(id).map(|_| views.node(py, state, id)).transpose()?));
+            Ok((changes.clock(), changes.since(cursor).map(view).collect::<PyResult<_>>()?))
+        })
+    }
+
+    fn verdicts(&self, key: &Any<'_>) -> PyResult<Vec<Verdict>> {
+        self.0.change(key.py(), |owned| {
+            let ask = find_pending(owned.engine.state(), key)?;
+            let verdicts = owned.with_host(key.py(), &self.0.shared, |engine, host| engine.verdicts(host, ask))?;
+            verdicts.into_iter().map(|verdict| Verdict::new(key.py(), owned.engine.state(), verdict)).collect()
+        })
+    }
+
+    fn plan_preemption(&self, key: &Any<'_>) -> PyResult<Option<(String, Vec<String>)>> {
+        self.0.change(key.py(), |owned| {
+            let ask = find_pending(owned.engine.state(), key)?;
+            let plan = owned.with_host(key.py(), &self.0.shared, |engine, host| engine.plan_preemption(host, ask))?;
+            let (state, key) = (owned.engine.state(), |ask: AskId| owned.engine.state().asks[ask].key.to_string());
+            Ok(plan.map(|(node, victims)| (state.nodes[node].name.to_string(), victims.into_iter().map(key).collect())))
+        })
     }
 
     fn now(&self) -> PyResult<f64> {
@@ -277,7 +350,9 @@ impl Engine {
         })
     }
 
-    fn queue(&self, py: Python<'_>, path: &str, partition: &str) -> PyResult<Option<Queue>> {
+    fn queue(&self, py: Python<'_>, path: &Any<'_>, partition: &Any<'_>) -> PyResult<Option<Queue>> {
+        let (path, partition) =
+            (&expect::<String>(path, "path", "text")?.to_lowercase(), text(partition, "partition")?);
         self.0.look(|state| {
             let queue = state.find_partition(partition).and_then(|partition| state.queues.find(partition, path));
             queue.map(|queue| Queue::new(py, state, queue)).transpose()
@@ -307,7 +382,7 @@ impl Engine {
         self.0.change(py, |owned| {
             let ask = find_ask(owned.engine.state(), key)?;
             let blockers = owned.with_host(py, &self.0.shared, |engine, host| engine.why_pending(host, ask))?;
-            blockers.into_iter().map(|blocker| Blocker::new(py, &owned.engine.state().names, blocker)).collect()
+            blockers.into_iter().map(|blocker| Blocker::from_engine(py, &owned.engine.state().names, blocker)).collect()
         })
     }
 
@@ -321,10 +396,7 @@ impl Engine {
     fn scores<'py>(&self, key: &Any<'py>) -> PyResult<Bound<'py, PyDict>> {
         let (py, by_node) = (key.py(), PyDict::new(key.py()));
         self.0.change(py, |owned| {
-            let ask = find_ask(owned.engine.state(), key)?;
-            if owned.engine.state().asks[ask].status != Status::Pending {
-                return Err(InputError::new_err(format!("ask '{key}' is not pending")));
-            }
+            let ask = find_pending(owned.engine.state(), key)?;
             let rows = owned.with_host(py, &self.0.shared, |engine, host| engine.scores(host, ask))?;
             let state = owned.engine.state();
             for (node, scores) in rows {

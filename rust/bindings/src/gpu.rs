@@ -30,6 +30,13 @@ fn read_amount(value: &Bound<'_, PyAny>, unit: Unit, what: &str) -> PyResult<i64
     }
 }
 
+fn read_share(value: &Bound<'_, PyAny>, what: &str) -> PyResult<i64> {
+    let too_large = || format!("{what} is a fraction of one device, such as 0.5 or '500m', not {}", quote(value));
+    Some(read_amount(value, Unit::Thousandth, what)?)
+        .filter(|&it| it <= WHOLE)
+        .ok_or_else(|| QuantityError::new_err(too_large()))
+}
+
 /// From `None`, a `Gpu`, a mapping of its fields, a number of whole devices, or a fraction of one.
 pub fn read_gpu(value: &Bound<'_, PyAny>) -> PyResult<devices::Gpu> {
     if value.is_none() {
@@ -41,7 +48,8 @@ pub fn read_gpu(value: &Bound<'_, PyAny>) -> PyResult<devices::Gpu> {
     if value.cast::<PyMapping>().is_ok() {
         let fields = as_dict(value, "gpu")?;
         for name in fields.keys() {
-            let (name, known) = (text(&name, "a field of gpu")?, ["count", "share", "memory", "models"]);
+            let (name, known) =
+                (text(&name, "a field of gpu")?, ["count", "share", "memory", "models", "memory_share"]);
             known.contains(&name).then_some(()).ok_or_else(|| unknown_field(value.py(), name, &known))?;
         }
         return read_gpu(&value.py().get_type::<Gpu>().call((), Some(&fields))?);
@@ -100,33 +108,30 @@ fn add_devices(value: &Bound<'_, PyAny>, specs: &mut Vec<DeviceSpec>) -> PyResul
 
 #[pymethods]
 impl Gpu {
-    /// Without a `share`, it takes whole devices, or only `memory` if that is given.
+    /// Without a `share`, it takes whole devices, or only memory if that is given.
     #[new]
-    #[pyo3(signature = (count=None, share=None, memory=None, models=None))]
-    #[pyo3(text_signature = "(count=1, share=None, memory=0, models=None)")]
+    #[pyo3(signature = (count=None, share=None, memory=None, models=None, memory_share=None))]
+    #[pyo3(text_signature = "(count=1, share=None, memory=0, models=None, memory_share=0)")]
     fn new(
         count: Option<&Bound<'_, PyAny>>,
         share: Option<&Bound<'_, PyAny>>,
         memory: Option<&Bound<'_, PyAny>>,
         models: Option<&Bound<'_, PyAny>>,
+        memory_share: Option<&Bound<'_, PyAny>>,
     ) -> PyResult<Self> {
         let count = count.map_or(Ok(1), read_count)?;
         let memory = memory.map_or(Ok(0), |memory| read_amount(memory, Unit::One, "the memory of a gpu"))?;
-        let share = match share.map(|share| Ok::<_, PyErr>((read_amount(share, Unit::Thousandth, "share")?, share))) {
-            None => i64::from(memory == 0) * WHOLE,
-            Some(read) => match read? {
-                (share @ ..=WHOLE, _) => share,
-                (_, given) => {
-                    let message =
-                        format!("share is a fraction of one device, such as 0.5 or '500m', not {}", quote(given));
-                    return Err(QuantityError::new_err(message));
-                }
-            },
-        };
+        let memory_share = memory_share.map_or(Ok(0), |share| read_share(share, "memory_share"))?;
+        let whole = i64::from((memory, memory_share) == (0, 0)) * WHOLE;
+        let share = share.map_or(Ok(whole), |share| read_share(share, "share"))?;
         let mut models = models.map_or(Ok(Vec::new()), |models| names(models, "models"))?;
         models.sort_unstable();
         models.dedup();
-        Ok(Self(if count == 0 { devices::Gpu::default() } else { devices::Gpu { count, share, memory, models } }))
+        Ok(Self(if count == 0 {
+            devices::Gpu::default()
+        } else {
+            devices::Gpu { count, share, memory, memory_share, models }
+        }))
     }
 
     #[getter]
@@ -144,6 +149,12 @@ impl Gpu {
         self.0.memory
     }
 
+    /// Further memory, as a fraction of what each device has.
+    #[getter]
+    fn memory_share(&self) -> f64 {
+        fraction(self.0.memory_share)
+    }
+
     /// The models that will do, sorted; empty for any.
     #[getter]
     fn models<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
@@ -156,11 +167,13 @@ impl Gpu {
 
     fn __repr__(&self, py: Python<'_>) -> PyResult<String> {
         let (count, share, memory) = (self.count(), self.share(), self.memory());
-        Ok(format!("Gpu(count={count}, share={share}, memory={memory}, models={})", self.models(py)?))
+        let more =
+            if self.0.memory_share > 0 { format!(", memory_share={}", self.memory_share()) } else { String::new() };
+        Ok(format!("Gpu(count={count}, share={share}, memory={memory}, models={}{more})", self.models(py)?))
     }
 
     fn __reduce__<'py>(&self, py: Python<'py>) -> PyResult<(Bound<'py, PyType>, Bound<'py, PyTuple>)> {
-        let fields = (self.count(), self.share(), self.memory(), self.models(py)?);
+        let fields = (self.count(), self.share(), self.memory(), self.models(py)?, self.memory_share());
         Ok((py.get_type::<Self>(), fields.into_pyobject(py)?))
     }
 }

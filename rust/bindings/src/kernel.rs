@@ -1,7 +1,7 @@
 //! A built-in policy's handle on its native arithmetic.
 
 use moorage_core::Error;
-use moorage_core::kernels::{self, Dimension, Fgd, Typical};
+use moorage_core::kernels::{self, Dimension, Fgd, Strategy, Typical};
 use moorage_core::resources::{ResourceId, ResourceNames};
 use pyo3::prelude::*;
 
@@ -11,7 +11,7 @@ use crate::views::{Ask, Node};
 
 /// Resources are still named here, since each scheduler numbers them in its own way.
 enum Recipe {
-    Allocated { weights: Vec<(String, u16)>, most: bool },
+    Allocated { weights: Vec<(String, u16)>, strategy: Strategy },
     Balanced { weights: Vec<(String, u16)>, improvement: bool },
     Ready(kernels::Kernel),
 }
@@ -36,8 +36,8 @@ impl Kernel {
             weights.iter().filter_map(|(name, weight)| Some(dimension(names.get(name)?, *weight))).collect()
         };
         std::borrow::Cow::Owned(match &self.0 {
-            Recipe::Allocated { weights, most } => {
-                kernels::Kernel::Allocated { dimensions: dimensions(weights), most: *most }
+            Recipe::Allocated { weights, strategy } => {
+                kernels::Kernel::Allocated { dimensions: dimensions(weights), strategy: strategy.clone() }
             }
             Recipe::Balanced { weights, improvement } => {
                 kernels::Kernel::Balanced { dimensions: dimensions(weights), improvement: *improvement }
@@ -51,7 +51,31 @@ impl Kernel {
 impl Kernel {
     #[staticmethod]
     fn allocated(weights: Vec<(String, u16)>, most: bool) -> Self {
-        Self(Recipe::Allocated { weights, most })
+        Self(Recipe::Allocated { weights, strategy: if most { Strategy::Most } else { Strategy::Least } })
+    }
+
+    /// NodeResourcesFit's score. A `shape` has points of percentage used, rising, and score out of 10.
+    #[staticmethod]
+    #[pyo3(signature = (weights, strategy, shape=Vec::new()))]
+    fn fit(weights: Vec<(String, u16)>, strategy: &str, shape: Vec<(u8, u8)>) -> PyResult<Self> {
+        let is_sound =
+            shape.is_sorted_by(|a, b| a.0 < b.0) && shape.iter().all(|&(used, score)| used <= 100 && score <= 10);
+        let strategy = match strategy {
+            "least" => Strategy::Least,
+            "most" => Strategy::Most,
+            "ratio" if is_sound => {
+                Strategy::Shape(shape.iter().map(|&(it, score)| (it.into(), i64::from(score) * 10)).collect())
+            }
+            _ => {
+                return Err(to_python(Error::Invalid(format!("cannot score by '{strategy}' with the shape {shape:?}"))));
+            }
+        };
+        Ok(Self(Recipe::Allocated { weights, strategy }))
+    }
+
+    /// It cannot change, so it is its own copy.
+    fn __deepcopy__(this: Py<Self>, _memo: &Bound<'_, PyAny>) -> Py<Self> {
+        this
     }
 
     #[staticmethod]

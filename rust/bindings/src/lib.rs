@@ -20,7 +20,7 @@ mod _core {
         gpu::{Device, Gpu},
         kernel::Kernel,
         resources::Resources,
-        views::{App, Ask, Blocker, Decision, Event, Node, Queue},
+        views::{App, Ask, Blocker, Decision, Event, Node, Queue, Verdict},
     };
 
     #[pymodule_init]

@@ -108,7 +108,7 @@ impl Session {
         owned.forget_dropped(&self.shared)?;
         let ended = owned.engine.take_ended_bookings();
         if !ended.is_empty() {
-            PythonHost::new(py, &mut owned.plugins, &self.shared).unreserve(owned.engine.state(), &ended)?;
+            PythonHost::new(py, &mut owned.plugins, &self.shared).end_bookings(owned.engine.state(), &ended)?;
         }
         result
     }

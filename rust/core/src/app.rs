@@ -4,11 +4,12 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use ordered_float::OrderedFloat;
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
 
 use crate::Name;
 use crate::arena::{AccountId, AskId, QueueId};
 use crate::config::{AppOrder, QueueSettings};
+use crate::gang::{Gang, GangSpec};
 use crate::host::Rank;
 use crate::queues::Priorities;
 use crate::resources::{Amounts, ResourceId, Totals};
@@ -63,6 +64,7 @@ pub struct AppSpec {
     /// Whether a gang that times out fails, rather than going on as ordinary asks.
     pub hard_gang: bool,
     pub placeholder_timeout: Option<Time>,
+    pub gang: Option<GangSpec>,
 }
 
 /// A number of asks and their sum.
@@ -106,6 +108,7 @@ pub struct App {
     pub placeholders: Tally,
     pub priorities: Priorities,
     pub task_groups: BTreeMap<Name, TaskGroup>,
+    pub gang: Option<Box<Gang>>,
     pub accounts: SmallVec<[AccountId; 4]>,
     /// Whether it counts towards the `max_applications` of its queues, and of its accounts.
     pub holds_slot: bool,
@@ -129,6 +132,7 @@ pub struct AppKey {
 impl App {
     pub fn new(spec: AppSpec, queue: QueueId, submitted: Time, arrival: u64) -> Self {
         Self {
+            gang: spec.gang.clone().map(|spec| Box::new(Gang::new(spec))),
             spec,
             queue,
             state: AppState::New,
@@ -153,12 +157,16 @@ impl App {
         self.pending.is_empty() && self.allocated.is_empty()
     }
 
-    pub fn order(&self, leaf: &QueueSettings) -> AppKey {
+    pub fn order(&self, leaf: &QueueSettings, cluster: &Totals) -> AppKey {
         let mut key = AppKey { rank: self.rank.clone(), ..AppKey::default() };
         match leaf.app_order {
             AppOrder::ByAsk => return key,
             AppOrder::Fifo => key.submitted = self.submitted,
             AppOrder::Fair => key.shares = self.shares(&leaf.guaranteed),
+            AppOrder::Drf => {
+                (key.shares, key.submitted) =
+                    (smallvec![self.allocated.total.dominant_share(cluster).into()], self.submitted)
+            }
         }
         let place = if leaf.priority_first { &mut key.priority_first } else { &mut key.priority_last };
         *place = Reverse(self.priorities.highest().unwrap_or(i32::MIN));

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use crate::Name;
 use crate::arena::{AppId, AskId, NodeId, ProfileId};
-use crate::devices::{Gpu, Picks};
+use crate::devices::{Gpu, Picks, WHOLE};
 use crate::host::Rank;
 use crate::interner::Interned;
 use crate::output::Termination;
@@ -19,13 +19,36 @@ pub struct Demand {
     pub gpu: Gpu,
     /// The positive amounts, with shares of devices as `ResourceId::DEVICE`. This is what ledgers add up.
     pub charge: Amounts,
+    /// The part of `charge` that a node must have room for.
+    pub needs: Amounts,
+    pub nominal: Nominal,
+}
+
+/// The CPU and memory that Kubernetes' score counts, which are not always those requested.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Nominal {
+    pub while_scored: [i64; 2],
+    pub once_bound: [i64; 2],
+}
+
+/// The size of an ask, as stated.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Size {
+    pub resources: Amounts,
+    pub gpu: Gpu,
+    /// Resources that are counted, but for which no room is needed.
+    pub unchecked: Vec<ResourceId>,
+    pub nominal: Option<Nominal>,
 }
 
 impl Demand {
-    pub fn new(resources: Amounts, gpu: Gpu) -> Self {
+    pub fn new(Size { resources, gpu, unchecked, nominal }: Size) -> Self {
         let stated = resources.iter().chain([(ResourceId::DEVICE, gpu.total_share())]);
-        let charge = stated.filter(|&(_, amount)| amount > 0).collect();
-        Self { resources, gpu, charge }
+        let charge: Amounts = stated.filter(|&(_, amount)| amount > 0).collect();
+        let needs = charge.iter().filter(|(resource, _)| !unchecked.contains(resource)).collect();
+        let real = [ResourceId::CPU, ResourceId::MEMORY].map(|resource| charge.or_zero(resource));
+        let nominal = nominal.unwrap_or(Nominal { while_scored: real, once_bound: real });
+        Self { resources, gpu, charge, needs, nominal }
     }
 
     pub fn is_nothing(&self) -> bool {
@@ -38,7 +61,8 @@ impl Demand {
             && (self.gpu.count == 0
                 || (self.gpu.count <= other.gpu.count
                     && self.gpu.share <= other.gpu.share
-                    && (self.gpu.memory <= other.gpu.memory || other.gpu.share == crate::devices::WHOLE)))
+                    && (other.gpu.share == WHOLE
+                        || (self.gpu.memory <= other.gpu.memory && self.gpu.memory_share <= other.gpu.memory_share))))
     }
 }
 
@@ -51,6 +75,10 @@ pub struct AskOptions {
     pub duration: Option<Time>,
     pub task_group: Option<Name>,
     pub required_node: Option<Name>,
+    pub role: Option<Name>,
+    pub nominated_node: Option<Name>,
+    /// The disruption budgets that cover it.
+    pub budgets: Option<std::sync::Arc<[Name]>>,
     pub placeholder: bool,
     pub allow_preempt_self: bool,
     pub allow_preempt_other: bool,
@@ -65,8 +93,19 @@ pub enum Hold {
     Releasing,
     /// Not allocated yet: it waits for room that is being released.
     Pipelined,
+    /// The same, on the room and the quota of a placeholder.
+    Replacing,
+    /// Not allocated yet: room is held for it as other work ends.
+    Reserved,
     /// Another scheduler's.
     Occupied,
+}
+
+impl Hold {
+    /// Whether the ask is still pending, with room and quota promised to it.
+    pub fn is_claim(self) -> bool {
+        matches!(self, Self::Pipelined | Self::Reserved)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -136,6 +175,15 @@ impl Ask {
 
     pub fn node(&self) -> Option<NodeId> {
         self.placement.as_ref().map(|placement| placement.node)
+    }
+
+    pub fn hold(&self) -> Option<Hold> {
+        self.placement.as_ref().map(|placement| placement.hold)
+    }
+
+    /// When its allocation should end, if it has said how long it runs.
+    pub fn expected_end(&self) -> Option<Time> {
+        Some(self.placement.as_ref()?.since + self.options.duration?)
     }
 
     /// Whether its application and queues are charged for it.

@@ -9,6 +9,8 @@ pub enum AppOrder {
     #[default]
     Fifo,
     Fair,
+    /// The lowest dominant share of the cluster first.
+    Drf,
     /// Asks go by their own priority and age, whichever application they belong to.
     ByAsk,
 }
@@ -34,6 +36,14 @@ pub struct QueueSettings {
     pub priority_fence: bool,
     pub preemption: QueuePreemption,
     pub preemption_delay: Time,
+    /// Whether an ask may evict work of lower priority in its own leaf.
+    pub preempt_within: bool,
+    /// How long work runs before it may be a victim.
+    pub min_runtime: Time,
+    /// Its part of what its siblings leave, under `Shares::Weighted`.
+    pub weight: f64,
+    /// What it is entitled to under `Shares::Weighted`, where that is stated rather than worked out.
+    pub deserved: Amounts,
 }
 
 impl Default for QueueSettings {
@@ -48,6 +58,10 @@ impl Default for QueueSettings {
             priority_fence: false,
             preemption: QueuePreemption::Allowed,
             preemption_delay: Time::seconds(30),
+            preempt_within: false,
+            min_runtime: Time::ZERO,
+            weight: 1.0,
+            deserved: Amounts::default(),
         }
     }
 }
@@ -105,6 +119,8 @@ pub enum Reservations {
     None,
     /// It keeps one node to itself.
     Node,
+    /// Room is held for it or its whole gang, and any ask may wait on room that is being released.
+    Hold,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -112,6 +128,19 @@ pub enum Preemption {
     #[default]
     None,
     Yunikorn,
+    /// kube-scheduler's.
+    Priority,
+    Reclaim,
+}
+
+/// What orders sibling queues, and what `Preemption::Reclaim` takes a queue to be entitled to.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Shares {
+    /// Use against the guarantee; the guarantee.
+    #[default]
+    Guarantee,
+    /// The dominant share of the cluster against the weight; what the queue deserves.
+    Weighted,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -123,6 +152,12 @@ pub struct Switches {
     pub reject_empty_asks: bool,
     /// Whether the capacity of all nodes is the root's `max`, so that one overcommitted node holds back the others.
     pub cluster_quota: bool,
+    /// How old an ask must be for room to be held, and on what fraction of the nodes at most.
+    pub hold_after: Time,
+    pub hold_share: f64,
+    pub shares: Shares,
+    /// If given, past use counts towards a queue's share, fading at this rate.
+    pub half_life: Option<Time>,
 }
 
 #[derive(Clone, Debug)]

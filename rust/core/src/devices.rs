@@ -17,6 +17,8 @@ pub struct Gpu {
     pub count: u16,
     pub share: i64,
     pub memory: i64,
+    /// Further memory, in thousandths of what the device has.
+    pub memory_share: i64,
     pub models: Vec<Name>,
 }
 
@@ -43,6 +45,7 @@ pub struct DeviceSpec {
 pub struct DeviceUse {
     pub share: i64,
     pub memory: i128,
+    pub memory_share: i64,
     pub asks: i64,
 }
 
@@ -50,6 +53,7 @@ impl DeviceUse {
     pub fn add(&mut self, gpu: &Gpu, times: i64) {
         self.share += gpu.share * times;
         self.memory += i128::from(gpu.memory) * i128::from(times);
+        self.memory_share += gpu.memory_share * times;
         self.asks += times;
     }
 }
@@ -57,33 +61,55 @@ impl DeviceUse {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Device {
     pub spec: DeviceSpec,
+    /// Includes `releasing`.
     pub used: DeviceUse,
+    pub releasing: DeviceUse,
+    /// By asks that are pipelined, or that the device is held for.
+    pub claimed: DeviceUse,
 }
 
 impl Device {
     pub fn idle(spec: DeviceSpec) -> Self {
-        Self { spec, used: DeviceUse::default() }
+        Self { spec, used: DeviceUse::default(), releasing: DeviceUse::default(), claimed: DeviceUse::default() }
+    }
+
+    /// What is used, and what claims need beyond what is being released.
+    fn taken(&self, part: impl Fn(&DeviceUse) -> i128) -> i128 {
+        part(&self.used) + if self.claimed.asks == 0 { 0 } else { (part(&self.claimed) - part(&self.releasing)).max(0) }
+    }
+
+    fn memory_for(&self, bytes: i128, share: i64) -> i128 {
+        bytes + if share == 0 { 0 } else { i128::from(self.spec.memory) * i128::from(share) / i128::from(WHOLE) }
+    }
+
+    fn asks(&self) -> i64 {
+        self.taken(|it| it.asks.into()) as i64
     }
 
     /// Nothing is free on a device that is unhealthy or overcommitted.
     pub fn free_share(&self) -> i64 {
         let usable = self.spec.healthy && (self.spec.memory == 0 || self.free_memory() >= 0);
-        if usable { (WHOLE - self.used.share).max(0) } else { 0 }
+        if usable { (WHOLE - self.taken(|it| it.share.into()) as i64).max(0) } else { 0 }
     }
 
     pub fn free_memory(&self) -> i128 {
-        i128::from(self.spec.memory) - self.used.memory
+        i128::from(self.spec.memory) - self.taken(|it| self.memory_for(it.memory, it.memory_share))
     }
 
     pub fn free_slots(&self) -> Option<i64> {
-        self.spec.slots.map(|slots| slots - self.used.asks)
+        self.spec.slots.map(|slots| slots - self.asks())
+    }
+
+    fn has_memory_for(&self, gpu: &Gpu) -> bool {
+        self.free_memory() >= self.memory_for(gpu.memory.into(), gpu.memory_share)
+            && self.taken(|it| it.memory_share.into()) as i64 + gpu.memory_share <= WHOLE
     }
 
     /// A whole device is exclusive both ways, even towards asks that want only memory.
     pub fn fits(&self, gpu: &Gpu) -> bool {
         self.free_share() >= gpu.share.max(1)
-            && (gpu.share < WHOLE || self.used.asks == 0)
-            && (gpu.memory == 0 || self.free_memory() >= gpu.memory.into())
+            && (gpu.share < WHOLE || self.asks() == 0)
+            && ((gpu.memory, gpu.memory_share) == (0, 0) || self.has_memory_for(gpu))
             && self.free_slots().is_none_or(|slots| slots > 0)
             && gpu.allows(&self.spec.model)
     }

@@ -23,9 +23,34 @@ pub struct Hooks {
     pub filter: bool,
     pub pre_score: bool,
     pub pre_score_sees_nodes: bool,
+    /// Gives each node a raw value: its score, or the token of its domain.
     pub score: bool,
-    pub normalize: bool,
+    pub domain: bool,
+    pub filter_domain: bool,
+    pub post_filter: bool,
     pub choose_devices: bool,
+}
+
+/// How raw values become scores.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Finish {
+    #[default]
+    AsTheyAre,
+    /// As a whole percentage of the highest.
+    Max,
+    /// 100 less that.
+    Reverse,
+    /// By the host's `score_domains`.
+    Domains,
+    /// By the host's `normalize`, which sees every node.
+    Hook,
+}
+
+impl Finish {
+    /// Whether it needs only the distinct raw values, so that nodes can be kept in groups.
+    pub fn goes_by_value(self) -> bool {
+        matches!(self, Self::Max | Self::Reverse | Self::Domains)
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -37,12 +62,15 @@ pub struct Plugin {
     /// Scores, and chooses devices, where no hook does.
     pub kernel: Option<Kernel>,
     pub hooks: Hooks,
+    pub finish: Finish,
 }
 
 #[derive(Clone, Debug)]
 pub struct Profile {
     pub name: Name,
     pub plugins: Vec<PluginId>,
+    /// Whether any of them has a `post_filter`.
+    pub post_filters: bool,
 }
 
 /// Every plugin, and the profiles that they make up. The first profile is the default.
@@ -75,7 +103,7 @@ impl Default for Pipeline {
     fn default() -> Self {
         Self {
             plugins: Vec::new(),
-            profiles: vec![Profile { name: "default".into(), plugins: Vec::new() }],
+            profiles: vec![Profile { name: "default".into(), plugins: Vec::new(), post_filters: false }],
             orders_asks: false,
             orders_apps: false,
             orders_victims: false,
@@ -168,6 +196,21 @@ pub trait Host {
         Ok(())
     }
 
+    /// The reason to refuse all nodes of a domain, if any.
+    fn filter_domain(&mut self, call: Call, domain: f64) -> Answer<Option<Name>> {
+        Ok(None)
+    }
+
+    /// One score per domain, given with its number of nodes; or `None` to skip.
+    fn score_domains(&mut self, call: Call, domains: &[(f64, usize)]) -> Answer<Option<Vec<f64>>> {
+        Ok(None)
+    }
+
+    /// The running asks to evict for one that found no node.
+    fn post_filter(&mut self, call: Call) -> Answer<Vec<AskId>> {
+        Ok(Vec::new())
+    }
+
     fn choose_devices(&mut self, call: Call, node: NodeId) -> Answer<Option<Picks>> {
         Ok(None)
     }
@@ -180,6 +223,11 @@ pub trait Host {
     /// Run every `reserve` hook, or none that lasts: on a refusal or a fault the host undoes the earlier ones.
     fn reserve(&mut self, state: &State, ask: AskId, node: NodeId) -> Answer<Option<Name>> {
         Ok(None)
+    }
+
+    /// Undo `reserve` for a trial that has failed.
+    fn unreserve(&mut self, state: &State, asks: &[AskId]) -> Answer<()> {
+        Ok(())
     }
 
     fn order_ask(&mut self, state: &State, ask: AskId) -> Answer<Rank> {

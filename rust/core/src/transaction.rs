@@ -1,19 +1,25 @@
 //! Trial changes to the ledgers, which commit whole or leave no trace.
 
-use std::ops::Deref;
+use std::ops::{Deref, DerefMut};
 
 use smallvec::SmallVec;
 
-use crate::arena::AskId;
-use crate::ask::Placement;
+use crate::arena::{AskId, NodeId};
+use crate::ask::{Placement, Status};
+use crate::nodes::Stamp;
 use crate::state::State;
 
 enum Undo {
     Unbook(AskId),
     Book(AskId, Placement),
+    Restamp(NodeId, Stamp),
+    Charge(AskId, i64),
+    CountMember(AskId, i64),
 }
 
 /// Dropping it rolls back, so an early return or a plugin's fault cannot leave a change half made.
+///
+/// One may be opened on another.
 pub struct Transaction<'a> {
     state: &'a mut State,
     undo: SmallVec<[Undo; 4]>,
@@ -24,20 +30,45 @@ impl<'a> Transaction<'a> {
         Self { state, undo: SmallVec::new() }
     }
 
+    /// Enter work in its node's ledger only.
     pub fn book(&mut self, ask: AskId, placement: Placement) {
+        self.undo.push(Undo::Restamp(placement.node, self.state.nodes.changes().stamp(placement.node)));
         self.state.book(ask, placement);
         self.undo.push(Undo::Unbook(ask));
     }
 
-    /// Take work off its node, and say where it was.
+    /// Take work out of its node's ledger only, and say where it was.
     pub fn lift(&mut self, ask: AskId) -> Placement {
+        let node = self.state.asks[ask].node().expect("only booked work is lifted");
+        self.undo.push(Undo::Restamp(node, self.state.nodes.changes().stamp(node)));
         let placement = self.state.unbook(ask);
         self.undo.push(Undo::Book(ask, placement.clone()));
         placement
     }
 
+    /// As if the ask ran here: on its node, in its queues and in its gang.
+    pub fn place(&mut self, ask: AskId, placement: Placement) {
+        self.book(ask, placement);
+        self.account(ask, 1);
+    }
+
+    /// As if an allocation had ended.
+    pub fn remove(&mut self, ask: AskId) -> Placement {
+        self.account(ask, -1);
+        self.lift(ask)
+    }
+
     pub fn commit(mut self) {
         self.undo.clear();
+    }
+
+    fn account(&mut self, ask: AskId, times: i64) {
+        self.state.charge(ask, times);
+        self.undo.push(Undo::Charge(ask, -times));
+        if !matches!(self.state.asks[ask].status, Status::Leaving { .. }) {
+            self.state.count_member(ask, times);
+            self.undo.push(Undo::CountMember(ask, -times));
+        }
     }
 }
 
@@ -49,12 +80,21 @@ impl Deref for Transaction<'_> {
     }
 }
 
+impl DerefMut for Transaction<'_> {
+    fn deref_mut(&mut self) -> &mut State {
+        self.state
+    }
+}
+
 impl Drop for Transaction<'_> {
     fn drop(&mut self) {
         while let Some(undo) = self.undo.pop() {
             match undo {
                 Undo::Unbook(ask) => drop(self.state.unbook(ask)),
                 Undo::Book(ask, placement) => self.state.book(ask, placement),
+                Undo::Restamp(node, stamp) => self.state.nodes.restamp(node, stamp),
+                Undo::Charge(ask, times) => self.state.charge(ask, times),
+                Undo::CountMember(ask, times) => self.state.count_member(ask, times),
             }
         }
     }

@@ -1,20 +1,20 @@
 use moorage_core::arena::{Id, ProfileId};
-use moorage_core::ask::{AskOptions, SharedDemand};
-use moorage_core::devices::{Gpu, Picks};
+use moorage_core::ask::{AskOptions, Nominal, SharedDemand, Size};
+use moorage_core::devices::Picks;
 use moorage_core::engine::{AskSpec, Running};
 use moorage_core::output::Termination;
-use moorage_core::resources::Amounts;
+use moorage_core::resources::ResourceId;
 use moorage_core::time::Time;
 use moorage_core::{Engine, Error, Name};
 use pyo3::prelude::*;
 
-use super::{as_dict, expect, flag, frozen_labels, instant, mismatch, optional_name, span, text};
+use super::{as_dict, expect, flag, frozen_labels, instant, mismatch, names, optional_name, span, text};
 use crate::errors::{InputError, about, to_python, unknown_field};
 use crate::gpu::read_gpu;
 use crate::resources::read_amounts;
 use crate::views::Attachments;
 
-const FIELDS: [&str; 18] = [
+const FIELDS: [&str; 25] = [
     "key",
     "app",
     "resources",
@@ -33,22 +33,34 @@ const FIELDS: [&str; 18] = [
     "required_node",
     "node",
     "devices",
+    "role",
+    "nominated_node",
+    "budgets",
+    "nominal",
+    "unchecked",
+    "started",
+    "terminating",
 ];
+
+/// The fields that another scheduler's work may have too.
+const WORK_FIELDS: [&str; 11] =
+    ["gpu", "devices", "priority", "created", "duration", "tags", "data", "nominal", "unchecked", "started", "budgets"];
 
 /// An ask's arguments as read so far. A bulk call reads the common ones once, and each ask's own over a copy.
 #[derive(Clone, Default)]
 pub struct AskFields<'py> {
     key: Option<Name>,
     app: Option<Name>,
-    resources: Amounts,
-    gpu: Gpu,
-    /// `resources` and `gpu`, interned.
+    size: Size,
+    /// `size`, interned.
     demand: Option<SharedDemand>,
     options: AskOptions,
     profile: Option<ProfileId>,
     created: Option<Time>,
     node: Option<Name>,
     devices: Option<Picks>,
+    started: Option<Time>,
+    terminating: bool,
     tags: Option<Bound<'py, PyAny>>,
     data: Option<Bound<'py, PyAny>>,
 }
@@ -75,7 +87,7 @@ impl<'py> AskFields<'py> {
     }
 
     pub fn intern_demand(&mut self, engine: &mut Engine) -> SharedDemand {
-        self.demand.get_or_insert_with(|| engine.demand(self.resources.clone(), self.gpu.clone())).clone()
+        self.demand.get_or_insert_with(|| engine.demand(self.size.clone())).clone()
     }
 
     /// Another scheduler's work `is_foreign`, and has no application.
@@ -87,7 +99,12 @@ impl<'py> AskFields<'py> {
         if self.devices.is_some() && self.node.is_none() {
             return Err(incomplete("devices says where it already runs, so it needs a node; to ask for some, use gpu"));
         }
-        let running = self.node.map(|node| Running { node, devices: self.devices });
+        let running = self.node.map(|node| Running {
+            node,
+            devices: self.devices,
+            since: self.started,
+            terminating: self.terminating,
+        });
         let (options, created, profile) = (self.options, self.created, self.profile.unwrap_or(ProfileId::new(0)));
         let attachments = Attachments { labels: self.tags.map(Bound::unbind), data: self.data.map(Bound::unbind) };
         Ok((AskSpec { key, app, demand, options, profile, created, running }, attachments))
@@ -98,8 +115,8 @@ impl<'py> AskFields<'py> {
         match name {
             "key" => self.key = Some(text(value, "an ask's key")?.into()),
             "app" => self.app = Some(text(value, name)?.into()),
-            "resources" => (self.resources, self.demand) = (read_amounts(engine, value)?, None),
-            "gpu" => (self.gpu, self.demand) = (read_gpu(value)?, None),
+            "resources" => (self.size.resources, self.demand) = (read_amounts(engine, value)?, None),
+            "gpu" => (self.size.gpu, self.demand) = (read_gpu(value)?, None),
             "priority" => self.options.priority = expect(value, name, "an integer of 32 bits")?,
             "created" => self.created = given.map(|value| instant(value, name)).transpose()?,
             "duration" => self.options.duration = given.map(|value| span(value, name)).transpose()?,
@@ -112,12 +129,44 @@ impl<'py> AskFields<'py> {
             "allow_preempt_other" => self.options.allow_preempt_other = flag(value, name)?,
             "originator" => self.options.originator = flag(value, name)?,
             "required_node" => self.options.required_node = optional_name(value, name)?,
+            "role" => self.options.role = optional_name(value, name)?,
+            "nominated_node" => self.options.nominated_node = optional_name(value, name)?,
+            "budgets" => {
+                self.options.budgets =
+                    given.map(|it| names(it, name)).transpose()?.filter(|it| !it.is_empty()).map(Into::into)
+            }
+            "nominal" => {
+                (self.size.nominal, self.demand) = (given.map(|it| read_nominal(engine, it)).transpose()?, None)
+            }
+            "unchecked" => {
+                let names = given.map(|value| names(value, name)).transpose()?.unwrap_or_default();
+                let resources = names.iter().map(|name| engine.resource(name).map_err(to_python));
+                (self.size.unchecked, self.demand) = (resources.collect::<PyResult<_>>()?, None);
+            }
+            "started" => self.started = given.map(|value| instant(value, name)).transpose()?,
+            "terminating" => self.terminating = flag(value, name)?,
             "node" => self.node = optional_name(value, name)?,
             "devices" => self.devices = given.map(read_picks).transpose()?,
             _ => return Err(unknown_field(value.py(), name, &FIELDS)),
         }
         Ok(())
     }
+}
+
+fn read_nominal(engine: &mut Engine, value: &Bound<'_, PyAny>) -> PyResult<Nominal> {
+    let [while_scored, once_bound] =
+        expect::<[Bound<'_, PyAny>; 2]>(value, "nominal", "a pair of amounts")?.map(|amounts| {
+            read_amounts(engine, &amounts)
+                .map(|read| [ResourceId::CPU, ResourceId::MEMORY].map(|it| read.or_zero(it).max(0)))
+        });
+    Ok(Nominal { while_scored: while_scored?, once_bound: once_bound? })
+}
+
+pub fn check_work_fields(options: &Bound<'_, PyAny>) -> PyResult<()> {
+    as_dict(options, "options")?.keys().iter().try_for_each(|name| match text(&name, "a field's name")? {
+        name if WORK_FIELDS.contains(&name) || name == "terminating" => Ok(()),
+        name => Err(unknown_field(options.py(), name, &WORK_FIELDS)),
+    })
 }
 
 fn read_picks(value: &Bound<'_, PyAny>) -> PyResult<Picks> {

@@ -3,7 +3,7 @@
 use moorage_core::Engine;
 use moorage_core::config::{
     AppOrder, Config, Limit, NodeOrder, NodeOrderKind, PartitionConfig, Preemption, QueueConfig, QueuePreemption,
-    QueueSettings, Reservations, Switches,
+    QueueSettings, Reservations, Shares, Switches,
 };
 use moorage_core::devices::WHOLE;
 use moorage_core::resources::{Amounts, ResourceId};
@@ -16,12 +16,26 @@ use crate::resources::read_amounts;
 /// The names by which queue files count GPUs.
 const GPU_NAMES: [&str; 2] = ["nvidia.com/gpu", "gpu"];
 
+const RESERVATIONS: [(&str, Reservations); 3] =
+    [("none", Reservations::None), ("node", Reservations::Node), ("hold", Reservations::Hold)];
+const PREEMPTIONS: [(&str, Preemption); 4] = [
+    ("none", Preemption::None),
+    ("yunikorn", Preemption::Yunikorn),
+    ("priority", Preemption::Priority),
+    ("reclaim", Preemption::Reclaim),
+];
+
 pub fn read_config(engine: &mut Engine, config: &Bound<'_, PyAny>) -> PyResult<Config> {
-    let idle_timeout = Some(config.getattr("idle_timeout")?).filter(|timeout| !timeout.is_none());
+    let optional_span =
+        |field| Some(config.getattr(field)?).filter(|it| !it.is_none()).map(|it| span(&it, field)).transpose();
     let switches = Switches {
-        reservations: choice(config, "reservations", &[("none", Reservations::None), ("node", Reservations::Node)])?,
-        preemption: choice(config, "preemption", &[("none", Preemption::None), ("yunikorn", Preemption::Yunikorn)])?,
-        idle_timeout: idle_timeout.map(|timeout| span(&timeout, "idle_timeout")).transpose()?,
+        reservations: choice(config, "reservations", &RESERVATIONS)?,
+        preemption: choice(config, "preemption", &PREEMPTIONS)?,
+        idle_timeout: optional_span("idle_timeout")?,
+        hold_after: span(&config.getattr("hold_after")?, "hold_after")?,
+        hold_share: config.getattr("hold_share")?.extract()?,
+        shares: choice(config, "shares", &[("guarantee", Shares::Guarantee), ("weighted", Shares::Weighted)])?,
+        half_life: optional_span("half_life")?,
         reject_empty_asks: choice(config, "empty_asks", &[("place", false), ("reject", true)])?,
         cluster_quota: config.getattr("cluster_quota")?.extract()?,
     };
@@ -56,7 +70,8 @@ fn read_queue(engine: &mut Engine, queue: &Bound<'_, PyAny>) -> PyResult<QueueCo
 
 pub fn read_queue_settings(engine: &mut Engine, settings: &Bound<'_, PyAny>) -> PyResult<QueueSettings> {
     use QueuePreemption::{Allowed, Disabled, Fence};
-    let orders = [("fifo", AppOrder::Fifo), ("fair", AppOrder::Fair), ("priority", AppOrder::ByAsk)];
+    let orders =
+        [("fifo", AppOrder::Fifo), ("fair", AppOrder::Fair), ("drf", AppOrder::Drf), ("priority", AppOrder::ByAsk)];
     Ok(QueueSettings {
         guaranteed: read_quota(engine, settings, "guaranteed")?,
         max: read_quota(engine, settings, "max")?,
@@ -66,6 +81,10 @@ pub fn read_queue_settings(engine: &mut Engine, settings: &Bound<'_, PyAny>) -> 
         priority_offset: settings.getattr("priority_offset")?.extract()?,
         priority_fence: settings.getattr("priority_fence")?.extract()?,
         preemption: choice(settings, "preemption", &[("default", Allowed), ("fence", Fence), ("disabled", Disabled)])?,
+        preempt_within: settings.getattr("preempt_within")?.extract()?,
+        min_runtime: span(&settings.getattr("min_runtime")?, "preemption.minruntime")?,
+        weight: settings.getattr("weight")?.extract()?,
+        deserved: read_quota(engine, settings, "deserved")?,
         preemption_delay: span(&settings.getattr("preemption_delay")?, "preemption.delay")?,
     })
 }

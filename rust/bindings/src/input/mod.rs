@@ -6,15 +6,16 @@ mod nodes;
 
 use moorage_core::Name;
 use moorage_core::app::AppSpec;
+use moorage_core::gang::GangSpec;
 use moorage_core::time::Time;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyMapping, PyMappingProxy, PyString};
 
-pub use asks::{AskFields, read_termination};
+pub use asks::{AskFields, check_work_fields, read_termination};
 pub use config::{read_config, read_queue_settings};
 pub use nodes::NodeFields;
 
-use crate::errors::{InputError, about, quote};
+use crate::errors::{InputError, about, quote, unknown_field};
 use crate::resources::read_amounts;
 
 const LONGEST_NAME: usize = 4096;
@@ -76,6 +77,39 @@ fn frozen_labels<'py>(value: &Bound<'py, PyAny>, what: &str) -> PyResult<Bound<'
     Ok(PyMappingProxy::new(value.py(), as_dict(value, what)?.copy()?.as_mapping()).into_any())
 }
 
+/// From a number of members, or a mapping.
+fn read_gang(value: &Bound<'_, PyAny>) -> PyResult<GangSpec> {
+    let count = |value: &Bound<'_, PyAny>, what: &str| expect::<u32>(value, what, "a number of members").map(i64::from);
+    let mut gang = GangSpec::default();
+    if value.is_instance_of::<pyo3::types::PyInt>() {
+        return Ok(GangSpec { min_members: count(value, "gang")?, ..gang });
+    }
+    for (name, value) in as_dict(value, "gang")?.iter().filter(|(_, value)| !value.is_none()) {
+        match text(&name, "a field of gang")? {
+            "min_members" => gang.min_members = count(&value, "min_members")?,
+            "roles" => {
+                for (role, minimum) in as_dict(&value, "roles")? {
+                    gang.min_per_role.insert(text(&role, "a role")?.into(), count(&minimum, "a role's minimum")?);
+                }
+            }
+            name @ ("topology" | "preferred_topology") if gang.topology.is_none() => {
+                (gang.topology, gang.topology_is_preference) = (Some(text(&value, name)?.into()), name != "topology");
+            }
+            "topology" | "preferred_topology" => {
+                return Err(InputError::new_err("give topology or preferred_topology, not both"));
+            }
+            other => {
+                return Err(unknown_field(
+                    value.py(),
+                    other,
+                    &["min_members", "roles", "topology", "preferred_topology"],
+                ));
+            }
+        }
+    }
+    Ok(gang)
+}
+
 /// The fields of `Scheduler.add_app`, which passes every one.
 pub fn read_app(engine: &mut moorage_core::Engine, fields: &Bound<'_, PyAny>) -> PyResult<(AppSpec, Name)> {
     let name: Name = text(&fields.get_item("id")?, "an application's id")?.into();
@@ -99,10 +133,14 @@ pub fn read_app(engine: &mut moorage_core::Engine, fields: &Bound<'_, PyAny>) ->
             tags: tags.transpose()?.into_iter().flatten().map(|(name, value)| (name.into(), value.into())).collect(),
             placeholder_ask: read_amounts(engine, &fields.get_item("placeholder_ask")?)?,
             hard_gang,
+            gang: given("gang")?.map(|gang| read_gang(&gang)).transpose()?,
             placeholder_timeout: given("placeholder_timeout")?
                 .map(|it| span(&it, "placeholder_timeout"))
                 .transpose()?,
         };
+        if spec.gang.is_some() && !spec.placeholder_ask.is_empty() {
+            return Err(InputError::new_err("give gang or placeholder_ask, not both"));
+        }
         Ok((spec, text(&fields.get_item("partition")?, "partition")?.into()))
     };
     read().map_err(|error| about(fields.py(), &format!("application '{name}'"), error))

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use moorage_core::Name;
 use moorage_core::arena::{AppId, AskId, Id, NodeId, PluginId};
 use moorage_core::devices::Picks;
-use moorage_core::host::{Answer, Call, Fault, Host, Mark, Rank, Verdict};
+use moorage_core::host::{Answer, Call, Fault, Finish, Host, Mark, Rank, Verdict};
 use moorage_core::state::State;
 use pyo3::exceptions::{PyException, PyValueError};
 use pyo3::prelude::*;
@@ -34,7 +34,7 @@ pub struct PythonHost<'a, 'py> {
     plugins: &'a mut Plugins,
     shared: &'a Shared,
     /// Most calls in a row are about one ask.
-    last_ask: Option<(u64, Py<Ask>)>,
+    last_ask: Option<Py<Ask>>,
     error: std::cell::Cell<Option<PyErr>>,
 }
 
@@ -49,7 +49,7 @@ impl<'a, 'py> PythonHost<'a, 'py> {
     }
 
     /// Run `unreserve` for the bookings that have ended.
-    pub fn unreserve(&self, state: &State, keys: &[Name]) -> PyResult<()> {
+    pub fn end_bookings(&self, state: &State, keys: &[Name]) -> PyResult<()> {
         let Some(unreserve) = &self.plugins.unreserve else { return Ok(()) };
         let keys: Vec<&str> = keys.iter().map(|key| &**key).collect();
         lend(state, || unreserve.call1(self.py, (keys,))).map(drop)
@@ -59,7 +59,7 @@ impl<'a, 'py> PythonHost<'a, 'py> {
     fn guard<T>(&self, site: Site, work: impl FnOnce() -> PyResult<T>) -> Answer<T> {
         lend(site.state, work).map_err(|error| {
             let is_fault = error.is_instance_of::<PyException>(self.py);
-            let is_described = site.hook == "reserve" && error.is_instance_of::<PluginError>(self.py);
+            let is_described = site.hook.ends_with("reserve") && error.is_instance_of::<PluginError>(self.py);
             self.error.set(Some(if is_fault && !is_described { self.describe(site, error) } else { error }));
             if is_fault { Fault::Plugin } else { Fault::Interrupt }
         })
@@ -90,12 +90,11 @@ impl<'a, 'py> PythonHost<'a, 'py> {
     }
 
     fn focus(&mut self, state: &State, ask: AskId) -> Answer<Py<Ask>> {
-        let arrival = state.asks[ask].arrival;
-        let view = match self.last_ask.take().filter(|&(last, _)| last == arrival) {
-            Some((_, view)) => view,
+        let view = match self.last_ask.take().filter(|view| view.get().shows(&state.asks[ask])) {
+            Some(view) => view,
             None => self.unblamed(self.shared.views().and_then(|mut views| views.ask(self.py, state, ask)))?,
         };
-        Ok(self.last_ask.insert((arrival, view)).1.clone_ref(self.py))
+        Ok(self.last_ask.insert(view).clone_ref(self.py))
     }
 
     fn node(&self, state: &State, node: NodeId) -> PyResult<Py<Node>> {
@@ -123,6 +122,13 @@ impl<'a, 'py> PythonHost<'a, 'py> {
     ) -> Answer<Option<u64>> {
         let token = (!value.is_none()).then(|| self.plugins.tokens.of(value)).transpose();
         self.run(call, hook, node, |_| token)
+    }
+
+    fn domain(&mut self, call: Call, ask: &Py<Ask>, node: NodeId) -> Answer<f64> {
+        let value =
+            self.run(call, Hook::Domain, Some(node), |domain| domain.call1((ask, self.node(call.state, node)?)))?;
+        let place = self.plugins.domains.place_of(value);
+        self.run(call, Hook::Domain, Some(node), |_| place)
     }
 
     /// The keys of all plugins with this hook, one after another.
@@ -154,6 +160,10 @@ impl<'py> Host for PythonHost<'_, 'py> {
     fn invalidations(&mut self) -> Vec<(PluginId, Option<Name>)> {
         let mut stale = self.shared.take_invalidations();
         stale.retain(|(plugin, _)| plugin.index() < self.plugins.stages.len());
+        if self.plugins.domains.values.len() > super::MAX_DOMAINS {
+            self.plugins.domains = super::Domains::default();
+            stale.extend((0..self.plugins.stages.len()).map(|index| (PluginId::new(index), None)));
+        }
         stale
     }
 
@@ -198,7 +208,10 @@ impl<'py> Host for PythonHost<'_, 'py> {
 
     fn score(&mut self, call: Call, nodes: &[NodeId]) -> Answer<Vec<f64>> {
         let (ask, stage) = (self.focus(call.state, call.ask)?, &self.plugins.stages[call.plugin.index()]);
-        let raw = stage.hook(Hook::NormalizeScore).is_some();
+        let raw = stage.finish != Finish::AsTheyAre;
+        if stage.hook(Hook::Domain).is_some() {
+            return nodes.iter().map(|&node| self.domain(call, &ask, node)).collect();
+        }
         if stage.hook(Hook::ScoreBatch).is_none() {
             let score = |score: &Bound<'py, PyAny>, node| score.call1((&ask, self.node(call.state, node)?));
             let checked =
@@ -226,6 +239,39 @@ impl<'py> Host for PythonHost<'_, 'py> {
             })?;
         }
         Ok(())
+    }
+
+    fn filter_domain(&mut self, call: Call, domain: f64) -> Answer<Option<Name>> {
+        let ask = self.focus(call.state, call.ask)?;
+        self.run(call, Hook::FilterDomain, None, |filter| {
+            replies::refusal(&filter.call1((ask, self.plugins.domains.at(domain)))?)
+        })
+    }
+
+    fn score_domains(&mut self, call: Call, domains: &[(f64, usize)]) -> Answer<Option<Vec<f64>>> {
+        let (ask, known) = (self.focus(call.state, call.ask)?, &self.plugins.domains);
+        self.run(call, Hook::ScoreDomains, None, |score| {
+            let counts = PyDict::new(self.py);
+            domains.iter().try_for_each(|&(domain, nodes)| counts.set_item(known.at(domain), nodes))?;
+            let reply = score.call1((ask, counts))?;
+            let missing = |_| PyValueError::new_err("it must return SKIP, or a mapping with a score for every domain");
+            let checked = |&(domain, _): &(f64, usize)| {
+                replies::score(&reply.get_item(known.at(domain)).map_err(missing)?, false)
+            };
+            (!replies::is_skip(&reply)?).then(|| domains.iter().map(checked).collect()).transpose()
+        })
+    }
+
+    fn post_filter(&mut self, call: Call) -> Answer<Vec<AskId>> {
+        let ask = self.focus(call.state, call.ask)?;
+        self.run(call, Hook::PostFilter, None, |post_filter| replies::victims(&post_filter.call1((ask,))?, call.state))
+    }
+
+    fn unreserve(&mut self, state: &State, asks: &[AskId]) -> Answer<()> {
+        let keys: Vec<_> = asks.iter().map(|&ask| state.asks[ask].key.clone()).collect();
+        self.guard(Site { state, plugin: "a plugin", hook: "unreserve", ask: None, node: None }, || {
+            self.end_bookings(state, &keys)
+        })
     }
 
     fn choose_devices(&mut self, call: Call, node: NodeId) -> Answer<Option<Picks>> {

@@ -4,7 +4,7 @@ mod host;
 mod replies;
 
 use moorage_core::arena::{Id, PluginId};
-use moorage_core::host::{self as core, Hooks, MAX_PLUGINS_IN_PROFILE, MAX_WEIGHT};
+use moorage_core::host::{self as core, Finish, Hooks, MAX_PLUGINS_IN_PROFILE, MAX_WEIGHT};
 use moorage_core::{Engine, Name};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
@@ -18,6 +18,9 @@ use crate::kernel::Kernel;
 /// Forgetting a signature's token only loses the sharing with asks that were signed before.
 const MAX_TOKENS: usize = 1 << 16;
 
+/// Past this many, all are forgotten together with every answer that names one.
+const MAX_DOMAINS: usize = 1 << 19;
+
 #[derive(Clone, Copy)]
 enum Hook {
     Sign,
@@ -28,13 +31,17 @@ enum Hook {
     Score,
     ScoreBatch,
     NormalizeScore,
+    Domain,
+    FilterDomain,
+    ScoreDomains,
+    PostFilter,
     ChooseDevices,
     OrderAsk,
     OrderApp,
     OrderVictim,
 }
 
-const HOOK_NAMES: [&str; 12] = [
+const HOOK_NAMES: [&str; 16] = [
     "sign",
     "sign_node",
     "pre_filter",
@@ -43,6 +50,10 @@ const HOOK_NAMES: [&str; 12] = [
     "score",
     "score_batch",
     "normalize_score",
+    "domain",
+    "filter_domain",
+    "score_domains",
+    "post_filter",
     "choose_devices",
     "order_ask",
     "order_app",
@@ -53,6 +64,7 @@ struct Stage {
     name: Name,
     hooks: [Option<Py<PyAny>>; HOOK_NAMES.len()],
     pre_score_sees_nodes: bool,
+    finish: Finish,
 }
 
 impl Stage {
@@ -83,10 +95,34 @@ impl Tokens {
     }
 }
 
+/// The values that `domain` has returned, which the engine knows by their place here.
+#[derive(Default)]
+struct Domains {
+    places: Option<Py<PyDict>>,
+    values: Vec<Py<PyAny>>,
+}
+
+impl Domains {
+    fn place_of(&mut self, value: Bound<'_, PyAny>) -> PyResult<f64> {
+        let known = self.places.get_or_insert_with(|| PyDict::new(value.py()).unbind()).bind(value.py());
+        if let Some(place) = known.get_item(&value)? {
+            return place.extract();
+        }
+        known.set_item(&value, self.values.len() as f64)?;
+        self.values.push(value.unbind());
+        Ok((self.values.len() - 1) as f64)
+    }
+
+    fn at(&self, place: f64) -> &Py<PyAny> {
+        &self.values[place as usize]
+    }
+}
+
 #[derive(Default)]
 pub struct Plugins {
     stages: Vec<Stage>,
     tokens: Tokens,
+    domains: Domains,
     /// The `state` of each plugin that takes one.
     states: Vec<Py<PyDict>>,
     predicate: Option<Py<PyAny>>,
@@ -101,6 +137,7 @@ impl Plugins {
         let profiles = pipeline.getattr("profiles")?.extract::<Vec<(String, Vec<usize>)>>()?;
         let read = Self {
             tokens: Tokens::default(),
+            domains: Domains::default(),
             states: pipeline.getattr("states")?.extract()?,
             predicate: pipeline.getattr("predicate")?.extract()?,
             reserve: pipeline.getattr("reserve")?.extract()?,
@@ -110,7 +147,10 @@ impl Plugins {
         let any = |hook| read.stages.iter().any(|stage| stage.hook(hook).is_some());
         let pipeline = core::Pipeline {
             plugins,
-            profiles: profiles.into_iter().map(read_profile).collect::<PyResult<_>>()?,
+            profiles: profiles
+                .into_iter()
+                .map(|profile| read_profile(profile, &read.stages))
+                .collect::<PyResult<_>>()?,
             orders_asks: any(Hook::OrderAsk),
             orders_apps: any(Hook::OrderApp),
             orders_victims: any(Hook::OrderVictim),
@@ -128,20 +168,31 @@ impl Plugins {
         let hooks = self.stages.iter().flat_map(|stage| &stage.hooks);
         hooks.chain([&self.predicate, &self.reserve, &self.unreserve]).try_for_each(|hook| visit.call(hook))?;
         self.states.iter().try_for_each(|state| visit.call(state))?;
+        self.domains.values.iter().try_for_each(|value| visit.call(value))?;
+        visit.call(&self.domains.places)?;
         visit.call(&self.tokens.by_value)
     }
 }
 
-fn read_profile((name, plugins): (String, Vec<usize>)) -> PyResult<core::Profile> {
+fn read_profile((name, plugins): (String, Vec<usize>), stages: &[Stage]) -> PyResult<core::Profile> {
     if plugins.len() > MAX_PLUGINS_IN_PROFILE {
         return Err(ConfigError::new_err(format!("profile {name} has more than {MAX_PLUGINS_IN_PROFILE} plugins")));
     }
-    Ok(core::Profile { name: name.into(), plugins: plugins.into_iter().map(PluginId::new).collect() })
+    let post_filters = plugins.iter().any(|&index| stages[index].hook(Hook::PostFilter).is_some());
+    Ok(core::Profile { post_filters, name: name.into(), plugins: plugins.into_iter().map(PluginId::new).collect() })
 }
 
 fn read_stage(engine: &mut Engine, compiled: &Bound<'_, PyAny>) -> PyResult<(Stage, core::Plugin)> {
     let hooks = compiled.getattr("hooks")?.cast_into::<PyDict>()?;
+    let finish = match compiled.getattr("normalize")?.extract::<Option<String>>()?.as_deref() {
+        _ if hooks.contains("score_domains")? => Finish::Domains,
+        _ if hooks.contains("normalize_score")? => Finish::Hook,
+        Some("max") => Finish::Max,
+        Some("reverse") => Finish::Reverse,
+        _ => Finish::AsTheyAre,
+    };
     let stage = Stage {
+        finish,
         name: compiled.getattr("name")?.extract::<String>()?.into(),
         hooks: HOOK_NAMES.map(|name| hooks.get_item(name).ok().flatten().map(Bound::unbind)),
         pre_score_sees_nodes: compiled.getattr("pre_score_sees_nodes")?.extract()?,
@@ -156,6 +207,7 @@ fn read_stage(engine: &mut Engine, compiled: &Bound<'_, PyAny>) -> PyResult<(Sta
         weight: compiled.getattr("weight")?.extract::<f64>()?.clamp(0.0, MAX_WEIGHT),
         is_static: compiled.getattr("static")?.extract()?,
         kernel: kernel.map(|kernel| kernel.resolve(&engine.state().names).into_owned()),
+        finish: stage.finish,
         hooks: Hooks {
             sign: has(Hook::Sign),
             sign_node: has(Hook::SignNode),
@@ -163,8 +215,10 @@ fn read_stage(engine: &mut Engine, compiled: &Bound<'_, PyAny>) -> PyResult<(Sta
             filter: has(Hook::Filter),
             pre_score: has(Hook::PreScore),
             pre_score_sees_nodes: stage.pre_score_sees_nodes,
-            score: has(Hook::Score) || has(Hook::ScoreBatch),
-            normalize: has(Hook::NormalizeScore),
+            score: has(Hook::Score) || has(Hook::ScoreBatch) || has(Hook::Domain),
+            domain: has(Hook::Domain),
+            filter_domain: has(Hook::FilterDomain),
+            post_filter: has(Hook::PostFilter),
             choose_devices: has(Hook::ChooseDevices),
         },
     };

@@ -1,8 +1,10 @@
 //! What a hook may answer. Anything else is a fault of the plugin.
 
 use moorage_core::Name;
+use moorage_core::arena::AskId;
 use moorage_core::devices::{Device, Gpu, Picks};
 use moorage_core::host::Verdict;
+use moorage_core::state::State;
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
@@ -55,6 +57,18 @@ pub fn picks(reply: &Bound<'_, PyAny>, gpu: &Gpu, devices: &[Device]) -> PyResul
         return Ok(Some(picks.into()));
     }
     Err(PyValueError::new_err(format!("{} is not a list of {} different device(s) that fit", quote(reply), gpu.count)))
+}
+
+pub fn victims(reply: &Bound<'_, PyAny>, state: &State) -> PyResult<Vec<AskId>> {
+    let keys: Option<Vec<String>> = reply.extract().map_err(|_| wrong_type(reply, "None or a list of keys"))?;
+    let (mut victims, is_ours) =
+        (Vec::new(), |&ask: &AskId| state.asks[ask].app.is_some() && state.asks[ask].is_held());
+    for key in keys.into_iter().flatten() {
+        let victim = state.find_ask(&key).filter(is_ours);
+        let victim = victim.ok_or_else(|| PyValueError::new_err(format!("'{key}' is not a running allocation")))?;
+        victims.extend((!victims.contains(&victim)).then_some(victim));
+    }
+    Ok(victims)
 }
 
 /// Append bytes that compare as the key does. Keys of different types compare too, so the order is always total.

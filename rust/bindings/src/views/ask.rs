@@ -2,7 +2,7 @@ use std::sync::{Arc, OnceLock};
 
 use moorage_core::Name;
 use moorage_core::arena::AskId;
-use moorage_core::ask::{self, Status};
+use moorage_core::ask::{self, Hold, Status};
 use moorage_core::resources::ResourceNames;
 use moorage_core::state::State;
 use moorage_core::time::Time;
@@ -42,7 +42,7 @@ impl Ask {
         }
     }
 
-    pub(super) fn shows(&self, ask: &ask::Ask) -> bool {
+    pub fn shows(&self, ask: &ask::Ask) -> bool {
         (self.ask.arrival, self.ask.status, &self.ask.placement) == (ask.arrival, ask.status, &ask.placement)
     }
 }
@@ -101,6 +101,11 @@ impl Ask {
     }
 
     #[getter]
+    fn role(&self) -> Option<&str> {
+        self.ask.options.role.as_deref()
+    }
+
+    #[getter]
     fn placeholder(&self) -> bool {
         self.ask.options.placeholder
     }
@@ -128,6 +133,7 @@ impl Ask {
     #[getter]
     fn state(&self) -> &'static str {
         match self.ask.status {
+            Status::Pending if self.ask.hold() == Some(Hold::Pipelined) => "pipelined",
             Status::Pending => "pending",
             Status::Replacing(_) => "pipelined",
             Status::Running => "running",

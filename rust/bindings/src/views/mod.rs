@@ -6,6 +6,7 @@ mod output;
 mod tree;
 
 use moorage_core::arena::{AskId, NodeId, Sidecar};
+use moorage_core::ask::Hold;
 use moorage_core::state::State;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyMappingProxy};
@@ -13,7 +14,7 @@ use pyo3::{PyTraverseError, PyVisit};
 
 pub use ask::Ask;
 pub use node::Node;
-pub use output::{Blocker, Decision, Event, output_to_python};
+pub use output::{Blocker, Decision, Event, Verdict, output_to_python};
 pub use tree::{App, Queue};
 
 /// What only plugins look at: tags or attributes, and the caller's own object.
@@ -73,6 +74,15 @@ impl Views {
         *old = Attachments { labels: labels.or(old.labels.take()), data: data.or(old.data.take()) };
     }
 
+    /// A node's attribute as text.
+    pub fn attribute(&self, py: Python<'_>, node: NodeId, name: &str) -> PyResult<Option<moorage_core::Name>> {
+        let Some(labels) = self.nodes.get(node).and_then(|slot| slot.attachments.labels.as_ref()) else {
+            return Ok(None);
+        };
+        let value = Some(labels.bind(py).call_method1("get", (name,))?).filter(|value| !value.is_none());
+        value.map(|value| Ok(value.str()?.to_string_lossy().into())).transpose()
+    }
+
     pub fn forget_ask(&mut self, ask: AskId) {
         self.asks.take(ask);
     }
@@ -91,11 +101,16 @@ impl Views {
     }
 
     pub fn node(&mut self, py: Python<'_>, state: &State, id: NodeId) -> PyResult<Py<Node>> {
-        let version = state.nodes.changes().version(id);
+        let version = state.nodes.changes().stamp(id).content;
         let view = match self.nodes.entry(id).view.take().filter(|view| view.get().version == version) {
             Some(view) => view,
             None => {
-                let work = state.nodes[id].work.iter().map(|&ask| self.ask(py, state, ask)).collect::<PyResult<_>>()?;
+                let work = state.nodes[id]
+                    .work
+                    .iter()
+                    .filter(|&&ask| state.asks[ask].hold() != Some(Hold::Reserved))
+                    .map(|&ask| self.ask(py, state, ask))
+                    .collect::<PyResult<_>>()?;
                 Py::new(py, Node::new(state, id, work, self.nodes.entry(id).attachments.clone_ref(py)))?
             }
         };

@@ -2,6 +2,7 @@ use std::sync::{Arc, OnceLock};
 
 use moorage_core::Name;
 use moorage_core::arena::NodeId;
+use moorage_core::ask::Hold;
 use moorage_core::nodes::Ledger;
 use moorage_core::resources::{ResourceId, ResourceNames, Totals};
 use moorage_core::state::State;
@@ -35,14 +36,15 @@ pub struct Node {
 impl Node {
     pub(super) fn new(state: &State, id: NodeId, work: Vec<Py<Ask>>, attachments: Attachments) -> Self {
         let node = &state.nodes[id];
+        let held = if node.ledger.claims > 0 { state.work_on(id, Hold::Reserved) } else { Vec::new() };
         Self {
             ledger: node.ledger.clone(),
-            version: state.nodes.changes().version(id),
+            version: state.nodes.changes().stamp(id).content,
             name: node.name.clone(),
             partition: state.partitions[node.partition].name.clone(),
             drained: node.drained,
             names: state.names.clone(),
-            reserved_for: node.reservations.iter().map(|&ask| state.asks[ask].key.clone()).collect(),
+            reserved_for: node.reservations.iter().chain(&held).map(|&ask| state.asks[ask].key.clone()).collect(),
             work,
             attachments,
             id: OnceLock::new(),
@@ -107,6 +109,12 @@ impl Node {
         self.total(&self.ledger.pipelined)
     }
 
+    /// The room that is held for old asks, or will be as work ends.
+    #[getter]
+    fn reserved(&self) -> Resources {
+        self.total(&self.ledger.reserved)
+    }
+
     /// Capacity less what is allocated and occupied. It is negative where the node is overcommitted.
     #[getter]
     fn free(&self, py: Python<'_>) -> PyResult<Py<Resources>> {
@@ -121,7 +129,7 @@ impl Node {
         })
     }
 
-    /// The keys of the asks that the node is kept for.
+    /// The keys of the asks that the node, or room on it, is kept for.
     #[getter]
     fn reserved_for<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
         PyTuple::new(py, self.reserved_for.iter().map(|key| &**key))

@@ -1,12 +1,15 @@
 //! Decisions, events and explanations.
 
+use moorage_core::Name;
 use moorage_core::engine::{self, BlockerKind};
 use moorage_core::output::{self, Outcome, Output};
 use moorage_core::resources::ResourceNames;
+use moorage_core::state::State;
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
+use crate::input::{instant, read_termination};
 use crate::resources::{Resources, to_number};
 
 pub fn output_to_python(py: Python<'_>, names: &ResourceNames, output: Output) -> PyResult<Py<PyAny>> {
@@ -100,6 +103,45 @@ impl Decision {
         self.0.time.as_seconds()
     }
 
+    /// A copy at another time, or of a release that needs no confirming after all.
+    fn amended(&self, time: &Bound<'_, PyAny>, needs_confirm: bool) -> PyResult<Self> {
+        let mut decision = output::Decision { time: instant(time, "time")?, ..self.0.clone() };
+        if let Outcome::Release { needs_confirm: field, .. } = &mut decision.outcome {
+            *field = needs_confirm;
+        }
+        Ok(Self(decision))
+    }
+
+    #[staticmethod]
+    #[expect(clippy::too_many_arguments)]
+    fn _restore(
+        kind: &str,
+        key: Option<&str>,
+        app: &str,
+        node: Option<&str>,
+        devices: Vec<u16>,
+        termination: &Bound<'_, PyAny>,
+        needs_confirm: bool,
+        reason: Option<&str>,
+        time: &Bound<'_, PyAny>,
+    ) -> PyResult<Self> {
+        let outcome = match (kind, reason.map(Name::from)) {
+            ("allocation", _) => Outcome::Allocation { devices: devices.into() },
+            ("release", reason) => {
+                Outcome::Release { termination: read_termination(termination)?, needs_confirm, reason }
+            }
+            (_, reason) => Outcome::Rejection { reason: reason.unwrap_or_default() },
+        };
+        let (key, node) = (key.map(Name::from), node.map(Name::from));
+        Ok(Self(output::Decision { outcome, app: app.into(), key, node, time: instant(time, "time")? }))
+    }
+
+    fn __reduce__<'py>(this: &Bound<'py, Self>) -> PyResult<(Bound<'py, PyAny>, Bound<'py, PyTuple>)> {
+        let fields = ["kind", "key", "app", "node", "devices", "termination", "needs_confirm", "reason", "time"];
+        let values = fields.iter().map(|field| this.getattr(field)).collect::<PyResult<Vec<_>>>()?;
+        Ok((this.get_type().getattr("_restore")?, PyTuple::new(this.py(), values)?))
+    }
+
     fn __repr__(this: &Bound<'_, Self>) -> PyResult<String> {
         describe(this, &["kind", "key", "app", "node", "devices", "termination", "reason", "time"])
     }
@@ -155,7 +197,7 @@ impl Event {
 #[pyclass(frozen, module = "moorage")]
 pub struct Blocker {
     #[pyo3(get)]
-    kind: &'static str,
+    kind: String,
     /// The queue, user, group, task group, plugin or nearest node.
     #[pyo3(get)]
     name: Option<String>,
@@ -170,15 +212,17 @@ pub struct Blocker {
 }
 
 impl Blocker {
-    pub fn new(py: Python<'_>, names: &ResourceNames, blocker: engine::Blocker) -> PyResult<Self> {
+    pub fn from_engine(py: Python<'_>, names: &ResourceNames, blocker: engine::Blocker) -> PyResult<Self> {
         Ok(Self {
             kind: match blocker.kind {
                 BlockerKind::Queue => "queue",
                 BlockerKind::Limit => "limit",
                 BlockerKind::Gang => "gang",
                 BlockerKind::Nodes => "nodes",
+                BlockerKind::Share => "share",
                 BlockerKind::Fault => "fault",
-            },
+            }
+            .into(),
             name: blocker.name.map(|name| name.to_string()),
             resource: blocker.shortfall.map(|(resource, _)| names.name(resource).to_string()),
             shortfall: blocker.shortfall.map(|(resource, gap)| to_number(py, gap, resource.unit())).transpose()?,
@@ -190,11 +234,45 @@ impl Blocker {
 
 #[pymethods]
 impl Blocker {
+    #[new]
+    fn new(kind: String, name: Option<String>, message: String) -> Self {
+        Self { kind, name, resource: None, shortfall: None, nodes: 0, message }
+    }
+
     fn __str__(&self) -> &str {
         &self.message
     }
 
     fn __repr__(&self) -> String {
         format!("<Blocker {}: {}>", self.kind, self.message)
+    }
+}
+
+/// What one node has against an ask: the room it lacks, and the first filter that refuses it.
+#[pyclass(frozen, get_all, module = "moorage")]
+pub struct Verdict {
+    node: String,
+    shortfall: Py<Resources>,
+    plugin: Option<String>,
+    reason: Option<String>,
+    /// Whether the refusal came before any node was looked at.
+    early: bool,
+}
+
+impl Verdict {
+    pub fn new(py: Python<'_>, state: &State, verdict: engine::Verdict) -> PyResult<Self> {
+        let (plugin, reason) = verdict
+            .refusal
+            .map(|(it, reason)| (state.pipeline.plugin(it).name.to_string(), reason.to_string()))
+            .unzip();
+        let shortfall = Py::new(py, Resources::named(&state.names, verdict.shortfalls.into_iter()))?;
+        Ok(Self { node: state.nodes[verdict.node].name.to_string(), shortfall, plugin, reason, early: verdict.early })
+    }
+}
+
+#[pymethods]
+impl Verdict {
+    fn __repr__(this: &Bound<'_, Self>) -> PyResult<String> {
+        describe(this, &["node", "shortfall", "plugin", "reason", "early"])
     }
 }

@@ -29,9 +29,9 @@ impl Backlog {
         }
         for (id, bucket) in self.buckets.iter() {
             let in_leaf = |turn| self.branches.get(bucket.leaf).is_some_and(|it| it.open_buckets.contains(&(turn, id)));
-            let reachable = bucket.lanes.first().is_some_and(|(turn, _)| match bucket.watching {
-                Some((watch, needed)) => self.watchers.contains(&(watch, needed, id)),
-                None => in_leaf(turn.clone()),
+            let reachable = bucket.lanes.first().is_some_and(|(turn, _)| match &*bucket.watching {
+                [] => in_leaf(turn.clone()),
+                watching => watching.iter().all(|&(watch, needed)| self.watchers.contains(&(watch, needed, id))),
             });
             verify!(reachable, "a bucket of queue {} can never be reached", state.queues[bucket.leaf].path);
         }

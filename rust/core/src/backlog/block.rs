@@ -1,18 +1,25 @@
 //! Why an ask could not act, who shares its fate, and what would change that.
 
+use smallvec::{SmallVec, smallvec};
+
 use crate::Name;
 use crate::arena::{AccountId, AppId, AskId, NodeId, PartitionId};
 use crate::resources::ResourceId;
 use crate::state::Budget;
 
+/// All that decides what an ordinary ask can do in its leaf.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Likeness {
+    pub signature: u64,
+    pub may_reserve: bool,
+    /// Its priority, if it may preempt.
+    pub preempts_at: Option<i32>,
+}
+
 /// The asks of a leaf that are blocked whenever this one is.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Fate {
-    /// Those of the same signature that are as free to reserve a node.
-    Signature {
-        serial: u64,
-        may_reserve: bool,
-    },
+    Alike(Likeness),
     /// Those of the same size that are charged to the account.
     Account {
         account: AccountId,
@@ -21,6 +28,7 @@ pub enum Fate {
     /// Those whose applications wait for a slot of this budget.
     Slot(Budget),
     TaskGroup(AppId, Name),
+    Gang(AppId),
     Alone(AskId),
 }
 
@@ -35,7 +43,16 @@ pub enum Watch {
     Slot(Budget),
     FreePlaceholder(AppId),
     Node(NodeId),
-    NewNode,
+    /// A node is added, changed, undrained or no longer reserved.
+    NodeOpened,
+    /// Any room or quota is freed.
+    Freed,
+    /// A claim is given up, so that another ask may have room held.
+    HoldEnded,
+    /// Preemption may find what it did not.
+    Victims,
+    /// Its gang gains a member, which wakes it directly.
+    NewMember,
     AnyNode,
     Anything,
 }
@@ -43,7 +60,14 @@ pub enum Watch {
 #[derive(Clone, Debug)]
 pub struct Block {
     pub fate: Fate,
-    pub watch: Watch,
+    /// Any of these opens it.
+    pub watches: SmallVec<[Watch; 3]>,
+}
+
+impl Block {
+    pub fn new(fate: Fate, watch: Watch) -> Self {
+        Self { fate, watches: smallvec![watch] }
+    }
 }
 
 impl Watch {

@@ -13,7 +13,7 @@ use std::collections::BTreeSet;
 
 use rustc_hash::FxHashMap;
 
-pub use block::{Block, Fate, Watch};
+pub use block::{Block, Fate, Likeness, Watch};
 
 use crate::app::AppKey;
 use crate::arena::{AppId, Arena, AskId, BucketId, LaneId, QueueId, Sidecar};
@@ -26,7 +26,9 @@ use parking::Bucket;
 /// What makes asks of one application interchangeable.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Class {
-    Signature { serial: u64, may_reserve: bool },
+    Alike(Likeness),
+    /// The members of a gang that has yet to be whole.
+    Gang,
     Alone(AskId),
 }
 

@@ -2,10 +2,15 @@
 
 use std::collections::BTreeSet;
 
+use smallvec::SmallVec;
+
 use super::{Backlog, Block, Fate, Turn, Watch};
 use crate::arena::{AppId, AskId, BucketId, Id, LaneId, QueueId};
 use crate::ask::{Demand, SharedDemand};
 use crate::state::State;
+
+/// Each watch, with how much of its resource is needed.
+type Watching = SmallVec<[(Watch, i64); 1]>;
 
 #[derive(Debug)]
 pub(super) struct Bucket {
@@ -14,8 +19,8 @@ pub(super) struct Bucket {
     /// Of the ask that closed it. Where a watch looks at a size, the fate makes all sizes in the bucket the same.
     demand: SharedDemand,
     pub lanes: BTreeSet<(Turn, LaneId)>,
-    /// `None` while it is open.
-    pub watching: Option<(Watch, i64)>,
+    /// Empty while it is open.
+    pub watching: Watching,
     /// Its entry in the leaf while it is open.
     pub listed: Option<Turn>,
 }
@@ -28,16 +33,21 @@ impl Bucket {
 
 impl Backlog {
     /// Set aside the lane of this ask, and keep every lane of the same fate aside with it.
-    pub fn park(&mut self, state: &State, ask: AskId, Block { fate, watch }: Block) {
+    pub fn park(&mut self, state: &State, ask: AskId, Block { fate, watches }: Block) {
         let Some(lane) = self.lane(ask) else { return };
         let (leaf, demand) = (state.leaf_of(ask), &state.asks[ask].demand);
         let id = *self.bucket_ids.entry((leaf, fate.clone())).or_insert_with(|| {
             let (demand, lanes) = (demand.clone(), BTreeSet::new());
-            self.buckets.insert(Bucket { leaf, fate, demand, lanes, watching: None, listed: None })
+            self.buckets.insert(Bucket { leaf, fate, demand, lanes, watching: Watching::new(), listed: None })
         });
-        let needed = watch.resource().map_or(0, |resource| demand.charge.or_zero(resource));
-        self.watch(id, Some((watch, needed)));
+        let needed = |watch: Watch| (watch, watch.resource().map_or(0, |resource| demand.needs.or_zero(resource)));
+        self.buckets[id].demand = demand.clone();
+        self.watch(id, watches.into_iter().map(needed).collect());
         self.relist_lane(state, lane, Some(id));
+    }
+
+    pub fn is_parked(&self, ask: AskId) -> bool {
+        self.lane(ask).and_then(|lane| self.bucket_of(lane)).is_some_and(|it| !self.buckets[it].watching.is_empty())
     }
 
     /// Whether any bucket is closed.
@@ -65,22 +75,25 @@ impl Backlog {
         }
     }
 
+    /// The application has started, or may no longer need a slot to.
     pub fn wake_app(&mut self, state: &State, app: AppId) {
-        while let Some(&lane) = self.flows.get(app).and_then(|flow| flow.parked.first()) {
-            self.relist_lane(state, lane, None);
-        }
+        let parked = self.flows.get(app).into_iter().flat_map(|flow| &flow.parked).copied();
+        let is_about_the_app =
+            |bucket: BucketId| matches!(self.buckets[bucket].fate, Fate::Slot(_) | Fate::Gang(_) | Fate::Alone(_));
+        let woken: Vec<_> = parked.filter(|&lane| self.bucket_of(lane).is_some_and(is_about_the_app)).collect();
+        woken.into_iter().for_each(|lane| self.relist_lane(state, lane, None));
     }
 
     fn open_bucket(&mut self, state: &State, bucket: BucketId) {
-        self.watch(bucket, None);
+        self.watch(bucket, Watching::new());
         self.relist_bucket(state, bucket);
     }
 
-    fn watch(&mut self, id: BucketId, watching: Option<(Watch, i64)>) {
-        if let Some((watch, needed)) = std::mem::replace(&mut self.buckets[id].watching, watching) {
+    fn watch(&mut self, id: BucketId, watching: Watching) {
+        for (watch, needed) in std::mem::replace(&mut self.buckets[id].watching, watching) {
             self.watchers.remove(&(watch, needed, id));
         }
-        self.watchers.extend(watching.map(|(watch, needed)| (watch, needed, id)));
+        self.watchers.extend(self.buckets[id].watching.iter().map(|&(watch, needed)| (watch, needed, id)));
     }
 
     /// List an open bucket in its leaf under its first turn. An empty one is dropped.
@@ -91,13 +104,13 @@ impl Backlog {
             listed.remove(&(turn, id));
         }
         match bucket.lanes.first() {
-            Some((turn, _)) if bucket.watching.is_none() => {
+            Some((turn, _)) if bucket.watching.is_empty() => {
                 listed.insert((turn.clone(), id));
                 bucket.listed = Some(turn.clone());
             }
             Some(_) => (),
             None => {
-                self.watch(id, None);
+                self.watch(id, Watching::new());
                 self.bucket_ids.remove(&(leaf, self.buckets.remove(id).fate));
             }
         }

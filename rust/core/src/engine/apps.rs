@@ -224,6 +224,7 @@ impl Engine {
         self.timers.clear(Timer::Idle(id));
         self.timers.clear(Timer::Placeholders(id));
         self.stale_apps.remove(&id);
+        self.regrouped.remove(&id);
         self.report_app(EventKind::AppRemoved, id);
         let app = self.state.apps.remove(id);
         app.accounts.iter().for_each(|&account| self.state.accounts.leave(account));

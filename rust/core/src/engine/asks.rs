@@ -6,8 +6,8 @@ use super::Engine;
 use crate::app::{AppState, Step};
 use crate::arena::{AppId, AskId, NodeId, ProfileId};
 use crate::ask::{Ask, AskOptions, Hold, Placement, SharedDemand, Status};
-use crate::devices::{self, Picks};
-use crate::output::EventKind;
+use crate::devices::{self, Device, DeviceSpec, MAX_DEVICES, Picks};
+use crate::output::{EventKind, Termination};
 use crate::resources::{ResourceId, quantity};
 use crate::time::Time;
 use crate::{Error, Name};
@@ -17,6 +17,9 @@ use crate::{Error, Name};
 pub struct Running {
     pub node: Name,
     pub devices: Option<Picks>,
+    /// `None` is now.
+    pub since: Option<Time>,
+    pub terminating: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -55,10 +58,11 @@ impl Engine {
             self.drop_ask(pending);
         }
         let placement = node.map(|node| self.found_running(&spec, node, Hold::Allocated));
+        let terminating = spec.running.as_ref().is_some_and(|running| running.terminating);
         let ask = self.insert_ask(spec, Some(app));
         self.count_placeholder(ask, 1);
         match placement {
-            Some(placement) => self.recover(ask, placement),
+            Some(placement) => self.recover(ask, placement, terminating),
             None => {
                 self.start_waiting(ask);
                 self.app_asked(app);
@@ -120,15 +124,18 @@ impl Engine {
     }
 
     fn check_devices(&self, spec: &AskSpec) -> Result<(), Error> {
-        let Some(Running { node, devices: Some(picks) }) = &spec.running else { return Ok(()) };
-        let Some(node) = self.state.nodes.find(node).map(|node| &self.state.nodes[node]) else { return Ok(()) };
-        let (count, present) = (usize::from(spec.demand.gpu.count), node.ledger.devices.len());
-        if picks.len() == count && picks.is_sorted_by(|a, b| a < b) && picks.iter().all(|&it| usize::from(it) < present)
+        let Some(Running { devices: Some(picks), .. }) = &spec.running else { return Ok(()) };
+        let count = usize::from(spec.demand.gpu.count);
+        if picks.len() == count
+            && picks.is_sorted_by(|a, b| a < b)
+            && picks.iter().all(|&it| usize::from(it) < MAX_DEVICES)
         {
             return Ok(());
         }
-        let (key, node) = (&spec.key, &node.name);
-        Err(Error::Invalid(format!("ask '{key}': devices {picks:?} are not {count} of the {present} on node '{node}'")))
+        Err(Error::Invalid(format!(
+            "ask '{}': devices {picks:?} are not the {count} different device(s) that it has",
+            spec.key
+        )))
     }
 
     /// The application and the node where it runs, or the reason to reject.
@@ -150,10 +157,20 @@ impl Engine {
         Ok((app, Some(node.ok_or_else(|| format!("it runs on node '{name}', which is unknown"))?)))
     }
 
-    fn found_running(&self, spec: &AskSpec, node: NodeId, hold: Hold) -> Placement {
-        let stated = spec.running.as_ref().and_then(|running| running.devices.clone());
-        let devices = stated.unwrap_or_else(|| devices::pick(&self.state.nodes[node].ledger.devices, &spec.demand.gpu));
-        Placement { node, devices, hold, since: self.state.now }
+    /// Devices that the node does not report now are booked all the same, so that they are taken when they come back.
+    fn found_running(&mut self, spec: &AskSpec, node: NodeId, hold: Hold) -> Placement {
+        let (stated, since) = spec.running.as_ref().map_or((None, None), |it| (it.devices.clone(), it.since));
+        let present = &self.state.nodes[node].ledger.devices;
+        let devices = stated.unwrap_or_else(|| {
+            let mut picks = devices::pick(present, &spec.demand.gpu);
+            picks.extend(present.len() as u16..spec.demand.gpu.count);
+            picks
+        });
+        if let Some(&last) = devices.last().filter(|&&last| usize::from(last) >= present.len()) {
+            let absent = Device::idle(DeviceSpec { model: Name::default(), memory: 0, slots: None, healthy: false });
+            self.state.nodes.update_spec(node, |node| node.ledger.devices.resize(usize::from(last) + 1, absent));
+        }
+        Placement { node, devices, hold, since: since.unwrap_or(self.state.now) }
     }
 
     fn insert_ask(&mut self, spec: AskSpec, app: Option<AppId>) -> AskId {
@@ -183,12 +200,15 @@ impl Engine {
         id
     }
 
-    fn recover(&mut self, ask: AskId, placement: Placement) {
+    fn recover(&mut self, ask: AskId, placement: Placement, terminating: bool) {
         let app = self.state.asks[ask].owner();
         if self.state.apps[app].state == AppState::New {
             self.step_app(app, Step::Run);
         }
         self.book(ask, placement);
         self.start(ask);
+        if terminating {
+            self.start_leaving(ask, Termination::StoppedByRm);
+        }
     }
 }

@@ -5,8 +5,8 @@ use super::timers::Timer;
 use crate::Error;
 use crate::app::AppState;
 use crate::arena::{Id, PartitionId, ProfileId, QueueId};
-use crate::ask::Status;
-use crate::config::{Config, PartitionConfig, QueueConfig};
+use crate::ask::{Hold, Status};
+use crate::config::{Config, PartitionConfig, Preemption, QueueConfig, Reservations};
 use crate::host::Pipeline;
 use crate::queues::{Accounts, Origin, Partition, Priorities};
 use crate::resources::Totals;
@@ -17,7 +17,17 @@ impl Engine {
         self.check_partitions(&config)?;
         pipeline.iter().try_for_each(|pipeline| self.check_profiles(pipeline))?;
 
-        self.backlogs = Default::default();
+        for ask in self.all_pending() {
+            // Pipelined room stays, since work may have been evicted for it.
+            if self.claim_of(ask) == Some(Hold::Reserved) {
+                self.drop_claims(ask);
+            }
+            if config.switches.reservations != Reservations::Node && config.switches.preemption != Preemption::Yunikorn
+            {
+                self.unreserve(ask);
+            }
+        }
+        (self.backlogs, self.backfill) = Default::default();
         let idle_timeout = std::mem::replace(&mut self.state.switches, config.switches).idle_timeout;
         for id in self.state.partitions.ids() {
             if config.partitions.iter().all(|kept| kept.name != self.state.partitions[id].name) {
@@ -38,11 +48,7 @@ impl Engine {
                 self.reset_idle_timer(app);
             }
         }
-        for ask in self.state.by_arrival(&self.state.asks.ids()) {
-            if self.state.asks[ask].status == Status::Pending {
-                self.refile(ask);
-            }
-        }
+        self.all_pending().into_iter().for_each(|ask| self.refile(ask));
         Ok(())
     }
 
@@ -150,10 +156,12 @@ impl Engine {
         for id in state.apps.ids() {
             let app = &mut state.apps[id];
             app.accounts = state.accounts.open(&state.queues, app.queue, &app.spec);
+            let (app, promised) = (&state.apps[id], state.promised_to(&state.apps[id]));
             for &account in &app.accounts {
                 let account = &mut state.accounts[account];
                 let held = app.allocated.total.iter().chain(app.placeholders.total.iter());
                 held.for_each(|(resource, amount)| account.used.add_one(resource, amount));
+                promised.iter().for_each(|(resource, amount)| account.promised.add_one(resource, amount));
                 account.slots += u64::from(app.holds_account_slot);
             }
         }

@@ -5,6 +5,7 @@ use super::{Engine, Pass};
 use crate::arena::AskId;
 use crate::ask::Status;
 use crate::backlog::{Block, Fate, Watch};
+use crate::config::{AppOrder, Preemption};
 use crate::host::{Answer, Fault, Host};
 use crate::ranking::Plan;
 use crate::state::{Budget, Excess};
@@ -12,7 +13,7 @@ use crate::state::{Budget, Excess};
 const STEPS_PER_POLL: usize = 32;
 
 pub(super) enum Attempt {
-    /// Something was allocated, reserved or released.
+    /// Something was allocated, reserved, claimed or released.
     Decided,
     /// Nothing was, but the ask has been filed elsewhere.
     Refiled,
@@ -25,10 +26,15 @@ impl Engine {
     /// It ends because each step signs an ask, decides something about one, or parks a lane, and only a decision
     /// brings lanes back. After a fault, what was decided stands and the next call goes on.
     pub fn schedule(&mut self, host: &mut dyn Host) -> Answer<()> {
-        self.must_retry_all |= self.ranker.is_full_scan();
+        self.absorb_invalidations(host);
+        if self.ranker.is_full_scan() {
+            self.wake_all();
+        }
         self.retry_the_unpredictable(host);
+        self.reconsider_victims();
         let mut steps = 0;
-        while self.step(host)? {
+        // Planning an eviction looks at the whole cluster, so it is tried again once all else is done, not each time.
+        while self.step(host)? || self.backfill(host)? || self.reconsider_victims() {
             steps += 1;
             if steps % STEPS_PER_POLL == 0 {
                 host.poll()?;
@@ -39,6 +45,7 @@ impl Engine {
     }
 
     fn step(&mut self, host: &mut dyn Host) -> Answer<bool> {
+        self.refile_gangs();
         if let Some(&reference @ (ask, _)) = self.unsigned.front() {
             if self.still_there(reference) {
                 self.blaming(ask, |engine| engine.sign(host, ask))?;
@@ -48,10 +55,12 @@ impl Engine {
         }
         self.refresh_order(host)?;
         let Some((pass, ask)) = self.front() else { return Ok(false) };
-        self.apply_invalidations(host);
+        self.ranker.apply_invalidations(&mut self.state, host);
+        let is_grouped = self.is_grouped(ask);
         let attempt = self.blaming(ask, |engine| match pass {
-            Pass::Reserved => engine.try_reserved(host, ask),
             Pass::Replacement => engine.try_replacement(host, ask),
+            _ if is_grouped => engine.try_group(host, ask),
+            Pass::Reserved => engine.try_reserved(host, ask),
             Pass::Normal => engine.try_normal(host, ask),
         })?;
         match attempt {
@@ -62,7 +71,24 @@ impl Engine {
         Ok(true)
     }
 
-    fn blaming<T>(&mut self, ask: AskId, work: impl FnOnce(&mut Self) -> Answer<T>) -> Answer<T> {
+    fn backfill(&mut self, host: &mut dyn Host) -> Answer<bool> {
+        let placed = self.try_backfill(host)?;
+        if placed {
+            self.retry_the_unpredictable(host);
+        }
+        Ok(placed)
+    }
+
+    /// Returns whether anything has changed since preemption was last tried.
+    fn reconsider_victims(&mut self) -> bool {
+        let changed = std::mem::take(&mut self.victims_changed);
+        if changed {
+            self.wake(Watch::Victims);
+        }
+        changed
+    }
+
+    pub(super) fn blaming<T>(&mut self, ask: AskId, work: impl FnOnce(&mut Self) -> Answer<T>) -> Answer<T> {
         let result = work(self);
         if matches!(result, Err(Fault::Plugin)) {
             self.set_aside(ask);
@@ -70,7 +96,7 @@ impl Engine {
         result
     }
 
-    fn sign(&mut self, host: &mut dyn Host, ask: AskId) -> Answer<()> {
+    pub(super) fn sign(&mut self, host: &mut dyn Host, ask: AskId) -> Answer<()> {
         if self.state.asks[ask].status != Status::Pending || self.signature(ask).is_some() {
             return Ok(());
         }
@@ -85,19 +111,22 @@ impl Engine {
     }
 
     fn refresh_order(&mut self, host: &mut dyn Host) -> Answer<()> {
+        if std::mem::take(&mut self.capacity_changed) {
+            let by_share = self.state.queues.iter().filter(|(_, queue)| queue.settings.app_order == AppOrder::Drf);
+            self.stale_apps.extend(by_share.flat_map(|(_, queue)| queue.apps.values()));
+        }
         while let Some(id) = self.stale_apps.pop_first() {
             if self.state.apps[id].pending.is_empty() {
                 continue;
             }
             // An application whose rank fails keeps its last one.
             let rank = self.state.pipeline.orders_apps.then(|| host.order_app(&self.state, id));
-            let app = &mut self.state.apps[id];
             if let Some(Ok(rank)) = &rank {
-                app.rank = rank.clone();
+                self.state.apps[id].rank = rank.clone();
             }
-            let key = app.order(&self.state.queues[app.queue].settings);
-            if key != app.key {
-                app.key = key;
+            let key = self.state.app_order(id);
+            if key != self.state.apps[id].key {
+                self.state.apps[id].key = key;
                 self.backlogs.iter_mut().for_each(|backlog| backlog.rekey_app(&self.state, id));
             }
             if rank == Some(Err(Fault::Interrupt)) {
@@ -117,8 +146,8 @@ impl Engine {
 
     fn front(&mut self) -> Option<(Pass, AskId)> {
         self.state.partitions.iter().find_map(|(_, partition)| {
-            let busy = Pass::ALL.into_iter().zip(&mut self.backlogs).filter(|(_, backlog)| !backlog.is_empty());
-            busy.into_iter().find_map(|(pass, backlog)| Some((pass, backlog.front(&self.state, partition.root)?)))
+            let mut busy = Pass::ALL.into_iter().zip(&mut self.backlogs).filter(|(_, backlog)| !backlog.is_empty());
+            busy.find_map(|(pass, backlog)| Some((pass, backlog.front(&self.state, partition.root)?)))
         })
     }
 
@@ -132,29 +161,28 @@ impl Engine {
 
     /// Only at the start and after a decision, so that a plugin that invalidates as it refuses cannot keep us here.
     fn retry_the_unpredictable(&mut self, host: &mut dyn Host) {
-        self.apply_invalidations(host);
-        if std::mem::take(&mut self.must_retry_all) {
-            self.wake_all();
-        }
+        self.wake_for_invalidations(host);
         self.wake(Watch::Anything);
-        if let Some(nodes) = Some(std::mem::take(&mut self.invalidated_nodes)).filter(|nodes| !nodes.is_empty()) {
-            let nodes: Vec<_> = nodes.iter().filter_map(|name| self.state.nodes.find(name)).collect();
-            nodes.into_iter().for_each(|node| self.node_changed(node, NodeChange::Opened));
+        self.backfill.retry_the_hindered();
+    }
+
+    fn wake_for_invalidations(&mut self, host: &mut dyn Host) {
+        self.ranker.apply_invalidations(&mut self.state, host);
+        let invalidated = self.ranker.take_invalidated();
+        if invalidated.everything {
+            self.wake_all();
+            self.must_sign_again = true;
+        }
+        for name in invalidated.nodes {
+            self.state.nodes.find(&name).into_iter().for_each(|node| self.node_changed(node, NodeChange::Opened));
         }
     }
 
-    pub(super) fn apply_invalidations(&mut self, host: &mut dyn Host) {
-        for (plugin, name) in host.invalidations() {
-            let Some(name) = name else {
-                self.ranker.forget(plugin);
-                self.must_retry_all = true;
-                continue;
-            };
-            if let Some(node) = self.state.nodes.find(&name) {
-                self.ranker.forget_shared(plugin);
-                self.state.nodes.update_spec(node, |_| ());
-                self.invalidated_nodes.push(name);
-            }
+    /// Signing all that waits is too dear to do after each decision, so it is done between calls only.
+    pub(super) fn absorb_invalidations(&mut self, host: &mut dyn Host) {
+        self.wake_for_invalidations(host);
+        if std::mem::take(&mut self.must_sign_again) {
+            self.all_pending().into_iter().for_each(|ask| self.unsign(ask));
         }
     }
 
@@ -169,7 +197,7 @@ impl Engine {
     /// What holds the ask back before nodes come into it, with the excess if that is what it is.
     pub(super) fn quota_block(&self, ask: AskId) -> Option<(Block, Option<Excess>)> {
         if let Some(budget) = self.state.lacks_slot(self.state.asks[ask].owner()) {
-            return Some((Block { fate: Fate::Slot(budget), watch: Watch::Slot(budget) }, None));
+            return Some((Block::new(Fate::Slot(budget), Watch::Slot(budget)), None));
         }
         self.state.excesses(ask).next().map(|excess| (self.block_on_excess(ask, excess), Some(excess)))
     }
@@ -183,6 +211,12 @@ impl Engine {
                 done => return Ok(done),
             },
         };
-        if self.may_preempt(ask) { self.try_preemption(host, ask, nodes_tried) } else { Ok(Attempt::Blocked(block)) }
+        if self.state.switches.preemption == Preemption::Yunikorn && self.may_preempt(ask) {
+            return self.try_preemption(host, ask, nodes_tried);
+        }
+        match self.has_remedies(ask).then(|| self.group_of(ask)) {
+            Some(Ok(group)) => self.seek_remedy(host, &group, block, nodes_tried),
+            _ => Ok(Attempt::Blocked(block)),
+        }
     }
 }

@@ -4,10 +4,12 @@ use std::collections::BTreeMap;
 
 use super::Engine;
 use crate::Name;
-use crate::arena::{AskId, NodeId};
-use crate::ask::Status;
+use crate::arena::{AskId, NodeId, PluginId};
+use crate::ask::{Hold, Status};
+use crate::config::Preemption;
 use crate::devices::WHOLE;
 use crate::host::{Answer, Host};
+use crate::preemption::Planner;
 use crate::queues::Holder;
 use crate::ranking::{Breakdown, Plan};
 use crate::resources::{ResourceId, quantity};
@@ -19,6 +21,7 @@ pub enum BlockerKind {
     Limit,
     Gang,
     Nodes,
+    Share,
     Fault,
 }
 
@@ -34,9 +37,19 @@ pub struct Blocker {
 }
 
 impl Blocker {
-    fn new(kind: BlockerKind, name: Option<&Name>, message: String) -> Self {
+    pub(super) fn new(kind: BlockerKind, name: Option<&Name>, message: String) -> Self {
         Self { kind, name: name.cloned(), shortfall: None, nodes: 0, message }
     }
+}
+
+/// What one node has against an ask. Filters are asked even where room is lacking.
+#[derive(Clone, Debug)]
+pub struct Verdict {
+    pub node: NodeId,
+    pub shortfalls: Vec<(ResourceId, i128)>,
+    pub refusal: Option<(PluginId, Name)>,
+    /// The refusal is a `pre_filter`'s.
+    pub early: bool,
 }
 
 /// What rules one node out.
@@ -46,6 +59,7 @@ enum Cause {
     Filter { plugin: Name, reason: Name },
     Predicate(Name),
     Drained,
+    Claimed,
     Reserved,
 }
 
@@ -76,19 +90,82 @@ impl Engine {
             };
             return Ok(vec![Blocker::new(BlockerKind::Gang, Some(name), message)]);
         }
+        if let Some(blocker) = self.awaited_releases(ask) {
+            return Ok(vec![blocker]);
+        }
+        self.absorb_invalidations(host);
         let full = self.state.lacks_slot(self.state.asks[ask].owner()).map(|budget| {
             self.budget_blocker(budget, |holder| format!("{holder} already runs as many applications as it may"))
         });
-        let excesses = self.state.excesses(ask).map(|excess| self.excess_blocker(excess));
-        let mut blockers: Vec<_> = full.into_iter().chain(excesses).collect();
-        let plan = self.plan(host, ask)?;
-        blockers.extend(self.survey_nodes(host, &plan)?);
+        let mut blockers: Vec<_> = full.into_iter().chain(self.gang_blocker(host, ask)?).collect();
+        let (plan, claimed) = (self.plan(host, ask)?, self.claimed_with(ask));
+        // What is held for the ask is not in its way.
+        let lifted: Vec<_> = claimed.into_iter().map(|ask| (ask, self.state.unbook(ask))).collect();
+        blockers.extend(self.state.excesses(ask).map(|excess| self.excess_blocker(excess)));
+        let nodes = self.survey_nodes(host, &plan);
+        lifted.into_iter().for_each(|(ask, placement)| self.state.book(ask, placement));
+        blockers.extend(nodes?);
+        if blockers.is_empty() && self.is_parked(ask) {
+            let refused = |(reason, _): &(Name, u64)| {
+                Blocker::new(BlockerKind::Nodes, None, format!("a node was refused: {reason}"))
+            };
+            blockers.extend(self.refusals(ask).iter().filter(|_| self.state.pipeline.reserves).map(refused));
+        }
+        if !blockers.is_empty() {
+            blockers.extend(self.remedy_blockers(ask));
+        }
         Ok(blockers)
+    }
+
+    /// One verdict per node of the ask's partition, in the node order.
+    pub fn verdicts(&mut self, host: &mut dyn Host, ask: AskId) -> Answer<Vec<Verdict>> {
+        self.absorb_invalidations(host);
+        let (plan, state) = (self.plan(host, ask)?, &self.state);
+        let verdict = |node: NodeId| {
+            let refusal = plan.refusal_of(state, host, node)?.map(|refusal| (refusal.plugin, refusal.reason));
+            let shortfalls = state.nodes[node].ledger.shortfalls(&plan.signature.demand).collect();
+            Ok(Verdict { node, shortfalls, refusal, early: plan.refusal.is_some() })
+        };
+        let nodes = state.nodes.in_order().into_iter();
+        nodes.filter(|&node| state.nodes[node].partition == plan.signature.partition).map(verdict).collect()
+    }
+
+    /// Where the ask would go if it preempted now, and the victims; for a gang, those of the whole gang.
+    pub fn plan_preemption(&mut self, host: &mut dyn Host, ask: AskId) -> Answer<Option<(NodeId, Vec<AskId>)>> {
+        self.sign_app_of(host, ask)?;
+        if !self.state.asks[ask].options.allow_preempt_other || self.signature(ask).is_none() {
+            return Ok(None);
+        }
+        Ok(match (self.state.switches.preemption, self.group_of(ask)) {
+            (Preemption::None, _) | (_, Err(_)) => None,
+            (Preemption::Yunikorn, _) => {
+                let (plan, nodes_tried) = (self.plan(host, ask)?, self.state.excesses(ask).next().is_none());
+                Planner::new(&mut self.state, host, &plan).for_queue(nodes_tried)?.map(|it| (it.node, it.victims))
+            }
+            (Preemption::Priority | Preemption::Reclaim, Ok(group)) => {
+                self.plan_eviction(host, &group)?.map(|proposal| {
+                    let own = proposal.layout.iter().find(|&&(member, _)| member == ask).unwrap_or(&proposal.layout[0]);
+                    (own.1.node, proposal.victims)
+                })
+            }
+        })
+    }
+
+    /// Sign the ask and the rest of its gang, as the next cycle would.
+    pub(super) fn sign_app_of(&mut self, host: &mut dyn Host, ask: AskId) -> Answer<()> {
+        self.absorb_invalidations(host);
+        self.refile_gangs();
+        let asks = if self.awaits_gang(ask) { self.pending_of(self.state.asks[ask].owner()) } else { vec![ask] };
+        asks.into_iter().try_for_each(|ask| self.sign(host, ask))
+    }
+
+    fn is_parked(&self, ask: AskId) -> bool {
+        self.backlogs.iter().any(|backlog| backlog.is_parked(ask))
     }
 
     /// The nodes that a pending ask may go to, best first, with each plugin's weighted score.
     pub fn scores(&mut self, host: &mut dyn Host, ask: AskId) -> Answer<Vec<Breakdown>> {
-        self.apply_invalidations(host);
+        self.absorb_invalidations(host);
         let plan = self.plan(host, ask)?;
         self.ranker.breakdown(&self.state, host, &plan)
     }
@@ -119,7 +196,7 @@ impl Engine {
         Blocker { shortfall: Some((resource, shortfall)), ..blocker }
     }
 
-    fn describe(&self, resource: ResourceId, amount: i128) -> String {
+    pub(super) fn describe(&self, resource: ResourceId, amount: i128) -> String {
         match resource {
             ResourceId::DEVICE => format!("{} GPU(s)", amount as f64 / WHOLE as f64),
             _ => format!("{} {}", quantity::format(amount, resource.unit()), self.state.names.name(resource)),
@@ -165,6 +242,12 @@ impl Engine {
             return Ok(vec![(Cause::Reserved, 0)]);
         }
         let short: Vec<_> = node.ledger.shortfalls(&ask.demand).map(|(it, gap)| (Cause::Short(it), gap)).collect();
+        if !short.is_empty()
+            && node.ledger.claims > 0
+            && state.ledger_without(id, &[Hold::Reserved, Hold::Pipelined]).fits(&ask.demand)
+        {
+            return Ok(vec![(Cause::Claimed, 0)]);
+        }
         if !short.is_empty() {
             return Ok(short);
         }
@@ -186,6 +269,7 @@ impl Engine {
             }
             Cause::Filter { plugin, reason } => (Some(plugin), None, format!("are refused by {plugin}: {reason}")),
             Cause::Predicate(reason) => (None, None, format!("are refused by the resource manager: {reason}")),
+            Cause::Claimed => (None, None, "have room, but it is promised to other asks".into()),
             Cause::Drained => (None, None, "are drained".into()),
             Cause::Reserved => (None, None, "are reserved for other asks".into()),
         };

@@ -2,13 +2,18 @@
 
 mod apps;
 mod asks;
+mod backfill;
+mod claims;
 mod configure;
 mod cycle;
 mod explain;
+mod explain_remedies;
+mod gangs;
 mod nodes;
 mod placeholders;
 mod placing;
 mod releases;
+mod remedies;
 mod reporting;
 mod reservations;
 mod timers;
@@ -22,19 +27,18 @@ use rustc_hash::FxHashMap;
 
 pub use apps::Destination;
 pub use asks::{AskSpec, Running};
-pub use explain::{Blocker, BlockerKind};
+pub use explain::{Blocker, BlockerKind, Verdict};
 pub use nodes::{NodeSpec, NodeUpdate};
 
 use crate::arena::{AppId, AskId, Sidecar};
-use crate::ask::{Demand, SharedDemand};
+use crate::ask::{Demand, SharedDemand, Size};
 use crate::backlog::Backlog;
-use crate::devices::Gpu;
 use crate::error::Discrepancy;
 use crate::interner::Interner;
 use crate::output::Output;
 use crate::ranking::Ranker;
 pub use crate::ranking::{Breakdown, Stats};
-use crate::resources::{Amounts, ResourceId};
+use crate::resources::ResourceId;
 use crate::state::State;
 use crate::{Error, Name};
 use timers::Timers;
@@ -79,9 +83,15 @@ pub struct Engine {
     stale_apps: BTreeSet<AppId>,
     /// For each size that found no node, the resource to watch.
     scarcest: FxHashMap<(u64, bool), ResourceId>,
-    /// A plugin's answers were invalidated, so whatever is parked may be parked wrongly.
-    must_retry_all: bool,
-    invalidated_nodes: Vec<Name>,
+    claims: claims::Claims,
+    backfill: backfill::Backfill,
+    /// Gangs that have become whole, or are no longer.
+    regrouped: BTreeSet<AppId>,
+    victims_changed: bool,
+    /// Dominant shares are fractions of the cluster.
+    capacity_changed: bool,
+    /// A plugin has invalidated all that it said, its signatures included.
+    must_sign_again: bool,
     /// Releases that await confirmation, by ticket.
     unconfirmed: BTreeMap<u64, AskId>,
     serial: u64,
@@ -110,8 +120,8 @@ impl Engine {
         Arc::make_mut(&mut self.state.names).intern(name)
     }
 
-    pub fn demand(&mut self, resources: Amounts, gpu: Gpu) -> SharedDemand {
-        self.demands.intern(Demand::new(resources, gpu))
+    pub fn demand(&mut self, size: Size) -> SharedDemand {
+        self.demands.intern(Demand::new(size))
     }
 
     /// The decisions and events since the last call, in order.

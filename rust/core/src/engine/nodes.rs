@@ -5,8 +5,7 @@ use rustc_hash::FxHashSet;
 use super::Engine;
 use super::waking::NodeChange;
 use crate::arena::{NodeId, PartitionId};
-use crate::ask::Status;
-use crate::backlog::Watch;
+use crate::ask::{Hold, Status};
 use crate::devices::{DeviceSpec, MAX_DEVICES};
 use crate::output::{EventKind, Termination};
 use crate::resources::{Amounts, ResourceId, quantity};
@@ -46,9 +45,7 @@ impl Engine {
             self.report_node(EventKind::NodeAdded, node);
             node
         };
-        let nodes = specs.into_iter().zip(partitions).map(add).collect();
-        self.wake(Watch::NewNode);
-        Ok(nodes)
+        Ok(specs.into_iter().zip(partitions).map(add).collect())
     }
 
     /// Also tells the engine that whatever else plugins see of the node may have changed.
@@ -64,6 +61,7 @@ impl Engine {
         let node = self.find_node(name)?;
         if self.state.nodes[node].drained != drained {
             self.state.nodes.update_spec(node, |node| node.drained = drained);
+            self.drop_claims_on(node, |_| true);
             self.node_changed(node, NodeChange::Opened);
             self.report_node(if drained { EventKind::NodeDrained } else { EventKind::NodeUndrained }, node);
         }
@@ -73,6 +71,7 @@ impl Engine {
     pub fn remove_node(&mut self, name: &str) -> Result<NodeId, Error> {
         let node = self.find_node(name)?;
         self.state.nodes.update_spec(node, |node| node.drained = true);
+        self.drop_claims_on(node, |_| true);
         for ask in self.state.nodes[node].reservations.clone() {
             self.unreserve(ask);
             self.refile(ask);
@@ -125,6 +124,11 @@ impl Engine {
     }
 
     fn set_offer(&mut self, id: NodeId, NodeUpdate { capacity, devices }: NodeUpdate) {
+        let ledger = &self.state.nodes[id].ledger;
+        let same_devices = |specs: &Vec<_>| ledger.devices.iter().map(|device| &device.spec).eq(specs);
+        if capacity.as_ref().is_some_and(|it| *it != ledger.capacity) || !devices.as_ref().is_none_or(same_devices) {
+            self.drop_claims_on(id, |claim| claim.hold() == Some(Hold::Reserved));
+        }
         let node = &self.state.nodes[id];
         let placements = node.work.iter().filter_map(|&ask| self.state.asks[ask].placement.as_ref());
         let in_use = placements.filter_map(|it| it.devices.last()).max().map_or(0, |&last| usize::from(last) + 1);
@@ -139,6 +143,7 @@ impl Engine {
         let root = Budget::Queue(partition.root);
         if before != after {
             self.state.queues.invalidate_order();
+            self.capacity_changed = true;
             // A resource that no node has any more is unlimited, so a loss can open the quota too.
             self.headroom_grew(root, &before.iter().chain(after.iter()).collect());
         }

@@ -3,6 +3,7 @@
 use std::ops::Bound::{Excluded, Unbounded};
 
 use super::Engine;
+use super::apps::Ended;
 use super::cycle::Attempt;
 use super::timers::Timer;
 use crate::Name;
@@ -82,7 +83,7 @@ impl Engine {
         let Some(&first) = group.free.first() else {
             let app = self.state.asks[ask].owner();
             let fate = Fate::TaskGroup(app, name.clone());
-            return Ok(Attempt::Blocked(Block { fate, watch: Watch::FreePlaceholder(app) }));
+            return Ok(Attempt::Blocked(Block::new(fate, Watch::FreePlaceholder(app))));
         };
         let (plan, mut next) = (self.plan(host, ask)?, Some(first));
         while let Some(entry @ (_, placeholder)) = next {
@@ -98,14 +99,14 @@ impl Engine {
                 self.awaited_group(ask).and_then(|(_, it)| it.free.range((Excluded(entry), Unbounded)).next().copied());
         }
         // Every placeholder's node is refused, so the ask takes a placeholder's quota to some other node.
-        let search = match (&self.state.asks[ask].options.required_node, self.required_node(ask)) {
-            (None, _) => self.search_open_nodes(host, &plan)?.ok(),
-            (Some(_), Some(node)) => self.search_node(host, &plan, node)?.ok(),
+        let search = match (&self.state.asks[ask].options.required_node, self.state.required_node(ask)) {
+            (None, _) => self.search(host, &plan, None)?.ok(),
+            (Some(_), Some(node)) => self.search(host, &plan, Some(node))?.ok(),
             (Some(_), None) => None,
         };
         Ok(match search {
             Some(placement) => self.replace(first.1, ask, placement),
-            None => Attempt::Blocked(Block { fate: Fate::Alone(ask), watch: Watch::Anything }),
+            None => Attempt::Blocked(Block::new(Fate::Alone(ask), Watch::Anything)),
         })
     }
 
@@ -120,13 +121,14 @@ impl Engine {
             && ask.options.required_node.as_ref().is_none_or(|required| *required == node.name)
             && plan.objection(&trial, host, held.node)?.is_none()
             && host.reserve(&trial, plan.ask, held.node)?.is_none();
-        Ok(accepted.then_some(Placement { node: held.node, devices, hold: Hold::Pipelined, since: trial.now }))
+        Ok(accepted.then_some(Placement { node: held.node, devices, hold: Hold::Replacing, since: trial.now }))
     }
 
     fn replace(&mut self, placeholder: AskId, ask: AskId, placement: Placement) -> Attempt {
         let reason = format!("replaced by {}", self.state.asks[ask].key).into();
         self.request_release(placeholder, Termination::PlaceholderReplaced, &reason);
         self.set_successor(placeholder, Some(ask));
+        self.drop_claims(ask);
         self.book(ask, placement);
         self.stop_waiting(ask);
         self.state.asks[ask].status = Status::Replacing(placeholder);
@@ -171,6 +173,7 @@ impl Engine {
                 Status::Leaving { .. } => (),
             }
         }
+        self.settle_app(id, &Ended::PendingAsk);
     }
 
     pub(super) fn release_free_placeholders(&mut self, app: AppId, reason: &Name) {

@@ -2,6 +2,7 @@
 
 use super::Engine;
 use super::apps::Ended;
+use super::timers::Timer;
 use super::waking::NodeChange;
 use crate::arena::AskId;
 use crate::ask::{Hold, Status};
@@ -18,7 +19,9 @@ impl Engine {
             return Err(Error::Invalid(format!("ask '{key}' belongs to application '{owner}', not '{app}'")));
         }
         match self.state.asks[ask].status {
-            Status::Leaving { termination: asked, .. } if asked == termination => self.finish_release(ask),
+            Status::Leaving { termination: asked, .. } if asked == termination && asked != Termination::StoppedByRm => {
+                self.finish_release(ask)
+            }
             _ => self.stop(ask, termination),
         }
         Ok(true)
@@ -28,7 +31,12 @@ impl Engine {
     pub fn confirm(&mut self, key: Option<&str>) -> usize {
         let asks: Vec<_> = match key {
             Some(key) => self.own_ask(key).into_iter().map(|ask| self.ask_ref(ask)).collect(),
-            None => self.unconfirmed.values().map(|&ask| self.ask_ref(ask)).collect(),
+            None => self
+                .unconfirmed
+                .values()
+                .filter(|&&ask| self.was_asked_to_leave(ask))
+                .map(|&ask| self.ask_ref(ask))
+                .collect(),
         };
         let mut confirmed = 0;
         for reference @ (ask, _) in asks {
@@ -40,34 +48,61 @@ impl Engine {
         confirmed
     }
 
-    /// Undo a running allocation: its ask waits again, after a pause. Returns whether there was one.
+    /// Undo an allocation: its ask waits again, after a pause. Returns whether there was one.
     pub fn refuse(&mut self, key: &str, reason: Name) -> bool {
-        let running = self.own_ask(key).filter(|&ask| self.state.asks[ask].status == Status::Running);
+        let running = self.own_ask(key).filter(|&ask| self.state.asks[ask].is_held());
         let Some((ask, node)) = running.and_then(|ask| Some((ask, self.state.asks[ask].node()?))) else { return false };
         self.vacate_node(ask);
         self.start_waiting(ask);
+        let app = self.state.asks[ask].owner();
+        if self.state.apps[app].placeholders.is_empty() {
+            self.timers.clear(Timer::Placeholders(app));
+        }
         self.log_refusal(ask, node, reason);
         self.set_aside(ask);
+        self.settle_app(app, &Ended::PendingAsk);
         true
+    }
+
+    /// Running work is on its way out of its own accord, so others may wait on its room. Returns whether it was running.
+    pub fn terminate(&mut self, key: &str) -> bool {
+        let running = self.own_ask(key).filter(|&ask| self.state.asks[ask].status == Status::Running);
+        running.map(|ask| self.start_leaving(ask, Termination::StoppedByRm)).is_some()
+    }
+
+    fn was_asked_to_leave(&self, ask: AskId) -> bool {
+        !matches!(self.state.asks[ask].status, Status::Leaving { termination: Termination::StoppedByRm, .. })
     }
 
     /// Ask the resource manager to end a running allocation. It holds its room until that is confirmed.
     pub(super) fn request_release(&mut self, ask: AskId, termination: Termination, reason: &Name) {
+        self.start_leaving(ask, termination);
+        self.decide(ask, Outcome::Release { termination, needs_confirm: true, reason: Some(reason.clone()) });
+    }
+
+    pub(super) fn start_leaving(&mut self, ask: AskId, termination: Termination) {
         self.set_placeholder_free(ask, false);
         self.rebook(ask, Hold::Releasing);
+        self.count_member(ask, -1);
         let ticket = self.next_serial();
         self.state.asks[ask].status = Status::Leaving { termination, ticket, successor: None };
         self.unconfirmed.insert(ticket, ask);
         if termination == Termination::Preempted {
             self.state.count_preempted(ask, 1);
+            for budget in self.state.asks[ask].options.budgets.iter().flat_map(|budgets| budgets.iter()) {
+                self.state
+                    .disruption_budgets
+                    .get_mut(budget)
+                    .into_iter()
+                    .for_each(|allowed| *allowed = (*allowed - 1).max(0));
+            }
         }
-        self.decide(ask, Outcome::Release { termination, needs_confirm: true, reason: Some(reason.clone()) });
     }
 
     /// The resource manager, or the loss of a node, has ended an ask.
     pub(super) fn stop(&mut self, ask: AskId, termination: Termination) {
         self.report_stopped(ask, termination);
-        self.end_ask(ask);
+        self.end_ask(ask, termination);
     }
 
     pub(super) fn report_stopped(&mut self, ask: AskId, termination: Termination) {
@@ -79,28 +114,34 @@ impl Engine {
     }
 
     fn finish_release(&mut self, ask: AskId) {
-        if let Status::Leaving { successor: Some(successor), .. } = self.state.asks[ask].status {
+        let Status::Leaving { termination, successor, .. } = self.state.asks[ask].status else { return };
+        if let Some(successor) = successor {
             self.complete_replacement(ask, successor);
         }
-        self.end_ask(ask);
+        self.end_ask(ask, termination);
     }
 
-    fn end_ask(&mut self, id: AskId) {
+    fn end_ask(&mut self, id: AskId, termination: Termination) {
         let ask = &self.state.asks[id];
         let ended = match (ask.is_held(), ask.options.placeholder) {
             (false, _) => Ended::PendingAsk,
             (true, true) => Ended::Placeholder,
             (true, false) => Ended::Allocation,
         };
-        let app = ask.owner();
+        let (app, role) = (ask.owner(), ask.options.role.clone());
+        let finished = ask.is_held() && !ask.is_preempted() && termination == Termination::StoppedByRm;
         self.drop_ask(id);
+        self.member_ended(app, role.as_ref(), finished);
         self.settle_app(app, &ended);
     }
 
     /// Take every trace of an ask away. Its application's state is left to the caller.
     pub(super) fn drop_ask(&mut self, id: AskId) {
         match self.state.asks[id].status {
-            Status::Pending => self.stop_waiting(id),
+            Status::Pending => {
+                self.drop_claims(id);
+                self.stop_waiting(id);
+            }
             _ => self.vacate_node(id),
         }
         if let Some(app) = self.state.asks[id].app {
@@ -131,7 +172,11 @@ impl Engine {
                     self.start_waiting(successor);
                 }
             }
-            Status::Running | Status::Pending => self.set_placeholder_free(id, false),
+            Status::Running if self.state.asks[id].app.is_some() => {
+                self.set_placeholder_free(id, false);
+                self.count_member(id, -1);
+            }
+            Status::Running | Status::Pending => (),
         }
         let node = self.state.unbook(id).node;
         self.node_changed(node, NodeChange::Emptier);
@@ -141,6 +186,7 @@ impl Engine {
             self.ended_bookings.push(ask.key.clone());
         }
         if ask.is_held() {
+            self.state.held_priorities.replace(Some(ask.options.priority), None);
             self.state.charge(id, -1);
             self.stale_apps.insert(app);
             self.refunded(id);

@@ -21,17 +21,17 @@ impl Engine {
             return Ok(Attempt::Blocked(block));
         }
         let node = self.state.asks[ask].reservation.expect("the reserved pass holds only asks with a reservation");
-        let (plan, pinned) = (self.plan(host, ask)?, self.is_pinned(ask));
+        let (plan, pinned) = (self.plan(host, ask)?, self.state.is_pinned(ask));
         if pinned && let Some(eviction) = self.plan_pinned_eviction(host, &plan, node)? {
             return Ok(self.evict(ask, eviction));
         }
         let usable = pinned || !self.state.nodes[node].drained;
-        let own_lack = match if usable { self.search_node(host, &plan, node)? } else { Err(Lack::Room) } {
+        let own_lack = match if usable { self.search(host, &plan, Some(node))? } else { Err(Lack::Room) } {
             Ok(placement) => return Ok(self.allocate(ask, placement)),
             Err(lack) if pinned => return Ok(Attempt::Blocked(block_on_one_node(ask, node, lack))),
             Err(lack) => lack,
         };
-        Ok(match self.search_open_nodes(host, &plan)? {
+        Ok(match self.search(host, &plan, None)? {
             Ok(placement) => self.allocate(ask, placement),
             Err(lack) => {
                 Attempt::Blocked(Block { fate: Fate::Alone(ask), ..self.block_on_nodes(ask, lack.max(own_lack)) })
@@ -42,10 +42,7 @@ impl Engine {
     pub(super) fn try_reserving(&mut self, host: &mut dyn Host, plan: &Plan, mut lack: Lack) -> Answer<Attempt> {
         let (nodes, demand) = (&self.state.nodes, &plan.signature.demand);
         let mut large_enough = nodes.open(plan.signature.partition).clone();
-        demand
-            .charge
-            .iter()
-            .for_each(|(resource, amount)| nodes.capacity().narrow(&mut large_enough, resource, amount));
+        demand.needs.iter().for_each(|(resource, amount)| nodes.capacity().narrow(&mut large_enough, resource, amount));
         let candidates = large_enough.iter().filter(|&node| nodes[node].ledger.could_hold(demand));
         let mut candidates: std::collections::BinaryHeap<_> = candidates
             .map(|node| std::cmp::Reverse((spare(&nodes[node], demand), nodes.tie_break(node), node)))
@@ -66,20 +63,15 @@ impl Engine {
         Ok(Attempt::Blocked(self.block_on_nodes(plan.ask, lack)))
     }
 
-    pub(super) fn required_node(&self, ask: AskId) -> Option<NodeId> {
-        let node = self.state.nodes.find(self.state.asks[ask].options.required_node.as_ref()?)?;
-        (self.state.nodes[node].partition == self.state.partition_of(ask)).then_some(node)
-    }
-
     pub(super) fn try_required_node(&mut self, host: &mut dyn Host, plan: &Plan) -> Answer<Attempt> {
         let ask = plan.ask;
-        let Some(node) = self.required_node(ask) else {
-            return Ok(Attempt::Blocked(Block { fate: Fate::Alone(ask), watch: Watch::NewNode }));
+        let Some(node) = self.state.required_node(ask) else {
+            return Ok(Attempt::Blocked(Block::new(Fate::Alone(ask), Watch::NodeOpened)));
         };
         let could_hold = self.state.nodes[node].ledger.could_hold(&plan.signature.demand);
         let (pinned, ordinary): (Vec<_>, Vec<_>) =
-            self.state.nodes[node].reservations.iter().partition(|&&other| self.is_pinned(other));
-        let search = if pinned.is_empty() { self.search_node(host, plan, node)? } else { Err(Lack::Room) };
+            self.state.nodes[node].reservations.iter().partition(|&&other| self.state.is_pinned(other));
+        let search = if pinned.is_empty() { self.search(host, plan, Some(node))? } else { Err(Lack::Room) };
         if let Err(lack) = search
             && !(could_hold && self.state.switches.reservations == Reservations::Node)
         {
@@ -149,14 +141,10 @@ impl Engine {
             self.node_changed(node, NodeChange::Opened);
         }
     }
-
-    fn is_pinned(&self, ask: AskId) -> bool {
-        self.state.asks[ask].options.required_node.is_some()
-    }
 }
 
 fn block_on_one_node(ask: AskId, node: NodeId, lack: Lack) -> Block {
-    Block { fate: Fate::Alone(ask), watch: if lack == Lack::Anything { Watch::Anything } else { Watch::Node(node) } }
+    Block::new(Fate::Alone(ask), if lack == Lack::Anything { Watch::Anything } else { Watch::Node(node) })
 }
 
 /// The fractions of each free resource that the ask would leave, summed. The lowest, so the fullest node, is reserved.

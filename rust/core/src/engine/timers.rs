@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use rustc_hash::FxHashMap;
 
 use super::Engine;
+use super::claims::Claimant;
 use crate::Error;
 use crate::arena::{AppId, AskId};
 use crate::time::Time;
@@ -15,6 +16,9 @@ pub(super) enum Timer {
     Ask(AskId),
     Idle(AppId),
     Placeholders(AppId),
+    Hold(Claimant),
+    /// Work that was spared for its youth has run long enough.
+    Victims,
 }
 
 /// Timers that are due together fire in the order in which they were set.
@@ -45,6 +49,10 @@ impl Timers {
         self.deadlines.contains_key(&timer)
     }
 
+    pub fn due(&self, timer: Timer) -> Option<Time> {
+        self.deadlines.get(&timer).map(|&(due, _)| due)
+    }
+
     pub fn next(&self) -> Option<(Time, Timer)> {
         self.by_deadline.first_key_value().map(|(&(due, _), &timer)| (due, timer))
     }
@@ -58,12 +66,15 @@ impl Engine {
             let (span, limit) = (span.as_seconds(), Time::LIMIT.as_seconds());
             return Err(Error::Invalid(format!("cannot advance by {span} s: the clock runs forward, up to {limit} s")));
         }
+        self.state.remember_use(span);
         self.set_ask_timers();
         while let Some((due, timer)) = self.timers.next().filter(|&(due, _)| due <= until) {
             self.timers.clear(timer);
             self.state.now = due;
             match timer {
                 Timer::Ask(ask) => self.refile(ask),
+                Timer::Hold(claimant) => self.expire_hold(claimant),
+                Timer::Victims => self.victims_changed = true,
                 Timer::Idle(app) => self.time_out_idle_app(app),
                 Timer::Placeholders(app) => self.time_out_placeholders(app),
             }

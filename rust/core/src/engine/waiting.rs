@@ -4,9 +4,9 @@ use super::timers::Timer;
 use super::{Engine, Pass};
 use crate::Name;
 use crate::arena::{AskId, NodeId};
-use crate::ask::Status;
-use crate::backlog::Class;
-use crate::config::{Preemption, Reservations};
+use crate::ask::{Hold, Status};
+use crate::backlog::{Class, Likeness};
+use crate::config::{Preemption, Reservations, Shares};
 use crate::error::{Discrepancy, verify};
 use crate::interner::Interned;
 use crate::output::EventKind;
@@ -33,6 +33,9 @@ pub(super) struct History {
     times_aside: u32,
     pub last_preemption: Option<Time>,
     pub has_preempted: bool,
+    /// How many holds have come to nothing, and the nodes of the last.
+    pub expired_holds: u32,
+    pub avoid: std::sync::Arc<[NodeId]>,
     pub refusals: Vec<(Name, u64)>,
 }
 
@@ -54,12 +57,28 @@ impl Engine {
     }
 
     pub(super) fn stop_waiting(&mut self, ask: AskId) {
-        self.backlogs.iter_mut().for_each(|backlog| backlog.remove(&self.state, ask));
-        self.waiting.entry(ask).signature = None;
+        self.unfile(ask);
         self.timers.clear(Timer::Ask(ask));
         self.unreserve(ask);
         self.state.count_pending(ask, -1);
         self.stale_apps.insert(self.state.asks[ask].owner());
+    }
+
+    pub(super) fn all_pending(&self) -> Vec<AskId> {
+        let pending = self.state.asks.iter().filter(|(_, ask)| ask.status == Status::Pending).map(|(id, _)| id);
+        self.state.by_arrival(&pending.collect::<Vec<_>>())
+    }
+
+    /// Have a pending ask signed again.
+    pub(super) fn unsign(&mut self, ask: AskId) {
+        self.unfile(ask);
+        self.refile(ask);
+    }
+
+    fn unfile(&mut self, ask: AskId) {
+        self.backlogs.iter_mut().for_each(|backlog| backlog.remove(&self.state, ask));
+        self.list_for_backfill(ask, false);
+        self.waiting.entry(ask).signature = None;
     }
 
     /// Put a pending ask where it now belongs.
@@ -70,6 +89,13 @@ impl Engine {
                 backlog.remove(&self.state, ask);
                 class.into_iter().for_each(|class| backlog.insert(&self.state, ask, class));
             }
+            if class == Some(Class::Gang) {
+                backlog.wake_ask(&self.state, ask);
+            }
+        }
+        if self.state.switches.reservations == Reservations::Hold && self.state.asks[ask].options.duration.is_some() {
+            let waits_plainly = !self.is_grouped(ask) && self.class(ask, Pass::Normal).is_some();
+            self.list_for_backfill(ask, waits_plainly);
         }
         if self.aside_until(ask).is_none() && self.signature(ask).is_none() {
             self.unsigned.push_back(self.ask_ref(ask));
@@ -98,6 +124,7 @@ impl Engine {
         history.aside_until = Some(now + Time::seconds(LONGEST_ASIDE.min(1 << history.times_aside.min(32))));
         history.times_aside = history.times_aside.saturating_add(1);
         self.unreserve(ask);
+        self.drop_claims(ask);
         self.refile(ask);
     }
 
@@ -131,40 +158,77 @@ impl Engine {
         self.preempts_from(ask).is_some_and(|from| from <= self.state.now)
     }
 
+    pub(super) fn likeness(&self, ask: AskId) -> Option<Likeness> {
+        let preempts_at = self.may_preempt(ask).then_some(self.state.asks[ask].options.priority);
+        Some(Likeness { signature: self.signature(ask)?.serial(), may_reserve: self.may_reserve(ask), preempts_at })
+    }
+
+    /// Whether what becomes of this ask says nothing about others like it.
+    pub(super) fn is_special(&self, id: AskId) -> bool {
+        let options = &self.state.asks[id].options;
+        options.required_node.is_some()
+            || options.nominated_node.is_some()
+            || self.has_post_filter(id)
+            || self.is_grouped(id)
+            || (self.may_preempt(id)
+                && (self.state.switches.preemption == Preemption::Yunikorn || self.state.app_of(id).gang.is_some()))
+    }
+
     fn class(&self, id: AskId, pass: Pass) -> Option<Class> {
-        let serial = self.signature(id).filter(|_| self.aside_until(id).is_none())?.serial();
-        let (ask, alone) = (&self.state.asks[id], Some(Class::Alone(id)));
-        match pass {
-            Pass::Reserved => alone.filter(|_| ask.reservation.is_some()),
-            Pass::Replacement => alone.filter(|_| self.awaited_group(id).is_some()),
-            Pass::Normal if self.awaited_group(id).is_some() => None,
-            Pass::Normal if self.may_preempt(id) => alone,
-            Pass::Normal if ask.reservation.is_some() => None,
-            Pass::Normal if ask.options.required_node.is_some() || self.history(id).is_some_and(|it| it.alone) => alone,
-            Pass::Normal => Some(Class::Signature { serial, may_reserve: self.may_reserve(id) }),
+        self.signature(id).filter(|_| self.aside_until(id).is_none())?;
+        let (ask, alone) = (&self.state.asks[id], Class::Alone(id));
+        let (is_pipelined, replaces) = (self.claim_of(id) == Some(Hold::Pipelined), self.awaited_group(id).is_some());
+        let takes_part = match pass {
+            Pass::Reserved => ask.reservation.is_some() || is_pipelined,
+            Pass::Replacement => return replaces.then_some(alone),
+            Pass::Normal => !replaces && !is_pipelined && (ask.reservation.is_none() || self.may_preempt(id)),
+        };
+        if !takes_part {
+            None
+        } else if self.awaits_gang(id) {
+            Some(Class::Gang)
+        } else if pass == Pass::Reserved || self.is_special(id) || self.history(id).is_some_and(|it| it.alone) {
+            Some(alone)
+        } else {
+            self.likeness(id).map(Class::Alike)
         }
     }
 
-    fn reserves_from(&self, ask: AskId) -> Option<Time> {
-        let ask = &self.state.asks[ask];
-        let free = ask.reservation.is_none() && ask.options.required_node.is_none();
-        (free && self.state.switches.reservations == Reservations::Node)
-            .then(|| ask.created + RESERVE_AFTER + Time::TICK)
+    fn reserves_from(&self, id: AskId) -> Option<Time> {
+        let ask = &self.state.asks[id];
+        match self.state.switches.reservations {
+            Reservations::None => None,
+            Reservations::Hold => Some(ask.created + self.state.switches.hold_after),
+            Reservations::Node => {
+                let is_free = ask.reservation.is_none() && ask.options.required_node.is_none();
+                (is_free && self.state.app_of(id).gang.is_none()).then(|| ask.created + RESERVE_AFTER + Time::TICK)
+            }
+        }
     }
 
     fn preempts_from(&self, id: AskId) -> Option<Time> {
         let (state, ask) = (&self.state, &self.state.asks[id]);
-        if !ask.options.allow_preempt_other
-            || ask.options.required_node.is_some()
-            || state.switches.preemption == Preemption::None
-            || !state.partitions[state.partition_of(id)].preempt
-            || self.history(id).is_some_and(|history| history.has_preempted)
-        {
+        if !ask.options.allow_preempt_other || !state.partitions[state.partition_of(id)].preempt {
             return None;
         }
-        let waited = ask.created + state.queues[state.leaf_of(id)].settings.preemption_delay;
-        let last = self.history(id).and_then(|history| history.last_preemption);
-        Some(last.map_or(waited, |last| waited.max(last + PREEMPT_EVERY)))
+        let (leaf, history) = (&state.queues[state.leaf_of(id)].settings, self.history(id));
+        let waited = ask.created + leaf.preemption_delay;
+        match state.switches.preemption {
+            Preemption::None => None,
+            Preemption::Priority => Some(Time::ZERO),
+            Preemption::Reclaim => {
+                let has_grounds =
+                    !leaf.guaranteed.is_empty() || leaf.preempt_within || state.switches.shares == Shares::Weighted;
+                has_grounds.then_some(waited)
+            }
+            Preemption::Yunikorn => {
+                let is_barred = state.is_pinned(id)
+                    || state.app_of(id).gang.is_some()
+                    || history.is_some_and(|it| it.has_preempted);
+                let last = history.and_then(|history| history.last_preemption);
+                (!is_barred).then(|| last.map_or(waited, |last| waited.max(last + PREEMPT_EVERY)))
+            }
+        }
     }
 
     fn next_milestone(&self, ask: AskId) -> Option<Time> {
@@ -178,16 +242,26 @@ impl Engine {
             let (key, pending) = (&ask.key, ask.status == Status::Pending);
             for pass in Pass::ALL {
                 let expected = if pending { self.class(id, pass) } else { None };
-                verify!(self.backlogs[pass as usize].class_of(id) == expected, "ask {key} is misfiled in {pass:?}");
+                let is_due = ask.app.is_some_and(|app| self.regrouped.contains(&app));
+                verify!(
+                    is_due || self.backlogs[pass as usize].class_of(id) == expected,
+                    "ask {key} is misfiled in {pass:?}"
+                );
             }
+            verify!(
+                !ask.hold().is_some_and(Hold::is_claim) || self.claimed_with(id).contains(&id),
+                "ask {key} has a stray claim"
+            );
             if pending && !queued.contains(&self.ask_ref(id)) {
                 let timed = self.timers.is_set(Timer::Ask(id));
                 verify!(timed == self.next_milestone(id).is_some(), "ask {key} has the wrong timer");
                 verify!(timed || self.signature(id).is_some(), "ask {key} will never be signed");
             }
         }
-        for (_, app) in self.state.apps.iter().filter(|(id, _)| !self.stale_apps.contains(id)) {
-            let key = app.order(&self.state.queues[app.queue].settings);
+        for (id, app) in
+            self.state.apps.iter().filter(|(id, _)| !self.capacity_changed && !self.stale_apps.contains(id))
+        {
+            let key = self.state.app_order(id);
             verify!(app.pending.is_empty() || app.key == key, "application {} is out of order", app.spec.name);
         }
         Ok(())

@@ -2,8 +2,9 @@
 
 use super::{Engine, Pass};
 use crate::arena::{AppId, AskId, NodeId};
-use crate::ask::Demand;
+use crate::ask::Hold;
 use crate::backlog::{Block, Fate, Watch};
+use crate::config::{Preemption, Reservations};
 use crate::ranking::Lack;
 use crate::resources::{Amounts, ResourceId};
 use crate::state::{Budget, Excess};
@@ -35,21 +36,38 @@ impl Engine {
     }
 
     pub(super) fn node_changed(&mut self, id: NodeId, change: NodeChange) {
+        // Under `reclaim`, new work can take its leaf past its guarantee; under `priority` it never helps.
+        self.victims_changed |= change > NodeChange::Fuller || self.state.switches.preemption == Preemption::Reclaim;
+        if self.state.nodes[id].ledger.claims > 0 {
+            self.claimed_node_changed(id);
+        }
+        if !self.backlogs.iter().any(|backlog| backlog.is_watching()) {
+            return;
+        }
         self.wake(Watch::AnyNode);
         self.wake(Watch::Node(id));
+        if change > NodeChange::Fuller {
+            self.wake(Watch::Freed);
+        }
+        if change == NodeChange::Opened {
+            self.wake(Watch::NodeOpened);
+        }
         let (state, node) = (&self.state, &self.state.nodes[id]);
         node.reservations.iter().for_each(|&ask| self.backlogs[Pass::Reserved as usize].wake_ask(state, ask));
         if change == NodeChange::Fuller || !node.is_open() {
             return;
         }
+        let pipelines = state.switches.reservations == Reservations::Hold && node.ledger.leaving > 0;
+        let soon = pipelines.then(|| state.ledger_without(id, &[Hold::Releasing]));
+        let ledger = soon.as_ref().unwrap_or(&node.ledger);
         for backlog in self.backlogs.iter_mut().filter(|backlog| backlog.is_watching()) {
             // An ask for nothing watches the CPU, which a node need not have.
             let unnamed_cpu = node.offer.get(ResourceId::CPU).is_none().then_some((ResourceId::CPU, 0));
             for (resource, capacity) in node.offer.iter().chain(unnamed_cpu) {
-                let (fits, could_hold) = (|it: &Demand| node.ledger.fits(it), |it: &Demand| node.ledger.could_hold(it));
-                backlog.open(state, Watch::Room(node.partition, resource), node.ledger.room(resource), fits);
+                backlog.open(state, Watch::Room(node.partition, resource), ledger.room(resource), |it| ledger.fits(it));
                 if change == NodeChange::Opened {
-                    backlog.open(state, Watch::Capacity(node.partition, resource), capacity, could_hold);
+                    backlog
+                        .open(state, Watch::Capacity(node.partition, resource), capacity, |it| ledger.could_hold(it));
                 }
             }
         }
@@ -78,29 +96,29 @@ impl Engine {
             Budget::Account(account) => Fate::Account { account, demand: self.state.asks[ask].demand.serial() },
             Budget::Queue(_) => self.common_fate(ask),
         };
-        Block { fate, watch: Watch::Headroom(budget, resource) }
+        Block::new(fate, Watch::Headroom(budget, resource))
     }
 
     pub(super) fn block_on_nodes(&mut self, ask: AskId, lack: Lack) -> Block {
-        let (partition, may_reserve) = (self.state.partition_of(ask), self.may_reserve(ask));
+        let (partition, may_reserve) = (
+            self.state.partition_of(ask),
+            self.state.switches.reservations == Reservations::Node && self.may_reserve(ask),
+        );
         let watch = match lack {
             Lack::Room if may_reserve => Watch::Capacity(partition, self.scarcest_for(ask, true)),
             Lack::Room => Watch::Room(partition, self.scarcest_for(ask, false)),
             Lack::NodeChange => Watch::AnyNode,
-            Lack::Anything => return Block { fate: Fate::Alone(ask), watch: Watch::Anything },
+            Lack::Anything => return Block::new(Fate::Alone(ask), Watch::Anything),
         };
-        Block { fate: self.common_fate(ask), watch }
+        Block::new(self.common_fate(ask), watch)
     }
 
     fn common_fate(&self, ask: AskId) -> Fate {
-        match self.signature(ask).filter(|_| self.state.asks[ask].options.required_node.is_none()) {
-            Some(signature) => Fate::Signature { serial: signature.serial(), may_reserve: self.may_reserve(ask) },
-            None => Fate::Alone(ask),
-        }
+        self.likeness(ask).filter(|_| !self.is_special(ask)).map_or(Fate::Alone(ask), Fate::Alike)
     }
 
     /// Any resource of the ask is right to watch; the scarcest spares the most checks.
-    fn scarcest_for(&mut self, ask: AskId, by_capacity: bool) -> ResourceId {
+    pub(super) fn scarcest_for(&mut self, ask: AskId, by_capacity: bool) -> ResourceId {
         if self.scarcest.len() >= MAX_REMEMBERED_SIZES {
             self.scarcest.clear();
         }

@@ -4,7 +4,7 @@ mod fgd;
 mod usage;
 
 pub use fgd::{Fgd, Typical};
-pub use usage::Dimension;
+pub use usage::{Dimension, Strategy};
 
 use crate::arena::NodeId;
 use crate::ask::Demand;
@@ -16,6 +16,7 @@ use crate::resources::ResourceId;
 pub trait NodeAmounts {
     fn capacity(&self, resource: ResourceId) -> i64;
     fn room(&self, resource: ResourceId) -> i64;
+    fn nominal(&self, resource: ResourceId) -> i64;
     fn devices(&self) -> &[Device];
 }
 
@@ -26,6 +27,10 @@ impl NodeAmounts for Ledger {
 
     fn room(&self, resource: ResourceId) -> i64 {
         self.room(resource)
+    }
+
+    fn nominal(&self, resource: ResourceId) -> i64 {
+        self.nominal(resource)
     }
 
     fn devices(&self) -> &[Device] {
@@ -42,6 +47,10 @@ impl NodeAmounts for (&Nodes, NodeId) {
         self.0.room().get(resource, self.1)
     }
 
+    fn nominal(&self, resource: ResourceId) -> i64 {
+        self.0.nominal().get(resource, self.1)
+    }
+
     fn devices(&self) -> &[Device] {
         &self.0[self.1].ledger.devices
     }
@@ -49,7 +58,7 @@ impl NodeAmounts for (&Nodes, NodeId) {
 
 #[derive(Clone, Debug)]
 pub enum Kernel {
-    Allocated { dimensions: Vec<Dimension>, most: bool },
+    Allocated { dimensions: Vec<Dimension>, strategy: Strategy },
     Balanced { dimensions: Vec<Dimension>, improvement: bool },
     BestFit,
     Fgd(Fgd),
@@ -64,7 +73,7 @@ impl Kernel {
     /// From 0 to 100.
     pub fn score(&self, demand: &Demand, node: &impl NodeAmounts) -> i64 {
         match self {
-            Self::Allocated { dimensions, most } => usage::allocated(dimensions, *most, demand, node),
+            Self::Allocated { dimensions, strategy } => usage::allocated(dimensions, strategy, demand, node),
             Self::Balanced { dimensions, improvement } => usage::balanced(dimensions, *improvement, demand, node),
             Self::BestFit => usage::best_fit(demand, node),
             Self::Fgd(fgd) => fgd.best(demand, node).0,

@@ -33,21 +33,58 @@ impl Dimension {
             (capacity, used, used.saturating_add(asked).min(capacity))
         })
     }
+
+    /// The capacity and what would be used, with CPU and memory counted at their nominal amounts.
+    fn nominal_usage(&self, demand: &Demand, node: &impl NodeAmounts) -> Option<(i64, i64)> {
+        let Some(&asked) = demand.nominal.while_scored.get(self.resource.index()) else {
+            return self.usage(demand, node).map(|(capacity, _, used)| (capacity, used));
+        };
+        let capacity = node.capacity(self.resource);
+        (capacity > 0).then(|| (capacity, node.nominal(self.resource).saturating_add(asked).min(capacity)))
+    }
 }
 
 fn percent(part: i64, whole: i64) -> i64 {
     part.checked_mul(100).map_or_else(|| (i128::from(part) * 100 / i128::from(whole)) as i64, |scaled| scaled / whole)
 }
 
-pub fn allocated(dimensions: &[Dimension], most: bool, demand: &Demand, node: &impl NodeAmounts) -> i64 {
+/// How a resource's use becomes its score.
+#[derive(Clone, Debug)]
+pub enum Strategy {
+    Least,
+    Most,
+    /// A broken line through these points of percentage used and score.
+    Shape(Vec<(i64, i64)>),
+}
+
+pub fn allocated(dimensions: &[Dimension], strategy: &Strategy, demand: &Demand, node: &impl NodeAmounts) -> i64 {
     let (mut sum, mut weights) = (0, 0);
     for dimension in dimensions {
-        if let Some((capacity, _, used)) = dimension.usage(demand, node) {
-            sum += dimension.weight * percent(if most { used } else { capacity - used }, capacity);
-            weights += dimension.weight;
-        }
+        let Some((capacity, used)) = dimension.nominal_usage(demand, node) else { continue };
+        let score = match strategy {
+            Strategy::Least => percent(capacity - used, capacity),
+            Strategy::Most => percent(used, capacity),
+            Strategy::Shape(points) => match on_line(points, percent(used, capacity)) {
+                0 => continue,
+                score => score,
+            },
+        };
+        sum += dimension.weight * score;
+        weights += dimension.weight;
     }
-    sum.checked_div(weights).unwrap_or(0)
+    let rounding = if matches!(strategy, Strategy::Shape(_)) { weights / 2 } else { 0 };
+    (sum + rounding).checked_div(weights).unwrap_or(0)
+}
+
+fn on_line(points: &[(i64, i64)], used: i64) -> i64 {
+    match points.iter().position(|&(at, _)| used <= at) {
+        Some(0) => points[0].1,
+        Some(next) => {
+            let ((from, low), (to, high)) = (points[next - 1], points[next]);
+            low + (high - low) * (used - from) / (to - from)
+        }
+        None => points.last().map_or(0, |&(_, score)| score),
+    }
 }
 
 pub fn balanced(dimensions: &[Dimension], improvement: bool, demand: &Demand, node: &impl NodeAmounts) -> i64 {

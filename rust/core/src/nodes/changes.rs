@@ -2,10 +2,18 @@
 
 use crate::arena::{Id, NodeId};
 
+/// The versions at which a node came to be as it is. A trial that is rolled back restores them.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Stamp {
+    pub content: u64,
+    /// Unmoved by work that comes and goes.
+    pub spec: u64,
+}
+
 #[derive(Clone, Copy, Debug, Default)]
 struct Link {
     version: u64,
-    spec_version: u64,
+    stamp: Stamp,
     older: Option<NodeId>,
     newer: Option<NodeId>,
 }
@@ -29,9 +37,15 @@ impl Changes {
         self.links[node.index()].version
     }
 
-    /// Like `version`, but unmoved by work that comes and goes.
-    pub fn spec_version(&self, node: NodeId) -> u64 {
-        self.links[node.index()].spec_version
+    pub fn stamp(&self, node: NodeId) -> Stamp {
+        self.links[node.index()].stamp
+    }
+
+    /// The node is again as it was at `stamp`, unless it has itself been changed since.
+    pub(super) fn restamp(&mut self, node: NodeId, stamp: Stamp) {
+        if self.stamp(node).spec == stamp.spec {
+            self.links[node.index()].stamp = stamp;
+        }
     }
 
     pub fn since(&self, clock: u64) -> impl Iterator<Item = NodeId> + '_ {
@@ -45,6 +59,7 @@ impl Changes {
         }
         self.clock += 1;
         self.links[node.index()].version = self.clock;
+        self.links[node.index()].stamp.content = self.clock;
         if self.newest == Some(node) {
             return;
         }
@@ -64,6 +79,6 @@ impl Changes {
 
     pub(super) fn record_spec(&mut self, node: NodeId) {
         self.record(node);
-        self.links[node.index()].spec_version = self.clock;
+        self.links[node.index()].stamp.spec = self.clock;
     }
 }

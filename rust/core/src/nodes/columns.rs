@@ -24,6 +24,10 @@ impl NodeSet {
         self.0[word] = self.0[word] & !(1 << bit) | u64::from(member) << bit;
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.iter().all(|&word| word == 0)
+    }
+
     pub fn count(&self) -> usize {
         self.0.iter().map(|word| word.count_ones() as usize).sum()
     }

@@ -12,6 +12,11 @@ pub struct Ledger {
     pub occupied: Totals,
     pub releasing: Totals,
     pub pipelined: Totals,
+    pub reserved: Totals,
+    /// How many asks are releasing, and how many are pipelined or have room held.
+    pub leaving: i64,
+    pub claims: i64,
+    pub nominal: [i128; 2],
     pub devices: Vec<Device>,
 }
 
@@ -24,10 +29,23 @@ impl Ledger {
         i128::from(self.capacity.or_zero(resource)) - self.allocated.get(resource) - self.occupied.get(resource)
     }
 
-    /// What a new ask may take: what is free, less what pipelined work needs beyond the room being released.
+    /// What a new ask may take: what is free, less what claims need beyond the room being released.
     pub fn room(&self, resource: ResourceId) -> i64 {
-        let promised = (self.pipelined.get(resource) - self.releasing.get(resource)).max(0);
+        let claimed = || self.pipelined.get(resource) + self.reserved.get(resource) - self.releasing.get(resource);
+        // Each device reckons with its own claims.
+        let promised = if self.claims == 0 || resource == ResourceId::DEVICE { 0 } else { claimed().max(0) };
         i64::try_from(self.free(resource) - promised).unwrap_or(i64::MIN)
+    }
+
+    /// The CPU or memory in use, as Kubernetes' score counts it.
+    pub fn nominal(&self, resource: ResourceId) -> i64 {
+        i64::try_from(self.nominal[resource.index()]).unwrap_or(i64::MAX)
+    }
+
+    /// The ledger of this node with nothing on it.
+    pub fn emptied(&self) -> Self {
+        let devices = self.devices.iter().map(|device| Device::idle(device.spec.clone())).collect();
+        Self { capacity: self.capacity.clone(), devices, ..Self::default() }
     }
 
     /// The capacity, with healthy devices as `ResourceId::DEVICE`.
@@ -42,7 +60,7 @@ impl Ledger {
 
     /// Each resource that `demand` lacks here, and by how much. Devices that do not fit count whole.
     pub fn shortfalls<'a>(&'a self, demand: &'a Demand) -> impl Iterator<Item = (ResourceId, i128)> + 'a {
-        let plain = demand.charge.iter().filter(|&(resource, _)| resource != ResourceId::DEVICE);
+        let plain = demand.needs.iter().filter(|&(resource, _)| resource != ResourceId::DEVICE);
         let missing_devices = devices::missing(&self.devices, &demand.gpu) as i128;
         plain
             .map(|(resource, amount)| (resource, i128::from(amount) - i128::from(self.room(resource))))
@@ -57,7 +75,10 @@ impl Ledger {
     /// Whether `demand` would fit if the node were empty.
     pub fn could_hold(&self, demand: &Demand) -> bool {
         let suitable = self.devices.iter().filter(|device| Device::idle(device.spec.clone()).fits(&demand.gpu));
-        demand.resources.iter().all(|(resource, amount)| amount <= self.capacity.or_zero(resource))
+        demand
+            .needs
+            .iter()
+            .all(|(resource, amount)| resource == ResourceId::DEVICE || amount <= self.capacity.or_zero(resource))
             && (demand.gpu.count == 0 || suitable.count() >= demand.gpu.count.into())
     }
 
@@ -66,14 +87,25 @@ impl Ledger {
         match hold {
             Hold::Allocated => self.allocated.add(&demand.charge, times),
             Hold::Occupied => self.occupied.add(&demand.charge, times),
-            Hold::Pipelined => return self.pipelined.add(&demand.charge, times),
+            Hold::Pipelined | Hold::Replacing => self.pipelined.add(&demand.charge, times),
+            Hold::Reserved => self.reserved.add(&demand.charge, times),
             Hold::Releasing => {
                 self.allocated.add(&demand.charge, times);
                 self.releasing.add(&demand.charge, times);
+                self.leaving += times;
             }
         }
+        let is_there = matches!(hold, Hold::Allocated | Hold::Occupied | Hold::Releasing);
+        self.claims += if is_there { 0 } else { times };
+        for (total, amount) in self.nominal.iter_mut().zip(demand.nominal.once_bound).filter(|_| is_there) {
+            *total += i128::from(amount) * i128::from(times);
+        }
         for &index in picks {
-            self.devices[usize::from(index)].used.add(&demand.gpu, times);
+            let device = &mut self.devices[usize::from(index)];
+            if is_there { &mut device.used } else { &mut device.claimed }.add(&demand.gpu, times);
+            if hold == Hold::Releasing {
+                device.releasing.add(&demand.gpu, times);
+            }
         }
     }
 
@@ -93,10 +125,10 @@ impl Ledger {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::devices::Gpu;
+    use crate::ask::Size;
 
     fn cpu(amount: i64) -> Demand {
-        Demand::new([(ResourceId::CPU, amount)].into_iter().collect(), Gpu::default())
+        Demand::new(Size { resources: [(ResourceId::CPU, amount)].into_iter().collect(), ..Size::default() })
     }
 
     #[test]

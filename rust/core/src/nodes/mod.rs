@@ -4,15 +4,17 @@ mod changes;
 mod columns;
 mod ledger;
 mod order;
+mod topology;
 
 use std::ops::Index;
 
 use rustc_hash::FxHashMap;
 
-pub use changes::Changes;
+pub use changes::{Changes, Stamp};
 pub use columns::{Columns, NodeSet};
 pub use ledger::Ledger;
 pub use order::{TieBreak, sortable};
+pub use topology::Topologies;
 
 use crate::Name;
 use crate::arena::{Arena, AskId, Id, NodeId, PartitionId, Sidecar};
@@ -48,6 +50,7 @@ impl Node {
 struct PartitionIndex {
     order: NodeOrder,
     open: NodeSet,
+    size: usize,
 }
 
 /// Every change to a node goes through here, so that the indexes follow.
@@ -60,6 +63,9 @@ pub struct Nodes {
     partitions: Sidecar<PartitionId, PartitionIndex>,
     capacity: Columns,
     room: Columns,
+    nominal: Columns,
+    /// The nodes on which work is being released.
+    releasing: NodeSet,
     changes: Changes,
 }
 
@@ -74,6 +80,10 @@ impl Index<NodeId> for Nodes {
 impl Nodes {
     pub fn find(&self, name: &str) -> Option<NodeId> {
         self.by_name.get(name).copied()
+    }
+
+    pub fn get(&self, node: NodeId) -> Option<&Node> {
+        self.nodes.get(node)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (NodeId, &Node)> {
@@ -108,21 +118,33 @@ impl Nodes {
         &self.room
     }
 
+    pub fn nominal(&self) -> &Columns {
+        &self.nominal
+    }
+
+    pub fn releasing(&self) -> &NodeSet {
+        &self.releasing
+    }
+
     pub fn open(&self, partition: PartitionId) -> &NodeSet {
         &self.partitions.get(partition).expect("a partition has a node order from the start").open
+    }
+
+    pub fn count(&self, partition: PartitionId) -> usize {
+        self.partitions.get(partition).map_or(0, |partition| partition.size)
     }
 
     /// Whether this slot holds an open node of the partition, with room.
     pub fn takes(&self, node: NodeId, partition: PartitionId, demand: &Demand) -> bool {
         self.open(partition).contains(node)
-            && demand.charge.iter().all(|(resource, amount)| self.room.get(resource, node) >= amount)
+            && demand.needs.iter().all(|(resource, amount)| self.room.get(resource, node) >= amount)
             && self.has_devices(node, demand)
     }
 
     /// Every node for which `takes` holds, by slot.
     pub fn scan(&self, partition: PartitionId, demand: &Demand, found: &mut Vec<NodeId>) {
         let mut nodes = self.open(partition).clone();
-        demand.charge.iter().for_each(|(resource, amount)| self.room.narrow(&mut nodes, resource, amount));
+        demand.needs.iter().for_each(|(resource, amount)| self.room.narrow(&mut nodes, resource, amount));
         nodes.iter().filter(|&node| self.has_devices(node, demand)).for_each(|node| found.push(node));
     }
 
@@ -133,7 +155,7 @@ impl Nodes {
             columns.narrow(&mut nodes, resource, amount);
             nodes.count()
         };
-        demand.charge.iter().min_by_key(nodes_with).map_or(ResourceId::CPU, |(resource, _)| resource)
+        demand.needs.iter().min_by_key(nodes_with).map_or(ResourceId::CPU, |(resource, _)| resource)
     }
 
     fn has_devices(&self, node: NodeId, demand: &Demand) -> bool {
@@ -151,6 +173,7 @@ impl Nodes {
             arrival,
             offer: Amounts::default(),
         });
+        self.partitions.entry(partition).size += 1;
         self.ties.resize(self.ties.len().max(node.index() + 1), TieBreak::default());
         self.by_name.insert(name.clone(), node);
         for (moved, label) in self.labels.insert(name, node) {
@@ -164,6 +187,7 @@ impl Nodes {
     pub(crate) fn remove(&mut self, node: NodeId) -> Node {
         self.update_spec(node, |node| (node.ledger, node.drained) = (Ledger::default(), true));
         let removed = self.nodes.remove(node);
+        self.partitions.entry(removed.partition).size -= 1;
         self.by_name.remove(&removed.name);
         self.labels.remove(&removed.name);
         removed
@@ -176,6 +200,10 @@ impl Nodes {
         for (resource, _) in node.offer.iter() {
             self.room.set(resource, id, node.ledger.room(resource));
         }
+        for resource in [ResourceId::CPU, ResourceId::MEMORY] {
+            self.nominal.set(resource, id, node.ledger.nominal(resource));
+        }
+        self.releasing.set(id, node.ledger.leaving > 0);
         let partition = self.partitions.entry(node.partition);
         partition.open.set(id, node.is_open());
         self.ties[id.index()].order = partition.order.key(node);
@@ -195,6 +223,10 @@ impl Nodes {
         node.offer.iter().for_each(|(resource, amount)| self.capacity.set(resource, id, amount));
         self.update(id, |_| ());
         self.changes.record_spec(id);
+    }
+
+    pub(crate) fn restamp(&mut self, node: NodeId, stamp: Stamp) {
+        self.changes.restamp(node, stamp);
     }
 
     pub(crate) fn set_order(&mut self, partition: PartitionId, order: NodeOrder) {

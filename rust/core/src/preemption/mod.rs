@@ -1,12 +1,15 @@
 //! Choosing victims. A policy says who may be taken and in what order; the planner tries it and changes nothing.
 
 mod guarantees;
+mod rules;
+mod search;
 mod yunikorn;
 
+pub use rules::Rules;
+pub use search::{Proposal, propose, refine};
+
 use crate::arena::{AskId, NodeId};
-use crate::config::Preemption;
 use crate::host::{Answer, Host};
-use crate::nodes::Ledger;
 use crate::ranking::Plan;
 use crate::state::State;
 use crate::transaction::Transaction;
@@ -27,14 +30,6 @@ pub struct Planner<'a> {
 impl<'a> Planner<'a> {
     pub fn new(state: &'a mut State, host: &'a mut dyn Host, plan: &'a Plan) -> Self {
         Self { state, host, plan }
-    }
-
-    /// Victims for an ask that its queue's headroom or, if `nodes_tried`, the nodes hold back.
-    pub fn for_queue(&mut self, nodes_tried: bool) -> Answer<Option<Eviction>> {
-        match self.state.switches.preemption {
-            Preemption::None => Ok(None),
-            Preemption::Yunikorn => self.yunikorn(nodes_tried),
-        }
     }
 
     /// Sort by the plugins' order, then by the policy's `key`, then newest first.
@@ -67,10 +62,4 @@ impl<'a> Planner<'a> {
         }
         Ok(None)
     }
-}
-
-/// Take work off a copy of its node's ledger. That is cheaper than a transaction where no hook needs to see it.
-fn lift_from(ledger: &mut Ledger, state: &State, victim: AskId, times: i64) {
-    let victim = &state.asks[victim];
-    victim.placement.iter().for_each(|place| ledger.add(&victim.demand, &place.devices, place.hold, -times));
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::guarantees::Guarantees;
-use super::{Eviction, Planner, lift_from};
+use super::{Eviction, Planner};
 use crate::arena::{AskId, NodeId, QueueId};
 use crate::ask::{Ask, Demand, Status};
 use crate::config::QueuePreemption;
@@ -15,7 +15,8 @@ use crate::state::{Budget, State};
 type NodeCost = (bool, bool, bool, usize);
 
 impl Planner<'_> {
-    pub(super) fn yunikorn(&mut self, nodes_tried: bool) -> Answer<Option<Eviction>> {
+    /// Victims for an ask that its queue's headroom or, if `nodes_tried`, the nodes hold back.
+    pub fn for_queue(&mut self, nodes_tried: bool) -> Answer<Option<Eviction>> {
         let ask = self.plan.ask;
         if Guarantees::new(self.state, self.state.leaf_of(ask)).remaining(self.state.leaf_of(ask)).is_absent() {
             return Ok(None);
@@ -47,7 +48,7 @@ impl Planner<'_> {
         let (state, ask) = (&*self.state, &self.state.asks[self.plan.ask]);
         let mut victims = state.by_arrival(&state.nodes[node].work);
         victims.retain(|&it| {
-            is_candidate(&state.asks[it], ask) && state.asks[it].options.priority <= ask.options.priority
+            is_candidate(state, &state.asks[it], ask) && state.asks[it].options.priority <= ask.options.priority
         });
         self.sort_victims(&mut victims, |Ask { options, .. }| {
             (options.originator, !options.originator && !options.allow_preempt_self, options.priority)
@@ -108,8 +109,9 @@ fn node_cost(state: &State, candidates: &[AskId], count: usize) -> NodeCost {
     (candidates.is_empty(), first().any(|it| !it.allow_preempt_self), first().any(|it| it.originator), count)
 }
 
-fn is_candidate(victim: &Ask, ask: &Ask) -> bool {
-    victim.app.is_some()
+/// The members of an atomic gang are spared, since this policy would take them one by one.
+fn is_candidate(state: &State, victim: &Ask, ask: &Ask) -> bool {
+    victim.app.is_some_and(|app| state.apps[app].gang.is_none())
         && victim.status == Status::Running
         && victim.options.required_node.is_none()
         && victim.charge().shares_a_resource_with(ask.charge())
@@ -180,8 +182,9 @@ impl<'a> Reckoning<'a> {
         }
         let remaining = self.guarantees.remaining(id);
         if remaining.is_absent() || remaining.is_overdrawn() {
-            let exposed =
-                |it: &Ask| is_candidate(it, self.ask) && (fenced || i64::from(it.options.priority) <= priority);
+            let exposed = |it: &Ask| {
+                is_candidate(self.state, it, self.ask) && (fenced || i64::from(it.options.priority) <= priority)
+            };
             let asks = queue.apps.values().flat_map(|&app| &self.state.apps[app].asks);
             found.extend(asks.filter(|&&ask| exposed(&self.state.asks[ask])));
         }
@@ -205,11 +208,11 @@ impl<'a> Reckoning<'a> {
                 Step::Moved => (),
             }
             let before: i128 = ledger.shortfalls(demand).map(|(_, gap)| gap).sum();
-            lift_from(&mut ledger, state, victim, 1);
+            state.add_to(&mut ledger, victim, -1);
             if ledger.shortfalls(demand).map(|(_, gap)| gap).sum::<i128>() < before {
                 useful.push(victim);
             } else {
-                lift_from(&mut ledger, state, victim, -1);
+                state.add_to(&mut ledger, victim, 1);
                 self.transfer_back(victim);
                 useless.push(victim);
             }
@@ -221,7 +224,7 @@ impl<'a> Reckoning<'a> {
         for victim in useful.into_iter().chain(useless) {
             if self.is_exposed(victim) {
                 self.lift(victim, 1);
-                lift_from(&mut ledger, state, victim, 1);
+                state.add_to(&mut ledger, victim, -1);
                 victims.push(victim);
                 enough = enough.or(ledger.fits(demand).then_some(victims.len()));
             }

@@ -27,6 +27,7 @@ pub struct Account {
     pub max: Amounts,
     pub max_applications: Option<u64>,
     pub used: Totals,
+    pub promised: Totals,
     pub slots: u64,
     apps: usize,
 }
@@ -73,8 +74,8 @@ impl Accounts {
     fn join(&mut self, queue: QueueId, holder: Holder, limit: &Limit) -> AccountId {
         let id = *self.by_holder.entry((queue, holder.clone())).or_insert_with(|| {
             let (max, max_applications) = (limit.max.clone(), limit.max_applications);
-            let used = Totals::default();
-            self.accounts.insert(Account { queue, holder, max, max_applications, used, slots: 0, apps: 0 })
+            let (used, promised) = Default::default();
+            self.accounts.insert(Account { queue, holder, max, max_applications, used, promised, slots: 0, apps: 0 })
         });
         self.accounts[id].apps += 1;
         id

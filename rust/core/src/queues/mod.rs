@@ -3,6 +3,7 @@
 mod accounts;
 mod order;
 mod priorities;
+mod shares;
 
 use std::collections::BTreeMap;
 use std::ops::{Index, IndexMut};
@@ -52,6 +53,10 @@ pub struct Queue {
     pub pending: Totals,
     /// The part of `allocated` that has been evicted and is not yet gone.
     pub preempted: Totals,
+    /// The part of `pending` that has a claim on a node.
+    pub promised: Totals,
+    /// `allocated` by resource, averaged over the past with a half-life.
+    pub remembered: Vec<f64>,
     pub slots: u64,
     /// The highest pending priority of each child or application.
     pub below: Priorities,
@@ -114,6 +119,8 @@ impl Queues {
             allocated: Totals::default(),
             pending: Totals::default(),
             preempted: Totals::default(),
+            promised: Totals::default(),
+            remembered: Vec::new(),
             slots: 0,
             below: Priorities::default(),
             key: QueueKey::default(),

@@ -14,7 +14,8 @@ use crate::state::State;
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct QueueKey {
     priority_first: Reverse<i32>,
-    share: OrderedFloat<f64>,
+    /// Whether it has all that it is guaranteed, and its share.
+    share: (bool, OrderedFloat<f64>),
     priority_last: Reverse<i32>,
     /// By resource name, since "more pending" alone is only a partial order.
     pending: Reverse<SmallVec<[i64; 4]>>,
@@ -31,20 +32,8 @@ impl State {
         *place = Reverse(queue.priority().unwrap_or(i32::MIN));
         let pending = |&resource: &ResourceId| i64::try_from(queue.pending.get(resource)).unwrap_or(i64::MAX);
         key.pending = Reverse(self.names.alphabetical().iter().map(pending).collect());
-        key.share = self.share(id).into();
+        key.share = self.standing(id);
         key.path = Some(queue.path.clone());
         key
-    }
-
-    /// The largest fraction in use of its guarantee, else of the nearest `max`, else of the cluster.
-    fn share(&self, id: QueueId) -> f64 {
-        let queue = &self.queues[id];
-        let share = |(resource, used): (ResourceId, i128)| {
-            let max = || self.queues.path(id).find_map(|above| self.queues[above].settings.max.get(resource));
-            let cluster = || Some(self.partitions[queue.partition].capacity.get(resource)).filter(|&total| total > 0);
-            let base = queue.settings.guaranteed.get(resource).or_else(max).map(i128::from).or_else(cluster)?;
-            Some(if base > 0 { used as f64 / base as f64 } else { 1.0 })
-        };
-        queue.allocated.iter().filter_map(share).fold(0.0, f64::max)
     }
 }

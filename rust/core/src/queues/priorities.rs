@@ -10,6 +10,10 @@ impl Priorities {
         self.0.last_key_value().map(|(&priority, _)| priority)
     }
 
+    pub fn lowest(&self) -> Option<i32> {
+        self.0.first_key_value().map(|(&priority, _)| priority)
+    }
+
     /// Take one priority out and put another in; either may be absent.
     pub fn replace(&mut self, old: Option<i32>, new: Option<i32>) {
         if let Some(new) = new {

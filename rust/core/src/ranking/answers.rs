@@ -129,7 +129,7 @@ impl Memo<'_> {
 
     fn subject(&mut self, host: &mut dyn Host, node: NodeId) -> Answer<Subject> {
         let changes = self.call.state.nodes.changes();
-        let version = if self.plugin.is_static { changes.spec_version(node) } else { changes.version(node) };
+        let version = if self.plugin.is_static { changes.stamp(node).spec } else { changes.stamp(node).content };
         if !self.plugin.hooks.sign_node {
             return Ok(Subject::Node(node, version));
         }

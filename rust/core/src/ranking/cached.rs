@@ -3,7 +3,7 @@
 use rustc_hash::FxHashSet;
 
 use super::evaluate::{Candidates, Evaluator};
-use super::heap::{Entry, Heap};
+use super::heap::{Entry, Heaps};
 use super::plan::{Lack, Signature};
 use crate::arena::NodeId;
 use crate::error::{Discrepancy, verify};
@@ -12,7 +12,7 @@ use crate::nodes::Nodes;
 
 #[derive(Debug, Default)]
 pub struct Ranking {
-    pub heap: Heap,
+    pub heaps: Heaps,
     /// The clock of the nodes' changes when this was last brought up to date.
     seen: Option<u64>,
     /// Nodes with room that a filter refused and that any change might redeem.
@@ -42,7 +42,7 @@ impl Ranking {
         let worth_patching = nodes.slots() / 2 + 16;
         changed.clear();
         changed.extend(self.seen.iter().flat_map(|&seen| nodes.changes().since(seen)).take(worth_patching));
-        let rebuild = self.seen.is_none() || changed.len() == worth_patching;
+        let rebuild = self.seen.is_none() || changed.len() == worth_patching || self.heaps.is_mostly_empty_groups();
         if rebuild {
             nodes.scan(*partition, demand, &mut candidates.nodes);
         } else {
@@ -51,11 +51,15 @@ impl Ranking {
             candidates.nodes.extend(changed.iter().filter(|&&node| nodes.takes(node, *partition, demand)));
         }
         evaluator.run(plan.kept, candidates)?;
+        evaluator.group(candidates)?;
 
-        let entries = candidates.iter().map(|(node, points)| Entry::new(nodes, node, points));
+        let width = plan.grouped.count();
+        let entry =
+            |(index, (node, points))| (Entry::new(nodes, node, points), &candidates.keys[index * width..][..width]);
+        let entries = candidates.iter().enumerate().map(entry);
         if rebuild {
             self.refused.clear();
-            self.heap.rebuild(nodes.slots(), entries);
+            self.heaps.rebuild(nodes.slots(), entries);
         } else {
             self.patch(changed, entries);
         }
@@ -64,12 +68,12 @@ impl Ranking {
         Ok(if rebuild { nodes.slots() } else { changed.len() })
     }
 
-    fn patch(&mut self, changed: &[NodeId], entries: impl Iterator<Item = Entry>) {
+    fn patch<'a>(&mut self, changed: &[NodeId], entries: impl Iterator<Item = (Entry, &'a [u64])>) {
         let mut entries = entries.peekable();
         for node in changed {
-            match entries.next_if(|entry| entry.node == *node) {
-                Some(entry) => self.heap.set(entry),
-                None => self.heap.remove(*node),
+            match entries.next_if(|(entry, _)| entry.node == *node) {
+                Some((entry, key)) => self.heaps.set(entry, key),
+                None => self.heaps.remove(*node),
             }
             if !self.refused.is_empty() {
                 self.refused.remove(node);
@@ -78,8 +82,8 @@ impl Ranking {
     }
 
     pub fn audit(&self, nodes: &Nodes, signature: &Signature) -> Result<(), Discrepancy> {
-        verify!(self.heap.is_sound(), "a ranking is out of order");
-        for entry in self.heap.entries().iter().filter(|it| Some(nodes.changes().version(it.node)) <= self.seen) {
+        verify!(self.heaps.is_sound(), "a ranking is out of order");
+        for entry in self.heaps.by_slot().filter(|it| Some(nodes.changes().version(it.node)) <= self.seen) {
             let has_room = nodes.takes(entry.node, signature.partition, &signature.demand);
             verify!(has_room && *entry == Entry::new(nodes, entry.node, entry.points()), "a ranking is stale");
         }

@@ -3,6 +3,9 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
 use crate::arena::{Id, NodeId};
 use crate::nodes::{Nodes, TieBreak};
 
@@ -24,118 +27,189 @@ impl Entry {
     pub fn points(&self) -> i64 {
         -self.cost
     }
+
+    fn plus(self, points: i64) -> Self {
+        Self { cost: self.cost - points, ..self }
+    }
 }
 
-const ABSENT: u32 = u32::MAX;
+/// The bits of a node's raw value from each plugin whose score depends on the other nodes.
+pub type GroupKey = SmallVec<[u64; 4]>;
 
-/// A binary heap in which any node can be found, moved or removed.
+/// Nodes that those plugins cannot tell apart, as a binary heap.
+#[derive(Debug)]
+pub struct Group {
+    pub key: GroupKey,
+    pub entries: Vec<Entry>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct Place {
+    group: u32,
+    index: u32,
+}
+
+const ABSENT: Place = Place { group: u32::MAX, index: 0 };
+
+/// One heap per group, in which any node can be found, moved or removed.
 #[derive(Debug, Default)]
-pub struct Heap {
-    entries: Vec<Entry>,
-    places: Vec<u32>,
+pub struct Heaps {
+    groups: Vec<Group>,
+    group_ids: FxHashMap<GroupKey, u32>,
+    places: Vec<Place>,
 }
 
-impl Heap {
-    pub fn rebuild(&mut self, slots: usize, entries: impl Iterator<Item = Entry>) {
-        self.entries.clear();
-        self.entries.extend(entries);
-        self.places.clear();
-        self.places.resize(slots, ABSENT);
-        for (place, entry) in (0..).zip(&self.entries) {
-            self.places[entry.node.index()] = place;
+impl Heaps {
+    pub fn rebuild<'a>(&mut self, slots: usize, entries: impl Iterator<Item = (Entry, &'a [u64])>) {
+        *self = Self { places: vec![ABSENT; slots], ..Self::default() };
+        let mut last = ABSENT.group;
+        for (entry, key) in entries {
+            last = self.group_id(key, last);
+            self.push(last, entry);
         }
-        (0..self.entries.len() / 2).rev().for_each(|place| self.sink(place, self.entries[place]));
+        for group in 0..self.groups.len() as u32 {
+            let mut heap = self.heap(group);
+            (0..heap.entries.len() / 2).rev().for_each(|index| heap.sink(index, heap.entries[index]));
+        }
     }
 
-    pub fn set(&mut self, entry: Entry) {
+    pub fn set(&mut self, entry: Entry, key: &[u64]) {
         if self.places.len() <= entry.node.index() {
             self.places.resize(entry.node.index() + 1, ABSENT);
         }
-        let place = self.place(entry.node).unwrap_or_else(|| {
-            self.entries.push(entry);
-            self.entries.len() - 1
-        });
-        self.settle(place, entry);
+        let old = self.places[entry.node.index()].group;
+        let group = self.group_id(key, old);
+        if group != old {
+            self.remove(entry.node);
+            self.push(group, entry);
+        }
+        let index = self.places[entry.node.index()].index;
+        self.heap(group).settle(index as usize, entry);
     }
 
     pub fn remove(&mut self, node: NodeId) {
-        let Some(place) = self.place(node) else { return };
+        let Some(&Place { group, index }) = self.places.get(node.index()).filter(|&&it| it != ABSENT) else { return };
         self.places[node.index()] = ABSENT;
-        if let Some(last) = self.entries.pop().filter(|last| last.node != node) {
-            self.settle(place, last);
+        if let Some(last) = self.groups[group as usize].entries.pop().filter(|last| last.node != node) {
+            self.heap(group).settle(index as usize, last);
         }
     }
 
-    pub fn entries(&self) -> &[Entry] {
-        &self.entries
+    pub fn groups(&self) -> &[Group] {
+        &self.groups
     }
 
     pub fn by_slot(&self) -> impl Iterator<Item = &Entry> {
-        self.places.iter().filter_map(|&place| self.entries.get(place as usize))
+        self.places.iter().filter_map(|it| self.groups.get(it.group as usize)?.entries.get(it.index as usize))
+    }
+
+    /// Groups that have emptied are only dropped by a rebuild.
+    pub fn is_mostly_empty_groups(&self) -> bool {
+        self.groups.len() > 64 && 2 * self.groups.iter().filter(|it| it.entries.is_empty()).count() > self.groups.len()
     }
 
     pub fn is_sound(&self) -> bool {
-        let ordered = (1..self.entries.len()).all(|place| self.entries[(place - 1) / 2] < self.entries[place]);
-        let findable = self.entries.iter().enumerate().all(|(place, entry)| self.place(entry.node) == Some(place));
-        ordered && findable && self.by_slot().count() == self.entries.len()
+        let is_sound = |(group, Group { entries, .. }): (u32, &Group)| {
+            (1..entries.len()).all(|index| entries[(index - 1) / 2] < entries[index])
+                && (0..).zip(entries).all(|(index, entry)| self.places[entry.node.index()] == Place { group, index })
+        };
+        let listed: usize = self.groups.iter().map(|group| group.entries.len()).sum();
+        (0..).zip(&self.groups).all(is_sound) && self.places.iter().filter(|&&it| it != ABSENT).count() == listed
     }
 
-    fn place(&self, node: NodeId) -> Option<usize> {
-        self.places.get(node.index()).filter(|&&place| place != ABSENT).map(|&place| place as usize)
-    }
-
-    fn settle(&mut self, mut place: usize, entry: Entry) {
-        while place > 0 && entry < self.entries[(place - 1) / 2] {
-            self.put(place, self.entries[(place - 1) / 2]);
-            place = (place - 1) / 2;
+    /// A node nearly always stays in the `likely` group, which spares the look-up.
+    fn group_id(&mut self, key: &[u64], likely: u32) -> u32 {
+        if self.groups.get(likely as usize).is_some_and(|group| group.key.iter().eq(key)) {
+            return likely;
         }
-        self.sink(place, entry);
+        *self.group_ids.entry(key.into()).or_insert_with(|| {
+            self.groups.push(Group { key: key.into(), entries: Vec::new() });
+            self.groups.len() as u32 - 1
+        })
     }
 
-    fn sink(&mut self, mut place: usize, entry: Entry) {
-        while let Some(left) = self.entries.get(2 * place + 1) {
-            let child = 2 * place + 1 + usize::from(self.entries.get(2 * place + 2).is_some_and(|right| right < left));
+    fn push(&mut self, group: u32, entry: Entry) {
+        let entries = &mut self.groups[group as usize].entries;
+        self.places[entry.node.index()] = Place { group, index: entries.len() as u32 };
+        entries.push(entry);
+    }
+
+    fn heap(&mut self, group: u32) -> Heap<'_> {
+        Heap { group, entries: &mut self.groups[group as usize].entries, places: &mut self.places }
+    }
+}
+
+struct Heap<'a> {
+    group: u32,
+    entries: &'a mut [Entry],
+    places: &'a mut [Place],
+}
+
+impl Heap<'_> {
+    fn settle(&mut self, mut index: usize, entry: Entry) {
+        while index > 0 && entry < self.entries[(index - 1) / 2] {
+            self.put(index, self.entries[(index - 1) / 2]);
+            index = (index - 1) / 2;
+        }
+        self.sink(index, entry);
+    }
+
+    fn sink(&mut self, mut index: usize, entry: Entry) {
+        while let Some(left) = self.entries.get(2 * index + 1) {
+            let child = 2 * index + 1 + usize::from(self.entries.get(2 * index + 2).is_some_and(|right| right < left));
             if entry < self.entries[child] {
                 break;
             }
-            self.put(place, self.entries[child]);
-            place = child;
+            self.put(index, self.entries[child]);
+            index = child;
         }
-        self.put(place, entry);
+        self.put(index, entry);
     }
 
-    fn put(&mut self, place: usize, entry: Entry) {
-        self.entries[place] = entry;
-        self.places[entry.node.index()] = place as u32;
+    fn put(&mut self, index: usize, entry: Entry) {
+        self.entries[index] = entry;
+        self.places[entry.node.index()] = Place { group: self.group, index: index as u32 };
     }
 }
 
-/// Walks entries from the best down. The first nearly always ends the walk, so it costs no allocation.
+/// An entry with its group's points, its group, and its index there.
+type Found = (Entry, usize, usize);
+
+/// Walks nodes from the best down. The first nearly always ends the walk, so it costs no allocation.
+#[derive(Default)]
 pub struct BestFirst<'a> {
-    entries: &'a [Entry],
-    is_heap: bool,
-    last: Option<usize>,
-    frontier: Option<BinaryHeap<Reverse<(Entry, usize)>>>,
+    list: &'a [Entry],
+    groups: &'a [Group],
+    /// The points that each group adds, or `None` if it is refused.
+    bonuses: &'a [Option<i64>],
+    last: Option<Found>,
+    frontier: Option<BinaryHeap<Reverse<Found>>>,
 }
 
 impl<'a> BestFirst<'a> {
-    pub fn of_heap(heap: &'a Heap) -> Self {
-        Self { is_heap: true, ..Self::of_list(&heap.entries) }
+    pub fn of_heaps(heaps: &'a Heaps, bonuses: &'a [Option<i64>]) -> Self {
+        Self { groups: &heaps.groups, bonuses, ..Self::default() }
     }
 
-    pub fn of_list(entries: &'a [Entry]) -> Self {
-        Self { entries, is_heap: false, last: None, frontier: None }
+    pub fn of_list(list: &'a [Entry]) -> Self {
+        Self { list, ..Self::default() }
     }
 
-    fn after(&mut self, last: usize) -> Option<usize> {
-        let uncovered = match (self.is_heap, &self.frontier) {
-            (true, _) => 2 * last + 1..self.entries.len().min(2 * last + 3),
-            (false, None) => 0..self.entries.len(),
-            (false, Some(_)) => 0..0,
-        };
-        let frontier = self.frontier.get_or_insert_default();
-        frontier.extend(uncovered.filter(|&place| place != last).map(|place| Reverse((self.entries[place], place))));
-        frontier.pop().map(|Reverse((_, place))| place)
+    fn at(&self, group: usize, index: usize) -> Option<Found> {
+        Some((self.groups.get(group)?.entries.get(index)?.plus(self.bonuses[group]?), group, index))
+    }
+
+    /// The entries that nothing is known to beat.
+    fn roots(&self) -> impl Iterator<Item = Found> {
+        let tops = (0..self.groups.len()).filter_map(|group| self.at(group, 0));
+        tops.chain(self.list.iter().map(|&entry| (entry, 0, 0)))
+    }
+
+    fn after(&mut self, last @ (_, group, index): Found) -> Option<Found> {
+        let mut frontier =
+            self.frontier.take().unwrap_or_else(|| self.roots().filter(|&it| it != last).map(Reverse).collect());
+        frontier.extend([1, 2].into_iter().filter_map(|side| self.at(group, 2 * index + side)).map(Reverse));
+        self.frontier.insert(frontier).pop().map(|Reverse(found)| found)
     }
 }
 
@@ -143,13 +217,12 @@ impl Iterator for BestFirst<'_> {
     type Item = NodeId;
 
     fn next(&mut self) -> Option<NodeId> {
-        let place = match self.last {
+        let found = match self.last {
             Some(last) => self.after(last)?,
-            None if self.is_heap => 0,
-            None => self.entries.iter().enumerate().min_by_key(|&(_, entry)| entry)?.0,
+            None if self.groups.is_empty() => (*self.list.iter().min()?, 0, 0),
+            None => self.roots().min()?,
         };
-        let node = self.entries.get(place)?.node;
-        self.last = Some(place);
-        Some(node)
+        self.last = Some(found);
+        Some(found.0.node)
     }
 }

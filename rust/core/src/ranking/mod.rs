@@ -9,6 +9,7 @@ mod plan;
 
 pub use plan::{Lack, Plan, Refusal, Signature};
 
+use crate::Name;
 use crate::arena::{AskId, NodeId, PluginId};
 use crate::devices::{self, Picks};
 use crate::error::Discrepancy;
@@ -20,7 +21,7 @@ use cached::Ranking;
 use evaluate::{Candidates, Evaluator, POINTS_PER_SCORE};
 use heap::{BestFirst, Entry};
 use lru::Lru;
-use plan::Phase;
+use plan::{Phase, Stages};
 
 /// On a small cluster the bookkeeping of a ranking outweighs its cells.
 const MAX_CACHED: usize = 4096;
@@ -43,17 +44,26 @@ pub struct Ranked<'a> {
 /// A node's weighted score from each plugin that took part.
 pub type Breakdown = (NodeId, Vec<(PluginId, f64)>);
 
+/// What plugins have invalidated, for whoever has parked asks on the strength of the old answers.
+#[derive(Debug, Default)]
+pub struct Invalidated {
+    pub everything: bool,
+    pub nodes: Vec<Name>,
+}
+
 #[derive(Default)]
 pub struct Ranker {
     full_scan: bool,
     max_cells: usize,
     signatures: Interner<Signature>,
-    rankings: Lru<(Interned<Signature>, Phase), Ranking>,
+    rankings: Lru<(Interned<Signature>, Phase, Stages), Ranking>,
     answers: Answers,
     stats: Stats,
     candidates: Candidates,
     changed: Vec<NodeId>,
     entries: Vec<Entry>,
+    bonuses: Vec<Option<i64>>,
+    invalidated: Invalidated,
 }
 
 impl Ranker {
@@ -77,30 +87,43 @@ impl Ranker {
         Ok(self.signatures.intern(Signature { demand, partition, profile, marks }))
     }
 
-    pub fn rank(&mut self, state: &State, host: &mut dyn Host, plan: &Plan) -> Answer<Ranked<'_>> {
+    /// Of all open nodes with room, or of those `among` them.
+    pub fn rank(
+        &mut self,
+        state: &State,
+        host: &mut dyn Host,
+        plan: &Plan,
+        among: Option<&[NodeId]>,
+    ) -> Answer<Ranked<'_>> {
         self.stats.attempts += 1;
         if let Some(refusal) = &plan.refusal {
-            return Ok(Ranked { nodes: BestFirst::of_list(&[]), lack: refusal.lack });
+            return Ok(Ranked { nodes: BestFirst::default(), lack: refusal.lack });
         }
         let (nodes, capacity, plain) = (&state.nodes, self.capacity(state), self.full_scan);
         let Self { answers, candidates, stats, .. } = self;
         let mut evaluator = Evaluator { state, host, plan, answers, max_tables: capacity, plain };
-        let ranking = (!plain).then(|| self.rankings.entry((plan.signature.clone(), plan.kept), capacity));
+        let ranking = (!plain && among.is_none())
+            .then(|| self.rankings.entry((plan.signature.clone(), plan.kept, plan.grouped), capacity));
         let mut lack = Lack::Room;
         candidates.clear();
         if let Some(ranking) = ranking.and_then(|it| std::mem::replace(&mut it.wanted_before, true).then_some(it)) {
             stats.nodes_evaluated += ranking.refresh(&mut evaluator, &mut self.changed, candidates)?;
             lack = ranking.lack();
-            if plan.fresh == Phase::default() {
-                return Ok(Ranked { nodes: BestFirst::of_heap(&ranking.heap), lack });
+            if plan.is_kept_whole() {
+                let lack = lack.max(evaluator.judge_groups(ranking.heaps.groups(), &mut self.bonuses)?);
+                return Ok(Ranked { nodes: BestFirst::of_heaps(&ranking.heaps, &self.bonuses), lack });
             }
             candidates.clear();
-            candidates.nodes.extend(ranking.heap.by_slot().map(|entry| entry.node));
-            candidates.points.extend(ranking.heap.by_slot().map(Entry::points));
+            candidates.nodes.extend(ranking.heaps.by_slot().map(|entry| entry.node));
+            candidates.points.extend(ranking.heaps.by_slot().map(Entry::points));
         } else {
             stats.scans += 1;
-            stats.nodes_evaluated += nodes.slots();
-            scan(state, &plan.signature, plain, &mut candidates.nodes);
+            stats.nodes_evaluated += among.map_or(nodes.slots(), <[_]>::len);
+            let takes = |&&node: &&NodeId| nodes.takes(node, plan.signature.partition, &plan.signature.demand);
+            match among {
+                Some(among) => candidates.nodes.extend(among.iter().filter(takes)),
+                None => scan(state, &plan.signature, plain, &mut candidates.nodes),
+            }
             evaluator.run(plan.kept, candidates)?;
         }
         evaluator.run(plan.fresh, candidates)?;
@@ -118,7 +141,7 @@ impl Ranker {
         }
         let mut evaluator = Evaluator { state, host, plan, answers: &mut self.answers, max_tables, plain: true };
         let filters = plan.kept.filters.union(plan.fresh.filters);
-        evaluator.run(Phase { filters, ..Phase::default() }, &mut candidates)?;
+        evaluator.run(Phase { filters, scorers: Stages::default(), ..plan.fresh }, &mut candidates)?;
         let mut rows = vec![Vec::new(); candidates.nodes.len()];
         for stage in plan.kept.scorers.union(plan.fresh.scorers) {
             let before = candidates.points.clone();
@@ -134,15 +157,25 @@ impl Ranker {
         Ok(rows.into_iter().map(|(entry, row)| (entry.node, row)).collect())
     }
 
-    /// Forget all that a plugin has said.
-    pub fn forget(&mut self, plugin: PluginId) {
-        self.answers.forget(plugin);
-        self.rankings = Lru::default();
+    /// Forget the answers that plugins have disowned.
+    pub fn apply_invalidations(&mut self, state: &mut State, host: &mut dyn Host) {
+        for (plugin, name) in host.invalidations() {
+            let Some(name) = name else {
+                self.answers.forget(plugin);
+                self.rankings = Lru::default();
+                self.invalidated.everything = true;
+                continue;
+            };
+            if let Some(node) = state.nodes.find(&name) {
+                self.answers.forget_shared(plugin);
+                state.nodes.update_spec(node, |_| ());
+                self.invalidated.nodes.push(name);
+            }
+        }
     }
 
-    /// Forget what a plugin has said of nodes that are alike, since one of them no longer is.
-    pub fn forget_shared(&mut self, plugin: PluginId) {
-        self.answers.forget_shared(plugin);
+    pub fn take_invalidated(&mut self) -> Invalidated {
+        std::mem::take(&mut self.invalidated)
     }
 
     pub fn clear(&mut self) {
@@ -151,12 +184,12 @@ impl Ranker {
 
     pub fn stats(&self) -> Stats {
         let built = || self.rankings.iter().filter(|(_, ranking)| ranking.is_built());
-        let ranked: usize = built().map(|(_, ranking)| ranking.heap.entries().len()).sum();
+        let ranked: usize = built().map(|(_, ranking)| ranking.heaps.by_slot().count()).sum();
         Stats { rankings: built().count(), cached_cells: ranked + self.answers.cells(), ..self.stats }
     }
 
     pub fn audit(&self, state: &State) -> Result<(), Discrepancy> {
-        self.rankings.iter().try_for_each(|((signature, _), ranking)| ranking.audit(&state.nodes, signature))
+        self.rankings.iter().try_for_each(|((signature, ..), ranking)| ranking.audit(&state.nodes, signature))
     }
 
     /// How many rankings, and how many tables of answers, fit in their halves of the cache.
@@ -179,10 +212,20 @@ impl Plan {
         if self.refusal.is_some() {
             return Ok(self.refusal.clone());
         }
-        for stage in self.kept.filters.union(self.fresh.filters) {
-            let plugin = self.plugin(state, stage);
-            if let Some(reason) = host.filter(Call { state, plugin, ask: self.ask }, node)? {
-                return Ok(Some(Refusal { plugin, reason, lack: self.lack(state, stage) }));
+        let (filters, domain_filters) = (self.kept.filters.union(self.fresh.filters), self.fresh.domain_filters);
+        for stage in filters.union(domain_filters) {
+            let (plugin, lack) = (self.plugin(state, stage), self.lack(state, stage));
+            let call = Call { state, plugin, ask: self.ask };
+            if filters.contains(stage)
+                && let Some(reason) = host.filter(call, node)?
+            {
+                return Ok(Some(Refusal { plugin, reason, lack }));
+            }
+            if domain_filters.contains(stage) {
+                let domain = host.score(call, &[node])?[0];
+                if let Some(reason) = host.filter_domain(call, domain)? {
+                    return Ok(Some(Refusal { plugin, reason, lack: lack.max(Lack::NodeChange) }));
+                }
             }
         }
         Ok(None)

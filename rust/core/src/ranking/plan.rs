@@ -5,7 +5,7 @@ use smallvec::SmallVec;
 use crate::Name;
 use crate::arena::{AskId, PartitionId, PluginId, ProfileId};
 use crate::ask::SharedDemand;
-use crate::host::{Answer, Call, Host, Mark, Verdict};
+use crate::host::{Answer, Call, Finish, Host, Mark, Verdict};
 use crate::interner::Interned;
 use crate::state::State;
 
@@ -43,6 +43,10 @@ impl Stages {
         Self(self.0 | other.0)
     }
 
+    pub fn contains(self, stage: usize) -> bool {
+        self.0 >> stage & 1 == 1
+    }
+
     fn insert(&mut self, stage: usize) {
         self.0 |= 1 << stage;
     }
@@ -61,6 +65,7 @@ impl Iterator for Stages {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Phase {
     pub filters: Stages,
+    pub domain_filters: Stages,
     pub scorers: Stages,
 }
 
@@ -81,15 +86,22 @@ pub struct Plan {
     pub(super) kept: Phase,
     /// Runs on every attempt, over the nodes that `kept` lets through.
     pub(super) fresh: Phase,
+    /// The stages of `fresh`, if each goes by a raw value that can be kept. It then runs per group, not per node.
+    pub(super) grouped: Stages,
 }
 
 impl Plan {
     pub fn new(state: &State, host: &mut dyn Host, ask: AskId, signature: Interned<Signature>) -> Answer<Self> {
-        let mut plan = Self { ask, signature, refusal: None, kept: Phase::default(), fresh: Phase::default() };
+        let (kept, fresh, grouped) = Default::default();
+        let mut plan = Self { ask, signature, refusal: None, kept, fresh, grouped };
         host.begin();
         plan.add_filters(state, host)?;
         if plan.refusal.is_none() {
             plan.add_scorers(state, host)?;
+        }
+        let stages = plan.fresh.domain_filters.union(plan.fresh.scorers);
+        if plan.fresh.filters.is_empty() && stages.into_iter().all(|stage| plan.can_group(state, stage)) {
+            plan.grouped = stages;
         }
         Ok(plan)
     }
@@ -107,12 +119,28 @@ impl Plan {
         }
     }
 
+    /// Whether nothing has to be asked about each node on every attempt.
+    pub(super) fn is_kept_whole(&self) -> bool {
+        !self.grouped.is_empty() || self.fresh == Phase::default()
+    }
+
+    fn can_group(&self, state: &State, stage: usize) -> bool {
+        let plugin = state.pipeline.plugin(self.plugin(state, stage));
+        (self.signature.marks[stage] != Mark::Unsigned || !plugin.hooks.score)
+            && (!self.fresh.scorers.contains(stage)
+                || (plugin.finish.goes_by_value() && !plugin.hooks.pre_score_sees_nodes))
+    }
+
     fn add_filters(&mut self, state: &State, host: &mut dyn Host) -> Answer<()> {
         for (stage, &mark) in self.signature.marks.iter().enumerate().filter(|&(_, &mark)| mark != Mark::Skip) {
             let plugin = self.plugin(state, stage);
             let hooks = state.pipeline.plugin(plugin).hooks;
             let call = Call { state, plugin, ask: self.ask };
-            match if hooks.pre_filter { host.pre_filter(call)? } else { Verdict::Admit } {
+            let verdict = if hooks.pre_filter { host.pre_filter(call)? } else { Verdict::Admit };
+            if hooks.filter_domain && verdict == Verdict::Admit {
+                self.fresh.domain_filters.insert(stage);
+            }
+            match verdict {
                 Verdict::Refuse(reason) => {
                     let lack = if mark == Mark::Unsigned { Lack::Anything } else { Lack::Room };
                     self.refusal = Some(Refusal { plugin, reason, lack });
@@ -135,11 +163,14 @@ impl Plan {
             let id = self.plugin(state, stage);
             let (plugin, call) = (state.pipeline.plugin(id), Call { state, plugin: id, ask: self.ask });
             let hooks = plugin.hooks;
-            let has_score = hooks.score || plugin.kernel.as_ref().is_some_and(|it| !it.skips(&self.signature.demand));
+            let has_score = match &plugin.kernel {
+                _ if hooks.score => !hooks.domain || plugin.finish == Finish::Domains,
+                kernel => kernel.as_ref().is_some_and(|kernel| !kernel.skips(&self.signature.demand)),
+            };
             if !has_score || (hooks.pre_score && !hooks.pre_score_sees_nodes && !host.pre_score(call, &[])?) {
                 continue;
             }
-            let across_nodes = hooks.pre_score_sees_nodes || hooks.normalize;
+            let across_nodes = hooks.pre_score_sees_nodes || plugin.finish != Finish::AsTheyAre;
             let asked_afresh = hooks.score && (mark == Mark::Unsigned || !self.fresh.filters.is_empty());
             let phase = if across_nodes || asked_afresh { &mut self.fresh } else { &mut self.kept };
             phase.scorers.insert(stage);

@@ -71,6 +71,11 @@ impl Totals {
         (0..).map(ResourceId).zip(self.0.iter().copied()).filter(|&(_, total)| total != 0)
     }
 
+    /// The largest fraction that this is of any resource of `whole`.
+    pub fn dominant_share(&self, whole: &Self) -> f64 {
+        whole.iter().map(|(resource, total)| self.get(resource) as f64 / total as f64).fold(0.0, f64::max)
+    }
+
     pub fn covers(&self, amounts: &Amounts) -> bool {
         amounts.iter().all(|(resource, amount)| self.get(resource) >= amount.into())
     }

@@ -5,10 +5,9 @@ use std::collections::BTreeMap;
 use super::State;
 use crate::app::{App, Tally, TaskGroup};
 use crate::arena::{AccountId, AppId, NodeId, QueueId};
-use crate::ask::Status;
-use crate::devices::Device;
+use crate::ask::{Hold, Status};
 use crate::error::{Discrepancy, verify};
-use crate::nodes::{Ledger, Node};
+use crate::nodes::Node;
 use crate::queues::{Priorities, Queue};
 use crate::resources::Totals;
 
@@ -41,7 +40,10 @@ impl State {
             let in_app = |app| self.apps[app].asks.get(ask.place_in_app as usize) == Some(&id);
             let kept = |node| ask.status == Status::Pending && self.nodes[node].reservations.contains(&id);
             verify!(self.find_ask(key) == Some(id), "ask {key} is not found by its key");
-            verify!(ask.placement.is_none() == (ask.status == Status::Pending), "ask {key} is half placed");
+            verify!(
+                ask.hold().is_none_or(Hold::is_claim) == (ask.status == Status::Pending),
+                "ask {key} is half placed"
+            );
             verify!(ask.node().is_none_or(on_node), "ask {key} is missing from its node");
             verify!(ask.app.is_none_or(in_app), "ask {key} is missing from its application");
             verify!(ask.reservation.is_none_or(kept), "ask {key} has a reservation that its node lacks");
@@ -56,8 +58,7 @@ impl State {
 
     fn audit_node(&self, id: NodeId, node: &Node) -> Result<(), Discrepancy> {
         let name = &node.name;
-        let devices = node.ledger.devices.iter().map(|device| Device::idle(device.spec.clone())).collect();
-        let mut ledger = Ledger { capacity: node.ledger.capacity.clone(), devices, ..Ledger::default() };
+        let mut ledger = node.ledger.emptied();
         for ask in node.work.iter().map(|&ask| &self.asks[ask]) {
             verify!(ask.node() == Some(id), "node {name} lists {}, which is elsewhere", ask.key);
             ask.placement.iter().for_each(|place| ledger.add(&ask.demand, &place.devices, place.hold, 1));
@@ -89,6 +90,13 @@ impl State {
         }
         let listed = [&app.pending, &app.allocated, &app.placeholders];
         verify!(listed == [&pending, &allocated, &placeholders], "application {name} has the wrong totals");
+        if let Some(gang) = &app.gang {
+            let (mut running, members) = (gang.nobody(), app.asks.iter().map(|&ask| &self.asks[ask]));
+            members
+                .filter(|ask| ask.status == Status::Running)
+                .for_each(|ask| running.add(ask.options.role.as_ref(), 1));
+            verify!(running == gang.running, "gang {name} has the wrong count of running members");
+        }
         verify!(priorities == app.priorities, "application {name} has the wrong priorities");
         verify!(groups == app.task_groups, "application {name} has the wrong placeholders");
         verify!(self.queues[app.queue].apps.get(&app.arrival) == Some(&id), "application {name} is in no queue");
@@ -97,7 +105,7 @@ impl State {
 
     fn audit_queue(&self, id: QueueId, queue: &Queue) -> Result<(), Discrepancy> {
         let path = &queue.path;
-        let [mut allocated, mut pending, mut preempted] = [(); 3].map(|()| Totals::default());
+        let [mut allocated, mut pending, mut preempted, mut promised] = [(); 4].map(|()| Totals::default());
         let (mut slots, mut below) = (0, Priorities::default());
         for app in queue.apps.values().map(|&app| &self.apps[app]) {
             add_totals(&mut allocated, &app.allocated.total);
@@ -105,6 +113,7 @@ impl State {
             add_totals(&mut pending, &app.pending.total);
             let evicted = app.asks.iter().map(|&ask| &self.asks[ask]).filter(|ask| ask.is_preempted());
             evicted.for_each(|ask| preempted.add(ask.charge(), 1));
+            add_totals(&mut promised, &self.promised_to(app));
             slots += u64::from(app.holds_slot);
             below.replace(None, app.priorities.highest());
         }
@@ -112,29 +121,37 @@ impl State {
             add_totals(&mut allocated, &child.allocated);
             add_totals(&mut pending, &child.pending);
             add_totals(&mut preempted, &child.preempted);
+            add_totals(&mut promised, &child.promised);
             slots += child.slots;
             below.replace(None, child.priority());
         }
-        let listed = [&queue.allocated, &queue.pending, &queue.preempted];
-        verify!(listed == [&allocated, &pending, &preempted], "queue {path} has the wrong totals");
+        let listed = [&queue.allocated, &queue.pending, &queue.preempted, &queue.promised];
+        verify!(listed == [&allocated, &pending, &preempted, &promised], "queue {path} has the wrong totals");
         verify!(slots == queue.slots, "queue {path} counts {} running applications, not {slots}", queue.slots);
         verify!(below == queue.below, "queue {path} has the wrong priorities");
         verify!(self.queues.is_stale(id) || queue.key == self.queue_order(id), "queue {path} is out of order");
         Ok(())
     }
 
+    pub(crate) fn promised_to(&self, app: &App) -> Totals {
+        let (mut promised, asks) = (Totals::default(), app.asks.iter().map(|&ask| &self.asks[ask]));
+        asks.filter(|ask| ask.hold().is_some_and(Hold::is_claim)).for_each(|ask| promised.add(ask.charge(), 1));
+        promised
+    }
+
     fn audit_accounts(&self) -> Result<(), Discrepancy> {
-        let mut recount = BTreeMap::<AccountId, (Totals, u64)>::new();
+        let mut recount = BTreeMap::<AccountId, (Totals, Totals, u64)>::new();
         for (_, app) in self.apps.iter() {
             for &account in &app.accounts {
-                let (used, slots) = recount.entry(account).or_default();
+                let (used, promised, slots) = recount.entry(account).or_default();
                 add_totals(used, &app.allocated.total);
                 add_totals(used, &app.placeholders.total);
+                add_totals(promised, &self.promised_to(app));
                 *slots += u64::from(app.holds_account_slot);
             }
         }
         for (id, account) in self.accounts.iter() {
-            let listed = (account.used.clone(), account.slots);
+            let listed = (account.used.clone(), account.promised.clone(), account.slots);
             verify!(recount.get(&id) == Some(&listed), "the account of {:?} has the wrong totals", account.holder);
         }
         Ok(())

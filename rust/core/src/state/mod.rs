@@ -10,13 +10,13 @@ use rustc_hash::FxHashMap;
 pub use quota::{Budget, Excess};
 
 use crate::Name;
-use crate::app::App;
-use crate::arena::{AppId, Arena, AskId, PartitionId, QueueId};
-use crate::ask::{Ask, Placement, Status};
+use crate::app::{App, AppKey};
+use crate::arena::{AppId, Arena, AskId, NodeId, PartitionId, QueueId};
+use crate::ask::{Ask, Hold, Placement, Status};
 use crate::config::Switches;
 use crate::host::Pipeline;
-use crate::nodes::Nodes;
-use crate::queues::{Accounts, Partition, Queues};
+use crate::nodes::{Ledger, Nodes, Topologies};
+use crate::queues::{Accounts, Partition, Priorities, Queues};
 use crate::resources::ResourceNames;
 use crate::time::Time;
 
@@ -33,6 +33,11 @@ pub struct State {
     pub apps: Arena<AppId, App>,
     pub asks: Arena<AskId, Ask>,
     pub nodes: Nodes,
+    pub topologies: Topologies,
+    /// How many more evictions each disruption budget allows.
+    pub disruption_budgets: FxHashMap<Name, i64>,
+    /// Of all that is held, so that an ask can tell at once that nothing is below it.
+    pub(crate) held_priorities: Priorities,
     pub(crate) app_ids: FxHashMap<Name, AppId>,
     pub(crate) ask_ids: FxHashMap<Name, AskId>,
 }
@@ -62,6 +67,46 @@ impl State {
         self.queues[self.leaf_of(ask)].partition
     }
 
+    pub fn app_order(&self, app: AppId) -> AppKey {
+        let queue = &self.queues[self.apps[app].queue];
+        self.apps[app].order(&queue.settings, &self.partitions[queue.partition].capacity)
+    }
+
+    pub fn is_pinned(&self, ask: AskId) -> bool {
+        self.asks[ask].options.required_node.is_some()
+    }
+
+    /// The node of this name, if it is in the ask's partition.
+    pub fn node_for(&self, ask: AskId, name: Option<&Name>) -> Option<NodeId> {
+        self.nodes.find(name?).filter(|&node| self.nodes[node].partition == self.partition_of(ask))
+    }
+
+    pub fn required_node(&self, ask: AskId) -> Option<NodeId> {
+        self.node_for(ask, self.asks[ask].options.required_node.as_ref())
+    }
+
+    /// The work on a node that is booked in this way, by arrival.
+    pub fn work_on(&self, node: NodeId, hold: Hold) -> Vec<AskId> {
+        let mut work = self.by_arrival(&self.nodes[node].work);
+        work.retain(|&ask| self.asks[ask].hold() == Some(hold));
+        work
+    }
+
+    /// A copy of a node's ledger without the work that is booked in these ways.
+    pub fn ledger_without(&self, node: NodeId, holds: &[Hold]) -> Ledger {
+        let mut ledger = self.nodes[node].ledger.clone();
+        let lifted =
+            self.nodes[node].work.iter().filter(|&&ask| holds.iter().any(|&it| self.asks[ask].hold() == Some(it)));
+        lifted.for_each(|&ask| self.add_to(&mut ledger, ask, -1));
+        ledger
+    }
+
+    /// Add booked work to a copy of its node's ledger. That is cheaper than a transaction where no hook looks.
+    pub fn add_to(&self, ledger: &mut Ledger, ask: AskId, times: i64) {
+        let ask = &self.asks[ask];
+        ask.placement.iter().for_each(|place| ledger.add(&ask.demand, &place.devices, place.hold, times));
+    }
+
     pub fn by_arrival(&self, asks: &[AskId]) -> Vec<AskId> {
         let mut asks = asks.to_vec();
         asks.sort_unstable_by_key(|&ask| self.asks[ask].arrival);
@@ -77,7 +122,7 @@ impl State {
             let (queue, first) = (&self.queues[id], found.len());
             let asks = queue.apps.values().flat_map(|&app| &self.apps[app].asks);
             found.extend(asks.filter(|&&ask| self.asks[ask].status == Status::Pending));
-            found[first..].sort_by_cached_key(|&ask| (self.app_of(ask).order(&queue.settings), self.asks[ask].order()));
+            found[first..].sort_by_cached_key(|&ask| (self.app_order(self.asks[ask].owner()), self.asks[ask].order()));
             let mut children = queue.children.clone();
             children.sort_by_cached_key(|&child| std::cmp::Reverse(self.queue_order(child)));
             stack.extend(children);
@@ -93,7 +138,9 @@ impl State {
             node.work.push(id);
             node.work.len() as u32 - 1
         });
-        ask.placement = Some(placement);
+        if ask.placement.insert(placement).hold.is_claim() {
+            self.promise(id, 1);
+        }
     }
 
     /// Reverse exactly what `book` entered.
@@ -107,6 +154,9 @@ impl State {
         });
         if let Some(moved) = moved {
             self.asks[moved].place_in_node = place;
+        }
+        if placement.hold.is_claim() {
+            self.promise(id, -1);
         }
         placement
     }
@@ -132,6 +182,20 @@ impl State {
         tally.add(ask.charge(), times);
         self.queues.update_path(app.queue, |queue| queue.allocated.add(ask.charge(), times));
         app.accounts.iter().for_each(|&account| self.accounts[account].used.add(ask.charge(), times));
+    }
+
+    /// Count an ask as running in its gang, if it has one.
+    pub(crate) fn count_member(&mut self, id: AskId, times: i64) {
+        let ask = &self.asks[id];
+        if let Some(gang) = &mut self.apps[ask.owner()].gang {
+            gang.running.add(ask.options.role.as_ref(), times);
+        }
+    }
+
+    fn promise(&mut self, id: AskId, times: i64) {
+        let (ask, app) = (&self.asks[id], &self.apps[self.asks[id].owner()]);
+        self.queues.update_path(app.queue, |queue| queue.promised.add(ask.charge(), times));
+        app.accounts.iter().for_each(|&account| self.accounts[account].promised.add(ask.charge(), times));
     }
 
     pub(crate) fn count_preempted(&mut self, id: AskId, times: i64) {

@@ -41,11 +41,11 @@ impl State {
 
     pub fn headroom(&self, budget: Budget, resource: ResourceId) -> Option<i128> {
         let maximum = self.maximum(budget, resource)?;
-        let used = match budget {
-            Budget::Account(account) => &self.accounts[account].used,
-            Budget::Queue(queue) => &self.queues[queue].allocated,
+        let (used, promised) = match budget {
+            Budget::Account(account) => (&self.accounts[account].used, &self.accounts[account].promised),
+            Budget::Queue(queue) => (&self.queues[queue].allocated, &self.queues[queue].promised),
         };
-        Some(maximum - used.get(resource))
+        Some(maximum - used.get(resource) - promised.get(resource))
     }
 
     /// Each maximum that placing this ask would pass, in the order of `budgets`.

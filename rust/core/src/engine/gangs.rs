@@ -1,0 +1,118 @@
+//! Asks that are placed as a group: a gang's members, and any ask that has a claim.
+
+use super::Engine;
+use super::cycle::Attempt;
+use crate::Name;
+use crate::arena::{AppId, AskId};
+use crate::ask::{Hold, Status};
+use crate::backlog::{Block, Fate, Watch};
+use crate::gang::Headcount;
+use crate::host::{Answer, Host};
+use crate::placer::{FreeRoom, Group, Member, Placer};
+use crate::ranking::Lack;
+use crate::transaction::Transaction;
+
+impl Engine {
+    /// Whether the ask belongs to a gang that is short of its minimum.
+    pub(super) fn awaits_gang(&self, ask: AskId) -> bool {
+        self.state.app_of(ask).gang.as_ref().is_some_and(|gang| !gang.is_whole())
+    }
+
+    /// Whether the ask goes by `try_group`.
+    pub(super) fn is_grouped(&self, ask: AskId) -> bool {
+        self.awaits_gang(ask) || self.keeps_to_a_domain(ask) || self.claim_of(ask).is_some()
+    }
+
+    fn keeps_to_a_domain(&self, ask: AskId) -> bool {
+        self.state.app_of(ask).spec.gang.as_ref().is_some_and(|gang| gang.topology.is_some())
+    }
+
+    /// The asks that are placed together with this signed one, or else how many members its gang has yet to ask for.
+    pub(super) fn group_of(&self, ask: AskId) -> Result<Group, Headcount> {
+        let member = |ask| Some(Member { ask, signature: self.signature(ask)?.clone() });
+        let app = self.state.app_of(ask);
+        let Some(gang) = app.gang.as_ref().filter(|gang| !gang.is_whole()) else {
+            return Ok(Group { members: member(ask).into_iter().collect(), needed: Headcount::one() });
+        };
+        let ready = app.asks.iter().copied().filter(|&ask| self.aside_until(ask).is_none());
+        let (mut members, mut pending): (Vec<_>, _) = (ready.filter_map(member).collect(), gang.nobody());
+        members.sort_by_cached_key(|member| self.state.asks[member.ask].order());
+        members.iter().for_each(|member| pending.add(self.state.asks[member.ask].options.role.as_ref(), 1));
+        Ok(Group { members, needed: gang.to_start(&pending)? })
+    }
+
+    /// Start the whole group in one transaction, or seek a remedy for all of it.
+    pub(super) fn try_group(&mut self, host: &mut dyn Host, ask: AskId) -> Answer<Attempt> {
+        let app = self.state.asks[ask].owner();
+        let fate = if self.awaits_gang(ask) { Fate::Gang(app) } else { Fate::Alone(ask) };
+        if let Some(budget) = self.state.lacks_slot(app) {
+            return Ok(Attempt::Blocked(Block::new(fate, Watch::Slot(budget))));
+        }
+        let Ok(group) = self.group_of(ask) else { return Ok(Attempt::Blocked(Block::new(fate, Watch::NewMember))) };
+        let (claimed, mut placer) = (self.claimed_with(ask), Placer::binding(&mut self.ranker, host));
+        let mut trial = Transaction::new(&mut self.state);
+        placer.hints = claimed.iter().map(|&ask| (ask, trial.lift(ask))).collect();
+        let layout = placer.lay_out(&mut trial, &group, &mut FreeRoom)?;
+        drop(trial);
+        let Placer { refusals, lack, met_quota, .. } = placer;
+        self.log_refusals(refusals);
+        if let Some(layout) = layout {
+            self.drop_claims(ask);
+            layout.into_iter().for_each(|(ask, placement)| drop(self.allocate(ask, placement)));
+            return Ok(Attempt::Decided);
+        }
+        let is_pipelined = self.claim_of(ask) == Some(Hold::Pipelined);
+        if !claimed.is_empty() && !self.claims_can_be_met(host, &claimed, lack)? {
+            self.drop_claims(ask);
+            return Ok(Attempt::Refiled);
+        }
+        let is_plain = group.is_uniform() && !met_quota && !group.members.iter().any(|it| self.state.is_pinned(it.ask));
+        let mut block = match lack {
+            Lack::Room if !is_plain => Block::new(fate, Watch::Freed),
+            _ => Block { fate, ..self.block_on_nodes(ask, lack) },
+        };
+        block.watches.extend((lack == Lack::NodeChange && met_quota).then_some(Watch::Freed));
+        if is_pipelined { Ok(Attempt::Blocked(block)) } else { self.seek_remedy(host, &group, block, true) }
+    }
+
+    /// Count a member in or out of its gang, whose pending members are filed by whether it is whole.
+    pub(super) fn count_member(&mut self, ask: AskId, times: i64) {
+        let app = self.state.asks[ask].owner();
+        let Some(was_whole) = self.state.apps[app].gang.as_ref().map(|gang| gang.is_whole()) else { return };
+        self.state.count_member(ask, times);
+        if was_whole == self.awaits_gang(ask) {
+            self.regrouped.insert(app);
+        } else if !was_whole || self.keeps_to_a_domain(ask) {
+            self.wake_app(app);
+        }
+    }
+
+    /// A member has ended. One that was not evicted still counts towards the minimum of those that come after it.
+    pub(super) fn member_ended(&mut self, app: AppId, role: Option<&Name>, finished: bool) {
+        let app_has_asks = !self.state.apps[app].asks.is_empty();
+        let Some(gang) = &mut self.state.apps[app].gang else { return };
+        if finished {
+            gang.finished.add(role, 1);
+        }
+        if !app_has_asks {
+            gang.finished = gang.nobody();
+        }
+        self.wake_app(app);
+    }
+
+    /// Done between attempts, so that a gang that starts refiles only the members that are left.
+    pub(super) fn refile_gangs(&mut self) {
+        while let Some(app) = self.regrouped.pop_first() {
+            for ask in self.pending_of(app) {
+                self.drop_claims(ask);
+                self.refile(ask);
+            }
+        }
+    }
+
+    pub(super) fn pending_of(&self, app: AppId) -> Vec<AskId> {
+        let mut asks = self.state.apps[app].asks.clone();
+        asks.retain(|&ask| self.state.asks[ask].status == Status::Pending);
+        self.state.by_arrival(&asks)
+    }
+}

@@ -1,0 +1,90 @@
+//! An application whose asks start together or not at all.
+
+use std::collections::BTreeMap;
+
+use crate::Name;
+
+#[derive(Clone, Debug, Default)]
+pub struct GangSpec {
+    pub min_members: i64,
+    pub min_per_role: BTreeMap<Name, i64>,
+    /// The node attribute whose value all members share.
+    pub topology: Option<Name>,
+    /// Whether they may spread out if no one domain has room.
+    pub topology_is_preference: bool,
+}
+
+/// A number of members, and how many of them have each role that has a minimum.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Headcount {
+    pub total: i64,
+    pub roles: BTreeMap<Name, i64>,
+}
+
+impl Headcount {
+    pub fn one() -> Self {
+        Self { total: 1, roles: BTreeMap::new() }
+    }
+
+    pub fn add(&mut self, role: Option<&Name>, times: i64) {
+        self.total += times;
+        if let Some(count) = role.and_then(|role| self.roles.get_mut(role)) {
+            *count += times;
+        }
+    }
+
+    /// What is left to find of this after `found`. Nothing is below zero.
+    pub fn less(&self, found: &Self) -> Self {
+        let left =
+            |(role, wanted): (&Name, &i64)| (role.clone(), (wanted - found.roles.get(role).unwrap_or(&0)).max(0));
+        let roles: BTreeMap<_, _> = self.roles.iter().map(left).collect();
+        Self { total: (self.total - found.total).max(roles.values().sum()), roles }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Gang {
+    pub spec: GangSpec,
+    /// Members that run and are not leaving.
+    pub running: Headcount,
+    /// Members that the resource manager has ended since the gang was last idle.
+    pub finished: Headcount,
+}
+
+impl Gang {
+    pub fn new(spec: GangSpec) -> Self {
+        let nobody = Headcount { total: 0, roles: spec.min_per_role.keys().map(|role| (role.clone(), 0)).collect() };
+        Self { spec, running: nobody.clone(), finished: nobody }
+    }
+
+    pub fn nobody(&self) -> Headcount {
+        Self::new(self.spec.clone()).running
+    }
+
+    pub fn is_whole(&self) -> bool {
+        let Headcount { total, roles } = &self.running;
+        *total >= self.spec.min_members
+            && roles.values().zip(self.spec.min_per_role.values()).all(|(has, min)| has >= min)
+    }
+
+    /// Whole, or not running at all: all that a decision may leave it as.
+    pub fn is_sound(&self) -> bool {
+        self.running.total == 0 || self.is_whole()
+    }
+
+    /// How many more must run.
+    pub fn missing(&self) -> Headcount {
+        Headcount { total: self.spec.min_members, roles: self.spec.min_per_role.clone() }.less(&self.running)
+    }
+
+    /// How many of the `pending` members must start together, or else how many more have to be asked for first.
+    ///
+    /// Finished members stand in only for those that nobody has asked for, so the last few of a long job still run.
+    pub fn to_start(&self, pending: &Headcount) -> Result<Headcount, Headcount> {
+        let (missing, unasked) = (self.missing(), self.missing().less(pending));
+        match unasked.less(&self.finished) {
+            absent if absent.total > 0 => Err(absent),
+            _ => Ok(missing.less(&unasked)).map(|needed| Headcount { total: needed.total.max(1), ..needed }),
+        }
+    }
+}

@@ -1,0 +1,169 @@
+//! Choosing the nodes on which room is held for an old ask or gang.
+
+use ordered_float::OrderedFloat;
+use rustc_hash::FxHashMap;
+
+use super::{Finder, Placer, Scope, Search};
+use crate::arena::{AskId, NodeId};
+use crate::ask::{Demand, Hold, Placement};
+use crate::devices::{Device, Picks};
+use crate::host::Answer;
+use crate::nodes::Ledger;
+use crate::ranking::{Lack, Plan};
+use crate::state::State;
+use crate::time::Time;
+use crate::transaction::Transaction;
+
+/// Working out when a node will have room means sorting its work, so it is done for the nearest nodes only.
+const NODES_TO_FORECAST: usize = 32;
+
+/// Packs members onto as few nodes as it can, since a limited share of them may be held.
+pub struct Holder<'a> {
+    /// Where an earlier hold came to nothing.
+    pub avoid: &'a [NodeId],
+    pub max_nodes: usize,
+    /// Use nodes that others have claims on too, to learn whether the group could ever fit.
+    pub ignore_claims: bool,
+    /// Each node in use, as it will be when only the held room is left on it.
+    used: Vec<(NodeId, Ledger)>,
+    /// For each signature, the nodes still to try, best last.
+    options: FxHashMap<u64, Vec<NodeId>>,
+    pub ran_out_of_share: bool,
+}
+
+impl<'a> Holder<'a> {
+    pub fn new(avoid: &'a [NodeId], max_nodes: usize, ignore_claims: bool) -> Self {
+        Self {
+            avoid,
+            max_nodes,
+            ignore_claims,
+            used: Vec::new(),
+            options: FxHashMap::default(),
+            ran_out_of_share: false,
+        }
+    }
+
+    pub fn nodes_used(&self) -> usize {
+        self.used.len()
+    }
+
+    fn ranked(&self, state: &State, plan: &Plan, scope: Scope) -> Vec<NodeId> {
+        let (nodes, demand) = (&state.nodes, &plan.signature.demand);
+        let mut large_enough = nodes.open(plan.signature.partition).clone();
+        demand.needs.iter().for_each(|(resource, amount)| nodes.capacity().narrow(&mut large_enough, resource, amount));
+        let distance = |node: NodeId| {
+            let missing = |(it, amount): (_, i64)| (1.0 - nodes.room().get(it, node) as f64 / amount as f64).max(0.0);
+            (
+                self.avoid.contains(&node),
+                OrderedFloat(demand.needs.iter().map(missing).sum::<f64>()),
+                nodes.tie_break(node),
+                node,
+            )
+        };
+        let usable = |node: &NodeId| {
+            scope.is_none_or(|scope| scope.binary_search(node).is_ok())
+                && (!state.is_pinned(plan.ask) || state.required_node(plan.ask) == Some(*node))
+        };
+        let mut options: Vec<_> = large_enough.iter().filter(usable).map(distance).collect();
+        options.sort_unstable();
+        let nearest = options.len().min(NODES_TO_FORECAST);
+        options[..nearest].sort_by_cached_key(|&(avoided, _, _, node)| {
+            (avoided, when(state, node, Time::LIMIT, |ledger| ledger.fits(demand)).unwrap_or(Time::LIMIT))
+        });
+        options.into_iter().rev().map(|(_, _, _, node)| node).collect()
+    }
+
+    fn take(&mut self, state: &State, demand: &Demand, place: usize) -> Placement {
+        let (node, ledger) = &mut self.used[place];
+        let devices = emptiest_that_fit(&state.nodes[*node].ledger.devices, &ledger.devices, demand);
+        ledger.add(demand, &devices, Hold::Allocated, 1);
+        Placement { node: *node, devices, hold: Hold::Reserved, since: state.now }
+    }
+}
+
+impl Finder for Holder<'_> {
+    fn restart(&mut self) {
+        self.used.clear();
+        self.options.clear();
+    }
+
+    fn find(&mut self, placer: &mut Placer, trial: &mut Transaction, plan: &Plan, scope: Scope) -> Answer<Search> {
+        let (demand, mut lack, pinned) = (&plan.signature.demand, Lack::Room, trial.is_pinned(plan.ask));
+        if !self.ignore_claims && trial.excesses(plan.ask).next().is_some() {
+            placer.met_quota = true;
+            return Ok(Err(lack));
+        }
+        for place in (0..self.used.len()).rev().take(NODES_TO_FORECAST) {
+            let (node, ledger) = &self.used[place];
+            let allowed = !pinned || trial.required_node(plan.ask) == Some(*node);
+            if allowed && ledger.fits(demand) && plan.objection(trial, placer.host, *node)?.is_none() {
+                return Ok(Ok(self.take(trial, demand, place)));
+            }
+        }
+        let cached = self.options.remove(&plan.signature.serial()).filter(|_| !pinned);
+        let mut options = cached.unwrap_or_else(|| self.ranked(trial, plan, scope));
+        while let Some(node) = options.pop() {
+            let ledger = &trial.nodes[node].ledger;
+            let is_ours = ledger.claims > 0 && self.used.iter().any(|&(used, _)| used == node);
+            if is_ours || !ledger.could_hold(demand) {
+                continue;
+            }
+            if (ledger.claims > 0 && !self.ignore_claims) || self.used.len() == self.max_nodes {
+                self.ran_out_of_share = true;
+                continue;
+            }
+            if let Some(objection) = plan.objection(trial, placer.host, node)? {
+                lack = lack.max(objection);
+                continue;
+            }
+            self.used.push((node, ledger.emptied()));
+            self.options.extend((!pinned).then_some((plan.signature.serial(), options)));
+            return Ok(Ok(self.take(trial, demand, self.used.len() - 1)));
+        }
+        Ok(Err(lack))
+    }
+}
+
+/// Of the devices that will fit `then`, those with the most free `now`.
+fn emptiest_that_fit(now: &[Device], then: &[Device], demand: &Demand) -> Picks {
+    let mut picks: Picks = (0..).zip(then).filter(|(_, it)| it.fits(&demand.gpu)).map(|(index, _)| index).collect();
+    picks.sort_by_key(|&index| std::cmp::Reverse(now[usize::from(index)].free_share()));
+    picks.truncate(demand.gpu.count.into());
+    picks.sort_unstable();
+    picks
+}
+
+/// When a node's ledger will first be `ready`, as its work ends. Work that gave no duration ends at `unknown`.
+fn when(state: &State, node: NodeId, unknown: Time, ready: impl Fn(&Ledger) -> bool) -> Option<Time> {
+    let end = |&id: &AskId| match (state.asks[id].hold()?, state.asks[id].expected_end()) {
+        (Hold::Releasing, _) => Some((state.now, id)),
+        (Hold::Allocated | Hold::Occupied, end) => Some((end.unwrap_or(unknown).max(state.now), id)),
+        _ => None,
+    };
+    let mut ends: Vec<_> = state.nodes[node].work.iter().filter_map(end).collect();
+    ends.sort_unstable();
+    let (mut ledger, mut time) = (state.nodes[node].ledger.clone(), state.now);
+    for (end, ask) in ends {
+        if ready(&ledger) {
+            break;
+        }
+        state.add_to(&mut ledger, ask, -1);
+        time = end;
+    }
+    ready(&ledger).then_some(time)
+}
+
+/// The earliest that the room held on a node can be free. Work that gave no duration might end at any moment.
+pub fn expected_start(state: &State, node: NodeId) -> Time {
+    let held = state.work_on(node, Hold::Reserved);
+    let all_fit = |ledger: &Ledger| {
+        let mut ledger = ledger.clone();
+        held.iter().for_each(|&ask| state.add_to(&mut ledger, ask, -1));
+        held.iter().map(|&ask| &state.asks[ask].demand).all(|demand| {
+            let fits = ledger.fits(demand);
+            ledger.add(demand, &crate::devices::pick(&ledger.devices, &demand.gpu), Hold::Allocated, 1);
+            fits
+        })
+    };
+    when(state, node, state.now, all_fit).unwrap_or(state.now)
+}

@@ -1,0 +1,39 @@
+//! The sets of nodes within which a gang is tried, one after another.
+
+use std::collections::BTreeMap;
+
+use super::Group;
+use crate::arena::NodeId;
+use crate::ask::Status;
+use crate::state::State;
+
+/// Topology domains, each sorted by slot, and then `None` for the whole partition if the gang may spread.
+///
+/// The tightest domain goes first, which keeps the roomy ones for larger gangs; but the roomiest if room is to be made.
+pub(super) fn of(state: &State, group: &Group, makes_room: bool) -> Vec<Option<Vec<NodeId>>> {
+    let (app, partition) = (state.app_of(group.lead()), state.partition_of(group.lead()));
+    let Some((spec, attribute)) = app.spec.gang.as_ref().and_then(|spec| Some((spec, spec.topology.as_ref()?))) else {
+        return vec![None];
+    };
+    let domain = |node| state.topologies.domain(attribute, node);
+    let running = app.asks.iter().map(|&ask| &state.asks[ask]).filter(|ask| ask.status == Status::Running);
+    let settled = running.filter_map(|ask| Some((ask.arrival, ask.node()?))).min().map(|(_, node)| domain(node));
+
+    // For each domain, how many members like the first it has room for, and its nodes.
+    let (mut domains, needs) = (BTreeMap::<_, (i64, Vec<NodeId>)>::new(), &group.members[0].signature.demand.needs);
+    for (id, _) in state.nodes.iter().filter(|(_, node)| node.partition == partition) {
+        if let Some(name) = domain(id).filter(|&name| settled.is_none_or(|settled| settled == Some(name))) {
+            let times =
+                needs.iter().map(|(resource, amount)| state.nodes.room().get(resource, id).max(0) / amount).min();
+            let (places, nodes) = domains.entry(name).or_default();
+            *places = places.saturating_add(times.unwrap_or(i64::MAX));
+            nodes.push(id);
+        }
+    }
+    let mut domains: Vec<_> = domains.into_values().collect();
+    if !makes_room && group.is_uniform() {
+        domains.retain(|&(places, _)| places >= group.needed.total);
+    }
+    domains.sort_by_key(|&(places, _)| if makes_room { -places } else { places });
+    domains.into_iter().map(|(_, nodes)| Some(nodes)).chain(spec.topology_is_preference.then_some(None)).collect()
+}
