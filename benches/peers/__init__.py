@@ -1,0 +1,1 @@
+"""The programs that moorage is measured against, and a real API server for them to run on."""
