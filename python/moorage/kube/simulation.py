@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from msgspec import Struct
 
 from moorage.config import ConfigSource
-from moorage.files import StrPath
+from moorage.files import StrPath, protect_inputs
 from moorage.kube.cluster import Cluster
 from moorage.kube.demand import GPU
 from moorage.kube.dumps import Objects, as_sources, load_cluster
@@ -15,7 +15,7 @@ from moorage.kube.explanation import Cause, caveats, explain_pending
 from moorage.kube.kinds import Pod
 from moorage.plugins.loading import PluginSource
 from moorage.sim.decisions import recording
-from moorage.sim.run import _check_arguments, _protect_inputs
+from moorage.sim.run import check_arguments
 
 
 class Outcome(Struct, frozen=True, kw_only=True):
@@ -50,8 +50,8 @@ def simulate(
 ) -> Outcome:
     """Place the pending pods at one instant. Victims of preemption leave at once, and nothing takes their place."""
     sources, plugins = as_sources(objects), [*filter(None, [policy]), *plugins]
-    _check_arguments(None, None, None, policy)
-    _protect_inputs(decisions, [*sources, config, *plugins])
+    check_arguments(None, None, None, policy)
+    protect_inputs(decisions, [*sources, config, *plugins])
     cluster = load_cluster(sources, config, plugins, kube_version=kube_version, seed=seed, full_scan=full_scan)
     pods = {pod.key: pod for pod in cluster.store.all(Pod)}
     pending = [pod for pod in pods.values() if cluster.waits(pod)]

@@ -14,7 +14,7 @@ from moorage._core import Resources
 from moorage.config.amounts import describe
 from moorage.kube.explanation import Cause, Explanation, Summary
 from moorage.kube.simulation import Outcome
-from moorage.sim.summary import _count, _grid, _literal
+from moorage.sim.summary import counted, grid, literal
 
 NODES_SHOWN = 10
 NAMES_SHOWN = 3
@@ -50,7 +50,7 @@ def _pod(found: Explanation) -> Iterator[RenderableType]:
     yield from (_line(reason) for reason in (*found.blockers, found.message) if reason)
     if found.scores:
         yield _line(
-            f"{len(found.scores):,} of {_count(len(found.scores) + len(found.reasons), 'node')} can take it", gap=True
+            f"{len(found.scores):,} of {counted(len(found.scores) + len(found.reasons), 'node')} can take it", gap=True
         )
         yield _scores(found)
         yield from _more(len(found.scores) - NODES_SHOWN, "node")
@@ -61,11 +61,11 @@ def _pod(found: Explanation) -> Iterator[RenderableType]:
                 nodes[reason].append(node)
         commonest = sorted(nodes, key=lambda reason: -len(nodes[reason]))
         yield _line("Ruled out", "bold", gap=True)
-        yield _grid([(_count(len(nodes[each]), "node"), f"{each}: {_some(nodes[each])}") for each in commonest])
+        yield grid([(counted(len(nodes[each]), "node"), f"{each}: {_some(nodes[each])}") for each in commonest])
     if found.shortfalls and not found.scores:
         nearest = islice(found.shortfalls.items(), NAMES_SHOWN)
         yield _line("Nearest to having room", "bold", gap=True)
-        yield _grid([(node, f"short of {describe(Resources(lacking))}") for node, lacking in nearest])
+        yield grid([(node, f"short of {describe(Resources(lacking))}") for node, lacking in nearest])
     if plan := found.preemption:
         yield _line(f"Preemption would make room on {plan.node} by evicting", "bold", gap=True)
         yield from (_line(f"  {victim}") for victim in plan.victims)
@@ -79,30 +79,32 @@ def _scores(found: Explanation) -> Table:
     table.add_column("Node", overflow="fold")
     table.add_column("Total", justify="right", style="bold", no_wrap=True)
     for plugin in plugins:
-        table.add_column(_HEADINGS.get(plugin) or _literal(plugin), justify="right", overflow="fold")
+        table.add_column(_HEADINGS.get(plugin) or literal(plugin), justify="right", overflow="fold")
     for node, scores in islice(found.scores.items(), NODES_SHOWN):
-        table.add_row(_literal(node), *(f"{score:.6g}" for score in (found.totals[node], *scores.values())))
+        table.add_row(literal(node), *(f"{score:.6g}" for score in (found.totals[node], *scores.values())))
     return table
 
 
 def _pending(summary: Summary) -> Iterator[RenderableType]:
-    yield _line(f"{_count(summary.pending, 'pending pod')}, {_count(summary.nodes, 'node')}", "bold")
+    yield _line(f"{counted(summary.pending, 'pending pod')}, {counted(summary.nodes, 'node')}", "bold")
     yield from _causes(summary.causes)
     if summary.pending:
         yield _line("Each pod is judged as if it came next. Add --pod NAMESPACE/NAME for details.", "dim", gap=True)
 
 
 def _outcome(outcome: Outcome) -> Iterator[RenderableType]:
-    pods, nodes = _count(outcome.submitted, "pending pod"), _count(outcome.nodes, "node")
+    pods, nodes = counted(outcome.submitted, "pending pod"), counted(outcome.nodes, "node")
     yield _line(f"Placed {outcome.placed:,} of {pods} on {nodes}", "bold")
     if outcome.gpus:
-        yield _line(f"GPU allocation is then {outcome.gpu_allocation_percent:.2f}% of {_count(outcome.gpus, 'GPU')}")
+        yield _line(f"GPU allocation is then {outcome.gpu_allocation_percent:.2f}% of {counted(outcome.gpus, 'GPU')}")
     if outcome.placements:
         yield ""
-        yield _grid(list(islice(outcome.placements.items(), PLACEMENTS_SHOWN)))
+        yield grid(list(islice(outcome.placements.items(), PLACEMENTS_SHOWN)))
         yield from _more(outcome.placed - PLACEMENTS_SHOWN, "pod")
     if outcome.evicted:
-        yield _line(f"Evicted {_count(outcome.evictions, 'pod')}: {_some(outcome.evicted, PLACEMENTS_SHOWN)}", gap=True)
+        yield _line(
+            f"Evicted {counted(outcome.evictions, 'pod')}: {_some(outcome.evicted, PLACEMENTS_SHOWN)}", gap=True
+        )
     if outcome.causes:
         yield _line("Still waiting", "bold red", gap=True)
         yield from _causes(outcome.causes)
@@ -110,7 +112,7 @@ def _outcome(outcome: Outcome) -> Iterator[RenderableType]:
 
 def _causes(causes: Iterable[Cause]) -> Iterator[RenderableType]:
     for cause in causes:
-        yield _line(f"{_count(len(cause.pods), 'pod')}: {_some(cause.pods)}", "cyan", gap=True)
+        yield _line(f"{counted(len(cause.pods), 'pod')}: {_some(cause.pods)}", "cyan", gap=True)
         yield _line(f"  {cause.message}{' Preemption would make room.' if cause.preemption_helps else ''}")
 
 
@@ -120,8 +122,8 @@ def _some(names: Sequence[str], most: int = NAMES_SHOWN) -> str:
 
 def _more(hidden: int, noun: str) -> Iterator[Text]:
     if hidden > 0:
-        yield _line(f"and {_count(hidden, f'more {noun}')}; --json lists all", "dim")
+        yield _line(f"and {counted(hidden, f'more {noun}')}; --json lists all", "dim")
 
 
 def _line(text: str, style: str = "", *, gap: bool = False) -> Text:
-    return Text.assemble("\n" * gap, _literal(text), style=style)
+    return Text.assemble("\n" * gap, literal(text), style=style)

@@ -13,9 +13,8 @@ import yaml
 
 from moorage._core import Gpu, Resources
 from moorage.errors import InputError
-from moorage.files import StrPath
+from moorage.files import StrPath, whole_file
 from moorage.scenario.steps import Step
-from moorage.sim.decisions import _whole_file
 
 
 def write(path: StrPath, head: Mapping[str, Any], steps: Sequence[Step]) -> None:
@@ -30,11 +29,8 @@ def write(path: StrPath, head: Mapping[str, Any], steps: Sequence[Step]) -> None
     else:
         lines = "".join(f"  - {_line(step)}" for step in plain_steps)
         text = _dump(plain_head, default_flow_style=False) + (f"steps:\n{lines}" if lines else "steps: []\n")
-    try:
-        with _whole_file(Path(path)) as file:
-            file.write(text.encode())
-    except OSError as error:
-        raise InputError(f"cannot write the file: {error.strerror}", file=path) from None
+    with whole_file(path) as file:
+        file.write(text.encode())
 
 
 def _line(step: Mapping[str, Any]) -> str:

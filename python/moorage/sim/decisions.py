@@ -2,17 +2,13 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
-from typing import BinaryIO
 
 import msgspec
 
 from moorage._core import Decision
-from moorage.errors import InputError
-from moorage.files import StrPath
+from moorage.files import StrPath, whole_file
 
 VERSION = 1
 
@@ -44,24 +40,5 @@ def recording(path: StrPath | None) -> Iterator[Recorder]:
         yield lambda _decisions: None
         return
     encode = msgspec.json.Encoder().encode_lines
-    try:
-        with _whole_file(Path(path)) as file:
-            yield lambda decisions: file.write(encode(map(_line, decisions)))
-    except OSError as error:
-        raise InputError(f"cannot write the file: {error.strerror}", file=path) from None
-
-
-@contextmanager
-def _whole_file(path: Path) -> Iterator[BinaryIO]:
-    if path.exists() and not path.is_file():  # a pipe or a device must not be replaced
-        with path.open("wb") as file:
-            yield file
-        return
-    path = path.resolve()
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
-    try:
-        with partial.open("wb") as file:
-            yield file
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    with whole_file(path) as file:
+        yield lambda decisions: file.write(encode(map(_line, decisions)))

@@ -6,7 +6,6 @@ import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from os import PathLike
-from pathlib import Path
 from random import Random
 
 from msgspec.structs import replace
@@ -14,7 +13,7 @@ from msgspec.structs import replace
 from moorage.config import ConfigSource, load_config
 from moorage.config.model import Config, PartitionConfig
 from moorage.errors import InputError, suggestion
-from moorage.files import StrPath
+from moorage.files import StrPath, protect_inputs
 from moorage.plugins.loading import BUILT_IN, PluginSource
 from moorage.scheduler import Scheduler
 from moorage.sim.clock import Clock
@@ -56,8 +55,8 @@ def simulate(
         progress: Called often, with how many jobs have been dealt with and how many there are.
     """
     plugins = list(plugins)
-    _check_arguments(nodes, workload, fill, policy)
-    _protect_inputs(decisions, [nodes, workload, config, *plugins])
+    check_arguments(nodes, workload, fill, policy)
+    protect_inputs(decisions, [nodes, workload, config, *plugins])
     notes = []
     if policy is None and not plugins and config is None:
         policy = DEFAULT_POLICY
@@ -130,7 +129,7 @@ def simulate(
     )
 
 
-def _check_arguments(nodes: object, workload: object, fill: float | None, policy: str | None) -> None:
+def check_arguments(nodes: object, workload: object, fill: float | None, policy: str | None) -> None:
     if (nodes is None) != (workload is None):
         raise InputError("give both --nodes and --workload, or neither to run a generated workload")
     if fill is not None and not 0 < fill <= MAX_FILL:
@@ -138,12 +137,6 @@ def _check_arguments(nodes: object, workload: object, fill: float | None, policy
     if policy is not None and policy not in BUILT_IN:
         known = ", ".join(sorted(BUILT_IN))
         raise InputError(f"unknown policy {policy!r} (built in: {known}){suggestion(policy, BUILT_IN)}")
-
-
-def _protect_inputs(output: StrPath | None, inputs: Iterable[object]) -> None:
-    for each in inputs:
-        if output is not None and isinstance(each, str | PathLike) and Path(each).resolve() == Path(output).resolve():
-            raise InputError("the decisions would overwrite this input", file=output)
 
 
 def _longest_delay(partition: PartitionConfig) -> float:

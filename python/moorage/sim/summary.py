@@ -26,8 +26,8 @@ def print_summary(result: Result) -> None:
 
 def _sections(result: Result, charts: bool) -> Iterator[RenderableType]:
     policies = " + ".join(filter(None, [result.policy, *result.plugins])) or "the configuration"
-    yield Text(f"{_count(result.submitted, 'job')} on {_count(result.nodes, 'node')} ", "bold").append(
-        f"with {_count(result.gpus, 'GPU')}, placed by {policies}"
+    yield Text(f"{counted(result.submitted, 'job')} on {counted(result.nodes, 'node')} ", "bold").append(
+        f"with {counted(result.gpus, 'GPU')}, placed by {policies}"
     )
     if result.generated:
         yield f"These are generated (seed {result.seed}). Give your own with --nodes and --workload."
@@ -35,21 +35,21 @@ def _sections(result: Result, charts: bool) -> Iterator[RenderableType]:
         yield f"Jobs were offered one by one, up to {result.fill:g}% of the GPUs (seed {result.seed})."
     yield from result.notes
     yield ""
-    yield _grid([*_usage(result), *_outcomes(result), *(_charts(result) if charts else ())])
+    yield grid([*_usage(result), *_outcomes(result), *(_charts(result) if charts else ())])
     if len(result.queues) > 1:
         yield ""
         yield _queues(result)
     if result.rejections:
         yield Text("\nRejected", "bold")
-        yield _grid([(_count(count, "job"), why) for why, count in result.rejections.items()][:REASONS_SHOWN])
+        yield grid([(counted(count, "job"), why) for why, count in result.rejections.items()][:REASONS_SHOWN])
     if result.still_waiting:
         yield Text("\nStill waiting at the end", "bold")
-        yield _grid([(key, "; ".join(blockers)) for key, blockers in result.still_waiting.items()])
+        yield grid([(key, "; ".join(blockers)) for key, blockers in result.still_waiting.items()])
 
 
 def _usage(result: Result) -> Iterator[tuple[str, str]]:
     if result.seconds:
-        yield "Simulated time", _duration(result.seconds)
+        yield "Simulated time", duration(result.seconds)
     if result.gpus:
         peak = f" on average, {result.peak_gpu_allocation_percent:.2f}% at the peak" if result.seconds else ""
         yield "GPU allocation", f"{result.gpu_allocation_percent:.2f}%{peak}"
@@ -65,17 +65,17 @@ def _outcomes(result: Result) -> Iterator[tuple[str, str]]:
     if result.rejected:
         yield "Rejected", f"{result.rejected:,}"
     if result.unusable:
-        yield "Unusable", f"{_count(result.unusable, 'row')} whose times are missing or run backwards"
+        yield "Unusable", f"{counted(result.unusable, 'row')} whose times are missing or run backwards"
     if waits := result.wait_seconds:
-        yield "Waited", f"{_count(waits.waited, 'job')} ({waits.waited / result.placed:.1%} of those placed)"
+        yield "Waited", f"{counted(waits.waited, 'job')} ({waits.waited / result.placed:.1%} of those placed)"
         ranks = {"median": waits.p50, "p90": waits.p90, "p99": waits.p99, "longest": waits.max}
-        yield "Waiting time", ", ".join(f"{rank} {_duration(seconds)}" for rank, seconds in ranks.items())
+        yield "Waiting time", ", ".join(f"{rank} {duration(seconds)}" for rank, seconds in ranks.items())
     if result.evictions:
         yield "Evictions", f"{result.evictions:,}, losing {result.gpu_hours_lost_to_evictions:,.1f} GPU hours"
     if result.abandoned:
-        yield "Abandoned", f"{_count(result.abandoned, 'job')} that kept being evicted"
+        yield "Abandoned", f"{counted(result.abandoned, 'job')} that kept being evicted"
     if result.gang_timeouts or result.gpu_hours_held_idle:
-        timeouts = _count(result.gang_timeouts, "timeout")
+        timeouts = counted(result.gang_timeouts, "timeout")
         yield "Gangs", f"{result.gpu_hours_held_idle:,.1f} GPU hours held idle, {timeouts}"
 
 
@@ -105,32 +105,35 @@ def _queues(result: Result) -> Table:
     for path, queue in result.queues.items():
         counts = (f"{count:,}" for count in (queue.submitted, queue.placed, queue.rejected, queue.evictions))
         waits = queue.wait_seconds
-        shown = (_duration(waits.p50), _duration(waits.p99)) if waits else ("-", "-")
-        table.add_row(_literal(path), *counts, f"{queue.gpu_hours:,.1f}", *shown)
+        shown = (duration(waits.p50), duration(waits.p99)) if waits else ("-", "-")
+        table.add_row(literal(path), *counts, f"{queue.gpu_hours:,.1f}", *shown)
     return table
 
 
-def _grid(rows: Sequence[tuple[str, str]]) -> Table:
-    grid = Table.grid(padding=(0, 2))
-    grid.add_column(style="cyan", overflow="fold")
-    grid.add_column(overflow="fold")
+def grid(rows: Sequence[tuple[str, str]]) -> Table:
+    """Labels and values in two columns."""
+    table = Table.grid(padding=(0, 2))
+    table.add_column(style="cyan", overflow="fold")
+    table.add_column(overflow="fold")
     for label, value in rows:
-        grid.add_row(_literal(label), _literal(value))
-    return grid
+        table.add_row(literal(label), literal(value))
+    return table
 
 
-def _literal(text: str) -> Text:
+def literal(text: str) -> Text:
     """With escapes for control characters, and for what standard output cannot encode."""
     shown = "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
     encoding = sys.stdout.encoding or "utf-8"
     return Text(shown.encode(encoding, "backslashreplace").decode(encoding))
 
 
-def _count(number: int, noun: str) -> str:
+def counted(number: int, noun: str) -> str:
+    """As in "1 job" and "2,000 jobs"."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def _duration(seconds: float) -> str:
+def duration(seconds: float) -> str:
+    """In the largest unit of which there are two."""
     for unit, length in (("days", 86400), ("h", 3600), ("min", 60)):
         if seconds >= 2 * length:
             return f"{seconds / length:.1f} {unit}"
