@@ -39,6 +39,8 @@ def read_text(path: StrPath, *, max_mib: int) -> str:
         raise InputError(f"the gzip file is damaged or cut short: {error}", file=path) from None
     except OSError as error:
         raise InputError(f"cannot read the file: {error.strerror}", file=path) from None
+    except ValueError:
+        raise InputError(f"{path!r} is not a possible file name") from None
     if len(data) > limit:
         raise InputError(f"the file is larger than the limit of {max_mib} MiB", file=path)
     try:

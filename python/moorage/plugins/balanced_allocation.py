@@ -3,6 +3,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from moorage._core import Kernel
+from moorage.errors import InputError
 from moorage.plugins.native import KernelPlugin
 
 
@@ -13,4 +14,8 @@ class BalancedAllocation(KernelPlugin):
     """
 
     def __init__(self, resources: Sequence[str] = ("cpu", "memory"), *, improvement: bool = True) -> None:
+        if not isinstance(resources, list | tuple) or not all(isinstance(name, str) for name in resources):
+            raise InputError(f"resources must be a list of names, not {resources!r}")
+        if not isinstance(improvement, bool):
+            raise InputError(f"improvement must be true or false, not {improvement!r}")
         self.kernel = Kernel.balanced(resources, improvement)

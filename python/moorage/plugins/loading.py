@@ -53,8 +53,8 @@ def _resolve(spec: str) -> list[object]:
         from moorage.kube.profiles import find_without_pods
 
         return find_without_pods(spec.removeprefix(KUBE_PREFIX))
-    place, _, name = (spec, "", "") if spec.endswith(".py") or ":" not in spec else spec.rpartition(":")
-    if place.endswith(".py"):
+    place, _, name = (spec, "", "") if spec.lower().endswith(".py") or ":" not in spec else spec.rpartition(":")
+    if place.lower().endswith(".py"):
         module = _run_file(Path.home() / place[2:] if place.startswith("~/") else Path(place))
     elif name:
         module = _import(place)

@@ -36,6 +36,8 @@ def resource_weights(resources: Mapping[str, int] | None) -> list[tuple[str, int
     if not isinstance(resources, Mapping):
         raise InputError(f"resources must map names to weights, not {resources!r}")
     for name, weight in resources.items():
+        if not isinstance(name, str):
+            raise InputError(f"a resource's name must be text, not {name!r}")
         if not isinstance(weight, int) or not 0 <= weight <= MAX_RESOURCE_WEIGHT:
             raise InputError(f"the weight of {name} must be an integer from 0 to {MAX_RESOURCE_WEIGHT}, not {weight!r}")
     return list(resources.items())
