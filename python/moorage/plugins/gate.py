@@ -7,7 +7,6 @@ import itertools
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from decimal import Decimal
 from functools import partial
 from numbers import Real
 from typing import Any, NamedTuple
@@ -73,6 +72,7 @@ class Gate:
         self._unbooked: list[_Withheld] = []
         self._timeouts: list[_Waiting] = []
         self._serials = itertools.count()
+        self._engine_is_done = False
 
     def front(self) -> Gate | Engine:
         """Whom to call, so that a scheduler without such hooks pays nothing for them."""
@@ -81,15 +81,17 @@ class Gate:
     # In the engine's place
 
     def schedule(self) -> None:
+        """Take turns with the engine, since a refusal frees room and a hook may change what a filter says."""
         self._decide()
-        while True:
+        self._engine_is_done = False
+        while not self._engine_is_done:
+            self._engine_is_done = True
             try:
                 self._engine.schedule()
             except PluginError:
                 self._decide()
                 raise
-            if not self._decide():
-                return
+            self._decide()
 
     def take_output(self) -> list[Any]:
         if not self.in_use:
@@ -100,11 +102,11 @@ class Gate:
 
     def advance(self, seconds: float) -> None:
         self.collect()
-        now = self._engine.now()
-        if isinstance(seconds, Real | Decimal) and 0 <= float(seconds) <= _CLOCK_LIMIT - now:
-            run_all(self._steps_to(round(now + float(seconds), _CLOCK_DIGITS)))
-        else:
-            self._engine.advance(seconds)  # It has the words for a bad value.
+        if not (isinstance(seconds, Real) and 0 <= seconds <= _CLOCK_LIMIT - self._engine.now()):
+            # The engine has the words for a bad value. An odd one that it takes goes in one step.
+            self._engine.advance(seconds)
+            seconds = 0
+        run_all(self._steps_to(round(self._engine.now() + float(seconds), _CLOCK_DIGITS)))
 
     def next_deadline(self) -> float | None:
         self.collect()
@@ -130,7 +132,7 @@ class Gate:
         run_all([*undos, partial(self._engine.remove_node, id)])
 
     def collect(self) -> None:
-        """Sort what the engine has put out."""
+        """Sort what the engine has put out. It is asked first, so that a call from a hook is refused unchanged."""
         self._inbox.extend(self._engine.take_output())
         while self._sort_next():
             pass
@@ -195,7 +197,7 @@ class Gate:
             self._engine.confirm(held.key)
 
     def _forget(self, held: _Withheld) -> None:
-        held.is_over = True
+        held.is_over, self._engine_is_done = True, False
         if self._withheld.get(held.key) is held:
             del self._withheld[held.key]
 
@@ -205,16 +207,14 @@ class Gate:
 
     # Running the hooks
 
-    def _decide(self) -> bool:
-        """Take each allocation as far as it can go, in the order booked. Returns whether there was any."""
+    def _decide(self) -> None:
+        """Take each allocation as far as it can go, in the order booked."""
         self._inbox.extend(self._engine.take_output())
-        found_any = False
         while self._due or self._sort_next():
             if self._due:
                 self._pursue(self._due[0])
                 self._due.popleft()
-                found_any = True
-        return found_any
+                self._engine_is_done = False
 
     def _pursue(self, held: _Withheld) -> None:
         # The release of one that is no longer running is further down the output.
