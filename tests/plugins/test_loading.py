@@ -135,6 +135,8 @@ def test_a_new_configuration_brings_its_plugins_to_the_asks_that_wait(folder):
         (plugin(weight=-1), "weight of Policy.*-1"),
         (plugin(weight="2"), "weight of Policy.*'2'"),
         (plugin(weight=float("nan")), "weight of Policy.*nan"),
+        (plugin(normalize="min"), "'max', 'reverse' or None"),
+        (plugin(filter_domain=lambda ask, domain: None), "needs a domain hook"),
         (plugin(score=50), r"Policy\.score must be an ordinary method"),
         (plugin(score=lambda node: 1), r"Policy\.score must take \(self, ask, node\[, state\]\)"),
         (plugin(score=lambda ask, node: 1, score_batch=lambda ask, nodes: 1), "only one of them"),
@@ -171,8 +173,8 @@ def test_a_mistake_in_a_file_is_reported_with_its_line(folder, text, line, messa
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_file_saved_on_windows_loads(folder, encoding):
-    Path("saved.py").write_text(POLICIES + "# café\n", encoding=encoding, newline="\r\n")
-    assert scores_of_n2(cluster("saved.py:Favourite")) == {"Favourite": 10}
+    Path("SAVED.PY").write_text(POLICIES + "# café\n", encoding=encoding, newline="\r\n")
+    assert scores_of_n2(cluster("SAVED.PY:Favourite")) == {"Favourite": 10}
 
 
 def test_a_module_is_found_in_the_current_folder(tmp_path, monkeypatch):
@@ -237,6 +239,21 @@ def test_honest_helpers_are_not_taken_for_hooks():
         def reset(self): ...
 
     assert scores_of_n2(cluster(Helpful())) == {"Helpful": 7}
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments", "named"),
+    [
+        ("least-allocated", {"resources": ["cpu"]}, r"\['cpu'\]"),
+        ("most-allocated", {"resources": {"cpu": -1}}, "-1"),
+        ("balanced-allocation", {"resources": "cpu"}, "'cpu'"),
+        ("balanced-allocation", {"improvement": "no"}, "'no'"),
+        ("best-fit", {"resources": {}}, "'resources'"),
+    ],
+)
+def test_a_bad_argument_of_a_built_in_is_named(name, arguments, named):
+    with pytest.raises(PluginLoadError, match=named):
+        Scheduler({"plugins": [{"use": name, "args": arguments}]})
 
 
 def test_a_subclass_of_a_built_in_is_not_held_to_its_parents_signature():
