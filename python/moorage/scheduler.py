@@ -233,7 +233,7 @@ class Scheduler:
         self._deliver()
         return known
 
-    def set_budget(self, name: str, allowed: int | None) -> None:
+    def set_budget(self, name: str, allowed: int | None = None) -> None:
         """Say how many more evictions a disruption budget allows; `None` removes it."""
         self._engine.set_budget(name, allowed)
 

@@ -81,8 +81,18 @@ def _draw(path: Path, config: Config, warned: int) -> None:
         f"idle_timeout {idle}, empty_asks {config.empty_asks}, cluster_quota {str(config.cluster_quota).lower()}",
         soft_wrap=True,
     )
+    console.print(_sharing(config), soft_wrap=True)
     ending = f", with {warned} warning{'s' * (warned > 1)}" if warned else ""
     console.print(f"{path} is valid{ending}", style="yellow" if warned else "green", soft_wrap=True)
+
+
+def _sharing(config: Config) -> str:
+    words = [f"shares {config.shares}"]
+    if config.half_life is not None:
+        words.append(f"half_life {config.half_life:g} s")
+    if config.reservations == "hold":
+        words.append(f"hold_after {config.hold_after:g} s, hold_share {config.hold_share:g}")
+    return ", ".join(words)
 
 
 def _tree(queue: QueueConfig, parent: QueueConfig | None) -> Tree:
@@ -111,6 +121,8 @@ def _settings(settings: QueueSettings) -> Iterator[str]:
     defaults = QueueSettings()
     words = {
         "guaranteed": f"guaranteed: {describe(settings.guaranteed)}",
+        "deserved": f"deserved: {describe(settings.deserved)}",
+        "weight": f"weight: {settings.weight:g}",
         "max": f"max: {describe(settings.max)}",
         "max_applications": f"max applications: {settings.max_applications}",
         "sort": f"order: {settings.sort}",
@@ -119,6 +131,8 @@ def _settings(settings: QueueSettings) -> Iterator[str]:
         "priority_fence": "priority fence",
         "preemption": f"preemption: {settings.preemption}",
         "preemption_delay": f"preemption delay: {settings.preemption_delay:g} s",
+        "preempt_within": "preempts by priority within itself",
+        "min_runtime": f"minimum runtime: {settings.min_runtime:g} s",
     }
     return (text for name, text in words.items() if getattr(settings, name) != getattr(defaults, name))
 

@@ -8,7 +8,7 @@ from typing import Any, get_args, get_type_hints
 
 from msgspec import structs
 
-from moorage.config import kube, yunikorn
+from moorage.config import kube, properties, yunikorn
 from moorage.config.model import Config, PartitionConfig, PluginEntry, ProfileConfig, QueueSettings, open_partition
 from moorage.config.partitions import read_partitions, read_weights
 from moorage.config.queues import TreeReader
@@ -19,10 +19,11 @@ VERSION = 1
 MAX_SECONDS = 1e12
 
 _DIALECTS = {"moorage": Config(partitions=()), "yunikorn": yunikorn.SWITCHES, "kubernetes": kube.DEFAULT_CONFIG}
-_SWITCHES = ("reservations", "empty_asks", "preemption")
+_SWITCHES = ("reservations", "empty_asks", "preemption", "shares")
 _KEYS = (
     *("version", "dialect", "plugins", "profiles", "queues", "partitions"),
     *("node_order", "resource_weights", "ask_order", "idle_timeout", "cluster_quota", *_SWITCHES),
+    *("hold_after", "hold_share", "half_life"),
 )
 _PLUGIN_FILE = re.compile(r"(?P<file>.+\.py)(?P<name>:\w+)?")
 
@@ -40,10 +41,12 @@ def read(documents: list[Value]) -> Config | None:
     base = _DIALECTS[document["dialect"].choice(_DIALECTS, "moorage")]
     switches = {name: _switch(document, base, name) for name in _SWITCHES}
     switches["cluster_quota"] = document["cluster_quota"].flag(default=base.cluster_quota)
-    if document["idle_timeout"].given:
-        switches["idle_timeout"] = _idle_timeout(document["idle_timeout"])
+    numbers = {"idle_timeout": _timeout, "hold_after": _seconds, "hold_share": _fraction, "half_life": _half_life}
+    switches |= {name: number(document[name]) for name, number in numbers.items() if document[name].given}
     profiles = tuple(_after(base.profiles[0].plugins, each) for each in _profiles(document))
     partitions = _partitions(document, "priority" if base.dialect == "kubernetes" else "application")
+    if switches["shares"] != "weighted":
+        _warn_of_idle_weights(document, partitions)
     return structs.replace(base, partitions=partitions, profiles=profiles, **switches)
 
 
@@ -52,12 +55,35 @@ def _switch(document: Value, base: Config | PartitionConfig, name: str) -> Any:
     return document[name].choice(get_args(get_type_hints(type(base))[name]), getattr(base, name))
 
 
-def _idle_timeout(value: Value) -> float | None:
-    if value.data == "never":
-        return None
-    if (seconds := value.number()) > MAX_SECONDS:
-        raise value.error(f"more than the limit of {MAX_SECONDS:g} seconds; write never for no timeout")
+def _seconds(value: Value, advice: str = "") -> float:
+    """A number of seconds, or a duration such as 1h30m."""
+    seconds = properties.span(value.text())
+    if (seconds := value.number() if seconds is None else seconds) > MAX_SECONDS:
+        raise value.error(f"more than the limit of {MAX_SECONDS:g} seconds{advice}")
     return seconds
+
+
+def _timeout(value: Value) -> float | None:
+    return None if value.data == "never" else _seconds(value, "; write never for no timeout")
+
+
+def _half_life(value: Value) -> float:
+    if not (seconds := _seconds(value)):
+        raise value.error("must be more than 0; leave it out to count only the present use")
+    return seconds
+
+
+def _fraction(value: Value) -> float:
+    if (fraction := value.number()) > 1:
+        raise value.error(f"expected a fraction from 0 to 1, but found {value.text()}")
+    return fraction
+
+
+def _warn_of_idle_weights(document: Value, partitions: tuple[PartitionConfig, ...]) -> None:
+    for queue in (queue for partition in partitions for queue in partition.queues.values()):
+        if any(each.weight != 1 or each.deserved for each in (queue.settings, queue.template)):
+            document.warn(f"queue {queue.path}: weight and deserved have no effect without `shares: weighted`")
+            return
 
 
 def _partitions(document: Value, ask_order: str) -> tuple[PartitionConfig, ...]:

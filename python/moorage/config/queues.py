@@ -16,10 +16,11 @@ from moorage.config.model import Acl, QueueConfig, QueueSettings
 from moorage.config.source import Value
 
 MAX_QUEUES = 50_000
+LIGHTEST, HEAVIEST = 1e-6, 1e12
 
 _KEYS = (
     *("name", "parent", "queues", "resources", "maxapplications", "properties"),
-    *("submitacl", "adminacl", "childtemplate", "limits"),
+    *("submitacl", "adminacl", "childtemplate", "limits", "weight"),
 )
 
 
@@ -58,9 +59,11 @@ class TreeReader:
             root = self._about(top[0], "root")
         else:
             root = self._about(replace(queues, data={"queues": queues.data}, keys=queues.keys[:-1]), "root")
-        for key in ("guaranteed", "max"):
+        for key in ("guaranteed", "max", "deserved"):
             if root["resources"][key].given:
                 raise root["resources"][key].error("root may not have resource limits; it has all the nodes")
+        if root["weight"].given:
+            raise root["weight"].error("root may not have a weight; it has no siblings")
         above = _Above(Resources(), 0, ChainMap(), {}, None, self._leaf)
         return self._queue(root, "root", above, _root_limits(root["limits"], partition_limits))[0]
 
@@ -93,12 +96,15 @@ class TreeReader:
             raise value.error(f"its children's guaranteed resources add up to more than its own ({over})")
         if over := excess(claimed, here.max):
             raise value.error(f"its children's guaranteed resources add up to more than the max on its path ({over})")
+        share = _share(value, guaranteed, here.max)
+        if over := excess(sum((child.settings.deserved for child in children), Resources()), share["deserved"]):
+            raise value.error(f"its children's deserved resources add up to more than its own ({over})")
 
         base, own = (self._leaf, changes) if leaf else (QueueSettings(), properties.for_parent(changes))
         queue = QueueConfig(
             path=path,
             leaf=leaf,
-            settings=_settings(base, guaranteed, maximum, applications, own),
+            settings=_settings(base, guaranteed, maximum, applications, {**own, **share}),
             limits=limits,
             children=children,
             acl=here.acl or self._no_acl,
@@ -134,11 +140,14 @@ class TreeReader:
     def _template(self, value: Value, on_leaf: bool) -> QueueSettings | None:
         if not value.given:
             return None
-        value.only("maxapplications", "properties", "resources")
+        value.only("maxapplications", "properties", "resources", "weight")
         guaranteed, maximum = _resources(value["resources"])
         applications = value["maxapplications"].count()
-        changes = properties.read_properties(value["properties"])
-        if not (guaranteed or maximum or applications or any(each.text() for _, each in value["properties"].entries())):
+        changes = {**properties.read_properties(value["properties"]), **_share(value, guaranteed, maximum)}
+        has_properties = any(each.text() for _, each in value["properties"].entries())
+        if not (
+            guaranteed or maximum or applications or has_properties or changes["deserved"] or value["weight"].given
+        ):
             return None
         if on_leaf:
             value.warn("has no effect on a leaf; add `parent: true`")
@@ -163,8 +172,24 @@ def _as_text(value: Value, depth: int = 3) -> object:
 
 
 def _resources(value: Value) -> tuple[Resources, Resources]:
-    value.only("guaranteed", "max")
+    value.only("guaranteed", "max", "deserved")
     return value["guaranteed"].amounts(), value["max"].amounts()
+
+
+def _share(queue: Value, guaranteed: Resources, maximum: Resources) -> properties.Changes:
+    """A queue's `weight` and `deserved`."""
+    weight, deserved = queue["weight"], queue["resources"]["deserved"]
+    for each in (weight, deserved):
+        if each.given and queue.source.for_yunikorn:
+            raise each.error(f"YuniKorn has no such key; {properties.OWN_FILE_ONLY}")
+    if weight.given and not LIGHTEST <= weight.number() <= HEAVIEST:
+        raise weight.error(f"must be positive, from {LIGHTEST:g} to {HEAVIEST:g}, not {weight.text()}")
+    amounts = unless_zero(deserved.amounts())
+    if over := excess(amounts, unless_zero(maximum)):
+        raise deserved.error(f"exceeds the max of the queue or a parent ({over})")
+    if over := excess(guaranteed, amounts):
+        raise deserved.error(f"is below the queue's guarantee ({over})")
+    return {"weight": weight.number() if weight.given else 1.0, "deserved": amounts}
 
 
 def _check_maxima(value: Value, guaranteed: Resources, maximum: Resources, applications: int, above: _Above) -> None:
