@@ -16,7 +16,17 @@ from typing import Any, TypeGuard
 from moorage.config.model import KUBE_PREFIX
 from moorage.errors import InputError, PluginLoadError, suggestion
 from moorage.files import read_text
-from moorage.plugins import BalancedAllocation, BestFit, Fgd, LeastAllocated, MostAllocated
+from moorage.plugins import (
+    BalancedAllocation,
+    BestFit,
+    DotProduct,
+    Fgd,
+    GpuClustering,
+    GpuPacking,
+    LeastAllocated,
+    MostAllocated,
+    RandomFit,
+)
 from moorage.plugins.base import Plugin
 
 PluginSource = Plugin | type[Plugin] | str | os.PathLike[str]
@@ -26,9 +36,13 @@ MAX_FILE_MIB = 16
 BUILT_IN: Mapping[str, type[Plugin]] = {
     "balanced-allocation": BalancedAllocation,
     "best-fit": BestFit,
+    "dot-product": DotProduct,
     "fgd": Fgd,
+    "gpu-clustering": GpuClustering,
+    "gpu-packing": GpuPacking,
     "least-allocated": LeastAllocated,
     "most-allocated": MostAllocated,
+    "random": RandomFit,
 }
 
 _module_numbers = itertools.count()
@@ -46,6 +60,12 @@ def find_plugins(source: PluginSource) -> list[object]:
     return _resolve(os.fspath(source)) if isinstance(source, str | os.PathLike) else [source]
 
 
+def split_spec(spec: str) -> tuple[str, str]:
+    """The file, module or name in a spec, and the class if one is given."""
+    place, _, name = (spec, "", "") if spec.lower().endswith(".py") or ":" not in spec else spec.rpartition(":")
+    return place, name
+
+
 def _resolve(spec: str) -> list[object]:
     if spec in BUILT_IN:
         return [BUILT_IN[spec]]
@@ -53,7 +73,7 @@ def _resolve(spec: str) -> list[object]:
         from moorage.kube.profiles import find_without_pods
 
         return find_without_pods(spec.removeprefix(KUBE_PREFIX))
-    place, _, name = (spec, "", "") if spec.lower().endswith(".py") or ":" not in spec else spec.rpartition(":")
+    place, name = split_spec(spec)
     if place.lower().endswith(".py"):
         module = _run_file(Path.home() / place[2:] if place.startswith("~/") else Path(place))
     elif name:
