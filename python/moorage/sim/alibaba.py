@@ -1,7 +1,8 @@
-"""The node and pod lists of Alibaba's cluster-trace-gpu-v2023."""
+"""Alibaba's traces: the nodes and pods of cluster-trace-gpu-v2023, and the DLRM instances of v2025."""
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Mapping
 from functools import lru_cache
 
@@ -11,7 +12,10 @@ from moorage.sim import cells
 from moorage.sim.model import MAX_GPUS, MILLI, NO_GPU, Job, Machine
 from moorage.sim.table import Format
 
+CAP_TAG = "max_instance_per_node"
+
 _amount = cells.whole(0, 1 << 40)
+_real = cells.number(0, 1 << 30)
 _devices = cells.whole(0, MAX_GPUS)
 
 
@@ -31,6 +35,14 @@ def _machine(sn: str, cpu_milli: int, memory_mib: int, gpu: int, model: str = ""
     return Machine(sn, _resources(cpu_milli, memory_mib), gpu, model)
 
 
+def _times(created: float | None, scheduled: float | None, deleted: float | None) -> tuple[float | None, float | None]:
+    """The arrival and the duration, or neither if the times run backwards."""
+    if created is None or deleted is None:
+        return created, None
+    duration = deleted - (created if scheduled is None else scheduled)
+    return (created, duration) if duration >= 0 else (None, None)
+
+
 def _job(
     name: str,
     cpu_milli: int,
@@ -43,12 +55,44 @@ def _job(
     deletion_time: float | None = None,
     scheduled_time: float | None = None,
 ) -> Job:
-    arrival, duration = creation_time, None
-    if creation_time is not None and deletion_time is not None:
-        duration = deletion_time - (creation_time if scheduled_time is None else scheduled_time)
-        if duration < 0:
-            arrival = duration = None
+    arrival, duration = _times(creation_time, scheduled_time, deletion_time)
     return Job(name, _resources(cpu_milli, memory_mib), _gpu(num_gpu, gpu_milli, gpu_spec), arrival, duration, tags=qos)
+
+
+@lru_cache(4096)
+def _instance_resources(cores: float, memory_gib: float, disk_gib: float, rdma: int) -> Resources:
+    amounts = {"memory": round(memory_gib * (1 << 30)), "disk": round(disk_gib * (1 << 30)), "rdma": rdma}
+    return Resources({"cpu": f"{round(cores * MILLI)}m", **{name: each for name, each in amounts.items() if each}})
+
+
+@lru_cache(4096)
+def _instance_tags(app: str, role: str, cap: int) -> Mapping[str, str]:
+    tags = {"app": app, "role": role, CAP_TAG: str(cap) if cap >= 0 else ""}
+    return {name: value for name, value in tags.items() if value}
+
+
+def _instance(
+    instance_sn: str,
+    cpu_request: float,
+    gpu_request: int,
+    memory_request: float,
+    rdma_request: int = 0,
+    disk_request: float = 0.0,
+    role: str = "",
+    app_name: str = "",
+    max_instance_per_node: int = -1,
+    creation_time: float = 0.0,  # it is empty for an instance that is older than the trace
+    scheduled_time: float | None = None,
+    deletion_time: float | None = None,
+) -> Job:
+    return Job(
+        instance_sn,
+        _instance_resources(cpu_request, memory_request, disk_request, rdma_request),
+        _gpu(gpu_request, MILLI if gpu_request else 0, ()),
+        *_times(creation_time, scheduled_time, deletion_time),
+        user=app_name or "nobody",
+        tags=_instance_tags(app_name, role, max_instance_per_node),
+    )
 
 
 NODES = Format(
@@ -74,4 +118,19 @@ PODS = Format(
     required=("name", "cpu_milli", "memory_mib", "num_gpu", "gpu_milli"),
     build=_job,
     blank_matters=("creation_time",),
+)
+
+INSTANCES = Format(
+    {
+        "instance_sn": str,
+        **dict.fromkeys(("role", "app_name"), sys.intern),
+        **dict.fromkeys(("cpu_request", "memory_request", "disk_request"), _real),
+        "gpu_request": _devices,
+        "rdma_request": _amount,
+        **dict.fromkeys(("cpu_limit", "gpu_limit", "rdma_limit", "memory_limit", "disk_limit")),
+        "max_instance_per_node": cells.whole(-1, 1 << 31),
+        **dict.fromkeys(("creation_time", "scheduled_time", "deletion_time"), cells.seconds),
+    },
+    required=("instance_sn", "cpu_request", "gpu_request", "memory_request"),
+    build=_instance,
 )

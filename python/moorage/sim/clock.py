@@ -62,18 +62,20 @@ class Clock:
         """Go on until nothing more can happen."""
         arrivals = group_jobs(job for job in workload if job.arrival is not None)[::-1]
         total = sum(map(len, arrivals))
-        self._tally.unusable = len(workload) - total
         next_arrival = arrival(arrivals[-1]) if arrivals else math.inf
         while (moment := min(next_arrival, self._next_departure(), self._next_timer())) < math.inf:
             self._now = max(self._now, moment)
             self._scheduler.advance(max(0.0, moment - self._scheduler.now))
             while self._next_departure() <= self._now:
                 self._depart(heapq.heappop(self._departures)[2])
+            arrived = []
             while next_arrival <= self._now:
-                self._arrive(arrivals.pop())
+                arrived.append(self._arrive(arrivals.pop()))
                 next_arrival = arrival(arrivals[-1]) if arrivals else math.inf
             while self._act_on(self._scheduler.schedule()):
                 pass
+            for name in arrived:
+                self._explain(name)
             self._stage.progress(self._ended, total)
         self._finish()
 
@@ -95,7 +97,7 @@ class Clock:
 
     # Jobs
 
-    def _arrive(self, group: Group) -> None:
+    def _arrive(self, group: Group) -> str:
         self._changing()
         placeholders = submit(self._scheduler, self._stage.partition, group)
         name = app_id(group)
@@ -104,10 +106,18 @@ class Clock:
         )
         app.queue.submitted += len(group)
         self._meter.waiting += len(group)
+        return name
+
+    def _explain(self, name: str) -> None:
+        """Note why an application that has just arrived waits, if it does."""
+        if (app := self._apps.get(name)) and not app.started:
+            keys = [key for key in app.placeholders or app.jobs if key not in app.held_since]
+            if keys:
+                self._stage.reasons.waits(keys[0])
 
     def _start(self, job: Job, app: _App, allocation: Decision) -> None:
         self._changing()
-        self._meter.book(job, allocation)
+        self._meter.book(job, allocation, app.queue.path)
         self._meter.waiting -= 1
         running = self._running[job.name] = _Running(job, app, allocation, self._now)
         if job.duration is not None:
@@ -122,7 +132,7 @@ class Clock:
         """Returns the GPU time that the job used."""
         self._changing()
         del self._running[running.job.name]
-        self._meter.book(running.job, running.allocation, -1)
+        self._meter.book(running.job, running.allocation, running.app.queue.path, -1)
         gpu_time = demand_milli(running.job.gpu) * (self._now - running.since)
         running.app.queue.gpu_time += gpu_time
         return gpu_time
@@ -192,6 +202,7 @@ class Clock:
         for running in self._running_of(app.jobs):
             self._tally.gpu_time_lost += self._stop(running)
             self._meter.waiting += 1
+            self._meter.evictions += 1
             app.queue.evictions += 1
         if cause.kind == "rejection":
             rejected = len(app.jobs.keys() - app.started)

@@ -10,12 +10,9 @@ from random import Random
 from msgspec.structs import replace
 
 from moorage.errors import InputError
-from moorage.sim.meter import percent
-from moorage.sim.model import Job, demand_milli, share_milli
+from moorage.sim.model import MAX_JOBS, Job, demand_milli, percent, share_milli
 from moorage.sim.stage import Stage
 from moorage.sim.tally import QueueTally
-
-MAX_JOBS = 5_000_000
 
 
 def draw_jobs(workload: Sequence[Job], target_milli: float, random: Random) -> list[Job]:
@@ -66,10 +63,11 @@ def run_fill(stage: Stage, jobs: Sequence[Job]) -> None:
             scheduler.ask(job.name, owner.app, job.resources, gpu=job.gpu, priority=job.priority, tags=job.tags)
             decisions = scheduler.schedule()
             if not decisions:
+                stage.reasons.waits(job.name)
                 scheduler.release(owner.app, job.name)
                 tally.unplaced.append(job)
             elif decisions[0].kind == "allocation":
-                meter.book(job, decisions[0])
+                meter.book(job, decisions[0], owner.queue.path)
                 owner.queue.placed += 1
             else:
                 rejection = decisions[0].reason
@@ -78,7 +76,9 @@ def run_fill(stage: Stage, jobs: Sequence[Job]) -> None:
             owner.queue.rejected += 1
             tally.rejections[rejection] += 1
         arrived += demand_milli(job.gpu)
-        allocated_at[round(100 * arrived / meter.gpu_capacity)].append(meter.gpu)
+        if (point := round(100 * arrived / meter.gpu_capacity)) not in allocated_at:
+            tally.fragmentation_by_arrived[point] = meter.fragmentation_percent()
+        allocated_at[point].append(meter.gpu)
     for point, levels in allocated_at.items():
         tally.allocation_by_arrived[point] = percent(sum(levels) / len(levels), meter.gpu_capacity)
 

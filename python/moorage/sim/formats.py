@@ -1,126 +1,102 @@
-"""Read node lists and workloads: moorage's own formats, and the choice among all."""
+"""Read node lists and workloads, in whichever format they are."""
 
 from __future__ import annotations
 
-import sys
-from collections.abc import Iterator, Mapping, Sequence
-from functools import lru_cache
-from typing import Any, TypeVar
+from collections.abc import Iterator
 
-from moorage._core import Gpu, Resources
-from moorage.errors import DuplicateError, InputError, QuantityError
-from moorage.files import StrPath
-from moorage.sim import alibaba, cells
-from moorage.sim.model import MAX_GPUS, NO_GPU, Job, Machine
+from moorage.errors import DuplicateError, InputError
+from moorage.files import StrPath, read_text
+from moorage.sim import alibaba, cluster, native, recording, slurm, swf
+from moorage.sim.model import Job, Machine
 from moorage.sim.table import Format, read_table
 
-Named = TypeVar("Named", Job, Machine)
+MAX_MIB = 512
+MAX_NODES = 1_000_000
 
 
-@lru_cache(4096)
-def _together(*parts: Resources | None) -> Resources:
-    total = Resources()
-    for part in parts:
-        for name in part or ():
-            if name in total:
-                raise InputError(f"{name} is given both in its own column and in 'resources'")
-        total += part or {}
-    return total
-
-
-@lru_cache(4096)
-def _gpu(amount: float, models: tuple[str, ...]) -> Gpu:
-    if amount == 0:
-        return NO_GPU
-    if amount.is_integer():
-        return Gpu(int(amount), 1.0, models=models)
-    if amount > 1 or round(amount, 3) != amount:
-        raise QuantityError(f"gpu is {amount}: expected whole devices, or a share of one in steps of 0.001")
-    return Gpu(1, amount, models=models)
-
-
-def _machine(
-    name: str,
-    cpu: Resources | None = None,
-    memory: Resources | None = None,
-    resources: Resources | None = None,
-    gpu: int = 0,
-    gpu_model: str = "",
-    attributes: Mapping[str, str] | None = None,
-) -> Machine:
-    return Machine(name, _together(cpu, memory, resources), gpu, gpu_model, attributes)
-
-
-def _job(
-    name: str,
-    cpu: Resources | None = None,
-    memory: Resources | None = None,
-    resources: Resources | None = None,
-    gpu: float = 0.0,
-    gpu_model: tuple[str, ...] = (),
-    **rest: Any,
-) -> Job:
-    return Job(name, _together(cpu, memory, resources), _gpu(gpu, gpu_model), **rest)
-
-
-_SIZE = {"cpu": cells.quantity("cpu"), "memory": cells.quantity("memory"), "resources": cells.resources}
-
-NODES = Format(
-    {"name": str, **_SIZE, "gpu": cells.whole(0, MAX_GPUS), "gpu_model": str, "attributes": cells.pairs},
-    required=("name",),
-    build=_machine,
-)
-
-WORKLOAD = Format(
-    {
-        "name": str,
-        **_SIZE,
-        "gpu": cells.number(0, MAX_GPUS),
-        "gpu_model": cells.names,
-        "queue": sys.intern,
-        "user": sys.intern,
-        "groups": cells.names,
-        "priority": cells.whole(-(1 << 31), (1 << 31) - 1),
-        "gang": sys.intern,
-        "arrival": cells.seconds,
-        "duration": cells.seconds,
-        "allow_preempt_self": cells.flag,
-        "allow_preempt_other": cells.flag,
-        "tags": cells.pairs,
-    },
-    required=("name",),
-    build=_job,
-)
-
-
-def read_nodes(path: StrPath) -> list[Machine]:
-    """The nodes in a file of moorage's format or Alibaba's."""
-    return [machine for _, machine in _read_unique(path, [NODES, alibaba.NODES], "node")]
+def read_nodes(source: StrPath) -> list[Machine]:
+    """The nodes of a file, of a description such as `24 x cpu=96 gpu=8`, or of a file `+` descriptions."""
+    path, descriptions = cluster.split_source(source)
+    machines = {} if path is None else _nodes_in(path)
+    for description in descriptions:
+        machines |= {machine.name: machine for machine in cluster.described(description, machines)}
+        _check_size(machines)
+    return list(machines.values())
 
 
 def read_workload(path: StrPath) -> list[Job]:
-    """The jobs in a file of moorage's format or Alibaba's."""
-    jobs = []
+    """The rows of a file in moorage's format, Alibaba's, SWF or sacct's, or the asks of a scenario."""
+    text = read_text(path, max_mib=MAX_MIB)
+    if recording.recognises(text):
+        if not (jobs := recording.read_recording(path)[1]):
+            raise InputError("the scenario has no asks", file=path)
+        return jobs
+    rows = _job_rows(path, text)
+    del text
+    jobs, seen = [], set[str]()
     leaders: dict[str, Job] = {}
-    for line, job in _read_unique(path, [WORKLOAD, alibaba.PODS], "job"):
+    for line, job in rows:
         jobs.append(job)
+        if job.unusable:
+            continue
+        if job.name in seen:
+            raise DuplicateError(f"duplicate job {job.name!r}", file=path, line=line)
+        seen.add(job.name)
         if job.gang is not None:
-            leader = leaders.setdefault(job.gang, job)
-            for column in ("queue", "user", "groups"):
-                if (ours := getattr(job, column)) != (theirs := getattr(leader, column)):
-                    message = f"gang {job.gang!r} has {column} {ours!r} here but {theirs!r} for {leader.name!r}"
-                    raise InputError(message, file=path, line=line)
+            _check_member(job, leaders.setdefault(job.gang, job), path, line)
+    if not jobs:
+        raise InputError("the file has a header but no jobs", file=path)
+    _refuse_totals(jobs[-1].name, path, line)
     return jobs
 
 
-def _read_unique(path: StrPath, formats: Sequence[Format[Named]], noun: str) -> Iterator[tuple[int, Named]]:
-    seen: set[str] = set()
-    for line, item in read_table(path, formats):
-        if item.name in seen:
-            raise DuplicateError(f"duplicate {noun} {item.name!r}", file=path, line=line)
-        seen.add(item.name)
-        yield line, item
-    if not seen:
-        raise InputError(f"the file has a header but no {noun}s", file=path)
-    if item.name.lower() in ("total", "totals", "grand total"):
-        raise InputError(f"{item.name!r} looks like a row of totals; remove or rename it", file=path, line=line)
+def is_recording(path: StrPath) -> bool:
+    """Whether a file is a scenario, which holds nodes as well as a workload."""
+    return recording.recognises(read_text(path, max_mib=MAX_MIB))
+
+
+def _job_rows(path: StrPath, text: str) -> Iterator[tuple[int, Job]]:
+    if slurm.is_for_people(text):
+        raise InputError(f"this is sacct's table for people; export it again with: {slurm.COMMAND}", file=path, line=1)
+    if slurm.recognises(text):
+        return read_table(path, text, [slurm.JOBS], slurm.rows)
+    if swf.recognises(text):
+        return read_table(path, text, [swf.JOBS], swf.rows)
+    return read_table(path, text, [native.WORKLOAD, alibaba.PODS, alibaba.INSTANCES, slurm.JOBS])
+
+
+def _nodes_in(path: StrPath) -> dict[str, Machine]:
+    text = read_text(path, max_mib=MAX_MIB)
+    if recording.recognises(text):
+        return {machine.name: machine for machine in recording.read_recording(path)[0]}
+    machines: dict[str, Machine] = {}
+    formats: list[Format[Machine | native.Several]] = [native.NODES, alibaba.NODES]
+    last = None
+    for line, row in read_table(path, text, formats):
+        if isinstance(row, native.Several):
+            machines |= {each.name: each for each in cluster.copies(row.machine, row.copies, machines)}
+            _check_size(machines)
+        elif machines.setdefault(row.name, row) is not row:
+            raise DuplicateError(f"duplicate node {row.name!r}", file=path, line=line)
+        last = row.machine if isinstance(row, native.Several) else row
+    if last is None:
+        raise InputError("the file has a header but no nodes", file=path)
+    _refuse_totals(last.name, path, line)
+    return machines
+
+
+def _check_size(machines: dict[str, Machine]) -> None:
+    if len(machines) > MAX_NODES:
+        raise InputError(f"the cluster has more than the limit of {MAX_NODES:,} nodes")
+
+
+def _check_member(job: Job, leader: Job, path: StrPath, line: int) -> None:
+    for column in ("queue", "user", "groups"):
+        if (ours := getattr(job, column)) != (theirs := getattr(leader, column)):
+            message = f"gang {job.gang!r} has {column} {ours!r} here but {theirs!r} for {leader.name!r}"
+            raise InputError(message, file=path, line=line)
+
+
+def _refuse_totals(name: str, path: StrPath, line: int) -> None:
+    if name.lower() in ("total", "totals", "grand total"):
+        raise InputError(f"{name!r} looks like a row of totals; remove or rename it", file=path, line=line)

@@ -11,7 +11,10 @@ from moorage._core import Gpu, Resources
 
 MILLI = 1000
 MAX_GPUS = 64
+MAX_JOBS = 5_000_000
 NO_GPU = Gpu(count=0)
+GPU = "moorage/gpu"
+"""The resource that devices and shares of them count as."""
 
 
 class Machine(Struct, frozen=True):
@@ -47,6 +50,10 @@ class Job(Struct, frozen=True, gc=False):
     allow_preempt_self: bool = False
     allow_preempt_other: bool = False
     tags: Mapping[str, str] | None = None
+    nodes: int | None = 1
+    """It needs its resources on each of this many nodes. With `None`, they are divided over as many as it takes."""
+    unusable: str | None = None
+    """What the row is, if it is no job that can run. It is then counted and never submitted."""
 
 
 def share_milli(gpu: Gpu) -> int:
@@ -62,3 +69,13 @@ def demand_milli(gpu: Gpu) -> int:
 def cpu_milli(resources: Resources) -> int:
     """The CPU in `resources`, in thousandths of a core."""
     return round(resources["cpu"] * MILLI)
+
+
+def percent(part: float, whole: float) -> float:
+    """Rounded for a report; 0 if there is no whole."""
+    return round(100 * part / whole, 4) if whole else 0.0
+
+
+def resource_name(resource: str) -> str:
+    """A resource as a sentence names it."""
+    return {GPU: "GPU", "cpu": "CPU"}.get(resource, resource)

@@ -18,7 +18,7 @@ class Waits(Struct, frozen=True):
 
 
 class QueueResult(Struct, frozen=True):
-    """The jobs of one queue. A job that no queue took counts under the name it asked for."""
+    """The jobs of one queue or one user. A job that no queue took counts under the name it asked for."""
 
     submitted: int
     placed: int
@@ -35,6 +35,37 @@ class Period(Struct, frozen=True):
     start: float
     gpu_allocation_percent: float
     waiting: float
+    fragmentation_percent: float
+    utilisation_percent: dict[str, float]
+    evictions: int
+    """A count, not a mean."""
+
+
+class WaitRange(Struct, frozen=True):
+    """How many jobs waited up to this long, and longer than those of the range before. `None` has no end."""
+
+    up_to: float | None
+    jobs: int
+
+
+class Use(Struct, frozen=True):
+    """What a queue held of one resource, and its bounds. In cores, devices or base units."""
+
+    mean: float
+    peak: float
+    guaranteed: float | None
+    max: float | None
+
+
+class NodeUse(Struct, frozen=True):
+    """The mean allocation on one node or, in a large cluster, on `nodes` alike that begin with it."""
+
+    name: str
+    nodes: int
+    gpu_model: str
+    cpu_percent: float
+    gpu_percent: list[float]
+    """One for each device."""
 
 
 class Result(Struct, frozen=True, kw_only=True):
@@ -46,6 +77,9 @@ class Result(Struct, frozen=True, kw_only=True):
     plugins: list[str]
     seed: int
     fill: float | None
+    compress: float
+    inputs: dict[str, str]
+    """Where the nodes, the workload and the configuration came from, if from a file or a description."""
     nodes: int
     gpus: int
 
@@ -56,7 +90,8 @@ class Result(Struct, frozen=True, kw_only=True):
     never_fit: int
     """The unplaced jobs that are too large for every node, even an empty one."""
     unusable: int
-    """Rows that were not submitted, because their times are missing or run backwards."""
+    """Rows that were not submitted."""
+    unusable_reasons: dict[str, int]
 
     gpu_allocation_percent: float
     """Like the next two: a mean over time, or the final state if no time passed."""
@@ -66,6 +101,9 @@ class Result(Struct, frozen=True, kw_only=True):
 
     seconds: float
     wait_seconds: Waits | None
+    wait_histogram: list[WaitRange]
+    wait_reasons: dict[str, int]
+    """Why applications could not start on arrival: counts in a sample of at most 200."""
     evictions: int
     abandoned: int
     """Jobs that were evicted so often that they were not submitted again."""
@@ -74,11 +112,21 @@ class Result(Struct, frozen=True, kw_only=True):
     gpu_hours_held_idle: float
 
     queues: dict[str, QueueResult]
+    users: dict[str, QueueResult]
+    queue_use: dict[str, dict[str, Use]]
+    """For each queue below the root, parents too, by resource."""
     rejections: dict[str, int]
     """How many jobs were rejected for each reason."""
     still_waiting: dict[str, list[str]]
     """For the first few jobs left waiting, what blocks them."""
     allocation_by_arrived_percent: dict[int, float]
     """With `fill`: the paper's figure, at each percentage of the cluster's GPUs offered."""
+    fragmentation_by_arrived_percent: dict[int, float]
     timeline: list[Period]
+    node_map: list[NodeUse]
     notes: list[str]
+
+    def _repr_html_(self) -> str:
+        from moorage.report import notebook_html
+
+        return notebook_html(self)

@@ -16,19 +16,24 @@ from moorage.errors import InputError, suggestion
 from moorage.files import StrPath, protect_inputs
 from moorage.plugins.loading import BUILT_IN, PluginSource
 from moorage.scheduler import Scheduler
+from moorage.sim.alibaba import CAP_TAG
 from moorage.sim.clock import Clock
+from moorage.sim.cluster import split_source
 from moorage.sim.decisions import recording
 from moorage.sim.fill import draw_jobs, run_fill
-from moorage.sim.formats import read_nodes, read_workload
+from moorage.sim.formats import is_recording, read_nodes, read_workload
 from moorage.sim.generate import generate_nodes, generate_workload
-from moorage.sim.meter import Meter, percent
+from moorage.sim.meter import Meter
 from moorage.sim.model import Job, Machine
+from moorage.sim.preparing import compress_arrivals, count_unusable, spread_over_nodes
+from moorage.sim.reasons import Reasons
 from moorage.sim.result import Result
 from moorage.sim.stage import Progress, Stage
-from moorage.sim.tally import Tally, gpu_hours, summarise_waits
+from moorage.sim.tally import Tally, add_up, gpu_hours, summarise_waits, wait_histogram
 
 DEFAULT_POLICY = "fgd"
 MAX_FILL = 1000
+COMPRESS_RANGE = (0.01, 1_000_000)
 PATIENCE = 3600.0
 """How long timers are followed while nothing changes, beyond the longest preemption delay."""
 
@@ -38,6 +43,7 @@ def simulate(
     workload: StrPath | Sequence[Job] | None = None,
     *,
     fill: float | None = None,
+    compress: float = 1.0,
     policy: str | None = None,
     seed: int = 0,
     config: ConfigSource | None = None,
@@ -49,14 +55,18 @@ def simulate(
     """Replay `workload` on `nodes`. Without both, they are generated from `seed`.
 
     Args:
+        nodes: A file, a description such as `24 x cpu=96 gpu=8`, or machines. A scenario brings its own.
         fill: Ignore times, and offer jobs until they ask for this percentage of the GPUs, as the FGD paper does.
+        compress: Make jobs arrive this many times as fast, which raises the load.
         policy: A built-in policy. With no policy, plugin or configuration, it is `fgd`.
         decisions: A file to write every decision to.
         progress: Called often, with how many jobs have been dealt with and how many there are.
     """
     plugins = list(plugins)
-    check_arguments(nodes, workload, fill, policy)
-    protect_inputs(decisions, [nodes, workload, config, *plugins])
+    if nodes is None and isinstance(workload, str | PathLike) and is_recording(workload):
+        nodes = workload
+    check_arguments(nodes, workload, fill, policy, compress)
+    protect_inputs(decisions, [node_file(nodes), workload, config, *plugins])
     notes = []
     if policy is None and not plugins and config is None:
         policy = DEFAULT_POLICY
@@ -72,7 +82,15 @@ def simulate(
         rows = read_workload(workload) if isinstance(workload, str | PathLike) else workload
     if not machines or not rows:
         raise InputError("a simulation needs at least one node and one job")
+    unusable = count_unusable(rows, timed=fill is None)
+    if not (usable := [job for job in rows if not job.unusable]):
+        reasons = "; ".join(f"{reason}: {count:,}" for reason, count in unusable.items())
+        raise InputError(f"no row is a job that can run ({reasons})", file=_sources(workload=workload).get("workload"))
+    rows = spread_over_nodes(compress_arrivals(usable, compress), machines)
+    if len(rows) > len(usable):
+        notes.append(f"A job on several nodes counts once for each, so {len(usable):,} jobs became {len(rows):,}.")
     notes += _caveats(rows, fill, settings, partition)
+    notes += _unmet_needs(rows, machines)
 
     meter, jobs = Meter(machines, rows), rows
     if fill is not None:
@@ -86,21 +104,25 @@ def simulate(
 
     scheduler = Scheduler(settings, [policy, *plugins] if policy else plugins, full_scan, seed=seed, workload=rows)
     scheduler.add_nodes([{**machine.as_node(), "partition": partition.name} for machine in machines])
-    tally = Tally()
+    queues_at_start = (each for each in scheduler.queues() if each.partition == partition.name and each.path != "root")
+    tally, why = Tally(bounds={each.path: each for each in queues_at_start}), Reasons(scheduler, len(machines))
     with recording(decisions) as record:
-        stage = Stage(scheduler, partition.name, meter, tally, record, progress or (lambda _done, _total: None))
+        stage = Stage(scheduler, partition.name, meter, tally, why, record, progress or (lambda _done, _total: None))
         if fill is not None:
             run_fill(stage, jobs)
         else:
             Clock(stage, PATIENCE + _longest_delay(partition)).run(jobs)
 
-    queues = {path: queue.result() for path, queue in sorted(tally.queues.items())}
+    queues = add_up(tally.queues.values(), lambda each: each.path)
+    waits = sorted(itertools.chain.from_iterable(queue.waits for queue in tally.queues.values()))
     return Result(
         generated=workload is None,
         policy=policy,
         plugins=[_plugin_name(plugin) for plugin in plugins],
         seed=seed,
         fill=fill,
+        compress=compress,
+        inputs=_sources(nodes=nodes, workload=workload, config=config),
         nodes=len(machines),
         gpus=sum(machine.gpus for machine in machines),
         submitted=sum(queue.submitted for queue in queues.values()),
@@ -108,35 +130,67 @@ def simulate(
         rejected=sum(queue.rejected for queue in queues.values()),
         unplaced=sum(queue.unplaced for queue in queues.values()),
         never_fit=_count_never_fit(machines, tally.unplaced),
-        unusable=tally.unusable,
+        unusable=sum(unusable.values()),
+        unusable_reasons=unusable,
         gpu_allocation_percent=meter.gpu_percent(),
         utilisation_percent=meter.utilisation_percent(),
         fragmentation_percent=meter.fragmentation_percent(),
-        peak_gpu_allocation_percent=percent(meter.peak_gpu, meter.gpu_capacity),
+        peak_gpu_allocation_percent=meter.peak_gpu_percent(),
         seconds=meter.seconds,
-        wait_seconds=summarise_waits(itertools.chain.from_iterable(queue.waits for queue in tally.queues.values())),
+        wait_seconds=summarise_waits(waits),
+        wait_histogram=wait_histogram(waits),
+        wait_reasons=why.counts(),
         evictions=sum(queue.evictions for queue in queues.values()),
         abandoned=tally.abandoned,
         gang_timeouts=tally.gang_timeouts,
         gpu_hours_lost_to_evictions=gpu_hours(tally.gpu_time_lost),
         gpu_hours_held_idle=gpu_hours(tally.gpu_time_held),
         queues=queues,
+        users=add_up(tally.queues.values(), lambda each: each.user),
+        queue_use={path: meter.queue_use(queue) for path, queue in sorted(tally.bounds.items())},
         rejections=dict(tally.rejections.most_common()),
         still_waiting=tally.still_waiting,
         allocation_by_arrived_percent=tally.allocation_by_arrived,
+        fragmentation_by_arrived_percent=tally.fragmentation_by_arrived,
         timeline=meter.timeline(),
+        node_map=meter.node_map(),
         notes=notes,
     )
 
 
-def check_arguments(nodes: object, workload: object, fill: float | None, policy: str | None) -> None:
+def node_file(nodes: object) -> StrPath | None:
+    """The file that `nodes` is or begins with."""
+    return split_source(nodes)[0] if isinstance(nodes, str | PathLike) else None
+
+
+def check_arguments(
+    nodes: object, workload: object, fill: float | None, policy: str | None, compress: float | None = None
+) -> None:
+    """Refuse what `simulate` cannot run, before anything is read."""
     if (nodes is None) != (workload is None):
-        raise InputError("give both --nodes and --workload, or neither to run a generated workload")
+        raise InputError(
+            "give both --nodes and --workload, or neither to run a generated workload; "
+            "a trace without a node list takes a description, such as --nodes '24 x cpu=96 memory=768Gi gpu=8'"
+        )
     if fill is not None and not 0 < fill <= MAX_FILL:
         raise InputError(f"fill is {fill:g}: expected a percentage above 0 and at most {MAX_FILL}")
+    if compress is not None:
+        _check_compress(compress, fill)
     if policy is not None and policy not in BUILT_IN:
         known = ", ".join(sorted(BUILT_IN))
         raise InputError(f"unknown policy {policy!r} (built in: {known}){suggestion(policy, BUILT_IN)}")
+
+
+def _check_compress(compress: float, fill: float | None) -> None:
+    low, high = COMPRESS_RANGE
+    if not low <= compress <= high:
+        raise InputError(f"compress is {compress:g}: expected a factor from {low} to {high:,}")
+    if fill is not None and compress != 1:
+        raise InputError("fill ignores arrival times, so there are none to compress; leave one of the two out")
+
+
+def _sources(**inputs: object) -> dict[str, str]:
+    return {name: str(value) for name, value in inputs.items() if isinstance(value, str | PathLike)}
 
 
 def _longest_delay(partition: PartitionConfig) -> float:
@@ -154,6 +208,14 @@ def _caveats(rows: Sequence[Job], fill: float | None, config: Config, partition:
         yield "Filling offers jobs one by one, so gangs are ignored."
     if partition.node_order == "binpacking":
         yield "Filling settles ties by a random order of the nodes, so the configured node order is ignored."
+
+
+def _unmet_needs(rows: Sequence[Job], machines: Sequence[Machine]) -> Iterator[str]:
+    wanted = {name for resources in {job.resources for job in rows} for name, amount in resources.items() if amount}
+    if absent := wanted.difference(*{machine.resources for machine in machines}):
+        yield f"No node has any {' or '.join(sorted(absent))}, so the jobs that ask for it cannot be placed."
+    if any(job.tags and CAP_TAG in job.tags for job in rows):
+        yield f"The trace's {CAP_TAG} is a tag for plugins, and no built-in policy enforces it."
 
 
 def _plugin_name(plugin: PluginSource) -> str:

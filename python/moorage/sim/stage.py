@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from moorage.errors import NotFoundError
 from moorage.scheduler import Scheduler
 from moorage.sim.decisions import Recorder
-from moorage.sim.meter import Meter
+from moorage.sim.meter import Meter, lineage
 from moorage.sim.model import Job
+from moorage.sim.reasons import Reasons
 from moorage.sim.tally import QueueTally, Tally
 
 Progress = Callable[[int, int], object]
@@ -24,13 +25,19 @@ class Stage:
     partition: str
     meter: Meter
     tally: Tally
+    reasons: Reasons
     record: Recorder
     progress: Progress
 
     def queue_of(self, app: str, job: Job) -> QueueTally:
-        """The tally of the queue that took `app`, or of the one that `job` asked for if none did."""
+        """The user's tally in the queue that took `app`, or in the one that `job` asked for if none did."""
         try:
             path = self.scheduler.app(app).queue
         except NotFoundError:
             path = (job.queue or "(none)").lower()
-        return self.tally.queues[path]
+        else:
+            if path not in self.tally.bounds:
+                self.tally.bounds |= {each: self.scheduler.queue(each, self.partition) for each in lineage(path)}
+        if (tally := self.tally.queues.get((path, job.user))) is None:
+            tally = self.tally.queues[path, job.user] = QueueTally(path, job.user)
+        return tally

@@ -10,11 +10,12 @@ from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from moorage.sim.result import Result
+from moorage.sim.result import QueueResult, Result
 
 BLOCKS = " ▁▂▃▄▅▆▇█"
 CHART_WIDTH = 44
 REASONS_SHOWN = 5
+QUEUE_HEADINGS = ("Jobs", "Placed", "Rejected", "Evicted", "GPU hours", "Median wait", "p99 wait")
 
 
 def print_summary(result: Result) -> None:
@@ -25,20 +26,27 @@ def print_summary(result: Result) -> None:
 
 
 def _sections(result: Result, charts: bool) -> Iterator[RenderableType]:
-    policies = " + ".join(filter(None, [result.policy, *result.plugins])) or "the configuration"
     yield Text(f"{counted(result.submitted, 'job')} on {counted(result.nodes, 'node')} ", "bold").append(
-        f"with {counted(result.gpus, 'GPU')}, placed by {policies}"
+        f"with {counted(result.gpus, 'GPU')}, placed by {placed_by(result)}"
     )
     if result.generated:
         yield f"These are generated (seed {result.seed}). Give your own with --nodes and --workload."
     if result.fill is not None:
         yield f"Jobs were offered one by one, up to {result.fill:g}% of the GPUs (seed {result.seed})."
-    yield from result.notes
+    if result.compress != 1:
+        yield f"Jobs arrived {result.compress:g} times as fast as in the workload."
+    yield from map(literal, result.notes)
     yield ""
     yield grid([*_usage(result), *_outcomes(result), *(_charts(result) if charts else ())])
     if len(result.queues) > 1:
         yield ""
         yield _queues(result)
+    if result.wait_reasons:
+        yield Text("\nWhy jobs could not start on arrival", "bold")
+        sampled = sum(result.wait_reasons.values())
+        yield grid(
+            [(f"{100 * count / sampled:.3g}%", why) for why, count in result.wait_reasons.items()][:REASONS_SHOWN]
+        )
     if result.rejections:
         yield Text("\nRejected", "bold")
         yield grid([(counted(count, "job"), why) for why, count in result.rejections.items()][:REASONS_SHOWN])
@@ -65,7 +73,7 @@ def _outcomes(result: Result) -> Iterator[tuple[str, str]]:
     if result.rejected:
         yield "Rejected", f"{result.rejected:,}"
     if result.unusable:
-        yield "Unusable", f"{counted(result.unusable, 'row')} whose times are missing or run backwards"
+        yield "Unusable", unusable_rows(result)
     if waits := result.wait_seconds:
         yield "Waited", f"{counted(waits.waited, 'job')} ({waits.waited / result.placed:.1%} of those placed)"
         ranks = {"median": waits.p50, "p90": waits.p90, "p99": waits.p99, "longest": waits.max}
@@ -100,14 +108,23 @@ def _sparkline(values: Sequence[float], unit: str = "", top: float | None = None
 def _queues(result: Result) -> Table:
     table = Table(box=None, pad_edge=False)
     table.add_column("Queue", overflow="fold")
-    for heading in ("Jobs", "Placed", "Rejected", "Evicted", "GPU\nhours", "Median\nwait", "p99\nwait"):
-        table.add_column(heading, justify="right", no_wrap=True)
+    for heading in QUEUE_HEADINGS:
+        table.add_column(heading.replace(" ", "\n"), justify="right", no_wrap=True)
     for path, queue in result.queues.items():
-        counts = (f"{count:,}" for count in (queue.submitted, queue.placed, queue.rejected, queue.evictions))
-        waits = queue.wait_seconds
-        shown = (duration(waits.p50), duration(waits.p99)) if waits else ("-", "-")
-        table.add_row(literal(path), *counts, f"{queue.gpu_hours:,.1f}", *shown)
+        table.add_row(literal(path), *queue_row(queue))
     return table
+
+
+def queue_row(queue: QueueResult) -> tuple[str, ...]:
+    """The figures under `QUEUE_HEADINGS`."""
+    counts = (f"{count:,}" for count in (queue.submitted, queue.placed, queue.rejected, queue.evictions))
+    waits = queue.wait_seconds
+    return *counts, f"{queue.gpu_hours:,.1f}", *((duration(waits.p50), duration(waits.p99)) if waits else ("-", "-"))
+
+
+def placed_by(result: Result) -> str:
+    """The policy and the plugins."""
+    return " + ".join(filter(None, [result.policy, *result.plugins])) or "the configuration"
 
 
 def grid(rows: Sequence[tuple[str, str]]) -> Table:
@@ -125,6 +142,11 @@ def literal(text: str) -> Text:
     shown = "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
     encoding = sys.stdout.encoding or "utf-8"
     return Text(shown.encode(encoding, "backslashreplace").decode(encoding))
+
+
+def unusable_rows(result: Result) -> str:
+    """How many rows were not submitted, and what they are."""
+    return "; ".join(f"{counted(count, 'row')}: {reason}" for reason, count in result.unusable_reasons.items())
 
 
 def counted(number: int, noun: str) -> str:

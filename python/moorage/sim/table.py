@@ -8,18 +8,17 @@ import re
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, Generic, TypeVar
 
 import msgspec
 
 from moorage.errors import InputError, suggestion
-from moorage.files import StrPath, read_text
+from moorage.files import StrPath
 
-MAX_MIB = 512
 SEPARATORS = ",;\t|"
 
-Item = TypeVar("Item")
+Item = TypeVar("Item", covariant=True)
 Parser = Callable[[str], Any]
 Row = tuple[int, tuple[str, ...], Sequence[str]]
 """A line number, the column names and the cells."""
@@ -35,23 +34,31 @@ class Format(Generic[Item]):
     build: Callable[..., Item]
     blank_matters: tuple[str, ...] = ()
     """Columns whose empty cells are passed too, as `None`."""
+    open_ended: bool = False
+    """Whether other columns are to be expected, and so get no warning."""
 
 
-def read_table(path: StrPath, formats: Sequence[Format[Item]]) -> Iterator[tuple[int, Item]]:
-    """Each row with its line number, in the format that knows most of the file's columns."""
-    text = read_text(path, max_mib=MAX_MIB)
-    is_json = re.match(r"\s*\{", text) is not None
+def read_table(
+    path: StrPath,
+    text: str,
+    formats: Sequence[Format[Item]],
+    split: Callable[[Iterator[str]], Iterator[Row]] | None = None,
+) -> Iterator[tuple[int, Item]]:
+    """Each row with its line number, in the format that knows most of the file's columns.
+
+    `split` makes rows of the lines of a text that is neither CSV nor JSON lines.
+    """
+    split = split or (_json_rows if re.match(r"\s*\{", text) else partial(_csv_rows, formats=formats))
     # StringIO would hold four bytes a character.
     lines = io.TextIOWrapper(io.BytesIO(text.encode(errors="replace")), encoding="utf-8", newline="")
     del text
-    known = {name for each in formats for name in each.columns}
-    layouts: dict[tuple[str, ...], _Layout[Item]] = {}
+    layouts: dict[tuple[str, ...], Layout[Item]] = {}
     reported: set[str] = set()
     try:
-        for line, header, cells in _json_rows(lines) if is_json else _csv_rows(lines, known):
+        for line, header, cells in split(lines):
             try:
                 if (layout := layouts.get(header)) is None:
-                    layout = layouts[header] = _Layout(header, formats)
+                    layout = layouts[header] = Layout(header, formats)
                     formats = [layout.format]
                     for name in sorted(layout.unused - reported):
                         warnings.warn(f"{path}: the column {name!r} is not used", stacklevel=1)
@@ -70,14 +77,16 @@ def _column_name(text: str) -> str:
     return re.sub(r"[\s-]+", "_", text.strip().lower())
 
 
-class _Layout(Generic[Item]):
+class Layout(Generic[Item]):
     """Where a format's columns are in one header."""
 
     def __init__(self, header: Sequence[str], formats: Sequence[Format[Item]]) -> None:
         names = [_column_name(name) for name in header]
         self.format = max(formats, key=lambda each: len(each.columns.keys() & names))
         self._width = len(names)
-        self.unused = {name for name in names if name and name not in self.format.columns}
+        self.unused = {
+            name for name in names if name and name not in self.format.columns and not self.format.open_ended
+        }
         self._check(names)
         self._blanks = dict.fromkeys(name for name in self.format.blank_matters if name in names)
         # Rows with equal cells then share one value, which keeps a long workload small.
@@ -100,6 +109,7 @@ class _Layout(Generic[Item]):
                 raise InputError(f"unknown column {name!r}{hint}")
 
     def build(self, cells: Sequence[str]) -> Item:
+        """The object that one row stands for."""
         if len(cells) < self._width or any(cell.strip() for cell in cells[self._width :]):
             raise InputError(f"the header has {self._width} cells and this row has {len(cells)}")
         values: dict[str, Any] = self._blanks.copy()
@@ -118,9 +128,9 @@ def _shorten(text: str, length: int = 60) -> str:
     return text if len(text) <= length else text[:length] + "..."
 
 
-def _csv_rows(lines: Iterator[str], known: set[str]) -> Iterator[Row]:
+def _csv_rows(lines: Iterator[str], formats: Sequence[Format[Any]]) -> Iterator[Row]:
     """The header as a row without cells, then the rows that hold something."""
-    start, first = _find_header(lines, known)
+    start, first = _find_header(lines, formats)
     reader = None
     try:
         separator = csv.Sniffer().sniff(first, SEPARATORS).delimiter
@@ -134,14 +144,15 @@ def _csv_rows(lines: Iterator[str], known: set[str]) -> Iterator[Row]:
         raise InputError(f"not CSV: {error}", line=start + (reader.line_num if reader else 0)) from None
 
 
-def _find_header(lines: Iterator[str], known: set[str]) -> tuple[int, str]:
+def _find_header(lines: Iterator[str], formats: Sequence[Format[Any]]) -> tuple[int, str]:
     """The first line that names two known columns; a spreadsheet may have a title above it."""
+    known = {name for each in formats for name in each.columns}
     for number, line in zip(range(1, 21), lines, strict=False):
         cells = re.split(f"[{SEPARATORS}]", line[:4096].replace('"', ""))
         if len(known.intersection(map(_column_name, cells))) >= 2:
             return number, line
     raise InputError(
-        f"expected one JSON object a line, or a CSV header with two or more of {', '.join(sorted(known))}", line=1
+        f"expected one JSON object a line, or a CSV header with two or more of {', '.join(formats[0].columns)}", line=1
     )
 
 

@@ -4,12 +4,17 @@ from __future__ import annotations
 
 import math
 from array import array
-from collections import Counter, defaultdict
-from collections.abc import Iterable
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import chain, groupby
 
+from moorage._core import Queue
 from moorage.sim.model import MILLI, Job
-from moorage.sim.result import QueueResult, Waits
+from moorage.sim.result import QueueResult, WaitRange, Waits
+
+WAIT_BOUNDS = (0, 10, 60, 600, 3600, 6 * 3600, 86400, 7 * 86400)
 
 
 def gpu_hours(milli_seconds: float) -> float:
@@ -26,10 +31,23 @@ def summarise_waits(waits: Iterable[float]) -> Waits | None:
     return Waits(len(ordered) - ordered.count(0), round(math.fsum(ordered) / len(ordered), 3), *ranks)
 
 
+def wait_histogram(ordered: Sequence[float]) -> list[WaitRange]:
+    """Sorted waits, counted in ranges up to the last that holds any."""
+    ranges, below = [], 0
+    for bound in (*WAIT_BOUNDS, None):
+        if below < len(ordered):
+            end = len(ordered) if bound is None else bisect_right(ordered, bound)
+            ranges.append(WaitRange(bound, end - below))
+            below = end
+    return ranges
+
+
 @dataclass(slots=True)
 class QueueTally:
-    """The counts of one queue."""
+    """The counts of one user in one queue."""
 
+    path: str
+    user: str
     submitted: int = 0
     placed: int = 0
     rejected: int = 0
@@ -37,30 +55,39 @@ class QueueTally:
     gpu_time: float = 0.0
     waits: array[float] = field(default_factory=lambda: array("d"))
 
-    def result(self) -> QueueResult:
-        """The counts as they are reported."""
-        return QueueResult(
-            submitted=self.submitted,
-            placed=self.placed,
-            rejected=self.rejected,
-            unplaced=self.submitted - self.placed - self.rejected,
-            evictions=self.evictions,
-            gpu_hours=gpu_hours(self.gpu_time),
-            wait_seconds=summarise_waits(self.waits),
+
+def add_up(tallies: Iterable[QueueTally], by: Callable[[QueueTally], str]) -> dict[str, QueueResult]:
+    """The counts as they are reported, for each queue or each user."""
+    results = {}
+    for name, group in groupby(sorted(tallies, key=by), by):
+        parts = list(group)
+        submitted, placed = sum(each.submitted for each in parts), sum(each.placed for each in parts)
+        rejected = sum(each.rejected for each in parts)
+        results[name] = QueueResult(
+            submitted=submitted,
+            placed=placed,
+            rejected=rejected,
+            unplaced=submitted - placed - rejected,
+            evictions=sum(each.evictions for each in parts),
+            gpu_hours=gpu_hours(sum(each.gpu_time for each in parts)),
+            wait_seconds=summarise_waits(chain.from_iterable(each.waits for each in parts)),
         )
+    return results
 
 
 @dataclass(slots=True)
 class Tally:
     """The counts of one run. GPU time is in thousandths of a device times seconds."""
 
-    queues: defaultdict[str, QueueTally] = field(default_factory=lambda: defaultdict(QueueTally))
+    queues: dict[tuple[str, str], QueueTally] = field(default_factory=dict)
+    bounds: dict[str, Queue] = field(default_factory=dict)
+    """Each queue as it was first seen, since one that a rule created is gone again when it is empty."""
     rejections: Counter[str] = field(default_factory=Counter)
     unplaced: list[Job] = field(default_factory=list)
     still_waiting: dict[str, list[str]] = field(default_factory=dict)
-    unusable: int = 0
     abandoned: int = 0
     gang_timeouts: int = 0
     gpu_time_lost: float = 0.0
     gpu_time_held: float = 0.0
     allocation_by_arrived: dict[int, float] = field(default_factory=dict)
+    fragmentation_by_arrived: dict[int, float] = field(default_factory=dict)

@@ -1,0 +1,154 @@
+"""The parts of a page, and their HTML. Parts hold plain text; it is escaped here and nowhere else."""
+
+from __future__ import annotations
+
+import html
+import json
+from collections.abc import Sequence
+from importlib.resources import files
+from typing import Any, NamedTuple
+
+from plotly.offline import get_plotlyjs
+
+from moorage._core import __version__
+
+VERSION = 1
+MAX_ROWS = 40
+_NO_NETWORK = "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; img-src data: blob:"
+
+Chart = dict[str, Any]
+"""A Plotly figure."""
+
+
+class Tile(NamedTuple):
+    """A headline figure."""
+
+    label: str
+    value: str
+    detail: str = ""
+
+
+class Cell(NamedTuple):
+    """A value with a remark under it. A `tone` of `better` or `worse` colours the remark."""
+
+    value: str
+    remark: str = ""
+    tone: str = ""
+
+
+class Table(NamedTuple):
+    """Its first `labels` columns are text, and the others figures. Without a header it is a list of facts."""
+
+    header: Sequence[str]
+    rows: Sequence[Sequence[str | Cell]]
+    labels: int = 1
+
+
+class Shares(NamedTuple):
+    """Sentences, each with the part of a whole that it accounts for."""
+
+    parts: Sequence[tuple[str, float]]
+
+
+class Section(NamedTuple):
+    """One card. It takes half the width unless it is `wide`."""
+
+    title: str
+    caption: str
+    body: Chart | Table | Shares
+    wide: bool = False
+
+
+class Page(NamedTuple):
+    """It leads with the finding, and ends with what was run."""
+
+    finding: str
+    subject: str
+    notes: Sequence[str]
+    tiles: Sequence[Tile]
+    sections: Sequence[Section]
+    inputs: Sequence[tuple[str, str]]
+
+
+def as_text(text: str) -> str:
+    """Markup that shows `text` as it is, in HTML and in a chart's labels. Control characters become escapes."""
+    shown = "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+    return html.escape(shown, quote=False)
+
+
+def to_html(page: Page) -> str:
+    """One document that loads nothing."""
+    inputs = Table((), [*page.inputs, ("Made by", f"moorage {__version__}")], labels=2)
+    sections = [*page.sections, Section("What was run", "", inputs, wide=True)]
+    charts = [each.body for each in sections if isinstance(each.body, dict)]
+    figures = json.dumps(charts, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c")
+    assets = files(__package__)
+    return f"""<!DOCTYPE html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta name="moorage-report-version" content="{VERSION}">
+<meta http-equiv="Content-Security-Policy" content="{_NO_NETWORK}">
+<link rel="icon" href="data:,">
+<title>moorage: {as_text(page.subject)}</title>
+<style>{assets.joinpath("page.css").read_text("utf-8")}</style>
+</head>
+<body>
+<header>
+<h1>{as_text(page.finding)}</h1>
+<p>{as_text(page.subject)}</p>
+</header>
+{"".join(f'<p class="note">{as_text(note)}</p>' for note in page.notes)}
+<noscript><p class="note">The charts need JavaScript.</p></noscript>
+<dl class="tiles">{"".join(map(_tile, page.tiles))}</dl>
+<main>
+{"".join(map(_section, sections))}</main>
+<script type="application/json" id="figures">{figures}</script>
+<script>{get_plotlyjs()}</script>
+<script>{assets.joinpath("page.js").read_text("utf-8")}</script>
+</body>
+</html>
+"""
+
+
+def _tile(tile: Tile) -> str:
+    label, value, detail = map(as_text, tile)
+    return f"<div><dt>{label}</dt><dd>{value}<small>{detail}</small></dd></div>"
+
+
+def _section(section: Section) -> str:
+    match section.body:
+        case Table() as table:
+            body = _table(table)
+        case Shares(parts):
+            body = "".join(_share(*part) for part in parts)
+        case chart:
+            body = f'<div class="chart" role="img" style="height: {chart["layout"]["height"]}px"></div>'
+    caption = f"<p>{as_text(section.caption)}</p>" if section.caption else ""
+    width = "wide" if section.wide else "half"
+    return f'<section class="{width}"><h2>{as_text(section.title)}</h2>{caption}{body}</section>\n'
+
+
+def _share(text: str, part: float) -> str:
+    bar = f'<i style="width: {part:.1%}"></i>'
+    return f'<div class="share"><span>{as_text(text)}</span><b>{100 * part:.3g}%</b>{bar}</div>'
+
+
+def _table(table: Table) -> str:
+    def row(tag: str, cells: Sequence[str | Cell]) -> str:
+        kinds = ("label" if index < table.labels else "figure" for index in range(len(cells)))
+        shown = (f'<{tag} class="{kind}">{_cell(cell)}</{tag}>' for kind, cell in zip(kinds, cells, strict=True))
+        return f"<tr>{''.join(shown)}</tr>"
+
+    head = f"<thead>{row('th', table.header)}</thead>" if table.header else ""
+    body = "".join(row("td", cells) for cells in table.rows[:MAX_ROWS])
+    hidden = len(table.rows) - MAX_ROWS
+    more = f"<p>And {hidden:,} more, which --json lists.</p>" if hidden > 0 else ""
+    return f'<div class="scrolls"><table>{head}<tbody>{body}</tbody></table></div>{more}'
+
+
+def _cell(cell: str | Cell) -> str:
+    if isinstance(cell, str):
+        return as_text(cell)
+    return f'{as_text(cell.value)}<small class="{cell.tone}">{as_text(cell.remark)}</small>'

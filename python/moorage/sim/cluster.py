@@ -1,0 +1,73 @@
+"""A cluster in a few words, such as `24 x cpu=96 gpu=8` or `nodes.csv + 10 x A100`."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from moorage.errors import InputError, NotFoundError, suggestion
+from moorage.files import StrPath
+from moorage.sim import cells, native
+from moorage.sim.model import Machine
+from moorage.sim.table import Layout
+
+_TIMES = r"\s*[x\N{MULTIPLICATION SIGN}]\s*"
+_DESCRIPTION = re.compile(rf"(\d+){_TIMES}(.+)", re.IGNORECASE)
+_PLUS = re.compile(rf"\s*\+\s*(?=\d+{_TIMES})", re.IGNORECASE)
+_FIELDS = ("name", "cpu", "memory", "gpu", "gpu_model")
+
+
+def split_source(source: StrPath) -> tuple[StrPath | None, list[str]]:
+    """The file that `source` begins with, if any, and the descriptions after it."""
+    text = os.fspath(source).strip()
+    if os.path.lexists(source):
+        return source, []
+    first, *rest = _PLUS.split(text)
+    is_file = Path(first).suffix.lower() in (".csv", ".tsv", ".jsonl", ".json", ".yaml", ".gz") or os.path.lexists(
+        first
+    )
+    return (None, [first, *rest]) if _DESCRIPTION.fullmatch(first) and not is_file else (first, rest)
+
+
+def described(description: str, known: Mapping[str, Machine]) -> Iterator[Machine]:
+    """The nodes of one description, which may name one of the `known` nodes or their GPU model."""
+    try:
+        if not (match := _DESCRIPTION.fullmatch(description)):
+            raise InputError("expected a count, an x and a kind of node, as in '10 x cpu=96 memory=768Gi gpu=8'")
+        count, kind = native.node_count(match[1]), match[2]
+        return copies(_from_fields(kind) if "=" in kind else _like(kind, known), count, known)
+    except InputError as error:
+        raise type(error)(f"the nodes {description!r}: {error.message}") from None
+
+
+def copies(machine: Machine, count: int, known: Mapping[str, Machine]) -> Iterator[Machine]:
+    """Numbered from 1, passing over the names that are taken."""
+    names = (name for number in itertools.count(1) if (name := f"{machine.name}-{number}") not in known)
+    return (replace(machine, name=name) for name in itertools.islice(names, count))
+
+
+def _from_fields(text: str) -> Machine:
+    fields = cells.pairs(re.sub(r",\s*(?=[^\s,=]+=)", " ", re.sub(r"\s*=\s*", "=", text)))
+    fields = {name.lower() if name.lower() in _FIELDS else name: value for name, value in fields.items()}
+    others = {name: fields.pop(name) for name in list(fields) if name not in _FIELDS}
+    for name in others:
+        if hint := suggestion(name.lower(), [each for each in _FIELDS if each not in fields]):
+            raise InputError(f"unknown field {name!r}{hint}")
+    fields.setdefault("name", fields.get("gpu_model", "node").lower())
+    fields["resources"] = " ".join(f"{name}={value}" for name, value in others.items())
+    machine = Layout(tuple(fields), [native.NODES]).build(list(fields.values()))
+    assert isinstance(machine, Machine)
+    return machine
+
+
+def _like(name: str, known: Mapping[str, Machine]) -> Machine:
+    models = {each.gpu_model: each for each in reversed(list(known.values())) if each.gpu_model}
+    if (machine := known.get(name) or models.get(name)) is None:
+        hint = suggestion(name, [*models, *itertools.islice(known, 1000)]) or "; give its size, as in cpu=96 gpu=8"
+        raise NotFoundError(f"no node or GPU model before it is named {name!r}{hint}")
+    return replace(machine, name=f"added-{name.lower()}")
