@@ -1,5 +1,9 @@
 //! Where a pending ask is filed, which follows from its state and the time.
 
+use std::sync::Arc;
+
+use rustc_hash::FxHashSet;
+
 use super::timers::Timer;
 use super::{Engine, Pass};
 use crate::Name;
@@ -35,7 +39,9 @@ pub(super) struct History {
     pub has_preempted: bool,
     /// How many holds have come to nothing, and the nodes of the last.
     pub expired_holds: u32,
-    pub avoid: std::sync::Arc<[NodeId]>,
+    pub avoid: Arc<[NodeId]>,
+    /// The nodes that refused it after it had waited for their room.
+    pub shunned: Arc<[NodeId]>,
     pub refusals: Vec<(Name, u64)>,
 }
 
@@ -51,8 +57,7 @@ impl Engine {
     /// An ask becomes pending, for the first time or again.
     pub(super) fn start_waiting(&mut self, ask: AskId) {
         self.state.asks[ask].status = Status::Pending;
-        self.state.count_pending(ask, 1);
-        self.stale_apps.insert(self.state.asks[ask].owner());
+        self.count_pending(ask, 1);
         self.unsigned.push_back(self.ask_ref(ask));
     }
 
@@ -60,8 +65,14 @@ impl Engine {
         self.unfile(ask);
         self.timers.clear(Timer::Ask(ask));
         self.unreserve(ask);
-        self.state.count_pending(ask, -1);
+        self.count_pending(ask, -1);
+    }
+
+    fn count_pending(&mut self, ask: AskId, times: i64) {
+        self.state.count_pending(ask, times);
         self.stale_apps.insert(self.state.asks[ask].owner());
+        // What each queue deserves depends on what the others want.
+        self.victims_changed |= self.state.switches.shares == Shares::Weighted;
     }
 
     pub(super) fn all_pending(&self) -> Vec<AskId> {
@@ -89,7 +100,8 @@ impl Engine {
                 backlog.remove(&self.state, ask);
                 class.into_iter().for_each(|class| backlog.insert(&self.state, ask, class));
             }
-            if class == Some(Class::Gang) {
+            // These classes say nothing of age or claims, so the ask may have changed though its class has not.
+            if matches!(class, Some(Class::Gang | Class::Alone(_))) {
                 backlog.wake_ask(&self.state, ask);
             }
         }
@@ -170,6 +182,7 @@ impl Engine {
             || options.nominated_node.is_some()
             || self.has_post_filter(id)
             || self.is_grouped(id)
+            || self.history(id).is_some_and(|history| !history.shunned.is_empty())
             || (self.may_preempt(id)
                 && (self.state.switches.preemption == Preemption::Yunikorn || self.state.app_of(id).gang.is_some()))
     }
@@ -237,30 +250,25 @@ impl Engine {
     }
 
     pub(super) fn audit_waiting(&self) -> Result<(), Discrepancy> {
-        let queued: rustc_hash::FxHashSet<_> = self.unsigned.iter().chain(&self.untimed).copied().collect();
+        let queued: FxHashSet<_> = self.unsigned.iter().chain(&self.untimed).copied().collect();
         for (id, ask) in self.state.asks.iter() {
             let (key, pending) = (&ask.key, ask.status == Status::Pending);
+            let is_regrouped = ask.app.is_some_and(|app| self.regrouped.contains(&app));
             for pass in Pass::ALL {
                 let expected = if pending { self.class(id, pass) } else { None };
-                let is_due = ask.app.is_some_and(|app| self.regrouped.contains(&app));
-                verify!(
-                    is_due || self.backlogs[pass as usize].class_of(id) == expected,
-                    "ask {key} is misfiled in {pass:?}"
-                );
+                let is_filed = self.backlogs[pass as usize].class_of(id) == expected;
+                verify!(is_filed || is_regrouped, "ask {key} is misfiled in {pass:?}");
             }
-            verify!(
-                !ask.hold().is_some_and(Hold::is_claim) || self.claimed_with(id).contains(&id),
-                "ask {key} has a stray claim"
-            );
+            let has_claim = ask.hold().is_some_and(Hold::is_claim);
+            verify!(!has_claim || self.claimed_with(id).contains(&id), "ask {key} has a stray claim");
             if pending && !queued.contains(&self.ask_ref(id)) {
                 let timed = self.timers.is_set(Timer::Ask(id));
                 verify!(timed == self.next_milestone(id).is_some(), "ask {key} has the wrong timer");
                 verify!(timed || self.signature(id).is_some(), "ask {key} will never be signed");
             }
         }
-        for (id, app) in
-            self.state.apps.iter().filter(|(id, _)| !self.capacity_changed && !self.stale_apps.contains(id))
-        {
+        let is_current = |app| !self.capacity_changed && !self.stale_apps.contains(&app);
+        for (id, app) in self.state.apps.iter().filter(|&(id, _)| is_current(id)) {
             let key = self.state.app_order(id);
             verify!(app.pending.is_empty() || app.key == key, "application {} is out of order", app.spec.name);
         }
