@@ -11,7 +11,7 @@ import typer
 
 from moorage import ConfigWarning, MoorageError, __version__
 
-COMMANDS = ("simulate", "replay", "explain", "validate")
+COMMANDS = ("simulate", "compare", "replay", "explain", "validate", "check")
 BAD_INPUT = 2
 
 

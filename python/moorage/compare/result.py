@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from msgspec import Struct
 
 from moorage.compare.metrics import METRICS
+from moorage.errors import InputError
+from moorage.files import StrPath
 from moorage.sim.result import Result
 
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
 Scope = Literal["all", "queue", "user"]
+TableName = Literal["figures", "runs"]
 Verdict = Literal["better", "worse", "same", "unclear"]
 
 
@@ -101,3 +107,25 @@ class Comparison(Struct, frozen=True, kw_only=True):
     def failures(self) -> list[Run]:
         """The runs without a result."""
         return [run for run in self.runs if run.result is None]
+
+    def to_frame(self, table: TableName = "figures") -> DataFrame:
+        """A pandas data frame with a row for each figure, or for each run."""
+        from moorage.compare.tables import tabulate
+
+        try:
+            from pandas import DataFrame
+        except ImportError:
+            raise InputError("a data frame needs pandas: pip install pandas") from None
+        columns, rows = tabulate(self, table)
+        return DataFrame(rows, columns=columns)
+
+    def to_csv(self, path: StrPath, table: TableName = "figures") -> None:
+        """Write the rows of `to_frame`."""
+        from moorage.compare.tables import write_csv
+
+        write_csv(self, table, path)
+
+    def _repr_html_(self) -> str:
+        from moorage.report import notebook_html
+
+        return notebook_html(self)

@@ -1,0 +1,96 @@
+"""From runs to figures: pair them by seed, and find where their decisions part."""
+
+from __future__ import annotations
+
+import gzip
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from io import BytesIO
+from itertools import zip_longest
+
+from moorage.compare.estimates import estimate
+from moorage.compare.metrics import METRICS, measure
+from moorage.compare.result import Divergence, Figure, Run, Scope
+from moorage.sim.result import QueueResult, Result
+
+Results = Mapping[str, Mapping[int, Result]]
+"""The runs of one load that ended well, by variant and seed. The baseline is the first."""
+
+_NO_JOBS = QueueResult(submitted=0, placed=0, rejected=0, unplaced=0, evictions=0, gpu_hours=0.0, wait_seconds=None)
+
+
+def by_load(runs: Sequence[Run]) -> dict[float | None, Results]:
+    found: dict[float | None, dict[str, dict[int, Result]]] = {}
+    for run in runs:
+        seeds = found.setdefault(run.load, {}).setdefault(run.variant, {})
+        if run.result is not None:
+            seeds[run.seed] = run.result
+    return dict(found)
+
+
+def summarise(load: float | None, results: Results) -> list[Figure]:
+    """The figures for all jobs."""
+    return _figures(load, "all", "", results)
+
+
+def find_shifts(load: float | None, results: Results) -> Iterator[Figure]:
+    """The figures of each queue and user that some variant treats differently from the baseline."""
+    scopes: tuple[Scope, ...] = ("queue", "user")
+    for scope in scopes:
+        names = {name for runs in results.values() for result in runs.values() for name in _parts(result, scope)}
+        if len(names) == 1:  # its figures are those of the summary
+            continue
+        for name in sorted(names):
+            parts = {
+                variant: {seed: _parts(result, scope).get(name, _NO_JOBS) for seed, result in runs.items()}
+                for variant, runs in results.items()
+            }
+            figures = _figures(load, scope, name, parts)
+            if any(figure.verdict not in (None, "same") for figure in figures):
+                yield from figures
+
+
+def _parts(result: Result, scope: Scope) -> Mapping[str, QueueResult]:
+    return result.queues if scope == "queue" else result.users
+
+
+def _figures(
+    load: float | None, scope: Scope, name: str, parts: Mapping[str, Mapping[int, Result | QueueResult]]
+) -> list[Figure]:
+    measured = {variant: {seed: measure(part) for seed, part in runs.items()} for variant, runs in parts.items()}
+    baseline = next(iter(measured.values()))
+    figures = []
+    for variant, runs in measured.items():
+        for metric in METRICS:
+            values = {seed: run[metric] for seed, run in runs.items() if metric in run}
+            if not values:
+                continue
+            paired = [
+                value - baseline[seed][metric] for seed, value in values.items() if metric in baseline.get(seed, ())
+            ]
+            figure = Figure(
+                variant=variant,
+                load=load,
+                scope=scope,
+                name=name,
+                metric=metric,
+                value=estimate(list(values.values())),
+                difference=estimate(paired) if paired and runs is not baseline else None,
+            )
+            figures.append(figure)
+    return figures
+
+
+def find_divergence(run: Run, baseline_log: bytes, log: bytes) -> Divergence:
+    """Compare two gzipped decisions files."""
+    with gzip.open(BytesIO(baseline_log)) as theirs, gzip.open(BytesIO(log)) as ours:
+        pairs = enumerate(zip_longest(theirs, ours, fillvalue=b"null"), start=1)
+        number, lines = next((each for each in pairs if each[1][0] != each[1][1]), (None, (b"null", b"null")))
+    return Divergence(
+        variant=run.variant,
+        load=run.load,
+        seed=run.seed,
+        number=number,
+        baseline_decision=json.loads(lines[0]),
+        variant_decision=json.loads(lines[1]),
+    )

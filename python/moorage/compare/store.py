@@ -1,0 +1,63 @@
+"""Keep each finished run in a folder, so that a sweep can be resumed or extended."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from hashlib import sha256
+from pathlib import Path
+
+import msgspec
+
+from moorage._core import Gpu, Resources
+from moorage.compare.trial import Inputs, Outcome, Trial
+from moorage.errors import InputError
+from moorage.files import StrPath, whole_file
+
+VERSION = 1
+
+
+class _Saved(msgspec.Struct):
+    version: int
+    outcome: Outcome
+
+
+class Store:
+    """A run's file is named by a hash of all that went into it, so a changed input never meets an old result."""
+
+    def __init__(self, folder: StrPath, inputs: Inputs) -> None:
+        self._folder = Path(folder)
+        self._inputs = _digest(inputs)
+        try:
+            self._folder.mkdir(parents=True, exist_ok=True)
+        except (OSError, ValueError) as error:
+            raise InputError(
+                f"cannot keep runs in this folder: {getattr(error, 'strerror', error)}", file=folder
+            ) from None
+
+    def load(self, trial: Trial) -> Outcome | None:
+        """`None` if the run is missing, damaged or of another format: it is then simply made again."""
+        path = self._path(trial)
+        try:
+            saved = msgspec.json.decode(path.read_bytes(), type=_Saved)
+        except (OSError, ValueError, msgspec.DecodeError):
+            return None
+        return saved.outcome if saved.version == VERSION and saved.outcome.result else None
+
+    def save(self, trial: Trial, outcome: Outcome) -> None:
+        with whole_file(self._path(trial)) as file:
+            file.write(msgspec.json.encode(_Saved(VERSION, outcome)))
+
+    def _path(self, trial: Trial) -> Path:
+        return self._folder / f"run-{_digest((self._inputs, trial))[:32]}.json"
+
+
+def _digest(value: object) -> str:
+    return sha256(msgspec.msgpack.encode(value, enc_hook=_plain, order="deterministic")).hexdigest()
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, Resources | Gpu):
+        return repr(value)
+    if isinstance(value, Mapping):
+        return dict(value)
+    raise InputError(f"cannot resume with {value!r}, since a change in it would go unseen; give plugins as files")

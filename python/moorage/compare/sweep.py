@@ -1,0 +1,219 @@
+"""Plan a comparison, run what is missing, and put the result together."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Executor
+from contextlib import closing
+from os import PathLike
+from typing import TYPE_CHECKING, Any, Literal
+
+from moorage import sim
+from moorage.compare import analysis, wording
+from moorage.compare.dispatch import run_trials
+from moorage.compare.result import Comparison, Figure, Run
+from moorage.compare.store import Store
+from moorage.compare.trial import Inputs, Outcome, Setup, Trial, prepare
+from moorage.compare.variants import DEFAULT_POLICIES, Variant, baseline_first, cross
+from moorage.config import Config, ConfigSource
+from moorage.errors import DuplicateError, InputError
+from moorage.files import StrPath
+from moorage.plugins.loading import PluginSource
+from moorage.sim.formats import is_recording
+from moorage.sim.run import check_arguments
+from moorage.sim.stage import Progress
+from moorage.sim.summary import counted
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+DEFAULT_SEEDS = 10
+MAX_RUNS = 10_000
+
+
+def compare(
+    nodes: StrPath | Sequence[sim.Machine] | None = None,
+    workload: StrPath | Sequence[sim.Job] | None = None,
+    *,
+    policies: Iterable[str] = (),
+    plugins: Iterable[PluginSource] = (),
+    configs: Iterable[ConfigSource] = (),
+    variants: Iterable[Variant] = (),
+    baseline: str | None = None,
+    seeds: int | Iterable[int] | None = None,
+    fill: float | Iterable[float] = (),
+    compress: float | Iterable[float] = (),
+    workers: int | None = 1,
+    dask: str | Client | None = None,
+    executor: Executor | None = None,
+    resume: StrPath | None = None,
+    progress: Progress | None = None,
+) -> Comparison:
+    """Run every variant at every load under every seed. A run that fails is reported, and the others are kept.
+
+    Args:
+        policies: Built-in policies. Each of these and of `plugins` runs under each of `configs`.
+        variants: Any further combinations, under names of your own.
+        baseline: The name of the variant to measure against. By default it is the first.
+        seeds: The seeds, or how many from 0. By default ten, or one where nothing built in depends on the seed.
+        fill: The loads of a sweep that fills the cluster. Those of a timed one are `compress`.
+        workers: How many processes to use; `None` is one for each core, and 1 is this one.
+        dask: Instead, a Dask client or the address of a scheduler.
+        executor: Instead, any other executor. It is left running.
+        resume: A folder that keeps each finished run. Those that it has already are not run again.
+        progress: Called with how many runs have ended and how many there are.
+    """
+    chosen = [*cross(_listed(policies), _listed(plugins), _listed(configs)), *_listed(variants)]
+    chosen = baseline_first(chosen or cross(DEFAULT_POLICIES, (), ()), baseline)
+    load_kind, loads = _loads(_listed(fill), _listed(compress))
+    is_seeded = workload is None or load_kind == "fill" or any(each.policy == "random" for each in chosen)
+    seed_list = _seeds(seeds if seeds is not None else DEFAULT_SEEDS if is_seeded else 1, len(chosen) * len(loads))
+    _check_place(workers, dask, executor)
+    if nodes is None and isinstance(workload, str | PathLike) and is_recording(workload):
+        nodes = workload
+    settings = {load: (load, 1.0) if load_kind == "fill" else (None, 1.0 if load is None else load) for load in loads}
+    for variant, (percent, factor) in itertools.product(chosen, settings.values()):
+        check_arguments(nodes, workload, percent, variant.policy, factor)
+
+    setups = {variant.name: prepare(variant) for variant in chosen}
+    inputs = _read_inputs(nodes, workload, setups[chosen[0].name].config)
+    in_detail = _goes_into_detail(list(setups.values()))
+    trials = {
+        Run(name, load, seed): Trial(setup, *settings[load], seed, keep_decisions=in_detail and seed == seed_list[0])
+        for load, (name, setup), seed in itertools.product(loads, setups.items(), seed_list)
+    }
+    store = None if resume is None else Store(resume, inputs)
+    outcomes = {run: kept for run, trial in trials.items() if store and (kept := store.load(trial))}
+    missing = {run: trial for run, trial in trials.items() if run not in outcomes}
+    progress = progress or (lambda _done, _total: None)
+    progress(len(outcomes), len(trials))
+    with closing(run_trials(inputs, missing, workers, dask, executor)) as finished:
+        for run, outcome in finished:
+            outcomes[run] = outcome
+            if store and outcome.result:
+                store.save(trials[run], outcome)
+            progress(len(outcomes), len(trials))
+    return _conclude({run: outcomes[run] for run in trials}, load_kind, in_detail, **_describe(nodes, workload, inputs))
+
+
+def _listed(given: object) -> list[Any]:
+    """One thing may stand for a list of it."""
+    return list(given) if isinstance(given, Iterable) and not isinstance(given, str | Mapping) else [given]
+
+
+def _loads(fill: list[float], compress: list[float]) -> tuple[Literal["fill", "compress"] | None, list[float | None]]:
+    if fill and compress:
+        raise InputError("fill ignores arrival times, so there are none to compress; leave one of the two out")
+    _check_numbers(fill or compress, int | float, "load")
+    if not fill and not compress:
+        return None, [None]
+    return "fill" if fill else "compress", [float(load) for load in fill or compress]
+
+
+def _seeds(seeds: int | Iterable[int], runs_each: int) -> list[int]:
+    most = MAX_RUNS // runs_each
+    listed = list(itertools.islice(range(seeds) if isinstance(seeds, int) else seeds, most + 1))
+    if len(listed) > most:
+        raise InputError(f"variants times loads times seeds is more than the limit of {MAX_RUNS:,} runs")
+    if not listed:
+        raise InputError(f"seeds is {seeds!r}: a comparison needs at least one")
+    _check_numbers(listed, int, "seed")
+    return listed
+
+
+def _check_numbers(numbers: Sequence[object], kind: Any, noun: str) -> None:
+    seen = set()
+    for number in numbers:
+        if not isinstance(number, kind):
+            raise InputError(f"{number!r} cannot be a {noun}")
+        if number in seen:
+            raise DuplicateError(f"the {noun} {number} is given twice")
+        seen.add(number)
+
+
+def _check_place(workers: int | None, dask: object, executor: Executor | None) -> None:
+    if workers is not None and workers < 1:
+        raise InputError(f"workers is {workers}: expected at least 1")
+    if (workers not in (None, 1)) + (dask is not None) + (executor is not None) > 1:
+        raise InputError("workers, dask and executor each say where the runs go; give only one")
+
+
+def _read_inputs(
+    nodes: StrPath | Sequence[sim.Machine] | None, workload: StrPath | Sequence[sim.Job] | None, baseline: Config
+) -> Inputs:
+    if nodes is None or workload is None:
+        # All variants must meet the same jobs, so these go to the baseline's queues whatever the others have.
+        partition = next((each for each in baseline.partitions if each.name == "default"), baseline.partitions[0])
+        return Inputs(sim.generate_nodes(), None, [queue.path for queue in partition.root.walk() if queue.leaf])
+    machines = sim.read_nodes(nodes) if isinstance(nodes, str | PathLike) else list(nodes)
+    jobs = sim.read_workload(workload) if isinstance(workload, str | PathLike) else list(workload)
+    if not machines or not jobs:
+        raise InputError("a simulation needs at least one node and one job")
+    return Inputs(machines, jobs, [])
+
+
+def _goes_into_detail(setups: Sequence[Setup]) -> bool:
+    """Whether to tell who gains and where decisions part. A league of many policies would drown in it."""
+    return len(setups) == 2 or any(setup.config != setups[0].config for setup in setups)
+
+
+def _describe(nodes: object, workload: object, inputs: Inputs) -> dict[str, str]:
+    def origin(source: object) -> str:
+        return f", from {source}" if isinstance(source, str | PathLike) else ", generated" if source is None else ""
+
+    gpus = counted(sum(machine.gpus for machine in inputs.machines), "GPU")
+    jobs = "generated from each seed" if inputs.jobs is None else counted(len(inputs.jobs), "row") + origin(workload)
+    return {"nodes": f"{counted(len(inputs.machines), 'node')} with {gpus}{origin(nodes)}", "workload": jobs}
+
+
+def _conclude(
+    outcomes: Mapping[Run, Outcome], load_kind: Literal["fill", "compress"] | None, in_detail: bool, **described: str
+) -> Comparison:
+    if all(outcome.bad_input for outcome in outcomes.values()):
+        raise InputError(next(iter(outcomes.values())).error or "")
+    runs = [Run(run.variant, run.load, run.seed, it.result, it.error) for run, it in outcomes.items()]
+    results = analysis.by_load(runs)
+    summary = [figure for load in results for figure in analysis.summarise(load, results[load])]
+    baseline, heaviest = runs[0].variant, max(results, key=lambda load: load or 0)
+    headline = _headline(summary, load_kind)
+    logs = {run: outcome.decisions for run, outcome in outcomes.items() if outcome.decisions}
+    return Comparison(
+        nodes=described["nodes"],
+        workload=described["workload"],
+        variants=list(results[heaviest]),
+        seeds=list(dict.fromkeys(run.seed for run in runs)),
+        load_kind=load_kind,
+        loads=list(results),
+        headline=headline,
+        finding=wording.finding(
+            [each for each in summary if each.load == heaviest],
+            headline,
+            baseline,
+            wording.load_name(load_kind, heaviest),
+        ),
+        summary=summary,
+        shifts=[figure for load in results if in_detail for figure in analysis.find_shifts(load, results[load])],
+        divergences=[
+            analysis.find_divergence(run, baseline_log, log)
+            for run, log in logs.items()
+            if run.variant != baseline and (baseline_log := logs.get(Run(baseline, run.load, run.seed)))
+        ],
+        runs=runs,
+        notes=list(dict.fromkeys(_notes(runs, summary))),
+    )
+
+
+def _headline(summary: Sequence[Figure], load_kind: str | None) -> str:
+    """The metric that says most. Filling is about GPUs, and a timed run about waiting, if anything waits."""
+    candidates = ("gpu_allocation_percent",) if load_kind == "fill" else ("mean_wait_seconds", "gpu_allocation_percent")
+    return next((it for it in candidates if any(each.metric == it and each.value.mean for each in summary)), "placed")
+
+
+def _notes(runs: Sequence[Run], summary: Sequence[Figure]) -> Iterator[str]:
+    for result in filter(None, (run.result for run in runs)):
+        yield from result.notes
+        for reason, count in result.unusable_reasons.items():
+            yield f"Not submitted: {counted(count, 'row')} ({reason})."
+    if any(each.value.runs > 1 for each in summary) and all(each.value.low == each.value.high for each in summary):
+        yield "Every seed gave the same figures, so there is no spread to estimate."

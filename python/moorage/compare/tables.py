@@ -1,0 +1,71 @@
+"""A comparison as flat tables, for CSV and data frames."""
+
+from __future__ import annotations
+
+import csv
+import io
+from typing import Any
+
+from msgspec.structs import astuple
+
+from moorage.compare.metrics import METRICS, measure
+from moorage.compare.result import Comparison, TableName
+from moorage.errors import InputError
+from moorage.files import StrPath, whole_file
+
+Table = tuple[list[str], list[list[Any]]]
+"""Column names, and rows."""
+
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
+
+
+def tabulate(comparison: Comparison, name: TableName) -> Table:
+    if name not in ("figures", "runs"):
+        raise InputError(f"unknown table {name!r}: expected 'figures' or 'runs'")
+    return _figures(comparison) if name == "figures" else _runs(comparison)
+
+
+def _figures(comparison: Comparison) -> Table:
+    columns = ["variant", "load", "scope", "name", "metric", "mean", "low", "high", "runs"]
+    columns += ["difference", "difference_low", "difference_high", "pairs", "verdict"]
+    rows = []
+    for each in (*comparison.summary, *comparison.shifts):
+        difference = astuple(each.difference) if each.difference else (None,) * 4
+        rows.append(
+            [
+                each.variant,
+                each.load,
+                each.scope,
+                each.name,
+                each.metric,
+                *astuple(each.value),
+                *difference,
+                each.verdict,
+            ]
+        )
+    return columns, rows
+
+
+def _runs(comparison: Comparison) -> Table:
+    measured = [measure(run.result) if run.result else {} for run in comparison.runs]
+    metrics = [name for name in METRICS if any(name in each for each in measured)]
+    rows = [
+        [run.variant, run.load, run.seed, *map(values.get, metrics), run.error]
+        for run, values in zip(comparison.runs, measured, strict=True)
+    ]
+    return ["variant", "load", "seed", *metrics, "error"], rows
+
+
+def write_csv(comparison: Comparison, name: TableName, path: StrPath) -> None:
+    columns, rows = tabulate(comparison, name)
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow([*columns, "version"])
+    writer.writerows([*map(_as_text, row), comparison.version] for row in rows)
+    with whole_file(path) as file:
+        file.write(text.getvalue().encode(errors="backslashreplace"))
+
+
+def _as_text(cell: object) -> object:
+    """An apostrophe keeps a spreadsheet from running a name as a formula."""
+    return f"'{cell}" if isinstance(cell, str) and cell.lstrip(" ").startswith(_FORMULA_STARTS) else cell

@@ -1,0 +1,181 @@
+"""A comparison as a person reads it in a terminal."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from rich.console import Console, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from moorage.compare import wording
+from moorage.compare.metrics import METRICS
+from moorage.compare.result import Comparison, Divergence, Figure
+from moorage.sim.summary import counted, grid, literal
+
+NAMES_SHOWN = 10
+FAILURES_SHOWN = 5
+_STYLES: Mapping[str | None, str] = {"better": "green", "worse": "red"}
+_FILL_COLUMNS = ("gpu_allocation_percent", "fragmentation_percent", "placed")
+_TIMED_COLUMNS = ("mean_wait_seconds", "gpu_allocation_percent", "placed", "evictions")
+_SHIFT_COLUMNS = ("placed", "mean_wait_seconds", "evictions", "gpu_hours")
+
+Row = Mapping[str, Figure]
+"""By metric."""
+
+
+def print_comparison(comparison: Comparison) -> None:
+    """Print to standard output. Names are never read as markup."""
+    console = Console(markup=False, highlight=False, emoji=False)
+    for section in _sections(comparison):
+        console.print(section)
+
+
+def print_failures(comparison: Comparison) -> None:
+    """Print the runs that failed to standard error."""
+    if not (failures := comparison.failures):
+        return
+    console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+    console.print(
+        f"moorage: {len(failures):,} of {counted(len(comparison.runs), 'run')} failed, and no figure counts them"
+    )
+    for run in failures[:FAILURES_SHOWN]:
+        name = filter(None, [run.variant, wording.load_name(comparison.load_kind, run.load), f"seed {run.seed}"])
+        console.print(literal(f"  {', '.join(name)}: {run.error}"))
+    if rest := failures[FAILURES_SHOWN:]:
+        console.print(f"  and {len(rest):,} more; --runs and --json have them all")
+
+
+def _sections(comparison: Comparison) -> Iterator[RenderableType]:
+    yield _heading(comparison.finding)
+    yield ""
+    yield grid([("Nodes", comparison.nodes), ("Workload", comparison.workload), ("Seeds", _seeds(comparison.seeds))])
+    for load in comparison.loads:
+        yield ""
+        if load is not None:
+            yield _heading(wording.load_name(comparison.load_kind, load).capitalize())
+        figures = [figure for figure in comparison.summary if figure.load == load]
+        yield _side_by_side(comparison, figures) if len(comparison.variants) <= 2 else _league(comparison, figures)
+        for variant in comparison.variants[1:]:
+            yield from _shifts(variant, [it for it in comparison.shifts if (it.variant, it.load) == (variant, load)])
+            for each in comparison.divergences:
+                if (each.variant, each.load) == (variant, load):
+                    yield from _divergence(each, comparison.baseline)
+    if remarks := [*_legend(comparison), *comparison.notes]:
+        yield ""
+        yield from map(literal, remarks)
+
+
+def _heading(text: str) -> Text:
+    heading = literal(text)
+    heading.stylize("bold")
+    return heading
+
+
+def _seeds(seeds: Sequence[int]) -> str:
+    is_range = len(seeds) > 2 and list(seeds) == list(range(seeds[0], seeds[0] + len(seeds)))
+    return f"{seeds[0]} to {seeds[-1]}" if is_range else ", ".join(map(str, seeds))
+
+
+def _legend(comparison: Comparison) -> Iterator[str]:
+    if len(comparison.seeds) > 1:
+        yield "Figures are means over the seeds, with 95% confidence intervals."
+    if len(comparison.variants) > 1:
+        yield f"A signed figure is the difference from {comparison.baseline} under the same seed."
+
+
+def _rows(figures: Iterable[Figure], by: str) -> dict[str, Row]:
+    rows: defaultdict[str, dict[str, Figure]] = defaultdict(dict)
+    for figure in figures:
+        rows[getattr(figure, by)][figure.metric] = figure
+    return dict(rows)
+
+
+def _table(first: str, headings: Iterable[str]) -> Table:
+    table = Table(box=None, pad_edge=False)
+    table.add_column(first, overflow="fold")
+    for heading in headings:
+        table.add_column(literal(heading), justify="right", overflow="fold")
+    return table
+
+
+def _change(figure: Figure | None) -> Text:
+    if figure is None or figure.difference is None:
+        return Text("")
+    text = literal(wording.change(figure.metric, figure.difference))
+    text.stylize(_STYLES.get(figure.verdict, "dim"))
+    return text
+
+
+def _value(figure: Figure | None) -> Text:
+    return literal(wording.amount(figure.metric, figure.value) if figure else "-")
+
+
+def _side_by_side(comparison: Comparison, figures: Sequence[Figure]) -> Table:
+    """A row for each metric."""
+    variants, rows = comparison.variants, _rows(figures, "variant")
+    table = _table("", [*variants, "Difference"] if variants[1:] else variants)
+    for metric in _not_all_zero(METRICS, figures):
+        cells = [rows.get(variant, {}).get(metric) for variant in variants]
+        table.add_row(METRICS[metric].title, *map(_value, cells), *map(_change, cells[1:]))
+    return table
+
+
+def _not_all_zero(metrics: Iterable[str], figures: Sequence[Figure]) -> list[str]:
+    return [metric for metric in metrics if any(each.metric == metric and each.value.mean for each in figures)]
+
+
+def _league(comparison: Comparison, figures: Sequence[Figure]) -> Table:
+    """A row for each variant, with its differences below it."""
+    wanted = _FILL_COLUMNS if comparison.load_kind == "fill" else _TIMED_COLUMNS
+    metrics = _not_all_zero(wanted, figures)
+    table, rows = _table("", (METRICS[metric].title for metric in metrics)), _rows(figures, "variant")
+    for variant in comparison.variants:
+        row = rows.get(variant, {})
+        table.add_row(_heading(variant), *(_value(row.get(metric)) for metric in metrics))
+        if any(figure.difference for figure in row.values()):
+            table.add_row("", *(_change(row.get(metric)) for metric in metrics))
+    return table
+
+
+def _shifts(variant: str, figures: Sequence[Figure]) -> Iterator[RenderableType]:
+    for scope in ("queue", "user"):
+        rows = _rows((it for it in figures if it.scope == scope and it.metric in _SHIFT_COLUMNS), "name")
+        moved = sorted((name for name in rows if any(_size(rows[name]))), key=lambda it: _size(rows[it]), reverse=True)
+        if not moved:
+            continue
+        metrics = [metric for place, metric in enumerate(_SHIFT_COLUMNS) if any(_size(rows[it])[place] for it in moved)]
+        table = _table(scope.capitalize(), (METRICS[metric].title for metric in metrics))
+        table.add_column("Outcome")
+        for name in moved[:NAMES_SHOWN]:
+            table.add_row(literal(name), *(_change(rows[name].get(it)) for it in metrics), _outcome(rows[name]))
+        yield ""
+        yield _heading(f"Who gains and who loses under {variant}, by {scope}")
+        yield table
+        if rest := moved[NAMES_SHOWN:]:
+            yield f"And {len(rest):,} more that change less; --csv and --json have them all."
+
+
+def _size(row: Row) -> list[float]:
+    """How far each column moves."""
+    differences = (row[metric].difference if metric in row else None for metric in _SHIFT_COLUMNS)
+    return [abs(each.mean) if each else 0 for each in differences]
+
+
+def _outcome(row: Row) -> str:
+    # GPU hours include the work that evictions throw away, so more of them is not a gain in itself.
+    verdicts = {figure.verdict for metric, figure in row.items() if metric != "gpu_hours"}
+    if "better" in verdicts:
+        return "mixed" if "worse" in verdicts else "gains"
+    return "loses" if "worse" in verdicts else "unclear"
+
+
+def _divergence(divergence: Divergence, baseline: str) -> Iterator[RenderableType]:
+    yield ""
+    if divergence.number is None:
+        yield literal(f"Under seed {divergence.seed}, {divergence.variant} makes the same decisions as {baseline}.")
+        return
+    yield _heading(f"The first decision that differs is number {divergence.number:,}, under seed {divergence.seed}")
+    lines = [(baseline, divergence.baseline_decision), (divergence.variant, divergence.variant_decision)]
+    yield grid([(variant, wording.decision(line)) for variant, line in lines])

@@ -1,0 +1,77 @@
+"""What is compared: the variants, their names, and the checks that they pass before anything runs."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from os import PathLike
+from pathlib import Path
+
+from moorage.config import ConfigSource
+from moorage.errors import DuplicateError, NotFoundError, suggestion
+from moorage.plugins.loading import PluginSource
+
+DEFAULT_POLICIES = ("best-fit", "fgd")
+
+
+@dataclass(frozen=True)
+class Variant:
+    """One way to schedule. All but the name are arguments of `moorage.sim.simulate`."""
+
+    name: str
+    policy: str | None = None
+    plugins: Sequence[PluginSource] = ()
+    config: ConfigSource | None = None
+
+
+def cross(policies: Sequence[str], plugins: Sequence[PluginSource], configs: Sequence[ConfigSource]) -> list[Variant]:
+    """Each policy and each plugin under each configuration. A name says only what tells its variant apart."""
+    placers = [Variant(policy, policy) for policy in policies]
+    placers += [Variant(name, plugins=[plugin]) for name, plugin in zip(_names(plugins), plugins, strict=True)]
+    if not configs:
+        return placers
+    settings = [Variant(name, config=config) for name, config in zip(_names(configs), configs, strict=True)]
+    if not placers:
+        return settings
+    if len(settings) == 1:
+        return [replace(placer, config=configs[0]) for placer in placers]
+    return [
+        replace(placer, name=each.name if len(placers) == 1 else f"{each.name} + {placer.name}", config=each.config)
+        for each in settings
+        for placer in placers
+    ]
+
+
+def baseline_first(variants: Sequence[Variant], baseline: str | None) -> list[Variant]:
+    """In the order given, but for the one named `baseline`."""
+    names = Counter(variant.name for variant in variants)
+    for name, count in names.items():
+        if count > 1:
+            raise DuplicateError(f"{name!r} is compared twice")
+    if baseline is None:
+        return list(variants)
+    # A file is named without its folder, but is as likely to be typed with it.
+    wanted = baseline if baseline in names else Path(baseline).name
+    if wanted not in names:
+        raise NotFoundError(f"the baseline {baseline!r} is none of {', '.join(names)}{suggestion(baseline, names)}")
+    return sorted(variants, key=lambda variant: variant.name != wanted)
+
+
+def _names(sources: Sequence[PluginSource | ConfigSource]) -> list[str]:
+    """Short where that is unique; otherwise a file's whole path, or an object's place in the list."""
+    short = [_short_name(source) for source in sources]
+    return [
+        name if short.count(name) == 1 else str(source) if _is_path(source) else f"{name} {place}"
+        for place, (name, source) in enumerate(zip(short, sources, strict=True), start=1)
+    ]
+
+
+def _short_name(source: PluginSource | ConfigSource) -> str:
+    if _is_path(source):
+        return Path(str(source)).name
+    return source.__name__ if isinstance(source, type) else str(getattr(source, "name", "configuration"))
+
+
+def _is_path(source: object) -> bool:
+    return isinstance(source, PathLike) or (isinstance(source, str) and "\n" not in source)
