@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from functools import cache
 from pathlib import Path
 from typing import Any, get_args, get_type_hints
 
@@ -52,7 +53,12 @@ def read(documents: list[Value]) -> Config | None:
 
 def _switch(document: Value, base: Config | PartitionConfig, name: str) -> Any:
     """One of the words that the model allows for a field."""
-    return document[name].choice(get_args(get_type_hints(type(base))[name]), getattr(base, name))
+    return document[name].choice(_words(type(base), name), getattr(base, name))
+
+
+@cache
+def _words(model: type, name: str) -> tuple[str, ...]:
+    return get_args(get_type_hints(model)[name])
 
 
 def _seconds(value: Value, advice: str = "") -> float:

@@ -113,6 +113,7 @@ pub struct App {
     /// Whether it counts towards the `max_applications` of its queues, and of its accounts.
     pub holds_slot: bool,
     pub holds_account_slot: bool,
+    pub was_evicted: bool,
     pub rank: Rank,
     /// `order()` as of the last cycle.
     pub key: AppKey,
@@ -147,9 +148,14 @@ impl App {
             accounts: SmallVec::new(),
             holds_slot: false,
             holds_account_slot: false,
+            was_evicted: false,
             rank: None,
             key: AppKey::default(),
         }
+    }
+
+    pub fn holds_work(&self) -> bool {
+        !self.allocated.is_empty() || !self.placeholders.is_empty()
     }
 
     /// Nothing pending, and nothing real held.

@@ -35,9 +35,10 @@ impl Headcount {
 
     /// What is left to find of this after `found`. Nothing is below zero.
     pub fn less(&self, found: &Self) -> Self {
-        let left =
-            |(role, wanted): (&Name, &i64)| (role.clone(), (wanted - found.roles.get(role).unwrap_or(&0)).max(0));
-        let roles: BTreeMap<_, _> = self.roles.iter().map(left).collect();
+        let mut roles = self.roles.clone();
+        for (role, left) in &mut roles {
+            *left = (*left - found.roles.get(role).unwrap_or(&0)).max(0);
+        }
         Self { total: (self.total - found.total).max(roles.values().sum()), roles }
     }
 }
@@ -82,9 +83,7 @@ impl Gang {
     /// Finished members stand in only for those that nobody has asked for, so the last few of a long job still run.
     pub fn to_start(&self, pending: &Headcount) -> Result<Headcount, Headcount> {
         let (missing, unasked) = (self.missing(), self.missing().less(pending));
-        match unasked.less(&self.finished) {
-            absent if absent.total > 0 => Err(absent),
-            _ => Ok(missing.less(&unasked)).map(|needed| Headcount { total: needed.total.max(1), ..needed }),
-        }
+        let (absent, needed) = (unasked.less(&self.finished), missing.less(&unasked));
+        if absent.total > 0 { Err(absent) } else { Ok(Headcount { total: needed.total.max(1), ..needed }) }
     }
 }

@@ -15,6 +15,7 @@ enum Undo {
     Restamp(NodeId, Stamp),
     Charge(AskId, i64),
     CountMember(AskId, i64),
+    CountPreempted(AskId, i64),
 }
 
 /// Dropping it rolls back, so an early return or a plugin's fault cannot leave a change half made.
@@ -58,6 +59,22 @@ impl<'a> Transaction<'a> {
         self.lift(ask)
     }
 
+    pub fn lift_all(&mut self, asks: impl IntoIterator<Item = AskId>) {
+        for ask in asks {
+            self.lift(ask);
+        }
+    }
+
+    pub fn place_all(&mut self, work: &[(AskId, Placement)]) {
+        work.iter().for_each(|(ask, placement)| self.place(*ask, placement.clone()));
+    }
+
+    pub fn remove_all(&mut self, asks: impl IntoIterator<Item = AskId>) {
+        for ask in asks {
+            self.remove(ask);
+        }
+    }
+
     pub fn commit(mut self) {
         self.undo.clear();
     }
@@ -68,6 +85,9 @@ impl<'a> Transaction<'a> {
         if !matches!(self.state.asks[ask].status, Status::Leaving { .. }) {
             self.state.count_member(ask, times);
             self.undo.push(Undo::CountMember(ask, -times));
+        } else if self.state.asks[ask].is_preempted() {
+            self.state.count_preempted(ask, times);
+            self.undo.push(Undo::CountPreempted(ask, -times));
         }
     }
 }
@@ -95,6 +115,7 @@ impl Drop for Transaction<'_> {
                 Undo::Restamp(node, stamp) => self.state.nodes.restamp(node, stamp),
                 Undo::Charge(ask, times) => self.state.charge(ask, times),
                 Undo::CountMember(ask, times) => self.state.count_member(ask, times),
+                Undo::CountPreempted(ask, times) => self.state.count_preempted(ask, times),
             }
         }
     }

@@ -1,24 +1,21 @@
 //! Room promised to pending asks: pipelined on work that is leaving, or held as work ends.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use super::Engine;
 use super::cycle::Attempt;
 use super::timers::Timer;
 use super::waking::NodeChange;
 use crate::arena::{AppId, AskId, NodeId, PartitionId, Sidecar};
-use crate::ask::{Hold, Placement};
+use crate::ask::{Ask, Hold, Placement};
 use crate::backlog::Watch;
 use crate::host::{Answer, Host};
 use crate::output::EventKind;
-use crate::placer::{Layout, expected_start};
-use crate::ranking::Lack;
+use crate::placer::{Layout, expected_start, held_room_is_free};
+use crate::ranking::{Lack, Plan};
 use crate::time::Time;
 use crate::transaction::Transaction;
-
-/// A hold that has come to nothing moves on after this long, and after twice as long each further time.
-const FIRST_HOLD_LASTS: i64 = 600;
-const MOST_DOUBLINGS: u32 = 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) enum Claimant {
@@ -34,13 +31,32 @@ struct Claim {
     starts: BTreeMap<NodeId, Time>,
 }
 
+/// What a failed try to start a group met with.
+pub(super) struct Setback {
+    pub lack: Lack,
+    pub quota: bool,
+    /// The claimed nodes on which there was room, but the last word was no.
+    pub refused_on: Vec<NodeId>,
+}
+
 #[derive(Debug, Default)]
 pub(super) struct Claims {
     claims: BTreeMap<Claimant, Claim>,
     held_nodes: Sidecar<PartitionId, BTreeMap<NodeId, Claimant>>,
+    /// Whose claims have come to nothing in this call of `schedule`.
+    pub lapsed: BTreeSet<Claimant>,
 }
 
 impl Claims {
+    /// The asks of each claim.
+    pub fn all(&self) -> impl Iterator<Item = &[AskId]> {
+        self.claims.values().map(|claim| &claim.asks[..])
+    }
+
+    pub fn asks_of(&self, claimant: Claimant) -> &[AskId] {
+        &self.claims[&claimant].asks
+    }
+
     pub fn held_nodes(&self, partition: PartitionId) -> impl ExactSizeIterator<Item = NodeId> + '_ {
         self.held_nodes.get(partition).map(BTreeMap::keys).unwrap_or_default().copied()
     }
@@ -64,7 +80,7 @@ impl Engine {
     }
 
     pub(super) fn claimed_with(&self, ask: AskId) -> Vec<AskId> {
-        self.claimant(ask).map(|claimant| self.claims.claims[&claimant].asks.clone()).unwrap_or_default()
+        self.claimant(ask).map(|claimant| self.claims.asks_of(claimant).to_vec()).unwrap_or_default()
     }
 
     pub(super) fn claim(&mut self, layout: Layout, hold: Hold) -> Attempt {
@@ -84,8 +100,7 @@ impl Engine {
             self.backfill.node_changed(node);
         }
         if let Some(&start) = starts.values().max() {
-            let doublings = self.history(lead).map_or(0, |history| history.expired_holds).min(MOST_DOUBLINGS);
-            self.timers.set(Timer::Hold(claimant), start + Time::seconds(FIRST_HOLD_LASTS << doublings));
+            self.timers.set(Timer::Hold(claimant), start + self.patience_of(lead));
         }
         self.claims.claims.insert(claimant, Claim { hold, asks, starts });
         self.take_slot(app);
@@ -113,21 +128,36 @@ impl Engine {
         self.refile_claimant(claimant);
     }
 
-    pub(super) fn expire_hold(&mut self, claimant: Claimant) {
-        let Claim { asks, starts, .. } = &self.claims.claims[&claimant];
-        let (asks, nodes): (_, std::sync::Arc<[_]>) = (asks.clone(), starts.keys().copied().collect());
-        for &ask in &asks {
-            let history = self.history_mut(ask);
-            (history.expired_holds, history.avoid) = (history.expired_holds + 1, nodes.clone());
+    /// The claim came to nothing. The nodes that `refused` it once its room was free are not waited for again.
+    pub(super) fn lapse_claim(&mut self, ask: AskId, refused: &[NodeId]) {
+        let claimant = self.claimant(ask);
+        self.drop_claims(ask);
+        if !refused.is_empty() {
+            let shunned: Arc<[_]> = self.shunned_by(ask).iter().chain(refused).copied().collect();
+            for fellow in self.fellows_of(ask) {
+                self.history_mut(fellow).shunned = shunned.clone();
+                self.refile(fellow);
+            }
+        } else if claimant.is_some_and(|claimant| !self.claims.lapsed.insert(claimant)) {
+            // A plugin may say one thing on trial and another in earnest, which must not keep the cycle going.
+            self.fellows_of(ask).into_iter().for_each(|fellow| self.set_aside(fellow));
         }
-        self.drop_claims(asks[0]);
+    }
+
+    pub(super) fn shunned_by(&self, ask: AskId) -> Arc<[NodeId]> {
+        self.history(ask).map(|history| history.shunned.clone()).unwrap_or_default()
+    }
+
+    /// The nodes that these asks are booked on, each once.
+    pub(super) fn nodes_of(&self, asks: &[AskId]) -> Arc<[NodeId]> {
+        let nodes: BTreeSet<_> = asks.iter().filter_map(|&ask| self.state.asks[ask].node()).collect();
+        nodes.into_iter().collect()
     }
 
     /// Work has come or gone on a node that has claims on it.
     pub(super) fn claimed_node_changed(&mut self, node: NodeId) {
-        for &ask in
-            self.state.nodes[node].work.iter().filter(|&&it| self.state.asks[it].hold().is_some_and(Hold::is_claim))
-        {
+        let has_claim = |&&ask: &&AskId| self.state.asks[ask].hold().is_some_and(Hold::is_claim);
+        for &ask in self.state.nodes[node].work.iter().filter(has_claim) {
             self.backlogs.iter_mut().for_each(|backlog| backlog.wake_ask(&self.state, ask));
         }
         let held_by = self.claims.held_nodes.get(self.state.nodes[node].partition).and_then(|held| held.get(&node));
@@ -137,7 +167,7 @@ impl Engine {
         }
     }
 
-    pub(super) fn drop_claims_on(&mut self, node: NodeId, gives_way: impl Fn(&crate::ask::Ask) -> bool) {
+    pub(super) fn drop_claims_on(&mut self, node: NodeId, gives_way: impl Fn(&Ask) -> bool) {
         for ask in self.state.by_arrival(&self.state.nodes[node].work) {
             if self.state.asks[ask].hold().is_some_and(Hold::is_claim) && gives_way(&self.state.asks[ask]) {
                 self.drop_claims(ask);
@@ -145,33 +175,37 @@ impl Engine {
         }
     }
 
-    /// Whether waiting can still bring these claimed asks their room. The last try to start them met with `lack`.
-    pub(super) fn claims_can_be_met(&mut self, host: &mut dyn Host, claimed: &[AskId], lack: Lack) -> Answer<bool> {
+    /// Whether waiting can still bring these claimed asks their room, after what the try to start them met with.
+    pub(super) fn claims_can_be_met(&mut self, host: &mut dyn Host, claimed: &[AskId], met: &Setback) -> Answer<bool> {
+        let nodes = self.nodes_of(claimed);
         if self.claim_of(claimed[0]) == Some(Hold::Reserved) {
             // Room that is free, and yet refused, is not worth holding.
-            let is_due = |&ask: &AskId| {
-                self.state.asks[ask].node().is_some_and(|node| {
-                    self.state.ledger_without(node, &[Hold::Reserved]).fits(&self.state.asks[ask].demand)
-                })
-            };
-            return Ok(lack == Lack::Room || claimed.len() > 1 || !claimed.iter().all(is_due));
+            return Ok(met.lack == Lack::Room || !nodes.iter().all(|&node| held_room_is_free(&self.state, node)));
         }
-        let plans = claimed.iter().map(|&ask| self.plan(host, ask)).collect::<Answer<Vec<_>>>()?;
+        // A quota, or a filter that looks across nodes, may be waiting for a victim anywhere.
+        let leaving = if met.quota || (met.lack > Lack::Room && met.refused_on.is_empty()) {
+            self.state.leaving_from(self.state.nodes.releasing().iter())
+        } else {
+            self.state.leaving_from(nodes.iter().copied())
+        };
+        if leaving.is_empty() {
+            return Ok(false);
+        }
+        let signatures: Vec<_> = claimed.iter().filter_map(|&ask| self.signature(ask).cloned()).collect();
         let mut trial = Transaction::new(&mut self.state);
-        let places: Vec<_> = claimed.iter().map(|&ask| trial.lift(ask)).collect();
-        let mut anything_leaves =
-            trial.queues[trial.partitions[trial.partition_of(claimed[0])].root].preempted.iter().next().is_some();
-        for (plan, place) in plans.iter().zip(places) {
-            anything_leaves |= trial.nodes[place.node].ledger.leaving > 0;
-            trial.work_on(place.node, Hold::Releasing).into_iter().for_each(|leaving| drop(trial.lift(leaving)));
-            if !trial.nodes[place.node].ledger.fits(&plan.signature.demand)
-                || plan.objection(&trial, host, place.node)?.is_some()
-            {
+        let places: Vec<_> = claimed.iter().map(|&ask| (ask, trial.lift(ask))).collect();
+        trial.remove_all(leaving);
+        for ((ask, place), signature) in places.into_iter().zip(signatures) {
+            self.ranker.apply_invalidations(&mut trial, host);
+            let plan = Plan::new(&trial, host, ask, signature)?;
+            let (ledger, demand) = (&trial.nodes[place.node].ledger, &plan.signature.demand);
+            let has_room = ledger.fits(demand) && trial.excesses(ask).next().is_none();
+            if !has_room || plan.objection(&trial, host, place.node)?.is_some() {
                 return Ok(false);
             }
-            trial.book(plan.ask, Placement { hold: Hold::Allocated, ..place });
+            trial.place(ask, Placement { hold: Hold::Allocated, ..place });
         }
-        Ok(anything_leaves)
+        Ok(true)
     }
 
     fn refile_claimant(&mut self, claimant: Claimant) {

@@ -32,9 +32,10 @@ impl Engine {
         }
         self.retry_the_unpredictable(host);
         self.reconsider_victims();
+        self.claims.lapsed.clear();
         let mut steps = 0;
         // Planning an eviction looks at the whole cluster, so it is tried again once all else is done, not each time.
-        while self.step(host)? || self.backfill(host)? || self.reconsider_victims() {
+        while self.step(host)? || self.backfill(host)? || self.reconsider_victims() || self.resume_holds() {
             steps += 1;
             if steps % STEPS_PER_POLL == 0 {
                 host.poll()?;
@@ -89,9 +90,10 @@ impl Engine {
     }
 
     pub(super) fn blaming<T>(&mut self, ask: AskId, work: impl FnOnce(&mut Self) -> Answer<T>) -> Answer<T> {
+        self.state.member_on_trial = None;
         let result = work(self);
         if matches!(result, Err(Fault::Plugin)) {
-            self.set_aside(ask);
+            self.set_aside(self.state.member_on_trial.unwrap_or(ask));
         }
         result
     }
@@ -174,7 +176,9 @@ impl Engine {
             self.must_sign_again = true;
         }
         for name in invalidated.nodes {
-            self.state.nodes.find(&name).into_iter().for_each(|node| self.node_changed(node, NodeChange::Opened));
+            if let Some(node) = self.state.nodes.find(&name) {
+                self.node_changed(node, NodeChange::Opened);
+            }
         }
     }
 

@@ -112,7 +112,7 @@ impl Engine {
             blockers.extend(self.refusals(ask).iter().filter(|_| self.state.pipeline.reserves).map(refused));
         }
         if !blockers.is_empty() {
-            blockers.extend(self.remedy_blockers(ask));
+            blockers.extend(self.remedy_blockers(host, ask)?);
         }
         Ok(blockers)
     }
@@ -155,8 +155,7 @@ impl Engine {
     pub(super) fn sign_app_of(&mut self, host: &mut dyn Host, ask: AskId) -> Answer<()> {
         self.absorb_invalidations(host);
         self.refile_gangs();
-        let asks = if self.awaits_gang(ask) { self.pending_of(self.state.asks[ask].owner()) } else { vec![ask] };
-        asks.into_iter().try_for_each(|ask| self.sign(host, ask))
+        self.fellows_of(ask).into_iter().try_for_each(|ask| self.sign(host, ask))
     }
 
     fn is_parked(&self, ask: AskId) -> bool {

@@ -2,13 +2,14 @@
 
 use super::Engine;
 use super::explain::{Blocker, BlockerKind};
-use super::remedies::least_total;
 use crate::arena::AskId;
 use crate::ask::Hold;
 use crate::config::{Preemption, Reservations};
+use crate::gang::Headcount;
 use crate::host::{Answer, Host};
-use crate::placer::{FreeRoom, Holder, Placer};
+use crate::placer::{FreeRoom, Group, Holder, Placer};
 use crate::preemption::Rules;
+use crate::ranking::Lack;
 use crate::transaction::Transaction;
 
 impl Engine {
@@ -16,8 +17,8 @@ impl Engine {
     pub(super) fn awaited_releases(&self, id: AskId) -> Option<Blocker> {
         let (state, ask) = (&self.state, &self.state.asks[id]);
         let has_preempted = self.history(id).is_some_and(|history| history.has_preempted);
-        let node =
-            ask.node().filter(|_| ask.hold() == Some(Hold::Pipelined)).or(ask.reservation.filter(|_| has_preempted))?;
+        let pipelined_on = ask.node().filter(|_| ask.hold() == Some(Hold::Pipelined));
+        let node = pipelined_on.or(ask.reservation.filter(|_| has_preempted))?;
         let leaving = state.work_on(node, Hold::Releasing);
         let (name, first) = (&state.nodes[node].name, &state.asks[*leaving.first()?].key);
         let others = if leaving.len() > 1 { format!(" and {} more", leaving.len() - 1) } else { String::new() };
@@ -28,79 +29,81 @@ impl Engine {
 
     /// Why the ask's gang cannot start, or cannot grow within its domain.
     pub(super) fn gang_blocker(&mut self, host: &mut dyn Host, ask: AskId) -> Answer<Option<Blocker>> {
-        let app = self.state.app_of(ask);
-        let Some(spec) = app.spec.gang.clone().filter(|spec| self.awaits_gang(ask) || spec.topology.is_some()) else {
-            return Ok(None);
-        };
-        let name = app.spec.name.clone();
-        let blocker =
-            |message: String| Some(Blocker::new(BlockerKind::Gang, Some(&name), format!("gang {name} {message}")));
-        self.sign_app_of(host, ask)?;
-        let group = match self.group_of(ask) {
-            Ok(group) => group,
-            Err(absent) => {
-                let roles: Vec<_> =
-                    absent.roles.iter().filter(|it| *it.1 > 0).map(|(role, n)| format!("{n} {role}")).collect();
-                let roles = if roles.is_empty() { String::new() } else { format!(" ({})", roles.join(", ")) };
-                return Ok(blocker(format!("waits for {} more member(s) to be asked for{roles}", absent.total)));
-            }
-        };
-        let (needed, allowed, claimed) = (group.needed.total, self.holdable_nodes(ask), self.claimed_with(ask));
-        let holds = self.state.switches.reservations == Reservations::Hold;
-        let mut trial = Transaction::new(&mut self.state);
-        claimed.into_iter().for_each(|ask| drop(trial.lift(ask)));
-        let mut placer = Placer::on_trial(&mut self.ranker, host);
-        if placer.lay_out(&mut trial, &group, &mut FreeRoom)?.is_some() {
+        if !self.awaits_gang(ask) && !self.keeps_to_a_domain(ask) {
             return Ok(None);
         }
-        let (met_quota, mut holder) = (placer.met_quota, Holder::new(&[], usize::MAX, true));
-        let could_ever_fit = placer.lay_out(&mut trial, &group, &mut holder)?.is_some();
-        let total = least_total(&trial, &group);
-        let over_max = trial.budgets(trial.asks[ask].owner()).find_map(|budget| {
-            total.iter().find(|&(it, amount)| trial.maximum(budget, it).is_some_and(|maximum| amount > maximum))
-        });
+        self.sign_app_of(host, ask)?;
+        let problem = match self.group_of(ask) {
+            Ok(group) => self.what_stops(host, &group)?,
+            Err(absent) => Some(describe_absent(&absent)),
+        };
+        let name = &self.state.app_of(ask).spec.name;
+        Ok(problem.map(|problem| Blocker::new(BlockerKind::Gang, Some(name), format!("gang {name} {problem}"))))
+    }
+
+    fn what_stops(&mut self, host: &mut dyn Host, group: &Group) -> Answer<Option<String>> {
+        let (lead, claimed) = (group.lead(), self.claimed_with(group.lead()));
+        let (mut trial, mut holder) = (Transaction::new(&mut self.state), Holder::hypothetical());
+        trial.lift_all(claimed);
+        let mut placer = Placer::on_trial(&mut self.ranker, host, &[]);
+        if placer.lay_out(&mut trial, group, &mut FreeRoom)?.is_some() {
+            return Ok(None);
+        }
+        let met_quota = placer.met_quota;
+        let could_ever_fit = placer.lay_out(&mut trial, group, &mut holder)?.is_some();
+        let (is_filtered, nodes) = (placer.lack > Lack::Room, holder.nodes_used());
         drop(trial);
-        let within = spec
-            .topology
-            .filter(|_| !spec.topology_is_preference)
-            .map_or_else(String::new, |it| format!(" in one {it}"));
-        Ok(blocker(match over_max {
-            Some((resource, amount)) => {
-                format!("can never fit: it needs {}, more than its quota", self.describe(resource, amount))
-            }
-            None if !could_ever_fit => {
-                format!("can never fit: even empty, the nodes could not take {needed} members{within}")
-            }
-            None if met_quota => {
-                format!("needs {needed} members to start together, and its quota has no room for all of them")
-            }
-            None if holds && holder.nodes_used() > allowed => format!(
-                "needs room for {needed} members{within} at once; that takes {} nodes, and room is held on at most {allowed}",
-                holder.nodes_used()
-            ),
-            None => format!("needs room for {needed} members{within} at once, and the nodes do not have it"),
+
+        let (state, total, allowed) = (&self.state, group.least_total(&self.state), self.holdable_nodes(lead));
+        let over_max = state.budgets(state.asks[lead].owner()).find_map(|budget| {
+            total.iter().find(|&(it, amount)| state.maximum(budget, it).is_some_and(|maximum| amount > maximum))
+        });
+        let spec = state.app_of(lead).spec.gang.as_ref().filter(|spec| !spec.topology_is_preference);
+        let within =
+            spec.and_then(|spec| spec.topology.as_ref()).map_or_else(String::new, |it| format!(" in one {it}"));
+        let members =
+            format!("{} member{}{within}", group.needed.total, if group.needed.total == 1 { "" } else { "s" });
+        Ok(Some(if let Some((resource, amount)) = over_max {
+            format!("can never fit: it needs {}, more than its quota", self.describe(resource, amount))
+        } else if !could_ever_fit && is_filtered {
+            format!("needs room for {members} at once, and too few nodes pass its filters")
+        } else if !could_ever_fit {
+            format!("can never fit: even empty, the nodes could not take {members}")
+        } else if met_quota {
+            format!("needs room for {members} at once, and its quota does not have it")
+        } else if state.switches.reservations == Reservations::Hold && nodes > allowed {
+            format!("needs room for {members} at once; that takes {nodes} nodes, and room is held on at most {allowed}")
+        } else {
+            format!("needs room for {members} at once, and the nodes do not have it")
         }))
     }
 
     /// What is being done for a blocked ask, or why it may not reclaim.
-    pub(super) fn remedy_blockers(&self, id: AskId) -> Vec<Blocker> {
-        let (state, ask, mut blockers) = (&self.state, &self.state.asks[id], Vec::new());
-        if let Some(node) =
-            ask.node().filter(|_| ask.hold() == Some(Hold::Reserved)).map(|node| &state.nodes[node].name)
-        {
-            blockers.push(Blocker::new(BlockerKind::Nodes, Some(node), format!("room is held for it on node {node}")));
+    pub(super) fn remedy_blockers(&mut self, host: &mut dyn Host, id: AskId) -> Answer<Vec<Blocker>> {
+        let mut blockers = Vec::new();
+        if let Some(node) = self.state.asks[id].node().filter(|_| self.claim_of(id) == Some(Hold::Reserved)) {
+            let name = &self.state.nodes[node].name;
+            blockers.push(Blocker::new(BlockerKind::Nodes, Some(name), format!("room is held for it on node {name}")));
         }
-        if state.switches.preemption == Preemption::Reclaim && self.may_preempt(id) && self.claim_of(id).is_none() {
-            let total = self.group_of(id).map_or_else(|_| ask.charge().into(), |group| least_total(state, &group));
-            let leaf = &state.queues[state.leaf_of(id)].path;
-            blockers.extend(Rules::new(state, id, &total).overdraft(state, &total).map(|(resource, excess)| {
-                let message = format!(
-                    "it may not reclaim: queue {leaf} would pass its share by {}",
-                    self.describe(resource, excess)
-                );
-                Blocker { shortfall: Some((resource, excess)), ..Blocker::new(BlockerKind::Share, Some(leaf), message) }
-            }));
+        let reclaims = self.state.switches.preemption == Preemption::Reclaim && self.may_preempt(id);
+        if reclaims && self.claim_of(id) != Some(Hold::Pipelined) {
+            self.sign_app_of(host, id)?;
+            blockers.extend(self.group_of(id).ok().and_then(|group| self.share_blocker(&group)));
         }
-        blockers
+        Ok(blockers)
     }
+
+    fn share_blocker(&self, group: &Group) -> Option<Blocker> {
+        let (resource, excess) = self.overdraft(&Rules::new(&self.state, group), group)?;
+        let (leaf, by) = (&self.state.queues[self.state.leaf_of(group.lead())].path, self.describe(resource, excess));
+        let message = format!("it may not reclaim: queue {leaf} would pass its share by {by}");
+        Some(Blocker { shortfall: Some((resource, excess)), ..Blocker::new(BlockerKind::Share, Some(leaf), message) })
+    }
+}
+
+fn describe_absent(absent: &Headcount) -> String {
+    let roles = absent.roles.iter().filter(|&(_, &count)| count > 0).map(|(role, count)| format!("{count} {role}"));
+    let roles = roles.collect::<Vec<_>>().join(", ");
+    let roles = if roles.is_empty() { roles } else { format!(" ({roles})") };
+    format!("waits for {} more member(s) to be asked for{roles}", absent.total)
 }

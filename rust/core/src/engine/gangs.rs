@@ -1,9 +1,11 @@
 //! Asks that are placed as a group: a gang's members, and any ask that has a claim.
 
 use super::Engine;
+use super::claims::Setback;
 use super::cycle::Attempt;
+use super::waking::NodeChange;
 use crate::Name;
-use crate::arena::{AppId, AskId};
+use crate::arena::{AppId, AskId, NodeId};
 use crate::ask::{Hold, Status};
 use crate::backlog::{Block, Fate, Watch};
 use crate::gang::Headcount;
@@ -12,7 +14,44 @@ use crate::placer::{FreeRoom, Group, Member, Placer};
 use crate::ranking::Lack;
 use crate::transaction::Transaction;
 
+#[derive(Clone, Copy, Debug)]
+pub(super) enum MemberEnd {
+    Finished,
+    /// It had not started.
+    Withdrawn,
+    /// It was evicted, or its node went.
+    Lost,
+}
+
 impl Engine {
+    /// Start to keep the values of a node attribute. Returns whether they have yet to be given with `set_domain`.
+    pub fn track_topology(&mut self, attribute: Name) -> bool {
+        self.state.topologies.track(attribute)
+    }
+
+    /// Tell the engine a node's value of an attribute that gangs keep within.
+    pub fn set_domain(&mut self, attribute: &Name, node: NodeId, domain: Option<Name>) {
+        if self.state.topologies.domain(attribute, node) != domain.as_ref() {
+            self.state.topologies.set(attribute, node, domain);
+            let keeps_within = |ask: AskId| self.state.app_of(ask).spec.gang.as_ref()?.topology.clone();
+            let mut claimed = self.state.by_arrival(&self.state.nodes[node].work);
+            claimed.retain(|&ask| {
+                self.state.asks[ask].status == Status::Pending && keeps_within(ask).as_ref() == Some(attribute)
+            });
+            claimed.into_iter().for_each(|ask| self.drop_claims(ask));
+            self.node_changed(node, NodeChange::Opened);
+        }
+    }
+
+    pub(super) fn is_member(&self, ask: AskId) -> bool {
+        self.state.app_of(ask).gang.is_some()
+    }
+
+    /// The pending asks that start only together with this one, itself included.
+    pub(super) fn fellows_of(&self, ask: AskId) -> Vec<AskId> {
+        if self.awaits_gang(ask) { self.pending_of(self.state.asks[ask].owner()) } else { vec![ask] }
+    }
+
     /// Whether the ask belongs to a gang that is short of its minimum.
     pub(super) fn awaits_gang(&self, ask: AskId) -> bool {
         self.state.app_of(ask).gang.as_ref().is_some_and(|gang| !gang.is_whole())
@@ -23,7 +62,7 @@ impl Engine {
         self.awaits_gang(ask) || self.keeps_to_a_domain(ask) || self.claim_of(ask).is_some()
     }
 
-    fn keeps_to_a_domain(&self, ask: AskId) -> bool {
+    pub(super) fn keeps_to_a_domain(&self, ask: AskId) -> bool {
         self.state.app_of(ask).spec.gang.as_ref().is_some_and(|gang| gang.topology.is_some())
     }
 
@@ -55,24 +94,35 @@ impl Engine {
         let layout = placer.lay_out(&mut trial, &group, &mut FreeRoom)?;
         drop(trial);
         let Placer { refusals, lack, met_quota, .. } = placer;
+        let claimed_nodes = self.nodes_of(&claimed);
+        let refused_on =
+            refusals.iter().map(|&(_, node, _)| node).filter(|node| claimed_nodes.contains(node)).collect();
         self.log_refusals(refusals);
         if let Some(layout) = layout {
             self.drop_claims(ask);
-            layout.into_iter().for_each(|(ask, placement)| drop(self.allocate(ask, placement)));
+            for (member, placement) in layout {
+                self.allocate(member, placement);
+            }
             return Ok(Attempt::Decided);
         }
-        let is_pipelined = self.claim_of(ask) == Some(Hold::Pipelined);
-        if !claimed.is_empty() && !self.claims_can_be_met(host, &claimed, lack)? {
-            self.drop_claims(ask);
+        let setback = Setback { lack, quota: met_quota, refused_on };
+        if !claimed.is_empty() && !self.claims_can_be_met(host, &claimed, &setback)? {
+            self.lapse_claim(ask, &setback.refused_on);
             return Ok(Attempt::Refiled);
         }
-        let is_plain = group.is_uniform() && !met_quota && !group.members.iter().any(|it| self.state.is_pinned(it.ask));
-        let mut block = match lack {
-            Lack::Room if !is_plain => Block::new(fate, Watch::Freed),
-            _ => Block { fate, ..self.block_on_nodes(ask, lack) },
-        };
-        block.watches.extend((lack == Lack::NodeChange && met_quota).then_some(Watch::Freed));
-        if is_pipelined { Ok(Attempt::Blocked(block)) } else { self.seek_remedy(host, &group, block, true) }
+        let block = self.block_on_setback(&group, fate, &setback);
+        match self.claim_of(ask) {
+            Some(Hold::Pipelined) => Ok(Attempt::Blocked(block)),
+            _ => self.seek_remedy(host, &group, block, true),
+        }
+    }
+
+    fn block_on_setback(&mut self, group: &Group, fate: Fate, setback: &Setback) -> Block {
+        // Only alike members have one size to watch for.
+        if setback.lack == Lack::Room && (setback.quota || !group.is_uniform(&self.state)) {
+            return Block::new(fate, Watch::Freed);
+        }
+        Block { fate, ..self.block_on_nodes(group.lead(), setback.lack) }
     }
 
     /// Count a member in or out of its gang, whose pending members are filed by whether it is whole.
@@ -80,6 +130,8 @@ impl Engine {
         let app = self.state.asks[ask].owner();
         let Some(was_whole) = self.state.apps[app].gang.as_ref().map(|gang| gang.is_whole()) else { return };
         self.state.count_member(ask, times);
+        // Which of its members can be evicted without the others has changed.
+        self.victims_changed = true;
         if was_whole == self.awaits_gang(ask) {
             self.regrouped.insert(app);
         } else if !was_whole || self.keeps_to_a_domain(ask) {
@@ -87,15 +139,14 @@ impl Engine {
         }
     }
 
-    /// A member has ended. One that was not evicted still counts towards the minimum of those that come after it.
-    pub(super) fn member_ended(&mut self, app: AppId, role: Option<&Name>, finished: bool) {
-        let app_has_asks = !self.state.apps[app].asks.is_empty();
+    /// A member that has finished still counts towards the minimum of those that come after it, until all is done.
+    pub(super) fn member_ended(&mut self, app: AppId, role: Option<&Name>, end: MemberEnd) {
+        let is_idle = self.state.apps[app].asks.is_empty();
         let Some(gang) = &mut self.state.apps[app].gang else { return };
-        if finished {
-            gang.finished.add(role, 1);
-        }
-        if !app_has_asks {
-            gang.finished = gang.nobody();
+        match end {
+            MemberEnd::Finished | MemberEnd::Withdrawn if is_idle => gang.finished = gang.nobody(),
+            MemberEnd::Finished => gang.finished.add(role, 1),
+            MemberEnd::Withdrawn | MemberEnd::Lost => (),
         }
         self.wake_app(app);
     }

@@ -6,9 +6,11 @@ mod backfill;
 mod claims;
 mod configure;
 mod cycle;
+mod evicting;
 mod explain;
 mod explain_remedies;
 mod gangs;
+mod holding;
 mod nodes;
 mod placeholders;
 mod placing;
@@ -30,7 +32,7 @@ pub use asks::{AskSpec, Running};
 pub use explain::{Blocker, BlockerKind, Verdict};
 pub use nodes::{NodeSpec, NodeUpdate};
 
-use crate::arena::{AppId, AskId, Sidecar};
+use crate::arena::{AppId, AskId, NodeId, Sidecar};
 use crate::ask::{Demand, SharedDemand, Size};
 use crate::backlog::Backlog;
 use crate::error::Discrepancy;
@@ -87,7 +89,12 @@ pub struct Engine {
     backfill: backfill::Backfill,
     /// Gangs that have become whole, or are no longer.
     regrouped: BTreeSet<AppId>,
+    /// Work that took its room back after a loss; see `Rules::find_borrowers`.
+    regained: BTreeSet<AskId>,
     victims_changed: bool,
+    holds_are_paused: bool,
+    /// While its work is being ended.
+    departing_node: Option<NodeId>,
     /// Dominant shares are fractions of the cluster.
     capacity_changed: bool,
     /// A plugin has invalidated all that it said, its signatures included.

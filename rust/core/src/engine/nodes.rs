@@ -76,6 +76,7 @@ impl Engine {
             self.unreserve(ask);
             self.refile(ask);
         }
+        self.departing_node = Some(node);
         let work = self.state.by_arrival(&self.state.nodes[node].work);
         for reference @ (id, _) in work.into_iter().map(|ask| self.ask_ref(ask)).collect::<Vec<_>>() {
             // Ending one ask can end its application, or send its successor back to wait.
@@ -96,6 +97,7 @@ impl Engine {
                 _ => self.stop(id, Termination::StoppedByRm),
             }
         }
+        self.departing_node = None;
         self.report_node(EventKind::NodeRemoved, node);
         self.set_offer(node, NodeUpdate { capacity: Some(Amounts::default()), devices: Some(Vec::new()) });
         self.state.nodes.remove(node);

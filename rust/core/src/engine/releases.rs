@@ -2,6 +2,7 @@
 
 use super::Engine;
 use super::apps::Ended;
+use super::gangs::MemberEnd;
 use super::timers::Timer;
 use super::waking::NodeChange;
 use crate::arena::AskId;
@@ -129,9 +130,14 @@ impl Engine {
             (true, false) => Ended::Allocation,
         };
         let (app, role) = (ask.owner(), ask.options.role.clone());
-        let finished = ask.is_held() && !ask.is_preempted() && termination == Termination::StoppedByRm;
+        let end = match ask.node().filter(|_| ask.is_held()) {
+            None => MemberEnd::Withdrawn,
+            Some(node) if ask.is_preempted() || self.departing_node == Some(node) => MemberEnd::Lost,
+            Some(_) if termination == Termination::StoppedByRm => MemberEnd::Finished,
+            Some(_) => MemberEnd::Lost,
+        };
         self.drop_ask(id);
-        self.member_ended(app, role.as_ref(), finished);
+        self.member_ended(app, role.as_ref(), end);
         self.settle_app(app, &ended);
     }
 
@@ -153,6 +159,7 @@ impl Engine {
             self.count_placeholder(id, -1);
         }
         self.waiting.take(id);
+        self.regained.remove(&id);
         self.dropped_asks.push(id);
         let ask = self.state.asks.remove(id);
         self.state.ask_ids.remove(&ask.key);

@@ -1,5 +1,7 @@
 //! What each committed change means for the asks that are parked.
 
+use smallvec::SmallVec;
+
 use super::{Engine, Pass};
 use crate::arena::{AppId, AskId, NodeId};
 use crate::ask::Hold;
@@ -66,8 +68,8 @@ impl Engine {
             for (resource, capacity) in node.offer.iter().chain(unnamed_cpu) {
                 backlog.open(state, Watch::Room(node.partition, resource), ledger.room(resource), |it| ledger.fits(it));
                 if change == NodeChange::Opened {
-                    backlog
-                        .open(state, Watch::Capacity(node.partition, resource), capacity, |it| ledger.could_hold(it));
+                    let larger = Watch::Capacity(node.partition, resource);
+                    backlog.open(state, larger, capacity, |it| ledger.could_hold(it));
                 }
             }
         }
@@ -86,7 +88,7 @@ impl Engine {
     pub(super) fn refunded(&mut self, ask: AskId) {
         if self.backlogs.iter().any(|backlog| backlog.is_watching()) {
             let (app, demand) = (self.state.asks[ask].owner(), self.state.asks[ask].demand.clone());
-            let budgets: smallvec::SmallVec<[_; 8]> = self.state.budgets(app).collect();
+            let budgets: SmallVec<[_; 8]> = self.state.budgets(app).collect();
             budgets.into_iter().for_each(|budget| self.headroom_grew(budget, &demand.charge));
         }
     }
@@ -100,10 +102,8 @@ impl Engine {
     }
 
     pub(super) fn block_on_nodes(&mut self, ask: AskId, lack: Lack) -> Block {
-        let (partition, may_reserve) = (
-            self.state.partition_of(ask),
-            self.state.switches.reservations == Reservations::Node && self.may_reserve(ask),
-        );
+        let partition = self.state.partition_of(ask);
+        let may_reserve = self.state.switches.reservations == Reservations::Node && self.may_reserve(ask);
         let watch = match lack {
             Lack::Room if may_reserve => Watch::Capacity(partition, self.scarcest_for(ask, true)),
             Lack::Room => Watch::Room(partition, self.scarcest_for(ask, false)),

@@ -1,12 +1,14 @@
 //! Choosing the nodes on which room is held for an old ask or gang.
 
+use std::cmp::Reverse;
+
 use ordered_float::OrderedFloat;
 use rustc_hash::FxHashMap;
 
 use super::{Finder, Placer, Scope, Search};
 use crate::arena::{AskId, NodeId};
 use crate::ask::{Demand, Hold, Placement};
-use crate::devices::{Device, Picks};
+use crate::devices::{self, Device, Picks};
 use crate::host::Answer;
 use crate::nodes::Ledger;
 use crate::ranking::{Lack, Plan};
@@ -18,12 +20,13 @@ use crate::transaction::Transaction;
 const NODES_TO_FORECAST: usize = 32;
 
 /// Packs members onto as few nodes as it can, since a limited share of them may be held.
+#[derive(Default)]
 pub struct Holder<'a> {
     /// Where an earlier hold came to nothing.
-    pub avoid: &'a [NodeId],
-    pub max_nodes: usize,
-    /// Use nodes that others have claims on too, to learn whether the group could ever fit.
-    pub ignore_claims: bool,
+    avoid: &'a [NodeId],
+    max_nodes: usize,
+    /// Disregard quotas and the claims of others, to learn whether the group could ever fit.
+    is_hypothetical: bool,
     /// Each node in use, as it will be when only the held room is left on it.
     used: Vec<(NodeId, Ledger)>,
     /// For each signature, the nodes still to try, best last.
@@ -32,39 +35,31 @@ pub struct Holder<'a> {
 }
 
 impl<'a> Holder<'a> {
-    pub fn new(avoid: &'a [NodeId], max_nodes: usize, ignore_claims: bool) -> Self {
-        Self {
-            avoid,
-            max_nodes,
-            ignore_claims,
-            used: Vec::new(),
-            options: FxHashMap::default(),
-            ran_out_of_share: false,
-        }
+    pub fn new(avoid: &'a [NodeId], max_nodes: usize) -> Self {
+        Self { avoid, max_nodes, ..Self::default() }
+    }
+
+    /// One that lays a group out as if all nodes were empty.
+    pub fn hypothetical() -> Self {
+        Self { max_nodes: usize::MAX, is_hypothetical: true, ..Self::default() }
     }
 
     pub fn nodes_used(&self) -> usize {
         self.used.len()
     }
 
-    fn ranked(&self, state: &State, plan: &Plan, scope: Scope) -> Vec<NodeId> {
-        let (nodes, demand) = (&state.nodes, &plan.signature.demand);
-        let mut large_enough = nodes.open(plan.signature.partition).clone();
-        demand.needs.iter().for_each(|(resource, amount)| nodes.capacity().narrow(&mut large_enough, resource, amount));
+    /// Best last: those that will have room soonest, among those that lack the least now.
+    fn ranked(&self, state: &State, demand: &Demand, mut usable: Vec<NodeId>) -> Vec<NodeId> {
+        let nodes = &state.nodes;
+        usable.retain(|&node| {
+            demand.needs.iter().all(|(resource, amount)| nodes.capacity().get(resource, node) >= amount)
+        });
         let distance = |node: NodeId| {
             let missing = |(it, amount): (_, i64)| (1.0 - nodes.room().get(it, node) as f64 / amount as f64).max(0.0);
-            (
-                self.avoid.contains(&node),
-                OrderedFloat(demand.needs.iter().map(missing).sum::<f64>()),
-                nodes.tie_break(node),
-                node,
-            )
+            let missing = OrderedFloat(demand.needs.iter().map(missing).sum::<f64>());
+            (self.avoid.contains(&node), missing, nodes.tie_break(node), node)
         };
-        let usable = |node: &NodeId| {
-            scope.is_none_or(|scope| scope.binary_search(node).is_ok())
-                && (!state.is_pinned(plan.ask) || state.required_node(plan.ask) == Some(*node))
-        };
-        let mut options: Vec<_> = large_enough.iter().filter(usable).map(distance).collect();
+        let mut options: Vec<_> = usable.into_iter().map(distance).collect();
         options.sort_unstable();
         let nearest = options.len().min(NODES_TO_FORECAST);
         options[..nearest].sort_by_cached_key(|&(avoided, _, _, node)| {
@@ -89,7 +84,7 @@ impl Finder for Holder<'_> {
 
     fn find(&mut self, placer: &mut Placer, trial: &mut Transaction, plan: &Plan, scope: Scope) -> Answer<Search> {
         let (demand, mut lack, pinned) = (&plan.signature.demand, Lack::Room, trial.is_pinned(plan.ask));
-        if !self.ignore_claims && trial.excesses(plan.ask).next().is_some() {
+        if !self.is_hypothetical && trial.excesses(plan.ask).next().is_some() {
             placer.met_quota = true;
             return Ok(Err(lack));
         }
@@ -101,14 +96,14 @@ impl Finder for Holder<'_> {
             }
         }
         let cached = self.options.remove(&plan.signature.serial()).filter(|_| !pinned);
-        let mut options = cached.unwrap_or_else(|| self.ranked(trial, plan, scope));
+        let mut options = cached.unwrap_or_else(|| self.ranked(trial, demand, placer.usable_nodes(trial, plan, scope)));
         while let Some(node) = options.pop() {
             let ledger = &trial.nodes[node].ledger;
             let is_ours = ledger.claims > 0 && self.used.iter().any(|&(used, _)| used == node);
             if is_ours || !ledger.could_hold(demand) {
                 continue;
             }
-            if (ledger.claims > 0 && !self.ignore_claims) || self.used.len() == self.max_nodes {
+            if (ledger.claims > 0 && !self.is_hypothetical) || self.used.len() == self.max_nodes {
                 self.ran_out_of_share = true;
                 continue;
             }
@@ -127,7 +122,7 @@ impl Finder for Holder<'_> {
 /// Of the devices that will fit `then`, those with the most free `now`.
 fn emptiest_that_fit(now: &[Device], then: &[Device], demand: &Demand) -> Picks {
     let mut picks: Picks = (0..).zip(then).filter(|(_, it)| it.fits(&demand.gpu)).map(|(index, _)| index).collect();
-    picks.sort_by_key(|&index| std::cmp::Reverse(now[usize::from(index)].free_share()));
+    picks.sort_by_key(|&index| Reverse(now[usize::from(index)].free_share()));
     picks.truncate(demand.gpu.count.into());
     picks.sort_unstable();
     picks
@@ -156,14 +151,20 @@ fn when(state: &State, node: NodeId, unknown: Time, ready: impl Fn(&Ledger) -> b
 /// The earliest that the room held on a node can be free. Work that gave no duration might end at any moment.
 pub fn expected_start(state: &State, node: NodeId) -> Time {
     let held = state.work_on(node, Hold::Reserved);
-    let all_fit = |ledger: &Ledger| {
-        let mut ledger = ledger.clone();
-        held.iter().for_each(|&ask| state.add_to(&mut ledger, ask, -1));
-        held.iter().map(|&ask| &state.asks[ask].demand).all(|demand| {
-            let fits = ledger.fits(demand);
-            ledger.add(demand, &crate::devices::pick(&ledger.devices, &demand.gpu), Hold::Allocated, 1);
-            fits
-        })
-    };
-    when(state, node, state.now, all_fit).unwrap_or(state.now)
+    when(state, node, state.now, |ledger| all_fit(state, ledger, &held)).unwrap_or(state.now)
+}
+
+pub fn held_room_is_free(state: &State, node: NodeId) -> bool {
+    all_fit(state, &state.nodes[node].ledger, &state.work_on(node, Hold::Reserved))
+}
+
+/// Whether the asks that a ledger holds room for could all start on it.
+fn all_fit(state: &State, ledger: &Ledger, held: &[AskId]) -> bool {
+    let mut ledger = ledger.clone();
+    held.iter().for_each(|&ask| state.add_to(&mut ledger, ask, -1));
+    held.iter().map(|&ask| &state.asks[ask].demand).all(|demand| {
+        let fits = ledger.fits(demand);
+        ledger.add(demand, &devices::pick(&ledger.devices, &demand.gpu), Hold::Allocated, 1);
+        fits
+    })
 }

@@ -1,49 +1,26 @@
 //! Laying out one ask, or a whole gang, on trial. Starting, pipelining, preempting and holding all search this way.
 
+mod group;
 mod holding;
 mod scopes;
 
 use ordered_float::OrderedFloat;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-pub use holding::{Holder, expected_start};
+pub use group::{Group, Member};
+pub use holding::{Holder, expected_start, held_room_is_free};
 
 use crate::Name;
 use crate::arena::{AskId, NodeId};
 use crate::ask::{Hold, Placement};
 use crate::gang::Headcount;
 use crate::host::{Answer, Host};
-use crate::interner::Interned;
-use crate::ranking::{Lack, Plan, Ranker, Signature};
-use crate::resources::Totals;
+use crate::ranking::{Lack, Plan, Ranker};
 use crate::state::State;
 use crate::transaction::Transaction;
 
 /// Tight packing looks at every node for every member.
 const MOST_CELLS_FOR_TIGHT_PACKING: usize = 1_000_000;
-
-#[derive(Clone, Debug)]
-pub struct Member {
-    pub ask: AskId,
-    pub signature: Interned<Signature>,
-}
-
-/// Pending asks of one application, in their order, of which `needed` must be placed together.
-#[derive(Clone, Debug)]
-pub struct Group {
-    pub members: Vec<Member>,
-    pub needed: Headcount,
-}
-
-impl Group {
-    pub fn lead(&self) -> AskId {
-        self.members[0].ask
-    }
-
-    pub fn is_uniform(&self) -> bool {
-        self.members.iter().all(|member| member.signature == self.members[0].signature)
-    }
-}
 
 pub type Layout = Vec<(AskId, Placement)>;
 
@@ -88,6 +65,7 @@ pub struct Placer<'a> {
     pub host: &'a mut dyn Host,
     /// Whether what is found will be allocated at once, so that `reserve` hooks run.
     binding: bool,
+    shunned: &'a [NodeId],
     /// Where asks were before, which is tried first.
     pub hints: FxHashMap<AskId, Placement>,
     /// What the last word refused.
@@ -95,42 +73,57 @@ pub struct Placer<'a> {
     /// What the members that found no place lacked, and whether a quota stopped any.
     pub lack: Lack,
     pub met_quota: bool,
-    /// The most members that any trial placed.
-    pub most_placed: usize,
+    /// Choose the node that a member fits most tightly, in place of the best.
     tight: bool,
 }
 
 impl<'a> Placer<'a> {
-    pub fn on_trial(ranker: &'a mut Ranker, host: &'a mut dyn Host) -> Self {
+    /// What this one finds is only a plan, and never uses the `shunned` nodes.
+    pub fn on_trial(ranker: &'a mut Ranker, host: &'a mut dyn Host, shunned: &'a [NodeId]) -> Self {
         let (hints, refusals) = Default::default();
         Self {
             ranker,
             host,
             binding: false,
+            shunned,
             hints,
             refusals,
             lack: Lack::Room,
             met_quota: false,
-            most_placed: 0,
             tight: false,
         }
     }
 
     /// What this one finds must be allocated.
     pub fn binding(ranker: &'a mut Ranker, host: &'a mut dyn Host) -> Self {
-        Self { binding: true, ..Self::on_trial(ranker, host) }
+        Self { binding: true, ..Self::on_trial(ranker, host, &[]) }
+    }
+
+    /// The nodes that the ask might use, however full they are.
+    pub fn usable_nodes(&self, state: &State, plan: &Plan, scope: Scope) -> Vec<NodeId> {
+        let open = state.nodes.open(plan.signature.partition);
+        let mut nodes: Vec<_> = match scope {
+            _ if state.is_pinned(plan.ask) => state.required_node(plan.ask).into_iter().collect(),
+            Some(nodes) => nodes.iter().copied().filter(|&node| state.nodes[node].is_open()).collect(),
+            None => open.iter().collect(),
+        };
+        nodes.retain(|&node| self.may_use(node, scope));
+        nodes
+    }
+
+    fn may_use(&self, node: NodeId, scope: Scope) -> bool {
+        scope.is_none_or(|nodes| nodes.binary_search(&node).is_ok()) && !self.shunned.contains(&node)
     }
 
     /// A place on the ask's required node; else on its earlier or nominated node; else on the best in `scope`.
     pub fn search(&mut self, state: &State, plan: &Plan, scope: Scope) -> Answer<Search> {
-        let in_scope = |node: &NodeId| scope.is_none_or(|nodes| nodes.binary_search(node).is_ok());
         if state.is_pinned(plan.ask) {
-            let node = state.required_node(plan.ask).filter(in_scope);
+            let node = state.required_node(plan.ask).filter(|&node| self.may_use(node, scope));
             return node.map_or(Ok(Err(Lack::Room)), |node| self.search_node(state, plan, node));
         }
-        let nominated = || state.node_for(plan.ask, state.asks[plan.ask].options.nominated_node.as_ref());
-        let first = self.hints.get(&plan.ask).map(|hint| hint.node).or_else(nominated);
-        let (first, mut lack) = (first.filter(|node| state.nodes[*node].is_open() && in_scope(node)), Lack::Room);
+        let first = self.hints.get(&plan.ask).map(|hint| hint.node).or_else(|| state.nominated_node(plan.ask));
+        let first = first.filter(|&node| state.nodes[node].is_open() && self.may_use(node, scope));
+        let mut lack = Lack::Room;
         if let Some(node) = first {
             match self.search_node(state, plan, node)? {
                 Ok(placement) => return Ok(Ok(placement)),
@@ -144,7 +137,8 @@ impl<'a> Placer<'a> {
             tightest_first.sort_by_cached_key(|&node| slack(state, plan, node));
         }
         let mut last_word = LastWord { host: self.host, binding: self.binding, refusals: &mut self.refusals };
-        for node in tightest_first.into_iter().chain(best_first).filter(|&node| Some(node) != first) {
+        let is_untried = |node: &NodeId| Some(*node) != first && !self.shunned.contains(node);
+        for node in tightest_first.into_iter().chain(best_first).filter(is_untried) {
             match last_word.on(state, plan, node, None)? {
                 Ok(placement) => return Ok(Ok(placement)),
                 Err(refused) => lack = refused,
@@ -167,7 +161,7 @@ impl<'a> Placer<'a> {
 
     /// Places for as many members as the group needs. The state is left as it was.
     pub fn lay_out(&mut self, state: &mut State, group: &Group, finder: &mut dyn Finder) -> Answer<Option<Layout>> {
-        let orders = member_orders(state, group);
+        let orders = group.orders(state);
         for scope in scopes::of(state, group, finder.makes_room()) {
             let cells = group.members.len() * scope.as_ref().map_or(state.nodes.slots(), Vec::len);
             let may_pack = orders.len() > 1 && !finder.makes_room() && cells <= MOST_CELLS_FOR_TIGHT_PACKING;
@@ -181,7 +175,6 @@ impl<'a> Placer<'a> {
                 if filled == Ok(true) {
                     return Ok(Some(layout));
                 }
-                self.most_placed = self.most_placed.max(layout.len());
                 let asks: Vec<_> = layout.into_iter().map(|(ask, _)| ask).filter(|_| self.binding).collect();
                 let undone = if asks.is_empty() { Ok(()) } else { self.host.unreserve(state, &asks) };
                 filled.and(undone)?;
@@ -205,10 +198,8 @@ impl<'a> Placer<'a> {
         for roles_only in [true, false] {
             for (member, tried) in members.iter().zip(&mut tried).filter(|(_, tried)| !**tried) {
                 let role = trial.asks[member.ask].options.role.clone();
-                let is_wanted = match roles_only {
-                    true => role.as_ref().is_some_and(|role| needed.roles.get(role) > Some(&0)),
-                    false => needed.total > 0,
-                };
+                let fills_a_role = role.as_ref().is_some_and(|role| needed.roles.get(role) > Some(&0));
+                let is_wanted = if roles_only { fills_a_role } else { needed.total > 0 };
                 if !is_wanted || (untried as i64) < needed.total {
                     continue;
                 }
@@ -217,16 +208,9 @@ impl<'a> Placer<'a> {
                 if is_ordinary && hopeless.contains(&member.signature) {
                     continue;
                 }
-                self.ranker.apply_invalidations(&mut trial, self.host);
-                let plan = Plan::new(&trial, self.host, member.ask, member.signature.clone())?;
-                match finder.find(self, &mut trial, &plan, scope)? {
+                match self.place_member(&mut trial, member, scope, finder)? {
                     Ok(placement) => {
-                        layout.push((member.ask, placement.clone()));
-                        if placement.hold.is_claim() {
-                            trial.book(member.ask, placement)
-                        } else {
-                            trial.place(member.ask, placement)
-                        }
+                        layout.push((member.ask, placement));
                         needed.add(role.as_ref(), -1);
                     }
                     Err(lack) => {
@@ -241,6 +225,26 @@ impl<'a> Placer<'a> {
         }
         Ok(needed.total <= 0)
     }
+
+    fn place_member(
+        &mut self,
+        trial: &mut Transaction,
+        member: &Member,
+        scope: Scope,
+        finder: &mut dyn Finder,
+    ) -> Answer<Search> {
+        self.ranker.apply_invalidations(trial, self.host);
+        trial.member_on_trial = Some(member.ask);
+        let plan = Plan::new(trial, self.host, member.ask, member.signature.clone())?;
+        let search = finder.find(self, trial, &plan, scope)?;
+        trial.member_on_trial = None;
+        match &search {
+            Ok(claim) if claim.hold.is_claim() => trial.book(member.ask, claim.clone()),
+            Ok(placement) => trial.place(member.ask, placement.clone()),
+            Err(_) => (),
+        }
+        Ok(search)
+    }
 }
 
 /// The hooks that see only the chosen node.
@@ -254,36 +258,20 @@ impl LastWord<'_> {
     fn on(&mut self, state: &State, plan: &Plan, node: NodeId, hint: Option<&Placement>) -> Answer<Search> {
         let (ledger, gpu) = (&state.nodes[node].ledger, &plan.signature.demand.gpu);
         let still_fit = |hint: &&Placement| hint.devices.iter().all(|&it| ledger.devices[usize::from(it)].fits(gpu));
-        let reason = match self.host.predicate(state, plan.ask, node)? {
-            Some(reason) => reason,
-            None => {
-                let devices = match hint.filter(still_fit).filter(|hint| hint.hold != Hold::Reserved) {
-                    Some(hint) => hint.devices.clone(),
-                    None => plan.devices_on(state, self.host, node)?,
-                };
-                match if self.binding { self.host.reserve(state, plan.ask, node)? } else { None } {
-                    Some(reason) => reason,
-                    None => return Ok(Ok(Placement { node, devices, hold: Hold::Allocated, since: state.now })),
-                }
+        let mut refusal = self.host.predicate(state, plan.ask, node)?;
+        if refusal.is_none() {
+            let devices = match hint.filter(still_fit).filter(|hint| hint.hold != Hold::Reserved) {
+                Some(hint) => hint.devices.clone(),
+                None => plan.devices_on(state, self.host, node)?,
+            };
+            refusal = if self.binding { self.host.reserve(state, plan.ask, node)? } else { None };
+            if refusal.is_none() {
+                return Ok(Ok(Placement { node, devices, hold: Hold::Allocated, since: state.now }));
             }
-        };
-        self.refusals.push((plan.ask, node, reason));
+        }
+        self.refusals.extend(refusal.map(|reason| (plan.ask, node, reason)));
         Ok(Err(Lack::Anything))
     }
-}
-
-/// Their own order and, if they differ, also the largest first and the smallest first.
-fn member_orders<'a>(state: &State, group: &'a Group) -> Vec<Vec<&'a Member>> {
-    let given: Vec<_> = group.members.iter().collect();
-    if group.is_uniform() && !group.members.iter().any(|member| state.is_pinned(member.ask)) {
-        return vec![given];
-    }
-    let cluster = &state.partitions[state.partition_of(group.lead())].capacity;
-    let size = |member: &Member| OrderedFloat(Totals::from(&member.signature.demand.needs).dominant_share(cluster));
-    let (mut largest_first, mut smallest_first) = (given.clone(), given.clone());
-    largest_first.sort_by_cached_key(|member| (!state.is_pinned(member.ask), -size(member)));
-    smallest_first.sort_by_cached_key(|member| size(member));
-    vec![given, largest_first, smallest_first]
 }
 
 /// How many times over the ask would fit a node.

@@ -23,15 +23,14 @@ pub(super) fn of(state: &State, group: &Group, makes_room: bool) -> Vec<Option<V
     let (mut domains, needs) = (BTreeMap::<_, (i64, Vec<NodeId>)>::new(), &group.members[0].signature.demand.needs);
     for (id, _) in state.nodes.iter().filter(|(_, node)| node.partition == partition) {
         if let Some(name) = domain(id).filter(|&name| settled.is_none_or(|settled| settled == Some(name))) {
-            let times =
-                needs.iter().map(|(resource, amount)| state.nodes.room().get(resource, id).max(0) / amount).min();
+            let times = |(resource, amount): (_, i64)| state.nodes.room().get(resource, id).max(0) / amount;
             let (places, nodes) = domains.entry(name).or_default();
-            *places = places.saturating_add(times.unwrap_or(i64::MAX));
+            *places = places.saturating_add(needs.iter().map(times).min().unwrap_or(i64::MAX));
             nodes.push(id);
         }
     }
     let mut domains: Vec<_> = domains.into_values().collect();
-    if !makes_room && group.is_uniform() {
+    if !makes_room && group.is_uniform(state) {
         domains.retain(|&(places, _)| places >= group.needed.total);
     }
     domains.sort_by_key(|&(places, _)| if makes_room { -places } else { places });

@@ -3,10 +3,11 @@
 mod guarantees;
 mod rules;
 mod search;
+mod sparing;
 mod yunikorn;
 
 pub use rules::Rules;
-pub use search::{Proposal, propose, refine};
+pub use sparing::{Proposal, propose, refine};
 
 use crate::arena::{AskId, NodeId};
 use crate::host::{Answer, Host};

@@ -1,72 +1,119 @@
 //! Who may be evicted under `priority` and `reclaim`.
 
+use std::cell::Cell;
+
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::arena::{AppId, AskId, QueueId};
-use crate::ask::Status;
+use crate::ask::{Ask, Hold, Status};
 use crate::config::{Preemption, QueuePreemption, Shares};
+use crate::placer::Group;
 use crate::resources::{Amounts, ResourceId, Totals};
 use crate::state::State;
 use crate::time::Time;
 
+/// The rules for one preemptor. They start out with no leaf to reclaim from; see `find_borrowers`.
 pub struct Rules {
     pub by_priority_alone: bool,
     app: AppId,
     leaf: QueueId,
+    /// Of the lowest member, so that no victim can come back for it.
     priority: i32,
+    /// The nearest fence, or root.
+    top: QueueId,
     /// Under `Shares::Weighted`, what each queue deserves.
     deserved: Option<FxHashMap<QueueId, Amounts>>,
-    /// The other leaves that fences leave within reach and that have borrowed something.
+    /// The other leaves within reach that have borrowed something.
     borrowers: FxHashSet<QueueId>,
-    within_leaf: bool,
-    /// When the first victim that was spared for its youth comes of age.
-    pub ripens: std::cell::Cell<Option<Time>>,
+    /// Their work that may not be reclaimed a second time.
+    regained: FxHashSet<AskId>,
+    ripens: Cell<Option<Time>>,
 }
 
 impl Rules {
-    /// For an ask, or a gang led by it, that needs at least `total`.
-    pub fn new(state: &State, ask: AskId, total: &Totals) -> Self {
-        let (leaf, by_priority_alone) = (state.leaf_of(ask), state.switches.preemption == Preemption::Priority);
-        let weighted = !by_priority_alone && state.switches.shares == Shares::Weighted;
-        let mut rules = Self {
-            by_priority_alone,
-            app: state.asks[ask].owner(),
-            leaf,
-            priority: state.asks[ask].options.priority,
-            deserved: weighted.then(|| state.deserved(state.partition_of(ask))),
-            borrowers: FxHashSet::default(),
-            within_leaf: state.queues[leaf].settings.preempt_within,
-            ripens: None.into(),
+    pub fn new(state: &State, group: &Group) -> Self {
+        let (lead, leaf) = (group.lead(), state.leaf_of(group.lead()));
+        let by_priority_alone = state.switches.preemption == Preemption::Priority;
+        let is_weighted = !by_priority_alone && state.switches.shares == Shares::Weighted;
+        let is_top = |&queue: &QueueId| {
+            state.queues[queue].settings.preemption == QueuePreemption::Fence || state.queues[queue].parent.is_none()
         };
-        if !by_priority_alone && rules.overdraft(state, total).is_none() && !rules.entitlement(state, leaf).is_empty() {
-            let is_fence = |&queue: &QueueId| state.queues[queue].settings.preemption == QueuePreemption::Fence;
-            let top = state.queues.path(leaf).find(is_fence).or(state.queues.path(leaf).last()).unwrap_or(leaf);
-            let borrows = |&id: &QueueId| {
-                let (queue, entitled) = (&state.queues[id], rules.entitlement(state, id));
-                id != leaf && queue.leaf && queue.allocated.iter().any(|(it, used)| used > entitled.or_zero(it).into())
-            };
-            rules.borrowers = state.queues.subtree(top).into_iter().filter(borrows).collect();
+        Self {
+            by_priority_alone,
+            app: state.asks[lead].owner(),
+            leaf,
+            priority: group.asks().map(|ask| state.asks[ask].options.priority).fold(i32::MAX, i32::min),
+            top: state.queues.path(leaf).find(is_top).unwrap_or(leaf),
+            deserved: is_weighted.then(|| state.deserved(state.partition_of(lead))),
+            borrowers: FxHashSet::default(),
+            regained: FxHashSet::default(),
+            ripens: Cell::new(None),
         }
-        rules
+    }
+
+    /// Let the preemptor reclaim, if its leaf is entitled to anything.
+    ///
+    /// `regained` is work that took its room back after a loss. It keeps that room while it alone is within its leaf's
+    /// entitlement. So each round of a feud settles some work for good, and the feud ends.
+    pub fn find_borrowers(&mut self, state: &State, regained: impl Iterator<Item = AskId> + Clone) {
+        if self.by_priority_alone || self.entitlement(state, self.leaf).is_empty() {
+            return;
+        }
+        let borrows = |&id: &QueueId| {
+            let (queue, entitled) = (&state.queues[id], self.entitlement(state, id));
+            let is_above = |(resource, used): (ResourceId, i128)| used > entitled.or_zero(resource).into();
+            id != self.leaf && queue.leaf && (entitled.is_empty() || queue.allocated.iter().any(is_above))
+        };
+        let is_in_use = |&id: &QueueId| state.queues[id].apps.values().any(|&app| state.apps[app].holds_work());
+        self.borrowers = state.queues.subtree(self.top).into_iter().filter(borrows).filter(is_in_use).collect();
+
+        let regained = regained.filter(|&ask| state.asks[ask].status == Status::Running);
+        let mut totals = FxHashMap::<QueueId, Totals>::default();
+        regained.clone().for_each(|ask| totals.entry(state.leaf_of(ask)).or_default().add(state.asks[ask].charge(), 1));
+        totals.retain(|&leaf, total| {
+            let entitled = self.entitlement(state, leaf);
+            !entitled.is_empty() && entitled.iter().all(|(resource, amount)| total.get(resource) <= amount.into())
+        });
+        self.regained = regained.filter(|&ask| totals.contains_key(&state.leaf_of(ask))).collect();
     }
 
     /// A quick no, for the many asks that have nobody to evict.
     pub fn anyone_is_exposed(&self, state: &State) -> bool {
         let anyone_is_lower = state.held_priorities.lowest().is_some_and(|lowest| lowest < self.priority);
-        !self.borrowers.is_empty() || (anyone_is_lower && (self.by_priority_alone || self.within_leaf))
+        let priority_counts = self.by_priority_alone || state.queues[self.leaf].settings.preempt_within;
+        !self.borrowers.is_empty() || (anyone_is_lower && priority_counts)
     }
 
     /// A resource in which `more` would take the asking leaf past what it is entitled to, and by how much.
-    pub fn overdraft(&self, state: &State, more: &Totals) -> Option<(ResourceId, i128)> {
+    ///
+    /// `yielding` is promised to the leaf's pending asks, but would be given up.
+    pub fn overdraft(&self, state: &State, more: &Totals, yielding: &Totals) -> Option<(ResourceId, i128)> {
         let queue = &state.queues[self.leaf];
-        self.entitlement(state, self.leaf).iter().find_map(|(it, entitled)| {
-            let used = queue.allocated.get(it) - queue.preempted.get(it) + queue.promised.get(it) + more.get(it);
-            (more.get(it) > 0 && used > entitled.into()).then(|| (it, used - i128::from(entitled)))
+        // A share by weight names every resource, so only those that are asked for count.
+        let counts = |&(resource, _): &(ResourceId, i64)| self.deserved.is_none() || more.get(resource) > 0;
+        self.entitlement(state, self.leaf).iter().filter(counts).find_map(|(it, entitled)| {
+            let used = queue.allocated.get(it) - queue.preempted.get(it) + queue.promised.get(it) - yielding.get(it);
+            Some((it, used + more.get(it) - i128::from(entitled))).filter(|&(_, excess)| excess > 0)
         })
     }
 
-    pub fn is_from_another_leaf(&self, state: &State, victim: AskId) -> bool {
+    /// Held room yields to any preemptor. As in Kubernetes, so does the pipelined room of an ask of lower priority.
+    pub fn displaces(&self, claim: &Ask) -> bool {
+        match claim.hold() {
+            Some(Hold::Reserved) => true,
+            Some(Hold::Pipelined) => self.by_priority_alone && claim.options.priority < self.priority,
+            _ => false,
+        }
+    }
+
+    pub fn is_reclaimed(&self, state: &State, victim: AskId) -> bool {
         !self.by_priority_alone && state.leaf_of(victim) != self.leaf
+    }
+
+    /// Whether the victim's leaf has a guarantee that leaves out some resource of ours, so that each has a case.
+    pub fn is_disputed(&self, state: &State, victim: AskId) -> bool {
+        let theirs = self.entitlement(state, state.leaf_of(victim));
+        !theirs.is_empty() && self.entitlement(state, self.leaf).iter().any(|(it, _)| theirs.get(it).is_none())
     }
 
     /// All that does not depend on who else is taken.
@@ -77,42 +124,55 @@ impl Rules {
         };
         let (leaf, is_lower) = (state.apps[app].queue, victim.options.priority < self.priority);
         let settings = &state.queues[leaf].settings;
-        // As in Kubernetes, work that is already leaving is a victim like any other; it is not released twice.
-        let is_exposed = match self.by_priority_alone {
-            true => is_lower && victim.is_held(),
-            false if victim.status != Status::Running || !victim.options.allow_preempt_self => false,
-            false if leaf == self.leaf => self.within_leaf && is_lower,
-            false => self.borrowers.contains(&leaf),
+        let is_exposed = if self.by_priority_alone {
+            // As in Kubernetes, work that is already leaving is a victim like any other; it is not released twice.
+            is_lower && victim.is_held() && state.queues.path(leaf).any(|queue| queue == self.top)
+        } else if victim.status != Status::Running || !victim.options.allow_preempt_self {
+            false
+        } else if leaf == self.leaf {
+            settings.preempt_within && is_lower
+        } else {
+            self.borrowers.contains(&leaf) && !self.regained.contains(&id)
         };
-        if !is_exposed || settings.preemption == QueuePreemption::Disabled {
-            return false;
-        }
-        let ripe = victim.placement.as_ref().map_or(state.now, |placement| placement.since + settings.min_runtime);
-        let is_young = settings.min_runtime > Time::ZERO && ripe > state.now;
+        is_exposed
+            && settings.preemption != QueuePreemption::Disabled
+            && self.has_run(state, victim, settings.min_runtime)
+    }
+
+    fn has_run(&self, state: &State, victim: &Ask, at_least: Time) -> bool {
+        let ripe = victim.placement.as_ref().map_or(state.now, |placement| placement.since + at_least);
+        let is_young = at_least > Time::ZERO && ripe > state.now;
         if is_young {
             self.ripens.set(Some(self.ripens.get().map_or(ripe, |earlier| earlier.min(ripe))));
         }
         !is_young
     }
 
-    /// Whether the victim's leaf, as it stands, is above its entitlement in something that is `lacking`.
-    pub fn is_borrowed(&self, state: &State, victim: AskId, mut lacking: impl Iterator<Item = ResourceId>) -> bool {
-        if !self.is_from_another_leaf(state, victim) {
-            return true;
-        }
-        let leaf = state.leaf_of(victim);
-        let (theirs, ours) = (self.entitlement(state, leaf), self.entitlement(state, self.leaf));
-        let is_above = |resource| state.queues[leaf].allocated.get(resource) > theirs.or_zero(resource).into();
-        // Two leaves within their guarantees would evict each other for ever over a resource that neither names.
-        let could_strike_back = !theirs.is_empty()
-            && !state.asks[victim].charge().iter().any(|(it, _)| theirs.get(it).is_some() && is_above(it));
-        lacking.any(|it| is_above(it) && (theirs.get(it).is_some() || ours.get(it).is_some() || !could_strike_back))
+    /// When the first victim that was spared for its youth comes of age.
+    pub fn ripens(&self) -> Option<Time> {
+        self.ripens.get()
     }
 
-    pub fn entitlement<'a>(&'a self, state: &'a State, leaf: QueueId) -> &'a Amounts {
-        self.deserved
-            .as_ref()
-            .and_then(|deserved| deserved.get(&leaf))
-            .unwrap_or(&state.queues[leaf].settings.guaranteed)
+    /// Whether the victim's leaf, as it stands, is above its entitlement in something that is `lacking`.
+    pub fn is_borrowed(&self, state: &State, victim: AskId, lacking: &[ResourceId]) -> bool {
+        if !self.is_reclaimed(state, victim) {
+            return true;
+        }
+        let (leaf, victim) = (state.leaf_of(victim), &state.asks[victim]);
+        let (theirs, ours) = (self.entitlement(state, leaf), self.entitlement(state, self.leaf));
+        let is_above = |resource| {
+            // Work that wants only a device's memory is charged no share of it.
+            let is_on_a_device = resource == ResourceId::DEVICE && victim.demand.gpu.count > 0;
+            state.queues[leaf].allocated.get(resource).max(is_on_a_device.into()) > theirs.or_zero(resource).into()
+        };
+        // A leaf within its guarantee loses nothing over a resource that neither guarantee names.
+        let is_named = |resource| theirs.get(resource).is_some() || ours.get(resource).is_some();
+        let is_beyond_guarantee = theirs.is_empty() || theirs.iter().any(|(resource, _)| is_above(resource));
+        lacking.iter().any(|&resource| is_above(resource) && (is_named(resource) || is_beyond_guarantee))
+    }
+
+    fn entitlement<'a>(&'a self, state: &'a State, leaf: QueueId) -> &'a Amounts {
+        let deserved = self.deserved.as_ref().and_then(|deserved| deserved.get(&leaf));
+        deserved.unwrap_or(&state.queues[leaf].settings.guaranteed)
     }
 }

@@ -91,12 +91,8 @@ impl Claim {
         let wanted = (queue.allocated.get(resource) + queue.pending.get(resource)) as f64;
         let most = settings.max.get(resource).map_or(wanted, |max| wanted.min(max as f64));
         let least = most.min(settings.guaranteed.or_zero(resource) as f64);
-        match settings.deserved.get(resource) {
-            Some(stated) => Self {
-                least: most.min(stated as f64).max(least),
-                most: most.min(stated as f64).max(least),
-                weight: 0.0,
-            },
+        match settings.deserved.get(resource).map(|stated| (stated as f64).min(most).max(least)) {
+            Some(fixed) => Self { least: fixed, most: fixed, weight: 0.0 },
             None => Self { least, most, weight: settings.weight },
         }
     }
@@ -112,7 +108,8 @@ fn divide(amount: f64, claims: &[Claim]) -> impl Iterator<Item = f64> {
     let (mut low, mut high) = (0.0, weighted.map(|claim| claim.most / claim.weight).fold(0.0, f64::max));
     for _ in 0..f64::MANTISSA_DIGITS + 10 {
         let level = f64::midpoint(low, high);
-        *if claims.iter().map(|claim| claim.at(level)).sum::<f64>() <= amount { &mut low } else { &mut high } = level;
+        let is_enough = claims.iter().map(|claim| claim.at(level)).sum::<f64>() <= amount;
+        (low, high) = if is_enough { (level, high) } else { (low, level) };
     }
     claims.iter().map(move |claim| claim.at(low))
 }

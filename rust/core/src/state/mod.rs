@@ -36,6 +36,8 @@ pub struct State {
     pub topologies: Topologies,
     /// How many more evictions each disruption budget allows.
     pub disruption_budgets: FxHashMap<Name, i64>,
+    /// The member of a group that plugins are being asked about, which a fault is blamed on.
+    pub(crate) member_on_trial: Option<AskId>,
     /// Of all that is held, so that an ask can tell at once that nothing is below it.
     pub(crate) held_priorities: Priorities,
     pub(crate) app_ids: FxHashMap<Name, AppId>,
@@ -83,6 +85,14 @@ impl State {
 
     pub fn required_node(&self, ask: AskId) -> Option<NodeId> {
         self.node_for(ask, self.asks[ask].options.required_node.as_ref())
+    }
+
+    pub fn nominated_node(&self, ask: AskId) -> Option<NodeId> {
+        self.node_for(ask, self.asks[ask].options.nominated_node.as_ref())
+    }
+
+    pub fn leaving_from(&self, nodes: impl IntoIterator<Item = NodeId>) -> Vec<AskId> {
+        nodes.into_iter().flat_map(|node| self.work_on(node, Hold::Releasing)).collect()
     }
 
     /// The work on a node that is booked in this way, by arrival.

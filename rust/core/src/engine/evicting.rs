@@ -1,0 +1,144 @@
+//! Evictions under `priority` and `reclaim`, and those that a plugin names.
+
+use super::Engine;
+use super::cycle::Attempt;
+use super::timers::Timer;
+use crate::Name;
+use crate::arena::{AskId, NodeId};
+use crate::ask::{Hold, Status};
+use crate::config::Reservations;
+use crate::host::{Answer, Call, Host};
+use crate::output::Termination;
+use crate::placer::{Group, Layout, Placer};
+use crate::preemption::{self, Proposal, Rules};
+use crate::resources::{ResourceId, Totals};
+use crate::transaction::Transaction;
+
+impl Engine {
+    /// `allowed` is how many more evictions the budget can bear; `None` forgets it.
+    pub fn set_disruption_budget(&mut self, name: Name, allowed: Option<i64>) {
+        match allowed {
+            Some(allowed) => self.state.disruption_budgets.insert(name, allowed),
+            None => self.state.disruption_budgets.remove(&name),
+        };
+    }
+
+    pub(super) fn has_post_filter(&self, ask: AskId) -> bool {
+        self.state.pipeline.profile(self.state.asks[ask].profile).post_filters
+    }
+
+    /// A resource in which the group would take its leaf past what that is entitled to, and by how much.
+    pub(super) fn overdraft(&self, rules: &Rules, group: &Group) -> Option<(ResourceId, i128)> {
+        let (state, lead, mut yielding) = (&self.state, group.lead(), Totals::default());
+        if state.queues[state.leaf_of(lead)].promised.iter().next().is_some() {
+            let neighbours = self.yielding_to(rules, lead).filter(|&ask| state.leaf_of(ask) == state.leaf_of(lead));
+            neighbours.for_each(|ask| yielding.add(state.asks[ask].charge(), 1));
+        }
+        rules.overdraft(state, &group.least_total(state), &yielding)
+    }
+
+    /// The asks whose claims are not in a preemptor's way: its own, and those that it displaces.
+    fn yielding_to(&self, rules: &Rules, lead: AskId) -> impl Iterator<Item = AskId> {
+        let own = self.claimed_with(lead).first().copied();
+        let yields = move |asks: &&[AskId]| {
+            Some(asks[0]) == own || asks.iter().all(|&ask| rules.displaces(&self.state.asks[ask]))
+        };
+        self.claims.all().filter(yields).flatten().copied()
+    }
+
+    /// What `priority` or `reclaim` would evict for this group. It evicts nothing.
+    pub(super) fn plan_eviction(&mut self, host: &mut dyn Host, group: &Group) -> Answer<Option<Proposal>> {
+        let (lead, mut rules) = (group.lead(), Rules::new(&self.state, group));
+        if !rules.by_priority_alone && self.overdraft(&rules, group).is_none() {
+            rules.find_borrowers(&self.state, self.regained.iter().copied());
+        }
+        if !rules.anyone_is_exposed(&self.state) {
+            return Ok(None);
+        }
+        let (yielding, shunned): (Vec<_>, _) = (self.yielding_to(&rules, lead).collect(), self.shunned_by(lead));
+        let waits_for_leaving = !rules.by_priority_alone || self.state.switches.reservations == Reservations::Hold;
+        let leaving = self.state.leaving_from(self.state.nodes.releasing().iter().filter(|_| waits_for_leaving));
+
+        let mut trial = Transaction::new(&mut self.state);
+        trial.lift_all(yielding);
+        trial.remove_all(leaving);
+        let mut placer = Placer::on_trial(&mut self.ranker, host, &shunned);
+        let proposal = preemption::propose(&mut placer, &mut trial, group, &rules)?;
+        drop(trial);
+
+        if let Some(time) = rules.ripens()
+            && self.timers.due(Timer::Victims).is_none_or(|due| time < due)
+        {
+            self.timers.set(Timer::Victims, time);
+        }
+        Ok(proposal.filter(|it| !it.victims.is_empty() || self.waits_on_others(&it.layout)))
+    }
+
+    /// If not, and there is no victim either, the layout is free now and it was a `reserve` hook that refused.
+    fn waits_on_others(&self, layout: &Layout) -> bool {
+        let own = self.claimed_with(layout[0].0);
+        let is_contested = |node: NodeId| {
+            let is_passing = |hold: Hold| hold == Hold::Releasing || hold.is_claim();
+            let mut work = self.state.nodes[node].work.iter();
+            work.any(|ask| self.state.asks[*ask].hold().is_some_and(is_passing) && !own.contains(ask))
+        };
+        layout.iter().any(|(_, place)| is_contested(place.node))
+    }
+
+    pub(super) fn ask_post_filters(&mut self, host: &mut dyn Host, group: &Group) -> Answer<Option<Proposal>> {
+        let (ask, pipeline) = (group.lead(), &self.state.pipeline);
+        let mut plugins = pipeline.profile(self.state.asks[ask].profile).plugins.clone();
+        plugins.retain(|plugin| pipeline.plugin(*plugin).hooks.post_filter);
+        for plugin in plugins {
+            let mut victims = host.post_filter(Call { state: &self.state, plugin, ask })?;
+            victims.retain(|&victim| self.state.asks[victim].app != self.state.asks[ask].app || !self.is_member(ask));
+            if victims.is_empty() {
+                continue;
+            }
+            let (claimed, shunned) = (self.claimed_with(ask), self.shunned_by(ask));
+            let mut trial = Transaction::new(&mut self.state);
+            trial.lift_all(claimed);
+            let mut placer = Placer::on_trial(&mut self.ranker, host, &shunned);
+            let proposal = preemption::refine(&mut placer, &mut trial, group, &victims)?;
+            if let Some(proposal) = proposal.filter(|proposal| !proposal.victims.is_empty()) {
+                return Ok(Some(proposal));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Release the victims, and promise their room to the group.
+    pub(super) fn carry_out(&mut self, group: &Group, Proposal { mut victims, layout }: Proposal) -> Attempt {
+        let (lead, rules) = (layout[0].0, Rules::new(&self.state, group));
+        self.displace_claims(&rules, &layout);
+        victims.retain(|&victim| self.state.asks[victim].status == Status::Running);
+
+        let mut reclaimed = victims.iter().filter(|&&victim| rules.is_reclaimed(&self.state, victim));
+        if reclaimed.any(|&victim| self.state.app_of(lead).was_evicted || rules.is_disputed(&self.state, victim)) {
+            self.regained.extend(layout.iter().map(|&(ask, _)| ask));
+        }
+        let reason = format!("preempted for {}", self.state.asks[lead].key).into();
+        for victim in victims {
+            let app = self.state.asks[victim].owner();
+            self.state.apps[app].was_evicted = true;
+            self.request_release(victim, Termination::Preempted, &reason);
+        }
+        self.claim(layout, Hold::Pipelined)
+    }
+
+    /// End the claims that give way on the layout's nodes, and those that use a quota which it also needs.
+    fn displace_claims(&mut self, rules: &Rules, layout: &Layout) {
+        let (state, lead, mut total) = (&self.state, layout[0].0, Totals::default());
+        layout.iter().for_each(|&(ask, _)| total.add(state.asks[ask].charge(), 1));
+        let is_tight =
+            |&budget: &_| total.iter().any(|(it, amount)| state.headroom(budget, it).is_some_and(|left| left < amount));
+        let tight: Vec<_> = state.budgets(state.asks[lead].owner()).filter(is_tight).collect();
+        let is_in_the_way = |&ask: &AskId| {
+            layout.iter().any(|(_, place)| state.asks[ask].node() == Some(place.node))
+                || state.budgets(state.asks[ask].owner()).any(|budget| tight.contains(&budget))
+        };
+        for ask in self.yielding_to(rules, lead).filter(is_in_the_way).collect::<Vec<_>>() {
+            self.drop_claims(ask);
+        }
+    }
+}

@@ -1,0 +1,101 @@
+//! Holding room for an old large ask or gang, so that smaller work cannot overtake it for ever.
+
+use super::Engine;
+use super::claims::Claimant;
+use super::cycle::Attempt;
+use crate::arena::AskId;
+use crate::ask::Hold;
+use crate::backlog::{Block, Watch};
+use crate::config::Reservations;
+use crate::host::{Answer, Host};
+use crate::placer::{Group, Holder, Layout, Placer};
+use crate::ranking::Lack;
+use crate::resources::Totals;
+use crate::time::Time;
+
+/// An ask that takes less than this of every resource of an average node is not overtaken for long.
+const LARGE_FROM: f64 = 0.25;
+/// A hold that has come to nothing moves on after this long, and after twice as long each further time.
+const FIRST_HOLD_LASTS: i64 = 600;
+const MOST_DOUBLINGS: u32 = 20;
+
+impl Engine {
+    pub(super) fn deserves_a_hold(&self, group: &Group) -> bool {
+        self.state.switches.reservations == Reservations::Hold
+            && self.claim_of(group.lead()).is_none()
+            && group.asks().any(|ask| self.may_reserve(ask))
+            && (group.needed.total > 1 || self.is_large(group.lead()))
+    }
+
+    fn is_large(&self, ask: AskId) -> bool {
+        let (partition, needs) = (self.state.partition_of(ask), Totals::from(&self.state.asks[ask].demand.needs));
+        let of_the_cluster = needs.dominant_share(&self.state.partitions[partition].capacity);
+        of_the_cluster * self.state.nodes.count(partition) as f64 >= LARGE_FROM
+    }
+
+    /// How many nodes of the ask's partition may have room held on them.
+    pub(super) fn holdable_nodes(&self, ask: AskId) -> usize {
+        let share = self.state.nodes.count(self.state.partition_of(ask)) as f64 * self.state.switches.hold_share;
+        // A tenth of 30 is a little over 3 in floating point.
+        (share * (1.0 - 1e-12)).ceil() as usize
+    }
+
+    pub(super) fn try_holding(&mut self, host: &mut dyn Host, group: &Group, mut block: Block) -> Answer<Attempt> {
+        let (lead, partition) = (group.lead(), self.state.partition_of(group.lead()));
+        let spare_nodes = self.holdable_nodes(lead).saturating_sub(self.claims.held_nodes(partition).len());
+        if spare_nodes == 0 || self.holds_are_paused {
+            block.watches.extend([Watch::HoldEnded, Watch::NodeOpened]);
+            return Ok(Attempt::Blocked(block));
+        }
+        let (avoid, shunned) =
+            (self.history(lead).map(|it| it.avoid.clone()).unwrap_or_default(), self.shunned_by(lead));
+        let mut holder = Holder::new(&avoid, spare_nodes);
+        let mut placer = Placer::on_trial(&mut self.ranker, host, &shunned);
+        let layout = placer.lay_out(&mut self.state, group, &mut holder)?;
+        let Placer { lack, met_quota, .. } = placer;
+        if let Some(layout) = layout.filter(|layout| !self.was_refused_on_free_room(layout)) {
+            return Ok(self.claim(layout, Hold::Reserved));
+        }
+        if holder.ran_out_of_share {
+            block.watches.extend([Watch::HoldEnded, Watch::NodeOpened]);
+        } else if group.members.len() == 1 {
+            block.watches.push(Watch::Capacity(partition, self.scarcest_for(lead, true)));
+        } else {
+            block.watches.push(Watch::NodeOpened);
+        }
+        block.watches.extend(met_quota.then_some(Watch::Freed));
+        block.watches.extend((lack > Lack::Room).then_some(Watch::AnyNode));
+        Ok(Attempt::Blocked(block))
+    }
+
+    fn was_refused_on_free_room(&self, layout: &Layout) -> bool {
+        matches!(&layout[..], [(ask, place)] if self.state.nodes[place.node].ledger.fits(&self.state.asks[*ask].demand))
+    }
+
+    /// How long past its expected start the ask's hold lasts.
+    pub(super) fn patience_of(&self, ask: AskId) -> Time {
+        let doublings = self.history(ask).map_or(0, |history| history.expired_holds).min(MOST_DOUBLINGS);
+        Time::seconds(FIRST_HOLD_LASTS << doublings)
+    }
+
+    /// No new hold is made until all that waited behind this one has had its turn.
+    pub(super) fn expire_hold(&mut self, claimant: Claimant) {
+        let asks = self.claims.asks_of(claimant).to_vec();
+        let nodes = self.nodes_of(&asks);
+        for ask in self.fellows_of(asks[0]) {
+            let history = self.history_mut(ask);
+            (history.expired_holds, history.avoid) = (history.expired_holds + 1, nodes.clone());
+        }
+        self.drop_claims(asks[0]);
+        self.holds_are_paused = true;
+    }
+
+    /// Returns whether they were paused.
+    pub(super) fn resume_holds(&mut self) -> bool {
+        let were_paused = std::mem::take(&mut self.holds_are_paused);
+        if were_paused {
+            self.wake(Watch::HoldEnded);
+        }
+        were_paused
+    }
+}
