@@ -8,7 +8,7 @@ import os
 import sys
 import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from io import BytesIO
 from os import PathLike
 from pathlib import Path
@@ -17,6 +17,8 @@ from typing import BinaryIO
 from moorage.errors import InputError
 
 StrPath = str | PathLike[str]
+
+RECORDING_MARK = b'{"recording":"moorage kube"'
 
 _GZIP_MAGIC = b"\x1f\x8b"
 
@@ -51,6 +53,15 @@ def read_text(path: StrPath, *, max_mib: int) -> str:
     if not text.strip():
         raise InputError("the file is empty", file=path)
     return text
+
+
+def is_live_recording(path: Path) -> bool:
+    """Whether `moorage kube --record` wrote the file. A pipe is not looked at, as that would use it up."""
+    with suppress(OSError, ValueError):
+        if path.is_file():
+            with path.open("rb") as file:
+                return file.read(len(RECORDING_MARK)) == RECORDING_MARK
+    return False
 
 
 @contextmanager

@@ -12,18 +12,22 @@ import msgspec
 from typer import Option
 
 from moorage import kube
+from moorage.errors import InputError
+from moorage.kube.dumps import ObjectSource
+from moorage.kube.live import require_extra
 
 
 def explain(
     objects: Annotated[
-        list[str],
+        list[str] | None,
         Option(
             "-f",
             "--filename",
             metavar="OBJECTS",
             help="What kubectl get prints as JSON or YAML: a file, a folder, or - for standard input. May be repeated.",
         ),
-    ],
+    ] = None,
+    kubeconfig: Annotated[Path | None, Option(metavar="FILE", help="Read the objects from this live cluster.")] = None,
     pod: Annotated[
         str | None, Option(metavar="NAMESPACE/NAME", help="One pending pod. Without it, all are summed up by cause.")
     ] = None,
@@ -39,10 +43,18 @@ def explain(
     as_json: Annotated[bool, Option("--json", help="Print the answer as JSON.")] = False,
 ) -> None:
     """Say why a Kubernetes pod waits, or where it would go."""
+    sources: list[ObjectSource] = [*(objects or ())]
+    if kubeconfig is not None:
+        require_extra()
+        from moorage.kube.live.reading import read_cluster
+
+        sources[:0] = read_cluster(kubeconfig)
+    elif not sources:
+        raise InputError("give the objects with -f, or a live cluster with --kubeconfig")
     result: kube.Explanation | kube.Summary
     # What a plugin prints must not mix with the JSON.
     with redirect_stdout(sys.stderr if as_json else sys.stdout):
-        cluster = kube.load_cluster(objects, config, plugin or (), kube_version=kube_version)
+        cluster = kube.load_cluster(sources, config, plugin or (), kube_version=kube_version)
         result = kube.explain_pending(cluster) if pod is None else kube.explain(cluster, pod)
     if as_json:
         print(json.dumps(msgspec.to_builtins(result), indent=2))

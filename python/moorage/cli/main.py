@@ -11,7 +11,7 @@ import typer
 
 from moorage import ConfigWarning, MoorageError, __version__
 
-COMMANDS = ("simulate", "compare", "replay", "explain", "validate", "check")
+COMMANDS = ("simulate", "compare", "replay", "explain", "validate", "check", "kube")
 BAD_INPUT = 2
 
 

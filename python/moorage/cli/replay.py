@@ -10,12 +10,13 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from moorage.files import is_live_recording
 from moorage.scenario import Scenario, trace
 from moorage.scenario.story import tell
 
 
 def replay(
-    file: Annotated[Path, Argument(metavar="FILE", help="The scenario: YAML or JSON.")],
+    file: Annotated[Path, Argument(metavar="FILE", help="A scenario in YAML or JSON, or what moorage kube recorded.")],
     config: Annotated[Path | None, Option(metavar="FILE", help="Replaces the scenario's configuration.")] = None,
     plugin: Annotated[
         list[str] | None, Option(metavar="SPEC", help="FILE.py, FILE.py:Class or module:Class. May be repeated.")
@@ -24,12 +25,23 @@ def replay(
     as_json: Annotated[bool, Option("--json", help="Print the decisions as one JSON array.")] = False,
 ) -> None:
     """Run a scripted conversation with the scheduler, and print what it decides."""
-    scenario = Scenario.load(file)
+    if is_live_recording(file):
+        from moorage.kube.live import recording
+
+        decisions = recording.replay(file, config, plugin or (), full_scan, warn=_warn)
+        lines = recording.tell(decisions)
+    else:
+        turns = Scenario.load(file).play(config, plugin or (), full_scan)
+        decisions, lines = (decision for turn in turns for decision in turn.decisions), tell(turns)
     if not as_json:
-        for line in tell(scenario.play(config, plugin or (), full_scan)):
+        for line in lines:
             print(line)
         return
     # What a plugin prints must not mix with the JSON.
     with redirect_stdout(sys.stderr):
-        decisions = scenario.run(config, plugin or (), full_scan)
-    print(json.dumps(trace(decisions), indent=2))
+        entries = trace(decisions)
+    print(json.dumps(entries, indent=2))
+
+
+def _warn(message: str) -> None:
+    print(f"moorage: warning: {message}", file=sys.stderr)

@@ -1,0 +1,66 @@
+"""`moorage kube`."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from moorage.errors import InputError
+
+_NAME = re.compile(r"[a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?")
+
+
+def kube(
+    kubeconfig: Annotated[
+        Path | None, Option(metavar="FILE", help="The cluster. Without it, the one that this pod runs in.")
+    ] = None,
+    scheduler_name: Annotated[
+        str, Option(metavar="NAME", help="Bind the pods that have this spec.schedulerName.")
+    ] = "moorage",
+    config: Annotated[Path | None, Option(metavar="FILE", help="In any dialect. Reloaded when it changes.")] = None,
+    plugin: Annotated[
+        list[str] | None, Option(metavar="SPEC", help="FILE.py, FILE.py:Class or module:Class. May be repeated.")
+    ] = None,
+    kube_version: Annotated[
+        str | None, Option(metavar="VERSION", help="The kube-scheduler to agree with, such as 1.34. Default: 1.36.")
+    ] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Log the decisions, and write nothing.")] = False,
+    record: Annotated[Path | None, Option(metavar="FILE", help="Save what moorage replay needs.")] = None,
+    listen: Annotated[
+        str, Option(metavar="[HOST:]PORT", help="For /healthz, /readyz and /metrics. Port 0 is any free one.")
+    ] = "127.0.0.1:0",
+    leader_elect: Annotated[bool, Option(help="Schedule only while holding the Lease.")] = True,
+    lease_namespace: Annotated[str, Option(metavar="NAME", help="Where the Lease is.")] = "kube-system",
+    lease_seconds: Annotated[int, Option(metavar="N", min=2, max=3600, help="How long a lost leader is awaited.")] = 15,
+    gang_seconds: Annotated[
+        int, Option(metavar="N", min=0, help="How long a gang member's refused bind is tried again.")
+    ] = 60,
+) -> None:
+    """Schedule the pods of a live Kubernetes cluster."""
+    for option, name in (("--scheduler-name", scheduler_name), ("--lease-namespace", lease_namespace)):
+        if not _NAME.fullmatch(name):
+            raise InputError(f"{option} takes lower-case letters, digits, '-' and '.', not {name!r}")
+    from moorage.kube.live import require_extra
+
+    require_extra()
+    from moorage.kube.live.service import Settings, serve
+
+    serve(
+        Settings(
+            kubeconfig=kubeconfig,
+            scheduler_name=scheduler_name,
+            config=config,
+            plugins=plugin or (),
+            kube_version=kube_version,
+            listen=listen,
+            leader_elect=leader_elect,
+            lease_namespace=lease_namespace,
+            lease_seconds=lease_seconds,
+            gang_seconds=gang_seconds,
+            dry_run=dry_run,
+            record=record,
+        )
+    )

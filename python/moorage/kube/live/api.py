@@ -1,0 +1,216 @@
+"""Requests to the API server."""
+
+from __future__ import annotations
+
+import asyncio
+import random
+import ssl
+import time
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager, suppress
+from datetime import UTC, datetime
+from http import HTTPStatus
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import aiohttp
+import msgspec
+
+from moorage import __version__
+from moorage.errors import InputError, MoorageError
+from moorage.kube.live.credentials import Credentials, load_credentials
+from moorage.kube.live.logs import log
+
+Json = dict[str, Any]
+
+REQUEST_SECONDS = 15.0
+RENEW_SECONDS = 60.0
+LONGEST_PAUSE = 10.0
+LONGEST_RETRY_AFTER = 60.0
+
+UNAUTHORIZED, FORBIDDEN, NOT_FOUND, CONFLICT, GONE, TOO_MANY_REQUESTS = 401, 403, 404, 409, 410, 429
+MERGE_PATCH = "application/merge-patch+json"
+STRATEGIC_PATCH = "application/strategic-merge-patch+json"
+
+_CAUSES = {UNAUTHORIZED: "the API server rejects the credentials", FORBIDDEN: "permission is denied"}
+
+
+class ApiError(MoorageError):
+    """A request failed. `status` is 0 if no answer came."""
+
+    def __init__(self, message: str, status: int = 0, retry_after: float = 0.0) -> None:
+        super().__init__(message)
+        self.status = status
+        self.retry_after = retry_after
+
+    @property
+    def in_doubt(self) -> bool:
+        """Whether the request may have taken effect, or may yet."""
+        return self.status in (0, 408) or self.status >= 500
+
+    @property
+    def passing(self) -> bool:
+        """Whether the same request may well succeed later."""
+        return self.in_doubt or self.status in (UNAUTHORIZED, TOO_MANY_REQUESTS)
+
+
+def refusal(message: str) -> ApiError:
+    """A failure that trying again will not mend."""
+    return ApiError(message, HTTPStatus.UNPROCESSABLE_ENTITY)
+
+
+class Backoff:
+    """Pauses that double, and are never shorter than the server asked for."""
+
+    def __init__(self) -> None:
+        self._seconds = 0.1
+
+    async def pause(self, error: ApiError | None = None) -> None:
+        await asyncio.sleep(max(self._seconds * random.uniform(0.75, 1.25), error.retry_after if error else 0))
+        self._seconds = min(2 * self._seconds, LONGEST_PAUSE)
+
+
+def path_of(api_version: str, plural: str, namespace: str = "", name: str = "", subresource: str = "") -> str:
+    """The URL path of a collection, an object or its subresource."""
+    parts = [*(("namespaces", namespace) if namespace else ()), plural, name, subresource]
+    root = "/apis/" if "/" in api_version else "/api/"
+    return root + quote(api_version) + "".join(f"/{quote(part, safe='')}" for part in parts if part)
+
+
+def timestamp() -> str:
+    """The present, as the API writes it."""
+    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+class Api:
+    """One pool of connections, with credentials that are read again every minute and after a 401."""
+
+    def __init__(self, kubeconfig: Path | None, credentials: Credentials, session: aiohttp.ClientSession) -> None:
+        self.server = credentials.server
+        self.on_answer: Callable[[str, int], None] = lambda _method, _status: None
+        self._kubeconfig = kubeconfig
+        self._credentials = credentials
+        self._session = session
+        self._loaded = time.monotonic()
+        self._calm_at = 0.0
+
+    async def request(
+        self,
+        method: str,
+        path: str,
+        body: object = None,
+        *,
+        query: Mapping[str, str | int] | None = None,
+        content_type: str = "application/json",
+        seconds: float = REQUEST_SECONDS,
+    ) -> Json:
+        """Send one request, once."""
+        async with self._open(method, path, body, query, content_type, seconds) as response:
+            return _parse(await response.read())
+
+    async def watch(self, path: str, query: Mapping[str, str | int], seconds: int) -> AsyncGenerator[list[Json]]:
+        """Events as they come, in batches. The first is empty, and says that the watch is open."""
+        query = {**query, "watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": seconds}
+        async with self._open("GET", path, None, query, "application/json", seconds + REQUEST_SECONDS) as response:
+            yield []
+            rest = b""
+            async for chunk in response.content.iter_any():
+                *lines, rest = (rest + chunk).split(b"\n")
+                yield [_parse(line) for line in lines if line]
+
+    async def calm(self) -> None:
+        """Wait until the last Retry-After has run out, whichever request it answered."""
+        while (seconds := self._calm_at - time.monotonic()) > 0:
+            await asyncio.sleep(seconds)
+
+    @asynccontextmanager
+    async def _open(
+        self,
+        method: str,
+        path: str,
+        body: object,
+        query: Mapping[str, str | int] | None,
+        content_type: str,
+        seconds: float,
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        if time.monotonic() - self._loaded > RENEW_SECONDS:
+            await self._renew()
+        credentials = self._credentials
+        headers = {"Content-Type": content_type}
+        if credentials.authorization:
+            headers["Authorization"] = credentials.authorization
+        try:
+            async with self._session.request(
+                method,
+                self.server + path,
+                params=query,
+                data=None if body is None else msgspec.json.encode(body),
+                headers=headers,
+                ssl=credentials.tls,
+                server_hostname=credentials.server_name,
+                proxy=credentials.proxy,
+                allow_redirects=False,
+                timeout=aiohttp.ClientTimeout(total=seconds),
+            ) as response:
+                self.on_answer(method, response.status)
+                if response.status >= 300:
+                    raise await self._refusal(f"{method} {path}", response)
+                yield response
+        except (aiohttp.ClientError, OSError) as cause:
+            self.on_answer(method, 0)
+            raise ApiError(_unanswered(self.server, cause, seconds)) from None
+
+    async def _refusal(self, request: str, response: aiohttp.ClientResponse) -> ApiError:
+        said, retry_after = response.reason, 0.0
+        with suppress(ApiError):
+            said = _parse(await response.read()).get("message") or said
+        if (asked := response.headers.get("Retry-After", "")).isdecimal():
+            retry_after = min(float(asked), LONGEST_RETRY_AFTER)
+        if response.status == TOO_MANY_REQUESTS:
+            self._calm_at = max(self._calm_at, time.monotonic() + retry_after)
+        if response.status == UNAUTHORIZED and time.monotonic() - self._loaded > 1:
+            await self._renew()
+        cause = _CAUSES.get(response.status, "the API server refuses")
+        return ApiError(f"{cause}: {said} ({response.status} to {request})", response.status, retry_after)
+
+    async def _renew(self) -> None:
+        self._loaded = time.monotonic()
+        try:
+            new, old = await load_credentials(self._kubeconfig), self._credentials
+        except InputError as error:
+            log("warning", "cannot renew the credentials", error=error)
+            return
+        # After `kubectl config use-context`, the file's token is another cluster's.
+        if new.server == self.server:
+            self._credentials = new._replace(tls=old.tls) if new.tls_files == old.tls_files else new
+
+
+@asynccontextmanager
+async def connect(kubeconfig: Path | None) -> AsyncIterator[Api]:
+    credentials = await load_credentials(kubeconfig)
+    if credentials.tls.verify_mode == ssl.CERT_NONE:
+        log("warning", "the kubeconfig sets insecure-skip-tls-verify, so the server's identity is not checked")
+    # Compressing a list costs the API server more than sending it.
+    headers = {"User-Agent": f"moorage/{__version__}", "Accept": "application/json", "Accept-Encoding": "identity"}
+    connector, jar = aiohttp.TCPConnector(limit=0), aiohttp.DummyCookieJar()
+    async with aiohttp.ClientSession(connector=connector, headers=headers, cookie_jar=jar) as session:
+        yield Api(kubeconfig, credentials, session)
+
+
+def _parse(data: bytes) -> Json:
+    try:
+        return msgspec.json.decode(data, type=dict)
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        raise ApiError("the answer is not the JSON of a Kubernetes API server") from None
+
+
+def _unanswered(server: str, cause: Exception, seconds: float) -> str:
+    if isinstance(cause, aiohttp.ClientConnectorCertificateError):
+        return f"the TLS certificate of {server} cannot be verified: {cause.certificate_error}"
+    if isinstance(cause, aiohttp.ClientConnectorError):
+        return f"cannot reach the API server at {server}: {type(cause.os_error).__name__}: {cause.os_error}"
+    if isinstance(cause, TimeoutError):
+        return f"no answer from the API server at {server} in {seconds:g} s"
+    # The text of some of these errors holds the request's headers.
+    return f"the connection to the API server at {server} broke: {type(cause).__name__}"

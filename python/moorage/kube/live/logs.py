@@ -1,0 +1,17 @@
+"""One JSON object a line, on standard error."""
+
+from __future__ import annotations
+
+import json
+import sys
+from datetime import UTC, datetime
+from typing import Literal
+
+_encode = json.JSONEncoder(default=str).encode
+
+
+def log(level: Literal["info", "warning", "error"], message: str, **fields: object) -> None:
+    """`message` is constant; whatever comes from the cluster goes in `fields`. Empty ones are left out."""
+    time = datetime.now(UTC).isoformat(timespec="milliseconds")
+    given = {name: value for name, value in fields.items() if value not in (None, "", ())}
+    sys.stderr.write(_encode({"time": time, "level": level, "message": message, **given}) + "\n")

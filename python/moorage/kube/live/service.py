@@ -1,0 +1,183 @@
+"""The process: it leads or stands by, reloads its configuration, and stops on a signal."""
+
+from __future__ import annotations
+
+import asyncio
+import gc
+import signal
+import warnings
+from collections.abc import Awaitable, Sequence
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+from moorage.config import load_config
+from moorage.errors import InputError, MoorageError
+from moorage.files import protect_inputs, read_text
+from moorage.kube.live.api import Api, connect
+from moorage.kube.live.lease import Lease
+from moorage.kube.live.logs import log
+from moorage.kube.live.mirror import Policy
+from moorage.kube.live.monitoring import Monitor
+from moorage.kube.live.recording import Recorder
+from moorage.kube.live.run import Run
+
+RELOAD_SECONDS = 1.0
+MAX_CONFIG_MIB = 64
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """The options of `moorage kube`."""
+
+    kubeconfig: Path | None
+    scheduler_name: str
+    config: Path | None
+    plugins: Sequence[str]
+    kube_version: str | None
+    listen: str
+    leader_elect: bool
+    lease_namespace: str
+    lease_seconds: int
+    gang_seconds: float
+    dry_run: bool
+    record: Path | None
+
+
+def serve(settings: Settings) -> None:
+    """Schedule until SIGTERM or SIGINT."""
+    protect_inputs(settings.record, [settings.kubeconfig, settings.config, *settings.plugins])
+    # Nearly all that is allocated lives long or has no cycles, so frequent collections find nothing.
+    gc.set_threshold(50_000)
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: log("warning", "a warning", warning=message)
+        asyncio.run(_Service(settings).serve())
+
+
+class _Service:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._text = self._read_config()
+        self._policy = self._load_policy()
+        self._monitor = Monitor()
+        self._recorder: Recorder | None = None
+        self._stop, self._reloaded = asyncio.Event(), asyncio.Event()
+        self._has_worked = False
+
+    async def serve(self) -> None:
+        settings = self._settings
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, self._stop.set)
+        async with AsyncExitStack() as stack:
+            api = await stack.enter_async_context(connect(settings.kubeconfig))
+            api.on_answer = lambda method, status: self._monitor.requests.labels(method, status).inc()
+            await stack.enter_async_context(self._monitor.serving(settings.listen))
+            if settings.record is not None:
+                self._recorder = Recorder(settings.record)
+                stack.callback(self._recorder.close)
+            lease = None
+            if settings.leader_elect and not settings.dry_run:
+                lease = Lease(api, settings.lease_namespace, settings.scheduler_name, settings.lease_seconds)
+                stack.push_async_callback(lease.release)
+            await _first(self._take_turns(api, lease), self._follow_config())
+        log("info", "stopped")
+
+    async def _take_turns(self, api: Api, lease: Lease | None) -> None:
+        while not self._stop.is_set():
+            if lease is None:
+                await self._run(api, None)
+                continue
+            await _first(self._stand_by(lease), self._stop.wait())
+            if lease.held():
+                log("info", "leading", identity=lease.identity)
+                await _first(self._lead(api, lease), lease.keep())
+                if not lease.held():
+                    log("warning", "the lease is lost")
+
+    async def _stand_by(self, lease: Lease) -> None:
+        if not await lease.claim(forever=self._has_worked):
+            # Were a standby not ready, a rolling update would never end.
+            self._monitor.unready = lambda: None
+            await lease.acquire()
+
+    async def _lead(self, api: Api, lease: Lease) -> None:
+        while not self._stop.is_set():
+            await self._run(api, lease)
+
+    async def _run(self, api: Api, lease: Lease | None) -> None:
+        """Until the process stops or the configuration changes."""
+        self._reloaded.clear()
+        if self._recorder is not None:
+            self._recorder.begin(self._policy, self._text)
+        run = Run(
+            api,
+            self._policy,
+            self._monitor,
+            (lambda: True) if lease is None else lease.held,
+            None if self._recorder is None else self._recorder.write,
+            dry_run=self._settings.dry_run,
+            gang_seconds=self._settings.gang_seconds,
+        )
+
+        async def end_when_asked() -> None:
+            await _first(self._stop.wait(), self._reloaded.wait())
+            await run.finish()
+
+        self._monitor.unready = run.unready
+        self._monitor.leader.set(1)
+        try:
+            await _first(run.run(forever=self._has_worked), end_when_asked())
+        finally:
+            self._has_worked = self._has_worked or run.started
+            self._monitor.unready, self._monitor.scheduler = lambda: "not scheduling", None
+            self._monitor.leader.set(0)
+            self._monitor.pending.set(0)
+
+    async def _follow_config(self) -> None:
+        """Contents are compared, as a mounted ConfigMap changes by a link. A file must hold still before it counts."""
+        seen = judged = self._text
+        while True:
+            await asyncio.sleep(RELOAD_SECONDS)
+            try:
+                text = self._read_config()
+            except InputError as error:
+                text = str(error)
+            if text == seen and text != judged:
+                judged = text
+                self._reload()
+            seen = text
+
+    def _reload(self) -> None:
+        try:
+            self._text, self._policy = self._read_config(), self._load_policy()
+        except MoorageError as error:
+            self._monitor.reloads.labels("refused").inc()
+            log("error", "the new configuration is refused, and the old one stays", error=error)
+        else:
+            self._monitor.reloads.labels("applied").inc()
+            log("info", "the configuration has changed")
+            self._reloaded.set()
+
+    def _read_config(self) -> str | None:
+        path = self._settings.config
+        return None if path is None else read_text(path, max_mib=MAX_CONFIG_MIB)
+
+    def _load_policy(self) -> Policy:
+        settings = self._settings
+        config = None if settings.config is None else load_config(settings.config)
+        policy = Policy(config, settings.plugins, settings.scheduler_name, settings.kube_version)
+        policy.cluster()  # A plugin that cannot be loaded fails now, and not when this replica comes to lead.
+        return policy
+
+
+async def _first(*rivals: Awaitable[object]) -> None:
+    """Run them until one ends, and cancel the others."""
+    tasks = [asyncio.ensure_future(each) for each in rivals]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+    for task in done:
+        task.result()

@@ -1,0 +1,92 @@
+"""What everything that writes to the cluster shares."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import Callable
+from typing import NamedTuple
+
+from moorage.kube.live.api import STRATEGIC_PATCH, Api, ApiError, Json, path_of, timestamp
+from moorage.kube.live.logs import log
+
+CONCURRENT_WRITES = 16
+EVENTS_PER_SECOND = 25
+MAX_QUEUED_EVENTS = 1000
+MAX_MESSAGE = 1000
+
+
+class Subject(NamedTuple):
+    """One pod, and not a later one of the same name."""
+
+    key: str
+    uid: str
+
+    def path(self, subresource: str = "") -> str:
+        namespace, _, name = self.key.partition("/")
+        return path_of("v1", "pods", namespace, name, subresource)
+
+
+class Writer:
+    """Sends a few requests at a time, and none once `leading` is false."""
+
+    def __init__(self, api: Api, leading: Callable[[], bool], scheduler_name: str) -> None:
+        self.api = api
+        self._leading = leading
+        self._name = scheduler_name
+        self._slots = asyncio.Semaphore(CONCURRENT_WRITES)
+        self._urgent: deque[tuple[Subject, str, str]] = deque(maxlen=MAX_QUEUED_EVENTS)
+        self._routine: deque[tuple[Subject, str, str]] = deque(maxlen=MAX_QUEUED_EVENTS)
+
+    async def __aenter__(self) -> None:
+        """Wait for a turn. What was true before the wait may be no longer."""
+        await self._slots.acquire()
+        try:
+            await self.api.calm()
+        except BaseException:
+            self._slots.release()
+            raise
+
+    async def __aexit__(self, *_error: object) -> None:
+        self._slots.release()
+
+    async def send(self, method: str, path: str, body: Json, content_type: str = "application/json") -> Json:
+        if not self._leading():
+            raise ApiError("this replica no longer holds the lease")
+        return await self.api.request(method, path, body, content_type=content_type)
+
+    async def patch_status(self, pod: Subject, status: Json, version: str | None = None) -> Json:
+        """Conditions are merged by their type. With a `version`, it fails if the pod has changed since."""
+        metadata = {"uid": pod.uid} | ({"resourceVersion": version} if version else {})
+        return await self.send("PATCH", pod.path("status"), {"metadata": metadata, "status": status}, STRATEGIC_PATCH)
+
+    def event(self, pod: Subject, reason: str, message: str) -> None:
+        """Queue an event. Of too many, the oldest are dropped."""
+        (self._routine if reason == "Scheduled" else self._urgent).append((pod, reason, message))
+
+    async def send_events(self) -> None:
+        """For ever. News of success waits while binds do."""
+        while True:
+            await asyncio.sleep(1 / EVENTS_PER_SECOND if self._urgent or self._routine else 0.2)
+            if queue := self._urgent or (None if self._slots.locked() else self._routine):
+                await self.api.calm()
+                try:
+                    await self._send_event(*queue.popleft())
+                except ApiError as error:
+                    log("warning", "an event was not written", error=error)
+
+    async def _send_event(self, pod: Subject, reason: str, message: str) -> None:
+        (namespace, _, name), now = pod.key.partition("/"), timestamp()
+        event = {
+            "metadata": {"name": f"{name[:230].rstrip('.-')}.{time.time_ns():x}"},
+            "involvedObject": {"apiVersion": "v1", "kind": "Pod", "namespace": namespace, "name": name, "uid": pod.uid},
+            "type": "Normal" if reason in ("Scheduled", "Preempted") else "Warning",
+            "reason": reason,
+            "message": message[:MAX_MESSAGE],
+            "source": {"component": self._name},
+            "firstTimestamp": now,
+            "lastTimestamp": now,
+            "count": 1,
+        }
+        await self.send("POST", path_of("v1", "events", namespace), event)
