@@ -27,14 +27,16 @@ def main() -> None:
     names = [module.name for module in pkgutil.iter_modules(groups.__path__)]
     parser = argparse.ArgumentParser(prog="python -m benches", description=__doc__)
     parser.add_argument("--traces", type=Path, metavar="DIR", help="the folder with Alibaba's openb_*.csv files")
+    parser.add_argument("--kube-bin", type=Path, metavar="DIR", help="the folder with etcd and Kubernetes' programs")
     parser.add_argument("--only", action="append", choices=names, help="run this group alone; may be repeated")
     arguments = parser.parse_args()
-    if arguments.traces is not None and not arguments.traces.is_dir():
-        parser.error(f"{arguments.traces} is not a folder")
+    for folder in (arguments.traces, arguments.kube_bin):
+        if folder is not None and not folder.is_dir():
+            parser.error(f"{folder} is not a folder")
     console = Console(markup=False, highlight=False, width=None if Console().is_terminal else 140)
     for name in arguments.only or names:
         group = import_module(f"{groups.__name__}.{name}")
-        rows = list(group.rows(Options(arguments.traces)))
+        rows = list(group.rows(Options(arguments.traces, arguments.kube_bin)))
         console.print(_table(group.TITLE, rows))
         console.print(*(row.note for row in rows if row.note), "", sep="\n")
 

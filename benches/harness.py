@@ -19,6 +19,7 @@ class Options:
     """What the command line gave."""
 
     traces: Path | None
+    kube_bin: Path | None = None
 
 
 @dataclass(frozen=True)
