@@ -19,6 +19,8 @@ MAX_EVICTIONS = 100
 
 EXPLAINED = 5
 
+_NO_ARRIVAL: tuple[float, Group] = (math.inf, ())
+
 
 @dataclass(slots=True)
 class _App:
@@ -60,9 +62,10 @@ class Clock:
 
     def run(self, workload: Sequence[Job]) -> None:
         """Go on until nothing more can happen."""
-        arrivals = group_jobs(job for job in workload if job.arrival is not None)[::-1]
-        total = sum(map(len, arrivals))
-        next_arrival = arrival(arrivals[-1]) if arrivals else math.inf
+        groups = group_jobs(job for job in workload if job.arrival is not None)
+        total = sum(map(len, groups))
+        arrivals = ((arrival(group), group) for group in groups)
+        next_arrival, group = next(arrivals, _NO_ARRIVAL)
         while (moment := min(next_arrival, self._next_departure(), self._next_timer())) < math.inf:
             self._now = max(self._now, moment)
             self._scheduler.advance(max(0.0, moment - self._scheduler.now))
@@ -70,8 +73,8 @@ class Clock:
                 self._depart(heapq.heappop(self._departures)[2])
             arrived = []
             while next_arrival <= self._now:
-                arrived.append(self._arrive(arrivals.pop()))
-                next_arrival = arrival(arrivals[-1]) if arrivals else math.inf
+                arrived.append(self._arrive(group))
+                next_arrival, group = next(arrivals, _NO_ARRIVAL)
             while self._act_on(self._scheduler.schedule()):
                 pass
             for name in arrived:

@@ -27,10 +27,10 @@ def compress_arrivals(jobs: Sequence[Job], factor: float) -> Sequence[Job]:
     if factor == 1:
         return jobs
     first = min((job.arrival for job in jobs if job.arrival is not None), default=0.0)
-    return [
+    return tuple(
         job if job.arrival is None else replace(job, arrival=round(first + (job.arrival - first) / factor, 6))
         for job in jobs
-    ]
+    )
 
 
 def spread_over_nodes(jobs: Sequence[Job], machines: Sequence[Machine]) -> Sequence[Job]:
@@ -49,7 +49,7 @@ def spread_over_nodes(jobs: Sequence[Job], machines: Sequence[Machine]) -> Seque
 
     if (count := sum(map(members, jobs))) > MAX_JOBS:
         raise InputError(f"with one for each node of a job there are {count:,} asks, and the limit is {MAX_JOBS:,}")
-    return [member for job in jobs for member in _gang(job, members(job))]
+    return tuple(member for job in jobs for member in _gang(job, members(job)))
 
 
 def _gang(job: Job, size: int) -> Iterator[Job]:

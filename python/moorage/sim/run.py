@@ -83,7 +83,8 @@ def simulate(
     if not machines or not rows:
         raise InputError("a simulation needs at least one node and one job")
     unusable = count_unusable(rows, timed=fill is None)
-    if not (usable := [job for job in rows if not job.unusable]):
+    # The garbage collector soon stops looking at a tuple of jobs, whereas it would walk a list again and again.
+    if not (usable := tuple(job for job in rows if not job.unusable)):
         reasons = "; ".join(f"{reason}: {count:,}" for reason, count in unusable.items())
         raise InputError(f"no row is a job that can run ({reasons})", file=_sources(workload=workload).get("workload"))
     rows = spread_over_nodes(compress_arrivals(usable, compress), machines)

@@ -140,7 +140,7 @@ def _job(**row: Any) -> Job:
     if row.get("start") == _NEVER or never_ran:
         return Job(name, Resources(), unusable="a job that never started")
     if not (size := _size(row)).cpus:
-        if not row.keys() & {"alloctres", "reqtres", "alloccpus", "ncpus", "reqcpus", "start"}:
+        if not row.keys() & {"alloctres", "reqtres", "alloccpus", "ncpus", "reqcpus"}:
             raise InputError(f"a job needs AllocTRES or NCPUS; export it again with: {COMMAND}")
         return Job(name, Resources(), unusable="no CPUs in AllocTRES or NCPUS")
     duration = _duration(row)
@@ -170,5 +170,6 @@ JOBS = Format(
     },
     required=("submit",),
     build=_job,
+    blank_matters=("alloctres", "reqtres"),
     open_ended=True,
 )

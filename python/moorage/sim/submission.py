@@ -27,7 +27,7 @@ def arrival(group: Group) -> float:
     return max(job.arrival or 0.0 for job in group)
 
 
-def group_jobs(jobs: Iterable[Job]) -> list[Group]:
+def group_jobs(jobs: Iterable[Job]) -> Sequence[Group]:
     """Applications in order of arrival, and in the order of the file where that is equal."""
     groups: list[Group] = []
     gangs: defaultdict[str, list[Job]] = defaultdict(list)
@@ -41,8 +41,7 @@ def group_jobs(jobs: Iterable[Job]) -> list[Group]:
     for first, *_ in groups:
         if not first.gang and first.name in gangs:
             raise DuplicateError(f"{first.name!r} names both a gang and a job outside it")
-    groups.sort(key=arrival)
-    return groups
+    return tuple(map(tuple, sorted(groups, key=arrival)))  # tuples, which the garbage collector stops walking
 
 
 def submit(scheduler: Scheduler, partition: str, group: Group) -> dict[str, Job]:
