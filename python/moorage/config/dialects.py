@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from moorage.config import kube, native, yunikorn
+from moorage.config import kube, native, volcano, yunikorn
 from moorage.config.model import Config
 from moorage.config.source import Source, Value
 from moorage.errors import ConfigError, InputError
@@ -15,7 +15,7 @@ from moorage.files import StrPath, read_text
 MAX_MIB = 8
 
 # A reader looks through all the documents, and returns None if they are not in its dialect.
-_READERS: tuple[Callable[[list[Value]], Config | None], ...] = (kube.read, yunikorn.read, native.read)
+_READERS: tuple[Callable[[list[Value]], Config | None], ...] = (kube.read, yunikorn.read, volcano.read, native.read)
 
 
 def read_file(path: StrPath) -> Config:
@@ -47,8 +47,9 @@ def _read(source: Source, documents: list[Value]) -> Config:
             return config
     kinds = ", ".join(sorted({each["kind"].text() or "a document without a kind" for each in objects}))
     raise source.error(
-        f"expected one configuration (moorage's own, YuniKorn's queues.yaml, a KubeSchedulerConfiguration, or a "
-        f"ConfigMap with either), but found {len(objects)} document(s): {kinds}",
+        f"expected one configuration (moorage's own, YuniKorn's queues.yaml, a KubeSchedulerConfiguration, "
+        f"volcano-scheduler.conf, or a ConfigMap with one of them), "
+        f"but found {len(objects)} document(s): {kinds}",
         None,
     )
 

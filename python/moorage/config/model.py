@@ -135,11 +135,39 @@ class ProfileConfig(Struct, frozen=True, kw_only=True):
     exclusive: bool = False
 
 
+class VolcanoQueue(Struct, frozen=True, kw_only=True):
+    """A Queue object, as it is written."""
+
+    name: str
+    parent: str = ""
+    weight: int = 1
+    priority: int = 0
+    guarantee: Resources = field(default_factory=Resources)
+    deserved: Resources = field(default_factory=Resources)
+    capability: Resources = field(default_factory=Resources)
+    reclaimable: bool = True
+    state: str = "Open"
+
+
+class VolcanoSettings(Struct, frozen=True, kw_only=True):
+    """How Volcano's objects are read. `leaf` is what a Queue starts from, and `queues` came with the configuration."""
+
+    leaf: QueueSettings = field(default_factory=QueueSettings)
+    queues: tuple[VolcanoQueue, ...] = ()
+    by_weight: bool = True
+    by_deserved: bool = True
+    reclaims: bool = False
+    gangs: bool = True
+    spares_critical: bool = False
+    gpu_policy: Literal["", "binpack", "spread"] = ""
+    gpu_weight: int = 0
+
+
 class Config(Struct, frozen=True, kw_only=True):
     """Everything a scheduler is configured with."""
 
     partitions: tuple[PartitionConfig, ...]
-    dialect: Literal["moorage", "yunikorn", "kubernetes"] = "moorage"
+    dialect: Literal["moorage", "yunikorn", "kubernetes", "volcano"] = "moorage"
     profiles: tuple[ProfileConfig, ...] = (ProfileConfig(),)
     reservations: Literal["none", "node", "hold"] = "hold"
     hold_after: float = 60.0
@@ -150,6 +178,7 @@ class Config(Struct, frozen=True, kw_only=True):
     empty_asks: Literal["place", "reject"] = "place"
     cluster_quota: bool = False
     preemption: Literal["none", "yunikorn", "priority", "reclaim"] = "reclaim"
+    volcano: VolcanoSettings | None = None
 
 
 def open_partition(leaf: QueueSettings) -> PartitionConfig:

@@ -5,13 +5,18 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 from datetime import datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from moorage._core import Ask
 from moorage.errors import NotFoundError
+from moorage.kube.cards import Seat
+from moorage.kube.conventions import Application, Gang
 from moorage.kube.demand import GPU
 from moorage.kube.kinds import Pod
 from moorage.kube.membership import Membership
 from moorage.scheduler import Scheduler, WorkOptions
+
+_PLACED = ("running", "releasing")
 
 
 class Booking(NamedTuple):
@@ -24,12 +29,13 @@ class Booking(NamedTuple):
     may_preempt: bool
     unchecked: tuple[str, ...]
     budgets: tuple[str, ...]
+    seat: Seat
 
     def presence(self) -> object:
         """All that matters of a pod that has a node, but for its start and whether it is terminating."""
         pod, shape = self.pod, self.pod.shape
         seen_by_others = shape.labels, shape.host_ports, shape.terms, pod.metadata.annotations, pod.spec.volumes
-        return pod.demand, seen_by_others, self.membership, self.priority, self.budgets
+        return pod.demand, seen_by_others, self.membership, self.priority, self.budgets, self.seat
 
     def request(self) -> object:
         """All that matters of a pod that waits."""
@@ -44,11 +50,14 @@ class Bookings:
         self._by_key: dict[str, tuple[Booking, str | None]] = {}
         """With the application that holds it, if any does."""
         self._members: Counter[str] = Counter()
-        self._rejections: dict[Membership, str] = {}
+        self._rejections: dict[Application, str] = {}
+        self._lifted: dict[str, Ask] = {}
 
     def put(self, new: Booking) -> str | None:
         """Returns why a pod that waits has been turned away."""
         key, node = new.pod.key, new.pod.spec.node_name or None
+        if (lifted := self._lifted.pop(key, None)) is not None and node in (None, lifted.node):
+            return self._add(new, lifted.node, lifted.devices, leaving=lifted.state == "releasing")
         if key not in self._by_key:
             return self._add(new, node)
         old, app = self._by_key[key]
@@ -69,7 +78,27 @@ class Bookings:
         return None
 
     def remove(self, key: str) -> None:
+        self._lifted.pop(key, None)
         self._leave(self._withdraw(key))
+
+    def lift(self, key: str, membership: Membership | None) -> None:
+        """Take a pod out of an application that has changed. Its next `put` returns it to its node and devices.
+
+        An application ends with its last member, and only then can it be submitted with another queue or gang.
+        """
+        old = self._by_key[key][0].membership if key in self._by_key else None
+        if old is not None and (membership is None or membership.app != old.app):
+            ask = self._scheduler.find(key)
+            self.remove(key)
+            if ask.state in _PLACED:
+                self._lifted[key] = ask
+
+    def is_placed(self, key: str) -> bool:
+        return key in self._lifted or (key in self._by_key and self._scheduler.find(key).state in _PLACED)
+
+    def forget_rejections(self) -> None:
+        """The queues have changed."""
+        self._rejections.clear()
 
     def clear_node(self, node: str) -> list[Pod]:
         """Take every pod off a node, and return them."""
@@ -95,21 +124,26 @@ class Bookings:
         finally:
             self._leave(app)
 
-    def _add(self, booking: Booking, node: str | None, devices: Sequence[int] | None = None) -> str | None:
+    def _add(
+        self, booking: Booking, node: str | None, devices: Sequence[int] | None = None, *, leaving: bool = False
+    ) -> str | None:
         pod, membership = booking.pod, booking.membership
-        resources, gpu, nominal = pod.demand
+        resources, gpu, nominal = pod.demand.resources, booking.seat.gpu, pod.demand.nominal
+        devices = booking.seat.devices or devices
         options: WorkOptions = {
             "gpu": None if GPU in booking.unchecked else gpu,
             "devices": devices if gpu and devices and len(devices) == gpu.count else None,
             "nominal": nominal,
+            "unchecked": booking.unchecked,
+            "budgets": booking.budgets,
             "priority": booking.priority,
             "created": _seconds(pod.metadata.creation_timestamp),
             "tags": pod.metadata.labels,
             "data": pod,
         }
         if node is not None:
-            options |= {"started": _seconds(pod.status.start_time), "terminating": pod.terminating}
-        rejection = membership and self._open(membership)
+            options |= {"started": _seconds(pod.status.start_time), "terminating": pod.terminating or leaving}
+        rejection = membership and self._open(membership.app)
         if membership is None or rejection:
             if node is None:
                 return rejection
@@ -118,41 +152,49 @@ class Bookings:
             return None
         self._scheduler.ask(
             pod.key,
-            membership.app,
+            membership.app.id,
             resources,
             node=node,
             profile=booking.profile,
-            unchecked=booking.unchecked,
-            budgets=booking.budgets,
             nominated_node=None if node else pod.status.nominated_node_name or None,
-            allow_preempt_self=True,
+            role=membership.role,
+            allow_preempt_self=membership.preemptable,
             allow_preempt_other=booking.may_preempt,
             **options,
         )
-        self._by_key[pod.key] = booking, membership.app
-        self._members[membership.app] += 1
+        self._by_key[pod.key] = booking, membership.app.id
+        self._members[membership.app.id] += 1
         return None
 
-    def _open(self, membership: Membership) -> str | None:
+    def _open(self, app: Application) -> str | None:
         """Submit an application unless it is there. Returns why no queue takes it."""
-        if self._members[membership.app]:
+        if self._members[app.id]:
             return None
-        if membership not in self._rejections:
-            app, queue, user, tags = membership
-            self._scheduler.add_app(app, queue, user, tags=tags, partition=self._partition)
+        if app not in self._rejections:
+            gang = None if app.gang is None else _gang_options(app.gang)
+            self._scheduler.add_app(
+                app.id,
+                app.queue,
+                app.user,
+                groups=app.groups or None,
+                tags=app.tags,
+                gang=gang,
+                partition=self._partition,
+            )
             try:
-                self._scheduler.app(app)
+                self._scheduler.app(app.id)
             except NotFoundError:
                 reason = self._scheduler.take_decisions()[-1].reason
-                self._rejections[membership] = f"its application {app!r} is rejected: {reason}"
-        return self._rejections.get(membership)
+                self._rejections[app] = f"its application {app.id!r} is rejected: {reason}"
+        return self._rejections.get(app)
 
     def _withdraw(self, key: str) -> str | None:
         """Returns the application, which still counts the pod as a member."""
         booking, app = self._by_key.pop(key, (None, None))
-        if app is not None and not self._scheduler.confirm(key):
-            self._scheduler.release(app, key)
-        elif app is None and booking is not None:
+        if app is not None:
+            # A plain stop would count as a finished member of a gang, which only a pod that has succeeded is.
+            self._scheduler.release(app, key, "TIMEOUT")
+        elif booking is not None:
             self._scheduler.vacate(key)
         return app
 
@@ -162,6 +204,10 @@ class Bookings:
             if not self._members[app]:
                 del self._members[app]
                 self._scheduler.remove_app(app)
+
+
+def _gang_options(gang: Gang) -> dict[str, Any]:
+    return {"min_members": gang.min_members, "roles": dict(gang.roles), "topology": gang.topology}
 
 
 def _seconds(time: datetime | None) -> float | None:

@@ -10,17 +10,20 @@ from moorage._core import Decision
 from moorage.config import ConfigSource, load_config
 from moorage.config.kube import DEFAULT_CONFIG, DEFAULT_SCHEDULER
 from moorage.kube.admission import priority_of
+from moorage.kube.batch_kinds import QueueObject
 from moorage.kube.bookings import Booking, Bookings
-from moorage.kube.demand import GPU, MAX_DEVICES
-from moorage.kube.kinds import DisruptionBudget, KubeNode, Pod, PriorityClass
-from moorage.kube.membership import membership_of, unhonoured_gang
+from moorage.kube.cards import device_annotations, offer_of, seat_of
+from moorage.kube.conventions import GROUP_KINDS, Statement, allows_preemption, names_volcano, read_statement
+from moorage.kube.dra.backing import Backing
+from moorage.kube.inventory import Choices, Inventory
+from moorage.kube.kinds import DisruptionBudget, KubeNode, Namespace, Pod, PriorityClass
+from moorage.kube.membership import Memberships
 from moorage.kube.objects import KubeObject, decode
+from moorage.kube.plugins.device_share import with_shared_gpus
 from moorage.kube.profiles import Profile, build_profiles
-from moorage.kube.store import Store
+from moorage.kube.queues import Queues
 from moorage.plugins.loading import PluginSource
 from moorage.scheduler import Scheduler
-
-GPU_MODEL_LABEL = "nvidia.com/gpu.product"
 
 
 class Cluster:
@@ -46,36 +49,71 @@ class Cluster:
         scheduler_name: str | None = None,
         **options: Any,
     ) -> None:
-        self.store = Store()
+        self.store = Inventory()
         given = DEFAULT_CONFIG if config is None else load_config(config)
         resolved, everywhere, self.profiles = build_profiles(given, plugins, self.store, kube_version)
-        self.scheduler = Scheduler(resolved, everywhere, **options)
+        resolved, everywhere = with_shared_gpus(resolved, everywhere)
+        self.queues, self.memberships = Queues(resolved), Memberships(self._statement)
+        self.scheduler = Scheduler(self.queues.config, everywhere, **options)
+        self._is_volcano = resolved.dialect == "volcano"
+        self._queues_can_wait = False
         self._partition = resolved.partitions[0].name
         self._scheduler_name = scheduler_name
         self._bookings = Bookings(self.scheduler, self._partition)
+        self._backing = Backing(self.store, self.scheduler, self._offer)
         self._held: dict[str, str] = {}
         self._bound_to: defaultdict[str, dict[str, Pod]] = defaultdict(dict)
         self.store.watch(Pod, self._pod_changed)
         self.store.watch(KubeNode, self._node_changed)
         self.store.watch(DisruptionBudget, self._budget_changed)
         self.store.watch(PriorityClass, self._class_changed)
+        self.store.watch(QueueObject, self._queue_changed)
+        self.store.watch(Namespace, self._namespace_changed)
+        for kind in GROUP_KINDS:
+            self.store.watch(kind, self._group_changed)
 
     def apply(self, new: KubeObject | Mapping[str, Any]) -> None:
         """Add or update an object, decoded or as parsed JSON. One of an unknown kind is ignored."""
         if (found := new if isinstance(new, KubeObject) else decode(new)) is not None:
             self.store.put(found)
+            self._backing.refresh()
+
+    def apply_all(self, objects: Iterable[KubeObject]) -> None:
+        """Like `apply` for each. Any order gives the same cluster; this one books each pod once."""
+        ordered = sorted(objects, key=lambda each: (isinstance(each, Pod), isinstance(each, KubeNode)))
+        self._queues_can_wait = True
+        for queue in (each for each in ordered if isinstance(each, QueueObject)):
+            self.store.put(queue)
+        self._queues_can_wait = False
+        self._queue_changed(None, None)
+        for each in ordered:
+            self.store.put(each)
+        self._backing.refresh()
 
     def delete(self, old: KubeObject | Mapping[str, Any]) -> None:
         """Remove an object, if it is there."""
         if (found := old if isinstance(old, KubeObject) else decode(old)) is not None:
             self.store.remove(type(found), found.name, found.namespace)
+            self._backing.refresh()
 
     def schedule(self) -> list[Decision]:
         """Decide all that can be decided now: the pods to bind, and the pods to evict and then `delete`.
 
         A pod stays booked on its node until its object says otherwise, or `scheduler.refuse` undoes the decision.
         """
-        return [each for each in self.scheduler.schedule() if each.kind == "allocation" or each.needs_confirm]
+        self._backing.refresh()
+        decisions = self.scheduler.schedule()
+        self._backing.refresh()
+        return [each for each in decisions if each.kind == "allocation" or each.needs_confirm]
+
+    def choices(self, key: str) -> Choices:
+        """The volumes and devices that were chosen for a pod that `schedule` has placed; none for most pods."""
+        return Choices(self.store.volumes.chosen(key), self.store.devices.chosen(key))
+
+    def annotations(self, allocation: Decision) -> dict[str, str]:
+        """What the Binding of a pod must carry for the plugins that share GPUs; empty for most pods."""
+        pod, node = self.scheduler.find(str(allocation.key)).data, self.scheduler.node(str(allocation.node)).data
+        return device_annotations(pod, node, allocation.devices, allocation.time)
 
     def waits(self, pod: Pod) -> bool:
         """Whether a pod of the store has neither finished nor been given a node, by anyone."""
@@ -104,23 +142,25 @@ class Cluster:
         if old is not None and (new is None or new.metadata.uid != old.metadata.uid):
             self._held.pop(old.key, None)
             self._bookings.remove(old.key)
-        if new is not None:
-            if new.spec.node_name:
-                self._bound_to[new.spec.node_name][new.key] = new
-            self._sync(new)
+        if new is not None and new.spec.node_name:
+            self._bound_to[new.spec.node_name][new.key] = new
+        self._sync_all(filter(None, [new]), gone=filter(None, [old]))
+
+    def _offer(self, old: KubeNode | None, new: KubeNode) -> None:
+        capacity, cards, _ = offer_of(self._backing.offered(new))
+        offer, devices = (new.name, capacity, new.metadata.labels), [card.as_device() for card in cards]
+        if old is not None:
+            self.scheduler.update_node(*offer, devices=devices, data=new)
+            if [card.uuid for card in offer_of(old).cards] != [card.uuid for card in cards]:
+                self._sync_all(self._bound_to.get(new.name, {}).values())
+                self._bookings.reseat(new.name)
+            return
+        self.scheduler.add_node(*offer, devices=devices, partition=self._partition, data=new)
+        self._sync_all(self._bound_to.get(new.name, {}).values())
 
     def _node_changed(self, old: KubeNode | None, new: KubeNode | None) -> None:
         if new is not None:
-            count = min(int(new.allocatable[GPU]), MAX_DEVICES)
-            devices = {"count": count, "model": new.metadata.labels.get(GPU_MODEL_LABEL, "")}
-            offer = (new.name, new.allocatable, new.metadata.labels)
-            if old is not None:
-                self.scheduler.update_node(*offer, devices=devices, data=new)
-                if old.allocatable[GPU] != new.allocatable[GPU]:
-                    self._bookings.reseat(new.name)
-                return
-            self.scheduler.add_node(*offer, devices=devices, partition=self._partition, data=new)
-            self._sync_all(self._bound_to.get(new.name, {}).values())
+            self._offer(old and self._backing.offered(old), new)
         elif old is not None:
             displaced = self._bookings.clear_node(old.name)
             self.scheduler.remove_node(old.name)
@@ -134,10 +174,49 @@ class Cluster:
             self._sync_all(self.store.all(Pod, budget.namespace))
 
     def _class_changed(self, _old: PriorityClass | None, _new: PriorityClass | None) -> None:
-        self._sync_all(pod for pod in self.store.all(Pod) if pod.spec.priority is None)
+        self._sync_all(self.store.all(Pod))
 
-    def _sync_all(self, pods: Iterable[Pod]) -> None:
-        for pod in pods:
+    def _queue_changed(self, _old: QueueObject | None, _new: QueueObject | None) -> None:
+        if not self._queues_can_wait and self.queues.update(self.store.all(QueueObject)):
+            # A leaf cannot become a parent while it has applications.
+            pods = self._regroup(self.store.all(Pod))
+            self.scheduler.reconfigure(self.queues.config)
+            self._bookings.forget_rejections()
+            for pod in pods:
+                self._sync(pod)
+
+    def _namespace_changed(self, old: Namespace | None, new: Namespace | None) -> None:
+        for name in {each.name for each in (old, new) if each and each.metadata.annotations}:
+            self._sync_all(self.store.all(Pod, name))
+
+    def _group_changed(self, old: KubeObject | None, new: KubeObject | None) -> None:
+        group = new or old
+        assert group is not None
+        self._sync_all(self.memberships.readers((type(group), group.namespace, group.name)))
+
+    def _statement(self, pod: Pod) -> Statement | None:
+        if self._scheduler_name is not None:
+            is_ours = self.profile_of(pod) is not None
+        else:
+            # Without a name of our own there is no telling whose pods are whose, and kube-scheduler evicts any.
+            is_ours = not (self._is_volcano and pod.spec.node_name) or names_volcano(pod)
+        if not is_ours:
+            return None
+        said = read_statement(pod, self.store, volcano_by_default=self._is_volcano)
+        if (named := self.store.get(PriorityClass, pod.spec.priority_class_name)) and not allows_preemption(named):
+            said = said._replace(preemptable=False)
+        return self.queues.route(pod, said)
+
+    def _regroup(self, pods: Iterable[Pod], gone: Iterable[Pod] = ()) -> list[Pod]:
+        """Returns these pods and all whose application changes with them. Each must then be synced."""
+        by_key = {pod.key: pod for pod in pods}
+        by_key |= {pod.key: pod for pod in self.memberships.update(by_key.values(), gone)}
+        for key, pod in by_key.items():
+            self._bookings.lift(key, self.memberships.membership(pod))
+        return list(by_key.values())
+
+    def _sync_all(self, pods: Iterable[Pod], gone: Iterable[Pod] = ()) -> None:
+        for pod in self._regroup(pods, gone):
             self._sync(pod)
 
     def _sync(self, pod: Pod) -> None:
@@ -145,20 +224,24 @@ class Cluster:
         key, node = pod.key, pod.spec.node_name
         profile, priority = self.profile_of(pod), priority_of(pod, self.store)
         hold = None if node or pod.finished else _hold(pod, profile, priority)
+        # A pod whose bind is under way keeps its room, whatever becomes of its group or queue.
+        if not (hold or node or pod.finished) and (refusal := self.memberships.hold(pod)):
+            hold = None if self._bookings.is_placed(key) else refusal
         if hold or pod.finished or (node and self.store.get(KubeNode, node) is None):
             self._bookings.remove(key)
         else:
             value, may_preempt = priority or (0, False)
-            # Without a name of our own there is no telling whose pods are whose, and kube-scheduler evicts any.
-            is_ours = profile is not None or self._scheduler_name is None
+            said = self.memberships.statement(pod)
+            of_group = said and self.store.get(PriorityClass, said.priority_class)
             booking = Booking(
                 pod=pod,
-                membership=membership_of(pod) if is_ours else None,
+                membership=self.memberships.membership(pod),
                 profile=profile.name if profile else None,
-                priority=value,
+                priority=of_group.value if of_group else value,
                 may_preempt=may_preempt and profile is not None and profile.preempt,
                 unchecked=() if node or profile is None else profile.unchecked(pod),
                 budgets=tuple(each.key for each in self.store.all(DisruptionBudget, pod.namespace) if each.covers(pod)),
+                seat=seat_of(pod, self.store.get(KubeNode, node)),
             )
             hold = self._bookings.put(booking)
         if hold:
@@ -176,4 +259,4 @@ def _hold(pod: Pod, profile: Profile | None, priority: tuple[int, bool] | None) 
         return f"waiting for scheduling gates: [{' '.join(gate.name for gate in gates)}]"
     if priority is None:
         return f"the PriorityClass {pod.spec.priority_class_name!r} is not among the objects"
-    return unhonoured_gang(pod)
+    return pod.demand.shared.fault if pod.demand.shared else None

@@ -6,11 +6,11 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from moorage._core import Gpu, Resources
+from moorage.kube.gpu_requests import MAX_DEVICES, VGPU_PERCENTAGE, SharedRequest, shared_request
 from moorage.kube.objects import NOTHING
 from moorage.kube.specs import Container, ContainerStatus, PodCondition, PodSpec, PodStatus, Requirements
 
 GPU = "nvidia.com/gpu"
-MAX_DEVICES = 1024
 
 _ONE_POD = Resources({"pods": 1})
 _NOMINAL = Resources({"cpu": "100m", "memory": "200Mi"})
@@ -23,6 +23,7 @@ class Demand(NamedTuple):
     gpu: Gpu
     nominal: tuple[Resources, Resources]
     """The CPU and memory that NodeResourcesFit's score charges: while the pod is pending, and once it is bound."""
+    shared: SharedRequest | None
 
 
 def demand_of(spec: PodSpec, status: PodStatus) -> Demand:
@@ -64,10 +65,13 @@ def _demand(
     of_pod = _over(_without(pod_level.limits, of_containers), pod_level.requests)
     real = _over(of_containers, of_pod) + overhead
     bound = _over(total(_without(_NOMINAL, real)), of_pod) + overhead if of_pod else pending
+    shared = shared_request(containers, init_containers)
+    amounts = ((name, amount) for name, amount in (real + _ONE_POD).items() if name != VGPU_PERCENTAGE)
     return Demand(
-        resources=Resources({name: amount for name, amount in (real + _ONE_POD).items() if amount}),
-        gpu=Gpu(min(int(real[GPU]), MAX_DEVICES)),
+        resources=Resources({name: amount for name, amount in amounts if amount}),
+        gpu=shared.gpu if shared else Gpu(min(int(real[GPU]), MAX_DEVICES)),
         nominal=(_cpu_and_memory(pending), _cpu_and_memory(bound)),
+        shared=shared,
     )
 
 

@@ -12,7 +12,7 @@ from moorage.documents import Lines, parse_documents
 from moorage.errors import InputError
 from moorage.files import StrPath, read_text
 from moorage.kube.cluster import Cluster
-from moorage.kube.kinds import KubeNode, Pod
+from moorage.kube.kinds import Pod
 from moorage.kube.objects import FieldError, KubeObject, decode
 from moorage.plugins.loading import PluginSource
 
@@ -38,9 +38,7 @@ def load_cluster(
     cluster = Cluster(config, plugins, workload=[pod.demand for pod in pods if not pod.finished], **options)
     times = (time for pod in pods for time in (pod.metadata.creation_timestamp, pod.status.start_time) if time)
     cluster.scheduler.advance(max(max((time.timestamp() for time in times), default=0), 0) + 1)
-    # Any order gives the same cluster; with pods last, each is booked once.
-    for each in sorted(found, key=lambda each: (isinstance(each, Pod), isinstance(each, KubeNode))):
-        cluster.apply(each)
+    cluster.apply_all(found)
     return cluster
 
 
@@ -82,7 +80,7 @@ def _files(source: StrPath) -> list[ObjectSource]:
 def _read_file(file: StrPath) -> list[KubeObject]:
     text = ""
     try:
-        text = read_text("/dev/stdin" if file == "-" else file, max_mib=MAX_MIB)
+        text = read_text(file, max_mib=MAX_MIB)
         if not (documents := parse_documents(text, file)):
             raise InputError("the file is empty but for comments")
         return list(_decode_all(documents, ()))

@@ -5,30 +5,26 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator
 from itertools import takewhile
-from typing import TYPE_CHECKING
 
 from msgspec import Struct, structs
 
-from moorage._core import Resources
+from moorage._core import Resources, Verdict
 from moorage.config import ConfigSource
 from moorage.config.kube import DEFAULT_SCHEDULER
 from moorage.errors import InputError, NotFoundError, suggestion
+from moorage.kube.batch_notes import batch_notes, card_shortage
 from moorage.kube.cluster import Cluster
 from moorage.kube.demand import GPU
 from moorage.kube.dumps import Objects, load_cluster
 from moorage.kube.kinds import KubeNode, Namespace, Pod
-from moorage.kube.membership import ignored_gang
+from moorage.kube.objects import DEVICE_SHARES
 from moorage.kube.plugins.node_affinity import NOT_NAMED, named_nodes
 from moorage.kube.profiles import FIT, Profile
 from moorage.kube.specs import Volume
 from moorage.plugins.loading import PluginSource
 
-if TYPE_CHECKING:
-    from moorage._core import Verdict
-
 PLACEABLE = "it can be placed now"
 
-_DEVICE_SHARES = "moorage/gpu"
 _NO_NODES = "no nodes available to schedule pods"
 
 
@@ -109,9 +105,9 @@ def explain_pending(
     judged: dict[Hashable, tuple[str, bool]] = {}
     keys: dict[tuple[str, bool], list[str]] = {}
     for pod in pods:
-        if (likeness := _likeness(pod)) not in judged:
-            judged[likeness] = _cause(cluster, pod)
-        keys.setdefault(judged[likeness], []).append(pod.key)
+        if (alike := likeness(pod)) not in judged:
+            judged[alike] = _cause(cluster, pod)
+        keys.setdefault(judged[alike], []).append(pod.key)
     causes = [Cause(message, sorted(found), helps) for (message, helps), found in keys.items()]
     return Summary(
         nodes=sum(1 for _ in cluster.store.all(KubeNode)),
@@ -148,7 +144,7 @@ def _find(cluster: Cluster, name: str) -> Pod:
     raise NotFoundError(f"unknown pod {name!r}{hint}")
 
 
-def _likeness(pod: Pod) -> Hashable:
+def likeness(pod: Pod) -> Hashable:
     """Claims may be named after their pod, and a volume that nothing reads has a random name."""
     has_claims = pod.spec.resource_claims or any(each != Volume(each.name) for each in pod.spec.volumes)
     rest = pod.metadata.annotations, pod.terminating, pod.status.nominated_node_name
@@ -171,7 +167,7 @@ def _explain(cluster: Cluster, pod: Pod) -> Explanation:
         return Explanation(pod=key, blockers=blockers)
     scores = {node: {name: _tidy(it) for name, it in row.items()} for node, row in scheduler.scores(key).items()}
     verdicts = [verdict for verdict in scheduler.verdicts(key) if verdict.node not in scores]
-    reasons, shortfalls = _refusals(pod, profile, verdicts)
+    reasons, shortfalls = _refusals(cluster, pod, profile, verdicts)
     plan = None if scores else scheduler.plan_preemption(key)
     nominated = pod.status.nominated_node_name
     return Explanation(
@@ -189,7 +185,7 @@ def _explain(cluster: Cluster, pod: Pod) -> Explanation:
 
 
 def _refusals(
-    pod: Pod, profile: Profile, verdicts: list[Verdict]
+    cluster: Cluster, pod: Pod, profile: Profile, verdicts: list[Verdict]
 ) -> tuple[dict[str, list[str]], dict[str, dict[str, float]]]:
     """A node reports only the first filter that refuses it, and room is checked where NodeResourcesFit stands."""
     before_fit = {profile.filters[role].name for role in takewhile(lambda role: role != FIT, profile.filters)}
@@ -202,19 +198,24 @@ def _refusals(
         elif verdict.reason is not None and (verdict.early or verdict.plugin in before_fit or not verdict.shortfall):
             reasons[verdict.node] = verdict.reason.split("\n")
         elif verdict.shortfall:
-            lacking = shortfalls[verdict.node] = _lacking(verdict.shortfall)
+            lacking = shortfalls[verdict.node] = _lacking(pod, verdict.shortfall)
             reasons[verdict.node] = ["Too many pods" if name == "pods" else f"Insufficient {name}" for name in lacking]
+            if pod.demand.shared and DEVICE_SHARES in verdict.shortfall:
+                reasons[verdict.node] = list(
+                    dict.fromkeys([*reasons[verdict.node], *card_shortage(pod, cluster.scheduler.node(verdict.node))])
+                )
         else:
             reasons[verdict.node] = ["node(s) were held for other pods"]
     asked = pod.demand.resources
+    shortfalls = {node: lacking for node, lacking in shortfalls.items() if lacking}
     nearest = sorted(shortfalls, key=lambda node: sum(gap / asked[name] for name, gap in shortfalls[node].items()))
     return reasons, {node: shortfalls[node] for node in nearest}
 
 
-def _lacking(shortfall: Resources) -> dict[str, float]:
+def _lacking(pod: Pod, shortfall: Resources) -> dict[str, float]:
     lacking = dict(shortfall.items())
-    if _DEVICE_SHARES in lacking:
-        lacking.setdefault(GPU, lacking.pop(_DEVICE_SHARES))
+    if (devices := lacking.pop(DEVICE_SHARES, None)) and not pod.demand.shared:
+        lacking.setdefault(GPU, devices)
     return lacking
 
 
@@ -248,5 +249,4 @@ def _caveats(cluster: Cluster, pods: list[Pod]) -> Iterator[str]:
             yield f"Pods that name the scheduler {pod.scheduler_name!r} are judged by the default profile."
         if lacks_namespaces and any(term.pods.namespace_selector for term in pod.shape.terms):
             yield "A namespaceSelector is in use, but there are no namespaces among the objects."
-        if mark := ignored_gang(pod):
-            yield f"Pods with {mark} are judged one by one, not as a gang."
+    yield from batch_notes(cluster, pods)

@@ -6,10 +6,10 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
+from moorage._core import Device
 from moorage.config import ConfigSource
 from moorage.files import StrPath, protect_inputs
 from moorage.kube.cluster import Cluster
-from moorage.kube.demand import GPU
 from moorage.kube.dumps import Objects, as_sources, load_cluster
 from moorage.kube.explanation import Cause, caveats, explain_pending
 from moorage.kube.kinds import Pod
@@ -31,6 +31,8 @@ class Outcome(Struct, frozen=True, kw_only=True):
     gpu_allocation_percent: float
     placements: dict[str, str]
     """The node of each pod that was placed, in the order of the decisions."""
+    annotations: dict[str, dict[str, str]]
+    """For each placed pod that shares GPUs, what tells the device plugin its cards."""
     evicted: list[str]
     causes: list[Cause]
     """Why the others still wait."""
@@ -56,6 +58,7 @@ def simulate(
     pods = {pod.key: pod for pod in cluster.store.all(Pod)}
     pending = [pod for pod in pods.values() if cluster.waits(pod)]
     placements: dict[str, str] = {}
+    annotations: dict[str, dict[str, str]] = {}
     evicted: list[str] = []
     with recording(decisions) as record:
         while (decided := cluster.schedule()) or _finish_terminating(cluster):
@@ -64,12 +67,13 @@ def simulate(
                 key = str(decision.key)
                 if decision.kind == "allocation":
                     placements[key] = str(decision.node)
+                    annotations[key] = cluster.annotations(decision)
                 else:
                     evicted.append(key)
                     cluster.delete(pods[key])
     nodes, left = cluster.scheduler.nodes(), explain_pending(cluster)
-    gpus = sum(int(node.capacity[GPU]) for node in nodes)
-    free = sum(max(node.free[GPU], 0) for node in nodes)
+    devices = [device for node in nodes for device in node.devices if device.healthy]
+    gpus, free = len(devices), sum(map(_free_part, devices))
     return Outcome(
         nodes=len(nodes),
         gpus=gpus,
@@ -79,10 +83,16 @@ def simulate(
         evictions=len(evicted),
         gpu_allocation_percent=round(100 * (gpus - free) / gpus, 4) if gpus else 0.0,
         placements=placements,
+        annotations={key: each for key, each in annotations.items() if each},
         evicted=evicted,
         causes=left.causes,
         notes=caveats(cluster, pending),
     )
+
+
+def _free_part(device: Device) -> float:
+    """Of a shared card, the lesser of its cores and its memory."""
+    return min(device.free_share, max(device.free_memory, 0) / device.memory if device.memory else 1)
 
 
 def _finish_terminating(cluster: Cluster) -> bool:

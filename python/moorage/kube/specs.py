@@ -94,7 +94,32 @@ class ClaimVolume(Model, frozen=True):
     read_only: bool = False
 
 
-class Volume(Model, frozen=True):
+class Disk(Model, frozen=True):
+    """A source that is built into Kubernetes. Each kind has its own field for what it names."""
+
+    volume_id: str = field(default="", name="volumeID")
+    pd_name: str = ""
+    disk_uri: str = field(default="", name="diskURI")
+    iqn: str = ""
+    image: str = ""
+    pool: str = "rbd"
+    monitors: tuple[str, ...] = ()
+    read_only: bool = False
+
+
+class DiskSources(Model, frozen=True, kw_only=True):
+    """Those of a pod's volume or of a PersistentVolume. At most one is set."""
+
+    aws_elastic_block_store: Disk | None = None
+    azure_disk: Disk | None = None
+    cinder: Disk | None = None
+    gce_persistent_disk: Disk | None = None
+    iscsi: Disk | None = None
+    portworx_volume: Disk | None = None
+    rbd: Disk | None = None
+
+
+class Volume(DiskSources, frozen=True):
     name: str = ""
     persistent_volume_claim: ClaimVolume | None = None
     ephemeral: Model | None = None
@@ -106,6 +131,16 @@ class PodClaim(Model, frozen=True):
     name: str
     resource_claim_name: str | None = None
     resource_claim_template_name: str | None = None
+
+
+class SchedulingGroup(Model, frozen=True):
+    pod_group_name: str = ""
+
+
+class WorkloadReference(Model, frozen=True):
+    name: str = ""
+    pod_group: str = ""
+    pod_group_replica_key: str = ""
 
 
 class PodSpec(Model, frozen=True):
@@ -126,8 +161,8 @@ class PodSpec(Model, frozen=True):
     preemption_policy: PreemptionPolicy | None = None
     volumes: tuple[Volume, ...] = ()
     resource_claims: tuple[PodClaim, ...] = ()
-    scheduling_group: Model | None = None
-    workload_ref: Model | None = None
+    scheduling_group: SchedulingGroup | None = None
+    workload_ref: WorkloadReference | None = None
 
 
 class ContainerStatus(Model, frozen=True):

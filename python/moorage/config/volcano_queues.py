@@ -1,0 +1,136 @@
+"""Volcano's Queue objects, which name their parents, as a queue tree."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from msgspec import structs
+
+from moorage._core import Resources
+from moorage.config.amounts import excess
+from moorage.config.model import QueueConfig, QueueSettings, VolcanoQueue, VolcanoSettings
+from moorage.config.names import MAX_QUEUE_DEPTH, QUEUE, QUEUE_RULE
+from moorage.errors import suggestion
+
+ROOT = "root"
+DEFAULT = "default"
+
+
+class QueueTree:
+    """A queue that cannot be used is left out with all below it, and the others stand.
+
+    Of two queues with one name the later counts. As in Volcano, `root` and `default` always exist.
+    """
+
+    def __init__(self, queues: Iterable[VolcanoQueue], settings: VolcanoSettings) -> None:
+        self._settings = settings
+        self._queues = {DEFAULT: VolcanoQueue(name=DEFAULT)} | {it.name: it for it in queues if it.name != ROOT}
+        self._children: defaultdict[str, list[VolcanoQueue]] = defaultdict(list)
+        for _, queue in sorted(self._queues.items()):
+            self._children[queue.parent or ROOT].append(queue)
+        self._paths: dict[str, str] = {}
+        self._ceilings: dict[str, Resources] = {}
+        self.faults: dict[str, str] = {}
+        """What is wrong with a queue, by its name."""
+        self.root = QueueConfig(path=ROOT, leaf=False, children=self._grow(ROOT, ROOT, Resources()))
+        detached = sorted(self._queues.keys() - self._paths.keys() - self.faults.keys())
+        self.faults |= {name: self._why_detached(name) for name in detached}
+
+    def leaf(self, name: str) -> str | None:
+        """The path of a queue that can hold work."""
+        return None if self._children.get(name) else self._paths.get(name)
+
+    def refusal(self, name: str, least: Resources) -> str | None:
+        """Why a queue starts no group that needs at least `least`."""
+        if name != ROOT and name not in self._queues:
+            return f"its Queue {name!r} is not among the objects{suggestion(name, self._queues)}"
+        if name != ROOT and name not in self._paths:
+            return f"its Queue {name!r} cannot be used: {self.faults[name]}"
+        if self._children.get(name):
+            return f"its Queue {name!r} is a parent, and only leaves take pods"
+        if (state := self._queues[name].state) != "Open":
+            return f"its Queue {name!r} is {state}, not Open"
+        if over := excess(least, self._ceilings[name]):
+            return f"its group can never start: minResources exceeds the capability of Queue {name!r} ({over})"
+        return None
+
+    def _grow(self, parent: str, above: str, ceiling: Resources) -> tuple[QueueConfig, ...]:
+        grown: dict[str, QueueConfig] = {}
+        for queue in self._children.get(parent, ()):
+            path = f"{above}.{queue.name.replace('.', '_dot_').lower()}"
+            if fault := _contradiction(queue) or _misfit(path, grown):
+                self.faults[queue.name] = fault
+                continue
+            if fault := next(self._tensions(queue, ceiling), None):
+                self.faults[queue.name] = fault
+            is_leaf = not self._children.get(queue.name)
+            settings = self._settings_of(queue, is_leaf)
+            self._paths[queue.name], self._ceilings[queue.name] = path, _tightest(ceiling, settings.max)
+            children = self._grow(queue.name, path, self._ceilings[queue.name])
+            grown[path] = QueueConfig(path=path, leaf=is_leaf, settings=settings, children=children)
+        return tuple(grown.values())
+
+    def _tensions(self, queue: VolcanoQueue, ceiling: Resources) -> Iterator[str]:
+        """What Volcano's admission refuses, though the queue can work."""
+        if over := excess(_capability(queue), ceiling):
+            yield f"its capability exceeds a parent's ({over})"
+        for field in ("guarantee", "deserved"):
+            promised = sum((getattr(child, field) for child in self._children.get(queue.name, ())), Resources())
+            if over := excess(promised, getattr(queue, field)) or excess(promised, _capability(queue)):
+                yield f"its children's {field} amounts add up to more than it has ({over})"
+
+    def _settings_of(self, queue: VolcanoQueue, is_leaf: bool) -> QueueSettings:
+        given = self._settings
+        base = given.leaf if is_leaf else QueueSettings(priority_fence=given.leaf.priority_fence)
+        if not (given.by_weight or given.by_deserved):
+            return base
+        return structs.replace(
+            base,
+            guaranteed=queue.guarantee,
+            max=_capability(queue),
+            weight=(queue.weight or 1) if given.by_weight else 1,
+            deserved=queue.deserved if given.by_deserved else Resources(),
+            priority_offset=queue.priority,
+            preemption="disabled" if is_leaf and given.reclaims and not queue.reclaimable else base.preemption,
+        )
+
+    def _why_detached(self, name: str) -> str:
+        trail = [name]
+        while len(trail) <= MAX_QUEUE_DEPTH:
+            parent = self._queues[trail[-1]].parent
+            if parent in trail:
+                return f"the parents form a cycle: {' -> '.join([*trail, parent])}"
+            if parent in self.faults:
+                break
+            if parent not in self._queues:
+                return f"the parent {parent!r} of {trail[-1]!r} is not among the objects"
+            trail.append(parent)
+        return f"the Queue {parent!r} above it cannot be used"
+
+
+def _contradiction(queue: VolcanoQueue) -> str | None:
+    if queue.weight < 0:
+        return f"its weight must be positive, not {queue.weight}"
+    amounts = {"guarantee": queue.guarantee, "deserved": queue.deserved, "capability": _capability(queue)}
+    for low, high in (("guarantee", "capability"), ("deserved", "capability"), ("guarantee", "deserved")):
+        if over := excess(amounts[low], amounts[high]):
+            return f"its {low} exceeds its {high} ({over})"
+    return None
+
+
+def _misfit(path: str, siblings: dict[str, QueueConfig]) -> str | None:
+    if not QUEUE.fullmatch(path.rpartition(".")[2]):
+        return QUEUE_RULE
+    if path.count(".") >= MAX_QUEUE_DEPTH:
+        return f"queues are nested deeper than the limit of {MAX_QUEUE_DEPTH} levels"
+    return "a sibling has the same name; case is ignored" if path in siblings else None
+
+
+def _capability(queue: VolcanoQueue) -> Resources:
+    """Volcano takes a capability of no CPU, or of no memory, as unlimited."""
+    return Resources({name: it for name, it in queue.capability.items() if it or name not in ("cpu", "memory")})
+
+
+def _tightest(one: Resources, other: Resources) -> Resources:
+    return Resources({name: min(it[name] for it in (one, other) if name in it) for name in (*one, *other)})

@@ -1,0 +1,132 @@
+"""Which cards a pod that shares GPUs may have, and which it gets. The engine's ledger says where it fits."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator
+
+from msgspec import structs
+
+from moorage._core import Ask, Device, Node
+from moorage.config.model import Config, PluginEntry, VolcanoSettings
+from moorage.kube.cards import offer_of
+from moorage.kube.conventions import volcano_group
+from moorage.kube.kinds import Pod
+from moorage.plugins.base import SKIP, Plugin
+
+_TYPES, _NOT_TYPES = "nvidia.com/use-gputype", "nvidia.com/nouse-gputype"
+_UUIDS, _NOT_UUIDS = "volcano.sh/vgpu-use-gpuuuid", "volcano.sh/vgpu-nouse-gpuuuid"
+_MODE, _GROUP_POLICY = "volcano.sh/vgpu-mode", "volcano.sh/vgpu-podgroup-policy"
+_RULES = (_TYPES, _NOT_TYPES, _UUIDS, _NOT_UUIDS, _MODE, _GROUP_POLICY)
+
+
+class CardRules(Plugin):
+    """Keep a vgpu pod to the cards that its annotations allow. It comes first, so that no other choice breaks them."""
+
+    def __init__(self, policy: str = "") -> None:
+        self._policy = policy
+
+    def sign(self, ask: Ask) -> Hashable:
+        pod: Pod = ask.data
+        if not (pod.demand.shared and pod.demand.shared.slices):
+            return SKIP
+        rules = _rules(pod)
+        return ask.gpu, tuple(rules.items()), _GROUP_POLICY in rules and _group(pod)
+
+    def filter(self, ask: Ask, node: Node) -> str | None:
+        if not any(card.uuid for card in offer_of(node.data).cards):
+            return "node(s) had no usable vgpu cards"
+        objections = dict(_objections(ask.data, node))
+        fitting = [device.index for device in node.devices if device.fits(ask.gpu)]
+        if not objections or sum(index not in objections for index in fitting) >= ask.gpu.count:
+            return None
+        return f"node(s) had too few free GPU cards that satisfy {', '.join(sorted(set(objections.values())))}"
+
+    def choose_devices(self, ask: Ask, node: Node) -> list[int] | None:
+        return _choose(ask, node, self._policy) if _rules(ask.data) else None
+
+
+class DeviceShare(Plugin):
+    """Choose the cards of a pod that shares GPUs, as Volcano does. It comes last, so others may choose first."""
+
+    def __init__(self, policy: str = "", weight: float = 0) -> None:
+        self._policy, self.weight = policy, weight
+
+    def sign(self, ask: Ask) -> Hashable:
+        pod: Pod = ask.data
+        if not pod.demand.shared:
+            return SKIP
+        return ask.gpu, bool(pod.demand.shared.slices), tuple(_rules(pod).items()), _group(pod)
+
+    def choose_devices(self, ask: Ask, node: Node) -> list[int] | None:
+        return _choose(ask, node, self._policy) if ask.data.demand.shared else None
+
+
+class ScoringDeviceShare(DeviceShare):
+    """Also rank nodes by their vgpu cards: the fullest under `binpack`, unused ones under `spread`."""
+
+    name = "DeviceShare"
+
+    def score(self, ask: Ask, node: Node) -> float:
+        chosen = [node.devices[index] for index in _choose(ask, node, self._policy) or ()]
+        if not chosen or not ask.data.demand.shared.slices:
+            return 0
+        if self._policy == "spread":
+            return 100 * sum(not _users(device, node) for device in chosen) / len(chosen)
+        taken = (it.memory - it.free_memory + ask.gpu.memory + ask.gpu.memory_share * it.memory for it in chosen)
+        return min(100, 100 * sum(taken) / sum(device.memory for device in chosen))
+
+
+def with_shared_gpus(config: Config, everywhere: list[Plugin]) -> tuple[Config, list[Plugin]]:
+    """Put these plugins around all the others."""
+    settings = config.volcano or VolcanoSettings()
+    policy, weight = settings.gpu_policy, settings.gpu_weight
+    profiles = (
+        structs.replace(it, plugins=(PluginEntry(use=CardRules(policy)), *it.plugins)) for it in config.profiles
+    )
+    last = (ScoringDeviceShare if policy and weight else DeviceShare)(policy, weight)
+    return structs.replace(config, profiles=tuple(profiles)), [*everywhere, last]
+
+
+def _rules(pod: Pod) -> dict[str, str]:
+    is_vgpu = pod.demand.shared and pod.demand.shared.slices
+    return {key: value for key in _RULES if (value := pod.metadata.annotations.get(key))} if is_vgpu else {}
+
+
+def _group(pod: Pod) -> tuple[str, str] | None:
+    """The PodGroup whose members keep to different cards."""
+    name = pod.metadata.annotations.get(_GROUP_POLICY) == "spread" and volcano_group(pod)
+    return (pod.namespace, name) if name else None
+
+
+def _objections(pod: Pod, node: Node) -> Iterator[tuple[int, str]]:
+    """The cards that are ruled out, each with an annotation that does it."""
+    rules = {key: [it.strip() for it in value.split(",") if it.strip()] for key, value in _rules(pod).items()}
+    for index, card in enumerate(offer_of(node.data).cards if rules else ()):
+        for key, values in rules.items():
+            if key in (_TYPES, _NOT_TYPES):
+                listed = any(value.upper() in card.model.upper() for value in values)
+            else:
+                listed = key == _GROUP_POLICY or (card.mode if key == _MODE else card.uuid) in values
+            if listed == (key in (_NOT_TYPES, _NOT_UUIDS)):
+                yield index, key
+    if group := _group(pod):
+        for other in node.allocations:
+            if other.key != pod.key and (other.data.namespace, volcano_group(other.data)) == group:
+                yield from ((index, _GROUP_POLICY) for index in other.devices)
+
+
+def _users(device: Device, node: Node) -> int:
+    return (offer_of(node.data).cards[device.index].slots or 0) - (device.free_slots or 0)
+
+
+def _choose(ask: Ask, node: Node, policy: str) -> list[int] | None:
+    def order(device: Device) -> int:
+        if not ask.data.demand.shared.slices:
+            return device.index
+        if policy == "spread":
+            return _users(device, node)
+        return device.free_memory - device.memory if policy == "binpack" else -device.index
+
+    ruled_out = dict(_objections(ask.data, node))
+    fitting = sorted((it for it in node.devices if it.fits(ask.gpu) and it.index not in ruled_out), key=order)
+    return sorted(it.index for it in fitting[: ask.gpu.count]) if len(fitting) >= ask.gpu.count else None
