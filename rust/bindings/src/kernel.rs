@@ -67,7 +67,9 @@ impl Kernel {
                 Strategy::Shape(shape.iter().map(|&(it, score)| (it.into(), i64::from(score) * 10)).collect())
             }
             _ => {
-                return Err(to_python(Error::Invalid(format!("cannot score by '{strategy}' with the shape {shape:?}"))));
+                return Err(to_python(Error::Invalid(format!(
+                    "cannot score by '{strategy}' with the shape {shape:?}"
+                ))));
             }
         };
         Ok(Self(Recipe::Allocated { weights, strategy }))
