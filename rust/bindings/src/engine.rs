@@ -73,13 +73,15 @@ impl Engine {
         owned: &mut Owned,
         asks: impl IntoIterator<Item = AskId>,
     ) -> PyResult<()> {
-        asks.into_iter().try_for_each(|ask| {
+        let mut reserve = |ask: AskId| {
             let Some(node) = owned.engine.state().asks[ask].node() else { return Ok(()) };
             owned.with_host(py, &self.0.shared, |engine, host| {
                 host.begin();
                 host.reserve(engine.state(), ask, node).map(drop)
             })
-        })
+        };
+        // A fault keeps none of the others from being told.
+        asks.into_iter().fold(Ok(()), |earlier, ask| earlier.and(reserve(ask)))
     }
 }
 

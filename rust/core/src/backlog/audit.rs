@@ -13,10 +13,10 @@ impl Backlog {
                 verify!(waits && self.lane(*ask) == Some(id), "a lane holds an ask that does not wait there");
             }
             let (app, head) = (&state.apps[lane.app], lane.asks.first().map(|(key, _)| key));
-            let (flow, branch) = (self.flows.get(lane.app), self.branches.get(app.queue));
-            let listed = flow.zip(branch).is_some_and(|(flow, branch)| match &lane.listing {
+            let (flow, leaf) = (self.flows.get(lane.app), self.leaves.get(app.queue));
+            let listed = flow.zip(leaf).is_some_and(|(flow, leaf)| match &lane.listing {
                 Some(Listing::Active(key)) => {
-                    let in_leaf = flow.listed.as_ref().is_some_and(|it| it.0 == app.key && branch.flows.contains(it));
+                    let in_leaf = flow.listed.as_ref().is_some_and(|it| it.0 == app.key && leaf.flows.contains(it));
                     in_leaf && Some(key) == head && flow.active.contains(&(key.clone(), id))
                 }
                 Some(Listing::Parked(bucket, turn)) => {
@@ -28,7 +28,7 @@ impl Backlog {
             verify!(listed, "a lane of application {} is out of order", app.spec.name);
         }
         for (id, bucket) in self.buckets.iter() {
-            let in_leaf = |turn| self.branches.get(bucket.leaf).is_some_and(|it| it.open_buckets.contains(&(turn, id)));
+            let in_leaf = |turn| self.leaves.get(bucket.leaf).is_some_and(|it| it.open_buckets.contains(&(turn, id)));
             let reachable = bucket.lanes.first().is_some_and(|(turn, _)| match &*bucket.watching {
                 [] => in_leaf(turn.clone()),
                 watching => watching.iter().all(|&(watch, needed)| self.watchers.contains(&(watch, needed, id))),
@@ -36,10 +36,10 @@ impl Backlog {
             verify!(reachable, "a bucket of queue {} can never be reached", state.queues[bucket.leaf].path);
         }
         for (id, queue) in state.queues.iter() {
-            let has_work = self.branches.get(id).is_some_and(|branch| !branch.is_empty());
-            let parent = queue.parent.and_then(|parent| self.branches.get(parent));
-            let listed = parent.is_some_and(|parent| parent.children.contains(&(queue.key.clone(), id)));
-            verify!(queue.parent.is_none() || listed == has_work, "queue {} is listed wrongly", queue.path);
+            let is_sound = |parent| {
+                self.siblings.is_listed(id) == self.has_work(id) && self.siblings.is_in_order(&state.queues, parent, id)
+            };
+            verify!(queue.parent.is_none_or(is_sound), "queue {} is listed wrongly", queue.path);
         }
         Ok(())
     }

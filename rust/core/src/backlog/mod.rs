@@ -8,6 +8,7 @@
 mod audit;
 mod block;
 mod parking;
+mod siblings;
 
 use std::collections::BTreeSet;
 
@@ -19,9 +20,9 @@ use crate::app::AppKey;
 use crate::arena::{AppId, Arena, AskId, BucketId, LaneId, QueueId, Sidecar};
 use crate::ask::AskKey;
 use crate::config::AppOrder;
-use crate::queues::QueueKey;
 use crate::state::State;
 use parking::Bucket;
+use siblings::Siblings;
 
 /// What makes asks of one application interchangeable.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -62,19 +63,11 @@ struct Flow {
 /// The ask's key matters only where asks are ordered across applications.
 type FlowEntry = (AppKey, Option<AskKey>, AppId);
 
-/// What may act below a queue.
+/// What may act in a leaf.
 #[derive(Debug, Default)]
-struct Branch {
-    children: BTreeSet<(QueueKey, QueueId)>,
+struct Leaf {
     flows: BTreeSet<FlowEntry>,
     open_buckets: BTreeSet<(Turn, BucketId)>,
-    listed: Option<QueueKey>,
-}
-
-impl Branch {
-    fn is_empty(&self) -> bool {
-        self.children.is_empty() && self.flows.is_empty() && self.open_buckets.is_empty()
-    }
 }
 
 #[derive(Debug, Default)]
@@ -83,7 +76,8 @@ pub struct Backlog {
     lane_ids: FxHashMap<(AppId, Class), LaneId>,
     lane_of: Sidecar<AskId, Option<LaneId>>,
     flows: Sidecar<AppId, Flow>,
-    branches: Sidecar<QueueId, Branch>,
+    leaves: Sidecar<QueueId, Leaf>,
+    siblings: Siblings,
     buckets: Arena<BucketId, Bucket>,
     bucket_ids: FxHashMap<(QueueId, Fate), BucketId>,
     /// Closed buckets by what they watch for, then by how much of its resource they need.
@@ -125,16 +119,13 @@ impl Backlog {
 
     /// The ask whose turn it is below `root`.
     pub fn front(&mut self, state: &State, root: QueueId) -> Option<AskId> {
-        let mut leaf = root;
-        while let Some(&(_, child)) = self.branches.get(leaf)?.children.first() {
-            leaf = child;
-        }
+        let leaf = std::iter::successors(Some(root), |&queue| self.siblings.first(queue)).last()?;
         loop {
-            let branch = self.branches.get(leaf)?;
-            let active = branch.flows.first().and_then(|(app_key, _, app)| {
+            let Leaf { flows, open_buckets } = self.leaves.get(leaf)?;
+            let active = flows.first().and_then(|(app_key, _, app)| {
                 self.flows.get(*app)?.active.first().map(|(ask_key, lane)| ((app_key, ask_key), *lane))
             });
-            match branch.open_buckets.first() {
+            match open_buckets.first() {
                 Some((turn, bucket)) if active.is_none_or(|(active, _)| (&turn.0, &turn.1) < active) => {
                     self.relist_lane(state, self.buckets[*bucket].head(), None);
                 }
@@ -157,9 +148,7 @@ impl Backlog {
 
     /// `Queue::key` has changed.
     pub fn rekey_queue(&mut self, state: &State, queue: QueueId) {
-        if self.branches.get(queue).is_some_and(|branch| branch.listed.is_some()) {
-            self.list_branch(state, queue, true);
-        }
+        self.siblings.settle(&state.queues, queue);
     }
 
     fn lane(&self, ask: AskId) -> Option<LaneId> {
@@ -216,7 +205,7 @@ impl Backlog {
             return;
         }
         let wanted = wanted.map(|(app_key, head)| (app_key.clone(), head.cloned(), id));
-        let flows = &mut self.branches.entry(app.queue).flows;
+        let flows = &mut self.leaves.entry(app.queue).flows;
         flows.extend(wanted.clone());
         if let Some(old) = std::mem::replace(&mut flow.listed, wanted) {
             flows.remove(&old);
@@ -226,26 +215,18 @@ impl Backlog {
 
     /// List each queue from `leaf` up in its parent if, and only if, something may act below it.
     fn relist_path(&mut self, state: &State, leaf: QueueId) {
-        for queue in state.queues.path(leaf) {
-            let branch = self.branches.entry(queue);
-            let has_work = !branch.is_empty();
-            if has_work == branch.listed.is_some() {
+        for (queue, parent) in state.queues.path(leaf).zip(state.queues.path(leaf).skip(1)) {
+            let has_work = self.has_work(queue);
+            if has_work == self.siblings.is_listed(queue) {
                 break;
             }
-            self.list_branch(state, queue, has_work);
+            self.siblings.set_listed(&state.queues, parent, queue, has_work);
         }
     }
 
-    fn list_branch(&mut self, state: &State, id: QueueId, listed: bool) {
-        let queue = &state.queues[id];
-        let new = listed.then(|| queue.key.clone());
-        let old = std::mem::replace(&mut self.branches.entry(id).listed, new.clone());
-        if let Some(parent) = queue.parent {
-            let siblings = &mut self.branches.entry(parent).children;
-            if let Some(key) = old {
-                siblings.remove(&(key, id));
-            }
-            siblings.extend(new.map(|key| (key, id)));
-        }
+    fn has_work(&self, queue: QueueId) -> bool {
+        let in_leaf =
+            self.leaves.get(queue).is_some_and(|leaf| !leaf.flows.is_empty() || !leaf.open_buckets.is_empty());
+        in_leaf || self.siblings.first(queue).is_some()
     }
 }

@@ -99,7 +99,7 @@ impl Backlog {
     /// List an open bucket in its leaf under its first turn. An empty one is dropped.
     pub(super) fn relist_bucket(&mut self, state: &State, id: BucketId) {
         let bucket = &mut self.buckets[id];
-        let (leaf, listed) = (bucket.leaf, &mut self.branches.entry(bucket.leaf).open_buckets);
+        let (leaf, listed) = (bucket.leaf, &mut self.leaves.entry(bucket.leaf).open_buckets);
         if let Some(turn) = bucket.listed.take() {
             listed.remove(&(turn, id));
         }

@@ -9,10 +9,10 @@ use crate::resources::{ResourceId, ResourceNames};
 /// A resource that a score looks at.
 #[derive(Clone, Copy, Debug)]
 pub struct Dimension {
-    resource: ResourceId,
-    weight: i64,
+    pub(super) resource: ResourceId,
+    pub(super) weight: i64,
     /// An extended resource counts only for asks that want it.
-    extended: bool,
+    pub(super) extended: bool,
 }
 
 impl Dimension {

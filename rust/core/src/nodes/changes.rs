@@ -24,12 +24,18 @@ pub struct Changes {
     links: Vec<Link>,
     newest: Option<NodeId>,
     clock: u64,
+    spec_clock: u64,
 }
 
 impl Changes {
     /// The version of the latest change.
     pub fn clock(&self) -> u64 {
         self.clock
+    }
+
+    /// The version of the latest change to any node itself.
+    pub fn spec_clock(&self) -> u64 {
+        self.spec_clock
     }
 
     /// Differs after any change to the node in this slot. No two nodes share one.
@@ -80,5 +86,6 @@ impl Changes {
     pub(super) fn record_spec(&mut self, node: NodeId) {
         self.record(node);
         self.links[node.index()].stamp.spec = self.clock;
+        self.spec_clock = self.clock;
     }
 }

@@ -32,6 +32,20 @@ impl NodeSet {
         self.0.iter().map(|word| word.count_ones() as usize).sum()
     }
 
+    pub fn append_to(&self, nodes: &mut Vec<NodeId>) {
+        nodes.reserve(self.count());
+        for (place, mut word) in self.0.iter().copied().enumerate() {
+            if word == u64::MAX {
+                nodes.extend((place * WORD..(place + 1) * WORD).map(NodeId::new));
+                continue;
+            }
+            while word != 0 {
+                nodes.push(NodeId::new(place * WORD + word.trailing_zeros() as usize));
+                word &= word - 1;
+            }
+        }
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = NodeId> + '_ {
         self.0.iter().enumerate().flat_map(|(place, &word)| {
             let without_lowest = |&rest: &u64| Some(rest & (rest - 1)).filter(|&rest| rest != 0);
@@ -43,22 +57,38 @@ impl NodeSet {
 
 /// One amount per resource and node slot. What was never set is zero.
 #[derive(Debug, Default)]
-pub struct Columns(Vec<Vec<i64>>);
+pub struct Columns(Vec<Column>);
+
+#[derive(Clone, Debug, Default)]
+struct Column {
+    amounts: Vec<i64>,
+    peak: i64,
+}
 
 impl Columns {
+    #[inline]
     pub fn get(&self, resource: ResourceId, node: NodeId) -> i64 {
         self.column(resource).get(node.index()).copied().unwrap_or(0)
     }
 
+    /// The largest amount of a resource that any node has ever had.
+    pub fn peak(&self, resource: ResourceId) -> i64 {
+        self.0.get(resource.index()).map_or(0, |column| column.peak)
+    }
+
+    #[inline]
     pub(super) fn set(&mut self, resource: ResourceId, node: NodeId, amount: i64) {
-        if self.0.len() <= resource.index() {
-            self.0.resize(resource.index() + 1, Vec::new());
+        if self.column(resource).len() <= node.index() {
+            self.grow(resource, node);
         }
         let column = &mut self.0[resource.index()];
-        if column.len() <= node.index() {
-            column.resize((node.index() + 1).next_multiple_of(WORD), 0);
-        }
-        column[node.index()] = amount;
+        (column.amounts[node.index()], column.peak) = (amount, column.peak.max(amount));
+    }
+
+    #[cold]
+    fn grow(&mut self, resource: ResourceId, node: NodeId) {
+        self.0.resize(self.0.len().max(resource.index() + 1), Column::default());
+        self.0[resource.index()].amounts.resize((node.index() + 1).next_multiple_of(WORD), 0);
     }
 
     /// Keep the nodes that have at least `amount`, which is positive.
@@ -68,8 +98,10 @@ impl Columns {
         keep_at_least(&mut nodes.0, chunks, amount);
     }
 
-    fn column(&self, resource: ResourceId) -> &[i64] {
-        self.0.get(resource.index()).map_or(&[], Vec::as_slice)
+    /// It may end before the last slot.
+    #[inline]
+    pub fn column(&self, resource: ResourceId) -> &[i64] {
+        self.0.get(resource.index()).map_or(&[], |column| &column.amounts)
     }
 }
 

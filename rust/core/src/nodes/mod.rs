@@ -145,7 +145,10 @@ impl Nodes {
     pub fn scan(&self, partition: PartitionId, demand: &Demand, found: &mut Vec<NodeId>) {
         let mut nodes = self.open(partition).clone();
         demand.needs.iter().for_each(|(resource, amount)| self.room.narrow(&mut nodes, resource, amount));
-        nodes.iter().filter(|&node| self.has_devices(node, demand)).for_each(|node| found.push(node));
+        nodes.append_to(found);
+        if demand.gpu.count > 0 {
+            found.retain(|&node| self.has_devices(node, demand));
+        }
     }
 
     /// The resource of `demand` that the fewest open nodes have enough of, going by `columns`.

@@ -7,6 +7,7 @@ use super::Node;
 use crate::Name;
 use crate::arena::NodeId;
 use crate::config::{NodeOrder, NodeOrderKind};
+use crate::resources::to_float;
 
 /// Lower goes first.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -30,9 +31,7 @@ impl NodeOrder {
         let (mut usage, mut total_weight) = (0.0, 0.0);
         for &(resource, weight) in self.weights.iter().filter(|&&(_, weight)| weight != 0.0) {
             let Some(capacity) = node.offer.get(resource) else { continue };
-            let free = node.ledger.free(resource);
-            let free = i64::try_from(free).map_or_else(|_| free as f64, |free| free as f64);
-            let share = 1.0 - free / capacity as f64;
+            let share = 1.0 - to_float(node.ledger.free(resource)) / capacity as f64;
             if !share.is_nan() {
                 usage += share * weight;
                 total_weight += weight;

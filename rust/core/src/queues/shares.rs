@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 use super::Queue;
 use crate::arena::{PartitionId, QueueId};
 use crate::config::Shares;
-use crate::resources::{Amounts, ResourceId};
+use crate::resources::{Amounts, ResourceId, to_float};
 use crate::state::State;
 use crate::time::Time;
 
@@ -15,7 +15,7 @@ impl State {
     pub(super) fn standing(&self, id: QueueId) -> (bool, OrderedFloat<f64>) {
         let queue = &self.queues[id];
         let (settings, cluster) = (&queue.settings, &self.partitions[queue.partition].capacity);
-        let cluster = |resource| Some(cluster.get(resource) as f64).filter(|&total| total > 0.0);
+        let cluster = |resource| Some(to_float(cluster.get(resource))).filter(|&total| total > 0.0);
         let stated = |amounts: &Amounts, resource| amounts.get(resource).map(|amount| amount as f64);
         if self.switches.shares == Shares::Guarantee {
             let max =
@@ -36,7 +36,7 @@ impl State {
         let fraction =
             |resource: ResourceId, used: f64| base(resource).map(|base| if base > 0.0 { used / base } else { 1.0 });
         if self.switches.half_life.is_none() {
-            return queue.allocated.iter().filter_map(|(it, used)| fraction(it, used as f64)).fold(0.0, f64::max);
+            return queue.allocated.iter().filter_map(|(it, used)| fraction(it, to_float(used))).fold(0.0, f64::max);
         }
         // The present counts too, or one queue would win every decision until the clock moves.
         let used = |it: ResourceId| queue.allocated.get(it) as f64 + queue.remembered.get(it.index()).unwrap_or(&0.0);

@@ -6,47 +6,39 @@ use super::lru::Lru;
 use crate::arena::{Id, NodeId, PluginId, Sidecar};
 use crate::host::{Answer, Call, Host, Plugin};
 
-#[derive(Clone, Copy, Debug, Default)]
-struct Known {
-    admits: Option<bool>,
-    score: Option<f64>,
-}
+/// No hook may answer with it.
+const UNKNOWN: f64 = f64::NAN;
 
-/// Whom an answer is about.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-enum Subject {
-    /// One version of one node.
-    Node(NodeId, u64),
-    /// All nodes with this token from `sign_node`.
-    Alike(u64),
-}
-
-/// One plugin's answers for one of its signatures.
+/// One plugin's answers for one of its signatures: by node slot, and by the nodes' tokens from `sign_node`.
 #[derive(Debug, Default)]
 struct Table {
-    by_node: Vec<(u64, Known)>,
-    by_kind: FxHashMap<u64, Known>,
+    stamps: Vec<u64>,
+    admits: Vec<Option<bool>>,
+    scores: Vec<f64>,
+    /// For a static plugin, the latest change to any node itself that the answers reflect.
+    seen: u64,
+    admits_by_kind: FxHashMap<u64, bool>,
+    scores_by_kind: FxHashMap<u64, f64>,
 }
 
 impl Table {
-    fn known(&mut self, subject: Subject) -> &mut Known {
-        match subject {
-            Subject::Alike(kind) => self.by_kind.entry(kind).or_default(),
-            Subject::Node(node, version) => {
-                if self.by_node.len() <= node.index() {
-                    self.by_node.resize(node.index() + 1, Default::default());
-                }
-                let cell = &mut self.by_node[node.index()];
-                if cell.0 != version {
-                    *cell = (version, Known::default());
-                }
-                &mut cell.1
-            }
+    fn forget_unless_at(&mut self, slot: usize, stamp: u64) {
+        if self.stamps[slot] != stamp {
+            (self.stamps[slot], self.admits[slot], self.scores[slot]) = (stamp, None, UNKNOWN);
         }
+    }
+
+    fn shared(&self) -> usize {
+        self.admits_by_kind.len().max(self.scores_by_kind.len())
+    }
+
+    fn forget_shared(&mut self) {
+        self.admits_by_kind.clear();
+        self.scores_by_kind.clear();
     }
 }
 
-/// Each node's token from `sign_node`, and the version that it was taken of.
+/// Each node's token from `sign_node`, and the stamp that it was taken at.
 type Kinds = Sidecar<NodeId, (u64, Option<u64>)>;
 
 #[derive(Debug, Default)]
@@ -55,7 +47,7 @@ pub struct Answers {
     kinds: Sidecar<PluginId, Kinds>,
 }
 
-/// One table, open for questions.
+/// One table, open for questions about some nodes.
 pub struct Memo<'a> {
     call: Call<'a>,
     plugin: &'a Plugin,
@@ -64,10 +56,29 @@ pub struct Memo<'a> {
 }
 
 impl Answers {
-    pub fn open<'a>(&'a mut self, call: Call<'a>, plugin: &'a Plugin, token: u64, capacity: usize) -> Memo<'a> {
-        let table = self.tables.entry((call.plugin, token), capacity);
-        if table.by_kind.len() > 2 * call.state.nodes.slots() + 256 {
-            table.by_kind.clear();
+    pub fn open<'a>(
+        &'a mut self,
+        call: Call<'a>,
+        plugin: &'a Plugin,
+        token: u64,
+        capacity: usize,
+        nodes: &[NodeId],
+    ) -> Memo<'a> {
+        let (table, all) = (self.tables.entry((call.plugin, token), capacity), &call.state.nodes);
+        let changes = all.changes();
+        if table.stamps.len() < all.slots() {
+            table.stamps.resize(all.slots(), 0);
+            table.admits.resize(all.slots(), None);
+            table.scores.resize(all.slots(), UNKNOWN);
+        }
+        if !plugin.is_static {
+            nodes.iter().for_each(|&node| table.forget_unless_at(node.index(), changes.stamp(node).content));
+        } else if table.seen < changes.spec_clock() {
+            changes.since(table.seen).for_each(|node| table.forget_unless_at(node.index(), changes.stamp(node).spec));
+            table.seen = changes.clock();
+        }
+        if table.shared() > 2 * all.slots() + 256 {
+            table.forget_shared();
         }
         Memo { call, plugin, table, kinds: self.kinds.entry(call.plugin) }
     }
@@ -77,66 +88,84 @@ impl Answers {
         self.kinds.take(plugin);
     }
 
-    /// Forget what was shared between nodes. Answers about one node go when its version moves.
+    /// Forget what was shared between nodes. Answers about one node go when its stamp moves.
     pub fn forget_shared(&mut self, plugin: PluginId) {
         self.tables.retain(|&(owner, _), table| {
             if owner == plugin {
-                table.by_kind.clear();
+                table.forget_shared();
             }
             true
         });
     }
 
     pub fn cells(&self) -> usize {
-        self.tables.iter().map(|(_, table)| table.by_node.len() + table.by_kind.len()).sum()
+        self.tables.iter().map(|(_, table)| table.stamps.len()).sum()
     }
 }
 
 impl Memo<'_> {
-    pub fn admits(&mut self, host: &mut dyn Host, node: NodeId) -> Answer<bool> {
-        let subject = self.subject(host, node)?;
-        let known = self.table.known(subject);
-        if known.admits.is_none() {
-            known.admits = Some(host.filter(self.call, node)?.is_none());
+    /// Ask about those of `nodes` that have no answer yet. Returns the answers by slot.
+    pub fn admits(&mut self, host: &mut dyn Host, nodes: &[NodeId]) -> Answer<&[Option<bool>]> {
+        for &node in nodes {
+            if self.table.admits[node.index()].is_none() {
+                self.table.admits[node.index()] = Some(self.ask_filter(host, node)?);
+            }
         }
-        Ok(known.admits == Some(true))
+        Ok(&self.table.admits)
     }
 
     pub fn scores(&mut self, host: &mut dyn Host, nodes: &[NodeId], scores: &mut Vec<f64>) -> Answer<()> {
-        let (mut unknown, mut asked) = (Vec::new(), FxHashSet::default());
-        for &node in nodes {
-            let subject = self.subject(host, node)?;
-            match self.table.known(subject).score {
-                Some(score) => scores.push(score),
-                None if matches!(subject, Subject::Node(..)) || asked.insert(subject) => unknown.push(node),
-                None => (),
-            }
-        }
-        if unknown.is_empty() {
-            return Ok(());
-        }
-        for (&node, score) in unknown.iter().zip(host.score(self.call, &unknown)?) {
-            let subject = self.subject(host, node)?;
-            self.table.known(subject).score = Some(score);
-        }
-        scores.clear();
-        for &node in nodes {
-            let subject = self.subject(host, node)?;
-            scores.extend(self.table.known(subject).score);
+        scores.extend(nodes.iter().map(|node| self.table.scores[node.index()]));
+        if scores.iter().fold(false, |any, score| any | score.is_nan()) {
+            self.ask_scores(
+                host,
+                nodes.iter().zip(&*scores).filter(|(_, score)| score.is_nan()).map(|(&node, _)| node),
+            )?;
+            scores.iter_mut().zip(nodes).for_each(|(score, node)| *score = self.table.scores[node.index()]);
         }
         Ok(())
     }
 
-    fn subject(&mut self, host: &mut dyn Host, node: NodeId) -> Answer<Subject> {
-        let changes = self.call.state.nodes.changes();
-        let version = if self.plugin.is_static { changes.stamp(node).spec } else { changes.stamp(node).content };
+    #[cold]
+    fn ask_filter(&mut self, host: &mut dyn Host, node: NodeId) -> Answer<bool> {
+        let kind = self.kind(host, node)?;
+        if let Some(&admits) = kind.and_then(|kind| self.table.admits_by_kind.get(&kind)) {
+            return Ok(admits);
+        }
+        let admits = host.filter(self.call, node)?.is_none();
+        self.table.admits_by_kind.extend(kind.map(|kind| (kind, admits)));
+        Ok(admits)
+    }
+
+    /// One call for all, in which one node stands for the others of its kind.
+    fn ask_scores(&mut self, host: &mut dyn Host, nodes: impl Iterator<Item = NodeId>) -> Answer<()> {
+        let (mut asked, mut alike, mut new_kinds) = (Vec::new(), Vec::new(), FxHashSet::default());
+        for node in nodes {
+            match self.kind(host, node)? {
+                Some(kind) if self.table.scores_by_kind.contains_key(&kind) || !new_kinds.insert(kind) => {
+                    alike.push((node, kind))
+                }
+                _ => asked.push(node),
+            }
+        }
+        let scores = if asked.is_empty() { Vec::new() } else { host.score(self.call, &asked)? };
+        for (node, score) in asked.into_iter().zip(scores) {
+            self.table.scores[node.index()] = score;
+            let kind = self.kind(host, node)?;
+            self.table.scores_by_kind.extend(kind.map(|kind| (kind, score)));
+        }
+        alike.into_iter().for_each(|(node, kind)| self.table.scores[node.index()] = self.table.scores_by_kind[&kind]);
+        Ok(())
+    }
+
+    fn kind(&mut self, host: &mut dyn Host, node: NodeId) -> Answer<Option<u64>> {
         if !self.plugin.hooks.sign_node {
-            return Ok(Subject::Node(node, version));
+            return Ok(None);
         }
-        let kind = self.kinds.entry(node);
-        if kind.0 != version {
-            *kind = (version, host.sign_node(self.call, node)?);
+        let (stamp, kind) = (self.table.stamps[node.index()], self.kinds.entry(node));
+        if kind.0 != stamp {
+            *kind = (stamp, host.sign_node(self.call, node)?);
         }
-        Ok(kind.1.map_or(Subject::Node(node, version), Subject::Alike))
+        Ok(kind.1)
     }
 }

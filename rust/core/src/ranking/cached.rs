@@ -46,8 +46,10 @@ impl Ranking {
         if rebuild {
             nodes.scan(*partition, demand, &mut candidates.nodes);
         } else {
-            // In the order of a scan, so that a fault names the same node.
-            changed.sort_unstable();
+            if plan.may_ask_about_changes {
+                // In the order of a scan, so that a fault names the same node.
+                changed.sort_unstable();
+            }
             candidates.nodes.extend(changed.iter().filter(|&&node| nodes.takes(node, *partition, demand)));
         }
         evaluator.run(plan.kept, candidates)?;

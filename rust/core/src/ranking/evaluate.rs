@@ -1,20 +1,38 @@
 //! Filters and scores over a list of nodes, one plugin at a time. Rankings and scans both come through here.
 
+use multiversion::multiversion;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::answers::Answers;
 use super::heap::Group;
 use super::plan::{Lack, Phase, Plan};
-use crate::arena::NodeId;
+use crate::arena::{Id, NodeId};
 use crate::host::{Answer, Call, Finish, Host, Mark, Plugin};
+use crate::kernels::Lanes;
 use crate::state::State;
 
 /// Scores are summed as integers, so that the total does not depend on the order of the terms.
 pub const POINTS_PER_SCORE: f64 = 1e9;
 
+#[inline(always)]
 fn to_points(plugin: &Plugin, score: f64) -> i64 {
     (score * (plugin.weight * POINTS_PER_SCORE) + 0.5) as i64
+}
+
+fn add_points(plugin: &Plugin, scores: &[f64], points: &mut [i64]) {
+    /// From here to twice this, a float's last bits count units, so adding it converts without a branch.
+    const UNITS: f64 = (1_u64 << 52) as f64;
+    #[multiversion(targets("x86_64+avx512f+avx512bw+avx512dq+avx512vl", "x86_64+avx2"))]
+    fn add_small(scale: f64, scores: &[f64], points: &mut [i64]) {
+        for (points, score) in points.iter_mut().zip(scores) {
+            *points += (((score * scale + 0.5).floor() + UNITS).to_bits() - UNITS.to_bits()) as i64;
+        }
+    }
+    match plugin.weight * POINTS_PER_SCORE {
+        scale if 101.0 * scale < UNITS => add_small(scale, scores, points),
+        _ => points.iter_mut().zip(scores).for_each(|(points, &score)| *points += to_points(plugin, score)),
+    }
 }
 
 #[derive(Debug, Default)]
@@ -26,6 +44,7 @@ pub struct Candidates {
     /// Each node's group key, one after another.
     pub keys: Vec<u64>,
     values: Vec<f64>,
+    places: Vec<u32>,
 }
 
 impl Candidates {
@@ -39,20 +58,21 @@ impl Candidates {
         self.nodes.iter().copied().zip(self.points.iter().copied())
     }
 
-    fn retain(&mut self, lack: Lack, mut admits: impl FnMut(usize, NodeId) -> Answer<bool>) -> Answer<()> {
-        let mut kept = 0;
-        for place in 0..self.nodes.len() {
-            let node = self.nodes[place];
-            if admits(place, node)? {
-                (self.nodes[kept], self.points[kept]) = (node, self.points[place]);
-                kept += 1;
-            } else if lack > Lack::Room {
-                self.refused.push((node, lack));
-            }
+    /// Keep the nodes that `admits`, which is given each one's place.
+    fn retain(&mut self, lack: Lack, admits: impl Fn(usize, NodeId) -> bool) {
+        let Self { nodes, points, refused, .. } = self;
+        let Some(mut kept) = nodes.iter().enumerate().position(|(place, &node)| !admits(place, node)) else { return };
+        if lack > Lack::Room {
+            refused
+                .extend(nodes.iter().enumerate().filter(|&(place, &it)| !admits(place, it)).map(|(_, &it)| (it, lack)));
         }
-        self.nodes.truncate(kept);
-        self.points.truncate(kept);
-        Ok(())
+        for place in kept..nodes.len() {
+            let node = nodes[place];
+            (nodes[kept], points[kept]) = (node, points[place]);
+            kept += usize::from(admits(place, node));
+        }
+        nodes.truncate(kept);
+        points.truncate(kept);
     }
 }
 
@@ -65,6 +85,16 @@ struct Census {
 }
 
 impl Census {
+    /// Count one node per value, and note where each is listed.
+    fn count_all(&mut self, values: &[f64], places: &mut Vec<u32>) {
+        places.clear();
+        match values.first().filter(|&&first| values.iter().fold(true, |all, &value| all & (value == first))) {
+            Some(&only) => places.resize(values.len(), self.count(only, values.len()) as u32),
+            None => places.extend(values.iter().map(|&value| self.count(value, 1) as u32)),
+        }
+    }
+
+    #[inline]
     fn count(&mut self, value: f64, nodes: usize) -> usize {
         let next = self.values.len();
         let among_first = self.values.iter().take(self.values.inline_size()).position(|&(known, _)| known == value);
@@ -86,6 +116,7 @@ pub struct Evaluator<'a> {
     pub host: &'a mut dyn Host,
     pub plan: &'a Plan,
     pub answers: &'a mut Answers,
+    pub lanes: &'a mut Lanes,
     pub max_tables: usize,
     /// Read each node's own ledger rather than the columns.
     pub plain: bool,
@@ -146,22 +177,23 @@ impl<'a> Evaluator<'a> {
     /// Add one plugin's points. Returns whether it took part.
     pub fn score(&mut self, stage: usize, candidates: &mut Candidates) -> Answer<bool> {
         let (call, plugin, _) = self.stage(stage);
-        let Candidates { nodes, points, values, .. } = candidates;
+        let Candidates { nodes, points, values, places, .. } = candidates;
         if nodes.is_empty() || (plugin.hooks.pre_score_sees_nodes && !self.host.pre_score(call, nodes)?) {
             return Ok(false);
         }
         self.raw_values(stage, nodes, values)?;
         if plugin.finish.goes_by_value() {
             let mut census = Census::default();
-            let places: Vec<_> = values.iter().map(|&value| census.count(value, 1)).collect();
+            census.count_all(values, places);
             let Some(finished) = self.finished(stage, &census)? else { return Ok(false) };
-            points.iter_mut().zip(places).for_each(|(points, place)| *points += finished[place]);
+            let finished = finished.as_slice();
+            points.iter_mut().zip(&*places).for_each(|(points, &place)| *points += finished[place as usize]);
             return Ok(true);
         }
         if plugin.finish == Finish::Hook {
             self.host.normalize(call, nodes, values)?;
         }
-        points.iter_mut().zip(values).for_each(|(points, score)| *points += to_points(plugin, *score));
+        add_points(plugin, values, points);
         Ok(true)
     }
 
@@ -173,22 +205,27 @@ impl<'a> Evaluator<'a> {
 
     fn filter(&mut self, stage: usize, candidates: &mut Candidates) -> Answer<()> {
         let ((call, plugin, mark), lack) = (self.stage(stage), self.plan.lack(self.state, stage));
-        match mark {
-            Mark::Token(token) => {
-                let mut memo = self.answers.open(call, plugin, token, self.max_tables);
-                candidates.retain(lack, |_, node| memo.admits(self.host, node))
-            }
-            _ => candidates.retain(lack, |_, node| Ok(self.host.filter(call, node)?.is_none())),
+        if let Mark::Token(token) = mark {
+            let mut memo = self.answers.open(call, plugin, token, self.max_tables, &candidates.nodes);
+            let admits = memo.admits(self.host, &candidates.nodes)?;
+            candidates.retain(lack, |_, node| admits[node.index()] == Some(true));
+        } else {
+            let ask = |&node: &NodeId| Ok(self.host.filter(call, node)?.is_none());
+            let admits: Vec<bool> = candidates.nodes.iter().map(ask).collect::<Answer<_>>()?;
+            candidates.retain(lack, |place, _| admits[place]);
         }
+        Ok(())
     }
 
     fn filter_by_domain(&mut self, stage: usize, candidates: &mut Candidates) -> Answer<()> {
         self.raw_values(stage, &candidates.nodes, &mut candidates.values)?;
         let mut census = Census::default();
-        let places: Vec<_> = candidates.values.iter().map(|&value| census.count(value, 1)).collect();
+        let mut places = Vec::new();
+        census.count_all(&candidates.values, &mut places);
         let admitted = self.admitted(stage, &census)?;
         let lack = self.plan.lack(self.state, stage).max(Lack::NodeChange);
-        candidates.retain(lack, |index, _| Ok(admitted[places[index]]))
+        candidates.retain(lack, |index, _| admitted[places[index] as usize]);
+        Ok(())
     }
 
     /// Scores before they are finished, or the tokens of domains.
@@ -201,9 +238,10 @@ impl<'a> Evaluator<'a> {
             (Some(kernel), _) if self.plain => {
                 values.extend(nodes.iter().map(|&node| kernel.score(demand, &all[node].ledger) as f64));
             }
+            (Some(kernel), _) if self.lanes.score(kernel, demand, all, nodes, values) => (),
             (Some(kernel), _) => values.extend(nodes.iter().map(|&node| kernel.score(demand, &(all, node)) as f64)),
             (None, Mark::Token(token)) => {
-                self.answers.open(call, plugin, token, self.max_tables).scores(self.host, nodes, values)?;
+                self.answers.open(call, plugin, token, self.max_tables, nodes).scores(self.host, nodes, values)?;
             }
             (None, _) => *values = self.host.score(call, nodes)?,
         }

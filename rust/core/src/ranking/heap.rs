@@ -3,9 +3,11 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
+use multiversion::multiversion;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
+use super::evaluate::Candidates;
 use crate::arena::{Id, NodeId};
 use crate::nodes::{Nodes, TieBreak};
 
@@ -28,6 +30,12 @@ impl Entry {
         -self.cost
     }
 
+    /// `self < other` without a branch, which ties would keep mispredicting.
+    fn beats(&self, other: &Self) -> bool {
+        let leading = |entry: &Self| i128::from(entry.cost) << 64 | i128::from(entry.order);
+        leading(self) < leading(other) + i128::from(self.label < other.label)
+    }
+
     fn plus(self, points: i64) -> Self {
         Self { cost: self.cost - points, ..self }
     }
@@ -36,7 +44,7 @@ impl Entry {
 /// The bits of a node's raw value from each plugin whose score depends on the other nodes.
 pub type GroupKey = SmallVec<[u64; 4]>;
 
-/// Nodes that those plugins cannot tell apart, as a binary heap.
+/// Nodes that those plugins cannot tell apart, as a heap.
 #[derive(Debug)]
 pub struct Group {
     pub key: GroupKey,
@@ -49,6 +57,8 @@ struct Place {
     index: u32,
 }
 
+/// Four children share two cache lines, and halve the levels that an entry moves through.
+const ARITY: usize = 4;
 const ABSENT: Place = Place { group: u32::MAX, index: 0 };
 
 /// One heap per group, in which any node can be found, moved or removed.
@@ -69,7 +79,7 @@ impl Heaps {
         }
         for group in 0..self.groups.len() as u32 {
             let mut heap = self.heap(group);
-            (0..heap.entries.len() / 2).rev().for_each(|index| heap.sink(index, heap.entries[index]));
+            (0..heap.entries.len().div_ceil(ARITY)).rev().for_each(|index| heap.sink(index, heap.entries[index]));
         }
     }
 
@@ -110,7 +120,7 @@ impl Heaps {
 
     pub fn is_sound(&self) -> bool {
         let is_sound = |(group, Group { entries, .. }): (u32, &Group)| {
-            (1..entries.len()).all(|index| entries[(index - 1) / 2] < entries[index])
+            (1..entries.len()).all(|index| entries[(index - 1) / ARITY] < entries[index])
                 && (0..).zip(entries).all(|(index, entry)| self.places[entry.node.index()] == Place { group, index })
         };
         let listed: usize = self.groups.iter().map(|group| group.entries.len()).sum();
@@ -147,17 +157,23 @@ struct Heap<'a> {
 
 impl Heap<'_> {
     fn settle(&mut self, mut index: usize, entry: Entry) {
-        while index > 0 && entry < self.entries[(index - 1) / 2] {
-            self.put(index, self.entries[(index - 1) / 2]);
-            index = (index - 1) / 2;
+        while index > 0 && entry.beats(&self.entries[(index - 1) / ARITY]) {
+            self.put(index, self.entries[(index - 1) / ARITY]);
+            index = (index - 1) / ARITY;
         }
         self.sink(index, entry);
     }
 
     fn sink(&mut self, mut index: usize, entry: Entry) {
-        while let Some(left) = self.entries.get(2 * index + 1) {
-            let child = 2 * index + 1 + usize::from(self.entries.get(2 * index + 2).is_some_and(|right| right < left));
-            if entry < self.entries[child] {
+        while let Some(children) = self.entries.get(ARITY * index + 1..).filter(|children| !children.is_empty()) {
+            let better = |a: usize, b: usize| std::hint::select_unpredictable(children[b].beats(&children[a]), b, a);
+            let best = if children.len() >= ARITY {
+                better(better(0, 1), better(2, 3))
+            } else {
+                (1..children.len()).fold(0, better)
+            };
+            let child = ARITY * index + 1 + best;
+            if entry.beats(&self.entries[child]) {
                 break;
             }
             self.put(index, self.entries[child]);
@@ -178,7 +194,7 @@ type Found = (Entry, usize, usize);
 /// Walks nodes from the best down. The first nearly always ends the walk, so it costs no allocation.
 #[derive(Default)]
 pub struct BestFirst<'a> {
-    list: &'a [Entry],
+    list: Option<(&'a Nodes, &'a Candidates)>,
     groups: &'a [Group],
     /// The points that each group adds, or `None` if it is refused.
     bonuses: &'a [Option<i64>],
@@ -191,8 +207,8 @@ impl<'a> BestFirst<'a> {
         Self { groups: &heaps.groups, bonuses, ..Self::default() }
     }
 
-    pub fn of_list(list: &'a [Entry]) -> Self {
-        Self { list, ..Self::default() }
+    pub fn of_list(nodes: &'a Nodes, candidates: &'a Candidates) -> Self {
+        Self { list: Some((nodes, candidates)), ..Self::default() }
     }
 
     fn at(&self, group: usize, index: usize) -> Option<Found> {
@@ -202,15 +218,30 @@ impl<'a> BestFirst<'a> {
     /// The entries that nothing is known to beat.
     fn roots(&self) -> impl Iterator<Item = Found> {
         let tops = (0..self.groups.len()).filter_map(|group| self.at(group, 0));
-        tops.chain(self.list.iter().map(|&entry| (entry, 0, 0)))
+        let listed = self
+            .list
+            .into_iter()
+            .flat_map(|(nodes, list)| list.iter().map(|(node, it)| (Entry::new(nodes, node, it), 0, 0)));
+        tops.chain(listed)
     }
 
     fn after(&mut self, last @ (_, group, index): Found) -> Option<Found> {
         let mut frontier =
             self.frontier.take().unwrap_or_else(|| self.roots().filter(|&it| it != last).map(Reverse).collect());
-        frontier.extend([1, 2].into_iter().filter_map(|side| self.at(group, 2 * index + side)).map(Reverse));
+        frontier.extend((1..=ARITY).filter_map(|child| self.at(group, ARITY * index + child)).map(Reverse));
         self.frontier.insert(frontier).pop().map(|Reverse(found)| found)
     }
+}
+
+fn best_of(nodes: &Nodes, candidates: &Candidates) -> Option<Entry> {
+    #[multiversion(targets("x86_64+avx512f+avx512bw+avx512dq+avx512vl", "x86_64+avx2"))]
+    fn highest(points: &[i64]) -> i64 {
+        points.iter().fold(0, |highest, &points| highest.max(points))
+    }
+    let highest = highest(&candidates.points);
+    let tied =
+        candidates.iter().filter(|&(_, points)| points == highest).map(|(node, _)| (nodes.tie_break(node), node));
+    tied.min().map(|(_, node)| Entry::new(nodes, node, highest))
 }
 
 impl Iterator for BestFirst<'_> {
@@ -219,8 +250,10 @@ impl Iterator for BestFirst<'_> {
     fn next(&mut self) -> Option<NodeId> {
         let found = match self.last {
             Some(last) => self.after(last)?,
-            None if self.groups.is_empty() => (*self.list.iter().min()?, 0, 0),
-            None => self.roots().min()?,
+            None => match self.list {
+                Some((nodes, candidates)) => (best_of(nodes, candidates)?, 0, 0),
+                None => (0..self.groups.len()).filter_map(|group| self.at(group, 0)).min()?,
+            },
         };
         self.last = Some(found);
         Some(found.0.node)

@@ -15,6 +15,7 @@ use crate::devices::{self, Picks};
 use crate::error::Discrepancy;
 use crate::host::{Answer, Call, Host, Mark};
 use crate::interner::{Interned, Interner};
+use crate::kernels::Lanes;
 use crate::state::State;
 use answers::Answers;
 use cached::Ranking;
@@ -58,10 +59,10 @@ pub struct Ranker {
     signatures: Interner<Signature>,
     rankings: Lru<(Interned<Signature>, Phase, Stages), Ranking>,
     answers: Answers,
+    lanes: Lanes,
     stats: Stats,
     candidates: Candidates,
     changed: Vec<NodeId>,
-    entries: Vec<Entry>,
     bonuses: Vec<Option<i64>>,
     invalidated: Invalidated,
 }
@@ -88,20 +89,20 @@ impl Ranker {
     }
 
     /// Of all open nodes with room, or of those `among` them.
-    pub fn rank(
-        &mut self,
-        state: &State,
+    pub fn rank<'a>(
+        &'a mut self,
+        state: &'a State,
         host: &mut dyn Host,
         plan: &Plan,
         among: Option<&[NodeId]>,
-    ) -> Answer<Ranked<'_>> {
+    ) -> Answer<Ranked<'a>> {
         self.stats.attempts += 1;
         if let Some(refusal) = &plan.refusal {
             return Ok(Ranked { nodes: BestFirst::default(), lack: refusal.lack });
         }
         let (nodes, capacity, plain) = (&state.nodes, self.capacity(state), self.full_scan);
-        let Self { answers, candidates, stats, .. } = self;
-        let mut evaluator = Evaluator { state, host, plan, answers, max_tables: capacity, plain };
+        let Self { answers, lanes, candidates, stats, .. } = self;
+        let mut evaluator = Evaluator { state, host, plan, answers, lanes, max_tables: capacity, plain };
         let ranking = (!plain && among.is_none())
             .then(|| self.rankings.entry((plan.signature.clone(), plan.kept, plan.grouped), capacity));
         let mut lack = Lack::Room;
@@ -127,10 +128,8 @@ impl Ranker {
             evaluator.run(plan.kept, candidates)?;
         }
         evaluator.run(plan.fresh, candidates)?;
-        self.entries.clear();
-        self.entries.extend(candidates.iter().map(|(node, points)| Entry::new(nodes, node, points)));
         let lack = candidates.refused.iter().map(|&(_, lack)| lack).fold(lack, Lack::max);
-        Ok(Ranked { nodes: BestFirst::of_list(&self.entries), lack })
+        Ok(Ranked { nodes: BestFirst::of_list(nodes, candidates), lack })
     }
 
     /// What `rank` adds up, best node first.
@@ -139,7 +138,15 @@ impl Ranker {
         if plan.refusal.is_none() {
             scan(state, &plan.signature, true, &mut candidates.nodes);
         }
-        let mut evaluator = Evaluator { state, host, plan, answers: &mut self.answers, max_tables, plain: true };
+        let mut evaluator = Evaluator {
+            state,
+            host,
+            plan,
+            answers: &mut self.answers,
+            lanes: &mut self.lanes,
+            max_tables,
+            plain: true,
+        };
         let filters = plan.kept.filters.union(plan.fresh.filters);
         evaluator.run(Phase { filters, scorers: Stages::default(), ..plan.fresh }, &mut candidates)?;
         let mut rows = vec![Vec::new(); candidates.nodes.len()];

@@ -88,12 +88,14 @@ pub struct Plan {
     pub(super) fresh: Phase,
     /// The stages of `fresh`, if each goes by a raw value that can be kept. It then runs per group, not per node.
     pub(super) grouped: Stages,
+    /// Whether any hook looks at what runs on a node.
+    pub(super) may_ask_about_changes: bool,
 }
 
 impl Plan {
     pub fn new(state: &State, host: &mut dyn Host, ask: AskId, signature: Interned<Signature>) -> Answer<Self> {
         let (kept, fresh, grouped) = Default::default();
-        let mut plan = Self { ask, signature, refusal: None, kept, fresh, grouped };
+        let mut plan = Self { ask, signature, refusal: None, kept, fresh, grouped, may_ask_about_changes: false };
         host.begin();
         plan.add_filters(state, host)?;
         if plan.refusal.is_none() {
@@ -103,6 +105,11 @@ impl Plan {
         if plan.fresh.filters.is_empty() && stages.into_iter().all(|stage| plan.can_group(state, stage)) {
             plan.grouped = stages;
         }
+        let looks = |stage| {
+            Some(state.pipeline.plugin(plan.plugin(state, stage)))
+                .is_some_and(|it| !it.is_static && (it.hooks.filter || it.hooks.score))
+        };
+        plan.may_ask_about_changes = plan.kept.filters.union(plan.kept.scorers).union(plan.grouped).any(looks);
         Ok(plan)
     }
 

@@ -43,6 +43,17 @@ impl FromIterator<(ResourceId, i64)> for Amounts {
     }
 }
 
+/// The same as a cast, which for 128 bits is a slow call.
+#[inline]
+pub fn to_float(total: i128) -> f64 {
+    #[cold]
+    #[inline(never)]
+    fn wide(total: i128) -> f64 {
+        total as f64
+    }
+    i64::try_from(total).map_or_else(|_| wide(total), |narrow| narrow as f64)
+}
+
 /// A sum of amounts. It has 128 bits, so no number of 64-bit terms that fits in memory overflows it.
 #[derive(Clone, Debug, Default)]
 pub struct Totals(SmallVec<[i128; 4]>);
@@ -53,17 +64,29 @@ impl Totals {
     }
 
     /// Add `amounts` this many times; -1 takes them away.
+    #[inline]
     pub fn add(&mut self, amounts: &Amounts, times: i64) {
+        let Some(&(last, _)) = amounts.0.last() else { return };
+        let totals = self.reaching(last);
         for (resource, amount) in amounts.iter() {
-            self.add_one(resource, i128::from(amount) * i128::from(times));
+            totals[resource.index()] += i128::from(amount) * i128::from(times);
         }
     }
 
     pub fn add_one(&mut self, resource: ResourceId, amount: i128) {
-        if self.0.len() <= resource.index() {
-            self.0.resize(resource.index() + 1, 0);
+        self.reaching(resource)[resource.index()] += amount;
+    }
+
+    #[inline]
+    fn reaching(&mut self, resource: ResourceId) -> &mut [i128] {
+        #[cold]
+        fn grow(totals: &mut Totals, length: usize) {
+            totals.0.resize(length, 0);
         }
-        self.0[resource.index()] += amount;
+        if self.0.len() <= resource.index() {
+            grow(self, resource.index() + 1);
+        }
+        &mut self.0
     }
 
     /// The resources that are not at zero.

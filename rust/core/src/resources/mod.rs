@@ -4,5 +4,5 @@ mod amounts;
 mod names;
 pub mod quantity;
 
-pub use amounts::{Amounts, Totals};
+pub use amounts::{Amounts, Totals, to_float};
 pub use names::{ResourceId, ResourceNames, Unit, canonical_name};

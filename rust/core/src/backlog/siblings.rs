@@ -1,0 +1,60 @@
+//! The children of each queue that have work, as a heap over `Queue::key`.
+
+use crate::arena::{QueueId, Sidecar};
+use crate::queues::Queues;
+
+/// It holds no keys, so each change of one must be followed by `settle` before the next.
+#[derive(Debug, Default)]
+pub struct Siblings {
+    heaps: Sidecar<QueueId, Vec<QueueId>>,
+    places: Sidecar<QueueId, Option<usize>>,
+}
+
+impl Siblings {
+    pub fn first(&self, parent: QueueId) -> Option<QueueId> {
+        self.heaps.get(parent)?.first().copied()
+    }
+
+    pub fn is_listed(&self, queue: QueueId) -> bool {
+        self.places.get(queue).is_some_and(Option::is_some)
+    }
+
+    pub fn set_listed(&mut self, queues: &Queues, parent: QueueId, queue: QueueId, listed: bool) {
+        let heap = self.heaps.entry(parent);
+        let moved = match self.places.take(queue) {
+            Some(place) if listed => Some((queue, place)),
+            Some(place) => {
+                heap.swap_remove(place);
+                heap.get(place).map(|&moved| (moved, place))
+            }
+            None => listed.then(|| {
+                heap.push(queue);
+                (queue, heap.len() - 1)
+            }),
+        };
+        if let Some((moved, place)) = moved {
+            *self.places.entry(moved) = Some(place);
+            self.settle(queues, moved);
+        }
+    }
+
+    pub fn settle(&mut self, queues: &Queues, queue: QueueId) {
+        let Some((&Some(mut place), parent)) = self.places.get(queue).zip(queues[queue].parent) else { return };
+        let (heap, key) = (self.heaps.entry(parent), |queue: QueueId| &queues[queue].key);
+        loop {
+            let above = place.checked_sub(1).map(|place| place / 2).filter(|&above| key(queue) < key(heap[above]));
+            let below = || (2 * place + 1..heap.len().min(2 * place + 3)).min_by_key(|&below| key(heap[below]));
+            let Some(next) = above.or_else(|| below().filter(|&below| key(heap[below]) < key(queue))) else { break };
+            heap.swap(place, next);
+            *self.places.entry(heap[place]) = Some(place);
+            place = next;
+        }
+        *self.places.entry(queue) = Some(place);
+    }
+
+    /// Whether a listed queue is where its parent's heap says, and comes after the one above it there.
+    pub fn is_in_order(&self, queues: &Queues, parent: QueueId, queue: QueueId) -> bool {
+        let Some((&Some(place), heap)) = self.places.get(queue).zip(self.heaps.get(parent)) else { return true };
+        heap.get(place) == Some(&queue) && (place == 0 || queues[heap[(place - 1) / 2]].key <= queues[queue].key)
+    }
+}
