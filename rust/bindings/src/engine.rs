@@ -73,7 +73,7 @@ impl Engine {
         owned: &mut Owned,
         asks: impl IntoIterator<Item = AskId>,
     ) -> PyResult<()> {
-        let mut reserve = |ask: AskId| {
+        let reserve = |ask: AskId| {
             let Some(node) = owned.engine.state().asks[ask].node() else { return Ok(()) };
             owned.with_host(py, &self.0.shared, |engine, host| {
                 host.begin();
@@ -81,7 +81,8 @@ impl Engine {
             })
         };
         // A fault keeps none of the others from being told.
-        asks.into_iter().fold(Ok(()), |earlier, ask| earlier.and(reserve(ask)))
+        let outcomes: Vec<_> = asks.into_iter().map(reserve).collect();
+        outcomes.into_iter().collect()
     }
 }
 

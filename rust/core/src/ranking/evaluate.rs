@@ -61,12 +61,15 @@ impl Candidates {
     /// Keep the nodes that `admits`, which is given each one's place.
     fn retain(&mut self, lack: Lack, admits: impl Fn(usize, NodeId) -> bool) {
         let Self { nodes, points, refused, .. } = self;
-        let Some(mut kept) = nodes.iter().enumerate().position(|(place, &node)| !admits(place, node)) else { return };
+        let Some(first_refused) = nodes.iter().enumerate().position(|(place, &node)| !admits(place, node)) else {
+            return;
+        };
         if lack > Lack::Room {
             refused
                 .extend(nodes.iter().enumerate().filter(|&(place, &it)| !admits(place, it)).map(|(_, &it)| (it, lack)));
         }
-        for place in kept..nodes.len() {
+        let mut kept = first_refused;
+        for place in first_refused..nodes.len() {
             let node = nodes[place];
             (nodes[kept], points[kept]) = (node, points[place]);
             kept += usize::from(admits(place, node));

@@ -149,7 +149,7 @@ mod tests {
         #[test]
         fn what_is_formatted_parses_back(amount in -i64::MAX..=i64::MAX, shift in 0..63, thousandths: bool) {
             let unit = if thousandths { Unit::Thousandth } else { Unit::One };
-            let amount = amount / (1 << shift) * (1 << shift);
+            let amount: i64 = amount / (1_i64 << shift) * (1_i64 << shift);
             prop_assert_eq!(parse(&format(amount.into(), unit), unit), Ok(amount));
         }
 
