@@ -16,7 +16,7 @@ demo: install
 
 test: $(VENV)/.tools control-plane
 	cargo test --locked --package moorage-core
-	PATH="$(KUBE):$$PATH" $(BIN)/pytest --numprocesses auto
+	PATH="$(KUBE):$$PATH" $(BIN)/pytest --numprocesses auto --dist loadgroup
 
 lint: $(VENV)/.tools
 	cargo fmt --check
