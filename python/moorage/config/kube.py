@@ -63,6 +63,7 @@ DEFAULT_CONFIG = Config(
     partitions=(open_partition(QueueSettings(sort="priority")),),
     dialect="kubernetes",
     profiles=(ProfileConfig(name=DEFAULT_SCHEDULER, plugins=default_plugins(scoring=True)),),
+    reservations="none",
     preemption="priority",
 )
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Callable, Hashable, Mapping
 from typing import NamedTuple, TypeVar
 
@@ -94,7 +93,8 @@ class Census:
     def __init__(self, context: Context) -> None:
         self._changes = context.changes
         self._cursor = 0
-        self._slots: dict[int, tuple[KubeNode, Mapping[_Resident, int]]] = {}
+        self._slots: dict[int, KubeNode] = {}
+        self._residents: dict[str, Mapping[_Resident, int]] = {}
         self._presences: dict[_Resident, _Presence] = {}
         self._layouts: dict[Topology, _Layout] = {}
         self._tallies: dict[tuple[Topology, Hashable, bool], Tally] = {}
@@ -113,6 +113,10 @@ class Census:
                         tally.add(node, pods * times)
         return tally
 
+    def residents(self, node: str) -> Hashable:
+        """Equal for nodes with the same pods."""
+        return frozenset(self._residents[node].items())
+
     def refresh(self) -> None:
         """Catch up with the scheduler, or with the trial that it is making."""
         self._cursor, changes = self._changes(self._cursor)
@@ -120,9 +124,9 @@ class Census:
             return
         # A node may have come back in another slot, so all that is outdated goes before anything is added.
         for slot, node in changes:
-            if slot in self._slots and (node is None or node.data is not self._slots[slot][0]):
-                old, residents = self._slots.pop(slot)
-                self._recount(old.name, residents, {})
+            if slot in self._slots and (node is None or node.data is not self._slots[slot]):
+                old = self._slots.pop(slot)
+                self._recount(old.name, self._residents.pop(old.name), {})
                 for layout in self._layouts.values():
                     layout.move(old, None)
         for slot, node in changes:
@@ -131,19 +135,22 @@ class Census:
 
     def _visit(self, slot: int, node: Node) -> None:
         if slot not in self._slots:
-            self._slots[slot] = node.data, {}
+            self._slots[slot] = node.data
             for layout in self._layouts.values():
                 layout.move(None, node.data)
-        residents = Counter([(ask.data.shape, ask.state == "releasing") for ask in node.allocations])
-        self._recount(node.id, self._slots[slot][1], residents)
-        self._slots[slot] = node.data, residents
+        residents: dict[_Resident, int] = {}
+        for ask in node.allocations:
+            _add(residents, (ask.data.shape, ask.state == "releasing"), 1)
+        self._recount(node.id, self._residents.get(node.id, {}), residents)
+        self._residents[node.id] = residents
 
     def _recount(self, node: str, before: Mapping[_Resident, int], after: Mapping[_Resident, int]) -> None:
         for resident, pods in after.items():
             if change := pods - before.get(resident, 0):
                 self._count(resident, node, change)
-        for resident in before.keys() - after.keys():
-            self._count(resident, node, -before[resident])
+        for resident, pods in before.items():
+            if resident not in after:
+                self._count(resident, node, -pods)
 
     def _count(self, resident: _Resident, node: str, pods: int) -> None:
         if (presence := self._presences.get(resident)) is None:
@@ -157,7 +164,7 @@ class Census:
     def _layout(self, topology: Topology) -> _Layout:
         if (layout := self._layouts.get(topology)) is None:
             layout = self._layouts[topology] = _Layout(topology)
-            for node, _ in self._slots.values():
+            for node in self._slots.values():
                 layout.move(None, node)
         return layout
 

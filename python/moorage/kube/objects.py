@@ -13,6 +13,9 @@ from msgspec import Meta, Struct
 from moorage._core import Resources
 from moorage.errors import InputError
 
+MAX_NAME = 500
+DEVICE_SHARES = "moorage/gpu"
+
 Int32 = Annotated[int, Meta(ge=-(2**31), lt=2**31)]
 Timestamp = Annotated[datetime, Meta(tz=True)]
 
@@ -48,14 +51,18 @@ class OwnerReference(Model, frozen=True):
 
 
 class Metadata(Model, frozen=True):
-    name: Annotated[str, Meta(min_length=1)]
-    namespace: str = ""
+    name: Annotated[str, Meta(min_length=1, max_length=MAX_NAME)]
+    namespace: Annotated[str, Meta(max_length=MAX_NAME)] = ""
     uid: str = ""
     labels: Labels = NO_LABELS
     annotations: Labels = NO_LABELS
     owner_references: tuple[OwnerReference, ...] = ()
     creation_timestamp: Timestamp | None = None
     deletion_timestamp: Timestamp | None = None
+
+    def __post_init__(self) -> None:
+        if not (self.name + self.namespace).isprintable():
+            raise ValueError("the name and the namespace must be printable")
 
 
 class KubeObject(Model, frozen=True, dict=True):
@@ -86,11 +93,16 @@ def register(group: str, kind: str, *, namespaced: bool) -> Callable[[_Kind], _K
 
     def add(model: _Kind) -> _Kind:
         model.KIND, model.NAMESPACED = kind, namespaced
-        _kinds[group, kind] = model
-        _kinds.setdefault((None, kind), model)
+        _kinds[group, kind.lower()] = model
+        _kinds.setdefault((None, kind.lower()), model)
         return model
 
     return add
+
+
+def registered_kinds() -> dict[tuple[str, str], type[KubeObject]]:
+    """Every model, by its API group and kind."""
+    return {(group, model.KIND): model for (group, _), model in _kinds.items() if group is not None}
 
 
 def decode(document: Mapping[str, Any]) -> KubeObject | None:
@@ -98,8 +110,10 @@ def decode(document: Mapping[str, Any]) -> KubeObject | None:
     kind, version = document.get("kind"), document.get("apiVersion")
     if not kind or not isinstance(kind, str):
         raise FieldError(f"not a Kubernetes object: it has no kind, only the keys {list(document)!r:.200}")
-    if (model := _kinds.get((str(version).rpartition("/")[0] if version else None, kind))) is None:
+    if (model := _kinds.get((str(version).rpartition("/")[0] if version else None, kind.lower()))) is None:
         return None
+    if kind != model.KIND:
+        raise FieldError(f"the kind {kind!r} is spelt {model.KIND!r}", ("kind",))
     try:
         return convert(document, model)
     except FieldError as error:
@@ -122,6 +136,8 @@ def convert(data: Any, model: type[_T]) -> _T:
             return msgspec.convert(data, model, dec_hook=_convert_mapping)
         except msgspec.ValidationError:
             return msgspec.convert(_without_nulls(data), model, dec_hook=_convert_mapping)
+    except UnicodeEncodeError as cause:
+        raise FieldError(f"{cause.object!r:.60} is not valid Unicode") from None
     except msgspec.ValidationError as cause:
         problem, field = _PLACE.fullmatch(str(cause)).groups("")  # type: ignore[union-attr]
         keys = tuple(int(key) if key.isdigit() else key for key in re.findall(r"\w+", field))
@@ -135,6 +151,8 @@ def _convert_mapping(model: type, data: Any) -> Labels | Resources:
         amounts = Resources(data)
         if min(amounts.values(), default=0) < 0:
             raise ValueError(f"{min(amounts, key=amounts.__getitem__)} is negative")
+        if DEVICE_SHARES in amounts:
+            raise ValueError(f"the name {DEVICE_SHARES} is moorage's own")
         return amounts
     for name, value in data.items():
         if type(value) is not str and value is not None:
@@ -151,6 +169,7 @@ def _without_nulls(data: Any) -> Any:
 def _name_in(document: Mapping[str, Any], model: type[KubeObject]) -> str:
     metadata = found if isinstance(found := document.get("metadata"), Mapping) else {}
     name = metadata.get("name") or "without a name"
-    return (
+    shown = (
         f"{metadata.get('namespace') or 'default'}/{name}" if model.NAMESPACED and metadata.get("name") else str(name)
     )
+    return shown if shown.isprintable() and len(shown) <= MAX_NAME else f"{shown!a:.{MAX_NAME}}"

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from moorage._core import Ask, Node
-from moorage.kube.census import Census, Tally
+from moorage.kube.census import Census, Tally, Topology
 from moorage.kube.kinds import KubeNode, Pod
 from moorage.kube.plugins.base import KubePlugin
 from moorage.kube.selectors import HOSTNAME
@@ -17,6 +17,9 @@ from moorage.plugins.base import Context
 
 Reading = str | int | None
 """What a node shows for one tally: its domain; or the count itself, if it is a domain on its own; or None."""
+
+View = str | Topology
+"""What readings depend on: a label, or whether a node counts in a topology of hosts."""
 
 _SPARE_PLANS = 1024
 
@@ -49,6 +52,7 @@ class CountingPlugin(KubePlugin, Generic[_Plan]):
         self._census = Census(context)
         self._plans = _Plans(self._plan)
         self._pending = 0
+        self._in_use: dict[View, None] = {}
         self._hostnames: Counter[str] = Counter()
         self._shared_hostnames: set[str] = set()
         self.store.watch(Pod, self._pod_changed)
@@ -57,24 +61,37 @@ class CountingPlugin(KubePlugin, Generic[_Plan]):
     def sign(self, ask: Ask) -> Hashable:
         return self._plans[ask.data.shape].signature
 
+    def sign_node(self, node: Node) -> Hashable:
+        return tuple([self._look(node, view) for view in self._in_use])
+
     def domain(self, ask: Ask, node: Node) -> Hashable:
+        self._census.refresh()
         labels = node.data.metadata.labels
         readings: list[Reading] = []
         for tally in self._plans[ask.data.shape].tallies:
             reading = labels.get(tally.key)
-            if tally.key == HOSTNAME and reading is not None:
-                self._census.refresh()
-                reading = self._read_host(tally, node.id, reading)
+            if tally.per_node and reading is not None:
+                reading = tally.on_node.get(node.id, 0)
+            elif tally.key == HOSTNAME and reading is not None and reading not in self._shared_hostnames:
+                reading = tally.in_domain.get(reading, 0)
             readings.append(reading)
         return tuple(readings)
 
     def _plan(self, shape: Shape) -> _Plan:
         raise NotImplementedError
 
-    def _read_host(self, tally: Tally, node: str, hostname: str) -> Reading:
-        if tally.per_node:
-            return tally.on_node.get(node, 0)
-        return hostname if hostname in self._shared_hostnames else tally.in_domain.get(hostname, 0)
+    def _views(self, pod: Pod) -> Iterable[View]:
+        """Those that this pod can bring into any plan."""
+        raise NotImplementedError
+
+    def _look(self, node: Node, view: View) -> Hashable:
+        if isinstance(view, Topology):
+            return view.domain_of(node.data) is None
+        label: str | None = node.data.metadata.labels.get(view)
+        if view != HOSTNAME or label is None:
+            return label
+        self._census.refresh()
+        return label in self._shared_hostnames and label, self._census.residents(node.id)
 
     def _replan(self, *, recount: bool = False) -> None:
         if self._plans:
@@ -85,8 +102,16 @@ class CountingPlugin(KubePlugin, Generic[_Plan]):
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         self._pending += (new is not None and not new.spec.node_name) - (old is not None and not old.spec.node_name)
-        if max(len(self._plans), len(self._census) // 8) > _SPARE_PLANS + 2 * self._pending:
+        if max(len(self._plans), len(self._census) // 8, len(self._in_use)) > _SPARE_PLANS + 2 * self._pending:
             self._replan(recount=True)
+            self._review()
+        elif new is not None and (added := [view for view in self._views(new) if view not in self._in_use]):
+            self._in_use |= dict.fromkeys(added)
+            self.context.invalidate()
+
+    def _review(self) -> None:
+        self._in_use = {view: None for pod in self.store.all(Pod) for view in self._views(pod)}
+        self.context.invalidate()
 
     def _node_changed(self, old: KubeNode | None, new: KubeNode | None) -> None:
         before, after = (node.metadata.labels.get(HOSTNAME) if node else None for node in (old, new))

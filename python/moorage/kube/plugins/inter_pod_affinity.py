@@ -1,7 +1,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +9,7 @@ from moorage._core import Ask
 from moorage.errors import InputError
 from moorage.kube.census import Tally, Topology
 from moorage.kube.kinds import Namespace, Pod
-from moorage.kube.plugins.counting import CountingPlugin, Plan, Reading, count
+from moorage.kube.plugins.counting import CountingPlugin, Plan, Reading, View, count
 from moorage.kube.shape import PodSelector, Shape, Term
 from moorage.plugins.base import SKIP, Context, Skip
 
@@ -71,6 +71,8 @@ class InterPodAffinity(CountingPlugin[_Affinity]):
 
     def score_domains(self, ask: Ask, domains: Mapping[_Domain, int]) -> Mapping[_Domain, float] | Skip:
         plan = self._plans[ask.data.shape]
+        if not plan.weights:
+            return SKIP
         self._census.refresh()
         places = enumerate(plan.weights, plan.needs + len(plan.refusals))
         terms = [(place, plan.tallies[place], weight) for place, weight in places if plan.tallies[place].in_domain]
@@ -115,6 +117,9 @@ class InterPodAffinity(CountingPlugin[_Affinity]):
             refusals=refusals,
             weights=[self._weigh(term) for _, term in scored],
         )
+
+    def _views(self, pod: Pod) -> Iterable[View]:
+        return [term.topology_key for term in pod.shape.terms]
 
     def _weigh(self, term: Term) -> int:
         return -(term.weight or 0) if term.repels else term.weight or self._hard_weight

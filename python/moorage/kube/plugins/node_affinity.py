@@ -5,14 +5,18 @@ from functools import lru_cache
 from typing import Any
 
 from moorage._core import Ask, Node
+from moorage.kube.kinds import Pod
 from moorage.kube.objects import convert
 from moorage.kube.plugins.base import KubePlugin
 from moorage.kube.selectors import NodeSelector
 from moorage.kube.shape import NodeRules
 from moorage.kube.specs import NodeAffinityRules
-from moorage.plugins.base import SKIP, Skip
+from moorage.plugins.base import SKIP, Context, Skip
 
 NOT_NAMED = "node(s) didn't satisfy plugin(s) [NodeAffinity]"
+
+_NAME = "metadata.name"
+_SPARE_KEYS = 1024
 
 
 class NodeAffinity(KubePlugin):
@@ -21,15 +25,32 @@ class NodeAffinity(KubePlugin):
     weight = 2
     static = True
     normalize = "max"
+    watches = (Pod,)
 
     def __init__(self, added_affinity: Mapping[str, Any] | None = None) -> None:
         added = convert(added_affinity or {}, NodeAffinityRules)
         self._required, self._preferred = added.required, added.preferred
         self._applies_to_all = bool(added.required or added.preferred)
 
+    def setup(self, context: Context) -> None:
+        super().setup(context)
+        self._collect_keys()
+
+    def object_changed(self, old: Pod | None, new: Pod | None) -> None:
+        if new is not None and not new.spec.node_name and not (keys := _keys_in(new.shape.node_rules)) <= self._keys:
+            self._keys |= keys
+            if len(self._keys) > 2 * self._keys_collected + _SPARE_KEYS:
+                self._collect_keys()
+            self.context.invalidate()
+
     def sign(self, ask: Ask) -> Hashable:
         rules: NodeRules = ask.data.shape.node_rules
         return rules if self._applies_to_all or rules else SKIP
+
+    def sign_node(self, node: Node) -> Hashable:
+        if _NAME in self._keys:
+            return None
+        return frozenset([label for label in node.data.metadata.labels.items() if label[0] in self._keys])
 
     def pre_filter(self, ask: Ask) -> str | None:
         required = ask.data.shape.node_rules.required
@@ -48,6 +69,21 @@ class NodeAffinity(KubePlugin):
     def score(self, ask: Ask, node: Node) -> float:
         terms = self._preferred + ask.data.shape.node_rules.preferred
         return sum(term.weight for term in terms if term.preference.matches(node.id, node.data.metadata.labels))
+
+    def _collect_keys(self) -> None:
+        """The labels that rules mention. Nodes that differ in none of them are alike."""
+        waiting = (pod.shape.node_rules for pod in self.store.all(Pod) if not pod.spec.node_name)
+        added = NodeRules(required=self._required, preferred=self._preferred)
+        self._keys = {key for rules in (added, *waiting) for key in _keys_in(rules)}
+        self._keys_collected = len(self._keys)
+
+
+@lru_cache(maxsize=1024)
+def _keys_in(rules: NodeRules) -> frozenset[str]:
+    required = rules.required.node_selector_terms if rules.required else ()
+    terms = (*required, *(each.preference for each in rules.preferred))
+    keys = (each.key for term in terms for each in (*term.match_expressions, *term.match_fields))
+    return frozenset((*rules.selector, *keys))
 
 
 @lru_cache(maxsize=1024)

@@ -1,16 +1,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from moorage._core import Ask
 from moorage.errors import InputError
 from moorage.kube.census import Tally, Topology
-from moorage.kube.kinds import ReplicaSet, ReplicationController, Service, StatefulSet
+from moorage.kube.kinds import Pod, ReplicaSet, ReplicationController, Service, StatefulSet
 from moorage.kube.objects import Labels, convert
-from moorage.kube.plugins.counting import CountingPlugin, Plan, Reading, count
+from moorage.kube.plugins.counting import CountingPlugin, Plan, Reading, View, count
 from moorage.kube.selectors import HOSTNAME, ZONE, LabelSelector
 from moorage.kube.shape import NodeRules, Shape
 from moorage.kube.specs import SpreadConstraint
@@ -54,6 +54,7 @@ class PodTopologySpread(CountingPlugin[_Spread]):
     watches = (Service, *_OWNERS.values())
 
     def __init__(self, default_constraints: Sequence[Mapping[str, Any]] | None = None) -> None:
+        self._has_siblings = False
         self._system_defaults = default_constraints is None
         self._defaults = (
             _SYSTEM_DEFAULTS if self._system_defaults else convert(default_constraints, tuple[SpreadConstraint, ...])
@@ -62,6 +63,9 @@ class PodTopologySpread(CountingPlugin[_Spread]):
             raise InputError("a default constraint takes no labelSelector: it comes from the pod's services and owner")
 
     def object_changed(self, old: Any, new: Any) -> None:
+        if not self._has_siblings:
+            self._has_siblings = True
+            self._review()
         namespace = (new or old).namespace
         if old is None or new is None or old.spec != new.spec:
             affected = (shape for shape in self._plans if shape.namespace == namespace and not shape.spread)
@@ -119,6 +123,13 @@ class PodTopologySpread(CountingPlugin[_Spread]):
         tallies += [self._tally(shape.namespace, rule, per_node=rule.topology.key == HOSTNAME) for rule in soft]
         return _Spread((shape.namespace, hard, soft), tallies, hard, soft)
 
+    def _views(self, pod: Pod) -> Iterator[View]:
+        if not pod.spec.node_name and (pod.shape.spread or self._has_siblings):
+            constraints = pod.shape.spread or self._defaults
+            yield from (each.topology_key for each in constraints)
+            hard = [(each, None) for each in constraints if each.when_unsatisfiable == "DoNotSchedule"]
+            yield from (rule.topology for rule in _rules(pod.shape, hard, False) if rule.topology.key == HOSTNAME)
+
     def _tally(self, namespace: str, rule: _Rule, *, per_node: bool) -> Tally:
         selector = rule.selector
 
@@ -139,7 +150,8 @@ class PodTopologySpread(CountingPlugin[_Spread]):
         owner = self.store.get(kind, reference.name, shape.namespace) if reference and kind else None
         selector = owner.spec.selector if owner else None
         if isinstance(selector, LabelSelector):
-            return LabelSelector(Labels(labels | selector.match_labels), selector.match_expressions)
+            owned = selector.narrowed(selector.match_labels, "In", selector.match_labels)
+            return LabelSelector(Labels(labels), owned.match_expressions)
         return LabelSelector(Labels(labels | (selector or {})))
 
 
