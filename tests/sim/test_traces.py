@@ -123,6 +123,15 @@ def test_gzip_and_windows_line_ends_change_nothing(write, text):
     assert sim.read_workload(write("\ufeff" + text.replace("\n", "\r\n"))) == clean
 
 
+def test_swf_may_end_its_lines_as_old_macs_do(write):
+    assert sim.read_workload(write(SWF.replace("\n", "\r"), "old.swf")) == sim.read_workload(write(SWF))
+
+
+def test_a_job_with_a_list_of_steps_is_no_recording(write):
+    with pytest.warns(UserWarning, match="'steps' is not used"):
+        assert sim.read_workload(write('{"name": "a", "steps": [1]}'))[0].name == "a"
+
+
 def test_gzip_that_is_cut_short_or_unpacks_past_the_limit_is_refused(write):
     with pytest.raises(InputError, match="damaged or cut short"):
         sim.read_workload(write(gzip.compress(SWF.encode())[:-20]))

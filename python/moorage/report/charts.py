@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 
 from moorage.report.page import Chart, as_text
 from moorage.sim.result import NodeUse, Use
-from moorage.sim.summary import counted
 
 COLOURS = ("#1f6fb2", "#e08a00", "#0b9a6d", "#c4478f", "#6b4fbb", "#56b4e9", "#b8430b", "#596575")
 """Told apart with the common kinds of colour blindness too."""
 _PALE, _GRID, _INK = "#b9d5ec", "#e9ecf0", "#1b2430"
 _HEIGHT = 250
+_COLOUR_BAR = {"thickness": 10, "lenmode": "pixels", "len": 200, "tickvals": [0, 50, 100], "ticksuffix": "%"}
+_BELOW_RIGHT = {"orientation": "h", "x": 1, "xanchor": "right", "y": 0, "yanchor": "top"}
 _LABEL_LENGTH = 44
 _LABELLED_WIDTH = 0.1
 """A kind of node that takes less of the map has no room for a label."""
@@ -105,7 +106,7 @@ def node_map(nodes: Sequence[NodeUse]) -> Chart:
         members = list(group)
         if len(members) >= _LABELLED_WIDTH * len(nodes):
             middle = len(places) + (len(members) - 1) / 2
-            kinds[middle] = f"{_label(_kind(members[0]))}<br>{counted(sum(each.nodes for each in members), 'node')}"
+            kinds[middle] = _label(_kind(members[0]))
         places += [*members, None]  # an empty column sets each kind apart
     places.pop()
     values = [[node.cpu_percent, *node.gpu_percent] if node else [] for node in places]
@@ -122,11 +123,11 @@ def node_map(nodes: Sequence[NodeUse]) -> Chart:
         "zmin": 0,
         "zmax": 100,
         "colorscale": [[0, "#fdf0d0"], [0.5, "#7fb9d4"], [1, "#123f73"]],
-        "colorbar": {"thickness": 10, "ticksuffix": "%", "tickvals": [0, 50, 100], "outlinewidth": 0, "ypad": 0},
+        "colorbar": {**_COLOUR_BAR, **_BELOW_RIGHT, "outlinewidth": 0},
     }
     plain = {"showgrid": False, "zeroline": False, "automargin": True, "fixedrange": True}
-    x = {**plain, "tickvals": list(kinds), "ticktext": list(kinds.values()), "side": "top"}
-    return _figure([heatmap], x, {**plain, "autorange": "reversed"}, height=min(110 + 18 * devices, 480))
+    x = {**plain, "tickvals": list(kinds), "ticktext": list(kinds.values()), "side": "top", "tickangle": 0}
+    return _figure([heatmap], x, {**plain, "autorange": "reversed"}, height=min(120 + 18 * devices, 480))
 
 
 def _nodes_name(node: NodeUse) -> str:
@@ -168,7 +169,7 @@ def _rows(data: Sequence[Mapping[str, Any]], names: Sequence[str], x: Mapping[st
     labels = [{"text": _label(name), "y": row, "font": {"color": _INK}, **place} for row, name in enumerate(names)]
     y: dict[str, Any] = {"showticklabels": False, "dtick": 1, "gridcolor": _GRID, "zeroline": False, "fixedrange": True}
     y["range"] = [len(names) - 0.6, -0.75]
-    return _figure(data, x, y, height=90 + 42 * len(names), annotations=labels, **layout)
+    return _figure(data, x, y, height=100 + 44 * len(names), annotations=labels, **layout)
 
 
 def _figure(data: Sequence[Mapping[str, Any]], x: Mapping[str, Any], y: Mapping[str, Any], **layout: Any) -> Chart:

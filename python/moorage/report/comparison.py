@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from statistics import fmean
 
@@ -41,7 +40,7 @@ def page(comparison: Comparison) -> Page:
     parts += _one_seed(comparison, results)
     parts += _failures(comparison)
     subject = f"{counted(len(comparison.variants), 'variant')} under {counted(len(comparison.seeds), 'seed')}"
-    subject += f", on {comparison.workload}"
+    subject += f". Workload: {comparison.workload}"
     return Page(comparison.finding, subject, list(_notes(comparison)), (), parts, list(_inputs(comparison)))
 
 
@@ -143,17 +142,20 @@ def _divergences(comparison: Comparison, load: float | None) -> Iterator[Section
         yield Section(_titled("The first decision that differs", comparison, load), "", table, wide=True)
 
 
+def _mean_curve(name: str, curves: Sequence[Mapping[int, float]], start: int) -> Series:
+    """A large job can step over a point, and that run then counts with its value before."""
+    latest: dict[int, float] = {}
+    means = {}
+    for point in sorted({point for curve in curves for point in curve}):
+        latest |= {index: curve[point] for index, curve in enumerate(curves) if point in curve}
+        if point >= start:
+            means[point] = round(fmean(latest.values()), 3)
+    return Series(name, list(means), list(means.values()))
+
+
 def _filling(results: Results) -> Iterator[Section]:
     def means(curve: Callable[[Result], Mapping[int, float]], start: int = 0) -> list[Series]:
-        series = []
-        for variant, runs in results.items():
-            values: defaultdict[int, list[float]] = defaultdict(list)
-            for result in runs.values():
-                for point, value in curve(result).items():
-                    values[point].append(value)
-            points = sorted(point for point in values if point >= start)
-            series.append(Series(variant, points, [round(fmean(values[point]), 3) for point in points]))
-        return series
+        return [_mean_curve(variant, [curve(run) for run in runs.values()], start) for variant, runs in results.items()]
 
     if not (curves := [run.allocation_by_arrived_percent for runs in results.values() for run in runs.values()]):
         return

@@ -17,8 +17,9 @@ from moorage.sim.model import Job, Machine
 
 
 def recognises(text: str) -> bool:
-    """Whether the text has the key `steps`, in YAML or JSON, with a list in it."""
-    return re.search(r'^steps:|"steps"\s*:\s*\[', text, re.MULTILINE) is not None
+    """Whether the text is YAML or JSON with the key `steps`, and adds a node or an application."""
+    adds = "add_node" in text or "add_app" in text
+    return adds and re.search(r'^steps:|"steps"\s*:\s*\[', text, re.MULTILINE) is not None
 
 
 def read_recording(path: StrPath) -> tuple[list[Machine], list[Job]]:

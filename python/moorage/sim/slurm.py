@@ -132,7 +132,7 @@ def _tags(*values: str | None) -> Mapping[str, str]:
 
 
 def _job(**row: Any) -> Job:
-    if not (name := row.get("jobid") or row.get("jobidraw")):
+    if not (name := row.get("jobid") or row.get("job_id") or row.get("jobidraw")):
         raise InputError("a job needs a JobID")
     if "." in name:
         return Job(name, Resources(), unusable="a step of a job")
@@ -159,7 +159,7 @@ def _job(**row: Any) -> Job:
 
 JOBS = Format(
     {
-        **dict.fromkeys(("jobid", "jobidraw"), str),
+        **dict.fromkeys(("jobid", "job_id", "jobidraw"), str),
         **dict.fromkeys(("user", "group", "state", *_TAGS), sys.intern),
         **dict.fromkeys(("submit", "start", "end"), _moment),
         **dict.fromkeys(("alloctres", "reqtres"), _tres),

@@ -22,7 +22,7 @@ _seconds = cells.number(-1, cells.MAX_SECONDS)
 
 def recognises(text: str) -> bool:
     """Whether the first line that is no comment begins with a job's number and its time."""
-    first = re.search(r"^[ \t]*([^;\s].*)", text, re.MULTILINE)
+    first = re.search(r"(?:^|[\r\n])[ \t]*([^;\s][^\r\n]*)", text)
     return first is not None and _NUMBERS.match(first[1]) is not None
 
 
