@@ -1,0 +1,48 @@
+"""`moorage check`."""
+
+from __future__ import annotations
+
+import json
+import shlex
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+from moorage.errors import InputError
+from moorage.files import protect_inputs
+from moorage.testing.checking.search import DEFAULT_CASES, DEFAULT_SECONDS, check_plugin
+
+CHECK_FAILED = 1
+
+
+def check(
+    plugin: Annotated[str, Argument(metavar="PLUGIN", help="FILE.py, FILE.py:Class, module:Class or a built-in.")],
+    config: Annotated[Path | None, Option(metavar="FILE", help="Check under these queues and profiles.")] = None,
+    seed: Annotated[int, Option(metavar="N", help="Settles which cases are drawn.")] = 0,
+    cases: Annotated[int, Option(metavar="N", min=1, help="How many scenarios to try.")] = DEFAULT_CASES,
+    seconds: Annotated[float, Option(metavar="N", help="Draw no more cases after this long.")] = DEFAULT_SECONDS,
+    save: Annotated[Path, Option(metavar="FILE", help="Where a failing case goes.")] = Path("check-failure.yaml"),
+    as_json: Annotated[bool, Option("--json", help="Print the report as JSON.")] = False,
+) -> None:
+    """Look for broken promises, hidden state and crashes in a plugin. It needs no test code."""
+    protect_inputs(save, [config, plugin, plugin.rpartition(":")[0]])
+    # What a plugin prints must not mix with the report.
+    with redirect_stdout(sys.stderr):
+        report = check_plugin(plugin, config=config, seed=seed, cases=cases, seconds=seconds)
+    replay = None
+    if report.problem:
+        try:
+            report.problem.scenario.save(save)
+            options = ["--plugin", plugin, *(["--config", str(config)] if config else [])]
+            replay = shlex.join(["moorage", "replay", str(save), *options])
+        except InputError as error:
+            report.warnings.append(str(error))
+    if as_json:
+        print(json.dumps({**report.as_json(), "saved": replay and str(save), "replay": replay}, indent=2))
+    else:
+        print(report, *([f"\nThe case is saved. To run it: {replay}"] if replay else []), sep="\n")
+    if not report.passed:
+        raise Exit(CHECK_FAILED)

@@ -1,0 +1,36 @@
+"""Test a policy: builders for one hook, golden traces, and, with the extra `testing`, property tests."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from moorage.testing.builders import make_ask, make_context, make_node
+from moorage.testing.extra import needing_the_extra
+from moorage.testing.vocabulary import Vocabulary
+
+if TYPE_CHECKING:
+    from moorage.testing.checking import Report, check_plugin
+    from moorage.testing.golden import Golden
+    from moorage.testing.machine import SchedulerMachine
+
+__all__ = [
+    "Golden",
+    "Report",
+    "SchedulerMachine",
+    "Vocabulary",
+    "check_plugin",
+    "make_ask",
+    "make_context",
+    "make_node",
+]
+
+# The state machine needs the extra, and the rest must load without it.
+_LAZY = {"SchedulerMachine": "machine", "Golden": "golden", "Report": "checking", "check_plugin": "checking"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    with needing_the_extra():
+        return getattr(import_module(f"{__name__}.{_LAZY[name]}"), name)

@@ -1,0 +1,34 @@
+"""Steps as the tests hold them while they draw, run and shrink them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+from moorage._core import Decision
+from moorage.scenario import Scenario
+from moorage.scheduler import Scheduler
+
+
+class Call(NamedTuple):
+    """A method of `Scheduler` and its keyword arguments."""
+
+    name: str
+    fields: Mapping[str, Any]
+
+    def __repr__(self) -> str:
+        return f"{self.name}({', '.join(f'{name}={value!r}' for name, value in self.fields.items())})"
+
+    def on(self, scheduler: Scheduler) -> list[Decision]:
+        """Make the call, and return what it decided."""
+        result = getattr(scheduler, self.name)(**self.fields)
+        return list(result) if self.name == "schedule" else scheduler.take_decisions()
+
+
+SCHEDULE = Call("schedule", {})
+
+
+def as_scenario(config: object, calls: Iterable[Call]) -> Scenario:
+    """A configuration that is not a mapping stays outside the scenario."""
+    steps = [{name: fields} for name, fields in calls]
+    return Scenario({"config": config if isinstance(config, Mapping) else None, "steps": steps})

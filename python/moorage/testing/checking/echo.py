@@ -1,0 +1,48 @@
+"""The same cases in a second process, where strings hash differently and the clock shows another time."""
+
+from __future__ import annotations
+
+import os
+import pickle
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from moorage.testing.checking.promises import Transcript, transcript
+from moorage.testing.checking.runs import Run, Subject
+from moorage.testing.shrinking import Case
+
+Echo = Callable[[Subject, Case], Transcript]
+
+
+@contextmanager
+def second_process() -> Iterator[Echo]:
+    hash_seed = "2" if os.environ.get("PYTHONHASHSEED") == "1" else "1"
+    environment = {**os.environ, "PYTHONHASHSEED": hash_seed, "PYTHONPATH": os.pathsep.join(sys.path)}
+    command = [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"]
+    pipe = subprocess.PIPE
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, env=environment) as child:
+
+        def echo(subject: Subject, case: Case) -> Transcript:
+            assert child.stdin
+            assert child.stdout
+            pickle.dump((subject, case), child.stdin)
+            child.stdin.flush()
+            answers: Transcript = pickle.load(child.stdout)
+            return answers
+
+        try:
+            yield echo
+        finally:
+            child.kill()
+
+
+def serve() -> None:
+    # What a plugin prints must not mix with the replies.
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)
+    while True:
+        subject, case = pickle.load(sys.stdin.buffer)
+        pickle.dump(transcript(Run(subject, case, full_scan=True).spy.answers, 0), replies)
+        replies.flush()

@@ -1,0 +1,26 @@
+"""New instances of plugins, so that no two runs share state."""
+
+from __future__ import annotations
+
+import copy
+import os
+from collections.abc import Callable, Iterable
+
+from moorage.plugins.base import Plugin
+from moorage.plugins.loading import PluginSource, load_plugins
+from moorage.plugins.native import KernelPlugin
+
+PluginRecipe = PluginSource | Callable[[], Plugin]
+"""What `Scheduler` takes as a plugin, or a function that returns one. An instance is copied."""
+
+
+def fresh_plugins(recipes: Iterable[PluginRecipe]) -> list[Plugin]:
+    return [plugin for recipe in recipes for plugin in load_plugins(_source(recipe))]
+
+
+def _source(recipe: PluginRecipe) -> PluginSource:
+    if isinstance(recipe, Plugin):
+        # A kernel never changes, and cannot be copied.
+        shared = {id(recipe.kernel): recipe.kernel} if isinstance(recipe, KernelPlugin) else {}
+        return copy.deepcopy(recipe, shared)
+    return recipe if isinstance(recipe, type | str | os.PathLike) or not callable(recipe) else recipe()

@@ -1,0 +1,202 @@
+"""The state machine to subclass."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from traceback import extract_tb
+from typing import Any
+
+from hypothesis import HealthCheck, Phase, note, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import INVARIANT_MARKER, RuleBasedStateMachine, initialize, precondition, rule
+
+from moorage._core import Decision
+from moorage.config import ConfigSource
+from moorage.errors import ConfigError
+from moorage.plugins.base import Request
+from moorage.scenario import Scenario
+from moorage.scheduler import Scheduler
+from moorage.testing.calls import Call, as_scenario
+from moorage.testing.fresh import PluginRecipe
+from moorage.testing.lockstep import Lockstep, Setup
+from moorage.testing.model.things import STOPPED
+from moorage.testing.shrinking import Case, shrink
+from moorage.testing.steps import Cast, Move, then_schedule
+from moorage.testing.strategies import dice_of
+from moorage.testing.vocabulary import Vocabulary
+
+SETTLING_ROUNDS = 20
+SETTLING_SECONDS = 64
+_DEFAULT_SETTINGS = settings(
+    max_examples=50,
+    stateful_step_count=25,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+    phases=[Phase.reuse, Phase.generate],
+    report_multiple_bugs=False,
+)
+
+
+class SchedulerMachine(RuleBasedStateMachine):
+    """Drives a scheduler through random calls, and checks every built-in invariant after each.
+
+    Set the attributes in a subclass, add `@invariant()` methods that look at `self.scheduler` or `self.decisions`,
+    and give pytest its `TestCase`.
+    """
+
+    plugins: Sequence[PluginRecipe] = ()
+    """Classes, specs, instances or functions that return an instance. Each run gets its own."""
+    config: ConfigSource | st.SearchStrategy[Any] | None = None
+    """With a strategy, such as `strategies.configs()`, the configuration is also replaced while running."""
+    vocabulary = Vocabulary()
+    workload: Sequence[Request] = ()
+    gangs = True
+    """Whether some applications are gangs, atomic or with placeholders."""
+    cache_cells = 8_000_000
+    tolerate_faults = False
+    """Go on after a `PluginError`, as a resource manager would, rather than fail."""
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        cls.TestCase.settings = _DEFAULT_SETTINGS
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.decisions: list[Decision] = []
+        """Every decision so far."""
+
+    @property
+    def scheduler(self) -> Scheduler:
+        """To look at. Change it with `do`, so that the model follows."""
+        return self._lockstep.scheduler
+
+    @property
+    def predicting(self) -> bool:
+        """Whether the model still makes each decision itself. Otherwise it checks and follows the scheduler's."""
+        return self._lockstep.predicting
+
+    def do(self, step: str, **fields: Any) -> list[Decision]:
+        """Take one step of a scenario, check the built-in invariants, and return what it decided."""
+        decisions = self._lockstep.take(Call(step, fields))
+        self.decisions += decisions
+        return decisions
+
+    def scenario(self) -> Scenario:
+        """The steps so far."""
+        return as_scenario(self._first_config, (call for call, _ in self._lockstep.history))
+
+    @initialize(data=st.data())
+    def start(self, data: st.DataObject) -> None:
+        config = self.config
+        self._open(data.draw(config, "config") if isinstance(config, st.SearchStrategy) else config)
+        self._cast = Cast(self._lockstep.books.config, self.gangs)
+        self._move(data, Cast.opening)
+
+    @rule(data=st.data())
+    def submit(self, data: st.DataObject) -> None:
+        self._move(data, Cast.submit)
+
+    @rule(data=st.data())
+    def change_nodes(self, data: st.DataObject) -> None:
+        self._move(data, Cast.change_nodes)
+
+    @rule(data=st.data())
+    def churn(self, data: st.DataObject) -> None:
+        self._move(data, lambda cast, dice: [*cast.end_work(dice), *(cast.submit(dice) if dice.one_in(2) else ())])
+
+    @rule(data=st.data())
+    def wait(self, data: st.DataObject) -> None:
+        self._move(data, Cast.wait)
+
+    @precondition(lambda self: len(self._lockstep.history) % 4 == 0)
+    @rule(data=st.data())
+    def upheaval(self, data: st.DataObject) -> None:
+        """A restart or a new configuration. Both clear every cache, so they are kept rare."""
+        if not isinstance(self.config, st.SearchStrategy) or data.draw(st.booleans(), "restart"):
+            self._lockstep.restart()
+        else:
+            # A leaf with applications cannot become a parent.
+            with suppress(ConfigError):
+                self.do("reconfigure", config=data.draw(self.config, "config"))
+        self.do("schedule")
+
+    def teardown(self) -> None:
+        if (failure := sys.exception()) is None:
+            try:
+                self._settle()
+                self._lockstep.restart()
+                self._lockstep.run_again()
+            except Exception as error:
+                self._explain(error)
+                raise
+        elif isinstance(failure, Exception) and hasattr(self, "_lockstep"):
+            self._explain(failure)
+
+    def _open(self, config: ConfigSource | None) -> None:
+        self._first_config = config
+        self._lockstep = Lockstep(config, Setup(self.plugins, self.workload, self.cache_cells, self.tolerate_faults))
+
+    def _explain(self, failure: Exception) -> None:
+        note(_Shrunk(type(self), Case(self._first_config, [call for call, _ in self._lockstep.history]), failure))
+
+    def _replay(self, case: Case) -> None:
+        self._open(case.config)
+        for name, fields in case.calls:
+            self.do(name, **fields)
+            for member in (getattr(type(self), name) for name in dir(type(self))):
+                if (own := getattr(member, INVARIANT_MARKER, None)) and all(met(self) for met in own.preconditions):
+                    own.function(self)
+
+    def _move(self, data: st.DataObject, move: Move) -> None:
+        books, cast = self._lockstep.books, self._cast
+        cast.config, cast.apps = books.config, list(books.apps)
+        cast.asks = {key: work.app.id for key, work in books.work.items() if work.app}
+        for name, fields in data.draw(_calls(move, cast, self.vocabulary), "steps"):
+            self.do(name, **fields)
+
+    def _settle(self) -> None:
+        """With no new work, evictions stop. Victims ask again, unless the policy is YuniKorn's, which may loop then."""
+        books = self._lockstep.books
+        for _ in range(SETTLING_ROUNDS):
+            victims = [work for work in books.held() if work.leaving == "PREEMPTED_BY_SCHEDULER"]
+            self.do("confirm")
+            for work in victims if books.config.preemption != "yunikorn" else ():
+                self.do("ask", **{**work.fields, "created": books.now})
+            self.do("advance", seconds=SETTLING_SECONDS)
+            if not self.do("schedule") and all(work.leaving in (None, STOPPED) for work in books.held()):
+                return
+        raise AssertionError(f"with no new work, the scheduler still decides after {SETTLING_ROUNDS} rounds")
+
+
+class _Shrunk:
+    """The fewest steps that fail in the same place. They are sought only if Hypothesis prints this."""
+
+    def __init__(self, machine: type[SchedulerMachine], case: Case, failure: Exception) -> None:
+        self.machine, self.case, self.failure = machine, case, failure
+
+    def __repr__(self) -> str:
+        if not self._failure_of(self.case):
+            return "The steps above fail only as they stand."
+        case = shrink(self.case, lambda case: self._failure_of(case) is not None)
+        steps = "".join(f"  scheduler.{call}\n" for call in case.calls)
+        return f"\nThe same failure in fewer steps, with config={case.config!r}:\n{steps}{self._failure_of(case)}"
+
+    def _failure_of(self, case: Case) -> Exception | None:
+        try:
+            self.machine()._replay(case)
+        except Exception as error:
+            return error if _place(error) == _place(self.failure) else None
+        return None
+
+
+def _place(error: Exception) -> object:
+    """Its type, and the last line that ran outside the helpers that only raise."""
+    frames = [frame for frame in extract_tb(error.__traceback__) if not frame.name.startswith("require")]
+    return type(error), frames[-1].filename, frames[-1].lineno
+
+
+@st.composite
+def _calls(draw: st.DrawFn, move: Move, cast: Cast, vocabulary: Vocabulary) -> list[Call]:
+    return then_schedule(move, cast, dice_of(draw, vocabulary))

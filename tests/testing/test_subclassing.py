@@ -1,0 +1,73 @@
+"""The state machine as a user meets it, and proof that its checks can fail."""
+
+import pytest
+from hypothesis import settings
+from hypothesis.stateful import invariant, run_state_machine_as_test
+
+from moorage import Plugin, PluginError
+from moorage.plugins import LeastAllocated
+from moorage.testing import SchedulerMachine, Vocabulary, machine
+from tests.testing import faulty, honest
+
+
+def run(cls, examples=50):
+    budget = settings(cls.TestCase.settings, max_examples=examples, derandomize=True, database=None)
+    run_state_machine_as_test(cls, settings=budget)
+
+
+def test_plugins_may_be_instances_specs_and_functions():
+    quota = honest.TeamQuota(cores=2)
+
+    class Machine(SchedulerMachine):
+        plugins = [quota, LeastAllocated({"cpu": 1}), "best-fit", lambda: honest.Caches()]
+        vocabulary = Vocabulary(tags={"team": ["ml"]})
+
+        @invariant()
+        def the_team_keeps_to_its_quota(self):
+            placed = {decision.key for decision in self.decisions if decision.kind == "allocation"}
+            running = [ask for node in self.scheduler.nodes() for ask in node.allocations if ask.state == "running"]
+            assert all(ask.resources["cpu"] <= 2 for ask in running if ask.key in placed and ask.tags)
+
+    run(Machine, examples=5)
+    assert quota.history == []
+
+
+def test_a_failure_of_an_own_invariant_is_shrunk():
+    class Machine(SchedulerMachine):
+        @invariant()
+        def nothing_is_placed(self):
+            assert not any(decision.kind == "allocation" for decision in self.decisions)
+
+    with pytest.raises(AssertionError) as failure:
+        run(Machine)
+    steps = "\n".join(failure.value.__notes__).partition("in fewer steps")[2]
+    assert [line.split("(")[0].strip() for line in steps.splitlines() if "scheduler." in line] == [
+        *("scheduler.add_node", "scheduler.add_app", "scheduler.ask", "scheduler.schedule")
+    ]
+
+
+@pytest.mark.parametrize(
+    ("plugin", "error", "message"),
+    [(faulty.NotStatic, AssertionError, "a full scan"), (faulty.NeedsAGpu, PluginError, "NeedsAGpu.score")],
+)
+def test_a_faulty_plugin_fails_it(plugin, error, message):
+    with pytest.raises(error, match=message):
+        run(type("Machine", (SchedulerMachine,), {"plugins": [plugin]}))
+
+
+def test_evictions_that_never_stop_fail_it(monkeypatch):
+    class EvictsAnyone(Plugin):
+        def setup(self, context):
+            self.context = context
+
+        def post_filter(self, ask):
+            return [
+                it.key for node in self.context.nodes() for it in node.allocations if it.app and it.state == "running"
+            ]
+
+    class Machine(SchedulerMachine):
+        plugins = [EvictsAnyone]
+
+    monkeypatch.setattr(machine, "SETTLING_ROUNDS", 8)
+    with pytest.raises(AssertionError, match="with no new work"):
+        run(Machine)
