@@ -54,6 +54,7 @@ class Run:
         self._names = {each.name for each in policy.config.profiles} if policy.config else set()
         self._names = self._names - {DEFAULT_SCHEDULER} | {policy.scheduler_name}
         self._watchers: dict[type[KubeObject], Watcher] = {}
+        self._sources: dict[type[KubeObject], Source] = {}
         self._listed: dict[tuple[type[KubeObject], str, str], KubeObject] = {}
         self._problems: dict[tuple[type[KubeObject], str, str], str] = {}
         self._mirror: Mirror | None = None
@@ -86,7 +87,7 @@ class Run:
                 tasks.create_task(self._follow(watcher))
             tasks.create_task(self._find_new_kinds(tasks))
             if not self._dry_run:
-                claims = Claims(self._writer, mirror.cluster.store, {k: it.source for k, it in self._watchers.items()})
+                claims = Claims(self._writer, mirror.cluster.store, self._sources)
                 self._actor = Actor(
                     mirror,
                     self._writer,
@@ -152,6 +153,7 @@ class Run:
             self._mirror.delete(old)
 
     async def _list(self, source: Source, *, forever: bool) -> Watcher:
+        self._sources[source.model] = source
         watcher = Watcher(self._api, source, self, self._news.set)
         await patiently(watcher.relist, forever=forever)
         self._watchers[source.model] = watcher
@@ -178,8 +180,9 @@ class Run:
                     decisions, cut_short = mirror.schedule(time.time())
                 for decision in decisions:
                     self._act(decision)
-                if any(each.kind == "release" for each in decisions):
-                    self._teller.hurry()
+                for node in {str(each.node) for each in decisions if each.kind == "release"}:
+                    for ask in scheduler.node(node).allocations:
+                        self._teller.hurry(ask.key)
                 deadline = scheduler.now if cut_short else scheduler.next_deadline
             self._monitor.pending.set(len(self._teller.unbound))
             with suppress(TimeoutError):

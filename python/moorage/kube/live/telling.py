@@ -51,6 +51,8 @@ class Teller:
         self.unbound: dict[str, _Unbound] = {}
         self._writer = writer
         self._cluster_quota = cluster_quota
+        self._thought = 0.0
+        """Seconds spent on explaining since the last rest."""
 
     def note(self, key: str, document: Json, unreadable: str | None = None) -> None:
         metadata, status = document["metadata"], document.get("status", {})
@@ -73,10 +75,10 @@ class Teller:
         if known := self.unbound.get(key):
             known.error = error
 
-    def hurry(self) -> None:
-        """Someone has been nominated, which should not wait for its turn."""
-        for known in self.unbound.values():
-            known.due = 0
+    def hurry(self, key: str) -> None:
+        """A nomination does not wait for its turn."""
+        if known := self.unbound.get(key):
+            known.due = -1
 
     async def run(self, mirror: Mirror) -> None:
         while True:
@@ -96,13 +98,14 @@ class Teller:
             cause = self._cause(mirror, key, known, judged)
         except MoorageError as error:
             cause = Cause(ERROR, str(error))
-        thought = time.monotonic() - start
+        self._thought += time.monotonic() - start
         known.due = start + (REVISIT_SECONDS if cause or known.written.reason else 1)
         if cause and (cause := cause._replace(message=cause.message[:MAX_MESSAGE])) != known.written:
             await self._write(key, known, cause)
             await asyncio.sleep(1 / PATCHES_PER_SECOND)
-        if thought > 0.001:
-            await asyncio.sleep(min(thought / THINKING_SHARE, 1))
+        if self._thought > 0.002:
+            await asyncio.sleep(min(self._thought / THINKING_SHARE, 1))
+            self._thought = 0
 
     def _cause(self, mirror: Mirror, key: str, known: _Unbound, judged: dict[Hashable, Cause | None]) -> Cause | None:
         pod, ask = mirror.pod(key), mirror.ask(key)

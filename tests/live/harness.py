@@ -1,0 +1,164 @@
+"""A real cluster without kubelets, and `moorage kube` as a process that acts on it."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from collections import Counter
+from contextlib import closing, suppress
+from urllib.error import HTTPError
+from urllib.request import ProxyHandler, build_opener
+
+from benches.peers.control_plane import HOST, ApiError
+from moorage import Resources
+
+PODS = "/api/v1/namespaces/default/pods"
+NODES = "/api/v1/nodes"
+EVENTS = "/api/v1/namespaces/default/events"
+LEASE = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/moorage"
+GPU_MEMORY, GPU_INDEX = "volcano.sh/gpu-memory", "volcano.sh/gpu-index"
+CARD_MIB = 1000
+PATIENCE = 60
+
+# No test may reach a cluster that it did not start.
+ENVIRONMENT = {name: value for name, value in os.environ.items() if not name.startswith("KUBE")}
+
+
+def until(check, seconds=PATIENCE):
+    """The first true result. A failed assertion counts as false, until the time is up."""
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        with suppress(AssertionError):
+            if result := check():
+                return result
+        time.sleep(0.1)
+    result = check()
+    assert result
+    return result
+
+
+def moorage(*arguments):
+    command = [sys.executable, "-m", "moorage", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, env=ENVIRONMENT, timeout=2 * PATIENCE)
+
+
+class Admin:
+    """Plays the users, the kubelets and the controllers."""
+
+    def __init__(self, plane):
+        self._plane = plane
+
+    def send(self, method, path, body=None):
+        with closing(self._plane.client()) as client:
+            return client.request(method, path, body)
+
+    def node(self, name, cpu=4, cards=0, **more):
+        shared = {"volcano.sh/gpu-number": cards, GPU_MEMORY: cards * CARD_MIB} if cards else {}
+        room = {"cpu": cpu, "memory": "64Gi", "pods": 110, **shared, **more}
+        metadata = {"name": name, "labels": {"kubernetes.io/hostname": name}}
+        self.send("POST", NODES, {"metadata": metadata, "status": {"capacity": room, "allocatable": room}})
+
+    def pod(self, name, cpu=1, limits=(), labels=(), annotations=(), container=(), **spec):
+        resources = {"requests": {"cpu": cpu}, "limits": dict(limits)}
+        containers = [{"name": "main", "image": "app:1", "resources": resources, **dict(container)}]
+        metadata = {"name": name, "labels": dict(labels), "annotations": dict(annotations)}
+        spec = {"schedulerName": "moorage", "containers": containers, **spec}
+        return self.send("POST", PODS, {"metadata": metadata, "spec": spec})
+
+    def get(self, name):
+        return self.send("GET", f"{PODS}/{name}")
+
+    def delete(self, name):
+        self.send("DELETE", f"{PODS}/{name}?gracePeriodSeconds=0")
+
+    def pods(self):
+        return {pod["metadata"]["name"]: pod for pod in self.send("GET", PODS)["items"]}
+
+    def placements(self):
+        return {name: pod["spec"].get("nodeName") for name, pod in self.pods().items()}
+
+    def node_of(self, name):
+        return self.get(name)["spec"].get("nodeName")
+
+    def condition(self, name, kind="PodScheduled"):
+        return next((it for it in self.get(name)["status"].get("conditions", ()) if it["type"] == kind), {})
+
+    def events(self, name, reason="FailedScheduling"):
+        events = self.send("GET", EVENTS)["items"]
+        return [it["message"] for it in events if (it["involvedObject"]["name"], it["reason"]) == (name, reason)]
+
+    def leader(self):
+        return self.send("GET", LEASE)["spec"].get("holderIdentity")
+
+    def clear(self):
+        for path in (f"{PODS}?gracePeriodSeconds=0", NODES, EVENTS):
+            self.send("DELETE", path)
+        self.send("PATCH", LEASE, {"spec": {"holderIdentity": None}})
+
+    def exists(self, path):
+        try:
+            return bool(self.send("GET", path))
+        except ApiError:
+            return False
+
+
+class Replica:
+    def __init__(self, kubeconfig, log, arguments):
+        self._log = log
+        command = [sys.executable, "-m", "moorage", "kube", "--kubeconfig", kubeconfig, *arguments]
+        with log.open("wb") as file:
+            self.process = subprocess.Popen(list(map(str, command)), stderr=file, env=ENVIRONMENT)
+
+    def text(self):
+        return self._log.read_text()
+
+    def said(self, message):
+        """Its log entries with this message."""
+        entries = [json.loads(line) for line in self.text().split("\n")[:-1] if line.startswith("{")]
+        return [entry for entry in entries if entry["message"] == message]
+
+    def wait_for(self, message, times=1):
+        until(lambda: len(self.said(message)) >= times or self.process.poll() is not None)
+        assert len(self.said(message)) >= times, self.text()
+        return self
+
+    def page(self, path):
+        """The status and the text."""
+        url = f"http://{HOST}:{self.said('listening')[0]['port']}{path}"
+        try:
+            response = build_opener(ProxyHandler({})).open(url, timeout=PATIENCE)
+        except HTTPError as refusal:
+            response = refusal
+        with response:
+            return response.status, response.read().decode()
+
+    def ledger(self):
+        status, text = self.page("/ledger")
+        assert status == 200, text
+        return json.loads(text)["nodes"]
+
+    def stop(self):
+        self.process.terminate()
+        return self.process.wait(PATIENCE)
+
+
+def settled(admin, replica, waiting=()):
+    """Every pod but those `waiting` is bound, nothing is overcommitted, and the ledger is the cluster's."""
+    pods = admin.pods()
+    assert sorted(name for name, pod in pods.items() if "nodeName" not in pod["spec"]) == sorted(waiting)
+    expected = {}
+    for node in admin.send("GET", NODES)["items"]:
+        free, cards, booked = Resources(node["status"]["allocatable"]), Counter(), {}
+        for name, pod in pods.items():
+            if pod["spec"].get("nodeName") == node["metadata"]["name"]:
+                requests = Resources(pod["spec"]["containers"][0]["resources"]["requests"])
+                free -= requests + {"pods": 1}
+                devices = [int(pod["metadata"]["annotations"][GPU_INDEX])] if requests[GPU_MEMORY] else []
+                cards.update(dict.fromkeys(devices, requests[GPU_MEMORY]))
+                booked[f"default/{name}"] = {"state": "running", "devices": devices}
+        assert min(free.values()) >= 0
+        assert max(cards.values(), default=0) <= CARD_MIB
+        expected[node["metadata"]["name"]] = free["cpu"], booked
+    assert {name: (it["free"].get("cpu", 0), it["pods"]) for name, it in replica.ledger().items()} == expected
+    return True
