@@ -34,7 +34,7 @@ old,HN,shop,4,4,1,1,25,25,1.5,1.5,10.0,20.0,8,,,500.0
 new,CN,shop,2,2,0,0,0,0,2.0,2.0,0.0,0.0,-1,100.0,130.0,
 """
 
-RECORDING = """\
+SCENARIO = """\
 steps:
   - add_node: {id: n1, capacity: {cpu: 4}, devices: {count: 2, model: T4}, attributes: {zone: a}}
   - add_app: {id: web, user: ada}
@@ -104,8 +104,8 @@ def test_dlrm_instances_may_be_older_than_the_trace_or_outlive_it(write, run):
     assert any("No node has any disk or rdma" in note for note in result.notes)
 
 
-def test_a_recording_gives_nodes_and_the_time_each_ask_ran(write):
-    path = write(RECORDING, "cluster.yaml")
+def test_a_scenario_gives_nodes_and_the_time_each_ask_ran(write):
+    path = write(SCENARIO, "cluster.yaml")
     assert sim.read_nodes(path) == [sim.Machine("n1", Resources({"cpu": 4}), 2, "T4", {"zone": "a"})]
     foreign, *jobs = sim.read_workload(path)
     assert foreign.unusable == "another scheduler's work"
@@ -116,7 +116,7 @@ def test_a_recording_gives_nodes_and_the_time_each_ask_ran(write):
     assert (result.nodes, result.placed, result.unusable, result.wait_seconds.max) == (1, 3, 1, 20)
 
 
-@pytest.mark.parametrize("text", [SWF, SACCT, DLRM, RECORDING], ids=["swf", "sacct", "dlrm", "recording"])
+@pytest.mark.parametrize("text", [SWF, SACCT, DLRM, SCENARIO], ids=["swf", "sacct", "dlrm", "scenario"])
 def test_gzip_and_windows_line_ends_change_nothing(write, text):
     clean = sim.read_workload(write(text))
     assert sim.read_workload(write(gzip.compress(text.encode()), "trace.gz")) == clean
@@ -127,7 +127,7 @@ def test_swf_may_end_its_lines_as_old_macs_do(write):
     assert sim.read_workload(write(SWF.replace("\n", "\r"), "old.swf")) == sim.read_workload(write(SWF))
 
 
-def test_a_job_with_a_list_of_steps_is_no_recording(write):
+def test_a_job_with_a_list_of_steps_is_no_scenario(write):
     with pytest.warns(UserWarning, match="'steps' is not used"):
         assert sim.read_workload(write('{"name": "a", "steps": [1]}'))[0].name == "a"
 
@@ -154,7 +154,7 @@ def test_gzip_that_is_cut_short_or_unpacks_past_the_limit_is_refused(write):
         ("JobID|Submit|Start|Elapsed\n1|100|100|01:00\n", 2, "needs AllocTRES or NCPUS"),
         ("JobID           JobName\n------------ ----------\n", 1, "--parsable2"),
         (DLRM.replace("1.5,1.5", "much,1.5"), 2, "column 'memory_request', value 'much'"),
-        (RECORDING.replace("{cpu: 3}, gpu", "{cpu: many}, gpu"), 5, "many"),
+        (SCENARIO.replace("{cpu: 3}, gpu", "{cpu: many}, gpu"), 5, "many"),
     ],
     ids=lambda each: each if isinstance(each, str) and "\n" not in each else "",
 )

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 
 from moorage.errors import DuplicateError, InputError
-from moorage.files import StrPath, read_text
-from moorage.sim import alibaba, cluster, native, recording, slurm, swf
+from moorage.files import RECORDING_MARK, StrPath, read_text
+from moorage.sim import alibaba, cluster, native, slurm, swf
+from moorage.sim.history import History
 from moorage.sim.model import Job, Machine
 from moorage.sim.table import Format, read_table
 
@@ -25,15 +27,15 @@ def read_nodes(source: StrPath) -> list[Machine]:
 
 
 def read_workload(path: StrPath) -> list[Job]:
-    """The rows of a file in moorage's format, Alibaba's, SWF or sacct's, or the asks of a scenario."""
+    """The rows of a file in moorage's format, Alibaba's, SWF or sacct's, or of a recording or a scenario."""
     text = read_text(path, max_mib=MAX_MIB)
-    if recording.recognises(text):
-        if not (jobs := recording.read_recording(path)[1]):
-            raise InputError("the scenario has no asks", file=path)
-        return jobs
+    if history := _history_in(path, text):
+        if not history.jobs:
+            raise InputError("it holds no pods or asks", file=path)
+        return history.jobs
     rows = _job_rows(path, text)
     del text
-    jobs, seen = [], set[str]()
+    jobs, seen = list[Job](), set[str]()
     leaders: dict[str, Job] = {}
     for line, job in rows:
         jobs.append(job)
@@ -51,8 +53,26 @@ def read_workload(path: StrPath) -> list[Job]:
 
 
 def is_recording(path: StrPath) -> bool:
-    """Whether a file is a scenario, which holds nodes as well as a workload."""
-    return recording.recognises(read_text(path, max_mib=MAX_MIB))
+    """Whether a file is a recording or a scenario, which holds nodes as well as a workload."""
+    text = read_text(path, max_mib=MAX_MIB)
+    return text.startswith(RECORDING_MARK.decode()) or _is_scenario(text)
+
+
+def _is_scenario(text: str) -> bool:
+    adds = "add_node" in text or "add_app" in text
+    return adds and re.search(r'^steps:|"steps"\s*:\s*\[', text, re.MULTILINE) is not None
+
+
+def _history_in(path: StrPath, text: str) -> History | None:
+    if text.startswith(RECORDING_MARK.decode()):
+        from moorage.sim.recordings import read_recording
+
+        return read_recording(path, text)
+    if _is_scenario(text):
+        from moorage.sim.scenarios import read_scenario
+
+        return read_scenario(path)
+    return None
 
 
 def _job_rows(path: StrPath, text: str) -> Iterator[tuple[int, Job]]:
@@ -67,8 +87,8 @@ def _job_rows(path: StrPath, text: str) -> Iterator[tuple[int, Job]]:
 
 def _nodes_in(path: StrPath) -> dict[str, Machine]:
     text = read_text(path, max_mib=MAX_MIB)
-    if recording.recognises(text):
-        return {machine.name: machine for machine in recording.read_recording(path)[0]}
+    if history := _history_in(path, text):
+        return history.machines
     machines: dict[str, Machine] = {}
     formats: list[Format[Machine | native.Several]] = [native.NODES, alibaba.NODES]
     last = None

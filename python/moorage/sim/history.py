@@ -1,0 +1,63 @@
+"""The jobs of a recorded cluster, gathered as they arrive, start and end."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from msgspec.structs import replace
+
+from moorage._core import Resources
+from moorage.sim.model import Job, Machine
+
+FOREIGN = "another scheduler's work"
+
+
+class History:
+    """Jobs are known by a key, which may be used again once its job has ended."""
+
+    def __init__(self) -> None:
+        self.machines: dict[str, Machine] = {}
+        self.jobs: list[Job] = []
+        self.open: dict[str, int] = {}
+        """The place in `jobs` of each that has not ended."""
+        self._started: dict[str, float] = {}
+        self._gangs: dict[str, str] = {}
+        self._gang_of: dict[str, str] = {}
+        self._names: Counter[str] = Counter()
+
+    def arrive(self, job: Job) -> None:
+        """`job.name` is its key. Members that come after one has started or ended form a new gang."""
+        self.open[job.name] = len(self.jobs)
+        if job.gang is not None:
+            self._gang_of[job.name] = job.gang
+            if job.gang not in self._gangs:
+                self._gangs[job.gang] = self._unique(job.gang)
+        self.jobs.append(replace(job, name=self._unique(job.name), gang=job.gang and self._gangs[job.gang]))
+
+    def skip(self, key: str, reason: str) -> None:
+        """Something has arrived that cannot be simulated."""
+        self.arrive(Job(key, Resources(), unusable=reason))
+
+    def start(self, key: str, now: float) -> None:
+        """Only the first start counts."""
+        if key in self.open and key not in self._started:
+            self._started[key] = now
+            self._close_gang(key)
+
+    def end(self, key: str, now: float) -> None:
+        """A job that never started runs for as long as it waited."""
+        if (index := self.open.get(key)) is not None:
+            job = self.jobs[index]
+            since = self._started.pop(key, job.arrival or 0.0)
+            self.jobs[index] = replace(job, duration=round(now - since, 6))
+            self._close_gang(key)
+            del self.open[key]
+
+    def _close_gang(self, key: str) -> None:
+        gang = self._gang_of.pop(key, "")
+        if self._gangs.get(gang) == self.jobs[self.open[key]].gang:
+            self._gangs.pop(gang, None)
+
+    def _unique(self, name: str) -> str:
+        self._names[name] += 1
+        return name if self._names[name] == 1 else self._unique(f"{name}#{self._names[name]}")
