@@ -13,7 +13,7 @@ from moorage.kube.demand import Demand, demand_of
 from moorage.kube.objects import NO_LABELS, NOTHING, Int32, KubeObject, Labels, Model, register
 from moorage.kube.selectors import LabelSelector, Taint
 from moorage.kube.shape import Shape, shape_of
-from moorage.kube.specs import PodSpec, PodStatus, PreemptionPolicy
+from moorage.kube.specs import PodSpec, PodStatus, PreemptionPolicy, Volume
 
 
 @register("", "Pod", namespaced=True)
@@ -34,6 +34,15 @@ class Pod(KubeObject, frozen=True):
     @cached_property
     def shape(self) -> Shape:
         return shape_of(self.namespace, self.metadata.labels, self.metadata.owner_references, self.spec)
+
+    @cached_property
+    def storage(self) -> tuple[Volume, ...]:
+        """The volumes that bear on where it may go."""
+        return tuple(each for each in self.spec.volumes if each != Volume(each.name))
+
+    @cached_property
+    def extended_resources(self) -> tuple[str, ...]:
+        return tuple(name for name in self.demand.resources if "/" in name)
 
     @property
     def finished(self) -> bool:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from msgspec import structs
 
 from moorage._core import Ask
-from moorage.config.kube import PLUGINS, default_plugins
+from moorage.config.kube import default_plugins
 from moorage.config.model import KUBE_PREFIX, Config, PluginEntry, ProfileConfig
 from moorage.errors import InputError, PluginLoadError, suggestion
 from moorage.kube.kinds import Pod
@@ -99,8 +99,6 @@ def _seats(entries: Sequence[PluginEntry]) -> list[_Seat]:
     seats: list[_Seat] = []
     for entry in entries:
         name = str(entry.use).removeprefix(KUBE_PREFIX)
-        if name in PLUGINS and name not in DEFAULT_PLUGINS:  # TODO: remove once every default plugin exists.
-            continue
         for found in [DEFAULT_PLUGINS.get(name)] if _is_named(entry) else find_plugins(entry.use):
             role = name if _is_named(entry) else _role(found)
             place = next((i for i, seat in enumerate(seats) if seat.role == role and _is_named(seat.entry)), None)

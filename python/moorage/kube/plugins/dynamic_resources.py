@@ -1,0 +1,40 @@
+from __future__ import annotations
+
+from collections.abc import Hashable
+
+from moorage._core import Ask, Node
+from moorage.kube.dra.needs import DeviceNeed
+from moorage.kube.inventory import Inventory
+from moorage.kube.plugins.base import KubePlugin
+from moorage.plugins.base import SKIP, Context
+
+
+class DynamicResources(KubePlugin):
+    """Refuse nodes that cannot give every claim of the pod its devices, and hold those of the node that is chosen."""
+
+    static = True
+    store: Inventory
+
+    def setup(self, context: Context) -> None:
+        super().setup(context)
+        self.store.devices.listeners.append(context.invalidate)
+
+    def sign(self, ask: Ask) -> Hashable:
+        pod = ask.data
+        return (self.store.devices.need(pod) or SKIP) if pod.spec.resource_claims or pod.extended_resources else SKIP
+
+    def pre_filter(self, ask: Ask) -> str | None:
+        return need if isinstance(need := self.store.devices.need(ask.data), str) else None
+
+    def filter(self, ask: Ask, node: Node) -> str | None:
+        need = self.store.devices.need(ask.data)
+        return self.store.devices.refusal(need, node.data) if isinstance(need, DeviceNeed) else need
+
+    def reserve(self, ask: Ask, node: Node) -> str | None:
+        pod = ask.data
+        if not (pod.spec.resource_claims or pod.extended_resources):
+            return None
+        return self.store.devices.reserve(pod, node.data, is_placed=ask.state in ("running", "releasing"))
+
+    def unreserve(self, ask: Ask, node: Node) -> None:
+        self.store.devices.unreserve(ask.data)

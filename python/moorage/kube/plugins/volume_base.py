@@ -1,0 +1,29 @@
+"""The base of the volume filters."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+
+from moorage._core import Ask
+from moorage.kube.inventory import Inventory
+from moorage.kube.kinds import Pod
+from moorage.kube.plugins.base import KubePlugin
+from moorage.plugins.base import SKIP, Context
+
+
+class VolumePlugin(KubePlugin):
+    store: Inventory
+
+    def setup(self, context: Context) -> None:
+        super().setup(context)
+        self.store.volumes.listeners.append(context.invalidate)
+
+    def sign(self, ask: Ask) -> Hashable:
+        return (self._need(ask.data) or SKIP) if ask.data.storage else SKIP
+
+    def pre_filter(self, ask: Ask) -> str | None:
+        return need if isinstance(need := self._need(ask.data), str) else None
+
+    def _need(self, pod: Pod) -> Hashable:
+        """All that the filter knows of a pod: false if it lets it go anywhere, and a reason if nowhere."""
+        raise NotImplementedError

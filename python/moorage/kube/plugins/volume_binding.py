@@ -1,0 +1,28 @@
+from __future__ import annotations
+
+from moorage._core import Ask, Node
+from moorage.kube.kinds import Pod
+from moorage.kube.plugins.volume_base import VolumePlugin
+from moorage.kube.volumes.binding import Binding
+
+
+class VolumeBinding(VolumePlugin):
+    """Refuse nodes that cannot reach the pod's volumes, or that neither have nor can make one for a waiting claim."""
+
+    static = True
+
+    def filter(self, ask: Ask, node: Node) -> str | None:
+        if not isinstance(need := self._need(ask.data), Binding):
+            return need
+        return found if isinstance(found := self.store.volumes.bind(need, node.data), str) else None
+
+    def reserve(self, ask: Ask, node: Node) -> str | None:
+        if not ask.data.storage:
+            return None
+        return self.store.volumes.reserve(ask.data, node.data, is_placed=ask.state in ("running", "releasing"))
+
+    def unreserve(self, ask: Ask, node: Node) -> None:
+        self.store.volumes.unreserve(ask.data)
+
+    def _need(self, pod: Pod) -> Binding | str | None:
+        return self.store.volumes.need(pod).binding

@@ -1,0 +1,20 @@
+from __future__ import annotations
+
+from moorage._core import Ask, Node
+from moorage.kube.kinds import Pod
+from moorage.kube.plugins.volume_base import VolumePlugin
+from moorage.kube.volumes.zones import Zones, is_within
+
+
+class VolumeZone(VolumePlugin):
+    """Refuse nodes outside the zones and regions that the pod's volumes are labelled with."""
+
+    static = True
+
+    def filter(self, ask: Ask, node: Node) -> str | None:
+        if isinstance(zones := self._need(ask.data), str):
+            return zones
+        return None if is_within(zones, node.data.metadata.labels) else "node(s) had no available volume zone"
+
+    def _need(self, pod: Pod) -> Zones | str:
+        return self.store.volumes.need(pod).zones
