@@ -139,15 +139,16 @@ def test_a_gang_starts_together(run, config):
     workload = "name,cpu,gpu,gang,arrival,duration\nsolo,1,1,,0,370\nw0,1,1,g,5,10\nw1,2,1,g,10,20\n"
     result, starts = run(workload, config=config)
     assert starts["w0"] == starts["w1"] == [370]
-    assert result.gpu_hours_held_idle == 0.1
+    # A placeholder holds one GPU from the arrival; moorage holds it from a minute later.
+    assert result.gpu_hours_held_idle == (0.1 if config else 0.0833)
     assert (result.placed, result.seconds, result.wait_seconds.max) == (3, 390, 365)
 
 
 @CONFIGS
-def test_a_gang_that_times_out_tries_again(run, config):
+def test_only_placeholders_time_out_and_the_gang_tries_again(run, config):
     result, starts = run("name,cpu,gpu,gang,duration\nsolo,1,1,,2000\nw0,1,1,g,10\nw1,1,1,g,10\n", config=config)
     assert starts["w0"] == starts["w1"] == [2000]
-    assert result.gang_timeouts == 2
+    assert result.gang_timeouts == (2 if config else 0)
 
 
 @CONFIGS

@@ -7,8 +7,10 @@ import itertools
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 from moorage._core import Decision
+from moorage.sim.holds import IdleHolds
 from moorage.sim.model import Job, demand_milli
 from moorage.sim.stage import Stage
 from moorage.sim.submission import Group, app_id, arrival, group_jobs, launch, submit
@@ -49,8 +51,10 @@ class Clock:
     seconds after the last arrival, start or stop; then the clock jumps to the next event, or the run ends.
     """
 
-    def __init__(self, stage: Stage, patience: float) -> None:
+    def __init__(self, stage: Stage, patience: float, holds: IdleHolds, *, atomic_gangs: bool) -> None:
         self._stage = stage
+        self._submit = partial(submit, stage.scheduler, stage.partition, atomic=atomic_gangs)
+        self._holds, self._idle_milli = holds, 0
         self._scheduler, self._meter, self._tally = stage.scheduler, stage.meter, stage.tally
         self._patience = patience
         self._now = self._last_change = 0.0
@@ -67,6 +71,7 @@ class Clock:
         arrivals = ((arrival(group), group) for group in groups)
         next_arrival, group = next(arrivals, _NO_ARRIVAL)
         while (moment := min(next_arrival, self._next_departure(), self._next_timer())) < math.inf:
+            self._tally.gpu_time_held += self._idle_milli * max(0.0, moment - self._now)
             self._now = max(self._now, moment)
             self._scheduler.advance(max(0.0, moment - self._scheduler.now))
             while self._next_departure() <= self._now:
@@ -77,6 +82,7 @@ class Clock:
                 next_arrival, group = next(arrivals, _NO_ARRIVAL)
             while self._act_on(self._scheduler.schedule()):
                 pass
+            self._idle_milli = self._holds.gpu_milli() if self._meter.waiting and self._meter.gpu_capacity else 0
             for name in arrived:
                 self._explain(name)
             self._stage.progress(self._ended, total)
@@ -102,7 +108,7 @@ class Clock:
 
     def _arrive(self, group: Group) -> str:
         self._changing()
-        placeholders = submit(self._scheduler, self._stage.partition, group)
+        placeholders = self._submit(group)
         name = app_id(group)
         app = self._apps[name] = _App(
             {job.name: job for job in group}, self._stage.queue_of(name, group[0]), placeholders
@@ -219,7 +225,7 @@ class Clock:
         else:
             app.evictions += 1
         if app.evictions < MAX_EVICTIONS:
-            app.placeholders = submit(self._scheduler, self._stage.partition, list(app.jobs.values()))
+            app.placeholders = self._submit(list(app.jobs.values()))
         else:
             self._tally.abandoned += len(app.jobs)
             self._forget(name)

@@ -23,6 +23,7 @@ from moorage.sim.decisions import recording
 from moorage.sim.fill import draw_jobs, run_fill
 from moorage.sim.formats import is_recording, read_nodes, read_workload
 from moorage.sim.generate import generate_nodes, generate_workload
+from moorage.sim.holds import IdleHolds
 from moorage.sim.meter import Meter
 from moorage.sim.model import Job, Machine
 from moorage.sim.preparing import compress_arrivals, count_unusable, spread_over_nodes
@@ -55,7 +56,7 @@ def simulate(
     """Replay `workload` on `nodes`. Without both, they are generated from `seed`.
 
     Args:
-        nodes: A file, a description such as `24 x cpu=96 gpu=8`, or machines. A scenario brings its own.
+        nodes: A file, a description such as `24 x cpu=96 gpu=8`, or machines. A recording brings its own.
         fill: Ignore times, and offer jobs until they ask for this percentage of the GPUs, as the FGD paper does.
         compress: Make jobs arrive this many times as fast, which raises the load.
         policy: A built-in policy. With no policy, plugin or configuration, it is `fgd`.
@@ -103,7 +104,8 @@ def simulate(
         partitions = tuple(replace(each, node_order="registration") for each in settings.partitions)
         settings = replace(settings, partitions=partitions)
 
-    scheduler = Scheduler(settings, [policy, *plugins] if policy else plugins, full_scan, seed=seed, workload=rows)
+    holds = IdleHolds(whole_node=settings.reservations == "node")
+    scheduler = Scheduler(settings, [*filter(None, [policy]), *plugins, holds], full_scan, seed=seed, workload=rows)
     scheduler.add_nodes([{**machine.as_node(), "partition": partition.name} for machine in machines])
     queues_at_start = (each for each in scheduler.queues() if each.partition == partition.name and each.path != "root")
     tally, why = Tally(bounds={each.path: each for each in queues_at_start}), Reasons(scheduler, len(machines))
@@ -112,7 +114,8 @@ def simulate(
         if fill is not None:
             run_fill(stage, jobs)
         else:
-            Clock(stage, PATIENCE + _longest_delay(partition)).run(jobs)
+            patience = PATIENCE + _longest_delay(partition)
+            Clock(stage, patience, holds, atomic_gangs=settings.dialect != "yunikorn").run(jobs)
 
     queues = add_up(tally.queues.values(), lambda each: each.path)
     waits = sorted(itertools.chain.from_iterable(queue.waits for queue in tally.queues.values()))

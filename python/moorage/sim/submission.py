@@ -44,36 +44,38 @@ def group_jobs(jobs: Iterable[Job]) -> Sequence[Group]:
     return tuple(map(tuple, sorted(groups, key=arrival)))  # tuples, which the garbage collector stops walking
 
 
-def submit(scheduler: Scheduler, partition: str, group: Group) -> dict[str, Job]:
-    """Add an application with its asks. A gang asks for placeholders, which are returned by key: see `launch`."""
+def submit(scheduler: Scheduler, partition: str, group: Group, *, atomic: bool) -> dict[str, Job]:
+    """Add an application with its asks. A gang that is not `atomic` asks for placeholders, returned by key."""
     first, app = group[0], app_id(group)
-    placeholders = {PLACEHOLDER + job.name: job for job in group} if first.gang else {}
+    placeholders = {PLACEHOLDER + job.name: job for job in group} if first.gang and not atomic else {}
     scheduler.add_app(
         app,
         first.queue,
         first.user,
         groups=first.groups,
         tags=first.tags,
+        gang=len(group) if first.gang and atomic else None,
         placeholder_ask=sum((job.resources for job in group), Resources()) if placeholders else None,
         gang_style="Hard",
         placeholder_timeout=PLACEHOLDER_TIMEOUT,
         partition=partition,
     )
-    if placeholders:
-        for key, job in placeholders.items():
-            _ask(scheduler, app, key, job, placeholder=True)
-    else:
-        _ask(scheduler, app, first.name, first)
+    for key, job in placeholders.items():
+        _ask(scheduler, app, key, job, task_group=job.name, placeholder=True)
+    for job in () if placeholders else group:
+        _ask(scheduler, app, job.name, job)
     return placeholders
 
 
 def launch(scheduler: Scheduler, group: Group) -> None:
     """Replace a gang's placeholders, once it holds them all, so that its members start together."""
     for job in group:
-        _ask(scheduler, app_id(group), job.name, job)
+        _ask(scheduler, app_id(group), job.name, job, task_group=job.name)
 
 
-def _ask(scheduler: Scheduler, app: str, key: str, job: Job, placeholder: bool = False) -> None:
+def _ask(
+    scheduler: Scheduler, app: str, key: str, job: Job, task_group: str | None = None, placeholder: bool = False
+) -> None:
     scheduler.ask(
         key,
         app,
@@ -82,7 +84,7 @@ def _ask(scheduler: Scheduler, app: str, key: str, job: Job, placeholder: bool =
         priority=job.priority,
         duration=job.duration,
         tags=job.tags,
-        task_group=job.name if job.gang else None,
+        task_group=task_group,
         placeholder=placeholder,
         allow_preempt_self=job.allow_preempt_self,
         allow_preempt_other=job.allow_preempt_other,
