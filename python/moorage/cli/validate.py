@@ -25,7 +25,7 @@ JSON_VERSION = 1
 def validate(
     config: Annotated[
         Path,
-        typer.Argument(metavar="CONFIG", help="moorage's own file, YuniKorn's queues.yaml, or its ConfigMap."),
+        typer.Argument(metavar="CONFIG", help="A file in any dialect, or the ConfigMap that holds one."),
     ],
     as_json: Annotated[bool, typer.Option("--json", help="Print the resolved configuration as JSON.")] = False,
 ) -> None:

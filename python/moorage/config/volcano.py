@@ -42,7 +42,7 @@ def read(documents: list[Value]) -> Config | None:
     if len(confs) > 1:
         raise confs[1].error("a second configuration of Volcano's scheduler; keep only one")
     for document in documents:
-        if not document["kind"].given and not _unwrap(document):
+        if not (document["kind"].given or document["metadata"].given or _unwrap(document)):
             raise document.error("only volcano-scheduler.conf can share a file with Volcano's objects")
     conf = confs[0].only(*_KEYS) if confs else Value(_BUILT_IN, documents[0].source)
     tiers, actions = Tiers(conf["tiers"]), _actions(conf)
