@@ -39,7 +39,7 @@ def test_gpu_clustering_ranks_by_the_kinds_on_a_node():
     assert scores(scheduler, 1, 1) == {"same": 78, "mixed": 54, "idle": 25, "pairs": 6}
 
 
-@pytest.mark.parametrize("policy", ["dot-product", "gpu-packing", "gpu-clustering", "random"])
+@pytest.mark.parametrize("policy", ["dot-product", "gpu-packing", "gpu-clustering", "random", "least-waste"])
 @pytest.mark.parametrize("gpu", [None, 40, Gpu(2, 0.5), Gpu(1, memory="1Gi")], ids=str)
 def test_sizes_beyond_the_papers_are_placed(policy, gpu):
     scheduler = Scheduler(plugins=[policy])

@@ -7,6 +7,7 @@ from moorage.plugins.fgd import Fgd
 from moorage.plugins.gpu_clustering import GpuClustering
 from moorage.plugins.gpu_packing import GpuPacking
 from moorage.plugins.least_allocated import LeastAllocated
+from moorage.plugins.least_waste import LeastWaste
 from moorage.plugins.most_allocated import MostAllocated
 from moorage.plugins.random_fit import RandomFit
 
@@ -18,6 +19,7 @@ __all__ = [
     "GpuClustering",
     "GpuPacking",
     "LeastAllocated",
+    "LeastWaste",
     "MostAllocated",
     "RandomFit",
 ]

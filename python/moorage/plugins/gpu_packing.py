@@ -6,7 +6,7 @@ from collections.abc import Hashable
 
 from moorage._core import Ask, Node
 from moorage.plugins.base import SKIP, Plugin
-from moorage.plugins.milli import WHOLE, milli
+from moorage.plugins.milli import WHOLE, free_shares, milli
 
 
 class GpuPacking(Plugin):
@@ -16,10 +16,10 @@ class GpuPacking(Plugin):
         return (ask.gpu.count, ask.gpu.share) if ask.gpu else SKIP
 
     def sign_node(self, node: Node) -> tuple[int, ...]:
-        return _free_shares(node)
+        return free_shares(node)
 
     def score(self, ask: Ask, node: Node) -> int:
-        shares = _free_shares(node)
+        shares = free_shares(node)
         if shares.count(WHOLE) == len(shares):
             # The paper's score turns upwards past 16 devices; here an idle node never outranks one in use.
             return max(33 - len(shares), 0)
@@ -29,7 +29,3 @@ class GpuPacking(Plugin):
             return max(50 - idle, 33)
         percent_free = sum(free * 100 // WHOLE for free in fullest)
         return max(100 - percent_free // 10, 50)
-
-
-def _free_shares(node: Node) -> tuple[int, ...]:
-    return tuple(sorted(milli(device.free_share) for device in node.devices))

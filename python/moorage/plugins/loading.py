@@ -24,6 +24,7 @@ from moorage.plugins import (
     GpuClustering,
     GpuPacking,
     LeastAllocated,
+    LeastWaste,
     MostAllocated,
     RandomFit,
 )
@@ -41,6 +42,7 @@ BUILT_IN: Mapping[str, type[Plugin]] = {
     "gpu-clustering": GpuClustering,
     "gpu-packing": GpuPacking,
     "least-allocated": LeastAllocated,
+    "least-waste": LeastWaste,
     "most-allocated": MostAllocated,
     "random": RandomFit,
 }

@@ -14,6 +14,11 @@ def milli(amount: float) -> int:
     return round(amount * WHOLE)
 
 
+def free_shares(node: Node) -> tuple[int, ...]:
+    """What is free on each device, in rising order."""
+    return tuple(sorted([round(device.free_share * WHOLE) for device in node.devices]))
+
+
 def free_gpu(node: Node) -> int:
     """What is free on all devices together."""
     return milli(sum(device.free_share for device in node.devices))
