@@ -123,6 +123,25 @@ def test_the_finding_says_when_a_shorter_wait_comes_from_turning_jobs_away(write
     assert "strict places 1 fewer" in comparison.finding
 
 
+def test_a_baseline_that_places_nothing_is_explained(write):
+    comparison = compare(
+        NODES, write("jobs.csv", JOBS), variants=[Variant("bare", "fgd"), Variant("queues", config=queues("red"))]
+    )
+    assert comparison.finding.startswith("Jobs placed is 3 under queues against 0 under bare")
+    (note,) = (note for note in comparison.notes if "rejected" in note)
+    assert note.startswith("Under bare, jobs are rejected")
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"seeds": 2.5}, {"seeds": "3"}, {"fill": "130"}, {"variants": ["fgd"]}, {"workers": "2"}, {"dask": "nonsense://"}],
+    ids=str,
+)
+def test_bad_arguments(small, options):
+    with pytest.raises(InputError):
+        compare(*small, **options)
+
+
 def test_compressing_arrivals_is_a_load(write):
     jobs = write("jobs.csv", "name,cpu,arrival,duration\na,4,0,100\nb,4,100,100\n")
     comparison = compare(NODES, jobs, policies="fgd", compress=[1, 4])
@@ -175,3 +194,12 @@ def test_names_tell_variants_apart(write, examples):
     crossed = compare(NODES, jobs, policies=["fgd"], plugins=[examples / "prefer_ssd.py"], configs=[old, new])
     assert crossed.variants == [f"{file} + {it}" for file in (old, new) for it in ("fgd", "prefer_ssd.py")]
     assert compare(NODES, jobs, policies=["fgd", "best-fit"], configs=[old]).variants == ["fgd", "best-fit"]
+
+
+def test_the_manuals_example_runs(examples, monkeypatch, capsys):
+    monkeypatch.chdir(examples.parent)
+    page = (examples.parent / "docs" / "compare.md").read_text(encoding="utf-8")
+    exec(page.partition("```python\n")[2].partition("```")[0], {})
+    printed = capsys.readouterr().out
+    assert printed.startswith("GPU allocation, filled to 130%")
+    assert "fgd and SSDs" in printed

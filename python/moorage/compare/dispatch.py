@@ -75,6 +75,7 @@ def _connected(dask: str | Client) -> Iterator[Any]:
     except ImportError:
         raise InputError("--dask needs Dask: pip install 'moorage[dask]'") from None
     try:
+        distributed.comm.resolve_address(dask)  # a client that is given a malformed one takes 20 s to close
         client = distributed.Client(dask, timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError, TypeError) as error:
         raise InputError(f"cannot reach a Dask scheduler at {dask!r}: {error}") from None

@@ -14,6 +14,7 @@ from moorage.sim.result import Result
 if TYPE_CHECKING:
     from pandas import DataFrame
 
+LoadKind = Literal["fill", "compress"] | None
 Scope = Literal["all", "queue", "user"]
 TableName = Literal["figures", "runs"]
 Verdict = Literal["better", "worse", "same", "unclear"]
@@ -84,7 +85,7 @@ class Comparison(Struct, frozen=True, kw_only=True):
     variants: list[str]
     """The baseline is the first."""
     seeds: list[int]
-    load_kind: Literal["fill", "compress"] | None
+    load_kind: LoadKind
     loads: list[float | None]
     """`[None]` if the workload ran as it is."""
     headline: str

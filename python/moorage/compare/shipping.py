@@ -37,7 +37,9 @@ def pack(source: PluginSource) -> Parcel:
     if spec in BUILT_IN:
         return Parcel(spec)
     place, name = split_spec(spec)
-    return _pack_file(Path(place).expanduser(), name) if _names_file(spec) else _pack_module(spec)
+    if not _names_file(spec):
+        return _pack_module(spec)
+    return _pack_file(Path.home() / place[2:] if place.startswith("~/") else Path(place), name)
 
 
 def _pack_file(path: Path, class_name: str) -> Parcel:

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import closing
 from os import PathLike
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 from moorage import sim
-from moorage.compare import analysis, wording
+from moorage.compare.conclusion import conclude
 from moorage.compare.dispatch import run_trials
-from moorage.compare.result import Comparison, Figure, Run
+from moorage.compare.result import Comparison, LoadKind, Run
 from moorage.compare.store import Store
-from moorage.compare.trial import Inputs, Outcome, Setup, Trial, prepare
+from moorage.compare.trial import Inputs, Setup, Trial, prepare
 from moorage.compare.variants import DEFAULT_POLICIES, Variant, baseline_first, cross
 from moorage.config import Config, ConfigSource
 from moorage.errors import DuplicateError, InputError
@@ -94,15 +94,17 @@ def compare(
             if store and outcome.result:
                 store.save(trials[run], outcome)
             progress(len(outcomes), len(trials))
-    return _conclude({run: outcomes[run] for run in trials}, load_kind, in_detail, **_describe(nodes, workload, inputs))
+    return conclude({run: outcomes[run] for run in trials}, load_kind, in_detail, **_describe(nodes, workload, inputs))
 
 
 def _listed(given: object) -> list[Any]:
     """One thing may stand for a list of it."""
+    if given is None:
+        return []
     return list(given) if isinstance(given, Iterable) and not isinstance(given, str | Mapping) else [given]
 
 
-def _loads(fill: list[float], compress: list[float]) -> tuple[Literal["fill", "compress"] | None, list[float | None]]:
+def _loads(fill: list[float], compress: list[float]) -> tuple[LoadKind, list[float | None]]:
     if fill and compress:
         raise InputError("fill ignores arrival times, so there are none to compress; leave one of the two out")
     _check_numbers(fill or compress, int | float, "load")
@@ -113,13 +115,19 @@ def _loads(fill: list[float], compress: list[float]) -> tuple[Literal["fill", "c
 
 def _seeds(seeds: int | Iterable[int], runs_each: int) -> list[int]:
     most = MAX_RUNS // runs_each
-    listed = list(itertools.islice(range(seeds) if isinstance(seeds, int) else seeds, most + 1))
+    listed = list(itertools.islice(_each_seed(seeds), most + 1))
     if len(listed) > most:
         raise InputError(f"variants times loads times seeds is more than the limit of {MAX_RUNS:,} runs")
     if not listed:
         raise InputError(f"seeds is {seeds!r}: a comparison needs at least one")
     _check_numbers(listed, int, "seed")
     return listed
+
+
+def _each_seed(seeds: int | Iterable[int]) -> Iterable[int]:
+    if isinstance(seeds, int):
+        return range(seeds)
+    return seeds if isinstance(seeds, Iterable) and not isinstance(seeds, str) else [seeds]
 
 
 def _check_numbers(numbers: Sequence[object], kind: Any, noun: str) -> None:
@@ -133,8 +141,8 @@ def _check_numbers(numbers: Sequence[object], kind: Any, noun: str) -> None:
 
 
 def _check_place(workers: int | None, dask: object, executor: Executor | None) -> None:
-    if workers is not None and workers < 1:
-        raise InputError(f"workers is {workers}: expected at least 1")
+    if workers is not None and not (isinstance(workers, int) and workers >= 1):
+        raise InputError(f"workers is {workers!r}: expected a whole number of at least 1")
     if (workers not in (None, 1)) + (dask is not None) + (executor is not None) > 1:
         raise InputError("workers, dask and executor each say where the runs go; give only one")
 
@@ -165,55 +173,3 @@ def _describe(nodes: object, workload: object, inputs: Inputs) -> dict[str, str]
     gpus = counted(sum(machine.gpus for machine in inputs.machines), "GPU")
     jobs = "generated from each seed" if inputs.jobs is None else counted(len(inputs.jobs), "row") + origin(workload)
     return {"nodes": f"{counted(len(inputs.machines), 'node')} with {gpus}{origin(nodes)}", "workload": jobs}
-
-
-def _conclude(
-    outcomes: Mapping[Run, Outcome], load_kind: Literal["fill", "compress"] | None, in_detail: bool, **described: str
-) -> Comparison:
-    if all(outcome.bad_input for outcome in outcomes.values()):
-        raise InputError(next(iter(outcomes.values())).error or "")
-    runs = [Run(run.variant, run.load, run.seed, it.result, it.error) for run, it in outcomes.items()]
-    results = analysis.by_load(runs)
-    summary = [figure for load in results for figure in analysis.summarise(load, results[load])]
-    baseline, heaviest = runs[0].variant, max(results, key=lambda load: load or 0)
-    headline = _headline(summary, load_kind)
-    logs = {run: outcome.decisions for run, outcome in outcomes.items() if outcome.decisions}
-    return Comparison(
-        nodes=described["nodes"],
-        workload=described["workload"],
-        variants=list(results[heaviest]),
-        seeds=list(dict.fromkeys(run.seed for run in runs)),
-        load_kind=load_kind,
-        loads=list(results),
-        headline=headline,
-        finding=wording.finding(
-            [each for each in summary if each.load == heaviest],
-            headline,
-            baseline,
-            wording.load_name(load_kind, heaviest),
-        ),
-        summary=summary,
-        shifts=[figure for load in results if in_detail for figure in analysis.find_shifts(load, results[load])],
-        divergences=[
-            analysis.find_divergence(run, baseline_log, log)
-            for run, log in logs.items()
-            if run.variant != baseline and (baseline_log := logs.get(Run(baseline, run.load, run.seed)))
-        ],
-        runs=runs,
-        notes=list(dict.fromkeys(_notes(runs, summary))),
-    )
-
-
-def _headline(summary: Sequence[Figure], load_kind: str | None) -> str:
-    """The metric that says most. Filling is about GPUs, and a timed run about waiting, if anything waits."""
-    candidates = ("gpu_allocation_percent",) if load_kind == "fill" else ("mean_wait_seconds", "gpu_allocation_percent")
-    return next((it for it in candidates if any(each.metric == it and each.value.mean for each in summary)), "placed")
-
-
-def _notes(runs: Sequence[Run], summary: Sequence[Figure]) -> Iterator[str]:
-    for result in filter(None, (run.result for run in runs)):
-        yield from result.notes
-        for reason, count in result.unusable_reasons.items():
-            yield f"Not submitted: {counted(count, 'row')} ({reason})."
-    if any(each.value.runs > 1 for each in summary) and all(each.value.low == each.value.high for each in summary):
-        yield "Every seed gave the same figures, so there is no spread to estimate."

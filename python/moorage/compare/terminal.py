@@ -116,20 +116,21 @@ def _side_by_side(comparison: Comparison, figures: Sequence[Figure]) -> Table:
     """A row for each metric."""
     variants, rows = comparison.variants, _rows(figures, "variant")
     table = _table("", [*variants, "Difference"] if variants[1:] else variants)
-    for metric in _not_all_zero(METRICS, figures):
+    for metric in _worth_showing(METRICS, figures):
         cells = [rows.get(variant, {}).get(metric) for variant in variants]
         table.add_row(METRICS[metric].title, *map(_value, cells), *map(_change, cells[1:]))
     return table
 
 
-def _not_all_zero(metrics: Iterable[str], figures: Sequence[Figure]) -> list[str]:
-    return [metric for metric in metrics if any(each.metric == metric and each.value.mean for each in figures)]
+def _worth_showing(metrics: Iterable[str], figures: Sequence[Figure]) -> list[str]:
+    shown = {figure.metric for figure in figures if figure.value.mean} | {"placed"}
+    return [metric for metric in metrics if metric in shown]
 
 
 def _league(comparison: Comparison, figures: Sequence[Figure]) -> Table:
     """A row for each variant, with its differences below it."""
     wanted = _FILL_COLUMNS if comparison.load_kind == "fill" else _TIMED_COLUMNS
-    metrics = _not_all_zero(wanted, figures)
+    metrics = _worth_showing(wanted, figures)
     table, rows = _table("", (METRICS[metric].title for metric in metrics)), _rows(figures, "variant")
     for variant in comparison.variants:
         row = rows.get(variant, {})

@@ -9,7 +9,7 @@ from os import PathLike
 from pathlib import Path
 
 from moorage.config import ConfigSource
-from moorage.errors import DuplicateError, NotFoundError, suggestion
+from moorage.errors import DuplicateError, InputError, NotFoundError, suggestion
 from moorage.plugins.loading import PluginSource
 
 DEFAULT_POLICIES = ("best-fit", "fgd")
@@ -45,6 +45,9 @@ def cross(policies: Sequence[str], plugins: Sequence[PluginSource], configs: Seq
 
 def baseline_first(variants: Sequence[Variant], baseline: str | None) -> list[Variant]:
     """In the order given, but for the one named `baseline`."""
+    for variant in variants:
+        if not isinstance(variant, Variant) or not isinstance(variant.name, str):
+            raise InputError(f"expected a Variant with a name, but found {variant!r}")
     names = Counter(variant.name for variant in variants)
     for name, count in names.items():
         if count > 1:

@@ -37,7 +37,9 @@ def load_name(kind: str | None, load: float | None) -> str:
     """As in "filled to 130%". Empty for a workload that ran as it is."""
     if load is None:
         return ""
-    return f"filled to {load:g}%" if kind == "fill" else f"with arrivals {load:g} times as fast"
+    if kind == "fill":
+        return f"filled to {load:g}%"
+    return "at the workload's own pace" if load == 1 else f"with arrivals {load:g} times as fast"
 
 
 def decision(line: Mapping[str, Any] | None) -> str:
