@@ -1,13 +1,19 @@
 """The state machine as a user meets it, and proof that its checks can fail."""
 
+import re
+from pathlib import Path
+
 import pytest
 from hypothesis import settings
-from hypothesis.stateful import invariant, run_state_machine_as_test
+from hypothesis.stateful import initialize, invariant, run_state_machine_as_test
 
+from examples.prefer_ssd import PreferSsd
 from moorage import Plugin, PluginError
 from moorage.plugins import LeastAllocated
 from moorage.testing import SchedulerMachine, Vocabulary, machine
 from tests.testing import faulty, honest
+
+MANUAL = Path(__file__).parents[2] / "docs" / "testing.md"
 
 
 def run(cls, examples=50):
@@ -22,8 +28,14 @@ def test_plugins_may_be_instances_specs_and_functions():
         plugins = [quota, LeastAllocated({"cpu": 1}), "best-fit", lambda: honest.Caches()]
         vocabulary = Vocabulary(tags={"team": ["ml"]})
 
+        @initialize()
+        def add_a_large_node(self):
+            self.has_started = True
+            self.do("add_node", id="large", capacity={"cpu": 64})
+
         @invariant()
         def the_team_keeps_to_its_quota(self):
+            assert self.has_started
             placed = {decision.key for decision in self.decisions if decision.kind == "allocation"}
             running = [ask for node in self.scheduler.nodes() for ask in node.allocations if ask.state == "running"]
             assert all(ask.resources["cpu"] <= 2 for ask in running if ask.key in placed and ask.tags)
@@ -71,3 +83,12 @@ def test_evictions_that_never_stop_fail_it(monkeypatch):
     monkeypatch.setattr(machine, "SETTLING_ROUNDS", 8)
     with pytest.raises(AssertionError, match="with no new work"):
         run(Machine)
+
+
+def test_the_manuals_example_passes_and_can_fail():
+    blocks = re.findall(r"```python\n(.*?)```", MANUAL.read_text(), re.DOTALL)
+    [code] = [block for block in blocks if "SchedulerMachine" in block]
+    exec(code, names := {"PreferSsd": PreferSsd})
+    run(names["Machine"], examples=5)
+    with pytest.raises(AssertionError):
+        run(type("Machine", (names["Machine"],), {"plugins": []}))

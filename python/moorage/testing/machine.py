@@ -5,6 +5,8 @@ from __future__ import annotations
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cache
+from inspect import getmembers
 from traceback import extract_tb
 from typing import Any
 
@@ -66,6 +68,10 @@ class SchedulerMachine(RuleBasedStateMachine):
         super().__init__()
         self.decisions: list[Decision] = []
         """Every decision so far."""
+        self.step_decisions: list[Decision] = []
+        """Those of the latest step."""
+        self._early: list[Call] = []
+        self._is_starting = False
 
     @property
     def scheduler(self) -> Scheduler:
@@ -78,9 +84,17 @@ class SchedulerMachine(RuleBasedStateMachine):
         return self._lockstep.predicting
 
     def do(self, step: str, **fields: Any) -> list[Decision]:
-        """Take one step of a scenario, check the built-in invariants, and return what it decided."""
-        decisions = self._lockstep.take(Call(step, fields))
+        """Take one step of a scenario, check every invariant, and return what it decided."""
+        if not hasattr(self, "_lockstep"):
+            # Hypothesis may run a subclass's `initialize` before `start`.
+            self._early.append(Call(step, fields))
+            return []
+        self.step_decisions = decisions = self._lockstep.take(Call(step, fields))
         self.decisions += decisions
+        # Hypothesis checks them only after a rule, which takes several steps.
+        for own in () if self._is_starting else _own_invariants(type(self)):
+            if all(is_met(self) for is_met in own.preconditions):
+                own.function(self)
         return decisions
 
     def scenario(self) -> Scenario:
@@ -92,7 +106,9 @@ class SchedulerMachine(RuleBasedStateMachine):
         config = self.config
         self._open(data.draw(config, "config") if isinstance(config, st.SearchStrategy) else config)
         self._cast = Cast(self._lockstep.books.config, self.gangs)
-        self._move(data, Cast.opening)
+        self._is_starting = True
+        self._move(data, lambda cast, dice: [*self._early, *cast.opening(dice)])
+        self._is_starting = False
 
     @rule(data=st.data())
     def submit(self, data: st.DataObject) -> None:
@@ -145,9 +161,6 @@ class SchedulerMachine(RuleBasedStateMachine):
         self._open(case.config)
         for name, fields in case.calls:
             self.do(name, **fields)
-            for member in (getattr(type(self), name) for name in dir(type(self))):
-                if (own := getattr(member, INVARIANT_MARKER, None)) and all(met(self) for met in own.preconditions):
-                    own.function(self)
 
     def _move(self, data: st.DataObject, move: Move) -> None:
         books, cast = self._lockstep.books, self._cast
@@ -189,6 +202,11 @@ class _Shrunk:
         except Exception as error:
             return error if _place(error) == _place(self.failure) else None
         return None
+
+
+@cache
+def _own_invariants(machine: type[SchedulerMachine]) -> list[Any]:
+    return [own for _, member in getmembers(machine) if (own := getattr(member, INVARIANT_MARKER, None))]
 
 
 def _place(error: Exception) -> object:

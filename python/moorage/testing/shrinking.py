@@ -43,10 +43,14 @@ def shrink(case: Case, still_fails: Callable[[Case], bool]) -> Case:
         for index in range(len(case.calls)):
             while any(attempt(replacing(index, 1, call)) for call in _simpler(case.calls[index])):
                 pass
-        if isinstance(case.config, Mapping):
+        if isinstance(case.config, Mapping) and not attempt(Case(None, [*map(_without_queue, case.calls)])):
             while any(attempt(Case(less, case.calls)) for less in _with_less(case.config)):
                 pass
     return case
+
+
+def _without_queue(call: Call) -> Call:
+    return Call(call.name, {name: value for name, value in call.fields.items() if name != "queue"})
 
 
 def _simpler(call: Call) -> Iterator[Call]:

@@ -165,7 +165,7 @@ class _Text(str):
         for each in other if isinstance(other, tuple) else (other,):
             if isinstance(each, _Text):
                 self._use.is_paired = True
-            elif isinstance(each, str) and each:
+            elif isinstance(each, str) and each and each.isprintable():
                 self._use.expected[pattern.format(each)] = None
 
     def __eq__(self, other: object) -> bool:

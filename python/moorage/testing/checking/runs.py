@@ -65,7 +65,9 @@ class Run:
             self.fault = fault
 
     def is_overcommitted(self) -> bool:
-        nodes = self._scheduler.nodes() if hasattr(self, "_scheduler") else []
+        """Whether the node of the fault is or, if it names none, any node."""
+        nodes = self._scheduler.nodes() if self.fault and self.fault.hook != "setup" else []
+        nodes = [node for node in nodes if self.fault and self.fault.node in (None, node.id)]
         short = (amount < 0 for node in nodes for amount in node.free.values())
         return any(short) or any(it.memory and it.free_memory < 0 for node in nodes for it in node.devices)
 

@@ -80,6 +80,9 @@ def check_plugin(
 class _Search:
     def __init__(self, subject: Subject, config: ConfigSource | None, vocabulary: Vocabulary) -> None:
         plugins = fresh_plugins(subject.plugins)
+        for plugin in plugins:
+            if any(each.__module__.startswith("moorage.kube.") for each in type(plugin).__mro__):
+                raise InputError(f"{plugin.name} reads Kubernetes objects, which a check does not generate")
         self._subject = subject
         self._learner = Learner(plugins, vocabulary)
         self._hooks = Spy(plugins).hooks
@@ -135,11 +138,8 @@ class _Search:
         report.never_reached = [".".join(name) for name in self._hooks if name not in self._reached]
         report.varied = {kind: learner.keys_read(kind) for kind in ("attributes", "tags")}
         report.varied["resources"] = list(learner.readings.resources)
-        for (kind, key), values in learner.refused.items():
-            examples = " or ".join(map(repr, list(values)[:2]))
-            report.warnings.append(
-                f"a hook raises if the {kind[:-1]} {key!r} is {examples}; such values were left out."
-            )
+        if refused := [f"{kind[:-1]} {key}={next(iter(values))}" for (kind, key), values in learner.refused.items()]:
+            report.warnings.append(f"values that a hook cannot parse were left out, such as {', '.join(refused)}.")
 
     def _draw(self) -> tuple[Subject, Case]:
         dice = Dice(self._chance.randrange, self._learner.vocabulary())
@@ -153,11 +153,8 @@ class _Search:
         return replace(self._subject, workload=workload), Case(config, calls)
 
     def _count(self, runs: Sequence[Run]) -> None:
-        for run in runs:
-            self._reached |= {*run.spy.calls, *((it.plugin, it.hook) for it in run.spy.answers)}
-            if run.fault:
-                self._reached.add((run.fault.plugin or "", run.fault.hook or ""))
         for run, calls in zip(runs, self._calls, strict=False):
+            self._reached |= run.spy.reached
             calls.update(run.spy.calls)
         for name, seconds in runs[0].spy.seconds.items():
             self._seconds[name] += seconds

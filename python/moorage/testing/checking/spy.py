@@ -49,6 +49,7 @@ class Spy:
         self.last_question: tuple[Any, ...] = ()
         self.calls: Counter[HookName] = Counter()
         self.seconds: defaultdict[HookName, float] = defaultdict(float)
+        self.reached: set[HookName] = set()
         self.hooks: dict[HookName, Hook] = {}
         self.step, self.is_look, self.is_counting = 0, False, True
         self._is_inside = False
@@ -70,6 +71,7 @@ class Spy:
 
     def _intercept(self, plugin: Plugin, name: str, *arguments: Any, **state: Any) -> Any:
         hook = self.hooks[plugin.name, name]
+        self.reached.add((plugin.name, name))
         if self._is_inside:
             return hook(*arguments, **state)
         if name == "setup":
@@ -88,6 +90,8 @@ class Spy:
                     again = self._notes(plugin.name, name, arguments, self._call(plugin, hook, arguments, state))
                     self.second_thoughts += zip(answers, again, strict=True)
             return reply
+        except SystemExit as error:
+            raise RuntimeError("it ends the process") from error
         finally:
             self._is_inside = False
 

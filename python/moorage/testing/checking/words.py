@@ -114,7 +114,9 @@ def _differences(what: str, one: Mapping[str, Any], other: Mapping[str, Any]) ->
     names = [name for name in {**one, **other} if one.get(name, _MISSING) != other.get(name, _MISSING)]
     # Two asks always have two keys, so that is worth saying only if it is all.
     names = [name for name in names if name not in ("key", "id")] or names
-    changes = ", ".join(f"{name} ({_shown(one.get(name))} against {_shown(other.get(name))})" for name in names)
+    changes = ", ".join(
+        f"{name} ({' against '.join(_shown(it.get(name), True) for it in (one, other))})" for name in names
+    )
     return [f"  The {what} differ in {changes}."] if names else []
 
 
