@@ -25,7 +25,7 @@ _PROGRAMS = ("etcd", "kube-apiserver", "kube-scheduler")
 _NOTE = "Both figures leave out the API server, and the reading of objects. kube-scheduler scores every node."
 
 
-class _RoomySsd(Plugin):
+class RoomySsd(Plugin):
     def sign(self, ask: Ask) -> float:
         return ask.resources["cpu"]
 
@@ -80,7 +80,7 @@ def rows(options: Options) -> Iterator[Row]:
 
     mixed = peer("mixed")
     yield replace(_row("50 shapes, the default profile", "mixed", mixed, 300), note=_NOTE)
-    yield _row("  with a Python filter and score", "mixed", mixed, 100, _RoomySsd)
+    yield _row("  with a Python filter and score", "mixed", mixed, 100, RoomySsd)
     yield _row("Every pod with requests of its own", "distinct", peer("distinct"), None)
     yield _row("Each shape spread over zones", "spread", peer("spread"), None)
     yield _row("Each shape with host anti-affinity", "anti-affinity", peer("anti-affinity"), None)

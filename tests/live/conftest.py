@@ -32,7 +32,8 @@ def plane():
 def admin(plane):
     admin = Admin(plane)
     admin.clear()
-    return admin
+    yield admin
+    admin.hang_up()
 
 
 @pytest.fixture

@@ -6,7 +6,8 @@ import subprocess
 import sys
 import time
 from collections import Counter
-from contextlib import closing, suppress
+from contextlib import suppress
+from threading import Lock
 from urllib.error import HTTPError
 from urllib.request import ProxyHandler, build_opener
 
@@ -47,11 +48,15 @@ class Admin:
     """Plays the users, the kubelets and the controllers."""
 
     def __init__(self, plane):
-        self._plane = plane
+        self._client, self._lock = plane.client(), Lock()
 
     def send(self, method, path, body=None):
-        with closing(self._plane.client()) as client:
-            return client.request(method, path, body)
+        with self._lock:
+            return self._client.request(method, path, body)
+
+    def hang_up(self):
+        """The next request connects again."""
+        self._client.close()
 
     def node(self, name, cpu=4, cards=0, **more):
         shared = {"volcano.sh/gpu-number": cards, GPU_MEMORY: cards * CARD_MIB} if cards else {}

@@ -12,7 +12,8 @@ from aiohttp import web
 from benches.peers.control_plane import HOST
 
 LOSE_ANSWER = "forward the request, then break the connection"
-EXPIRE = "ask for a resource version that the server has forgotten"
+EXPIRE = {"resourceVersion": "1"}
+"""One that the server has forgotten."""
 
 
 class Seen(NamedTuple):
@@ -32,7 +33,7 @@ class Seen(NamedTuple):
 
 
 class Proxy:
-    """`rule(seen)` may block. It returns None to pass the request on, a status to answer with, or a constant above."""
+    """`rule(seen)` may block. It returns None, a status to answer with, changes to the query, or `LOSE_ANSWER`."""
 
     def __init__(self, plane):
         self.rule = lambda seen: None
@@ -83,7 +84,7 @@ class Proxy:
         if isinstance(action, int):
             headers = {"Retry-After": "1"} if action == 429 else {}
             return web.json_response({"kind": "Status", "message": "injected"}, status=action, headers=headers)
-        query = seen.query | ({"resourceVersion": "1"} if action == EXPIRE else {})
+        query = seen.query | (action if isinstance(action, dict) else {})
         headers = {name: request.headers[name] for name in ("Authorization", "Content-Type", "Accept")}
         transport, response = request.transport, web.StreamResponse()
         with suppress(aiohttp.ClientError, ConnectionError):

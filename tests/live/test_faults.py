@@ -57,6 +57,7 @@ def test_api_server_restart(admin, plane, proxy, start):
     add_pods(admin, range(10, 25))
     restarting.set()
     plane.restart_apiserver()
+    admin.hang_up()
     add_pods(admin, range(25, 40))
     until(lambda: settled(admin, replica))
     assert replica.said("a watch broke")
@@ -143,7 +144,7 @@ def test_pods_and_nodes_deleted_in_mid_bind(admin, proxy, start):
 
     def rule(seen):
         number = next(binds) if seen.binds else None
-        if number in (2, 9) and seen.binds:
+        if number in (2, 9):
             cpu = int(seen.binds.startswith("cpu"))
             admin.delete(seen.binds)
             admin.pod(seen.binds, cpu=cpu, limits={} if cpu else {GPU_MEMORY: CARD_MIB // 2})
@@ -174,7 +175,7 @@ def test_a_leader_paused_past_its_lease_writes_no_more(admin, proxy, start):
     standby = start(*SHORT_LEASE, awaiting="standing by")
     with flow(admin):
         # It is paused with binds that it means to send again.
-        proxy.rule = lambda seen: 500 if seen.binds else None
+        proxy.rule = lambda seen: 429 if seen.binds else None
         admin.pod("extra", cpu=0)
         leader.wait_for("a bind failed")
         leader.process.send_signal(signal.SIGSTOP)
@@ -182,8 +183,10 @@ def test_a_leader_paused_past_its_lease_writes_no_more(admin, proxy, start):
     until(lambda: settled(admin, standby))
     identity, lost = admin.leader(), len(leader.said("standing by"))
     admin.pod("surplus")
+    proxy.seen.clear()
     leader.process.send_signal(signal.SIGCONT)
     leader.wait_for("standing by", lost + 1)
     until(lambda: settled(admin, standby, waiting=["surplus"]))
+    assert not any(seen.binds for seen in proxy.seen)
     assert admin.leader() == identity
     assert "moorage_leader 0.0" in leader.page("/metrics")[1]

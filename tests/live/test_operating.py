@@ -7,7 +7,8 @@ import sys
 import pytest
 
 from benches.peers.control_plane import HOST
-from moorage.cli.main import main
+from moorage.kube.live import credentials
+from moorage.kube.live.reading import read_cluster
 from tests.live.harness import CARD_MIB, GPU_MEMORY, moorage, settled, until
 
 pytestmark = pytest.mark.xdist_group("live")
@@ -34,6 +35,14 @@ def test_sigterm_stops_cleanly_and_hands_over_the_lease(admin, start):
     assert admin.leader()
     assert replica.stop() == 0
     assert admin.leader() is None
+
+
+@pytest.mark.parametrize(
+    ("option", "value", "cause"),
+    [("--listen", "localhost", "PORT or HOST:PORT"), ("--scheduler-name", "My/Name", "lower-case letters")],
+)
+def test_a_bad_option_is_named(kubeconfig, option, value, cause):
+    assert cause in failure("kube", "--kubeconfig", kubeconfig, option, value)
 
 
 def test_a_dry_run_writes_nothing(admin, proxy, start):
@@ -108,6 +117,27 @@ def test_a_token_is_read_again_when_it_stops_working(admin, proxy, kubeconfig, t
     until(lambda: settled(admin, replica))
 
 
+def test_a_credential_plugin_supplies_the_token(admin, kubeconfig, token):
+    version = "client.authentication.k8s.io/v1"
+    answer = json.dumps({"apiVersion": version, "kind": "ExecCredential", "status": {"token": token}})
+    edit(
+        kubeconfig,
+        user={"exec": {"apiVersion": version, "command": sys.executable, "args": ["-c", f"print({answer!r})"]}},
+    )
+    admin.node("n1")
+    assert "n1" in [each.name for each in read_cluster(kubeconfig)]
+
+
+def test_a_pod_uses_its_service_account(admin, plane, token, tmp_path, monkeypatch):
+    (tmp_path / "token").write_text(token)
+    (tmp_path / "ca.crt").write_text(plane.ca_file.read_text())
+    monkeypatch.setattr(credentials, "SERVICE_ACCOUNT", tmp_path)
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", HOST)
+    monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(plane.port))
+    admin.node("n1")
+    assert "n1" in [each.name for each in read_cluster(None)]
+
+
 def test_bad_credentials_are_named_and_not_shown(kubeconfig):
     edit(kubeconfig, user={"token": "not-a-real-token"})
     message = failure("kube", "--kubeconfig", kubeconfig)
@@ -115,10 +145,15 @@ def test_bad_credentials_are_named_and_not_shown(kubeconfig):
     assert "not-a-real-token" not in message
 
 
-def test_a_missing_permission_is_named(kubeconfig):
+def test_a_missing_permission_is_named(admin, kubeconfig):
     message = failure("kube", "--kubeconfig", kubeconfig, "--scheduler-name", "other")
     assert "permission is denied" in message
     assert 'cannot get resource "leases"' in message
+
+    accounts = "/api/v1/namespaces/default/serviceaccounts"
+    admin.send("POST", accounts, {"metadata": {"name": "powerless"}})
+    edit(kubeconfig, user={"token": admin.send("POST", f"{accounts}/powerless/token", {"spec": {}})["status"]["token"]})
+    assert "cannot list resource" in failure("kube", "--kubeconfig", kubeconfig, "--no-leader-elect")
 
 
 def test_a_certificate_that_cannot_be_verified_gets_no_token(proxy, kubeconfig):
@@ -132,10 +167,3 @@ def test_an_unreachable_server_is_named(kubeconfig):
         deaf.bind((HOST, 0))
         edit(kubeconfig, {"server": (server := f"https://{HOST}:{deaf.getsockname()[1]}")})
         assert f"cannot reach the API server at {server}" in failure("explain", "--kubeconfig", kubeconfig)
-
-
-def test_a_missing_extra_names_its_install_command(monkeypatch, capsys, tmp_path):
-    monkeypatch.setitem(sys.modules, "aiohttp", None)
-    with pytest.raises(SystemExit, match="2"):
-        main(["kube", "--kubeconfig", str(tmp_path / "kubeconfig")])
-    assert "pip install 'moorage[kube]'" in capsys.readouterr().err

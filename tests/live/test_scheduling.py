@@ -52,8 +52,7 @@ def test_nothing_is_decided_before_the_lists_are_complete(admin, proxy, start):
     admin.node("n1", cpu=2)
     admin.pod("a-ours", cpu=2)
     admin.pod("b-not-ours", schedulerName="default-scheduler")
-    for number in range(500):
-        admin.pod(f"filler-{number}", cpu=0, schedulerName="default-scheduler")
+    proxy.rule = lambda seen: {"limit": "2"} if seen.path == "/api/v1/pods" and not seen.is_watch else None
     admin.pod("z-on-the-second-page", schedulerName="default-scheduler", nodeName="n1")
     replica = start()
     until(lambda: admin.condition("a-ours").get("reason") == "Unschedulable")

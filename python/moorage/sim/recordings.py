@@ -13,7 +13,7 @@ from moorage.kube.admission import priority_of
 from moorage.kube.cards import offer_of
 from moorage.kube.conventions import read_statement
 from moorage.kube.kinds import KubeNode, Pod
-from moorage.kube.live.recording import VERSION, Header, _Line
+from moorage.kube.live.recording import VERSION, Header, Line
 from moorage.kube.objects import KubeObject, decode
 from moorage.kube.store import Store
 from moorage.sim.history import FOREIGN, History
@@ -61,7 +61,7 @@ class _Watcher:
             self.catch_up(self.now)
             self._name, self._store = header.scheduler_name, Store()
             return
-        line = msgspec.json.decode(text, type=_Line)
+        line = msgspec.json.decode(text, type=Line)
         if (written := line.listed or line.apply or line.delete) and (thing := decode(written)):
             self._changes.append((thing, line.delete is None))
         elif line.schedule is not None:

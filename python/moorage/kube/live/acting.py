@@ -12,7 +12,7 @@ from typing import Any
 from moorage._core import Decision
 from moorage.kube.inventory import Choices
 from moorage.kube.kinds import Pod
-from moorage.kube.live.api import CONFLICT, NOT_FOUND, ApiError, Backoff, refusal, timestamp
+from moorage.kube.live.api import CONFLICT, NOT_FOUND, TOO_MANY_REQUESTS, ApiError, Backoff, refusal, timestamp
 from moorage.kube.live.claims import Claims
 from moorage.kube.live.logs import log
 from moorage.kube.live.mirror import Mirror
@@ -63,8 +63,9 @@ class Actor:
 
     def act(self, decision: Decision) -> None:
         assert decision.key is not None
-        if (pod := self._mirror.pod(decision.key)) is None:
-            return
+        pod, ask = self._mirror.pod(decision.key), self._mirror.ask(decision.key)
+        if pod is None or ask is None or ask.node != decision.node:
+            return  # A fault held the decision back, and the pod or its node has gone since.
         subject = Subject(pod.key, pod.metadata.uid)
         if decision.kind == "allocation":
             assert decision.node is not None
@@ -104,7 +105,8 @@ class Actor:
                 if error.status not in (told, CONFLICT):
                     told = error.status
                     log("warning", "a bind failed", pod=bind.pod.key, node=bind.node, error=error)
-                    self._writer.event(bind.pod, "FailedScheduling", reason)
+                    if error.status != TOO_MANY_REQUESTS:
+                        self._writer.event(bind.pod, "FailedScheduling", reason)
                 is_final = not (error.passing or error.status == CONFLICT or self._holds_for_gang(bind))
                 if is_final and (not in_doubt or await self._is_settled(bind)):
                     result = await self._give_up(bind, reason)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import random
-import ssl
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
@@ -26,6 +25,7 @@ Json = dict[str, Any]
 
 REQUEST_SECONDS = 15.0
 RENEW_SECONDS = 60.0
+LEAST_RENEW_SECONDS = 5.0
 LONGEST_PAUSE = 10.0
 LONGEST_RETRY_AFTER = 60.0
 
@@ -84,7 +84,7 @@ def timestamp() -> str:
 
 
 class Api:
-    """One pool of connections, with credentials that are read again every minute and after a 401."""
+    """One pool of connections. Credentials are read again after a 401, and a service account's every minute."""
 
     def __init__(self, kubeconfig: Path | None, credentials: Credentials, session: aiohttp.ClientSession) -> None:
         self.server = credentials.server
@@ -134,12 +134,12 @@ class Api:
         content_type: str,
         seconds: float,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        if time.monotonic() - self._loaded > RENEW_SECONDS:
+        if self._kubeconfig is None and time.monotonic() - self._loaded > RENEW_SECONDS:
             await self._renew()
         credentials = self._credentials
         headers = {"Content-Type": content_type}
         if credentials.authorization:
-            headers["Authorization"] = credentials.authorization
+            headers["Authorization"] = credentials.authorization.strip()
         try:
             async with self._session.request(
                 method,
@@ -169,7 +169,7 @@ class Api:
             retry_after = min(float(asked), LONGEST_RETRY_AFTER)
         if response.status == TOO_MANY_REQUESTS:
             self._calm_at = max(self._calm_at, time.monotonic() + retry_after)
-        if response.status == UNAUTHORIZED and time.monotonic() - self._loaded > 1:
+        if response.status == UNAUTHORIZED and time.monotonic() - self._loaded > LEAST_RENEW_SECONDS:
             await self._renew()
         cause = _CAUSES.get(response.status, "the API server refuses")
         return ApiError(f"{cause}: {said} ({response.status} to {request})", response.status, retry_after)
@@ -177,19 +177,19 @@ class Api:
     async def _renew(self) -> None:
         self._loaded = time.monotonic()
         try:
-            new, old = await load_credentials(self._kubeconfig), self._credentials
+            new = await load_credentials(self._kubeconfig)
         except InputError as error:
             log("warning", "cannot renew the credentials", error=error)
             return
         # After `kubectl config use-context`, the file's token is another cluster's.
         if new.server == self.server:
-            self._credentials = new._replace(tls=old.tls) if new.tls_files == old.tls_files else new
+            self._credentials = new
 
 
 @asynccontextmanager
 async def connect(kubeconfig: Path | None) -> AsyncIterator[Api]:
     credentials = await load_credentials(kubeconfig)
-    if credentials.tls.verify_mode == ssl.CERT_NONE:
+    if not credentials.verify:
         log("warning", "the kubeconfig sets insecure-skip-tls-verify, so the server's identity is not checked")
     # Compressing a list costs the API server more than sending it.
     headers = {"User-Agent": f"moorage/{__version__}", "Accept": "application/json", "Accept-Encoding": "identity"}

@@ -2,82 +2,104 @@
 
 from __future__ import annotations
 
+import asyncio
 import os
 import ssl
+import subprocess
+import sys
+from functools import lru_cache
 from pathlib import Path
-from typing import NamedTuple
+from tempfile import TemporaryDirectory
 from urllib.parse import urlsplit
 
-from kubernetes_asyncio.client import Configuration
-from kubernetes_asyncio.config import load_incluster_config
-from kubernetes_asyncio.config.kube_config import KubeConfigLoader
+import msgspec
 
 from moorage.documents import parse_documents
 from moorage.errors import InputError
 from moorage.files import read_text
 
 MAX_MIB = 16
+LOADER_SECONDS = 120
+SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 
 _LOOPBACK = ("127.0.0.1", "::1", "localhost")
 
 
-class Credentials(NamedTuple):
+class Credentials(msgspec.Struct, frozen=True):
     server: str
-    authorization: str | None
-    tls: ssl.SSLContext
-    tls_files: tuple[bytes, ...]
-    """What `tls` was made from. While it stays the same, open connections can be kept."""
-    server_name: str | None
-    proxy: str | None
+    authorization: str
+    authority: str | None
+    identity: str = ""
+    """A client certificate and its key."""
+    verify: bool = True
+    server_name: str | None = None
+    proxy: str | None = None
 
     def __repr__(self) -> str:
         return f"Credentials(server={self.server!r})"
 
+    @property
+    def tls(self) -> ssl.SSLContext:
+        return _tls(self.authority, self.identity, self.verify)
+
 
 async def load_credentials(kubeconfig: Path | None) -> Credentials:
     """Those of the file's current context or, without a file, of the pod's service account. Nothing else is tried."""
-    if kubeconfig is None and "KUBERNETES_SERVICE_HOST" not in os.environ:
-        raise InputError("not running in a pod; name the cluster with --kubeconfig FILE")
-    found = Configuration()
     try:
-        if kubeconfig is None:
-            load_incluster_config(found, try_refresh_token=False)
-        else:
-            await KubeConfigLoader(_read(kubeconfig), config_base_path=str(kubeconfig.parent)).load_and_set(found)
-        return _credentials(found)
+        found = _of_this_pod() if kubeconfig is None else await asyncio.to_thread(_of_kubeconfig, kubeconfig)
+        _check(found)
     except InputError as error:
-        error.file = kubeconfig
+        error.file = error.file or kubeconfig
         raise
-    except Exception as cause:  # The loader passes on whatever a malformed file or a credential plugin leads to.
+    except (ValueError, OSError, subprocess.SubprocessError) as cause:
         raise InputError(f"cannot load the credentials: {cause}", file=kubeconfig) from None
+    return found
 
 
-def _read(kubeconfig: Path) -> object:
+def _of_this_pod() -> Credentials:
+    if not (host := os.environ.get("KUBERNETES_SERVICE_HOST")):
+        raise InputError("not running in a pod; name the cluster with --kubeconfig FILE")
+    address = f"{f'[{host}]' if ':' in host else host}:{os.environ.get('KUBERNETES_SERVICE_PORT', 443)}"
+    token, authority = (read_text(SERVICE_ACCOUNT / name, max_mib=MAX_MIB) for name in ("token", "ca.crt"))
+    return Credentials(f"https://{address}", f"Bearer {token}", authority)
+
+
+def _of_kubeconfig(path: Path) -> Credentials:
+    text = read_text(path, max_mib=MAX_MIB)
     try:
-        documents = parse_documents(read_text(kubeconfig, max_mib=MAX_MIB), kubeconfig)
+        documents = parse_documents(text, path)
     except InputError as error:
-        if error.line is None:
-            raise
         # A parser's message may quote the line, and the line may hold a token.
-        raise InputError("not valid YAML or JSON text", line=error.line) from None
+        raise InputError("not valid YAML or JSON", line=error.line) from None
     if len(documents) != 1 or not isinstance(documents[0], dict):
         raise InputError("not a kubeconfig: expected one mapping with clusters, users and contexts")
-    return documents[0]
+    command = [sys.executable, "-P", str(Path(__file__).with_name("kubeconfig.py")), str(path.parent)]
+    loader = subprocess.run(
+        command, input=msgspec.json.encode(documents[0]), capture_output=True, check=True, timeout=LOADER_SECONDS
+    )
+    if "error" in (answer := msgspec.json.decode(loader.stdout)):
+        raise ValueError(answer["error"])
+    return msgspec.convert(answer, Credentials)
 
 
-def _credentials(found: Configuration) -> Credentials:
-    address = urlsplit(server := found.host or "")
-    if not address.hostname or (
-        address.scheme != "https" and not (address.scheme == "http" and address.hostname in _LOOPBACK)
-    ):
-        raise InputError(f"the server must be an https:// address, not {server!r}")
-    tls = ssl.create_default_context(cafile=found.ssl_ca_cert)
-    if not found.verify_ssl:
-        tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
-    if found.cert_file:
-        tls.load_cert_chain(found.cert_file, found.key_file)
-    files = tuple(Path(file).read_bytes() for file in (found.ssl_ca_cert, found.cert_file) if file)
-    authorization = found.api_key.get("BearerToken", "").strip()
-    if not (authorization.isascii() and authorization.isprintable()):
+def _check(found: Credentials) -> None:
+    address = urlsplit(found.server)
+    is_local = address.scheme == "http" and address.hostname in _LOOPBACK
+    if not (is_local or (address.scheme == "https" and address.hostname)) or address.port == 0:
+        raise InputError(f"the server must be an https:// address, not {found.server!r}")
+    if not (found.authorization.isascii() and found.authorization.strip().isprintable()):
         raise InputError("the token must be one line of ASCII text")
-    return Credentials(server, authorization or None, tls, files, found.tls_server_name, found.proxy)
+    _ = found.tls
+
+
+@lru_cache(maxsize=2)
+def _tls(authority: str | None, identity: str, verify: bool) -> ssl.SSLContext:
+    """Connections are kept for as long as this returns the same object."""
+    tls = ssl.create_default_context(cadata=authority)
+    if not verify:
+        tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
+    if identity:
+        with TemporaryDirectory() as folder:  # OpenSSL takes a key from a file only.
+            (file := Path(folder, "identity.pem")).write_text(identity)
+            tls.load_cert_chain(file, password="")
+    return tls

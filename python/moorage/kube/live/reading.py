@@ -37,12 +37,12 @@ def _footprint(pod: Json) -> Json:
     return {"metadata": pod["metadata"], "spec": spec, "status": {"phase": pod.get("status", {}).get("phase")}}
 
 
-def read_cluster(kubeconfig: Path) -> list[KubeObject]:
+def read_cluster(kubeconfig: Path | None) -> list[KubeObject]:
     """Every object that bears on scheduling. What may not or cannot be read is left out, with a warning."""
     return asyncio.run(_read_cluster(kubeconfig))
 
 
-async def _read_cluster(kubeconfig: Path) -> list[KubeObject]:
+async def _read_cluster(kubeconfig: Path | None) -> list[KubeObject]:
     found = _Collector()
     async with connect(kubeconfig) as api:
         for source in await patiently(lambda: discover(api), forever=False):

@@ -129,7 +129,9 @@ def _lines(path: Path) -> Iterator[tuple[int, bytes]]:
             yield number + 1, held
 
 
-class _Line(msgspec.Struct, forbid_unknown_fields=True):
+class Line(msgspec.Struct, forbid_unknown_fields=True):
+    """A step of a run. One field is set."""
+
     listed: dict[str, Any] | None = None
     start: float | None = None
     apply: dict[str, Any] | None = None
@@ -153,7 +155,7 @@ class _Player:
         if text.startswith(RECORDING_MARK):
             self._begin(msgspec.json.decode(text, type=Header))
             return []
-        line = msgspec.json.decode(text, type=_Line)
+        line = msgspec.json.decode(text, type=Line)
         if line.listed is not None:
             self._listed += filter(None, [decode(line.listed)])
         elif line.start is not None:

@@ -11,6 +11,7 @@ from functools import partial
 from moorage._core import Decision
 from moorage.config.kube import DEFAULT_SCHEDULER
 from moorage.errors import MoorageError
+from moorage.kube.batch_notes import batch_notes
 from moorage.kube.kinds import KubeNode, Pod
 from moorage.kube.live.acting import Actor
 from moorage.kube.live.api import Api, Json
@@ -81,6 +82,8 @@ class Run:
         )
         log("info", "scheduling", objects=len(self._listed), pending=len(self._teller.unbound), dry_run=self._dry_run)
         self._listed.clear()
+        for note in batch_notes(mirror.cluster, []):
+            log("warning", "part of an object is not used", note=note)
         self._monitor.scheduler = mirror.cluster.scheduler
         async with asyncio.TaskGroup() as tasks:
             for watcher in self._watchers.values():
