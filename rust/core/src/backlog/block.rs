@@ -4,6 +4,7 @@ use smallvec::{SmallVec, smallvec};
 
 use crate::Name;
 use crate::arena::{AccountId, AppId, AskId, NodeId, PartitionId};
+use crate::ranking::Lack;
 use crate::resources::ResourceId;
 use crate::state::Budget;
 
@@ -67,6 +68,23 @@ pub struct Block {
 impl Block {
     pub fn new(fate: Fate, watch: Watch) -> Self {
         Self { fate, watches: smallvec![watch] }
+    }
+
+    /// A further search for the ask has failed with `lack`.
+    pub fn widen(&mut self, ask: AskId, lack: Lack) {
+        self.single_out(ask, lack);
+        match lack {
+            Lack::Room => (),
+            Lack::NodeChange => self.watches.push(Watch::AnyNode),
+            Lack::Anything => self.watches.push(Watch::Anything),
+        }
+    }
+
+    /// What an unsigned hook has refused one ask says nothing about those like it.
+    pub fn single_out(&mut self, ask: AskId, lack: Lack) {
+        if lack == Lack::Anything && matches!(self.fate, Fate::Alike(_)) {
+            self.fate = Fate::Alone(ask);
+        }
     }
 }
 

@@ -11,6 +11,9 @@ use crate::ranking::Plan;
 use crate::state::{Budget, Excess};
 
 const STEPS_PER_POLL: usize = 32;
+/// Planning an eviction looks at every node. A plan that failed is tried again after each decision until decisions
+/// times nodes pass this, and from then on only once all else is done.
+const MOST_CELLS_FOR_PROMPT_REPLANNING: usize = 4096;
 
 pub(super) enum Attempt {
     /// Something was allocated, reserved, claimed or released.
@@ -30,11 +33,12 @@ impl Engine {
         if self.ranker.is_full_scan() {
             self.wake_all();
         }
+        self.replanned_cells = 0;
+        self.victims_changed |= std::mem::take(&mut self.victims_are_filtered);
         self.retry_the_unpredictable(host);
         self.reconsider_victims();
         self.claims.lapsed.clear();
         let mut steps = 0;
-        // Planning an eviction looks at the whole cluster, so it is tried again once all else is done, not each time.
         while self.step(host)? || self.backfill(host)? || self.reconsider_victims() || self.resume_holds() {
             steps += 1;
             if steps % STEPS_PER_POLL == 0 {
@@ -65,8 +69,8 @@ impl Engine {
             Pass::Normal => engine.try_normal(host, ask),
         })?;
         match attempt {
-            Attempt::Decided => self.retry_the_unpredictable(host),
-            Attempt::Refiled => (),
+            Attempt::Decided => self.follow_decision(host),
+            Attempt::Refiled => self.replan_if_cheap(),
             Attempt::Blocked(block) => self.park(pass, ask, block),
         }
         Ok(true)
@@ -75,9 +79,22 @@ impl Engine {
     fn backfill(&mut self, host: &mut dyn Host) -> Answer<bool> {
         let placed = self.try_backfill(host)?;
         if placed {
-            self.retry_the_unpredictable(host);
+            self.follow_decision(host);
         }
         Ok(placed)
+    }
+
+    fn follow_decision(&mut self, host: &mut dyn Host) {
+        self.retry_the_unpredictable(host);
+        self.replan_if_cheap();
+    }
+
+    fn replan_if_cheap(&mut self) {
+        self.replanned_cells += self.state.nodes.slots();
+        if self.replanned_cells <= MOST_CELLS_FOR_PROMPT_REPLANNING {
+            self.victims_changed |= std::mem::take(&mut self.victims_are_filtered);
+            self.reconsider_victims();
+        }
     }
 
     /// Returns whether anything has changed since preemption was last tried.

@@ -11,6 +11,7 @@ use crate::host::{Answer, Call, Host};
 use crate::output::Termination;
 use crate::placer::{Group, Layout, Placer};
 use crate::preemption::{self, Proposal, Rules};
+use crate::ranking::Lack;
 use crate::resources::{ResourceId, Totals};
 use crate::transaction::Transaction;
 
@@ -31,29 +32,37 @@ impl Engine {
     pub(super) fn overdraft(&self, rules: &Rules, group: &Group) -> Option<(ResourceId, i128)> {
         let (state, lead, mut yielding) = (&self.state, group.lead(), Totals::default());
         if state.queues[state.leaf_of(lead)].promised.iter().next().is_some() {
-            let neighbours = self.yielding_to(rules, lead).filter(|&ask| state.leaf_of(ask) == state.leaf_of(lead));
+            let is_held_here = |&ask: &AskId| {
+                state.asks[ask].hold() == Some(Hold::Reserved) && state.leaf_of(ask) == state.leaf_of(lead)
+            };
+            let neighbours = self.claims.all().flatten().copied().filter(is_held_here);
             neighbours.for_each(|ask| yielding.add(state.asks[ask].charge(), 1));
         }
         rules.overdraft(state, &group.least_total(state), &yielding)
     }
 
-    /// The asks whose claims are not in a preemptor's way: its own, and those that it displaces.
-    fn yielding_to(&self, rules: &Rules, lead: AskId) -> impl Iterator<Item = AskId> {
-        let own = self.claimed_with(lead).first().copied();
-        let yields = move |asks: &&[AskId]| {
-            Some(asks[0]) == own || asks.iter().all(|&ask| rules.displaces(&self.state.asks[ask]))
-        };
-        self.claims.all().filter(yields).flatten().copied()
-    }
-
-    /// What `priority` or `reclaim` would evict for this group. It evicts nothing.
-    pub(super) fn plan_eviction(&mut self, host: &mut dyn Host, group: &Group) -> Answer<Option<Proposal>> {
-        let (lead, mut rules) = (group.lead(), Rules::new(&self.state, group));
+    fn rules_for(&self, group: &Group) -> Rules {
+        let mut rules = Rules::new(&self.state, group);
         if !rules.by_priority_alone && self.overdraft(&rules, group).is_none() {
             rules.find_borrowers(&self.state, self.regained.iter().copied());
         }
-        if !rules.anyone_is_exposed(&self.state) {
-            return Ok(None);
+        rules
+    }
+
+    /// The asks whose claims are not in a preemptor's way: its own, and those that it displaces.
+    fn yielding_to(&self, rules: &Rules, lead: AskId) -> impl Iterator<Item = AskId> {
+        let own = self.claimed_with(lead).first().copied();
+        let yields =
+            move |asks: &&[AskId]| Some(asks[0]) == own || asks.iter().all(|&ask| rules.displaces(&self.state, ask));
+        self.claims.all().filter(yields).flatten().copied()
+    }
+
+    /// What `priority` or `reclaim` would evict for this group, or else what it lacks. It evicts nothing.
+    pub(super) fn plan_eviction(&mut self, host: &mut dyn Host, group: &Group) -> Answer<Result<Proposal, Lack>> {
+        let (lead, rules) = (group.lead(), self.rules_for(group));
+        let outranks_a_claim = || self.claims.all().any(|asks| rules.displaces(&self.state, asks[0]));
+        if !(rules.anyone_is_exposed(&self.state) || (rules.by_priority_alone && outranks_a_claim())) {
+            return Ok(Err(Lack::Room));
         }
         let (yielding, shunned): (Vec<_>, _) = (self.yielding_to(&rules, lead).collect(), self.shunned_by(lead));
         let waits_for_leaving = !rules.by_priority_alone || self.state.switches.reservations == Reservations::Hold;
@@ -64,6 +73,7 @@ impl Engine {
         trial.remove_all(leaving);
         let mut placer = Placer::on_trial(&mut self.ranker, host, &shunned);
         let proposal = preemption::propose(&mut placer, &mut trial, group, &rules)?;
+        let lack = placer.lack;
         drop(trial);
 
         if let Some(time) = rules.ripens()
@@ -71,7 +81,7 @@ impl Engine {
         {
             self.timers.set(Timer::Victims, time);
         }
-        Ok(proposal.filter(|it| !it.victims.is_empty() || self.waits_on_others(&it.layout)))
+        Ok(proposal.filter(|it| !it.victims.is_empty() || self.waits_on_others(&it.layout)).ok_or(lack))
     }
 
     /// If not, and there is no victim either, the layout is free now and it was a `reserve` hook that refused.
@@ -109,7 +119,7 @@ impl Engine {
 
     /// Release the victims, and promise their room to the group.
     pub(super) fn carry_out(&mut self, group: &Group, Proposal { mut victims, layout }: Proposal) -> Attempt {
-        let (lead, rules) = (layout[0].0, Rules::new(&self.state, group));
+        let (lead, rules) = (layout[0].0, self.rules_for(group));
         self.displace_claims(&rules, &layout);
         victims.retain(|&victim| self.state.asks[victim].status == Status::Running);
 

@@ -143,7 +143,7 @@ impl Engine {
                 Planner::new(&mut self.state, host, &plan).for_queue(nodes_tried)?.map(|it| (it.node, it.victims))
             }
             (Preemption::Priority | Preemption::Reclaim, Ok(group)) => {
-                self.plan_eviction(host, &group)?.map(|proposal| {
+                self.plan_eviction(host, &group)?.ok().map(|proposal| {
                     let own = proposal.layout.iter().find(|&&(member, _)| member == ask).unwrap_or(&proposal.layout[0]);
                     (own.1.node, proposal.victims)
                 })

@@ -9,7 +9,6 @@ use crate::backlog::{Block, Watch};
 use crate::config::Reservations;
 use crate::host::{Answer, Host};
 use crate::placer::{Group, Holder, Layout, Placer};
-use crate::ranking::Lack;
 use crate::resources::Totals;
 use crate::time::Time;
 
@@ -64,7 +63,7 @@ impl Engine {
             block.watches.push(Watch::NodeOpened);
         }
         block.watches.extend(met_quota.then_some(Watch::Freed));
-        block.watches.extend((lack > Lack::Room).then_some(Watch::AnyNode));
+        block.widen(lead, lack);
         Ok(Attempt::Blocked(block))
     }
 

@@ -92,6 +92,9 @@ pub struct Engine {
     /// Work that took its room back after a loss; see `Rules::find_borrowers`.
     regained: BTreeSet<AskId>,
     victims_changed: bool,
+    /// A filter has stopped an eviction, and may say otherwise by the next call.
+    victims_are_filtered: bool,
+    replanned_cells: usize,
     holds_are_paused: bool,
     /// While its work is being ended.
     departing_node: Option<NodeId>,

@@ -8,6 +8,7 @@ use crate::backlog::{Block, Watch};
 use crate::config::{Preemption, Reservations};
 use crate::host::{Answer, Host};
 use crate::placer::{FreeRoom, Group, Layout, Placer};
+use crate::ranking::Lack;
 use crate::transaction::Transaction;
 
 impl Engine {
@@ -29,13 +30,20 @@ impl Engine {
         nodes_tried: bool,
     ) -> Answer<Attempt> {
         let lead = group.lead();
-        if nodes_tried && let Some(layout) = self.plan_pipelining(host, group)? {
-            return Ok(self.claim(layout, Hold::Pipelined));
+        if nodes_tried {
+            match self.plan_pipelining(host, group)? {
+                Ok(layout) => return Ok(self.claim(layout, Hold::Pipelined)),
+                Err(lack) => block.widen(lead, lack),
+            }
         }
         block.watches.extend(self.state.nominated_node(lead).map(Watch::Node));
         if self.state.switches.preemption != Preemption::Yunikorn && self.may_preempt(lead) {
-            if let Some(proposal) = self.plan_eviction(host, group)? {
-                return Ok(self.carry_out(group, proposal));
+            match self.plan_eviction(host, group)? {
+                Ok(proposal) => return Ok(self.carry_out(group, proposal)),
+                Err(lack) => {
+                    block.single_out(lead, lack);
+                    self.victims_are_filtered |= lack > Lack::Room;
+                }
             }
             block.watches.push(Watch::Victims);
         }
@@ -51,8 +59,8 @@ impl Engine {
         Ok(Attempt::Blocked(block))
     }
 
-    /// Where the group would go once the work that is leaving has left.
-    fn plan_pipelining(&mut self, host: &mut dyn Host, group: &Group) -> Answer<Option<Layout>> {
+    /// Where the group would go once the work that is leaving has left, or else what it lacks.
+    fn plan_pipelining(&mut self, host: &mut dyn Host, group: &Group) -> Answer<Result<Layout, Lack>> {
         let (state, lead) = (&self.state, group.lead());
         let mut nodes: Vec<NodeId> = match state.switches.reservations {
             Reservations::Hold => state.nodes.releasing().iter().collect(),
@@ -63,13 +71,15 @@ impl Engine {
         }
         let leaving = state.leaving_from(nodes);
         if leaving.is_empty() {
-            return Ok(None);
+            return Ok(Err(Lack::Room));
         }
         let (claimed, shunned) = (self.claimed_with(lead), self.shunned_by(lead));
         let mut trial = Transaction::new(&mut self.state);
         trial.lift_all(claimed.into_iter().chain(leaving));
-        let layout = Placer::on_trial(&mut self.ranker, host, &shunned).lay_out(&mut trial, group, &mut FreeRoom)?;
+        let mut placer = Placer::on_trial(&mut self.ranker, host, &shunned);
+        let layout = placer.lay_out(&mut trial, group, &mut FreeRoom)?;
         drop(trial);
-        Ok(layout.filter(|layout| layout.iter().any(|(_, place)| self.state.nodes[place.node].ledger.leaving > 0)))
+        let waits = |layout: &Layout| layout.iter().any(|(_, place)| self.state.nodes[place.node].ledger.leaving > 0);
+        Ok(layout.filter(waits).ok_or(placer.lack))
     }
 }

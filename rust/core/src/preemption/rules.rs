@@ -23,6 +23,8 @@ pub struct Rules {
     top: QueueId,
     /// Under `Shares::Weighted`, what each queue deserves.
     deserved: Option<FxHashMap<QueueId, Amounts>>,
+    /// Whether the leaf is entitled to what it asks for.
+    reclaims: bool,
     /// The other leaves within reach that have borrowed something.
     borrowers: FxHashSet<QueueId>,
     /// Their work that may not be reclaimed a second time.
@@ -45,6 +47,7 @@ impl Rules {
             priority: group.asks().map(|ask| state.asks[ask].options.priority).fold(i32::MAX, i32::min),
             top: state.queues.path(leaf).find(is_top).unwrap_or(leaf),
             deserved: is_weighted.then(|| state.deserved(state.partition_of(lead))),
+            reclaims: false,
             borrowers: FxHashSet::default(),
             regained: FxHashSet::default(),
             ripens: Cell::new(None),
@@ -59,6 +62,7 @@ impl Rules {
         if self.by_priority_alone || self.entitlement(state, self.leaf).is_empty() {
             return;
         }
+        self.reclaims = true;
         let borrows = |&id: &QueueId| {
             let (queue, entitled) = (&state.queues[id], self.entitlement(state, id));
             let is_above = |(resource, used): (ResourceId, i128)| used > entitled.or_zero(resource).into();
@@ -97,13 +101,23 @@ impl Rules {
         })
     }
 
-    /// Held room yields to any preemptor. As in Kubernetes, so does the pipelined room of an ask of lower priority.
-    pub fn displaces(&self, claim: &Ask) -> bool {
-        match claim.hold() {
-            Some(Hold::Reserved) => true,
-            Some(Hold::Pipelined) => self.by_priority_alone && claim.options.priority < self.priority,
+    /// Held room yields as running work would. As in Kubernetes, so does pipelined room under `priority`.
+    pub fn displaces(&self, state: &State, claimant: AskId) -> bool {
+        match state.asks[claimant].hold() {
+            Some(Hold::Reserved) => self.reclaims || self.outranks(state, claimant),
+            Some(Hold::Pipelined) => self.by_priority_alone && self.outranks(state, claimant),
             _ => false,
         }
+    }
+
+    /// Whether the other ask is of lower priority, and in a queue where that counts.
+    fn outranks(&self, state: &State, other: AskId) -> bool {
+        let leaf = state.leaf_of(other);
+        let priority_counts = match self.by_priority_alone {
+            true => state.queues.path(leaf).any(|queue| queue == self.top),
+            false => leaf == self.leaf && state.queues[leaf].settings.preempt_within,
+        };
+        priority_counts && state.asks[other].options.priority < self.priority
     }
 
     pub fn is_reclaimed(&self, state: &State, victim: AskId) -> bool {
@@ -122,15 +136,15 @@ impl Rules {
         let Some(app) = victim.app.filter(|&app| app != self.app || state.apps[app].gang.is_none()) else {
             return false;
         };
-        let (leaf, is_lower) = (state.apps[app].queue, victim.options.priority < self.priority);
+        let leaf = state.apps[app].queue;
         let settings = &state.queues[leaf].settings;
         let is_exposed = if self.by_priority_alone {
             // As in Kubernetes, work that is already leaving is a victim like any other; it is not released twice.
-            is_lower && victim.is_held() && state.queues.path(leaf).any(|queue| queue == self.top)
+            victim.is_held() && self.outranks(state, id)
         } else if victim.status != Status::Running || !victim.options.allow_preempt_self {
             false
         } else if leaf == self.leaf {
-            settings.preempt_within && is_lower
+            self.outranks(state, id)
         } else {
             self.borrowers.contains(&leaf) && !self.regained.contains(&id)
         };

@@ -117,7 +117,7 @@ impl<'a> Evictor<'a> {
         };
         // Earlier members may have changed what a node costs, so the cheapest is priced again before it is used.
         while let Some(Reverse((listed, node))) = options.pop() {
-            let Some((cost, taken)) = self.victims_on(placer.host, trial, plan, node)? else { continue };
+            let Some((cost, taken)) = self.victims_on(placer, trial, plan, node)? else { continue };
             let is_still_cheapest = cost <= listed;
             options.push(Reverse((cost, node)));
             if is_still_cheapest {
@@ -135,7 +135,7 @@ impl<'a> Evictor<'a> {
     fn price_nodes(&self, placer: &mut Placer, state: &mut State, plan: &Plan, scope: Scope) -> Answer<Options> {
         let mut options = Options::new();
         for node in placer.usable_nodes(state, plan, scope) {
-            let victims = self.victims_on(placer.host, state, plan, node)?;
+            let victims = self.victims_on(placer, state, plan, node)?;
             options.extend(victims.map(|(cost, _)| Reverse((cost, node))));
         }
         Ok(options)
@@ -144,18 +144,22 @@ impl<'a> Evictor<'a> {
     /// Take candidates, least important first; then put back each that can be, most important first.
     fn victims_on(
         &self,
-        host: &mut dyn Host,
+        placer: &mut Placer,
         state: &mut State,
         plan: &Plan,
         node: NodeId,
     ) -> Answer<Option<(Cost, Taken)>> {
         let demand = &plan.signature.demand;
-        let mut candidates = self.in_order(host, state, plan.ask, &state.nodes[node].work)?;
+        let mut candidates = self.in_order(placer.host, state, plan.ask, &state.nodes[node].work)?;
         if candidates.is_empty() || !state.nodes[node].ledger.could_hold(demand) {
             return Ok(None);
         }
-        let mut fits =
-            |state: &State| Ok(state.nodes[node].ledger.fits(demand) && plan.objection(state, host, node)?.is_none());
+        let mut fits = |state: &State| {
+            let has_room = state.nodes[node].ledger.fits(demand);
+            let objection = if has_room { plan.objection(state, placer.host, node)? } else { Some(Lack::Room) };
+            placer.lack = placer.lack.max(objection.unwrap_or(Lack::Room));
+            Ok(objection.is_none())
+        };
         loop {
             let (mut trial, mut taken, mut passed_over) = (Transaction::new(state), Taken::new(), Vec::new());
             for candidate in &candidates {
