@@ -30,6 +30,13 @@ def test_the_conf_reads_alike_alone_and_in_its_config_map():
     assert load_config(wrapped).dialect == "volcano"
 
 
+def test_a_conf_beside_queues_is_not_lost_to_a_misspelt_kind():
+    wrapped = thing(
+        "v1", "Configmap", "any", data={"volcano-scheduler.conf": yaml.safe_dump(conf("allocate, reclaim"))}
+    )
+    assert load_config(together(wrapped, queue("a"))).preemption == "reclaim"
+
+
 def test_queues_alone_get_volcanos_default_which_evicts_nothing():
     config = load_config(together(queue("a", weight=2), queue("b.c", parent="a")))
     assert config.preemption == "none"

@@ -177,6 +177,24 @@ def test_a_restart_recovers_the_ledger_and_no_card_is_overcommitted(seed):
     assert ledger(cluster_of(*restarted)) == ledger(cluster) == before
 
 
+@pytest.mark.parametrize("policy", ["binpack", "spread"])
+@pytest.mark.parametrize("seed", range(5))
+def test_cached_decisions_equal_a_full_scans(seed, policy):
+    draw = random.Random(seed)
+    config = conf(binpack={}, deviceshare={"deviceshare.SchedulePolicy": policy, "deviceshare.ScheduleWeight": 2})
+    objects = [group("g"), group("h")]
+    for name in ("n1", "n2", "n3"):
+        cards = (card(name + it, model=draw.choice(["A10", "T4"]), slots=4) for it in "ABC")
+        objects.append(vgpu_node(*cards, name=name))
+    rules = [{}, {"nvidia.com/use-gputype": "T4"}, {VGPU + "podgroup-policy": "spread"}]
+    for index in range(40):
+        annotations = {"scheduling.k8s.io/group-name": draw.choice("gh"), **draw.choice(rules)}
+        objects.append(vgpu(f"p{index}", annotations=annotations, memory=draw.choice([4000, 9000])))
+    cached, scanned = (annotations_of(cluster_of(*objects, config=config, full_scan=it)) for it in (False, True))
+    assert len(cached) > 15
+    assert list(cached.items()) == list(scanned.items())
+
+
 def test_a_pod_follows_its_card_when_the_register_changes():
     old = vgpu("old", "n1", {ASSIGNED: "B,NVIDIA,24000,0:"}, memory=24000)
     assert cards_of(vgpu_node(card("A"), card("B")), old, vgpu_node(card("B"), card("A")), vgpu("a", memory=1)) == ["A"]

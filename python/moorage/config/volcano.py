@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Literal
 
 from msgspec import structs
@@ -69,7 +70,7 @@ def _is(document: Value, kind: str) -> bool:
 
 
 def _unwrap(document: Value) -> list[Value]:
-    if document["kind"].data == "ConfigMap":
+    if isinstance(document["data"].data, Mapping):
         entries = (it for name, it in document["data"].entries() if name.startswith("volcano-scheduler"))
         return [each for value in entries for each in value.documents()]
     return [document] if not document["kind"].given and any(document[key].given for key in _KEYS) else []
