@@ -46,7 +46,7 @@ class Room(NamedTuple):
     @classmethod
     def of(cls, node: Node) -> "Room":
         gpus = tuple((gpu.model, milli(gpu.free_share) if gpu.healthy else 0) for gpu in node.devices)
-        return cls(milli(node.free["cpu"]), gpus)
+        return cls(milli(node.room["cpu"]), gpus)
 
     def after(self, shape: Shape, chosen: list[int]) -> "Room":
         gpus = list(self.gpus)

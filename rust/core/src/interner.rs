@@ -18,6 +18,11 @@ struct Entry<T> {
 pub struct Interned<T>(Arc<Entry<T>>);
 
 impl<T> Interned<T> {
+    /// How many copies of this there are, the interner's own included.
+    pub fn holders(&self) -> usize {
+        Arc::strong_count(&self.0)
+    }
+
     /// Never reused by this value's interner.
     pub fn serial(&self) -> u64 {
         self.0.serial

@@ -129,6 +129,16 @@ impl Node {
         })
     }
 
+    /// What a new ask may take: `free`, less what is promised to pipelined asks and held for old ones.
+    #[getter]
+    fn room(&self, py: Python<'_>) -> PyResult<Py<Resources>> {
+        if self.ledger.claims == 0 {
+            return self.free(py);
+        }
+        let room = self.ledger.capacity.iter().map(|(resource, _)| (resource, self.ledger.room(resource)));
+        Py::new(py, Resources::named(&self.names, room))
+    }
+
     /// The keys of the asks that the node, or room on it, is kept for.
     #[getter]
     fn reserved_for<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {

@@ -17,13 +17,17 @@ pub struct Ranking {
     seen: Option<u64>,
     /// Nodes with room that a filter refused and that any change might redeem.
     refused: FxHashSet<NodeId>,
-    /// Many signatures come only once, and a scan is cheaper than a ranking that is never used again.
-    pub wanted_before: bool,
+    wanted_before: bool,
 }
 
 impl Ranking {
     pub fn is_built(&self) -> bool {
         self.seen.is_some()
+    }
+
+    /// Many signatures come only once, and a scan is cheaper than a ranking that is never used again.
+    pub fn is_worth_building(&mut self, others_wait: bool) -> bool {
+        std::mem::replace(&mut self.wanted_before, true) || others_wait
     }
 
     pub fn lack(&self) -> Lack {

@@ -26,6 +26,8 @@ use plan::{Phase, Stages};
 
 /// On a small cluster the bookkeeping of a ranking outweighs its cells.
 const MAX_CACHED: usize = 4096;
+/// The interner, the cache's key, the ask and its plan.
+const HOLDERS_OF_A_LONE_SIGNATURE: usize = 4;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Stats {
@@ -107,7 +109,8 @@ impl Ranker {
             .then(|| self.rankings.entry((plan.signature.clone(), plan.kept, plan.grouped), capacity));
         let mut lack = Lack::Room;
         candidates.clear();
-        if let Some(ranking) = ranking.and_then(|it| std::mem::replace(&mut it.wanted_before, true).then_some(it)) {
+        let others_wait = plan.signature.holders() > HOLDERS_OF_A_LONE_SIGNATURE;
+        if let Some(ranking) = ranking.and_then(|it| it.is_worth_building(others_wait).then_some(it)) {
             stats.nodes_evaluated += ranking.refresh(&mut evaluator, &mut self.changed, candidates)?;
             lack = ranking.lack();
             if plan.is_kept_whole() {
