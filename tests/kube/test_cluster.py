@@ -3,7 +3,7 @@ import itertools
 import pytest
 
 from moorage import InputError, Plugin
-from tests.kube.build import ZONE, cluster_of, decide, kube_config, node, pod, shunning
+from tests.kube.build import HOSTNAME, ZONE, cluster_of, decide, kube_config, node, pod, shunning
 
 DELETED = {"deletionTimestamp": "2026-01-01T00:00:00Z"}
 
@@ -234,3 +234,13 @@ def test_counts_stay_right_when_old_plans_are_thrown_away():
 def test_half_a_surrogate_pair_is_bad_input():
     with pytest.raises(InputError, match=r"Pod default/a: .* is not valid Unicode"):
         cluster_of(pod("a", preemptionPolicy="\ud800"))
+
+
+def test_hosts_with_the_same_pods_differ_if_only_one_counts_for_spreading():
+    rule = {"maxSkew": 1, "topologyKey": HOSTNAME, "whenUnsatisfiable": "DoNotSchedule", "nodeTaintsPolicy": "Honor"}
+    rule["labelSelector"] = {"matchLabels": {"app": "web"}}
+    nodes = [node("n1"), node("n2", taints=[{"key": "batch", "effect": "NoSchedule"}]), node("empty", cpu=0)]
+    running = [pod(f"on-{name}", on=name, labels={"app": "web"}) for name in ("n1", "n2")]
+    waiting = pod("a", labels={"app": "web"}, topologySpreadConstraints=[rule])
+    config = kube_config({"filter": {"disabled": [{"name": "TaintToleration"}]}})
+    assert decide(cluster_of(*nodes, *running, waiting, config=config)) == {"a": "n2"}
