@@ -139,6 +139,8 @@ class SchedulerMachine(RuleBasedStateMachine):
         self.do("schedule")
 
     def teardown(self) -> None:
+        if not hasattr(self, "_lockstep"):
+            return
         if (failure := sys.exception()) is None:
             try:
                 self._settle()
@@ -147,7 +149,7 @@ class SchedulerMachine(RuleBasedStateMachine):
             except Exception as error:
                 self._explain(error)
                 raise
-        elif isinstance(failure, Exception) and hasattr(self, "_lockstep"):
+        elif isinstance(failure, Exception):
             self._explain(failure)
 
     def _open(self, config: ConfigSource | None) -> None:
