@@ -151,6 +151,24 @@ def test_only_the_work_on_the_device_that_is_needed_goes(policy):
     assert confirmed(scheduler) == {"ask": "n1"}
 
 
+@both_policies
+def test_work_that_is_leaving_anyway_counts_as_room(policy):
+    scheduler = cluster(*RIVALS, preemption=policy)
+    run(scheduler, "b", leaving={"resources": TWO, "priority": 5}, old=1, new=1)
+    scheduler.terminate("leaving")
+    assert victims_for(scheduler, {"cpu": 3}) == ["new"]
+
+
+def test_under_priority_a_higher_ask_takes_the_quota_promised_to_a_lower_one():
+    scheduler = cluster(queue("a", maximum=8), queue("b"), nodes=[4, 4], preemption="priority")
+    run(scheduler, "a", leaving=4)
+    scheduler.terminate("leaving")
+    scheduler.ask("low", "a", FOUR, required_node="n1")
+    assert (decide(scheduler), scheduler.find("low").state) == (({}, []), "pipelined")
+    scheduler.ask("high", "a", FOUR, required_node="n2", **PREEMPTOR)
+    assert decide(scheduler) == ({"high": "n2"}, [])
+
+
 def test_a_parents_max_is_reclaimed_from_a_sibling_though_nodes_have_room():
     scheduler = cluster(queue("team", maximum=4, queues=[queue("a", 2), queue("b")]), queue("c"), nodes=[16])
     run(scheduler, "b", old=2, new=2)

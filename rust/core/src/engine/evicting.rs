@@ -13,6 +13,7 @@ use crate::placer::{Group, Layout, Placer};
 use crate::preemption::{self, Proposal, Rules};
 use crate::ranking::Lack;
 use crate::resources::{ResourceId, Totals};
+use crate::state::Budget;
 use crate::transaction::Transaction;
 
 impl Engine {
@@ -92,7 +93,15 @@ impl Engine {
             let mut work = self.state.nodes[node].work.iter();
             work.any(|ask| self.state.asks[*ask].hold().is_some_and(is_passing) && !own.contains(ask))
         };
-        layout.iter().any(|(_, place)| is_contested(place.node))
+        layout.iter().any(|(_, place)| is_contested(place.node)) || !self.budgets_too_tight_for(layout).is_empty()
+    }
+
+    fn budgets_too_tight_for(&self, layout: &Layout) -> Vec<Budget> {
+        let (state, mut total) = (&self.state, Totals::default());
+        layout.iter().for_each(|&(ask, _)| total.add(state.asks[ask].charge(), 1));
+        let is_short = |budget, (resource, amount)| state.headroom(budget, resource).is_some_and(|left| left < amount);
+        let budgets = state.budgets(state.asks[layout[0].0].owner());
+        budgets.filter(|&budget| total.iter().any(|wanted| is_short(budget, wanted))).collect()
     }
 
     pub(super) fn ask_post_filters(&mut self, host: &mut dyn Host, group: &Group) -> Answer<Option<Proposal>> {
@@ -138,11 +147,7 @@ impl Engine {
 
     /// End the claims that give way on the layout's nodes, and those that use a quota which it also needs.
     fn displace_claims(&mut self, rules: &Rules, layout: &Layout) {
-        let (state, lead, mut total) = (&self.state, layout[0].0, Totals::default());
-        layout.iter().for_each(|&(ask, _)| total.add(state.asks[ask].charge(), 1));
-        let is_tight =
-            |&budget: &_| total.iter().any(|(it, amount)| state.headroom(budget, it).is_some_and(|left| left < amount));
-        let tight: Vec<_> = state.budgets(state.asks[lead].owner()).filter(is_tight).collect();
+        let (state, lead, tight) = (&self.state, layout[0].0, self.budgets_too_tight_for(layout));
         let is_in_the_way = |&ask: &AskId| {
             layout.iter().any(|(_, place)| state.asks[ask].node() == Some(place.node))
                 || state.budgets(state.asks[ask].owner()).any(|budget| tight.contains(&budget))
