@@ -36,7 +36,7 @@ class Cast:
 
     def story(self, dice: Dice, max_moves: int) -> list[Call]:
         """A whole scenario."""
-        calls = [*self.opening(dice), *self.ask(dice)]
+        calls = [*self.opening(dice), *dice.pick((self.ask, self.twins))(dice), *[SCHEDULE] * dice.one_in(2)]
         moves = (Cast.submit, Cast.submit, Cast.submit, Cast.change_nodes, Cast.change_nodes, Cast.end_work, Cast.wait)
         for _ in range(dice.pick(range(max_moves + 1))):
             calls += then_schedule(dice.pick(moves), self, dice)
@@ -50,7 +50,7 @@ class Cast:
         """New applications and asks."""
         if not self.apps:
             return self.add_app(dice)
-        kinds = [self.ask, self.ask, self.ask, self.ask, self.add_app, self.recover]
+        kinds = [self.ask, self.ask, self.ask, self.twins, self.add_app, self.recover]
         kinds += [self.contend] * (self.config.preemption != "none")
         return dice.pick([*kinds, self.gang, self.placeholder_gang] if self.gangs else kinds)(dice)
 
@@ -126,6 +126,11 @@ class Cast:
             fields = self._size(dice) | self._flags(dice)
             calls += [self._ask(dice.pick(self.apps), fields) for _ in range(dice.pick((1, 1, 1, 2, 3)))]
         return calls
+
+    def twins(self, dice: Dice) -> list[Call]:
+        """Asks that each differ from the first in one value at most."""
+        app, first = dice.pick(self.apps), dice.ask()
+        return [self._ask(app, size) for size in (first, *(dice.ask_like(first) for _ in range(dice.pick((4, 9)))))]
 
     def recover(self, dice: Dice) -> list[Call]:
         return [self._ask(dice.pick(self.apps), self._running(dice))] if self.nodes else []

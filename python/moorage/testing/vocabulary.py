@@ -109,6 +109,31 @@ class Vocabulary:
         )
 
 
+SCALES = (
+    Vocabulary(),
+    # Large machines and large jobs.
+    Vocabulary(
+        capacity={"cpu": (128, 64, 96, 256), "memory": ("1Ti", "512Gi", "2Ti")},
+        requests={"cpu": (8, 1, 16, 32, 64), "memory": ("32Gi", "1Gi", "64Gi", "256Gi")},
+        devices=(
+            {"count": 8, "model": "A100", "memory": "80Gi"},
+            {"count": 8, "model": "H100", "memory": "80Gi"},
+            None,
+        ),
+        gpus=(None, 1, 2, 4, 8, 0.5, {"models": ["A100"]}, {"models": ["H100"]}, {"memory": "40Gi"}),
+        priorities=(None, None, 100, 1000, 1_000_000, -1000),
+        durations=(None, 1, 600, 86_400, 2_592_000),
+    ),
+    # Many small asks on each node.
+    Vocabulary(
+        capacity={"cpu": (16, 32), "memory": ("64Gi", "32Gi")},
+        requests={"cpu": (0.25, 0.125, 0.5, 1), "memory": ("128Mi", "512Mi", "1Gi")},
+        gpus=(None, None, None, 0.125, 0.25),
+    ),
+)
+"""Clusters of three sizes. One vocabulary for all would draw mostly asks that fit nowhere."""
+
+
 def _plain_device(device: Device) -> dict[str, Any]:
     return {"model": device.model, "memory": device.memory, "healthy": device.healthy}
 

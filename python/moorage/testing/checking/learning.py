@@ -15,7 +15,7 @@ from moorage.plugins.base import Plugin
 from moorage.testing.checking.lenses import Place, Reader, Readings, Use
 from moorage.testing.checking.runs import Run, Subject
 from moorage.testing.shrinking import Case
-from moorage.testing.vocabulary import Vocabulary
+from moorage.testing.vocabulary import Labels, Vocabulary
 
 MAX_GUESSES = 12
 MAX_KEYS = 24
@@ -25,11 +25,10 @@ _MAX_DEPTH = 4
 
 
 class Learner:
-    def __init__(self, plugins: Sequence[Plugin], given: Vocabulary) -> None:
+    def __init__(self, plugins: Sequence[Plugin]) -> None:
         self.readings = Readings()
         self.refused: dict[Place, dict[str, None]] = {}
         """Guessed values that a plugin could not parse. They are no ordinary input, so they are not drawn again."""
-        self._given = given
         literals = list(dict.fromkeys(literal for plugin in plugins for literal in _literals_of(plugin)))
         self._texts = [it for it in literals if isinstance(it, str) and 0 < len(it) <= _MAX_LITERAL and " " not in it]
         # Nearly every plugin holds the highest score, and it is rarely a threshold.
@@ -38,25 +37,25 @@ class Learner:
     def watch(self, subject: Subject, case: Case) -> Run:
         return Run(subject, case, full_scan=True, spy=partial(Reader, self.readings))
 
-    def is_bad_guess(self, subject: Subject, case: Case) -> bool:
+    def is_bad_guess(self, subject: Subject, case: Case, given: Vocabulary) -> bool:
         """Whether the fault in this case comes of parsing a value that was made up here."""
         fault = self.watch(subject, case).fault
         error = fault and fault.__cause__
         if not isinstance(error, ValueError | LookupError | MoorageError | ArithmeticError):
             return False
         for place, value in reversed(self.readings.recent):
-            use, given = self.readings.uses[place], getattr(self._given, place[0]).get(place[1], ())
+            use, known = self.readings.uses[place], getattr(given, place[0]).get(place[1], ())
             is_named = any(repr(form) in str(error) for form in (value, value.lower(), value.upper()))
             is_malformed = isinstance(error, json.JSONDecodeError) or (
                 use.is_split and type(error) in (ValueError, IndexError)
             )
-            if (is_named or is_malformed) and (value not in given or value in _ANY_TEXT):
+            if (is_named or is_malformed) and (value not in known or value in _ANY_TEXT):
                 self.refused.setdefault(place, {})[value] = None
                 return True
         return False
 
-    def vocabulary(self) -> Vocabulary:
-        given, known = self._given, {*self._given.capacity, "vcore", "moorage/gpu"}
+    def vocabulary(self, given: Vocabulary) -> Vocabulary:
+        known = {*given.capacity, "vcore", "moorage/gpu"}
         resources = [name for name in self.readings.resources if name not in known and name.strip()]
         models, users = (
             self._guesses((name, "")) if (name, "") in self.readings.uses else [] for name in ("devices", "users")
@@ -74,8 +73,8 @@ class Learner:
             given,
             capacity=capacity,
             requests=requests,
-            attributes=self._labels("attributes"),
-            tags=self._labels("tags"),
+            attributes=self._labels("attributes", given.attributes),
+            tags=self._labels("tags", given.tags),
             devices=[*given.devices, *({"count": 2, "model": model, "memory": "40Gi"} for model in models[:4])],
             priorities=[*given.priorities, *[number + 1 for number in self._numbers if 10 <= number < 1 << 30][:3]],
             users=[*given.users, *(user for user in users if user.isidentifier() and user not in _ANY_TEXT)],
@@ -84,8 +83,8 @@ class Learner:
     def keys_read(self, kind: str) -> list[str]:
         return [key for each, key in self.readings.uses if each == kind and key][:MAX_KEYS]
 
-    def _labels(self, kind: str) -> dict[str, Sequence[str | None]]:
-        labels: dict[str, Sequence[str | None]] = dict(getattr(self._given, kind))
+    def _labels(self, kind: str, given: Labels) -> Labels:
+        labels = dict(given)
         for key in dict.fromkeys([*self.keys_read(kind), *self.readings.uses.get((kind, ""), Use()).expected]):
             values = [*filter(None, labels.get(key, ())), *self._guesses((kind, key))]
             values = [value for value in dict.fromkeys(values) if value not in self.refused.get((kind, key), ())]

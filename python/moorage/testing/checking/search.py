@@ -28,7 +28,7 @@ from moorage.testing.drawing import Dice
 from moorage.testing.fresh import PluginRecipe, fresh_plugins
 from moorage.testing.shrinking import Case, shrink
 from moorage.testing.steps import Cast
-from moorage.testing.vocabulary import Vocabulary
+from moorage.testing.vocabulary import SCALES, Vocabulary
 
 DEFAULT_CASES = 200
 DEFAULT_SECONDS = 10
@@ -58,7 +58,7 @@ def check_plugin(
     if not plugins or cases < 1 or not seconds > 0:
         raise InputError("a check needs a plugin, at least one case, and more than 0 seconds")
     start = time.monotonic()
-    search = _Search(Subject(plugins, seed), config, vocabulary or Vocabulary())
+    search = _Search(Subject(plugins, seed), config, vocabulary)
     report = search.report
     with ExitStack() as stack:
         # Another process can load a plugin only by its name.
@@ -78,13 +78,14 @@ def check_plugin(
 
 
 class _Search:
-    def __init__(self, subject: Subject, config: ConfigSource | None, vocabulary: Vocabulary) -> None:
+    def __init__(self, subject: Subject, config: ConfigSource | None, vocabulary: Vocabulary | None) -> None:
         plugins = fresh_plugins(subject.plugins)
         for plugin in plugins:
             if any(each.__module__.startswith("moorage.kube.") for each in type(plugin).__mro__):
                 raise InputError(f"{plugin.name} reads Kubernetes objects, which a check does not generate")
         self._subject = subject
-        self._learner = Learner(plugins, vocabulary)
+        self._learner = Learner(plugins)
+        self._scales = [vocabulary] if vocabulary else SCALES
         self._hooks = Spy(plugins).hooks
         self._configs: list[Any] = [None, _CONTENDED] if config is None else [load_config(config)]
         self._chance = random.Random(subject.seed)
@@ -142,7 +143,7 @@ class _Search:
             report.warnings.append(f"values that a hook cannot parse were left out, such as {', '.join(refused)}.")
 
     def _draw(self) -> tuple[Subject, Case]:
-        dice = Dice(self._chance.randrange, self._learner.vocabulary())
+        dice = Dice(self._chance.randrange, self._learner.vocabulary(self._chance.choice(self._scales)))
         config = dice.pick(self._configs)
         calls = Cast(loaded(config)).story(dice, MAX_MOVES)
         if any(hook == "reserve" for _, hook in self._hooks) and dice.one_in(15):
@@ -163,7 +164,7 @@ class _Search:
         """A fault on an input that is not ordinary is only warned of."""
         if found.kind != "fault":
             return False
-        if self._learner.is_bad_guess(subject, Case(case.config, case.calls + found.further_calls)):
+        if self._learner.is_bad_guess(subject, Case(case.config, case.calls + found.further_calls), self._scales[0]):
             return True
         if not found.run.is_overcommitted():
             return False

@@ -90,6 +90,10 @@ def fault(error: PluginError, arguments: Sequence[Any]) -> str:
             lines.append(f"  The ask: {_listed(_ask_facts(each))}")
         elif isinstance(each, Node) and each.id == error.node:
             lines.append(f"  The node: {_listed(_node_facts(each))}")
+    if error.hook == "reserve" and arguments and arguments[0].state != "pending":
+        lines.append("  This is recovered work, for which reserve is the only hook that has run.")
+    if error.hook == "filter" and len(arguments) == 2 and not _has_room(*arguments):
+        lines.append("  The ask does not fit there now: filter is also asked about nodes that room may be made on.")
     if (error.hook or "").startswith("order_") and "it returned" in lines[0]:
         lines.append("  An order is given by sort keys, since comparisons and NaN need not be transitive.")
     return "\n".join(lines)
@@ -108,6 +112,11 @@ def story(calls: Sequence[Call]) -> Iterator[str]:
         sentence = _SENTENCES.get(call.name, call.name)
         details = _listed({name: value for name, value in call.fields.items() if f"{{{name}}}" not in sentence})
         yield f"{sentence.format_map(call.fields)}{details and ': ' + details}."
+
+
+def _has_room(ask: Ask, node: Node) -> bool:
+    fits = all(amount <= max(0, node.free[name]) for name, amount in ask.resources.items())
+    return fits and sum(device.fits(ask.gpu) for device in node.devices) >= ask.gpu.count
 
 
 def _differences(what: str, one: Mapping[str, Any], other: Mapping[str, Any]) -> list[str]:
