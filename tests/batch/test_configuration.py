@@ -109,4 +109,4 @@ def test_a_scenario_has_gangs_roles_budgets_and_terminations():
         {"release": {"app": "old", "key": "old"}},
         "schedule",
     ]
-    assert [each.key for each in Scenario({"steps": steps}).run()] == ["old", "chief", "worker"]
+    assert [each.key for each in Scenario({"steps": steps}).run()] == ["old", "worker", "chief"]

@@ -57,6 +57,13 @@ def test_members_of_different_sizes_are_packed_if_their_own_order_fails():
     assert len(started(scheduler)) == 3
 
 
+def test_a_role_does_not_take_the_only_node_that_a_larger_member_fits():
+    scheduler = cluster(nodes=[4, 1])
+    members(scheduler, "g", 1, FOUR, gang={"min_members": 2, "roles": {"chief": 1}})
+    scheduler.ask("chief", "g", ONE, role="chief", nominated_node="n1")
+    assert started(scheduler) == {"g0": "n1", "chief": "n2"}
+
+
 def test_the_last_members_of_a_long_job_run_after_the_others_have_finished():
     scheduler = cluster()
     members(scheduler, "g", 3, gang=2)

@@ -183,7 +183,7 @@ impl<'a> Placer<'a> {
         Ok(None)
     }
 
-    /// Roles with a minimum go first. A member that finds no place is passed over while enough others are left.
+    /// Given a choice of members, roles with a minimum go first, and one that finds no place is passed over.
     fn fill(
         &mut self,
         state: &mut State,
@@ -195,7 +195,8 @@ impl<'a> Placer<'a> {
     ) -> Answer<bool> {
         let (mut trial, mut needed) = (Transaction::new(state), needed.clone());
         let (mut tried, mut untried, mut hopeless) = (vec![false; members.len()], members.len(), FxHashSet::default());
-        for roles_only in [true, false] {
+        let passes: &[bool] = if members.len() as i64 > needed.total { &[true, false] } else { &[false] };
+        for &roles_only in passes {
             for (member, tried) in members.iter().zip(&mut tried).filter(|(_, tried)| !**tried) {
                 let role = trial.asks[member.ask].options.role.clone();
                 let fills_a_role = role.as_ref().is_some_and(|role| needed.roles.get(role) > Some(&0));
@@ -264,7 +265,8 @@ impl LastWord<'_> {
                 Some(hint) => hint.devices.clone(),
                 None => plan.devices_on(state, self.host, node)?,
             };
-            refusal = if self.binding { self.host.reserve(state, plan.ask, node)? } else { None };
+            refusal =
+                if self.binding { self.host.reserve(state, plan.ask, &plan.signature.marks, node)? } else { None };
             if refusal.is_none() {
                 return Ok(Ok(Placement { node, devices, hold: Hold::Allocated, since: state.now }));
             }
