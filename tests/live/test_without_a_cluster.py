@@ -100,7 +100,9 @@ def test_a_recording_holds_the_objects_as_they_were(family, tmp_path):
     assert [decode(json.loads(line)["apply"]) for line in path.read_text().splitlines()] == objects
 
 
-def test_a_recording_is_told_line_by_line(run, recording):
+@pytest.mark.parametrize("ending", ["\n", "", '\n{"apply":{"kin'])
+def test_a_recording_is_told_line_by_line(run, recording, ending):
+    recording.write_text(recording.read_text().rstrip() + ending)
     status, told, _ = run("replay", recording)
     assert status == 0
     assert "bind   shop/web to cpu-2\n" in told

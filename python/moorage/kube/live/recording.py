@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -119,14 +120,18 @@ def tell(decisions: Iterator[Decision]) -> Iterator[str]:
 def _lines(path: Path) -> Iterator[tuple[int, bytes]]:
     """Without the last line of a run, where that was cut short."""
     with path.open("rb") as file:
-        held = b""
-        number = 0
-        for number, line in enumerate(file):
-            if held.strip() and not line.startswith(RECORDING_MARK):
-                yield number, held
-            held = line
-        if held.strip() and held.endswith(b"\n"):
-            yield number + 1, held
+        for number, (line, following) in enumerate(pairwise(chain(file, [RECORDING_MARK])), 1):
+            may_be_cut = number > 1 and following.startswith(RECORDING_MARK)
+            if line.strip() and (not may_be_cut or _is_whole(line)):
+                yield number, line
+
+
+def _is_whole(line: bytes) -> bool:
+    try:
+        msgspec.json.decode(line, type=msgspec.Raw)
+    except msgspec.DecodeError:
+        return False
+    return True
 
 
 class Line(msgspec.Struct, forbid_unknown_fields=True):
