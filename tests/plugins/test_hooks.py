@@ -141,12 +141,12 @@ def test_skip_leaves_out_the_plugin_its_filter_or_its_score(skipping, nodes, sco
     assert placed(scheduler) == {"a": nodes[0]}
 
 
-def test_a_plugin_whose_sign_skips_hears_of_the_ask_again_only_once_it_is_placed():
+def test_a_plugin_whose_sign_skips_hears_no_more_of_the_ask():
     diary = Diary()
     diary.sign = lambda ask: SKIP
     scheduler = cluster(diary)
     assert place(scheduler, "a") == "n1"
-    assert [hook for hook, _ in diary.calls] == ["setup", "reserve", "permit", "pre_bind", "bind", "post_bind"]
+    assert [hook for hook, _ in diary.calls] == ["setup"]
 
 
 def test_skipping_for_one_ask_does_not_spoil_the_ranking_of_its_signature():

@@ -20,7 +20,6 @@ _REPLIES: dict[str, tuple[tuple[type, ...], str]] = {
     "post_bind": ((object,), "anything"),
     "unreserve": ((object,), "anything"),
 }
-BOOKING_HOOKS = frozenset(_REPLIES)
 
 
 class Party:
@@ -64,9 +63,9 @@ class Bookings:
     def parties(self, key: str) -> Sequence[Party]:
         return self._by_key.get(key, ())
 
-    def reserve(self, profiles: Sequence[Sequence[Stage]], profile: int, ask: Ask, node: Node) -> str | None:
+    def reserve(self, stages: Sequence[Stage], indexes: Sequence[int], ask: Ask, node: Node) -> str | None:
         """Ask each plugin in turn. If one refuses or fails, those before it are undone."""
-        parties = [Party(stage, ask, node) for stage in profiles[profile]]
+        parties = [Party(stages[index], ask, node) for index in indexes]
         if ask.state in ("running", "releasing"):
             run_all(partial(self._recover, party, ask, node) for party in parties)
             return None

@@ -12,7 +12,6 @@ from moorage.config.model import ProfileConfig
 from moorage.errors import plugin_fault
 from moorage.manager import ResourceManager
 from moorage.plugins.base import Context, Plugin, Request
-from moorage.plugins.bookings import BOOKING_HOOKS
 from moorage.plugins.gate import GATE_HOOKS, Gate
 from moorage.plugins.loading import PluginSource, load_plugins
 from moorage.plugins.stage import Stage, compile_stage, find_hooks
@@ -26,7 +25,7 @@ class Pipeline:
     profiles: list[tuple[str, list[int]]]
     states: list[dict[str, Any]]
     predicate: Callable[[Ask, Node], str | None] | None
-    reserve: Callable[[int, Ask, Node], str | None] | None
+    reserve: Callable[[Sequence[int], Ask, Node], str | None] | None
     unreserve: Callable[[Sequence[str]], None] | None
 
 
@@ -59,15 +58,15 @@ class Assembler:
                     stages.append(self._prepare(plugin, len(stages), entry.weight))
             members.append([*range(first, len(stages)), *range(len(self._everywhere))])
         _make_names_unique(stages, members)
-        reserving = [[stages[i] for i in each if stages[i].hooks.keys() & BOOKING_HOOKS] for each in members]
+        books = any(stage.books for stage in stages)
         self._gate.in_use |= any(stage.hooks.keys() & GATE_HOOKS for stage in stages)
         return Pipeline(
             stages=stages,
             profiles=[(profile.name, indexes) for profile, indexes in zip(profiles, members, strict=True)],
             states=[stage.state for stage in stages if stage.state is not None],
             predicate=self._predicate,
-            reserve=partial(self._gate.bookings.reserve, reserving) if any(reserving) else None,
-            unreserve=self._gate.unreserve if any(reserving) or self._gate.bookings else None,
+            reserve=partial(self._gate.bookings.reserve, stages) if books else None,
+            unreserve=self._gate.unreserve if books or self._gate.bookings else None,
         )
 
     def _prepare(self, plugin: Plugin, index: int, weight: float | None) -> Stage:

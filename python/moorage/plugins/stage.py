@@ -20,9 +20,9 @@ Hook = Callable[..., Any]
 MAX_WEIGHT = 1_000_000
 # What `sign` and `sign_node` make promises about.
 _PROMISED = frozenset({"pre_filter", "filter", "score", "score_batch", "domain"})
+_BOOKING_HOOKS = frozenset({"reserve", "unreserve", "permit", "pre_bind", "bind", "post_bind"})
 _WITH_STATE = _PROMISED | {"filter_domain", "score_domains", "post_filter"}
-_WITH_STATE |= {"pre_score", "normalize_score", "choose_devices", "reserve", "unreserve"}
-_WITH_STATE |= {"permit", "pre_bind", "bind", "post_bind"}
+_WITH_STATE |= {"pre_score", "normalize_score", "choose_devices"} | _BOOKING_HOOKS
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,10 @@ class Stage:
     pre_score_sees_nodes: bool
     state: dict[str, Any] | None
     context: Context | None = None
+
+    @property
+    def books(self) -> bool:
+        return not _BOOKING_HOOKS.isdisjoint(self.hooks)
 
 
 def find_hooks(plugin: Plugin) -> dict[str, Hook]:
@@ -81,7 +85,8 @@ def compile_stage(plugin: Plugin, hooks: dict[str, Hook], weight: float | None) 
     if "score_batch" in hooks:
         hooks["score_batch"] = _with_columns(plugin, hooks["score_batch"])
     return Stage(
- str(plugin.name), weight, static, plugin.normalize, kernel, hooks, sees_nodes, state if stateful else None)
+        str(plugin.name), weight, static, plugin.normalize, kernel, hooks, sees_nodes, state if stateful else None
+    )
 
 
 def _with_columns(plugin: Plugin, score_batch: Hook) -> Hook:

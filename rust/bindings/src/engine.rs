@@ -77,7 +77,7 @@ impl Engine {
             let Some(node) = owned.engine.state().asks[ask].node() else { return Ok(()) };
             owned.with_host(py, &self.0.shared, |engine, host| {
                 host.begin();
-                host.reserve(engine.state(), ask, node).map(drop)
+                host.reserve(engine.state(), ask, &[], node).map(drop)
             })
         };
         // A fault keeps none of the others from being told.

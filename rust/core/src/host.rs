@@ -221,7 +221,9 @@ pub trait Host {
     }
 
     /// Run every `reserve` hook, or none that lasts: on a refusal or a fault the host undoes the earlier ones.
-    fn reserve(&mut self, state: &State, ask: AskId, node: NodeId) -> Answer<Option<Name>> {
+    ///
+    /// `marks` are the ask's, so that plugins that skip it are left out. Work that already runs has none.
+    fn reserve(&mut self, state: &State, ask: AskId, marks: &[Mark], node: NodeId) -> Answer<Option<Name>> {
         Ok(None)
     }
 

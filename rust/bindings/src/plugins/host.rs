@@ -289,11 +289,17 @@ impl<'py> Host for PythonHost<'_, 'py> {
         self.guard(site, || replies::refusal(&predicate.bind(self.py).call1((ask, self.node(state, node)?))?))
     }
 
-    fn reserve(&mut self, state: &State, ask: AskId, node: NodeId) -> Answer<Option<Name>> {
-        let Some(reserve) = self.plugins.reserve.as_ref().map(|it| it.clone_ref(self.py)) else { return Ok(None) };
+    fn reserve(&mut self, state: &State, ask: AskId, marks: &[Mark], node: NodeId) -> Answer<Option<Name>> {
+        let plugins = state.pipeline.profile(state.asks[ask].profile).plugins.iter().map(|plugin| plugin.index());
+        let takes_part = |&(stage, index): &(usize, usize)| {
+            self.plugins.stages[index].books && marks.get(stage) != Some(&Mark::Skip)
+        };
+        let parties: Vec<_> = plugins.enumerate().filter(takes_part).map(|(_, index)| index).collect();
+        let reserve = self.plugins.reserve.as_ref().filter(|_| !parties.is_empty());
+        let Some(reserve) = reserve.map(|it| it.clone_ref(self.py)) else { return Ok(None) };
         let site = Site { state, plugin: "a plugin", hook: "reserve", ask: Some(ask), node: Some(node) };
-        let (profile, ask) = (state.asks[ask].profile.index(), self.focus(state, ask)?);
-        self.guard(site, || replies::refusal(&reserve.bind(self.py).call1((profile, ask, self.node(state, node)?))?))
+        let ask = self.focus(state, ask)?;
+        self.guard(site, || replies::refusal(&reserve.bind(self.py).call1((parties, ask, self.node(state, node)?))?))
     }
 
     fn order_ask(&mut self, state: &State, ask: AskId) -> Answer<Rank> {

@@ -65,6 +65,8 @@ struct Stage {
     hooks: [Option<Py<PyAny>>; HOOK_NAMES.len()],
     pre_score_sees_nodes: bool,
     finish: Finish,
+    /// Whether it has any hook that runs when an ask is booked.
+    books: bool,
 }
 
 impl Stage {
@@ -193,6 +195,7 @@ fn read_stage(engine: &mut Engine, compiled: &Bound<'_, PyAny>) -> PyResult<(Sta
     };
     let stage = Stage {
         finish,
+        books: compiled.getattr("books")?.extract()?,
         name: compiled.getattr("name")?.extract::<String>()?.into(),
         hooks: HOOK_NAMES.map(|name| hooks.get_item(name).ok().flatten().map(Bound::unbind)),
         pre_score_sees_nodes: compiled.getattr("pre_score_sees_nodes")?.extract()?,

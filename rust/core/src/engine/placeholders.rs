@@ -120,7 +120,7 @@ impl Engine {
         let accepted = devices.len() == usize::from(ask.demand.gpu.count)
             && ask.options.required_node.as_ref().is_none_or(|required| *required == node.name)
             && plan.objection(&trial, host, held.node)?.is_none()
-            && host.reserve(&trial, plan.ask, held.node)?.is_none();
+            && host.reserve(&trial, plan.ask, &plan.signature.marks, held.node)?.is_none();
         Ok(accepted.then_some(Placement { node: held.node, devices, hold: Hold::Replacing, since: trial.now }))
     }
 
