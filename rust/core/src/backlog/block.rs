@@ -29,6 +29,8 @@ pub enum Fate {
     /// Those whose applications wait for a slot of this budget.
     Slot(Budget),
     TaskGroup(AppId, Name),
+    /// Those that are alike and have room held. A change to its own node wakes each one directly.
+    Holders(Likeness),
     Gang(AppId),
     Alone(AskId),
 }

@@ -5,12 +5,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound::{Excluded, Unbounded};
 
 use super::Engine;
-use crate::arena::{AskId, NodeId};
+use crate::arena::{AskId, NodeId, Sidecar};
 use crate::ask::Hold;
 use crate::host::{Answer, Host};
 use crate::placer::Placer;
+use crate::resources::ResourceId;
 use crate::time::Time;
 use crate::transaction::Transaction;
+
+/// The resources that rule out most held nodes before their ledgers are looked at.
+const GLANCE: [ResourceId; 3] = [ResourceId::CPU, ResourceId::MEMORY, ResourceId::DEVICE];
 
 /// An ask, ordered by how long it runs and then by arrival.
 type Entry = (Time, u64, AskId);
@@ -25,6 +29,8 @@ struct Windows {
 #[derive(Debug, Default)]
 pub(super) struct Backfill {
     by_signature: BTreeMap<u64, BTreeSet<Entry>>,
+    /// For each held node, its room of each of `GLANCE` with the hold lifted, as of its last change.
+    held_room: Sidecar<NodeId, [i64; GLANCE.len()]>,
     changed_nodes: BTreeSet<NodeId>,
     changed_signatures: BTreeSet<u64>,
     /// Signatures that would have fitted but for a quota or a hook, which can change while no held node does.
@@ -50,16 +56,21 @@ impl Engine {
         let asks = self.backfill.by_signature.entry(signature).or_default();
         if !listed {
             asks.remove(&entry);
-        } else if asks.insert(entry) {
+        } else if asks.insert(entry) && (asks.first() == Some(&entry) || self.backfill.hindered.contains(&signature)) {
             self.backfill.changed_signatures.insert(signature);
         }
         if asks.is_empty() {
             self.backfill.by_signature.remove(&signature);
+            self.backfill.changed_signatures.remove(&signature);
         }
     }
 
     /// Returns whether an ask was placed.
     pub(super) fn try_backfill(&mut self, host: &mut dyn Host) -> Answer<bool> {
+        for &node in self.backfill.changed_nodes.iter().filter(|&&node| self.state.nodes.get(node).is_some()) {
+            let ledger = self.state.ledger_without(node, &[Hold::Reserved]);
+            *self.backfill.held_room.entry(node) = GLANCE.map(|resource| ledger.room(resource).max(0));
+        }
         let mut options = self.backfill_options();
         while let Some((entry @ (duration, _, ask), windows)) = options.pop_first() {
             let in_time = windows.nodes.iter().filter(|&&(_, start)| self.state.now + duration <= start);
@@ -86,8 +97,24 @@ impl Engine {
         if by_signature.is_empty() || (changed_nodes.is_empty() && changed_signatures.is_empty()) {
             return options;
         }
-        let held = state.partitions.iter().flat_map(|(id, _)| self.claims.held_nodes(id).map(move |node| (id, node)));
-        for (partition, node) in held.filter(|&(_, node)| state.nodes[node].is_open()) {
+        let nodes: Vec<_> = match changed_signatures.is_empty() {
+            true => changed_nodes.iter().copied().filter(|&node| state.nodes.get(node).is_some()).collect(),
+            false => {
+                let firsts = changed_signatures.iter().filter_map(|signature| by_signature.get(signature)?.first());
+                let needs =
+                    |&(_, _, ask): &Entry| GLANCE.map(|resource| state.asks[ask].demand.needs.or_zero(resource));
+                let needs: Vec<_> = firsts.map(needs).collect();
+                let might_fit =
+                    |room: &[i64; 3]| needs.iter().any(|needs| needs.iter().zip(room).all(|(need, has)| need <= has));
+                let held = state.partitions.iter().flat_map(|(id, _)| self.claims.held_nodes(id));
+                held.filter(|node| {
+                    self.backfill.held_room.get(*node).is_none_or(might_fit) || changed_nodes.contains(node)
+                })
+                .collect()
+            }
+        };
+        for node in nodes.into_iter().filter(|&node| state.nodes[node].is_open()) {
+            let partition = state.nodes[node].partition;
             let start = LazyCell::new(|| self.claims.start_on(partition, node).unwrap_or(state.now));
             let ledger = LazyCell::new(|| state.ledger_without(node, &[Hold::Reserved]));
             let consider = |&signature: &u64| {

@@ -110,11 +110,24 @@ impl Engine {
             self.lapse_claim(ask, &setback.refused_on);
             return Ok(Attempt::Refiled);
         }
+        let lacks_only_room = lack == Lack::Room && !met_quota && self.claim_of(ask) == Some(Hold::Reserved);
+        let is_ordinary = lacks_only_room && !self.is_member(ask) && !self.has_own_prospects(ask);
+        let fate = self.likeness(ask).filter(|_| is_ordinary).map_or(fate, Fate::Holders);
         let block = self.block_on_setback(&group, fate, &setback);
         match self.claim_of(ask) {
             Some(Hold::Pipelined) => Ok(Attempt::Blocked(block)),
             _ => self.seek_remedy(host, &group, block, true),
         }
+    }
+
+    /// Whether nodes other than its held one might take it, or yield to it, where they would not for one like it.
+    fn has_own_prospects(&self, ask: AskId) -> bool {
+        let options = &self.state.asks[ask].options;
+        options.required_node.is_some()
+            || options.nominated_node.is_some()
+            || self.history(ask).is_some_and(|history| !history.shunned.is_empty())
+            || self.may_preempt(ask)
+            || self.has_post_filter(ask)
     }
 
     fn block_on_setback(&mut self, group: &Group, fate: Fate, setback: &Setback) -> Block {

@@ -49,7 +49,7 @@ impl<'a> Holder<'a> {
     }
 
     /// Best last: those that will have room soonest, among those that lack the least now.
-    fn ranked(&self, state: &State, demand: &Demand, mut usable: Vec<NodeId>) -> Vec<NodeId> {
+    fn ranked(&self, state: &State, demand: &Demand, mut usable: Vec<NodeId>, is_gang: bool) -> Vec<NodeId> {
         let nodes = &state.nodes;
         usable.retain(|&node| {
             demand.needs.iter().all(|(resource, amount)| nodes.capacity().get(resource, node) >= amount)
@@ -60,7 +60,12 @@ impl<'a> Holder<'a> {
             (self.avoid.contains(&node), missing, nodes.tie_break(node), node)
         };
         let mut options: Vec<_> = usable.into_iter().map(distance).collect();
-        options.sort_unstable();
+        // A lone ask nearly always takes one of the first.
+        let sorted = if is_gang { options.len() } else { options.len().min(4 * NODES_TO_FORECAST) };
+        if sorted < options.len() {
+            options.select_nth_unstable(sorted);
+        }
+        options[..sorted].sort_unstable();
         let nearest = options.len().min(NODES_TO_FORECAST);
         options[..nearest].sort_by_cached_key(|&(avoided, _, _, node)| {
             (avoided, when(state, node, Time::LIMIT, |ledger| ledger.fits(demand)).unwrap_or(Time::LIMIT))
@@ -96,7 +101,9 @@ impl Finder for Holder<'_> {
             }
         }
         let cached = self.options.remove(&plan.signature.serial()).filter(|_| !pinned);
-        let mut options = cached.unwrap_or_else(|| self.ranked(trial, demand, placer.usable_nodes(trial, plan, scope)));
+        let mut options = cached.unwrap_or_else(|| {
+            self.ranked(trial, demand, placer.usable_nodes(trial, plan, scope), trial.app_of(plan.ask).gang.is_some())
+        });
         while let Some(node) = options.pop() {
             let ledger = &trial.nodes[node].ledger;
             let is_ours = ledger.claims > 0 && self.used.iter().any(|&(used, _)| used == node);
