@@ -72,6 +72,7 @@ class Usage:
 
     seconds: float
     peak_mib: float
+    cpu_seconds: float
 
 
 def run_command(*arguments: str | Path) -> Usage:
@@ -84,4 +85,5 @@ def run_command(*arguments: str | Path) -> Usage:
     seconds = time.perf_counter() - start
     if process.returncode:
         raise subprocess.CalledProcessError(process.returncode, command)
-    return Usage(seconds, usage.ru_maxrss / (1 << 20 if sys.platform == "darwin" else 1 << 10))
+    peak_mib = usage.ru_maxrss / (1 << 20 if sys.platform == "darwin" else 1 << 10)
+    return Usage(seconds, peak_mib, usage.ru_utime + usage.ru_stime)

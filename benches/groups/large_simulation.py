@@ -20,15 +20,17 @@ NODES = 10_000
 ASKS_A_NODE = 100
 NOTE = (
     "The generated cluster and workload, repeated with a seed for each copy, so both sizes have the same load and "
-    "a backlog at each daily peak. The time is the whole command's under FGD, from reading the files to the report."
+    "a backlog at each daily peak. The time is the whole command's CPU time under FGD, from reading the files to the report."
 )
 
 
 def rows(_options: Options) -> Iterator[Row]:
     small, large = _run(NODES // 10), _run(NODES)
     yield at_most("Peak memory", large.peak_mib, 1536, " MiB")
-    detail = f"{large.seconds:.0f} s against {small.seconds:.1f} s"
-    row = at_most("Cost for each ask, against a tenth the size", large.seconds / small.seconds / 10, 1.5, detail=detail)
+    detail = f"{large.cpu_seconds:.0f} s against {small.cpu_seconds:.1f} s"
+    row = at_most(
+        "Cost for each ask, against a tenth the size", large.cpu_seconds / small.cpu_seconds / 10, 1.5, detail=detail
+    )
     yield replace(row, note=NOTE)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -10,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 from benches.harness import Options, Row, at_least, at_most, skipped
-from benches.peers.control_plane import ControlPlaneError, find_binary
 
 TITLE = "A live cluster: 5,000 pods of 50 shapes on 5,000 nodes, against kube-scheduler"
 
@@ -20,21 +20,20 @@ PYTHON_PLUGIN = "benches.groups.kube:RoomySsd"
 _MOORAGE = ("--scheduler-name", "moorage", "--", sys.executable, "-m", "moorage", "kube", "--kubeconfig={kubeconfig}")
 
 
-def _bind_rate(*scheduler: str) -> dict[str, Any]:
+def _bind_rate(programs: Path, *scheduler: str) -> dict[str, Any]:
     """It fails unless every pod is bound to a node that it may use, and no node is overcommitted."""
     size = f"--nodes={NODES}", f"--pods={PODS}", "--workload=mixed"
     command = [sys.executable, "-m", "benches.peers.bind_rate", *size, *scheduler]
-    return dict(json.loads(subprocess.check_output(command, cwd=Path(__file__).parents[2])))
+    environment = os.environ | {"KUBE_BIN": str(programs.resolve())}
+    return dict(json.loads(subprocess.check_output(command, cwd=Path(__file__).parents[2], env=environment)))
 
 
-def rows(_options: Options) -> Iterator[Row]:
-    try:
-        for program in ("etcd", "kube-apiserver", "kube-scheduler"):
-            find_binary(program)
-    except ControlPlaneError:
-        yield skipped("Pods a second", "set KUBE_BIN to the folder with etcd, kube-apiserver and kube-scheduler")
+def rows(options: Options) -> Iterator[Row]:
+    if (programs := options.kube_bin) is None:
+        yield skipped("Pods a second", "give the folder with etcd, kube-apiserver and kube-scheduler as --kube-bin")
         return
-    theirs, ours, with_plugin = _bind_rate(), _bind_rate(*_MOORAGE), _bind_rate(*_MOORAGE, "--plugin", PYTHON_PLUGIN)
+    schedulers = (), _MOORAGE, (*_MOORAGE, "--plugin", PYTHON_PLUGIN)
+    theirs, ours, with_plugin = (_bind_rate(programs, *scheduler) for scheduler in schedulers)
     for name, run, figure, bound, limit in (
         ("Pods a second", ours, "pods_per_second", at_least, 1.5),
         ("  with a Python plugin", with_plugin, "pods_per_second", at_least, 1.5),
