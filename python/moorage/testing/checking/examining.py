@@ -8,7 +8,7 @@ from itertools import zip_longest
 from moorage.testing.calls import Call
 from moorage.testing.checking import promises, words
 from moorage.testing.checking.runs import Run, Subject, asking_again, clearing, without_work
-from moorage.testing.checking.spy import Answer
+from moorage.testing.checking.spy import Answer, Unsigner
 from moorage.testing.shrinking import Case
 
 
@@ -29,8 +29,8 @@ def examine(subject: Subject, case: Case) -> tuple[Finding | None, list[Run]]:
     if found := _within(tuned):
         return found, [tuned]
     plain = Run(subject, case, full_scan=True)
-    found = _within(plain) or _broken_promise(plain) or _after_clearing(subject, case, plain) or _unequal(tuned, plain)
-    return found, [tuned, plain]
+    found = _within(plain) or _broken_promise(plain) or _after_clearing(subject, case, plain)
+    return found or _unequal(subject, case, tuned, plain), [tuned, plain]
 
 
 def contradiction(kind: str, answers: tuple[Answer, ...], run: Run) -> Finding:
@@ -57,11 +57,17 @@ def _after_clearing(subject: Subject, case: Case, used: Run) -> Finding | None:
     ending, again, decisions = clearing(case.calls), asking_again(case.calls), list(used.decisions)
     has_reserved = any(hook == "reserve" for _, hook in used.spy.calls)
     used.spy.is_counting = False
-    used.take(ending + again)
+    used.take(ending)
+    nodes = used.nodes()
+    used.take(again)
     used.decisions = decisions
     if not (found := _within(used)):
         cluster = without_work(case.calls)
-        new = Run(subject, Case(case.config, cluster + again), full_scan=True)
+        new = Run(subject, Case(case.config, cluster), full_scan=True)
+        # Which devices other schedulers' work was booked on can depend on the work that has gone.
+        if new.nodes() != nodes:
+            return None
+        new.take(again)
         expected = promises.transcript(new.spy.answers, len(cluster))
         if not (pair := promises.first_difference(used.spy.answers, len(case.calls) + len(ending), expected)):
             return None
@@ -73,8 +79,12 @@ def _after_clearing(subject: Subject, case: Case, used: Run) -> Finding | None:
     return found
 
 
-def _unequal(tuned: Run, plain: Run) -> Finding | None:
-    for cached, scanned in zip_longest(tuned.decisions, plain.decisions):
-        if cached != scanned:
-            return Finding("cache", "", "", words.unequal(cached, scanned), tuned)
-    return None
+def _unequal(subject: Subject, case: Case, tuned: Run, plain: Run) -> Finding | None:
+    """Signatures are to blame only if the difference goes with them."""
+    if (
+        tuned.decisions == plain.decisions
+        or Run(subject, case, full_scan=False, spy=Unsigner).decisions != plain.decisions
+    ):
+        return None
+    cached, scanned = next(pair for pair in zip_longest(tuned.decisions, plain.decisions) if pair[0] != pair[1])
+    return Finding("cache", "", "", words.unequal(cached, scanned), tuned)

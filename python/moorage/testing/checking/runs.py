@@ -64,6 +64,9 @@ class Run:
         except PluginError as fault:
             self.fault = fault
 
+    def nodes(self) -> list[object]:
+        return [] if self.fault else [(node.id, node.devices) for node in self._scheduler.nodes()]
+
     def is_overcommitted(self) -> bool:
         """Whether the node of the fault is or, if it names none, any node."""
         nodes = self._scheduler.nodes() if self.fault and self.fault.hook != "setup" else []

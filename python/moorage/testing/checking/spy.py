@@ -137,6 +137,14 @@ class Spy:
         return signature if isinstance(signature, Hashable) else None
 
 
+class Unsigner(Spy):
+    """Withdraws every promise that `sign` makes."""
+
+    def _call(self, plugin: Plugin, hook: Hook, arguments: Sequence[Any], state: dict[str, Any]) -> Any:
+        reply = hook(*arguments, **state)
+        return None if hook is self.hooks.get((plugin.name, "sign")) and reply is not SKIP else reply
+
+
 def _gist(hook: str, arguments: Sequence[Any], reply: Any) -> Any:
     """The part of a reply that a decision rests on. The wording of a refusal is not."""
     if hook in _VERDICTS or reply is SKIP:
