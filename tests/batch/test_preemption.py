@@ -196,6 +196,15 @@ def test_a_gang_is_not_taken_whole_where_one_spare_member_is_enough(policy):
     assert victims_for(scheduler, {"cpu": 3}) == ["large"]
 
 
+def test_a_gang_keeps_its_room_while_a_victim_elsewhere_still_holds_its_quota():
+    scheduler = cluster(queue("a", maximum=12), nodes=[6, 6, 2], preemption="priority")
+    for node, key in (("n1", "x"), ("n2", "y"), ("n3", "z")):
+        run(scheduler, "a", node, **{key: 2})
+    members(scheduler, "g", 2, {"cpu": 6}, queue="root.a", **PREEMPTOR)
+    assert sorted(evicted(scheduler)) == ["x", "y", "z"]
+    assert list(confirmed(scheduler)) == ["g0", "g1"]
+
+
 def test_a_gang_with_a_protected_member_is_not_broken():
     scheduler = cluster(*RIVALS)
     scheduler.add_app("g", "root.b", gang=2)

@@ -183,7 +183,8 @@ impl Engine {
             return Ok(met.lack == Lack::Room || !nodes.iter().all(|&node| held_room_is_free(&self.state, node)));
         }
         // A quota, or a filter that looks across nodes, may be waiting for a victim anywhere.
-        let leaving = if met.quota || (met.lack > Lack::Room && met.refused_on.is_empty()) {
+        let is_over_quota = claimed.iter().any(|&ask| self.overdraws_a_quota(ask));
+        let leaving = if is_over_quota || (met.lack > Lack::Room && met.refused_on.is_empty()) {
             self.state.leaving_from(self.state.nodes.releasing().iter())
         } else {
             self.state.leaving_from(nodes.iter().copied())
@@ -206,6 +207,13 @@ impl Engine {
             trial.place(ask, Placement { hold: Hold::Allocated, ..place });
         }
         Ok(true)
+    }
+
+    /// Whether what is used and promised, this ask's claim included, passes some maximum.
+    fn overdraws_a_quota(&self, ask: AskId) -> bool {
+        let (state, ask) = (&self.state, &self.state.asks[ask]);
+        let is_passed = |budget, resource| state.headroom(budget, resource).is_some_and(|left| left < 0);
+        state.budgets(ask.owner()).any(|budget| ask.charge().iter().any(|(resource, _)| is_passed(budget, resource)))
     }
 
     fn refile_claimant(&mut self, claimant: Claimant) {
