@@ -20,7 +20,7 @@ NODES = 10_000
 ASKS_A_NODE = 100
 NOTE = (
     "The generated cluster and workload, repeated with a seed for each copy, so both sizes have the same load and "
-    "a backlog at each daily peak. The time is the whole command's CPU time under FGD, from reading the files to the report."
+    "a backlog at each daily peak. The time is the whole command's CPU time under FGD, from reading to the report."
 )
 
 
