@@ -22,12 +22,30 @@ if TYPE_CHECKING:
 JSON_VERSION = 1
 
 
+def _print_schema(wanted: bool) -> None:
+    if wanted:
+        from moorage.config.schema import json_schema
+
+        print(json.dumps(json_schema(), indent=2))
+        raise typer.Exit
+
+
 def validate(
     config: Annotated[
         Path,
-        typer.Argument(metavar="CONFIG", help="A file in any dialect, or the ConfigMap that holds one."),
+        typer.Argument(
+            metavar="CONFIG",
+            help="moorage's own file, YuniKorn's queues.yaml, a KubeSchedulerConfiguration or "
+            "volcano-scheduler.conf. The last three may be in their ConfigMap.",
+        ),
     ],
     as_json: Annotated[bool, typer.Option("--json", help="Print the resolved configuration as JSON.")] = False,
+    schema: Annotated[
+        bool,
+        typer.Option(
+            "--schema", callback=_print_schema, is_eager=True, help="Only print the JSON Schema, for an editor."
+        ),
+    ] = False,
 ) -> None:
     """Check a configuration, load its plugins and draw its queues."""
     loaded, notes = _check(config)
