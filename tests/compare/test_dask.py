@@ -108,5 +108,5 @@ def test_a_scheduler_that_does_not_answer(small, monkeypatch):
 
 def test_without_dask_the_message_names_the_extra(small, monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
-    with pytest.raises(InputError, match=r"moorage\[dask\]"):
+    with pytest.raises(ImportError, match=r"moorage\[dask\]"):
         compare(*small, dask="unused")

@@ -6,7 +6,7 @@ from itertools import count
 
 import pytest
 
-from moorage import kube
+from moorage import MoorageError, kube
 from moorage.kube.dra.cel import compile_selector
 from tests.kube.build import node, pod
 from tests.kube.build_claims import DRIVER, attribute, claiming, device, device_claim, device_class, devices, request
@@ -93,3 +93,9 @@ def test_a_selector_that_is_slow_on_every_device_is_stopped(monkeypatch):
 def test_the_engine_is_not_loaded_until_a_selector_needs_it():
     code = "import sys, moorage.kube; moorage.kube.Cluster(); sys.exit('cel_expr_python' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_without_the_engine_a_selector_names_its_install_command(monkeypatch):
+    monkeypatch.setitem(sys.modules, "cel_expr_python", None)
+    with pytest.raises(MoorageError, match=r"pip install 'moorage\[kube\]'"):
+        refusal('device.driver == "not compiled before"')

@@ -5,13 +5,22 @@ from __future__ import annotations
 import sys
 import warnings
 from importlib import import_module
+from io import TextIOWrapper
 from typing import Annotated
 
 import typer
 
 from moorage import ConfigWarning, MoorageError, __version__
 
-COMMANDS = ("simulate", "compare", "replay", "explain", "validate", "check", "kube")
+COMMANDS = {
+    "simulate": "Run a workload through a policy or a queue file.",
+    "compare": "Compare policies or queue files over many seeds.",
+    "replay": "Play a scripted scenario or a recording.",
+    "explain": "Say why a Kubernetes pod waits, or where it would go.",
+    "validate": "Check a configuration and draw its queues.",
+    "check": "Property-test a plugin, with no test code.",
+    "kube": "Schedule a live Kubernetes cluster.",
+}
 BAD_INPUT = 2
 
 
@@ -24,7 +33,7 @@ def _print_version(wanted: bool) -> None:
 def _root(
     version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Show the version.")] = False,
 ) -> None:
-    """A cluster scheduler with policies in Python."""
+    """A cluster scheduler with policies in Python. Start with: moorage simulate"""
 
 
 def _show_warning(message: Warning | str, *_place: object, **_stream: object) -> None:
@@ -34,11 +43,20 @@ def _show_warning(message: Warning | str, *_place: object, **_stream: object) ->
 def main(arguments: list[str] | None = None) -> None:
     """Run the command line, and exit."""
     arguments = sys.argv[1:] if arguments is None else arguments
-    app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+    if isinstance(sys.stdout, TextIOWrapper):  # on Windows, a pipe's encoding lacks most characters
+        sys.stdout.reconfigure(errors="backslashreplace")
+    app = typer.Typer(
+        add_completion=False,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
     app.callback()(_root)
-    # Importing only the command that runs keeps start-up short.
-    for name in [name for name in COMMANDS if [name] == arguments[:1]] or COMMANDS:
-        app.command(name)(getattr(import_module(f"moorage.cli.{name}"), name))
+    # Only the command that runs is imported, which keeps start-up short. The others are merely listed.
+    chosen = next((each for each in arguments if each in COMMANDS), None)
+    for name, summary in COMMANDS.items():
+        command = getattr(import_module(f"moorage.cli.{name}"), name) if name == chosen else lambda: None
+        app.command(name, short_help=summary)(command)
     with warnings.catch_warnings():
         warnings.simplefilter("default", ConfigWarning)
         warnings.showwarning = _show_warning

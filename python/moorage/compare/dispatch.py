@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from moorage.compare.processes import Processes, core_count
 from moorage.compare.trial import Inputs, Outcome, Trial, run_trial
 from moorage.errors import InputError, MoorageError
+from moorage.extras import require
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -70,10 +71,8 @@ def _connected(dask: str | Client) -> Iterator[Any]:
     if not isinstance(dask, str):
         yield dask
         return
-    try:
-        distributed = import_module("distributed")
-    except ImportError:
-        raise InputError("--dask needs Dask: pip install 'moorage[dask]'") from None
+    require("dask", "--dask", "distributed")
+    distributed = import_module("distributed")
     try:
         distributed.comm.resolve_address(dask)  # a client that is given a malformed one takes 20 s to close
         client = distributed.Client(dask, timeout=CONNECT_SECONDS, set_as_default=False)

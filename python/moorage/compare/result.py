@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from msgspec import Struct
 
 from moorage.compare.metrics import METRICS
-from moorage.errors import InputError
+from moorage.extras import require
 from moorage.files import StrPath
 from moorage.sim.result import Result
 
@@ -111,12 +111,11 @@ class Comparison(Struct, frozen=True, kw_only=True):
 
     def to_frame(self, table: TableName = "figures") -> DataFrame:
         """A pandas data frame with a row for each figure, or for each run."""
+        require("pandas", "a data frame", "pandas")
+        from pandas import DataFrame
+
         from moorage.compare.tables import tabulate
 
-        try:
-            from pandas import DataFrame
-        except ImportError:
-            raise InputError("a data frame needs pandas: pip install pandas") from None
         columns, rows = tabulate(self, table)
         return DataFrame(rows, columns=columns)
 

@@ -7,6 +7,7 @@ from functools import cache, lru_cache
 from time import thread_time
 from typing import TYPE_CHECKING, Any
 
+from moorage.extras import require
 from moorage.kube.dra.cost import too_costly
 from moorage.kube.dra.kinds import Attribute, Device
 from moorage.kube.dra.values import FUNCTIONS, quantity, semver
@@ -68,6 +69,7 @@ class Program:
 @lru_cache(maxsize=1024)
 def compile_selector(expression: str) -> Program | str:
     """Or what is wrong with it."""
+    require("kube", "a device selector in CEL", "cel_expr_python")
     try:
         return too_costly(expression, _constant) or Program(expression)
     except (RuntimeError, TypeError) as error:
