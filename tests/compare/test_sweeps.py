@@ -120,6 +120,15 @@ def test_a_damaged_run_is_made_again(resuming, tmp_path):
     assert resuming() == (whole, every)
 
 
+def test_a_run_of_a_newer_format_is_refused_and_kept(resuming, tmp_path):
+    resuming(seeds=1)
+    kept = next((tmp_path / "kept").iterdir())
+    kept.write_text(newer := '{"version": 2, "outcome": []}')
+    with pytest.raises(InputError, match="this moorage reads version 1, not 2"):
+        resuming(seeds=1)
+    assert kept.read_text() == newer
+
+
 def test_resuming_refuses_a_plugin_that_is_an_object(small, tmp_path):
     with pytest.raises(InputError, match="give plugins as files"):
         compare(*small, plugins=[Plugin()], resume=tmp_path)

@@ -16,8 +16,11 @@ from moorage.files import StrPath, whole_file
 VERSION = 1
 
 
-class _Saved(msgspec.Struct):
+class _Versioned(msgspec.Struct):
     version: int
+
+
+class _Saved(_Versioned):
     outcome: Outcome
 
 
@@ -35,13 +38,17 @@ class Store:
             ) from None
 
     def load(self, trial: Trial) -> Outcome | None:
-        """`None` if the run is missing, damaged or of another format: it is then simply made again."""
+        """`None` if the run is missing, damaged or of an older format: it is then simply made again."""
         path = self._path(trial)
         try:
-            saved = msgspec.json.decode(path.read_bytes(), type=_Saved)
+            data = path.read_bytes()
+            version = msgspec.json.decode(data, type=_Versioned).version
+            outcome = msgspec.json.decode(data, type=_Saved).outcome if version == VERSION else Outcome()
         except (OSError, ValueError, msgspec.DecodeError):
             return None
-        return saved.outcome if saved.version == VERSION and saved.outcome.result else None
+        if version > VERSION:
+            raise InputError(f"this moorage reads version {VERSION}, not {version}", file=path)
+        return outcome if outcome.result else None
 
     def save(self, trial: Trial, outcome: Outcome) -> None:
         with whole_file(self._path(trial)) as file:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from rich.console import Console, RenderableType
@@ -10,6 +9,16 @@ from rich.table import Table
 from rich.text import Text
 
 from moorage.compare import wording
+from moorage.compare.layout import (
+    FILL_COLUMNS,
+    SHIFT_COLUMNS,
+    TIMED_COLUMNS,
+    legend,
+    movement,
+    outcome,
+    rows_by,
+    seed_list,
+)
 from moorage.compare.metrics import METRICS
 from moorage.compare.result import Comparison, Divergence, Figure
 from moorage.sim.summary import counted, grid, literal
@@ -17,12 +26,6 @@ from moorage.sim.summary import counted, grid, literal
 NAMES_SHOWN = 10
 FAILURES_SHOWN = 5
 _STYLES: Mapping[str | None, str] = {"better": "green", "worse": "red"}
-_FILL_COLUMNS = ("gpu_allocation_percent", "fragmentation_percent", "placed")
-_TIMED_COLUMNS = ("mean_wait_seconds", "gpu_allocation_percent", "placed", "evictions")
-_SHIFT_COLUMNS = ("placed", "mean_wait_seconds", "evictions", "gpu_hours")
-
-Row = Mapping[str, Figure]
-"""By metric."""
 
 
 def print_comparison(comparison: Comparison) -> None:
@@ -50,7 +53,7 @@ def print_failures(comparison: Comparison) -> None:
 def _sections(comparison: Comparison) -> Iterator[RenderableType]:
     yield _heading(comparison.finding)
     yield ""
-    yield grid([("Nodes", comparison.nodes), ("Workload", comparison.workload), ("Seeds", _seeds(comparison.seeds))])
+    yield grid([("Nodes", comparison.nodes), ("Workload", comparison.workload), ("Seeds", seed_list(comparison.seeds))])
     for load in comparison.loads:
         yield ""
         if load is not None:
@@ -62,7 +65,7 @@ def _sections(comparison: Comparison) -> Iterator[RenderableType]:
             for each in comparison.divergences:
                 if (each.variant, each.load) == (variant, load):
                     yield from _divergence(each, comparison.baseline)
-    if remarks := [*_legend(comparison), *comparison.notes]:
+    if remarks := [*legend(comparison), *comparison.notes]:
         yield ""
         yield from map(literal, remarks)
 
@@ -71,25 +74,6 @@ def _heading(text: str) -> Text:
     heading = literal(text)
     heading.stylize("bold")
     return heading
-
-
-def _seeds(seeds: Sequence[int]) -> str:
-    is_range = len(seeds) > 2 and list(seeds) == list(range(seeds[0], seeds[0] + len(seeds)))
-    return f"{seeds[0]} to {seeds[-1]}" if is_range else ", ".join(map(str, seeds))
-
-
-def _legend(comparison: Comparison) -> Iterator[str]:
-    if len(comparison.seeds) > 1:
-        yield "Figures are means over the seeds, with 95% confidence intervals."
-    if len(comparison.variants) > 1:
-        yield f"A signed figure is the difference from {comparison.baseline} under the same seed."
-
-
-def _rows(figures: Iterable[Figure], by: str) -> dict[str, Row]:
-    rows: defaultdict[str, dict[str, Figure]] = defaultdict(dict)
-    for figure in figures:
-        rows[getattr(figure, by)][figure.metric] = figure
-    return dict(rows)
 
 
 def _table(first: str, headings: Iterable[str]) -> Table:
@@ -114,7 +98,7 @@ def _value(figure: Figure | None) -> Text:
 
 def _side_by_side(comparison: Comparison, figures: Sequence[Figure]) -> Table:
     """A row for each metric."""
-    variants, rows = comparison.variants, _rows(figures, "variant")
+    variants, rows = comparison.variants, rows_by(figures, "variant")
     table = _table("", [*variants, "Difference"] if variants[1:] else variants)
     for metric in _worth_showing(METRICS, figures):
         cells = [rows.get(variant, {}).get(metric) for variant in variants]
@@ -129,9 +113,9 @@ def _worth_showing(metrics: Iterable[str], figures: Sequence[Figure]) -> list[st
 
 def _league(comparison: Comparison, figures: Sequence[Figure]) -> Table:
     """A row for each variant, with its differences below it."""
-    wanted = _FILL_COLUMNS if comparison.load_kind == "fill" else _TIMED_COLUMNS
+    wanted = FILL_COLUMNS if comparison.load_kind == "fill" else TIMED_COLUMNS
     metrics = _worth_showing(wanted, figures)
-    table, rows = _table("", (METRICS[metric].title for metric in metrics)), _rows(figures, "variant")
+    table, rows = _table("", (METRICS[metric].title for metric in metrics)), rows_by(figures, "variant")
     for variant in comparison.variants:
         row = rows.get(variant, {})
         table.add_row(_heading(variant), *(_value(row.get(metric)) for metric in metrics))
@@ -142,34 +126,24 @@ def _league(comparison: Comparison, figures: Sequence[Figure]) -> Table:
 
 def _shifts(variant: str, figures: Sequence[Figure]) -> Iterator[RenderableType]:
     for scope in ("queue", "user"):
-        rows = _rows((it for it in figures if it.scope == scope and it.metric in _SHIFT_COLUMNS), "name")
-        moved = sorted((name for name in rows if any(_size(rows[name]))), key=lambda it: _size(rows[it]), reverse=True)
+        rows = rows_by((it for it in figures if it.scope == scope and it.metric in SHIFT_COLUMNS), "name")
+        moved = sorted(
+            (name for name in rows if any(movement(rows[name]))), key=lambda it: movement(rows[it]), reverse=True
+        )
         if not moved:
             continue
-        metrics = [metric for place, metric in enumerate(_SHIFT_COLUMNS) if any(_size(rows[it])[place] for it in moved)]
+        metrics = [
+            metric for place, metric in enumerate(SHIFT_COLUMNS) if any(movement(rows[it])[place] for it in moved)
+        ]
         table = _table(scope.capitalize(), (METRICS[metric].title for metric in metrics))
         table.add_column("Outcome")
         for name in moved[:NAMES_SHOWN]:
-            table.add_row(literal(name), *(_change(rows[name].get(it)) for it in metrics), _outcome(rows[name]))
+            table.add_row(literal(name), *(_change(rows[name].get(it)) for it in metrics), outcome(rows[name]))
         yield ""
         yield _heading(f"Who gains and who loses under {variant}, by {scope}")
         yield table
         if rest := moved[NAMES_SHOWN:]:
             yield f"And {len(rest):,} more that change less; --csv and --json have them all."
-
-
-def _size(row: Row) -> list[float]:
-    """How far each column moves."""
-    differences = (row[metric].difference if metric in row else None for metric in _SHIFT_COLUMNS)
-    return [abs(each.mean) if each else 0 for each in differences]
-
-
-def _outcome(row: Row) -> str:
-    # GPU hours include the work that evictions throw away, so more of them is not a gain in itself.
-    verdicts = {figure.verdict for metric, figure in row.items() if metric != "gpu_hours"}
-    if "better" in verdicts:
-        return "mixed" if "worse" in verdicts else "gains"
-    return "loses" if "worse" in verdicts else "unclear"
 
 
 def _divergence(divergence: Divergence, baseline: str) -> Iterator[RenderableType]:

@@ -7,7 +7,7 @@ from typing import Any
 
 from moorage.compare.metrics import METRICS
 from moorage.compare.result import Estimate, Figure
-from moorage.sim.summary import counted, duration
+from moorage.sim.summary import duration
 
 
 def amount(metric: str, value: Estimate, *, interval: bool = True) -> str:
@@ -75,10 +75,11 @@ def finding(summary: Sequence[Figure], headline: str, baseline: str, where: str)
         among = f", the best of the {len(rivals)} others," if len(rivals) > 1 else ""
         points = " points" if metric.unit == "%" else ""
         verdict = "within the noise" if best.verdict == "unclear" else best.verdict
+        seeds = f" over {difference.runs:,} seeds" if difference.runs > 1 else " in one run"
         sentence = (
             f"{subject} is {amount(headline, best.value, interval=False)} under {best.variant}{among} "
-            f"against {base} under {baseline}: {change(headline, difference)}{points} "
-            f"over {counted(difference.runs, 'seed')}, which is {verdict}."
+            f"against {base} under {baseline}: {change(headline, difference)}{points}{seeds}, "
+            f"which is {verdict}."
         )
     return sentence + (_fewer_placed(summary, best.variant, baseline) if metric.unit == "s" else "")
 

@@ -7,18 +7,18 @@ from statistics import fmean
 
 from moorage.compare import wording
 from moorage.compare.analysis import Results, by_load
+from moorage.compare.layout import (
+    FILL_COLUMNS,
+    SHIFT_COLUMNS,
+    TIMED_COLUMNS,
+    legend,
+    movement,
+    outcome,
+    rows_by,
+    seed_list,
+)
 from moorage.compare.metrics import METRICS
 from moorage.compare.result import Comparison, Estimate, Figure
-from moorage.compare.terminal import (
-    _FILL_COLUMNS,
-    _SHIFT_COLUMNS,
-    _TIMED_COLUMNS,
-    _legend,
-    _outcome,
-    _rows,
-    _seeds,
-    _size,
-)
 from moorage.report import charts, sections
 from moorage.report.charts import Axis, Series
 from moorage.report.page import Cell, Page, Section, Table
@@ -100,14 +100,14 @@ def _cell(figure: Figure | None) -> Cell:
 
 def _tables(comparison: Comparison, load: float | None) -> Iterator[Section]:
     figures = [each for each in comparison.summary if each.load == load]
-    wanted = _FILL_COLUMNS if comparison.load_kind == "fill" else (*_TIMED_COLUMNS, "fragmentation_percent")
+    wanted = FILL_COLUMNS if comparison.load_kind == "fill" else (*TIMED_COLUMNS, "fragmentation_percent")
     metrics = [name for name in wanted if any(each.metric == name and each.value.mean for each in figures)]
     rows: list[Sequence[str | Cell]] = [
-        (variant, *(_cell(row.get(name)) for name in metrics)) for variant, row in _rows(figures, "variant").items()
+        (variant, *(_cell(row.get(name)) for name in metrics)) for variant, row in rows_by(figures, "variant").items()
     ]
     if rows:
         table = Table(("Variant", *(METRICS[name].title for name in metrics)), rows)
-        yield Section(_titled("All figures", comparison, load), " ".join(_legend(comparison)), table, wide=True)
+        yield Section(_titled("All figures", comparison, load), " ".join(legend(comparison)), table, wide=True)
     for variant in comparison.variants[1:]:
         shifts = [each for each in comparison.shifts if (each.variant, each.load) == (variant, load)]
         for scope in ("queue", "user"):
@@ -118,11 +118,13 @@ def _tables(comparison: Comparison, load: float | None) -> Iterator[Section]:
 
 
 def _shifts(scope: str, figures: Sequence[Figure]) -> Table | None:
-    rows = _rows((each for each in figures if each.metric in _SHIFT_COLUMNS), "name")
-    moved = sorted((name for name in rows if any(_size(rows[name]))), key=lambda name: _size(rows[name]), reverse=True)
-    header = (scope.capitalize(), "Outcome", *(METRICS[name].title for name in _SHIFT_COLUMNS))
+    rows = rows_by((each for each in figures if each.metric in SHIFT_COLUMNS), "name")
+    moved = sorted(
+        (name for name in rows if any(movement(rows[name]))), key=lambda name: movement(rows[name]), reverse=True
+    )
+    header = (scope.capitalize(), "Outcome", *(METRICS[name].title for name in SHIFT_COLUMNS))
     body: list[Sequence[str | Cell]] = [
-        (name, _outcome(rows[name]), *(_cell(rows[name].get(each)) for each in _SHIFT_COLUMNS)) for name in moved
+        (name, outcome(rows[name]), *(_cell(rows[name].get(each)) for each in SHIFT_COLUMNS)) for name in moved
     ]
     return Table(header, body, labels=2) if body else None
 
@@ -138,7 +140,7 @@ def _divergences(comparison: Comparison, load: float | None) -> Iterator[Section
             decisions = map(wording.decision, (each.variant_decision, each.baseline_decision))
             rows.append((Cell(each.variant, f"seed {each.seed}, decision {each.number:,}"), *decisions))
     if rows:
-        table = Table(("Variant", "Under it, the scheduler", f"Under {comparison.baseline}, it"), rows, labels=3)
+        table = Table(("Variant", "What it does", f"What {comparison.baseline} does"), rows, labels=3)
         yield Section(_titled("The first decision that differs", comparison, load), "", table, wide=True)
 
 
@@ -239,4 +241,4 @@ def _inputs(comparison: Comparison) -> Iterator[tuple[str, str]]:
         yield "Compared with", ", ".join(others)
     if comparison.load_kind:
         yield "Loads", "; ".join(wording.load_name(comparison.load_kind, load) for load in comparison.loads)
-    yield "Seeds", _seeds(comparison.seeds)
+    yield "Seeds", seed_list(comparison.seeds)

@@ -21,12 +21,12 @@ RESOURCES_DRAWN = 4
 OFFERED = Axis("Share of the GPUs asked for so far", "%")
 PERCENT = Axis(suffix="%", range=(0, 102))
 ALLOCATION = "The share of the cluster that running jobs had asked for."
-FRAGMENTATION = "The share of GPUs that was free but did not suit a typical job, idle ones included."
+FRAGMENTATION = "The share of GPUs that was free, but that a typical job could not use. An idle cluster has some too."
 
 _WAIT_NAMES: Mapping[float | None, str] = dict(
     zip(
         (*WAIT_BOUNDS, None),
-        ("no wait", "10 s", "1 min", "10 min", "1 h", "6 h", "1 day", "1 week", "longer"),
+        ("none", "0-10 s", "10-60 s", "1-10 min", "10-60 min", "1-6 h", "6-24 h", "1-7 days", "longer"),
         strict=True,
     )
 )
@@ -65,7 +65,7 @@ def waiting(runs: Runs) -> Iterator[Section]:
             )
             for name, each in runs.items()
         ]
-        chart = charts.columns(ranges, Axis("Waited up to"), Axis("Jobs"))
+        chart = charts.columns(ranges, Axis("Wait"), Axis("Jobs"))
         yield Section("Waiting times", "From arrival to first start, for the jobs that were placed.", chart)
 
 

@@ -82,9 +82,10 @@ def _outcomes(result: Result) -> Iterator[tuple[str, str]]:
         yield "Evictions", f"{result.evictions:,}, losing {result.gpu_hours_lost_to_evictions:,.1f} GPU hours"
     if result.abandoned:
         yield "Abandoned", f"{counted(result.abandoned, 'job')} that kept being evicted"
-    if result.gang_timeouts or result.gpu_hours_held_idle:
-        timeouts = counted(result.gang_timeouts, "timeout")
-        yield "Gangs", f"{result.gpu_hours_held_idle:,.1f} GPU hours held idle, {timeouts}"
+    if result.gpu_hours_held_idle:
+        yield "Held idle", f"{result.gpu_hours_held_idle:,.1f} GPU hours, kept free for jobs that waited"
+    if result.gang_timeouts:
+        yield "Gang timeouts", f"{result.gang_timeouts:,}"
 
 
 def _charts(result: Result) -> Iterator[tuple[str, str]]:
@@ -102,7 +103,7 @@ def _sparkline(values: Sequence[float], unit: str = "", top: float | None = None
     means = [fmean(values[at * len(values) // width : (at + 1) * len(values) // width]) for at in range(width)]
     top = top or max(means)
     bars = "".join(BLOCKS[max(round(mean / top * 8), mean > 0)] for mean in means)
-    return f"{bars}  0 to {top:,.{0 if top >= 10 else 1}f}{unit}"
+    return f"{bars}  0 to {round(top, 0 if top >= 10 else 1):,.10g}{unit}"
 
 
 def _queues(result: Result) -> Table:

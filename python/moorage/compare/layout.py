@@ -1,0 +1,48 @@
+"""Which figures are shown and in what order, for both the terminal and the report."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from moorage.compare.result import Comparison, Figure
+
+FILL_COLUMNS = ("gpu_allocation_percent", "fragmentation_percent", "placed")
+TIMED_COLUMNS = ("mean_wait_seconds", "gpu_allocation_percent", "placed", "evictions")
+SHIFT_COLUMNS = ("placed", "mean_wait_seconds", "evictions", "gpu_hours")
+
+Row = Mapping[str, Figure]
+"""By metric."""
+
+
+def seed_list(seeds: Sequence[int]) -> str:
+    is_range = len(seeds) > 2 and list(seeds) == list(range(seeds[0], seeds[0] + len(seeds)))
+    return f"{seeds[0]} to {seeds[-1]}" if is_range else ", ".join(map(str, seeds))
+
+
+def legend(comparison: Comparison) -> Iterator[str]:
+    if len(comparison.seeds) > 1:
+        yield "Figures are means over the seeds, with 95% confidence intervals."
+    if len(comparison.variants) > 1:
+        yield f"A signed figure is the difference from {comparison.baseline} under the same seed."
+
+
+def rows_by(figures: Iterable[Figure], by: str) -> dict[str, Row]:
+    rows: defaultdict[str, dict[str, Figure]] = defaultdict(dict)
+    for figure in figures:
+        rows[getattr(figure, by)][figure.metric] = figure
+    return dict(rows)
+
+
+def movement(row: Row) -> list[float]:
+    """How far each column moves."""
+    differences = (row[metric].difference if metric in row else None for metric in SHIFT_COLUMNS)
+    return [abs(each.mean) if each else 0 for each in differences]
+
+
+def outcome(row: Row) -> str:
+    # GPU hours include the work that evictions throw away, so more of them is not a gain in itself.
+    verdicts = {figure.verdict for metric, figure in row.items() if metric != "gpu_hours"}
+    if "better" in verdicts:
+        return "mixed" if "worse" in verdicts else "gains"
+    return "loses" if "worse" in verdicts else "unclear"
