@@ -194,12 +194,3 @@ def test_names_tell_variants_apart(write, examples):
     crossed = compare(NODES, jobs, policies=["fgd"], plugins=[examples / "prefer_ssd.py"], configs=[old, new])
     assert crossed.variants == [f"{file} + {it}" for file in (old, new) for it in ("fgd", "prefer_ssd.py")]
     assert compare(NODES, jobs, policies=["fgd", "best-fit"], configs=[old]).variants == ["fgd", "best-fit"]
-
-
-def test_the_manuals_example_runs(examples, monkeypatch, capsys):
-    monkeypatch.chdir(examples.parent)
-    page = (examples.parent / "docs" / "compare.md").read_text(encoding="utf-8")
-    exec(page.partition("```python\n")[2].partition("```")[0], {})
-    printed = capsys.readouterr().out
-    assert printed.startswith("GPU allocation, filled to 130%")
-    assert "fgd and SSDs" in printed

@@ -36,7 +36,7 @@ def test_the_committed_copy_is_what_the_command_prints(capsys):
     Draft202012Validator.check_schema(committed)
 
 
-@pytest.mark.parametrize("name", ["queues.yaml", "workload-queues.yaml"])
+@pytest.mark.parametrize("name", ["queues.yaml", "workload-queues.yaml", "workload-queues-capped.yaml"])
 def test_the_examples_pass(name):
     VALIDATOR.validate(yaml.safe_load((ROOT / "examples" / name).read_bytes()))
 
