@@ -77,6 +77,17 @@ def test_bad_usage_exits_with_2(command, arguments, words):
     assert "Traceback" not in done.stderr
 
 
+@pytest.mark.parametrize("output", ["--report", "--decisions"])
+def test_an_output_does_not_replace_a_plugin(command, small, write, output):
+    plugin = write(source := "from moorage.plugins import BestFit\n", "mine.py")
+    assert "would overwrite" in command(*small, "--plugin", f"{plugin}:BestFit", output, plugin).stderr
+    assert plugin.read_text() == source
+
+
+def test_jobs_for_queues_that_nobody_configured_point_to_the_option(command, files):
+    assert "Without --config" in command(*files).stdout
+
+
 @pytest.mark.skipif(sys.platform == "win32", reason="sends a POSIX signal")
 def test_ctrl_c_stops_without_a_traceback_or_a_partial_file(write, tmp_path):
     source = "import moorage, time\nclass Slow(moorage.Plugin):\n    def filter(self, ask, node):\n"

@@ -15,7 +15,7 @@ from typer import Option
 
 from moorage import InputError, sim
 from moorage.files import protect_inputs, whole_file
-from moorage.plugins.loading import BUILT_IN
+from moorage.plugins.loading import BUILT_IN, split_spec
 from moorage.sim.run import node_file
 
 if TYPE_CHECKING:
@@ -42,7 +42,7 @@ def simulate(
     compress: Annotated[float, Option(metavar="FACTOR", help="Make jobs arrive this many times as fast.")] = 1.0,
     policy: Annotated[str | None, Option(metavar="NAME", help=f"One of {', '.join(BUILT_IN)}.")] = None,
     seed: Annotated[int, Option(metavar="N", help="Settles everything random.")] = 0,
-    config: Annotated[Path | None, Option(metavar="FILE", help="Queues and profiles.")] = None,
+    config: Annotated[Path | None, Option(metavar="FILE", help="Queues and profiles, in any dialect.")] = None,
     plugin: Annotated[
         list[str] | None, Option(metavar="SPEC", help="FILE.py, FILE.py:Class or module:Class. May be repeated.")
     ] = None,
@@ -69,7 +69,9 @@ def simulate(
         "decisions": decisions,
     }
     result: sim.Result | Outcome
-    protect_inputs(report, [node_file(nodes), workload, config, decisions, *(plugin or ())])
+    inputs = [node_file(nodes), workload, config, *(objects or ()), *(split_spec(spec)[0] for spec in plugin or ())]
+    protect_inputs(decisions, inputs)
+    protect_inputs(report, [*inputs, decisions])
     # What a plugin prints must not mix with the JSON.
     with redirect_stdout(sys.stderr if as_json else sys.stdout):
         if objects:

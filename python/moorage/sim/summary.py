@@ -50,6 +50,8 @@ def _sections(result: Result, charts: bool) -> Iterator[RenderableType]:
     if result.rejections:
         yield Text("\nRejected", "bold")
         yield grid([(counted(count, "job"), why) for why, count in result.rejections.items()][:REASONS_SHOWN])
+        if "config" not in result.inputs:
+            yield "Without --config, the only queue is root.default."
     if result.still_waiting:
         yield Text("\nStill waiting at the end", "bold")
         yield grid([(key, "; ".join(blockers)) for key, blockers in result.still_waiting.items()])
