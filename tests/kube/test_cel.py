@@ -97,5 +97,5 @@ def test_the_engine_is_not_loaded_until_a_selector_needs_it():
 
 def test_without_the_engine_a_selector_names_its_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "cel_expr_python", None)
-    with pytest.raises(MoorageError, match=r"pip install 'moorage\[kube\]'"):
+    with pytest.raises(MoorageError, match=r"pip install 'moorage\[cel\]'"):
         refusal('device.driver == "not compiled before"')

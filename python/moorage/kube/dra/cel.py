@@ -69,7 +69,7 @@ class Program:
 @lru_cache(maxsize=1024)
 def compile_selector(expression: str) -> Program | str:
     """Or what is wrong with it."""
-    require("kube", "a device selector in CEL", "cel_expr_python")
+    require("cel", "a device selector", "cel_expr_python")
     try:
         return too_costly(expression, _constant) or Program(expression)
     except (RuntimeError, TypeError) as error:
