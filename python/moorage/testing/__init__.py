@@ -6,7 +6,6 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from moorage.testing.builders import make_ask, make_context, make_node
-from moorage.testing.extra import needing_the_extra
 from moorage.testing.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
@@ -32,5 +31,7 @@ _LAZY = {"SchedulerMachine": "machine", "Golden": "golden", "Report": "checking"
 def __getattr__(name: str) -> Any:
     if name not in _LAZY:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    with needing_the_extra():
-        return getattr(import_module(f"{__name__}.{_LAZY[name]}"), name)
+    if name == "SchedulerMachine":
+        # It names the extra if that is missing.
+        import_module(f"{__name__}.strategies")
+    return getattr(import_module(f"{__name__}.{_LAZY[name]}"), name)

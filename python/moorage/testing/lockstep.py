@@ -147,6 +147,11 @@ class Lockstep:
 
     def _enter(self, call: Call, results: Results, decisions: Sequence[Decision]) -> None:
         books = self.books
+        if "node" in call.fields and "gpu" in call.fields and not self.predicting:
+            # Running work avoids the devices that are promised to others, which no decision tells.
+            there = self.scheduler.node(call.fields["node"]).allocations
+            devices = next(each.devices for each in there if each.key == call.fields["key"])
+            call = Call(call.name, {"devices": devices, **call.fields})
         books.take(call)
         if call.name == "ask" and "node" in call.fields and self.predicting:
             self._policy.recover(books.work[call.fields["key"]])

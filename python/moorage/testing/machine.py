@@ -104,7 +104,7 @@ class SchedulerMachine(RuleBasedStateMachine):
     @initialize(data=st.data())
     def start(self, data: st.DataObject) -> None:
         config = self.config
-        self._open(data.draw(config, "config") if isinstance(config, st.SearchStrategy) else config)
+        self._open(data.draw(config, label="config") if isinstance(config, st.SearchStrategy) else config)
         self._cast = Cast(self._lockstep.books.config, self.gangs)
         self._is_starting = True
         self._move(data, lambda cast, dice: [*self._early, *cast.opening(dice)])
@@ -130,12 +130,12 @@ class SchedulerMachine(RuleBasedStateMachine):
     @rule(data=st.data())
     def upheaval(self, data: st.DataObject) -> None:
         """A restart or a new configuration. Both clear every cache, so they are kept rare."""
-        if not isinstance(self.config, st.SearchStrategy) or data.draw(st.booleans(), "restart"):
+        if not isinstance(self.config, st.SearchStrategy) or data.draw(st.booleans(), label="restart"):
             self._lockstep.restart()
         else:
             # A leaf with applications cannot become a parent.
             with suppress(ConfigError):
-                self.do("reconfigure", config=data.draw(self.config, "config"))
+                self.do("reconfigure", config=data.draw(self.config, label="config"))
         self.do("schedule")
 
     def teardown(self) -> None:
@@ -168,7 +168,7 @@ class SchedulerMachine(RuleBasedStateMachine):
         books, cast = self._lockstep.books, self._cast
         cast.config, cast.apps = books.config, list(books.apps)
         cast.asks = {key: work.app.id for key, work in books.work.items() if work.app}
-        for name, fields in data.draw(_calls(move, cast, self.vocabulary), "steps"):
+        for name, fields in data.draw(_calls(move, cast, self.vocabulary), label="steps"):
             self.do(name, **fields)
 
     def _settle(self) -> None:

@@ -7,15 +7,16 @@ from functools import cache
 from typing import Any
 
 from moorage.config import ConfigSource, load_config
+from moorage.extras import require
 from moorage.scenario import Scenario
 from moorage.testing.calls import Call, as_scenario
 from moorage.testing.drawing import Dice, Fields
-from moorage.testing.extra import needing_the_extra
 from moorage.testing.steps import Cast
 from moorage.testing.vocabulary import Vocabulary
 
-with needing_the_extra():
-    from hypothesis import strategies as st
+require("testing", "a property test", "hypothesis", "sortedcontainers")
+
+from hypothesis import strategies as st  # noqa: E402
 
 __all__ = ["asks", "configs", "gangs", "nodes", "queue_trees", "resources", "scenarios"]
 
