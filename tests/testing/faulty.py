@@ -4,6 +4,7 @@ import functools
 import itertools
 import math
 import random
+import re
 import time
 from collections import Counter
 
@@ -89,6 +90,36 @@ class SignOmitsTagOfSubclass(LeastAllocated):
 
     def score(self, ask, node):
         return super().score(ask, node) / (2 if ask.tags.get("class", "").startswith("batch-") else 1)
+
+
+class SignOmitsMatchedTagOfACopy(Plugin):
+    kind = "sign"
+
+    def sign(self, ask):
+        return ()
+
+    def score(self, ask, node):
+        return 100 if re.match(r"(prod|stage)-\d+$", dict(ask.tags).get("env", "")) else 0
+
+
+class SignOmitsApplication(Plugin):
+    kind = "sign"
+
+    def sign(self, ask):
+        return ask.resources
+
+    def filter(self, ask, node):
+        return "not for Spark" if ask.app.startswith("spark-") and ask.role == "driver" else None
+
+
+class SignMissesItsThreshold(Plugin):
+    kind = "sign"
+
+    def sign(self, ask):
+        return ask.resources["cpu"] > 12
+
+    def score(self, ask, node):
+        return 100 * (ask.resources["cpu"] >= 12)
 
 
 class SignedChance(Plugin):
@@ -348,12 +379,28 @@ class UnreservesOnlySome(NeverUnreserves):
             self.counts[node.id] -= 1
 
 
+class ForgetsItsNeighbours(Plugin):
+    kind = "unreserve"
+
+    def __init__(self):
+        self.places = set()
+
+    def score(self, ask, node):
+        return 100 * ((ask.app, node.id) in self.places)
+
+    def reserve(self, ask, node):
+        self.places.add((ask.app, node.id))
+
+    def unreserve(self, ask, node):
+        self.places.discard((ask.app, node.id))
+
+
 class LeaksQuota(Plugin):
     kind = "unreserve"
     cores = 0
 
     def reserve(self, ask, node):
-        if self.cores + ask.resources["cpu"] > 64:
+        if self.cores + ask.resources["cpu"] > 5000:
             return "over the quota"
         self.cores += ask.resources["cpu"]
         return None

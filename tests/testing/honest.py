@@ -1,5 +1,6 @@
 """Plugins with nothing wrong with them, in the styles that people write."""
 
+import decimal
 import enum
 import functools
 import json
@@ -66,6 +67,8 @@ class ParsesLabels(Plugin):
         return None
 
     def score(self, ask, node):
+        decimal.Decimal(node.attributes.get("price", "1.5"))
+        float(node.attributes.get("bandwidth", "10G")[:-1])
         json.loads(ask.tags.get("options", "{}"))
         load = min(1.0, max(0.0, float(node.attributes.get("load", 0))))
         return self.speeds[node.attributes.get("disk", "hdd")] * (1 - load)

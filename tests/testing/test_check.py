@@ -119,7 +119,10 @@ def test_the_report_tells_what_was_varied_reused_and_never_reached():
 
 
 def test_inputs_that_are_not_ordinary_are_only_warned_of():
-    assert "what is free negative" in "".join(check_plugin(honest.Unclamped, seconds=600).warnings)
+    shrinks = Vocabulary(capacity={"cpu": [8, 1]}, requests={"cpu": [4, None]})
+    assert "what is free negative" in "".join(
+        check_plugin(honest.Unclamped, vocabulary=shrinks, cases=60, seconds=600).warnings
+    )
     assert "attribute disk=" in "".join(check_plugin(honest.ParsesLabels, cases=60, seconds=600).warnings)
 
 

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import zip_longest
 
 from moorage.testing.calls import Call
 from moorage.testing.checking import promises, words
-from moorage.testing.checking.runs import Run, Subject, asking_again, clearing, without_work
+from moorage.testing.checking.runs import Rehearsal, Run, Subject, asking_again, clearing, without_work
 from moorage.testing.checking.spy import Answer, Unsigner
 from moorage.testing.shrinking import Case
 
@@ -29,7 +30,9 @@ def examine(subject: Subject, case: Case) -> tuple[Finding | None, list[Run]]:
     if found := _within(tuned):
         return found, [tuned]
     plain = Run(subject, case, full_scan=True)
-    found = _within(plain) or _broken_promise(plain) or _after_clearing(subject, case, plain)
+    found = (
+        _within(plain) or _broken_promise(plain) or _after_clearing(subject, case, plain) or _rehearsed(subject, case)
+    )
     return found or _unequal(subject, case, tuned, plain), [tuned, plain]
 
 
@@ -77,6 +80,15 @@ def _after_clearing(subject: Subject, case: Case, used: Run) -> Finding | None:
         found = contradiction("unreserve" if has_reserved else "memory", pair, used)
     found.further_calls = ending + again
     return found
+
+
+def _rehearsed(subject: Subject, case: Case) -> Finding | None:
+    # An exception is left for the engine to find, in a case that replays.
+    with suppress(Exception):
+        run = Rehearsal(subject, case, full_scan=True) if subject.rehearsals else None
+        if run and (pair := promises.change_of_mind(run.spy.answers)):
+            return contradiction("undo", pair, run)
+    return None
 
 
 def _unequal(subject: Subject, case: Case, tuned: Run, plain: Run) -> Finding | None:

@@ -17,7 +17,7 @@ Place = tuple[str, str]
 """A field of the vocabulary, and a key within it."""
 
 _LABELS = ("attributes", "tags")
-_NAMES = {"model": "devices", "user": "users"}
+_NAMES = {"model": "devices", "user": "users", "key": "ask", "app": "app", "id": "node", "role": "role"}
 
 
 @dataclass
@@ -37,6 +37,7 @@ class Readings:
     def __init__(self) -> None:
         self.uses: dict[Place, Use] = {}
         self.resources: dict[str, None] = {}
+        self.reads_devices = False
         self.recent: list[tuple[Place, str]] = []
         """The labels that the latest call of a hook has read."""
 
@@ -45,12 +46,15 @@ class Readings:
 
     def lens(self, value: Any, name: str = "") -> Any:
         if isinstance(value, Ask | Node | Device | App):
+            self.reads_devices |= isinstance(value, Device)
             return _View(value, self)
         if isinstance(value, Resources):
             return _Amounts(value, self)
         if name in _LABELS:
             return _Labels(value, name, self)
-        if name in _NAMES:
+        if name == "role" and value is None:
+            self.use(name, "")
+        if name in _NAMES and value is not None:
             return _Text.of(value, self.use(_NAMES[name], ""))
         if type(value) in (list, tuple):
             return type(value)(map(self.lens, value))
@@ -88,7 +92,7 @@ class _View:
     def __getattr__(self, name: str) -> Any:
         if callable(value := getattr(self._real, name)):
             return lambda *arguments: value(*map(_real, arguments))
-        return self._readings.lens(value, name)
+        return self._readings.lens(value, "app" if name == "id" and isinstance(self._real, App) else name)
 
     def __eq__(self, other: object) -> bool:
         return bool(self._real == _real(other))
@@ -146,6 +150,7 @@ class _Labels(Mapping[str, str]):
 
     def __iter__(self) -> Iterator[str]:
         """What keys are compared with is noted under the empty key."""
+        self._readings.use(self._kind, "")
         return (_Text.of(key, self._readings.use(self._kind, "")) for key in self._labels)
 
     def __len__(self) -> int:

@@ -35,7 +35,7 @@ def alike(one: Any, other: Any) -> bool:
 def broken_promise(answers: Sequence[Answer]) -> tuple[str, Pair] | None:
     """The kind of fault, and two answers that should be one. The narrowest explanation is tried first."""
     looks = [answer for answer in answers if answer.is_look]
-    if pair := _conflict(looks, lambda it: (it.step, it.ask and it.ask.key, it.node and it.node.id, it.detail)):
+    if pair := change_of_mind(looks):
         return "unsteady", pair
 
     promised = [answer for answer in looks if answer.hook in _PROMISED]
@@ -56,11 +56,17 @@ def broken_promise(answers: Sequence[Answer]) -> tuple[str, Pair] | None:
     return next(((kind, pair) for kind, among, key in groupings if (pair := _conflict(among, key))), None)
 
 
+def change_of_mind(answers: Iterable[Answer]) -> Pair | None:
+    """Two answers to one question between two steps."""
+    looks = (answer for answer in answers if answer.is_look)
+    return _conflict(looks, lambda it: (it.step, it.ask and it.ask.key, it.node and it.node.id, it.detail))
+
+
 def cycle_in_order(answers: Sequence[Answer]) -> tuple[Answer, ...] | None:
     """Three sort keys, of a type with comparisons of its own, for which `a < b < c` but not `a < c`."""
     by_hook: dict[tuple[str, str], list[Answer]] = {}
     for answer in answers:
-        if answer.hook.startswith("order_") and type(answer.value) not in (int, float, bool, str, tuple, list):
+        if answer.hook.startswith("order_") and not _is_plain(answer.value):
             by_hook.setdefault((answer.plugin, answer.hook), []).append(answer)
     for keys in by_hook.values():
         for a, b, c in permutations(keys[:_MAX_COMPARED_KEYS], 3):
@@ -91,6 +97,10 @@ def first_difference(answers: Iterable[Answer], first_step: int, other: Transcri
         if question in other and not alike(_portable(answer.value), other[question]):
             return answer, answer._replace(value=other[question])
     return None
+
+
+def _is_plain(key: Any) -> bool:
+    return all(map(_is_plain, key)) if type(key) in (tuple, list) else type(key) in (int, float, bool, str)
 
 
 def _portable(value: Any) -> Any:

@@ -30,6 +30,8 @@ class Subject:
     plugins: Sequence[PluginRecipe]
     seed: int
     workload: Sequence[Call] = ()
+    rehearsals: int = 0
+    """How often a `Rehearsal` makes and undoes each booking."""
 
 
 class Run:
@@ -42,7 +44,7 @@ class Run:
         self.spy = spy(plugins)
         self.decisions: list[Decision] = []
         self.fault: PluginError | None = None
-        self._full_scan = full_scan
+        self._subject, self._full_scan = subject, full_scan
         workload = [make_ask(fields.get("resources", {}), gpu=fields.get("gpu")) for _, fields in subject.workload]
         config = loaded(case.config)
         try:
@@ -78,9 +80,24 @@ class Run:
         """Have the newest asks judged on every node with room, twice and in two orders, while nothing changes."""
         keys = sorted((ask.key for ask in self._scheduler.pending()), key=lambda key: (len(key), key))[-MAX_LOOKED_AT:]
         self.spy.is_look = True
-        for key in [*keys, *reversed(keys)]:
+        for key in keys:
+            self._scheduler.scores(key)
+        self._between_looks(keys)
+        for key in reversed(keys):
             self._scheduler.scores(key)
         self.spy.is_look = False
+
+    def _between_looks(self, keys: Sequence[str]) -> None:
+        pass
+
+
+class Rehearsal(Run):
+    """Between its two looks, it books each ask on its best node and undoes that, as when a later plugin refuses."""
+
+    def _between_looks(self, keys: Sequence[str]) -> None:
+        for key in keys:
+            for node in list(self._scheduler.scores(key))[:1]:
+                self.spy.rehearse(self._scheduler.find(key), self._scheduler.node(node), self._subject.rehearsals)
 
 
 def loaded(config: Config | Mapping[str, Any] | None) -> Config:

@@ -22,7 +22,7 @@ from moorage.testing.checking.echo import Echo, second_process
 from moorage.testing.checking.examining import Finding, contradiction, examine
 from moorage.testing.checking.learning import Learner
 from moorage.testing.checking.report import HookUse, Problem, Report
-from moorage.testing.checking.runs import Run, Subject, asking_again, clearing, loaded
+from moorage.testing.checking.runs import Run, Subject, loaded
 from moorage.testing.checking.spy import HookName, Spy
 from moorage.testing.drawing import Dice
 from moorage.testing.fresh import PluginRecipe, fresh_plugins
@@ -30,13 +30,13 @@ from moorage.testing.shrinking import Case, shrink
 from moorage.testing.steps import Cast
 from moorage.testing.vocabulary import SCALES, Vocabulary
 
-DEFAULT_CASES = 200
+DEFAULT_CASES = 300
 DEFAULT_SECONDS = 10
 MAX_MOVES = 8
 LEARNING_CASES = 20
 CASES_PER_ROUND = 40
 ECHOED_CASES = 5
-CHURN_ROUNDS = 8
+REHEARSALS = (0, 0, 0, 0, 1, 1, 1, 500)
 # Two queues that may each take from the other, so that victims are ordered too.
 _CONTENDED = {"queues": [{"name": "batch"}, {"name": "urgent", "resources": {"guaranteed": {"cpu": 1000}}}]}
 # These say that something is wrong but not what, so the round goes on in search of a case that does.
@@ -145,13 +145,11 @@ class _Search:
     def _draw(self) -> tuple[Subject, Case]:
         dice = Dice(self._chance.randrange, self._learner.vocabulary(self._chance.choice(self._scales)))
         config = dice.pick(self._configs)
-        calls = Cast(loaded(config)).story(dice, MAX_MOVES)
-        if any(hook == "reserve" for _, hook in self._hooks) and dice.one_in(15):
-            # A small leak shows only once it has added up.
-            calls += [*clearing(calls), *asking_again(calls)] * CHURN_ROUNDS
+        calls = self._learner.renamed(Cast(loaded(config)).story(dice, MAX_MOVES), dice)
+        rehearsals = dice.pick(REHEARSALS) if any(hook == "reserve" for _, hook in self._hooks) else 0
         has_setup = any(hook == "setup" for _, hook in self._hooks) or not self._hooks
         workload = [call for call in calls if call.name == "ask"] if has_setup and dice.one_in(2) else []
-        return replace(self._subject, workload=workload), Case(config, calls)
+        return replace(self._subject, workload=workload, rehearsals=rehearsals), Case(config, calls)
 
     def _count(self, runs: Sequence[Run]) -> None:
         for run, calls in zip(runs, self._calls, strict=False):
@@ -198,7 +196,7 @@ class _Search:
         config, calls = shrink(case, partial(shows_it, subject))
         calls = calls + found.further_calls
         return Problem(
-            kind=found.kind,
+            kind="unreserve" if found.kind == "undo" else found.kind,
             plugin=found.plugin,
             hook=found.hook,
             place=_place(found),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -19,6 +20,7 @@ HookName = tuple[str, str]
 _VERDICTS = frozenset({"pre_filter", "filter", "filter_domain", "pre_score", "reserve", "permit", "pre_bind", "bind"})
 # The engine asks these once, so the spy asks again.
 _ASKED_TWICE = frozenset({"sign", "sign_node", "choose_devices", "order_ask", "order_app", "order_victim"})
+_LONGEST_REHEARSAL_SECONDS = 0.02
 
 
 class Answer(NamedTuple):
@@ -57,6 +59,23 @@ class Spy:
         self._static: set[str] = set()
         for plugin in plugins:
             self._listen_to(plugin)
+
+    def rehearse(self, ask: Ask, node: Node, times: int) -> None:
+        """Call `reserve` and `unreserve` in turn. A small leak shows only once it has added up."""
+        for plugin in (plugin for plugin, hook in self.hooks if hook == "reserve"):
+            reserve, unreserve = self.hooks[plugin, "reserve"], self.hooks.get((plugin, "unreserve"))
+            takes_state = any("state" in inspect.signature(hook).parameters for hook in (reserve, unreserve) if hook)
+            if takes_state or self._signature(plugin, "sign", ask) is SKIP:
+                continue
+            deadline, replies = time.process_time() + _LONGEST_REHEARSAL_SECONDS, []
+            for _ in range(times):
+                replies.append(reserve(ask, node))
+                if replies[-1] is None and unreserve:
+                    unreserve(ask, node)
+                if replies[-1] is not None or time.process_time() > deadline:
+                    break
+            for reply in (replies[0], replies[-1]):
+                self.answers += self._notes(plugin, "reserve", (ask, node), reply)
 
     def _listen_to(self, plugin: Plugin) -> None:
         while any(name == plugin.name for name, _ in self.hooks):

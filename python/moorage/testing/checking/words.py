@@ -24,6 +24,7 @@ _HEADLINES = {
     "process": "{name} is not deterministic: another process answered the same question differently.",
     "memory": "{name} keeps hidden state: it answers differently from a new instance in the same situation.",
     "unreserve": "{plugin}.unreserve does not undo reserve: with all work released, {hook} is not as it was.",
+    "undo": "{plugin}.unreserve does not undo reserve: after bookings were made and undone, {hook} is not as it was.",
     "sign": "{plugin}.sign leaves out something that {hook} reads: asks with one signature got different answers.",
     "stale": "{plugin}.sign promises too much: {hook} changed its answer for one signature on a node that is the same.",
     "outside": "{name} reads something besides the ask and the node, although sign promises that it does not.",
@@ -38,6 +39,7 @@ _ADVICE = {
     "process": "The usual causes are hash() of a string, the order of a set, and the clock.",
     "memory": "Key a cache by everything that its values depend on. Nodes change, and keys are used again.",
     "unreserve": "Or else a hook keeps other state. A reserve that refuses is not undone, so it must change nothing.",
+    "undo": "Before each cycle, the check called both hooks for the waiting asks. A replay does not.",
     "stale": _OUTSIDE,
     "outside": _OUTSIDE,
     "order": "Return a number, a string or a tuple of those.",
@@ -46,7 +48,7 @@ _ROLES: dict[str, tuple[str, ...]] = {
     "memory": ("this instance", "a new one"),
     "unreserve": ("this instance", "a new one"),
 }
-_ROLES |= {"process": ("this process", "the other"), "order": ("a", "b", "c")}
+_ROLES |= {"undo": ("before", "after"), "process": ("this process", "the other"), "order": ("a", "b", "c")}
 _SENTENCES = {
     "add_node": "Node {id} joins",
     "update_node": "Node {id} changes",
