@@ -13,9 +13,9 @@ def queue(name, guaranteed=None, maximum=None, deserved=None, properties=None, *
     return {"name": name, "resources": resources, "properties": properties or {}, **fields}
 
 
-def cluster(*queues, nodes=(4,), plugins=(), **switches):
+def cluster(*queues, nodes=(4,), plugins=(), full_scan=False, **switches):
     """Nodes n1, n2 and so on, with these cores or capacities. Each leaf has an application of its own name."""
-    scheduler = Scheduler({"version": 1, "queues": list(queues), **switches}, plugins)
+    scheduler = Scheduler({"version": 1, "queues": list(queues), **switches}, plugins, full_scan)
     for number, size in enumerate(nodes, 1):
         scheduler.add_node(f"n{number}", {"cpu": size} if isinstance(size, int) else size)
     for leaf in (each for each in scheduler.queues() if each.leaf):

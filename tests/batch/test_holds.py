@@ -95,21 +95,48 @@ def test_holds_keep_to_their_share_of_the_nodes(share, nodes):
     assert (started(scheduler), len(held(scheduler))) == ({}, nodes)
 
 
-def test_a_gang_larger_than_that_share_is_told_so():
-    scheduler = cluster(nodes=[4, 4])
-    run(scheduler, "default", small=1)
+@pytest.mark.parametrize(("share", "pause"), [(0.5, 600), (0.25, 1800)])
+def test_a_gang_larger_than_that_share_holds_alone_for_that_share_of_the_time(share, pause):
+    scheduler = cluster(nodes=[4, 4], hold_share=share)
+    run(scheduler, "default", "n1", a=1)
+    run(scheduler, "default", "n2", b=1)
+    scheduler.ask("big", "default", FOUR, **OLD)
+    assert (started(scheduler), held(scheduler)) == ({}, {"n1": ["big"]})
     members(scheduler, "g", 2, FOUR, **OLD)
-    assert (started(scheduler), held(scheduler)) == ({}, {})
-    assert reasons(scheduler, "g0")[0].endswith("that takes 2 nodes, and room is held on at most 1")
+    assert (started(scheduler), sorted(held(scheduler).values())) == ({}, [["g0"], ["g1"]])
+    wait_out(scheduler)
+    assert (started(scheduler), list(held(scheduler).values())) == ({}, [["big"]])
+    assert reasons(scheduler, "g0")[0].endswith(
+        f"until {600 + pause} s, room is held on at most 1 of the 2 nodes that it takes"
+    )
+    scheduler.advance(pause)
+    assert (started(scheduler), sorted(held(scheduler).values())) == ({}, [["g0"], ["g1"]])
 
 
-def test_a_hold_that_comes_to_nothing_moves_on_and_lasts_longer():
+@pytest.mark.parametrize(("share", "starts"), [(0.5, True), (0, False)])
+def test_a_stream_of_small_work_does_not_starve_a_gang_that_needs_every_node(share, starts):
+    scheduler = cluster(nodes=[4, 4], hold_share=share)
+    run(scheduler, "default", s0=1, s1=1)
+    members(scheduler, "g", 2, FOUR)
+    placed = {}
+    for index in range(2, 22):
+        scheduler.advance(10)
+        scheduler.release("default", f"s{index - 2}")
+        scheduler.ask(f"s{index}", "default", ONE)
+        placed |= started(scheduler)
+    assert ("g0" in placed) == starts
+
+
+def test_a_hold_that_comes_to_nothing_moves_on_once_room_is_freed_and_lasts_longer():
     scheduler = cluster(nodes=[4, 4])
     run(scheduler, "default", "n1", a=1)
-    run(scheduler, "default", "n2", b=2)
+    run(scheduler, "default", "n2", b=2, c=1)
     scheduler.ask("big", "default", FOUR, **OLD)
     assert (started(scheduler), held(scheduler), scheduler.next_deadline) == ({}, {"n1": ["big"]}, 600)
+    attempts = scheduler.stats()["attempts"]
     wait_out(scheduler)
+    assert (started(scheduler), held(scheduler), scheduler.stats()["attempts"]) == ({}, {"n1": ["big"]}, attempts)
+    scheduler.release("default", "c")
     assert (started(scheduler), held(scheduler), scheduler.next_deadline) == ({}, {"n2": ["big"]}, 1800)
 
 
@@ -165,3 +192,40 @@ def test_a_node_whose_free_room_was_refused_is_not_held_again():
     scheduler.release("default", "first")
     scheduler.ask("second", "default", ONE)
     assert (started(scheduler), held(scheduler)) == ({"second": "n1"}, {})
+
+
+@pytest.mark.parametrize("limit", [{"maxapplications": 1}, {"limits": [{"users": ["*"], "maxapplications": 1}]}])
+def test_a_claim_counts_as_a_running_application_while_it_lasts(limit):
+    scheduler = cluster(queue("a", guaranteed=4, **limit), queue("b"), nodes=[4, 1])
+    run(scheduler, "b", old=4)
+    for app in ("first", "second"):
+        scheduler.add_app(app, "root.a", "ann")
+    scheduler.ask("ask", "first", FOUR, **PREEMPTOR)
+    scheduler.ask("small", "second", ONE)
+    assert decide(scheduler) == ({}, ["old"])
+    scheduler.ask("later", "first", {"cpu": 9})
+    scheduler.release("first", "ask")
+    assert started(scheduler) == {"small": "n2"}
+
+
+def test_a_gang_that_loses_a_member_while_it_waits_gives_up_its_claim():
+    scheduler = cluster(nodes=[4, 4])
+    members(scheduler, "g", 2, FOUR)
+    started(scheduler)
+    scheduler.remove_node("n2")
+    scheduler.add_node("n3", FOUR)
+    run(scheduler, "default", "n3", old=1)
+    scheduler.ask("again", "g", FOUR, **OLD)
+    assert (started(scheduler), held(scheduler)) == ({}, {"n3": ["again"]})
+    scheduler.remove_node("n1")
+    assert (started(scheduler), held(scheduler)) == ({}, {})
+
+
+def test_the_end_of_a_hold_wakes_an_ask_that_an_unsigned_filter_refused():
+    scheduler = cluster(nodes=[8, 1], plugins=[plugin(filter=lambda ask, node: "no" if node.id == "n2" else None)])
+    run(scheduler, "default", endless=1)
+    scheduler.ask("big", "default", {"cpu": 8}, **OLD)
+    scheduler.ask("small", "default", ONE)
+    assert started(scheduler) == {}
+    scheduler.advance(600)
+    assert started(scheduler) == {"small": "n1"}

@@ -275,3 +275,37 @@ def test_why_pending_names_a_device_that_is_short():
     run(scheduler, "default", half={"gpu": 0.5})
     scheduler.ask("ask", "default", gpu=2)
     assert reasons(scheduler, "ask") == ["1 of 1 nodes lack room; the nearest, n1, is short of 1 GPU(s)"]
+
+
+@pytest.mark.parametrize(("signs", "full_scan"), [(True, False), (True, True), (False, False)])
+def test_a_member_that_a_filter_refuses_does_not_speak_for_others_of_its_size(signs, full_scan):
+    picky = plugin(
+        sign=lambda ask: ask.key if signs else None, filter=lambda ask, node: "no" * (ask.key == "g0") or None
+    )
+    scheduler = cluster(*RIVALS, plugins=[picky], full_scan=full_scan)
+    run(scheduler, "b", victim=4)
+    members(scheduler, "g", 3, gang=2, queue="root.a", **PREEMPTOR)
+    assert evicted(scheduler) == ["victim"]
+    assert confirmed(scheduler) == {"g1": "n1", "g2": "n1"}
+
+
+@pytest.mark.parametrize("full_scan", [False, True])
+def test_on_a_large_cluster_a_plan_that_failed_is_still_tried_in_its_turn(full_scan):
+    scheduler = cluster(queue("a", guaranteed=2), queue("b", guaranteed=2), nodes=[2, *[0] * 5000], full_scan=full_scan)
+    run(scheduler, "b", victim=2)
+    scheduler.add_node("small", ONE)
+    scheduler.ask("ask", "a", TWO, **PREEMPTOR)
+    assert evicted(scheduler) == []
+    scheduler.ask("borrows", "b", ONE, priority=20)
+    scheduler.ask("last", "b", {}, priority=-1)
+    assert [each.key for each in scheduler.schedule()] == ["borrows", "victim", "last"]
+
+
+@pytest.mark.parametrize("full_scan", [False, True])
+def test_a_preemptor_plans_again_once_it_outranks_something(full_scan):
+    scheduler = cluster(queue("a", maximum=4), preemption="priority", full_scan=full_scan)
+    run(scheduler, "a", peer={"resources": FOUR, "priority": 10})
+    scheduler.terminate("peer")
+    assert victims_for(scheduler) == []
+    scheduler.ask("lower", "a", {})
+    assert (decide(scheduler), scheduler.find("ask").state) == (({"lower": "n1"}, []), "pipelined")

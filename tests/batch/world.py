@@ -139,6 +139,10 @@ def must_return():
         signal.signal(signal.SIGVTALRM, before)
 
 
+def claims(scheduler):
+    return {ask.key: (ask.state, ask.node, ask.devices) for ask in scheduler.pending()}
+
+
 @dataclass
 class Work:
     key: str
@@ -323,6 +327,7 @@ class World:
             for twin in self.twins:
                 theirs = twin.schedule()
                 assert theirs == decisions, f"full_scan decides otherwise: {theirs}"
+                assert claims(twin) == claims(self.scheduler), "full_scan promises other room"
         self.scheduler.audit()
         decisions = [it for it in decisions if it.kind == "allocation" or it.termination == PREEMPTED]
         for decision in decisions:

@@ -113,3 +113,14 @@ def test_a_bad_answer_is_a_fault(hooks):
         place(scheduler, "a")
     assert (caught.value.hook, caught.value.ask) == (next(iter(hooks)), "a")
     assert (placed(scheduler), pending(scheduler)) == ({}, ["a"])
+
+
+def test_an_ask_for_one_node_is_tried_again_when_another_sways_its_domain():
+    class BesideOtherWork(OnePerZone):
+        def filter_domain(self, ask, domain):
+            return "too soon" if ask.required_node and not any(it.allocations for it in self.context.nodes()) else None
+
+    scheduler = zoned(BesideOtherWork())
+    assert place(scheduler, "pinned", required_node="b1") is None
+    scheduler.ask("first", APP, ONE_CPU)
+    assert placed(scheduler) == {"first": "a1", "pinned": "b1"}

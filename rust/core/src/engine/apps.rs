@@ -181,7 +181,7 @@ impl Engine {
         }
     }
 
-    fn set_slot(&mut self, id: AppId, holds: bool) {
+    pub(super) fn set_slot(&mut self, id: AppId, holds: bool) {
         let app = &mut self.state.apps[id];
         if std::mem::replace(&mut app.holds_slot, holds) == holds {
             return;

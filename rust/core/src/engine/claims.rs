@@ -7,6 +7,7 @@ use super::Engine;
 use super::cycle::Attempt;
 use super::timers::Timer;
 use super::waking::NodeChange;
+use crate::app::AppState;
 use crate::arena::{AppId, AskId, NodeId, PartitionId, Sidecar};
 use crate::ask::{Ask, Hold, Placement};
 use crate::backlog::Watch;
@@ -29,6 +30,11 @@ struct Claim {
     asks: Vec<AskId>,
     /// For held room: when each node is expected to have it free.
     starts: BTreeMap<NodeId, Time>,
+    since: Time,
+    /// `Claims::openings` as of then.
+    openings: u64,
+    /// It holds room on more than `hold_share` of the nodes.
+    is_wide: bool,
 }
 
 /// What a failed try to start a group met with.
@@ -45,6 +51,10 @@ pub(super) struct Claims {
     held_nodes: Sidecar<PartitionId, BTreeMap<NodeId, Claimant>>,
     /// Whose claims have come to nothing in this call of `schedule`.
     pub lapsed: BTreeSet<Claimant>,
+    /// The holds that have had their time.
+    pub overdue: Vec<Claimant>,
+    /// How often any node has gained room or been changed.
+    pub openings: u64,
 }
 
 impl Claims {
@@ -55,6 +65,17 @@ impl Claims {
 
     pub fn asks_of(&self, claimant: Claimant) -> &[AskId] {
         &self.claims[&claimant].asks
+    }
+
+    pub fn room_has_opened_since(&self, claimant: Claimant) -> bool {
+        self.claims[&claimant].openings != self.openings
+    }
+
+    /// The asks that room is held for in a partition, unless one gang's hold is wide.
+    pub fn narrow_holds(&self, partition: PartitionId) -> Option<Vec<AskId>> {
+        let holders: BTreeSet<_> = self.held_nodes.get(partition).into_iter().flat_map(BTreeMap::values).collect();
+        let claims = holders.iter().map(|&claimant| &self.claims[claimant]);
+        claims.clone().all(|claim| !claim.is_wide).then(|| claims.flat_map(|claim| &claim.asks).copied().collect())
     }
 
     pub fn held_nodes(&self, partition: PartitionId) -> impl ExactSizeIterator<Item = NodeId> + '_ {
@@ -102,8 +123,10 @@ impl Engine {
         if let Some(&start) = starts.values().max() {
             self.timers.set(Timer::Hold(claimant), start + self.patience_of(lead));
         }
-        self.claims.claims.insert(claimant, Claim { hold, asks, starts });
-        self.take_slot(app);
+        let (since, openings) = (self.state.now, self.claims.openings);
+        let is_wide = starts.len() > self.holdable_nodes(lead);
+        self.claims.claims.insert(claimant, Claim { hold, asks, starts, since, openings, is_wide });
+        self.claim_slots(app, true);
         self.refile_claimant(claimant);
         Attempt::Decided
     }
@@ -124,8 +147,26 @@ impl Engine {
             self.refunded(ask);
         }
         self.timers.clear(Timer::Hold(claimant));
+        self.claims.overdue.retain(|&other| other != claimant);
+        if claim.is_wide {
+            self.pause_wide_holds(partition, claim.since);
+        }
+        self.claim_slots(self.state.asks[ask].owner(), false);
         self.wake(Watch::HoldEnded);
+        self.wake(Watch::Anything);
+        self.backfill.retry_the_hindered();
         self.refile_claimant(claimant);
+    }
+
+    /// An application that has yet to start counts against every `maxapplications` for as long as it has a claim.
+    fn claim_slots(&mut self, id: AppId, holds: bool) {
+        let (app, asks) = (&self.state.apps[id], &self.state.asks);
+        let has_a_place = |&ask: &AskId| asks[ask].placement.is_some() || asks[ask].reservation.is_some();
+        if app.state == AppState::Accepted && (holds || !app.asks.iter().any(has_a_place)) {
+            self.set_slot(id, holds);
+            self.set_account_slot(id, holds);
+            self.wake_app(id);
+        }
     }
 
     /// The claim came to nothing. The nodes that `refused` it once its room was free are not waited for again.

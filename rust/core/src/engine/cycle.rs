@@ -12,7 +12,7 @@ use crate::state::{Budget, Excess};
 
 const STEPS_PER_POLL: usize = 32;
 /// Planning an eviction looks at every node. A plan that failed is tried again after each decision until decisions
-/// times nodes pass this, and from then on only once all else is done.
+/// times nodes pass this, then after one more change, and from then on only once all else is done.
 const MOST_CELLS_FOR_PROMPT_REPLANNING: usize = 4096;
 
 pub(super) enum Attempt {
@@ -39,7 +39,7 @@ impl Engine {
         self.reconsider_victims();
         self.claims.lapsed.clear();
         let mut steps = 0;
-        while self.step(host)? || self.backfill(host)? || self.reconsider_victims() || self.resume_holds() {
+        while self.step(host)? || self.backfill(host)? || self.reconsider_victims() || self.rotate_holds() {
             steps += 1;
             if steps % STEPS_PER_POLL == 0 {
                 host.poll()?;
@@ -90,10 +90,14 @@ impl Engine {
     }
 
     fn replan_if_cheap(&mut self) {
-        self.replanned_cells += self.state.nodes.slots();
-        if self.replanned_cells <= MOST_CELLS_FOR_PROMPT_REPLANNING {
+        let cells = self.replanned_cells + self.state.nodes.slots();
+        if cells <= MOST_CELLS_FOR_PROMPT_REPLANNING {
             self.victims_changed |= std::mem::take(&mut self.victims_are_filtered);
             self.reconsider_victims();
+            self.replanned_cells = cells;
+        } else if self.replanned_cells <= MOST_CELLS_FOR_PROMPT_REPLANNING && self.reconsider_victims() {
+            // Plans that failed in earlier calls are now open, as under a full scan they were from the start.
+            self.replanned_cells = cells;
         }
     }
 

@@ -87,7 +87,13 @@ impl Engine {
         if let Some(budget) = self.state.lacks_slot(app) {
             return Ok(Attempt::Blocked(Block::new(fate, Watch::Slot(budget))));
         }
-        let Ok(group) = self.group_of(ask) else { return Ok(Attempt::Blocked(Block::new(fate, Watch::NewMember))) };
+        let Ok(group) = self.group_of(ask) else {
+            if self.claim_of(ask).is_none() {
+                return Ok(Attempt::Blocked(Block::new(fate, Watch::NewMember)));
+            }
+            self.drop_claims(ask);
+            return Ok(Attempt::Refiled);
+        };
         let (claimed, mut placer) = (self.claimed_with(ask), Placer::binding(&mut self.ranker, host));
         let mut trial = Transaction::new(&mut self.state);
         placer.hints = claimed.iter().map(|&ask| (ask, trial.lift(ask))).collect();

@@ -3,7 +3,8 @@
 use super::Engine;
 use super::claims::Claimant;
 use super::cycle::Attempt;
-use crate::arena::AskId;
+use super::timers::Timer;
+use crate::arena::{AskId, PartitionId};
 use crate::ask::Hold;
 use crate::backlog::{Block, Watch};
 use crate::config::Reservations;
@@ -11,12 +12,20 @@ use crate::host::{Answer, Host};
 use crate::placer::{Group, Holder, Layout, Placer};
 use crate::resources::Totals;
 use crate::time::Time;
+use crate::transaction::Transaction;
 
 /// An ask that takes less than this of every resource of an average node is not overtaken for long.
 const LARGE_FROM: f64 = 0.25;
 /// A hold that has come to nothing moves on after this long, and after twice as long each further time.
 const FIRST_HOLD_LASTS: i64 = 600;
 const MOST_DOUBLINGS: u32 = 20;
+
+enum HoldPlan {
+    /// And the number of its nodes.
+    Found(Layout, usize),
+    OutOfShare,
+    NoPlace,
+}
 
 impl Engine {
     pub(super) fn deserves_a_hold(&self, group: &Group) -> bool {
@@ -41,30 +50,73 @@ impl Engine {
 
     pub(super) fn try_holding(&mut self, host: &mut dyn Host, group: &Group, mut block: Block) -> Answer<Attempt> {
         let (lead, partition) = (group.lead(), self.state.partition_of(group.lead()));
-        let spare_nodes = self.holdable_nodes(lead).saturating_sub(self.claims.held_nodes(partition).len());
-        if spare_nodes == 0 || self.holds_are_paused {
-            block.watches.extend([Watch::HoldEnded, Watch::NodeOpened]);
+        if self.holds_are_paused {
+            block.watches.push(Watch::HoldEnded);
             return Ok(Attempt::Blocked(block));
         }
-        let (avoid, shunned) =
-            (self.history(lead).map(|it| it.avoid.clone()).unwrap_or_default(), self.shunned_by(lead));
-        let mut holder = Holder::new(&avoid, spare_nodes);
-        let mut placer = Placer::on_trial(&mut self.ranker, host, &shunned);
-        let layout = placer.lay_out(&mut self.state, group, &mut holder)?;
-        let Placer { lack, met_quota, .. } = placer;
-        if let Some(layout) = layout.filter(|layout| !self.was_refused_on_free_room(layout)) {
+        let allowed = self.holdable_nodes(lead);
+        let spare_nodes = allowed.saturating_sub(self.claims.held_nodes(partition).len());
+        if spare_nodes > 0 {
+            match self.plan_hold(host, group, spare_nodes, &[], &mut block)? {
+                HoldPlan::Found(layout, _) => return Ok(self.claim(layout, Hold::Reserved)),
+                HoldPlan::NoPlace => return Ok(Attempt::Blocked(block)),
+                HoldPlan::OutOfShare => (),
+            }
+        }
+        block.watches.extend([Watch::HoldEnded, Watch::NodeOpened]);
+        // A gang that needs more than the share keeps to it over time: it holds alone, and a pause follows.
+        if (1..group.needed.total).contains(&(allowed as i64))
+            && !self.timers.is_set(Timer::WideHold(partition))
+            && let Some(others) = self.claims.narrow_holds(partition)
+            && let HoldPlan::Found(layout, nodes) = self.plan_hold(host, group, usize::MAX, &others, &mut block)?
+            && nodes > allowed
+        {
+            others.into_iter().for_each(|other| self.drop_claims(other));
             return Ok(self.claim(layout, Hold::Reserved));
         }
-        if holder.ran_out_of_share {
-            block.watches.extend([Watch::HoldEnded, Watch::NodeOpened]);
-        } else if group.members.len() == 1 {
-            block.watches.push(Watch::Capacity(partition, self.scarcest_for(lead, true)));
-        } else {
-            block.watches.push(Watch::NodeOpened);
+        Ok(Attempt::Blocked(block))
+    }
+
+    /// With the holds of `yielding` lifted. If it fails, `block` learns what to wait for.
+    fn plan_hold(
+        &mut self,
+        host: &mut dyn Host,
+        group: &Group,
+        max_nodes: usize,
+        yielding: &[AskId],
+        block: &mut Block,
+    ) -> Answer<HoldPlan> {
+        let (lead, partition) = (group.lead(), self.state.partition_of(group.lead()));
+        let (avoid, shunned) =
+            (self.history(lead).map(|it| it.avoid.clone()).unwrap_or_default(), self.shunned_by(lead));
+        let (mut holder, mut trial) = (Holder::new(&avoid, max_nodes), Transaction::new(&mut self.state));
+        trial.lift_all(yielding.iter().copied());
+        let mut placer = Placer::on_trial(&mut self.ranker, host, &shunned);
+        let layout = placer.lay_out(&mut trial, group, &mut holder)?;
+        drop(trial);
+        let Placer { lack, met_quota, .. } = placer;
+        if let Some(layout) = layout.filter(|layout| !self.was_refused_on_free_room(layout)) {
+            return Ok(HoldPlan::Found(layout, holder.nodes_used()));
         }
         block.watches.extend(met_quota.then_some(Watch::Freed));
         block.widen(lead, lack);
-        Ok(Attempt::Blocked(block))
+        if holder.ran_out_of_share {
+            return Ok(HoldPlan::OutOfShare);
+        }
+        block.watches.push(match group.members.len() {
+            1 => Watch::Capacity(partition, self.scarcest_for(lead, true)),
+            _ => Watch::NodeOpened,
+        });
+        Ok(HoldPlan::NoPlace)
+    }
+
+    /// For so long that wide holds take at most `hold_share` of the time.
+    pub(super) fn pause_wide_holds(&mut self, partition: PartitionId, held_since: Time) {
+        let held = self.state.now.as_seconds() - held_since.as_seconds();
+        if held > 0.0 {
+            let pause = Time::from_seconds(held * (1.0 / self.state.switches.hold_share - 1.0));
+            self.timers.set(Timer::WideHold(partition), self.state.now + pause.unwrap_or(Time::LIMIT));
+        }
     }
 
     fn was_refused_on_free_room(&self, layout: &Layout) -> bool {
@@ -77,8 +129,30 @@ impl Engine {
         Time::seconds(FIRST_HOLD_LASTS << doublings)
     }
 
-    /// No new hold is made until all that waited behind this one has had its turn.
-    pub(super) fn expire_hold(&mut self, claimant: Claimant) {
+    /// Once all else is done: holds that have had their time end, all that waited behind them has a turn, and only then
+    /// are new ones made. Returns whether there is more to try.
+    pub(super) fn rotate_holds(&mut self) -> bool {
+        let ending: Vec<_> = self.claims.overdue.iter().copied().filter(|&it| self.is_worth_ending(it)).collect();
+        let were_paused = std::mem::replace(&mut self.holds_are_paused, !ending.is_empty());
+        ending.into_iter().for_each(|claimant| self.expire_hold(claimant));
+        if were_paused {
+            self.wake(Watch::HoldEnded);
+        }
+        were_paused || self.holds_are_paused
+    }
+
+    /// Whether other work waits, or a new hold might find better nodes.
+    fn is_worth_ending(&self, claimant: Claimant) -> bool {
+        let (state, lead) = (&self.state, self.claims.asks_of(claimant)[0]);
+        let own = |resource| match claimant {
+            Claimant::Ask(ask) => state.asks[ask].charge().or_zero(resource).into(),
+            Claimant::Gang(app) => state.apps[app].pending.total.get(resource),
+        };
+        let all = &state.queues[state.partitions[state.partition_of(lead)].root].pending;
+        self.claims.room_has_opened_since(claimant) || all.iter().any(|(resource, amount)| amount > own(resource))
+    }
+
+    fn expire_hold(&mut self, claimant: Claimant) {
         let asks = self.claims.asks_of(claimant).to_vec();
         let nodes = self.nodes_of(&asks);
         for ask in self.fellows_of(asks[0]) {
@@ -86,15 +160,5 @@ impl Engine {
             (history.expired_holds, history.avoid) = (history.expired_holds + 1, nodes.clone());
         }
         self.drop_claims(asks[0]);
-        self.holds_are_paused = true;
-    }
-
-    /// Returns whether they were paused.
-    pub(super) fn resume_holds(&mut self) -> bool {
-        let were_paused = std::mem::take(&mut self.holds_are_paused);
-        if were_paused {
-            self.wake(Watch::HoldEnded);
-        }
-        were_paused
     }
 }

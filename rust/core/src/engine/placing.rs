@@ -87,7 +87,10 @@ impl Engine {
         let app = self.state.asks[ask].owner();
         self.state.asks[ask].status = Status::Running;
         self.state.charge(ask, 1);
-        self.state.held_priorities.replace(None, Some(self.state.asks[ask].options.priority));
+        let priority = self.state.asks[ask].options.priority;
+        // No eviction is planned for an ask that outranks nothing.
+        self.victims_changed |= self.state.held_priorities.lowest().is_none_or(|lowest| priority < lowest);
+        self.state.held_priorities.replace(None, Some(priority));
         self.count_member(ask, 1);
         self.stale_apps.insert(app);
         self.set_account_slot(app, true);

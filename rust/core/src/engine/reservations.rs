@@ -144,7 +144,10 @@ impl Engine {
 }
 
 fn block_on_one_node(ask: AskId, node: NodeId, lack: Lack) -> Block {
-    Block::new(Fate::Alone(ask), if lack == Lack::Anything { Watch::Anything } else { Watch::Node(node) })
+    let mut block = Block::new(Fate::Alone(ask), Watch::Node(node));
+    // A filter that looks across nodes may be swayed by any of them.
+    block.widen(ask, lack);
+    block
 }
 
 /// The fractions of each free resource that the ask would leave, summed. The lowest, so the fullest node, is reserved.

@@ -7,7 +7,8 @@ use rustc_hash::FxHashMap;
 use super::Engine;
 use super::claims::Claimant;
 use crate::Error;
-use crate::arena::{AppId, AskId};
+use crate::arena::{AppId, AskId, PartitionId};
+use crate::backlog::Watch;
 use crate::time::Time;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -17,6 +18,8 @@ pub(super) enum Timer {
     Idle(AppId),
     Placeholders(AppId),
     Hold(Claimant),
+    /// The pause after a hold that passed `hold_share`.
+    WideHold(PartitionId),
     /// Work that was spared for its youth has run long enough.
     Victims,
 }
@@ -73,7 +76,8 @@ impl Engine {
             self.state.now = due;
             match timer {
                 Timer::Ask(ask) => self.refile(ask),
-                Timer::Hold(claimant) => self.expire_hold(claimant),
+                Timer::Hold(claimant) => self.claims.overdue.push(claimant),
+                Timer::WideHold(_) => self.wake(Watch::HoldEnded),
                 Timer::Victims => self.victims_changed = true,
                 Timer::Idle(app) => self.time_out_idle_app(app),
                 Timer::Placeholders(app) => self.time_out_placeholders(app),

@@ -40,6 +40,7 @@ impl Engine {
     pub(super) fn node_changed(&mut self, id: NodeId, change: NodeChange) {
         // Under `reclaim`, new work can take its leaf past its guarantee; under `priority` it never helps.
         self.victims_changed |= change > NodeChange::Fuller || self.state.switches.preemption == Preemption::Reclaim;
+        self.claims.openings += u64::from(change > NodeChange::Fuller);
         if self.state.nodes[id].ledger.claims > 0 {
             self.claimed_node_changed(id);
         }

@@ -1,9 +1,12 @@
 //! Asks that are placed together.
 
 use ordered_float::OrderedFloat;
+use smallvec::SmallVec;
 
-use crate::arena::AskId;
+use super::Placer;
+use crate::arena::{AskId, ProfileId};
 use crate::gang::Headcount;
+use crate::host::{Answer, Call, Mark};
 use crate::interner::Interned;
 use crate::ranking::Signature;
 use crate::resources::Totals;
@@ -13,6 +16,31 @@ use crate::state::State;
 pub struct Member {
     pub ask: AskId,
     pub signature: Interned<Signature>,
+}
+
+/// Members with the same kin share one list of the nodes on which room could be made.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Kin {
+    demand: u64,
+    profile: ProfileId,
+    /// Of the plugins that filter.
+    marks: SmallVec<[Mark; 2]>,
+}
+
+impl Member {
+    /// `None` if some filter may tell it from any other. Sharing affects the layout, so a full scan shares too.
+    pub(super) fn kin(&self, placer: &mut Placer, state: &State) -> Answer<Option<Kin>> {
+        let (profile, mut marks) = (self.signature.profile, SmallVec::new());
+        for (&plugin, &mark) in state.pipeline.profile(profile).plugins.iter().zip(&self.signature.marks) {
+            let hooks = state.pipeline.plugin(plugin).hooks;
+            if hooks.pre_filter || hooks.filter || hooks.filter_domain {
+                let is_erased = mark == Mark::Unsigned && hooks.sign && placer.ranker.is_full_scan();
+                marks.push(if is_erased { placer.host.sign(Call { state, plugin, ask: self.ask })? } else { mark });
+            }
+        }
+        let is_ordinary = !state.is_pinned(self.ask) && !marks.contains(&Mark::Unsigned);
+        Ok(is_ordinary.then(|| Kin { demand: self.signature.demand.serial(), profile, marks }))
+    }
 }
 
 /// Pending asks of one application, in their order, of which `needed` must be placed together.
@@ -31,9 +59,10 @@ impl Group {
         self.members.iter().map(|member| member.ask)
     }
 
-    /// Whether any member could stand in for any other, roles aside.
+    /// Whether all members are of one size, and none is tied to a node.
     pub fn is_uniform(&self, state: &State) -> bool {
-        self.members.iter().all(|it| it.signature == self.members[0].signature && !state.is_pinned(it.ask))
+        let size = &self.members[0].signature.demand;
+        self.members.iter().all(|it| it.signature.demand == *size && !state.is_pinned(it.ask))
     }
 
     /// What the members that must start add up to at least.

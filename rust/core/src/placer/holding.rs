@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use ordered_float::OrderedFloat;
 use rustc_hash::FxHashMap;
 
-use super::{Finder, Placer, Scope, Search};
+use super::{Finder, Kin, Placer, Scope, Search};
 use crate::arena::{AskId, NodeId};
 use crate::ask::{Demand, Hold, Placement};
 use crate::devices::{self, Device, Picks};
@@ -29,8 +29,8 @@ pub struct Holder<'a> {
     is_hypothetical: bool,
     /// Each node in use, as it will be when only the held room is left on it.
     used: Vec<(NodeId, Ledger)>,
-    /// For each signature, the nodes still to try, best last.
-    options: FxHashMap<u64, Vec<NodeId>>,
+    /// The nodes still to try, best last.
+    options: FxHashMap<Kin, Vec<NodeId>>,
     pub ran_out_of_share: bool,
 }
 
@@ -100,7 +100,7 @@ impl Finder for Holder<'_> {
                 return Ok(Ok(self.take(trial, demand, place)));
             }
         }
-        let cached = self.options.remove(&plan.signature.serial()).filter(|_| !pinned);
+        let cached = placer.kin.as_ref().and_then(|kin| self.options.remove(kin));
         let mut options = cached.unwrap_or_else(|| {
             self.ranked(trial, demand, placer.usable_nodes(trial, plan, scope), trial.app_of(plan.ask).gang.is_some())
         });
@@ -119,7 +119,7 @@ impl Finder for Holder<'_> {
                 continue;
             }
             self.used.push((node, ledger.emptied()));
-            self.options.extend((!pinned).then_some((plan.signature.serial(), options)));
+            self.options.extend(placer.kin.clone().map(|kin| (kin, options)));
             return Ok(Ok(self.take(trial, demand, self.used.len() - 1)));
         }
         Ok(Err(lack))

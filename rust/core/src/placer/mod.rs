@@ -7,7 +7,7 @@ mod scopes;
 use ordered_float::OrderedFloat;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-pub use group::{Group, Member};
+pub use group::{Group, Kin, Member};
 pub use holding::{Holder, expected_start, held_room_is_free};
 
 use crate::Name;
@@ -73,6 +73,8 @@ pub struct Placer<'a> {
     /// What the members that found no place lacked, and whether a quota stopped any.
     pub lack: Lack,
     pub met_quota: bool,
+    /// Of the member whose turn it is to have room made.
+    pub kin: Option<Kin>,
     /// Choose the node that a member fits most tightly, in place of the best.
     tight: bool,
 }
@@ -90,6 +92,7 @@ impl<'a> Placer<'a> {
             refusals,
             lack: Lack::Room,
             met_quota: false,
+            kin: None,
             tight: false,
         }
     }
@@ -195,6 +198,7 @@ impl<'a> Placer<'a> {
     ) -> Answer<bool> {
         let (mut trial, mut needed) = (Transaction::new(state), needed.clone());
         let (mut tried, mut untried, mut hopeless) = (vec![false; members.len()], members.len(), FxHashSet::default());
+        let mut hopeless_kin = FxHashSet::default();
         let passes: &[bool] = if members.len() as i64 > needed.total { &[true, false] } else { &[false] };
         for &roles_only in passes {
             for (member, tried) in members.iter().zip(&mut tried).filter(|(_, tried)| !**tried) {
@@ -206,7 +210,9 @@ impl<'a> Placer<'a> {
                 }
                 (*tried, untried) = (true, untried - 1);
                 let is_ordinary = !trial.is_pinned(member.ask);
-                if is_ordinary && hopeless.contains(&member.signature) {
+                self.kin = if finder.makes_room() && members.len() > 1 { member.kin(self, &trial)? } else { None };
+                let is_lost = self.kin.as_ref().is_some_and(|kin| hopeless_kin.contains(kin));
+                if is_lost || (is_ordinary && hopeless.contains(&member.signature)) {
                     continue;
                 }
                 match self.place_member(&mut trial, member, scope, finder)? {
@@ -216,7 +222,9 @@ impl<'a> Placer<'a> {
                     }
                     Err(lack) => {
                         self.lack = self.lack.max(lack);
-                        hopeless.extend((is_ordinary && lack == Lack::Room).then(|| member.signature.clone()));
+                        let lacks_free_room = is_ordinary && lack == Lack::Room && !finder.makes_room();
+                        hopeless.extend(lacks_free_room.then(|| member.signature.clone()));
+                        hopeless_kin.extend(self.kin.take());
                     }
                 }
             }

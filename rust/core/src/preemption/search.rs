@@ -13,7 +13,7 @@ use crate::arena::{AskId, NodeId};
 use crate::ask::{Hold, Status};
 use crate::host::{Answer, Host, Rank};
 use crate::nodes::TieBreak;
-use crate::placer::{Finder, Placer, Scope, Search};
+use crate::placer::{Finder, Kin, Placer, Scope, Search};
 use crate::ranking::{Lack, Plan};
 use crate::resources::ResourceId;
 use crate::state::{Budget, Excess, State};
@@ -55,7 +55,7 @@ pub(super) struct Evictor<'a> {
     pub taken: Vec<Unit>,
     /// What `taken` has used of each disruption budget.
     spent: FxHashMap<Name, i64>,
-    by_signature: FxHashMap<u64, Options>,
+    by_kin: FxHashMap<Kin, Options>,
 }
 
 impl Finder for Evictor<'_> {
@@ -78,7 +78,7 @@ impl Finder for Evictor<'_> {
 
 impl<'a> Evictor<'a> {
     pub fn new(rules: &'a Rules) -> Self {
-        Self { rules, taken: Vec::new(), spent: FxHashMap::default(), by_signature: FxHashMap::default() }
+        Self { rules, taken: Vec::new(), spent: FxHashMap::default(), by_kin: FxHashMap::default() }
     }
 
     /// Evict work below each queue whose maximum is in the way. A user's limit is never grounds for an eviction.
@@ -110,8 +110,7 @@ impl<'a> Evictor<'a> {
         plan: &Plan,
         scope: Scope,
     ) -> Answer<Option<NodeId>> {
-        let shared = (!trial.is_pinned(plan.ask)).then(|| plan.signature.serial());
-        let mut options = match shared.and_then(|signature| self.by_signature.remove(&signature)) {
+        let mut options = match placer.kin.as_ref().and_then(|kin| self.by_kin.remove(kin)) {
             Some(options) => options,
             None => self.price_nodes(placer, trial, plan, scope)?,
         };
@@ -125,7 +124,7 @@ impl<'a> Evictor<'a> {
                     trial.remove_all(unit.iter().map(|&(victim, _)| victim));
                     self.record(trial, unit);
                 }
-                self.by_signature.extend(shared.map(|signature| (signature, options)));
+                self.by_kin.extend(placer.kin.clone().map(|kin| (kin, options)));
                 return Ok(Some(node));
             }
         }
