@@ -21,7 +21,7 @@ RESOURCES_DRAWN = 4
 OFFERED = Axis("Share of the GPUs asked for so far", "%")
 PERCENT = Axis(suffix="%", range=(0, 102))
 ALLOCATION = "The share of the cluster that running jobs had asked for."
-FRAGMENTATION = "The share of GPUs that was free, but that a typical job could not use. An idle cluster has some too."
+FRAGMENTATION = "Free GPUs that a typical job could not use. An idle cluster has some too."
 
 _WAIT_NAMES: Mapping[float | None, str] = dict(
     zip(
