@@ -8,18 +8,19 @@ from __future__ import annotations
 
 import json
 import re
+import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 import yaml
 
 from moorage.errors import InputError
-from moorage.files import StrPath, read_text
+from moorage.files import StrPath
 
-MAX_MIB = 256
 MAX_DEPTH = 100
 MAX_ALIASED_VALUES = 1_000_000
 
@@ -27,6 +28,8 @@ MAX_ALIASED_VALUES = 1_000_000
 _Loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels"
 _JSON_START = re.compile(r"\s*[\[{]")
+_SURELY_JSON = 1 << 16  # characters that were read as JSON
+_SLASHES = re.compile(r"^[ \t]*//", re.MULTILINE)
 _SPACE = re.compile(r"\s*")
 _NUMBER = re.compile(r"(?P<whole>[-+]?(?:0|[1-9][0-9]{0,99}))|[-+]?(?:[0-9]+\.[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
 _WORDS = {
@@ -38,31 +41,15 @@ _TYPED_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("int", "float", "bool", 
 _KNOWN_TAGS = {None, "!", *_TYPED_TAGS, *(f"tag:yaml.org,2002:{name}" for name in ("str", "map", "seq"))}
 
 
-def read_document(path: StrPath, *, max_mib: int = MAX_MIB) -> Any:
-    """The one document in a file."""
-    documents = read_documents(path, max_mib=max_mib)
-    if len(documents) > 1:
-        raise InputError(f"expected one document, but the file holds {len(documents)}", file=path)
-    return documents[0]
-
-
-def read_documents(path: StrPath, *, max_mib: int = MAX_MIB) -> list[Any]:
-    """The documents in a file, of which there is at least one."""
-    documents = parse_documents(read_text(path, max_mib=max_mib), path)
-    if not documents:
-        raise InputError("the file is empty but for comments", file=path)
-    return documents
-
-
 def parse_documents(text: str, file: StrPath | None = None) -> list[Any]:
     """The documents that are not empty, in YAML separated by `---` or in one JSON value after another."""
     try:
         if _JSON_START.match(text):
             try:
-                return _parse_json(text)
+                return parse_json(text)
             except json.JSONDecodeError as error:
                 # YAML's flow style starts the same way.
-                if str(file).lower().endswith((".json", ".jsonl")):
+                if error.pos > _SURELY_JSON or str(file).lower().endswith((".json", ".jsonl")):
                     raise InputError(f"invalid JSON: {error.msg} (column {error.colno})", line=error.lineno) from None
         return _Builder(text).documents()
     except InputError as error:
@@ -84,7 +71,7 @@ class Lines:
 
     def of(self, keys: Sequence[str | int]) -> int | None:
         """The line of a value, or of the nearest one around it if it is absent."""
-        return self._find(keys)[0]
+        return self._find(keys)[0] if self._documents else self._json_starts.get(keys[0])
 
     def before_block(self, keys: Sequence[str | int]) -> int | None:
         """How many lines come before the text of a `|` block. None for any other value, whose lines are folded."""
@@ -98,6 +85,13 @@ class Lines:
         except yaml.YAMLError:  # Some JSON is not YAML.
             return []
         return [node for node in nodes if node.id != "scalar" or node.style or _plain(node.value) is not None]
+
+    @cached_property
+    def _json_starts(self) -> dict[str | int, int]:
+        """The first line of each document, for a text that YAML cannot read, such as JSON lines."""
+        starts = [start for start, _ in _json_values(self._text, json.JSONDecoder())]
+        breaks = (self._text.count("\n", *span) for span in pairwise([0, *starts]))
+        return {index: before + 1 for index, before in enumerate(accumulate(breaks))}
 
     def _find(self, keys: Sequence[str | int]) -> tuple[int | None, Any]:
         line, node, children = None, None, self._documents
@@ -120,6 +114,8 @@ def _describe(error: Exception, text: str) -> tuple[str, int | None]:
             message += "; indent with spaces, not tabs"
         elif error.context == "while scanning an alias":
             message += '; a * must be quoted, as in "*"'
+        elif _SLASHES.search(text, 0, mark.index + 2):
+            message += "; a comment starts with #, not //"
         elif (odd := text.find("\u00a0", 0, mark.index + 1)) >= 0:
             line = text.count("\n", 0, odd) + 1
             message += f"; line {line} has a no-break space, which YAML does not take for a space"
@@ -131,7 +127,9 @@ def _describe(error: Exception, text: str) -> tuple[str, int | None]:
     return str(error), None
 
 
-def _parse_json(text: str) -> list[Any]:
+def parse_json(text: str) -> list[Any]:
+    """Like `parse_documents`, for a text that is known to be JSON."""
+
     def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         if len(mapping := dict(pairs)) < len(pairs):
             with suppress(yaml.YAMLError):
@@ -139,12 +137,8 @@ def _parse_json(text: str) -> list[Any]:
             raise InputError(f"the key {Counter(key for key, _ in pairs).most_common(1)[0][0]!r} appears twice")
         return mapping
 
-    decoder = json.JSONDecoder(object_pairs_hook=unique)
-    documents, position = [], 0
     try:
-        while (space := _SPACE.match(text, position)) and space.end() < len(text):
-            document, position = decoder.raw_decode(text, space.end())
-            documents.append(document)
+        documents = [value for _, value in _json_values(text, json.JSONDecoder(object_pairs_hook=unique))]
     except RecursionError:
         raise InputError(_TOO_DEEP) from None
     except (InputError, json.JSONDecodeError):
@@ -153,6 +147,14 @@ def _parse_json(text: str) -> list[Any]:
         raise InputError("a number has too many digits") from None
     _check_depth(documents)
     return documents
+
+
+def _json_values(text: str, decoder: json.JSONDecoder) -> Iterator[tuple[int, Any]]:
+    """Each with the position at which it starts."""
+    position = 0
+    while (space := _SPACE.match(text, position)) and space.end() < len(text):
+        value, position = decoder.raw_decode(text, space.end())
+        yield space.end(), value
 
 
 def _check_depth(documents: list[Any]) -> None:
@@ -164,8 +166,9 @@ def _check_depth(documents: list[Any]) -> None:
             for child in (parent.values() if type(parent) is dict else parent)
             if type(child) is dict or type(child) is list
         ]
-    if level:
-        raise InputError(_TOO_DEEP)
+        if not level:
+            return
+    raise InputError(_TOO_DEEP)
 
 
 def _plain(text: str) -> Any:
@@ -245,7 +248,7 @@ class _Builder:
                 raise _error(key, f"the key {key.value!r} appears twice")
             value = self._value(next(self._events), depth)
             if key.value != "<<" or key.style:
-                mapping[key.value] = value
+                mapping[sys.intern(key.value)] = value
                 continue
             for other in reversed(value) if isinstance(value, list) else [value]:
                 if not isinstance(other, dict):

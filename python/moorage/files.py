@@ -5,14 +5,15 @@ from __future__ import annotations
 import gzip
 import json
 import os
+import re
 import sys
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from io import BytesIO
+from io import BytesIO, TextIOWrapper
 from os import PathLike
 from pathlib import Path
-from typing import BinaryIO
+from typing import IO, BinaryIO
 
 from moorage.errors import InputError
 
@@ -21,6 +22,8 @@ StrPath = str | PathLike[str]
 RECORDING_MARK = b'{"recording":"moorage kube"'
 
 _GZIP_MAGIC = b"\x1f\x8b"
+_CHUNK = 1 << 20
+_CLASS = re.compile(r"(?<=\.py):\w+$", re.IGNORECASE)
 
 
 def read_text(path: StrPath, *, max_mib: int) -> str:
@@ -28,31 +31,68 @@ def read_text(path: StrPath, *, max_mib: int) -> str:
 
     The path `-` is standard input.
     """
-    limit = max_mib << 20
-    try:
+    return as_text(read_bytes(path, max_mib=max_mib), path)
+
+
+def read_bytes(path: StrPath, *, max_mib: int) -> bytes:
+    """What `read_text` decodes."""
+    with _reading(path):
         if path == "-":
-            data = sys.stdin.buffer.read(limit + 1)
+            data = _drain(sys.stdin.buffer, max_mib)
         else:
+            _check_size(Path(path).stat().st_size, max_mib)
             with Path(path).open("rb") as file:
-                data = file.read(limit + 1)
-        if data.startswith(_GZIP_MAGIC) and len(data) <= limit:
-            data = gzip.GzipFile(fileobj=BytesIO(data)).read(limit + 1)
+                data = _drain(file, max_mib)
+        if not data.startswith(_GZIP_MAGIC):
+            return data
+        with gzip.GzipFile(fileobj=BytesIO(data)) as unpacking:
+            # Seeking keeps nothing of what it unpacks, so a file that is too large costs no memory.
+            _check_size(size := unpacking.seek((max_mib << 20) + 1), max_mib)
+            unpacking.rewind()
+            return unpacking.read(size)
+
+
+def as_text(data: bytes, path: StrPath) -> str:
+    """The content of a file, in which every line then ends in a line feed alone."""
+    with _reading(path):
+        text = TextIOWrapper(BytesIO(data), json.detect_encoding(data)).read()
+        if not text or text.isspace():
+            raise InputError("the file is empty")
+        return text
+
+
+@contextmanager
+def _reading(path: StrPath) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        error.file = path
+        raise
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise InputError("not UTF-8 or UTF-16 text; save the file as UTF-8", file=path, line=line) from None
     except (gzip.BadGzipFile, zlib.error, EOFError) as error:
         raise InputError(f"the gzip file is damaged or cut short: {error}", file=path) from None
     except OSError as error:
         raise InputError(f"cannot read the file: {error.strerror}", file=path) from None
+    except MemoryError:
+        raise InputError("there is not enough memory to read the file", file=path) from None
     except ValueError:
         raise InputError(f"{path!r} is not a possible file name") from None
-    if len(data) > limit:
-        raise InputError(f"the file is larger than the limit of {max_mib} MiB", file=path)
-    try:
-        text = data.decode(json.detect_encoding(data))
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise InputError("not UTF-8 or UTF-16 text; save the file as UTF-8", file=path, line=line) from None
-    if not text.strip():
-        raise InputError("the file is empty", file=path)
-    return text
+
+
+def _drain(file: IO[bytes], max_mib: int) -> bytes:
+    """In pieces, as one `read` up to the limit would claim that much memory for the smallest file."""
+    data = BytesIO()
+    while data.write(file.read(_CHUNK)):
+        _check_size(data.tell(), max_mib)
+    return data.getvalue()
+
+
+def _check_size(size: int, max_mib: int) -> None:
+    if size > max_mib << 20:
+        limit = f"{max_mib} MiB" if max_mib % 1024 else f"{max_mib // 1024} GiB"
+        raise InputError(f"the file is larger than the limit of {limit}")
 
 
 def is_live_recording(path: Path) -> bool:
@@ -86,7 +126,7 @@ def whole_file(path: StrPath) -> Iterator[BinaryIO]:
 
 
 def protect_inputs(output: StrPath | None, inputs: Iterable[object]) -> None:
-    """Refuse an `output` that is one of the paths among `inputs`."""
-    for each in inputs:
-        if output is not None and isinstance(each, str | PathLike) and Path(each).resolve() == Path(output).resolve():
-            raise InputError("the output would overwrite this input", file=output)
+    """Refuse an `output` that is one of the paths among `inputs`, which may be plugins as `FILE.py:Class`."""
+    paths = (_CLASS.sub("", os.fspath(each)) for each in inputs if isinstance(each, str | PathLike))
+    if output is not None and any(Path(path).resolve() == Path(output).resolve() for path in paths):
+        raise InputError("the output would overwrite this input", file=output)

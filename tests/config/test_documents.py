@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from moorage import InputError
-from moorage.documents import MAX_DEPTH, Lines, parse_documents, read_document, read_documents
+from moorage.documents import MAX_DEPTH, Lines, parse_documents
 
 NAMES = st.text("abcxyz-_ :#é", max_size=6)
 VALUES = st.recursive(
@@ -98,19 +98,6 @@ def test_aliases_can_add_neither_unlimited_depth_nor_size():
 
     assert "deeper than the limit" in refusal(chain(1, MAX_DEPTH)).message
     assert "aliases expand" in refusal(chain(10, 9)).message
-
-
-def test_files(tmp_path):
-    path = tmp_path / "in.yaml"
-    path.write_bytes("a: é\r\n".encode("utf-16"))
-    assert read_document(path) == {"a": "é"}
-    path.write_text("a: 1\n---\nb: 2")
-    assert len(read_documents(path)) == 2
-    with pytest.raises(InputError, match="holds 2"):
-        read_document(path)
-    path.write_text("# later")
-    with pytest.raises(InputError, match="empty"):
-        read_documents(path)
 
 
 def test_lines():

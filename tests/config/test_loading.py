@@ -101,7 +101,7 @@ def test_a_config_map_reads_as_the_file_in_it(load, text):
         ("node_order: packed\n", 1, "not one of fair, binpacking, registration"),
         ("resource_weights: {cpu: 1, vcore: 2}\n", 1, "one resource"),
         ("idle_timeout: 1e30\n", 1, "more than the limit"),
-        ('{"resource_weights": {"\\ud800": 1}}', None, "not valid Unicode"),
+        ('{"resource_weights": {"\\ud800": 1}}', 1, "not valid Unicode"),
         ("idle_timeout: .nan\n", 1, "expected a number"),
         ("queues:\n- name: a\n- name: A\n", 3, "duplicate queue root.a"),
         ("partitions:\n- name: gpu\n  queues: [{name: a, colour: 1}]\n", 3, "queue root.a of partition gpu"),

@@ -5,14 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import lru_cache
 
+MAX_PATTERNS = 1000
+_MAX_BYTES = 1 << 19
 
-@lru_cache(maxsize=256)
+
+@lru_cache(maxsize=MAX_PATTERNS)
 def searcher(pattern: str) -> Callable[[str], bool]:
     """A test of whether `pattern` occurs anywhere in a name. Raises ValueError with the reason if it is invalid."""
     import re2
 
     options = re2.Options()
-    options.log_errors = False
+    options.max_mem, options.log_errors = _MAX_BYTES, False
     try:
         search = re2.compile(pattern, options).search
     except re2.error as error:

@@ -9,7 +9,7 @@ from typing import get_args, get_type_hints
 
 from moorage.config import names
 from moorage.config.model import PlacementRule, RuleFilter
-from moorage.config.patterns import searcher
+from moorage.config.patterns import MAX_PATTERNS, searcher
 from moorage.config.queues import Declared
 from moorage.config.source import Value
 from moorage.errors import suggestion
@@ -64,10 +64,13 @@ def _filter(value: Value) -> RuleFilter | None:
 def _members(value: Value, valid: re.Pattern[str]) -> frozenset[str] | str:
     members = [member.text() for member in value.items()]
     if len(members) == 1 and _PATTERN_CHARACTER.search(members[0]):
+        value.source.patterns.add(members[0])
+        if len(value.source.patterns) > MAX_PATTERNS:
+            raise value.error(f"more regular expressions than the limit of {MAX_PATTERNS:,}")
         try:
             searcher(members[0])
         except ValueError as error:
-            raise value.error(f"{members[0]!r} is not a valid regular expression: {error}") from None
+            raise value.error(f"{members[0]!r:.200} is not a valid regular expression: {error}") from None
         return members[0]
     if invalid := [member for member in members if not valid.fullmatch(member)]:
         if len(members) == 1:

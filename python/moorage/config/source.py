@@ -38,6 +38,7 @@ class Source:
     lines_before: int | None = 0
     for_yunikorn: bool = False
     warnings: list[ConfigWarning] = field(default_factory=list)
+    patterns: set[str] = field(default_factory=set)
 
     def parse(self, text: str) -> list[Value]:
         """The documents in this source's text."""

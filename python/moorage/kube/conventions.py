@@ -215,11 +215,11 @@ def _yunikorn(pod: Pod, store: Store) -> Statement:
     role, hold = annotations.get(YUNIKORN + "task-group-name") or None, None
     try:
         user, groups = _user(annotations.get(YUNIKORN + "user.info", ""))
-    except msgspec.DecodeError as error:
+    except (msgspec.DecodeError, RecursionError) as error:
         user, groups, hold = NOBODY, (), f"its annotation {YUNIKORN}user.info is malformed: {error}"
     try:
         gang = _task_groups(annotations.get(YUNIKORN + "task-groups", ""))
-    except msgspec.DecodeError as error:
+    except (msgspec.DecodeError, RecursionError) as error:
         gang, hold = None, f"its annotation {YUNIKORN}task-groups is malformed: {error}"
     user = labels.get(YUNIKORN + "username", user) if user == NOBODY else user
     queue = either("queue") or labels.get("queue") or None

@@ -4,29 +4,38 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from moorage.config import ConfigSource
-from moorage.documents import Lines, parse_documents
+from moorage.documents import Lines, parse_documents, parse_json
 from moorage.errors import InputError
-from moorage.files import StrPath, read_text
+from moorage.files import StrPath, as_text, read_bytes
 from moorage.kube.cluster import Cluster
 from moorage.kube.kinds import Pod
 from moorage.kube.objects import FieldError, KubeObject, decode
 from moorage.plugins.loading import PluginSource
 
-MAX_MIB = 1024
+MAX_MIB = 4096
 
 ObjectSource = StrPath | Mapping[str, Any] | KubeObject
 Objects = ObjectSource | Iterable[ObjectSource]
 """Files, folders, `-` for standard input, parsed objects and lists of objects: one, or several."""
 
 _SUFFIXES = (".json", ".jsonl", ".yaml", ".yml")
-# Finding a line parses the text again, far more slowly.
-_MAX_CHARACTERS_FOR_LINES = 4 << 20
+# Past this size, a list in JSON is parsed an item at a time, and no line is looked for, which would parse it again.
+_LARGE = 4 << 20
 
 _Keys = tuple[str | int, ...]
+
+
+class _JsonList(msgspec.Struct, rename="camel"):
+    kind: str
+    items: list[msgspec.Raw]
+    api_version: Any = None
 
 
 def load_cluster(
@@ -80,27 +89,52 @@ def _files(source: StrPath) -> list[ObjectSource]:
 def _read_file(file: StrPath) -> list[KubeObject]:
     text = ""
     try:
-        text = read_text(file, max_mib=MAX_MIB)
+        data = read_bytes(file, max_mib=MAX_MIB)
+        if len(data) > _LARGE and (listed := _lazy_list(data, file)):
+            return list(_decode_all(listed, (0,)))
+        text = as_text(data, file)
+        del data
         if not (documents := parse_documents(text, file)):
             raise InputError("the file is empty but for comments")
         return list(_decode_all(documents, ()))
     except InputError as error:
         error.file = "standard input" if file == "-" else file
-        if isinstance(error, FieldError) and len(text) <= _MAX_CHARACTERS_FOR_LINES:
+        if isinstance(error, FieldError) and 0 < len(text) <= _LARGE:
             error.line = Lines(text).of(error.keys)
         raise
 
 
+def _lazy_list(data: bytes, file: StrPath) -> dict[str, Any] | None:
+    """What `kubectl get -o json` prints, whose items would take several times its size if all were parsed at once."""
+
+    def parse(item: msgspec.Raw) -> Any:
+        try:
+            return parse_json(as_text(bytes(item), file))[0]
+        except InputError as error:
+            error.line = None  # It counts from the item's start.
+            raise
+
+    with suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        listed = msgspec.json.decode(data, type=_JsonList)
+        if _is_list(listed.kind):
+            return {"kind": listed.kind, "apiVersion": listed.api_version, "items": map(parse, listed.items)}
+    return None
+
+
+def _is_list(kind: str) -> bool:
+    return kind.endswith("List") or kind.lower() == "list"
+
+
 def _decode_all(data: Any, keys: _Keys, implied: Mapping[str, Any] | None = None) -> Iterator[KubeObject]:
     """`implied` is what the items of a typed list, such as a PodList, leave out."""
-    if isinstance(data, list):
+    if isinstance(data, list | Iterator):
         for index, item in enumerate(data):
             yield from _decode_all(item, (*keys, index), implied)
     elif not isinstance(data, Mapping):
         advice = "; run kubectl get with -o json or -o yaml" if len(keys) == 1 else ""
         raise FieldError(f"expected a Kubernetes object, but found {data!r:.60}{advice}", keys)
-    elif isinstance(kind := data.get("kind"), str) and kind.endswith("List") and "items" in data:
-        implied = None if kind == "List" else {"kind": kind.removesuffix("List"), "apiVersion": data.get("apiVersion")}
+    elif isinstance(kind := data.get("kind"), str) and _is_list(kind) and "items" in data:
+        implied = {"kind": each, "apiVersion": data.get("apiVersion")} if (each := kind[: -len("List")]) else None
         yield from _decode_all(data["items"] or [], (*keys, "items"), implied)
     else:
         try:

@@ -21,6 +21,7 @@ Timestamp = Annotated[datetime, Meta(tz=True)]
 
 _T = TypeVar("_T")
 _Kind = TypeVar("_Kind", bound="type[KubeObject]")
+_KIND = re.compile(r"[A-Za-z][A-Za-z0-9-]*")
 _PLACE = re.compile(r"(?P<problem>.*?)(?: - at `\$\.?(?P<field>[^`]*)`)?", re.DOTALL)
 _kinds: dict[tuple[str | None, str], type[KubeObject]] = {}
 
@@ -111,6 +112,8 @@ def decode(document: Mapping[str, Any]) -> KubeObject | None:
     if not kind or not isinstance(kind, str):
         raise FieldError(f"not a Kubernetes object: it has no kind, only the keys {list(document)!r:.200}")
     if (model := _kinds.get((str(version).rpartition("/")[0] if version else None, kind.lower()))) is None:
+        if not _KIND.fullmatch(kind):
+            raise FieldError(f"{kind!r:.60} is not a kind, which has only letters, digits and hyphens", ("kind",))
         return None
     if kind != model.KIND:
         raise FieldError(f"the kind {kind!r} is spelt {model.KIND!r}", ("kind",))
@@ -136,6 +139,8 @@ def convert(data: Any, model: type[_T]) -> _T:
             return msgspec.convert(data, model, dec_hook=_convert_mapping)
         except msgspec.ValidationError:
             return msgspec.convert(_without_nulls(data), model, dec_hook=_convert_mapping)
+    except RecursionError:
+        raise FieldError("it is nested too deeply") from None
     except UnicodeEncodeError as cause:
         raise FieldError(f"{cause.object!r:.60} is not valid Unicode") from None
     except msgspec.ValidationError as cause:

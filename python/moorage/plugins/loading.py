@@ -9,6 +9,8 @@ import sys
 import traceback
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from importlib.machinery import ModuleSpec, SourceFileLoader
+from importlib.util import module_from_spec
 from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeGuard
@@ -113,7 +115,8 @@ def _run_file(path: Path) -> ModuleType:
             "no such plugin file" if is_missing else error.message, file=path, line=error.line
         ) from None
     # Each load gets a module of its own, so that two schedulers share no globals. Dataclasses need it registered.
-    module = ModuleType(f"_moorage_plugin_{next(_module_numbers)}_{path.stem}")
+    name = f"_moorage_plugin_{next(_module_numbers)}_{path.stem}"
+    module = module_from_spec(ModuleSpec(name, SourceFileLoader(name, str(path)), origin=str(path)))
     module.__file__ = str(path)
     sys.modules[module.__name__] = module
     try:

@@ -13,7 +13,7 @@ from moorage._core import Decision
 from moorage.config import Config, ConfigSource, load_config, parse_config
 from moorage.documents import parse_documents
 from moorage.errors import InputError, MoorageError
-from moorage.files import StrPath, read_text
+from moorage.files import RECORDING_MARK, StrPath, read_text
 from moorage.plugins.loading import PluginSource
 from moorage.scenario.places import Keys, Places, expected, unknown
 from moorage.scenario.steps import Step, read_step
@@ -49,6 +49,9 @@ class Scenario:
     def load(cls, path: StrPath) -> Self:
         """Read a YAML or JSON file."""
         text = read_text(path, max_mib=MAX_MIB)
+        if text.startswith(RECORDING_MARK.decode()):
+            form = "a plain file in UTF-8, without a byte-order mark or gzip"
+            raise InputError(f"this is a recording, which moorage replay takes only as {form}", file=path)
         documents = parse_documents(text, path)
         if len(documents) != 1:
             raise InputError(f"expected one scenario, but the file holds {len(documents)}", file=path)

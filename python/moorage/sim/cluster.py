@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import os
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
@@ -18,37 +19,45 @@ from moorage.sim.table import Layout
 
 _TIMES = r"\s*[x\N{MULTIPLICATION SIGN}]\s*"
 _DESCRIPTION = re.compile(rf"(\d+){_TIMES}(.+)", re.IGNORECASE)
-_PLUS = re.compile(rf"\s*\+\s*(?=\d+{_TIMES})", re.IGNORECASE)
+_PLUS = re.compile(rf"\+(?=\s*\d+{_TIMES})", re.IGNORECASE)
+_EXAMPLE = "a count, an x and a kind of node, as in '10 x cpu=96 memory=768Gi gpu=8'"
+_SUFFIXES = (".csv", ".tsv", ".jsonl", ".json", ".yaml", ".gz")
 _FIELDS = ("name", "cpu", "memory", "gpu", "gpu_model")
 
 
 def split_source(source: StrPath) -> tuple[StrPath | None, list[str]]:
     """The file that `source` begins with, if any, and the descriptions after it."""
-    text = os.fspath(source).strip()
     if os.path.lexists(source):
         return source, []
-    first, *rest = _PLUS.split(text)
-    is_file = Path(first).suffix.lower() in (".csv", ".tsv", ".jsonl", ".json", ".yaml", ".gz") or os.path.lexists(
-        first
-    )
+    first, *rest = map(str.strip, _PLUS.split(os.fspath(source)))
+    if not first:
+        raise InputError(f"the nodes {source!r}: expected a file, or {_EXAMPLE}")
+    is_file = Path(first).suffix.lower() in _SUFFIXES or os.path.lexists(first)
     return (None, [first, *rest]) if _DESCRIPTION.fullmatch(first) and not is_file else (first, rest)
 
 
-def described(description: str, known: Mapping[str, Machine]) -> Iterator[Machine]:
+def described(description: str, known: Mapping[str, Machine]) -> native.Several:
     """The nodes of one description, which may name one of the `known` nodes or their GPU model."""
     try:
-        if not (match := _DESCRIPTION.fullmatch(description)):
-            raise InputError("expected a count, an x and a kind of node, as in '10 x cpu=96 memory=768Gi gpu=8'")
+        if not (match := _DESCRIPTION.fullmatch(" ".join(description.split()))):
+            raise InputError(f"expected {_EXAMPLE}")
         count, kind = native.node_count(match[1]), match[2]
-        return copies(_from_fields(kind) if "=" in kind else _like(kind, known), count, known)
+        return native.Several(_from_fields(kind) if "=" in kind else _like(kind, known), count)
     except InputError as error:
-        raise type(error)(f"the nodes {description!r}: {error.message}") from None
+        raise type(error)(f"the nodes {description!r:.200}: {error.message}") from None
 
 
-def copies(machine: Machine, count: int, known: Mapping[str, Machine]) -> Iterator[Machine]:
-    """Numbered from 1, passing over the names that are taken."""
-    names = (name for number in itertools.count(1) if (name := f"{machine.name}-{number}") not in known)
-    return (replace(machine, name=name) for name in itertools.islice(names, count))
+class Copier:
+    """Adds copies of a node to `machines`, numbered from 1 and passing over the names that are taken."""
+
+    def __init__(self, machines: dict[str, Machine]) -> None:
+        self._machines = machines
+        self._numbers: defaultdict[str, Iterator[int]] = defaultdict(lambda: itertools.count(1))
+
+    def add(self, machine: Machine, count: int) -> None:
+        names = (f"{machine.name}-{number}" for number in self._numbers[machine.name])
+        for name in itertools.islice(itertools.filterfalse(self._machines.__contains__, names), count):
+            self._machines[name] = replace(machine, name=name)
 
 
 def _from_fields(text: str) -> Machine:

@@ -12,7 +12,7 @@ from moorage.sim.history import History
 from moorage.sim.model import Job, Machine
 from moorage.sim.table import Format, read_table
 
-MAX_MIB = 512
+MAX_MIB = 2048
 MAX_NODES = 1_000_000
 
 
@@ -20,8 +20,9 @@ def read_nodes(source: StrPath) -> list[Machine]:
     """The nodes of a file, of a description such as `24 x cpu=96 gpu=8`, or of a file `+` descriptions."""
     path, descriptions = cluster.split_source(source)
     machines = {} if path is None else _nodes_in(path)
+    copier = cluster.Copier(machines)
     for description in descriptions:
-        machines |= {machine.name: machine for machine in cluster.described(description, machines)}
+        copier.add(*cluster.described(description, machines))
         _check_size(machines)
     return list(machines.values())
 
@@ -60,7 +61,7 @@ def is_recording(path: StrPath) -> bool:
 
 def _is_scenario(text: str) -> bool:
     adds = "add_node" in text or "add_app" in text
-    return adds and re.search(r'^steps:|"steps"\s*:\s*\[', text, re.MULTILINE) is not None
+    return adds and re.search(r"""^["']?steps["']? *:|\bsteps"?\s*:\s*\[""", text, re.MULTILINE) is not None
 
 
 def _history_in(path: StrPath, text: str) -> History | None:
@@ -91,13 +92,13 @@ def _nodes_in(path: StrPath) -> dict[str, Machine]:
         return history.machines
     machines: dict[str, Machine] = {}
     formats: list[Format[Machine | native.Several]] = [native.NODES, alibaba.NODES]
-    last = None
+    copier, last = cluster.Copier(machines), None
     for line, row in read_table(path, text, formats):
         if isinstance(row, native.Several):
-            machines |= {each.name: each for each in cluster.copies(row.machine, row.copies, machines)}
-            _check_size(machines)
+            copier.add(*row)
         elif machines.setdefault(row.name, row) is not row:
             raise DuplicateError(f"duplicate node {row.name!r}", file=path, line=line)
+        _check_size(machines)
         last = row.machine if isinstance(row, native.Several) else row
     if last is None:
         raise InputError("the file has a header but no nodes", file=path)

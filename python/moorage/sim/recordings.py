@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from itertools import pairwise
+from io import BytesIO
+from itertools import chain, pairwise
 
 import msgspec
 
@@ -23,23 +23,19 @@ from moorage.sim.model import Job, Machine
 def read_recording(path: StrPath, text: str) -> History:
     """Pods arrive, start and end when the recording saw them do so."""
     watcher = _Watcher()
-    for number, line in _whole_lines(text):
+    for number, (line, following) in enumerate(pairwise(chain(BytesIO(text.encode()), [RECORDING_MARK])), 1):
         try:
-            watcher.read(line)
-        except msgspec.DecodeError as error:
-            raise InputError(f"not a line of a recording: {error}", file=path, line=number) from None
+            if line.strip():
+                watcher.read(line)
+        except (msgspec.DecodeError, RecursionError) as error:
+            # A run that is killed leaves half a line.
+            if number == 1 or isinstance(error, msgspec.ValidationError) or not following.startswith(RECORDING_MARK):
+                raise InputError(f"not a line of a recording: {error}", file=path, line=number) from None
         except InputError as error:
             error.file, error.line = path, number
             raise
     watcher.catch_up(watcher.now)
     return watcher.history
-
-
-def _whole_lines(text: str) -> Iterator[tuple[int, bytes]]:
-    """A run's last line is empty, unless the run was killed in the middle of it."""
-    for number, (line, following) in enumerate(pairwise(text.encode().split(b"\n")), 1):
-        if line.strip() and not following.startswith(RECORDING_MARK):
-            yield number, line
 
 
 class _Watcher:

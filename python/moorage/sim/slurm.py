@@ -48,7 +48,7 @@ def rows(lines: Iterable[str]) -> Iterator[Row]:
     """Unlike CSV, sacct quotes nothing, so a quotation mark in a job's name is plain text."""
     header: tuple[str, ...] = ()
     for number, line in enumerate(lines, 1):
-        fields = line.rstrip("\r\n").split("|")
+        fields = line.rstrip("\n").split("|")
         if not header and line.strip():
             header = tuple(fields)
             yield number, header, ()

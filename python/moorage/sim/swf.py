@@ -12,7 +12,7 @@ from moorage.sim import cells
 from moorage.sim.model import Job
 from moorage.sim.table import Format, Row
 
-_NUMBERS = re.compile(r"\d+[ \t]+-?[\d.]+[ \t]+[^,;|]*$")
+_NUMBERS = re.compile(r"\d++[ \t]++-?[\d.]++[ \t][^,;|]*+$")
 _PARTIAL_RUNS = (2, 3, 4)
 """The statuses of the stretches of a job that was swapped out. The whole job has a line of its own."""
 
@@ -22,7 +22,7 @@ _seconds = cells.number(-1, cells.MAX_SECONDS)
 
 def recognises(text: str) -> bool:
     """Whether the first line that is no comment begins with a job's number and its time."""
-    first = re.search(r"(?:^|[\r\n])[ \t]*([^;\s][^\r\n]*)", text)
+    first = re.search(r"^[ \t]*+([^;\s].*)", text, re.MULTILINE)
     return first is not None and _NUMBERS.match(first[1]) is not None
 
 

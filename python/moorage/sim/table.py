@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
+from itertools import chain, islice
 from typing import Any, Generic, TypeVar
 
 import msgspec
@@ -17,6 +18,18 @@ from moorage.errors import InputError, suggestion
 from moorage.files import StrPath
 
 SEPARATORS = ",;\t|"
+MAX_LINES = 10_000_000
+MAX_COLUMNS = 1000
+
+# csv.Sniffer takes far more than linear time.
+_SAMPLE = 512
+_MAX_TITLE_LINES = 20
+_COMMENT = re.compile(r"#+(?:\s|$)")
+_DOUBTS = (
+    # Where semicolons part the cells, spreadsheets write fourteen thousand as 14.000.
+    (r';[ "]*+([1-9][0-9]{0,2}\.[0-9]{3})[ "]*+[;\n]', "is read with a decimal point, not in thousands"),
+    (r"\n(#\w{1,60})", "starts a row, not a comment, which has a space after the #"),
+)
 
 Item = TypeVar("Item", covariant=True)
 Parser = Callable[[str], Any]
@@ -48,9 +61,16 @@ def read_table(
 
     `split` makes rows of the lines of a text that is neither CSV nor JSON lines.
     """
-    split = split or (_json_rows if re.match(r"\s*\{", text) else partial(_csv_rows, formats=formats))
+    if text.count("\n") > MAX_LINES:
+        raise InputError(f"the file has more than the limit of {MAX_LINES:,} lines", file=path)
+    if split is None:
+        is_json = re.match(r"(?:\s*+(?:#|//).*+)*+\s*+\{", text)
+        split = _json_rows if is_json else partial(_csv_rows, formats=formats)
+        for pattern, doubt in () if is_json else _DOUBTS:
+            if found := re.search(pattern, text):
+                warnings.warn(f"{path}: {found[1]!r} {doubt}", stacklevel=1)
     # StringIO would hold four bytes a character.
-    lines = io.TextIOWrapper(io.BytesIO(text.encode(errors="replace")), encoding="utf-8", newline="")
+    lines = io.TextIOWrapper(io.BytesIO(text.encode(errors="replace")), encoding="utf-8")
     del text
     layouts: dict[tuple[str, ...], Layout[Item]] = {}
     reported: set[str] = set()
@@ -58,10 +78,12 @@ def read_table(
         for line, header, cells in split(lines):
             try:
                 if (layout := layouts.get(header)) is None:
+                    if len(header) + len(reported) > MAX_COLUMNS:
+                        raise InputError(f"there are more than the limit of {MAX_COLUMNS:,} columns")
                     layout = layouts[header] = Layout(header, formats)
                     formats = [layout.format]
                     for name in sorted(layout.unused - reported):
-                        warnings.warn(f"{path}: the column {name!r} is not used", stacklevel=1)
+                        warnings.warn(f"{path}: the column {_shorten(name)!r} is not used", stacklevel=1)
                     reported |= layout.unused
                 if cells:
                     yield line, layout.build(cells)
@@ -131,24 +153,35 @@ def _shorten(text: str, length: int = 60) -> str:
 def _csv_rows(lines: Iterator[str], formats: Sequence[Format[Any]]) -> Iterator[Row]:
     """The header as a row without cells, then the rows that hold something."""
     start, first = _find_header(lines, formats)
-    reader = None
+    line = start - 1  # the last of the rows that have been read
     try:
-        separator = csv.Sniffer().sniff(first, SEPARATORS).delimiter
-        header = tuple(next(csv.reader([first], delimiter=separator, skipinitialspace=True)))
+        separator = csv.Sniffer().sniff(first[:_SAMPLE], SEPARATORS).delimiter
+        names = next(csv.reader([first], delimiter=separator, skipinitialspace=True))
+        header, line = tuple(names), start
         yield start, header, ()
-        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+        # The empty line at the end comes back as a row, unless a quotation mark that is still open swallows it.
+        reader = csv.reader(chain(map(_without_comment, lines), "\n"), delimiter=separator, skipinitialspace=True)
+        cells: list[str] = []
         for cells in reader:
-            if "".join(cells).strip():
-                yield start + reader.line_num, header, cells
+            begins, line = line + 1, start + reader.line_num
+            if "".join(cells).strip() and cells != names:  # exports are often joined, each with its header
+                yield begins, header, cells
+        if cells:
+            raise InputError("a quotation mark is never closed", line=begins)
     except csv.Error as error:
-        raise InputError(f"not CSV: {error}", line=start + (reader.line_num if reader else 0)) from None
+        raise InputError(f"not CSV: {error}", line=line + 1) from None
+
+
+def _without_comment(line: str) -> str:
+    return "\n" if line[0] == "#" and _COMMENT.match(line) else line
 
 
 def _find_header(lines: Iterator[str], formats: Sequence[Format[Any]]) -> tuple[int, str]:
     """The first line that names two known columns; a spreadsheet may have a title above it."""
     known = {name for each in formats for name in each.columns}
-    for number, line in zip(range(1, 21), lines, strict=False):
-        cells = re.split(f"[{SEPARATORS}]", line[:4096].replace('"', ""))
+    candidates = (each for each in enumerate(map(_without_comment, lines), 1) if each[1].strip())
+    for number, line in islice(candidates, _MAX_TITLE_LINES + 1):
+        cells = re.findall(r"\w[\w -]*", line[:4096])
         if len(known.intersection(map(_column_name, cells))) >= 2:
             return number, line
     raise InputError(
@@ -159,7 +192,7 @@ def _find_header(lines: Iterator[str], formats: Sequence[Format[Any]]) -> tuple[
 def _json_rows(lines: Iterable[str]) -> Iterator[Row]:
     decode = msgspec.json.Decoder(dict[str, Any]).decode
     for number, line in enumerate(lines, 1):
-        if not line.strip():
+        if not (content := line.lstrip()) or content.startswith(("#", "//")):
             continue
         try:
             row = decode(line)

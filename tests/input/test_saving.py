@@ -1,0 +1,111 @@
+"""Every reader gives the clean file's result for the same content, saved in another way."""
+
+import gzip
+import io
+import sys
+
+import pytest
+
+from moorage import InputError, sim
+from moorage.config import load_config
+from moorage.kube import dumps
+from moorage.plugins.loading import load_plugins
+from moorage.scenario import Scenario
+from tests.input import samples
+
+
+def windows(text):
+    return text.replace("\n", "\r\n")
+
+
+SAVINGS = {
+    "byte-order mark": lambda text: windows(text).encode("utf-8-sig"),
+    "PowerShell": lambda text: windows(text).encode("utf-16"),
+    "big-endian": lambda text: text.encode("utf-16-be"),
+    "carriage returns": lambda text: text.replace("\n", "\r").encode(),
+    "no final line end": lambda text: text.rstrip("\n").encode(),
+    "empty lines": lambda text: f"{text}\n  \n\n".encode(),
+    "gzip": lambda text: gzip.compress(windows(text).encode("utf-16")),
+}
+KINDS = {
+    "configuration": (load_config, samples.CONFIGS),
+    "objects": (dumps.read_objects, samples.DUMPS),
+    "scenario": (lambda path: Scenario.load(path).run(), samples.SCENARIOS),
+    "workload": (sim.read_workload, samples.WORKLOADS),
+    "nodes": (sim.read_nodes, samples.NODE_LISTS),
+    "plugin": (lambda path: load_plugins(path)[0].name, {"policy.py": samples.example("prefer_ssd.py")}),
+}
+FILES = {f"{kind} {name}": (read, name, text) for kind, (read, texts) in KINDS.items() for name, text in texts.items()}
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write(content, name="file"):
+        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+        return tmp_path / name
+
+    return write
+
+
+@pytest.mark.filterwarnings("ignore::moorage.ConfigWarning")
+@pytest.mark.parametrize(("read", "name", "text"), FILES.values(), ids=FILES)
+def test_encodings_line_ends_and_comments(read, name, text, write):
+    savings = dict(SAVINGS)
+    if name.endswith((".yaml", ".conf")):
+        savings["markers"] = lambda text: f"%YAML 1.1\n---\n# Ours\n{text}...\n---\n# The end\n".encode()
+    elif name.startswith("own.") or name.endswith(".csv"):
+        savings["comments"] = lambda text: ("# Ours\n" * 30 + text.replace("\n", '\n# Then, 19" racks\n')).encode()
+    clean = read(write(text, name))
+    assert clean
+    for saving, save in savings.items():
+        assert read(write(save(text), name)) == clean, saving
+
+
+@pytest.mark.parametrize("save", SAVINGS.values(), ids=SAVINGS)
+def test_standard_input(save, write, monkeypatch):
+    text = samples.DUMPS["list.json"]
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(save(text))))
+    assert dumps.read_objects("-") == dumps.read_objects(write(text))
+
+
+def test_joined_exports_may_each_have_a_header(write):
+    assert [job.name for job in sim.read_workload(write("name,cpu\na,1\nname,cpu\nb,2\n"))] == ["a", "b"]
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [("name;duration\na;14.400\n", "'14.400' is read with a decimal point"), ("name,cpu\n#a,1\n", "'#a' starts a row")],
+)
+def test_a_cell_that_could_mean_something_else_is_named(text, words, write):
+    with pytest.warns(UserWarning, match=words):
+        assert len(sim.read_workload(write(text))) == 1
+
+
+@pytest.mark.parametrize(
+    ("read", "content", "line", "words"),
+    [
+        (sim.read_workload, 'name,user\na,ada\nb,"bob\nc,cy\n', 3, "never closed"),
+        (sim.read_workload, "name,user\na,ada\nb,Zoë\n".encode("cp1252"), 3, "save the file as UTF-8"),
+        (sim.read_workload, samples.RECORDING + '{"start":"noon"}', 9, "not a line of a recording"),
+        (Scenario.load, gzip.compress(samples.RECORDING.encode()), None, "this is a recording"),
+        (load_config, '// Ours\n{\n  "version": 1\n}\n', 3, "starts with #, not //"),
+        (dumps.read_objects, "kind: 'Pod '\n", 1, "'Pod ' is not a kind"),
+        (dumps.read_objects, samples.DUMPS["objects.jsonl"] + '\n{"kind": "Node"}\n', 8, "Node without a name"),
+    ],
+    ids=lambda each: each if isinstance(each, str) and "\n" not in each else "",
+)
+def test_what_cannot_be_read_is_named(read, content, line, words, write):
+    with pytest.raises(InputError, match=words) as caught:
+        read(write(content))
+    assert caught.value.line == line
+
+
+def test_a_list_in_lower_case_is_not_taken_for_an_unknown_kind(write):
+    text = samples.DUMPS["list.yaml"]
+    assert dumps.read_objects(write(text.replace("kind: List", "kind: list"))) == dumps.read_objects(write(text))
+
+
+def test_no_output_replaces_a_plugin_that_is_named_with_its_class(write):
+    plugin = write(samples.example("prefer_ssd.py"), "policy.py")
+    with pytest.raises(InputError, match="would overwrite"):
+        sim.simulate(plugins=[f"{plugin}:PreferSsd"], decisions=plugin)
