@@ -24,6 +24,8 @@ class Demand(NamedTuple):
     nominal: tuple[Resources, Resources]
     """The CPU and memory that NodeResourcesFit's score charges: while the pod is pending, and once it is bound."""
     shared: SharedRequest | None
+    extended: tuple[str, ...]
+    """The names of the extended ones among `resources`."""
 
 
 def demand_of(spec: PodSpec, status: PodStatus) -> Demand:
@@ -67,11 +69,13 @@ def _demand(
     bound = _over(total(_without(_NOMINAL, real)), of_pod) + overhead if of_pod else pending
     shared = shared_request(containers, init_containers)
     amounts = ((name, amount) for name, amount in (real + _ONE_POD).items() if name != VGPU_PERCENTAGE)
+    resources = Resources({name: amount for name, amount in amounts if amount})
     return Demand(
-        resources=Resources({name: amount for name, amount in amounts if amount}),
+        resources=resources,
         gpu=shared.gpu if shared else Gpu(min(int(real[GPU]), MAX_DEVICES)),
         nominal=(_cpu_and_memory(pending), _cpu_and_memory(bound)),
         shared=shared,
+        extended=tuple(name for name in resources if "/" in name),
     )
 
 

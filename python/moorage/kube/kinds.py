@@ -40,10 +40,6 @@ class Pod(KubeObject, frozen=True):
         """The volumes that bear on where it may go."""
         return tuple(each for each in self.spec.volumes if each != Volume(each.name))
 
-    @cached_property
-    def extended_resources(self) -> tuple[str, ...]:
-        return tuple(name for name in self.demand.resources if "/" in name)
-
     @property
     def finished(self) -> bool:
         return self.status.phase in ("Succeeded", "Failed")

@@ -24,6 +24,7 @@ class Pipeline:
     stages: list[Stage]
     profiles: list[tuple[str, list[int]]]
     states: list[dict[str, Any]]
+    twin: Callable[[Ask], object] | None
     predicate: Callable[[Ask, Node], str | None] | None
     reserve: Callable[[Sequence[int], Ask, Node], str | None] | None
     unreserve: Callable[[Sequence[str]], None] | None
@@ -64,6 +65,7 @@ class Assembler:
             stages=stages,
             profiles=[(profile.name, indexes) for profile, indexes in zip(profiles, members, strict=True)],
             states=[stage.state for stage in stages if stage.state is not None],
+            twin=next((stage.twin for stage in stages if stage.twin), None),
             predicate=self._predicate,
             reserve=partial(self._gate.bookings.reserve, stages) if books else None,
             unreserve=self._gate.unreserve if books or self._gate.bookings else None,

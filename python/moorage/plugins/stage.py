@@ -35,6 +35,8 @@ class Stage:
     hooks: dict[str, Hook]
     pre_score_sees_nodes: bool
     state: dict[str, Any] | None
+    twin: Hook | None
+    """Gives the same object for asks that `sign` cannot tell apart, or else None. Built-ins that have one share it."""
     context: Context | None = None
 
     @property
@@ -84,8 +86,9 @@ def compile_stage(plugin: Plugin, hooks: dict[str, Hook], weight: float | None) 
     hooks.update({name: partial(hooks[name], state=state) for name in stateful})
     if "score_batch" in hooks:
         hooks["score_batch"] = _with_columns(plugin, hooks["score_batch"])
+    twin = getattr(plugin, "_twin", None) if "sign" in hooks.keys() - changed else None
     return Stage(
-        str(plugin.name), weight, static, plugin.normalize, kernel, hooks, sees_nodes, state if stateful else None
+        str(plugin.name), weight, static, plugin.normalize, kernel, hooks, sees_nodes, state if stateful else None, twin
     )
 
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use moorage_core::Error;
 use moorage_core::arena::{AskId, Id, NodeId, PluginId};
 use moorage_core::ask::Status;
-use moorage_core::engine::{AskSpec, Destination, Options};
+use moorage_core::engine::{Destination, Options};
 use moorage_core::host::Host;
 use moorage_core::state::State;
 use moorage_core::time::Time;
@@ -15,7 +15,7 @@ use pyo3::{PyTraverseError, PyVisit};
 
 use crate::errors::{AuditError, InputError, to_python};
 use crate::input::{
-    AskFields, NodeFields, check_work_fields, expect, flag, items, read_app, read_config, read_queue_settings,
+    AskFields, Bulk, NodeFields, check_work_fields, expect, flag, items, read_app, read_config, read_queue_settings,
     read_termination, span, text,
 };
 use crate::plugins::{DetachedHost, Plugins};
@@ -23,9 +23,6 @@ use crate::session::{Owned, Session};
 use crate::views::{App, Ask, Attachments, Blocker, Node, Queue, Verdict, Views, output_to_python};
 
 type Any<'py> = Bound<'py, PyAny>;
-
-/// How many asks of a bulk call are read between two looks for Ctrl-C.
-const READS_PER_SIGNAL_CHECK: usize = 1 << 14;
 
 #[pyclass(frozen, module = "moorage._core")]
 pub struct Engine(Session);
@@ -51,13 +48,6 @@ fn report_domains(py: Python<'_>, engine: &mut moorage_core::Engine, views: &Vie
 }
 
 impl Engine {
-    fn submit(&self, owned: &mut Owned, (spec, attachments): (AskSpec, Attachments)) -> PyResult<Option<AskId>> {
-        let is_recovered = spec.running.is_some();
-        let Some(ask) = owned.engine.submit(spec).map_err(to_python)? else { return Ok(None) };
-        self.attach(owned, ask, attachments)?;
-        Ok(is_recovered.then_some(ask))
-    }
-
     fn attach(&self, owned: &mut Owned, ask: AskId, attachments: Attachments) -> PyResult<()> {
         owned.forget_dropped(&self.0.shared)?;
         if !attachments.is_empty() {
@@ -147,8 +137,8 @@ impl Engine {
                 fields.set(&mut owned.engine, name, value)?;
             }
             fields.set_all(&mut owned.engine, options)?;
-            let (spec, attachments) = fields.finish(&mut owned.engine, true)?;
-            let ask = owned.engine.occupy(spec).map_err(to_python)?;
+            let (key, spec, attachments) = fields.finish(&mut owned.engine, true)?;
+            let ask = owned.engine.occupy(key, &spec).map_err(to_python)?;
             self.attach(owned, ask, attachments)
         })
     }
@@ -194,34 +184,24 @@ impl Engine {
                 fields.set(&mut owned.engine, name, value)?;
             }
             fields.set_all(&mut owned.engine, options)?;
-            let read = fields.finish(&mut owned.engine, false)?;
-            let recovered = self.submit(owned, read)?;
-            self.reserve_recovered(py, owned, recovered)
+            let (key, spec, attachments) = fields.finish(&mut owned.engine, false)?;
+            let Some(ask) = owned.engine.submit(key, &spec).map_err(to_python)? else { return Ok(()) };
+            self.attach(owned, ask, attachments)?;
+            spec.running.map_or(Ok(()), |_| self.reserve_recovered(py, owned, [ask]))
         })
     }
 
     fn ask_many<'py>(&self, asks: &Any<'py>, common: &Any<'py>) -> PyResult<()> {
         let (py, asks) = (asks.py(), items(asks, "asks")?);
         self.0.change(py, |owned| {
-            let (engine, mut shared_fields) = (&mut owned.engine, AskFields::default());
-            shared_fields.set_all(engine, common)?;
-            shared_fields.intern_demand(engine);
-            let read = |(index, ask): (usize, &Any<'py>)| {
-                if index % READS_PER_SIGNAL_CHECK == 0 {
-                    py.check_signals()?;
+            let (Bulk { keys, specs }, mut recovered) = (Bulk::read(&mut owned.engine, &asks, common)?, Vec::new());
+            for (key, spec) in keys {
+                let (spec, attachments) = &specs[spec];
+                if let Some(ask) = owned.engine.submit_checked(key, spec) {
+                    self.attach(owned, ask, attachments.clone_ref(py))?;
+                    recovered.extend(spec.running.is_some().then_some(ask));
                 }
-                let mut fields = shared_fields.clone();
-                if ask.is_instance_of::<PyString>() {
-                    fields.set(engine, "key", ask)
-                } else {
-                    fields.set_all(engine, ask)
-                }?;
-                fields.finish(engine, false)
-            };
-            let (specs, attachments): (Vec<_>, Vec<_>) = asks.iter().enumerate().map(read).collect::<PyResult<_>>()?;
-            engine.check_asks(&specs).map_err(to_python)?;
-            let submitted = specs.into_iter().zip(attachments).filter_map(|it| self.submit(owned, it).transpose());
-            let recovered: Vec<_> = submitted.collect::<PyResult<_>>()?;
+            }
             self.reserve_recovered(py, owned, recovered)
         })
     }

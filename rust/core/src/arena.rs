@@ -47,6 +47,10 @@ impl<I: Id, T> Arena<I, T> {
         I::new(self.slab.insert(value))
     }
 
+    pub fn reserve(&mut self, more: usize) {
+        self.slab.reserve(more);
+    }
+
     pub fn remove(&mut self, id: I) -> T {
         self.slab.remove(id.index())
     }
@@ -104,9 +108,14 @@ impl<I: Id, T: Default> Sidecar<I, T> {
         self.values.get(id.index())
     }
 
+    #[inline]
     pub fn entry(&mut self, id: I) -> &mut T {
+        #[cold]
+        fn grow<T: Default>(values: &mut Vec<T>, length: usize) {
+            values.resize_with(length.next_multiple_of(16), T::default);
+        }
         if self.values.len() <= id.index() {
-            self.values.resize_with(id.index() + 1, T::default);
+            grow(&mut self.values, id.index() + 1);
         }
         &mut self.values[id.index()]
     }

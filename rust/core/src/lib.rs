@@ -14,6 +14,7 @@ pub mod gang;
 pub mod host;
 mod interner;
 pub mod kernels;
+mod line;
 pub mod nodes;
 pub mod output;
 mod placer;

@@ -124,9 +124,8 @@ fn ask(engine: &mut Engine, key: usize, shape: Shape, priority: i32) {
     let gpu = Gpu { count: u16::from(shape.gpu_share > 0), share: shape.gpu_share, ..Gpu::default() };
     let demand = engine.demand(Size { resources: amounts(shape), gpu, ..Size::default() });
     let (key, options) = (key.to_string().into(), AskOptions { priority, ..AskOptions::default() });
-    let spec =
-        AskSpec { key, app: "app".into(), demand, options, profile: ProfileId::new(0), created: None, running: None };
-    engine.submit(spec).unwrap();
+    let spec = AskSpec { app: "app".into(), demand, options, profile: ProfileId::new(0), created: None, running: None };
+    engine.submit(key, &spec).unwrap();
 }
 
 fn play(mut engine: Engine, steps: &[Step]) -> Vec<Decision> {

@@ -83,13 +83,13 @@ class Backing:
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         for pod, change in ((new, 1), (old, -1)):
-            for name in pod.extended_resources if pod else ():
+            for name in pod.demand.extended if pod else ():
                 self._asked[name] += change
                 if not self._asked[name]:
                     del self._asked[name]
                 if name in self._store.devices.classes and (name in self._asked) != (name in self._classes):
                     self._choose_classes()
-            if pod and pod.extended_resources:
+            if pod and pod.demand.extended:
                 self._outdate(pod.spec.node_name)
 
     def _node_changed(self, old: KubeNode | None, new: KubeNode | None) -> None:

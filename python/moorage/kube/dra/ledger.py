@@ -105,7 +105,7 @@ class DeviceLedger(ClaimLedger[DeviceNeed | str | None, DeviceChoice]):
     def _work_out(self, pod: Pod, reader: Reader) -> DeviceNeed | str | None:
         """None for a pod that needs no devices, and a reason for one that can go nowhere."""
         pinned, wanted, shared = [], [], []
-        reader.facts.update(("resource", name) for name in pod.extended_resources)
+        reader.facts.update(("resource", name) for name in pod.demand.extended)
         try:
             for key, claim, devices in sources_of(pod, reader):
                 assumed, is_shared = self._assumption(key, reader)
@@ -115,7 +115,7 @@ class DeviceLedger(ClaimLedger[DeviceNeed | str | None, DeviceChoice]):
                     continue
                 pinned += [allocation.node_selector] if allocation.node_selector else []
                 shared += [key] if assumed else []
-            resources = [name for name in pod.extended_resources if name in self.classes]
+            resources = [name for name in pod.demand.extended if name in self.classes]
             backed = tuple(each for name in resources for each in backed_by(pod, name, self.classes[name]))
         except RefusalError as refusal:
             return str(refusal)

@@ -151,7 +151,7 @@ def _expressions(owner: str, selectors: tuple[Selector, ...]) -> tuple[str, ...]
 def backed_by(pod: Pod, resource: str, device_class: DeviceClass) -> Iterator[Backed]:
     """One request for each container that keeps running, and one for what an init container needs beyond those."""
     selectors, left = class_selectors(device_class), int(pod.demand.resources[resource])
-    inits, number = pod.spec.init_containers, pod.extended_resources.index(resource)
+    inits, number = pod.spec.init_containers, pod.demand.extended.index(resource)
     amounts = [
         (int(each.resources.requests[resource] or each.resources.limits[resource]), index, each)
         for index, each in enumerate(inits + pod.spec.containers)

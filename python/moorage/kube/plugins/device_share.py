@@ -11,6 +11,7 @@ from moorage.config.model import Config, PluginEntry, VolcanoSettings
 from moorage.kube.cards import offer_of
 from moorage.kube.conventions import volcano_group
 from moorage.kube.kinds import Pod
+from moorage.kube.plugins.base import twin_of
 from moorage.plugins.base import SKIP, Plugin
 
 _TYPES, _NOT_TYPES = "nvidia.com/use-gputype", "nvidia.com/nouse-gputype"
@@ -21,6 +22,8 @@ _RULES = (_TYPES, _NOT_TYPES, _UUIDS, _NOT_UUIDS, _MODE, _GROUP_POLICY)
 
 class CardRules(Plugin):
     """Keep a vgpu pod to the cards that its annotations allow. It comes first, so that no other choice breaks them."""
+
+    _twin = staticmethod(twin_of)
 
     def __init__(self, policy: str = "") -> None:
         self._policy = policy
@@ -47,6 +50,8 @@ class CardRules(Plugin):
 
 class DeviceShare(Plugin):
     """Choose the cards of a pod that shares GPUs, as Volcano does. It comes last, so others may choose first."""
+
+    _twin = staticmethod(twin_of)
 
     def __init__(self, policy: str = "", weight: float = 0) -> None:
         self._policy, self.weight = policy, weight

@@ -21,7 +21,7 @@ class DynamicResources(KubePlugin):
 
     def sign(self, ask: Ask) -> Hashable:
         pod = ask.data
-        return (self.store.devices.need(pod) or SKIP) if pod.spec.resource_claims or pod.extended_resources else SKIP
+        return (self.store.devices.need(pod) or SKIP) if pod.spec.resource_claims or pod.demand.extended else SKIP
 
     def pre_filter(self, ask: Ask) -> str | None:
         return need if isinstance(need := self.store.devices.need(ask.data), str) else None
@@ -32,7 +32,7 @@ class DynamicResources(KubePlugin):
 
     def reserve(self, ask: Ask, node: Node) -> str | None:
         pod = ask.data
-        if not (pod.spec.resource_claims or pod.extended_resources):
+        if not (pod.spec.resource_claims or pod.demand.extended):
             return None
         return self.store.devices.reserve(pod, node.data, is_placed=ask.state in ("running", "releasing"))
 

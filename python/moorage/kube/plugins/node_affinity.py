@@ -48,9 +48,12 @@ class NodeAffinity(KubePlugin):
         return rules if self._applies_to_all or rules else SKIP
 
     def sign_node(self, node: Node) -> Hashable:
-        if _NAME in self._keys:
+        if _NAME in (keys := self._keys):
             return None
-        return frozenset([label for label in node.data.metadata.labels.items() if label[0] in self._keys])
+        labels = node.data.metadata.labels
+        if len(keys) <= len(labels):
+            return (*map(labels.get, keys),)
+        return frozenset([label for label in labels.items() if label[0] in keys])
 
     def pre_filter(self, ask: Ask) -> str | None:
         required = ask.data.shape.node_rules.required

@@ -7,12 +7,16 @@ use moorage_core::resources::ResourceId;
 use moorage_core::time::Time;
 use moorage_core::{Engine, Error, Name};
 use pyo3::prelude::*;
+use pyo3::types::PyString;
 
 use super::{as_dict, expect, flag, frozen_labels, instant, mismatch, names, optional_name, span, text};
 use crate::errors::{InputError, about, to_python, unknown_field};
 use crate::gpu::read_gpu;
 use crate::resources::read_amounts;
 use crate::views::Attachments;
+
+/// How many asks of a bulk call are read between two looks for Ctrl-C.
+const READS_PER_SIGNAL_CHECK: usize = 1 << 14;
 
 const FIELDS: [&str; 25] = [
     "key",
@@ -91,7 +95,7 @@ impl<'py> AskFields<'py> {
     }
 
     /// Another scheduler's work `is_foreign`, and has no application.
-    pub fn finish(mut self, engine: &mut Engine, is_foreign: bool) -> PyResult<(AskSpec, Attachments)> {
+    pub fn finish(mut self, engine: &mut Engine, is_foreign: bool) -> PyResult<(Name, AskSpec, Attachments)> {
         let demand = self.intern_demand(engine);
         let key = self.key.ok_or_else(|| InputError::new_err("an ask needs a key"))?;
         let incomplete = |problem| InputError::new_err(format!("ask '{key}': {problem}"));
@@ -107,7 +111,7 @@ impl<'py> AskFields<'py> {
         });
         let (options, created, profile) = (self.options, self.created, self.profile.unwrap_or(ProfileId::new(0)));
         let attachments = Attachments { labels: self.tags.map(Bound::unbind), data: self.data.map(Bound::unbind) };
-        Ok((AskSpec { key, app, demand, options, profile, created, running }, attachments))
+        Ok((key, AskSpec { app, demand, options, profile, created, running }, attachments))
     }
 
     fn read_field(&mut self, engine: &mut Engine, name: &str, value: &Bound<'py, PyAny>) -> PyResult<()> {
@@ -150,6 +154,44 @@ impl<'py> AskFields<'py> {
             _ => return Err(unknown_field(value.py(), name, &FIELDS)),
         }
         Ok(())
+    }
+}
+
+/// The asks of a bulk call. Those that are given by key alone share one spec.
+#[derive(Default)]
+pub struct Bulk {
+    pub keys: Vec<(Name, usize)>,
+    pub specs: Vec<(AskSpec, Attachments)>,
+}
+
+impl Bulk {
+    pub fn read<'py>(engine: &mut Engine, asks: &[Bound<'py, PyAny>], common: &Bound<'py, PyAny>) -> PyResult<Self> {
+        let (mut bulk, mut common_fields, mut shared) = (Self::default(), AskFields::default(), None);
+        common_fields.set_all(engine, common)?;
+        common_fields.intern_demand(engine);
+        bulk.keys.reserve(asks.len());
+        for (index, ask) in asks.iter().enumerate() {
+            if index % READS_PER_SIGNAL_CHECK == 0 {
+                ask.py().check_signals()?;
+            }
+            let is_key = ask.is_instance_of::<PyString>();
+            if let Some(shared) = shared.filter(|_| is_key) {
+                bulk.keys.push((text(ask, "an ask's key")?.into(), shared));
+                continue;
+            }
+            let mut fields = common_fields.clone();
+            if is_key {
+                shared = Some(bulk.specs.len());
+                fields.set(engine, "key", ask)?;
+            } else {
+                fields.set_all(engine, ask)?;
+            }
+            let (key, spec, attachments) = fields.finish(engine, false)?;
+            bulk.keys.push((key, bulk.specs.len()));
+            bulk.specs.push((spec, attachments));
+        }
+        engine.check_asks(bulk.keys.iter().map(|(key, spec)| (key, &bulk.specs[*spec].0))).map_err(to_python)?;
+        Ok(bulk)
     }
 }
 

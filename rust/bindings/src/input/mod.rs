@@ -11,7 +11,7 @@ use moorage_core::time::Time;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyMapping, PyMappingProxy, PyString};
 
-pub use asks::{AskFields, check_work_fields, read_termination};
+pub use asks::{AskFields, Bulk, check_work_fields, read_termination};
 pub use config::{read_config, read_queue_settings};
 pub use nodes::NodeFields;
 

@@ -12,6 +12,7 @@ use pyo3::exceptions::{PyException, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList};
 
+use super::twins::Twins;
 use super::{HOOK_NAMES, Hook, Plugins, replies};
 use crate::errors::PluginError;
 use crate::session::{Shared, lend};
@@ -35,12 +36,13 @@ pub struct PythonHost<'a, 'py> {
     shared: &'a Shared,
     /// Most calls in a row are about one ask.
     last_ask: Option<Py<Ask>>,
+    twins: Twins,
     error: std::cell::Cell<Option<PyErr>>,
 }
 
 impl<'a, 'py> PythonHost<'a, 'py> {
     pub fn new(py: Python<'py>, plugins: &'a mut Plugins, shared: &'a Shared) -> Self {
-        Self { py, plugins, shared, last_ask: None, error: None.into() }
+        Self { py, plugins, shared, last_ask: None, twins: Twins::default(), error: None.into() }
     }
 
     /// The engine's answer, with the exception behind a fault.
@@ -124,6 +126,15 @@ impl<'a, 'py> PythonHost<'a, 'py> {
         self.run(call, hook, node, |_| token)
     }
 
+    fn sign_afresh(&mut self, call: Call) -> Answer<Mark> {
+        let ask = self.focus(call.state, call.ask)?;
+        let value = self.run(call, Hook::Sign, None, |sign| sign.call1((ask,)))?;
+        if self.unblamed(replies::is_skip(&value))? {
+            return Ok(Mark::Skip);
+        }
+        Ok(self.token(call, Hook::Sign, None, &value)?.map_or(Mark::Unsigned, Mark::Token))
+    }
+
     fn domain(&mut self, call: Call, ask: &Py<Ask>, node: NodeId) -> Answer<f64> {
         let value =
             self.run(call, Hook::Domain, Some(node), |domain| domain.call1((ask, self.node(call.state, node)?)))?;
@@ -164,16 +175,27 @@ impl<'py> Host for PythonHost<'_, 'py> {
             self.plugins.domains = super::Domains::default();
             stale.extend((0..self.plugins.stages.len()).map(|index| (PluginId::new(index), None)));
         }
+        if !stale.is_empty() {
+            self.twins = Twins::default();
+        }
         stale
     }
 
     fn sign(&mut self, call: Call) -> Answer<Mark> {
-        let ask = self.focus(call.state, call.ask)?;
-        let value = self.run(call, Hook::Sign, None, |sign| sign.call1((ask,)))?;
-        if self.unblamed(replies::is_skip(&value))? {
-            return Ok(Mark::Skip);
+        if !self.plugins.stages[call.plugin.index()].signs_twins_alike {
+            return self.sign_afresh(call);
         }
-        Ok(self.token(call, Hook::Sign, None, &value)?.map_or(Mark::Unsigned, Mark::Token))
+        let arrival = call.state.asks[call.ask].arrival;
+        if !self.twins.is_at(arrival) {
+            let (ask, find) = (self.focus(call.state, call.ask)?, self.plugins.twin.as_ref());
+            let twin =
+                self.run(call, Hook::Sign, None, |_| find.map(|find| find.call1(self.py, (ask,))).transpose())?;
+            self.twins.go_to(arrival, twin.filter(|twin| !twin.is_none(self.py)));
+        }
+        if let Some(mark) = self.twins.mark(call.plugin) {
+            return Ok(mark);
+        }
+        self.sign_afresh(call).inspect(|&mark| self.twins.remember(call.plugin, mark))
     }
 
     fn sign_node(&mut self, call: Call, node: NodeId) -> Answer<Option<u64>> {

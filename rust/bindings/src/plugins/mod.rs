@@ -2,6 +2,7 @@
 
 mod host;
 mod replies;
+mod twins;
 
 use moorage_core::arena::{Id, PluginId};
 use moorage_core::host::{self as core, Finish, Hooks, MAX_PLUGINS_IN_PROFILE, MAX_WEIGHT};
@@ -67,6 +68,7 @@ struct Stage {
     finish: Finish,
     /// Whether it has any hook that runs when an ask is booked.
     books: bool,
+    signs_twins_alike: bool,
 }
 
 impl Stage {
@@ -127,6 +129,8 @@ pub struct Plugins {
     domains: Domains,
     /// The `state` of each plugin that takes one.
     states: Vec<Py<PyDict>>,
+    /// Gives asks that are alike the same object, and others `None`.
+    twin: Option<Py<PyAny>>,
     predicate: Option<Py<PyAny>>,
     reserve: Option<Py<PyAny>>,
     unreserve: Option<Py<PyAny>>,
@@ -141,6 +145,7 @@ impl Plugins {
             tokens: Tokens::default(),
             domains: Domains::default(),
             states: pipeline.getattr("states")?.extract()?,
+            twin: pipeline.getattr("twin")?.extract()?,
             predicate: pipeline.getattr("predicate")?.extract()?,
             reserve: pipeline.getattr("reserve")?.extract()?,
             unreserve: pipeline.getattr("unreserve")?.extract()?,
@@ -168,7 +173,9 @@ impl Plugins {
 
     pub fn traverse(&self, visit: &PyVisit<'_>) -> Result<(), PyTraverseError> {
         let hooks = self.stages.iter().flat_map(|stage| &stage.hooks);
-        hooks.chain([&self.predicate, &self.reserve, &self.unreserve]).try_for_each(|hook| visit.call(hook))?;
+        hooks
+            .chain([&self.twin, &self.predicate, &self.reserve, &self.unreserve])
+            .try_for_each(|hook| visit.call(hook))?;
         self.states.iter().try_for_each(|state| visit.call(state))?;
         self.domains.values.iter().try_for_each(|value| visit.call(value))?;
         visit.call(&self.domains.places)?;
@@ -196,6 +203,7 @@ fn read_stage(engine: &mut Engine, compiled: &Bound<'_, PyAny>) -> PyResult<(Sta
     let stage = Stage {
         finish,
         books: compiled.getattr("books")?.extract()?,
+        signs_twins_alike: !compiled.getattr("twin")?.is_none() && !engine.is_full_scan(),
         name: compiled.getattr("name")?.extract::<String>()?.into(),
         hooks: HOOK_NAMES.map(|name| hooks.get_item(name).ok().flatten().map(Bound::unbind)),
         pre_score_sees_nodes: compiled.getattr("pre_score_sees_nodes")?.extract()?,

@@ -29,7 +29,7 @@ impl Attachments {
         self.labels.is_none() && self.data.is_none()
     }
 
-    fn clone_ref(&self, py: Python<'_>) -> Self {
+    pub fn clone_ref(&self, py: Python<'_>) -> Self {
         let copy = |object: &Option<Py<PyAny>>| object.as_ref().map(|object| object.clone_ref(py));
         Self { labels: copy(&self.labels), data: copy(&self.data) }
     }

@@ -8,7 +8,7 @@ impl Backlog {
     pub fn audit(&self, state: &State) -> Result<(), Discrepancy> {
         verify!(self.lane_ids.len() == self.lanes.len(), "the index of lanes has the wrong size");
         for (id, lane) in self.lanes.iter() {
-            for (key, ask) in &lane.asks {
+            for (key, ask) in lane.asks.iter() {
                 let waits = state.asks.get(*ask).is_some_and(|it| it.status == Status::Pending && it.order() == *key);
                 verify!(waits && self.lane(*ask) == Some(id), "a lane holds an ask that does not wait there");
             }

@@ -20,6 +20,7 @@ use crate::app::AppKey;
 use crate::arena::{AppId, Arena, AskId, BucketId, LaneId, QueueId, Sidecar};
 use crate::ask::AskKey;
 use crate::config::AppOrder;
+use crate::line::Line;
 use crate::state::State;
 use parking::Bucket;
 use siblings::Siblings;
@@ -46,14 +47,14 @@ enum Listing {
 struct Lane {
     app: AppId,
     class: Class,
-    asks: BTreeSet<(AskKey, AskId)>,
+    asks: Line<(AskKey, AskId)>,
     listing: Option<Listing>,
 }
 
 /// An application's lanes.
 #[derive(Debug, Default)]
 struct Flow {
-    active: BTreeSet<(AskKey, LaneId)>,
+    active: Line<(AskKey, LaneId)>,
     parked: BTreeSet<LaneId>,
     /// The key that the parked lanes are filed under. It may flatter the application, which only wakes them early.
     parked_key: AppKey,
@@ -66,7 +67,7 @@ type FlowEntry = (AppKey, Option<AskKey>, AppId);
 /// What may act in a leaf.
 #[derive(Debug, Default)]
 struct Leaf {
-    flows: BTreeSet<FlowEntry>,
+    flows: Line<FlowEntry>,
     open_buckets: BTreeSet<(Turn, BucketId)>,
 }
 
@@ -95,7 +96,7 @@ impl Backlog {
 
     pub fn insert(&mut self, state: &State, ask: AskId, class: Class) {
         let (app, key) = (state.asks[ask].owner(), state.asks[ask].order());
-        let new_lane = || self.lanes.insert(Lane { app, class, asks: BTreeSet::new(), listing: None });
+        let new_lane = || self.lanes.insert(Lane { app, class, asks: Line::default(), listing: None });
         let lane = *self.lane_ids.entry((app, class)).or_insert_with(new_lane);
         *self.lane_of.entry(ask) = Some(lane);
         let asks = &mut self.lanes[lane].asks;
@@ -106,8 +107,14 @@ impl Backlog {
         }
     }
 
+    #[inline]
     pub fn remove(&mut self, state: &State, ask: AskId) {
-        let Some(lane) = self.lane_of.take(ask) else { return };
+        if let Some(lane) = self.lane_of.take(ask) {
+            self.leave_lane(state, ask, lane);
+        }
+    }
+
+    fn leave_lane(&mut self, state: &State, ask: AskId, lane: LaneId) {
         let asks = &mut self.lanes[lane].asks;
         if asks.first().is_some_and(|&(_, head)| head == ask) {
             asks.pop_first();
@@ -168,7 +175,7 @@ impl Backlog {
         let lane = &mut self.lanes[id];
         let (app, flow) = (lane.app, self.flows.entry(lane.app));
         match lane.listing.take() {
-            Some(Listing::Active(key)) => drop(flow.active.remove(&(key, id))),
+            Some(Listing::Active(key)) => flow.active.remove(&(key, id)),
             Some(Listing::Parked(bucket, turn)) => {
                 self.buckets[bucket].lanes.remove(&(turn, id));
                 flow.parked.remove(&id);
@@ -192,9 +199,7 @@ impl Backlog {
             }
         }
         self.relist_flow(state, app);
-        for touched in [left, bucket.filter(|_| bucket != left)].into_iter().flatten() {
-            self.relist_bucket(state, touched);
-        }
+        left.into_iter().chain(bucket.filter(|_| bucket != left)).for_each(|it| self.relist_bucket(state, it));
     }
 
     fn relist_flow(&mut self, state: &State, id: AppId) {
@@ -206,10 +211,10 @@ impl Backlog {
         }
         let wanted = wanted.map(|(app_key, head)| (app_key.clone(), head.cloned(), id));
         let flows = &mut self.leaves.entry(app.queue).flows;
-        flows.extend(wanted.clone());
-        if let Some(old) = std::mem::replace(&mut flow.listed, wanted) {
+        if let Some(old) = std::mem::replace(&mut flow.listed, wanted.clone()) {
             flows.remove(&old);
         }
+        flows.extend(wanted);
         self.relist_path(state, app.queue);
     }
 

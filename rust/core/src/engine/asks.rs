@@ -22,9 +22,9 @@ pub struct Running {
     pub terminating: bool,
 }
 
+/// All of an ask but its key, so that many can share one.
 #[derive(Clone, Debug)]
 pub struct AskSpec {
-    pub key: Name,
     pub app: Name,
     pub demand: SharedDemand,
     pub options: AskOptions,
@@ -34,32 +34,48 @@ pub struct AskSpec {
 }
 
 impl Engine {
-    /// Check that `submit` would take all of these.
-    pub fn check_asks(&self, specs: &[AskSpec]) -> Result<(), Error> {
-        let mut keys = FxHashSet::with_capacity_and_hasher(specs.len(), Default::default());
-        specs.iter().try_for_each(|spec| match keys.insert(&*spec.key) {
-            true => self.check_ask(spec),
-            false => Err(Error::Duplicate { kind: "key", name: spec.key.clone() }),
-        })
+    /// Check that `submit_checked` may be given all of these, and make room for them.
+    pub fn check_asks<'a>(
+        &mut self,
+        asks: impl ExactSizeIterator<Item = (&'a Name, &'a AskSpec)>,
+    ) -> Result<(), Error> {
+        let (mut keys, mut sound) = (FxHashSet::with_capacity_and_hasher(asks.len(), Default::default()), None);
+        for (key, spec) in asks {
+            if !keys.insert(&**key) {
+                return Err(Error::Duplicate { kind: "key", name: key.clone() });
+            }
+            self.check_key(key, spec)?;
+            if sound.replace(spec).is_none_or(|sound| !std::ptr::eq(sound, spec)) {
+                self.check_size(key, spec, self.state.switches.reject_empty_asks)?;
+            }
+        }
+        self.state.asks.reserve(keys.len());
+        self.state.ask_ids.reserve(keys.len());
+        Ok(())
     }
 
     /// Returns `None` if the ask is rejected, which is a decision rather than an error.
-    pub fn submit(&mut self, spec: AskSpec) -> Result<Option<AskId>, Error> {
-        self.check_ask(&spec)?;
-        let (app, node) = match self.admit(&spec) {
+    pub fn submit(&mut self, key: Name, spec: &AskSpec) -> Result<Option<AskId>, Error> {
+        self.check_key(&key, spec)?;
+        self.check_size(&key, spec, self.state.switches.reject_empty_asks)?;
+        Ok(self.submit_checked(key, spec))
+    }
+
+    pub fn submit_checked(&mut self, key: Name, spec: &AskSpec) -> Option<AskId> {
+        let (app, node) = match self.admit(spec) {
             Ok(admitted) => admitted,
             Err(reason) => {
-                self.reject(spec.app, Some(spec.key), &reason);
-                return Ok(None);
+                self.reject(spec.app.clone(), Some(key), &reason);
+                return None;
             }
         };
         // The ask was pending, and someone else has placed it.
-        if let Some(pending) = self.state.find_ask(&spec.key) {
+        if let Some(pending) = node.and_then(|_| self.state.find_ask(&key)) {
             self.drop_ask(pending);
         }
-        let placement = node.map(|node| self.found_running(&spec, node, Hold::Allocated));
+        let placement = node.map(|node| self.found_running(spec, node, Hold::Allocated));
         let terminating = spec.running.as_ref().is_some_and(|running| running.terminating);
-        let ask = self.insert_ask(spec, Some(app));
+        let ask = self.insert_ask(key, spec, Some(app));
         self.count_placeholder(ask, 1);
         match placement {
             Some(placement) => self.recover(ask, placement, terminating),
@@ -68,20 +84,19 @@ impl Engine {
                 self.app_asked(app);
             }
         }
-        Ok(Some(ask))
+        Some(ask)
     }
 
     /// Book another scheduler's work. `spec.app` is not looked at.
-    pub fn occupy(&mut self, spec: AskSpec) -> Result<AskId, Error> {
+    pub fn occupy(&mut self, key: Name, spec: &AskSpec) -> Result<AskId, Error> {
         let name = spec.running.as_ref().map_or("", |running| &running.node);
         let node = self.find_node(name)?;
-        if self.state.find_ask(&spec.key).is_some() {
-            return Err(Error::Duplicate { kind: "key", name: spec.key });
+        if self.state.find_ask(&key).is_some() {
+            return Err(Error::Duplicate { kind: "key", name: key });
         }
-        self.check_amounts(&spec, false)?;
-        self.check_devices(&spec)?;
-        let placement = self.found_running(&spec, node, Hold::Occupied);
-        let ask = self.insert_ask(spec, None);
+        self.check_size(&key, spec, false)?;
+        let placement = self.found_running(spec, node, Hold::Occupied);
+        let ask = self.insert_ask(key, spec, None);
         self.book(ask, placement);
         self.report_node(EventKind::NodeOccupied, node);
         Ok(ask)
@@ -96,24 +111,23 @@ impl Engine {
         true
     }
 
-    fn check_ask(&self, spec: &AskSpec) -> Result<(), Error> {
-        if let Some(known) = self.state.find_ask(&spec.key).map(|ask| &self.state.asks[ask]) {
+    fn check_key(&self, key: &Name, spec: &AskSpec) -> Result<(), Error> {
+        if let Some(known) = self.state.find_ask(key).map(|ask| &self.state.asks[ask]) {
             let same_app = known.app.is_some_and(|app| self.state.apps[app].spec.name == spec.app);
             if !(same_app && known.status == Status::Pending && spec.running.is_some()) {
-                return Err(Error::Duplicate { kind: "key", name: spec.key.clone() });
+                return Err(Error::Duplicate { kind: "key", name: key.clone() });
             }
         }
-        self.check_amounts(spec, self.state.switches.reject_empty_asks)?;
-        self.check_devices(spec)
+        Ok(())
     }
 
-    fn check_amounts(&self, spec: &AskSpec, rejects_negative: bool) -> Result<(), Error> {
+    fn check_size(&self, key: &str, spec: &AskSpec, rejects_negative: bool) -> Result<(), Error> {
         if spec.demand.resources.get(ResourceId::DEVICE).is_some() {
-            return Err(Error::Invalid(format!("ask '{}': ask for devices with gpu=, not as a resource", spec.key)));
+            return Err(Error::Invalid(format!("ask '{key}': ask for devices with gpu=, not as a resource")));
         }
         match self.negative_amount(spec).filter(|_| !rejects_negative) {
-            Some(problem) => Err(Error::Quantity(format!("ask '{}': {problem}", spec.key))),
-            None => Ok(()),
+            Some(problem) => Err(Error::Quantity(format!("ask '{key}': {problem}"))),
+            None => Self::check_devices(key, spec),
         }
     }
 
@@ -123,7 +137,7 @@ impl Engine {
         Some(format!("{} is negative ({amount})", self.state.names.name(resource)))
     }
 
-    fn check_devices(&self, spec: &AskSpec) -> Result<(), Error> {
+    fn check_devices(key: &str, spec: &AskSpec) -> Result<(), Error> {
         let Some(Running { devices: Some(picks), .. }) = &spec.running else { return Ok(()) };
         let count = usize::from(spec.demand.gpu.count);
         if picks.len() == count
@@ -133,8 +147,7 @@ impl Engine {
             return Ok(());
         }
         Err(Error::Invalid(format!(
-            "ask '{}': devices {picks:?} are not the {count} different device(s) that it has",
-            spec.key
+            "ask '{key}': devices {picks:?} are not the {count} different device(s) that it has"
         )))
     }
 
@@ -173,15 +186,14 @@ impl Engine {
         Placement { node, devices, hold, since: since.unwrap_or(self.state.now) }
     }
 
-    fn insert_ask(&mut self, spec: AskSpec, app: Option<AppId>) -> AskId {
-        let AskSpec { key, demand, options, profile, created, .. } = spec;
-        let (created, arrival) = (created.unwrap_or(self.state.now), self.next_serial());
+    fn insert_ask(&mut self, key: Name, spec: &AskSpec, app: Option<AppId>) -> AskId {
+        let (created, arrival) = (spec.created.unwrap_or(self.state.now), self.next_serial());
         let id = self.state.asks.insert(Ask {
             key: key.clone(),
             app,
-            demand,
-            options,
-            profile,
+            demand: spec.demand.clone(),
+            options: spec.options.clone(),
+            profile: spec.profile,
             created,
             arrival,
             rank: None,

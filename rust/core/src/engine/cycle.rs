@@ -11,6 +11,7 @@ use crate::ranking::Plan;
 use crate::state::{Budget, Excess};
 
 const STEPS_PER_POLL: usize = 32;
+const SIGNINGS_PER_STEP: usize = 32;
 /// Planning an eviction looks at every node. A plan that failed is tried again after each decision until decisions
 /// times nodes pass this, then after one more change, and from then on only once all else is done.
 const MOST_CELLS_FOR_PROMPT_REPLANNING: usize = 4096;
@@ -51,12 +52,8 @@ impl Engine {
 
     fn step(&mut self, host: &mut dyn Host) -> Answer<bool> {
         self.refile_gangs();
-        if let Some(&reference @ (ask, _)) = self.unsigned.front() {
-            if self.still_there(reference) {
-                self.blaming(ask, |engine| engine.sign(host, ask))?;
-            }
-            self.unsigned.pop_front();
-            return Ok(true);
+        if !self.unsigned.is_empty() {
+            return self.sign_some(host).map(|()| true);
         }
         self.refresh_order(host)?;
         let Some((pass, ask)) = self.front() else { return Ok(false) };
@@ -74,6 +71,17 @@ impl Engine {
             Attempt::Blocked(block) => self.park(pass, ask, block),
         }
         Ok(true)
+    }
+
+    fn sign_some(&mut self, host: &mut dyn Host) -> Answer<()> {
+        for _ in 0..SIGNINGS_PER_STEP {
+            let Some(&reference @ (ask, _)) = self.unsigned.front() else { break };
+            if self.still_there(reference) {
+                self.blaming(ask, |engine| engine.sign(host, ask))?;
+            }
+            self.unsigned.pop_front();
+        }
+        Ok(())
     }
 
     fn backfill(&mut self, host: &mut dyn Host) -> Answer<bool> {
@@ -136,7 +144,7 @@ impl Engine {
     fn refresh_order(&mut self, host: &mut dyn Host) -> Answer<()> {
         if std::mem::take(&mut self.capacity_changed) {
             let by_share = self.state.queues.iter().filter(|(_, queue)| queue.settings.app_order == AppOrder::Drf);
-            self.stale_apps.extend(by_share.flat_map(|(_, queue)| queue.apps.values()));
+            self.stale_apps.extend(by_share.flat_map(|(_, queue)| queue.apps.values().copied()));
         }
         while let Some(id) = self.stale_apps.pop_first() {
             if self.state.apps[id].pending.is_empty() {
@@ -191,7 +199,7 @@ impl Engine {
 
     fn wake_for_invalidations(&mut self, host: &mut dyn Host) {
         self.ranker.apply_invalidations(&mut self.state, host);
-        let invalidated = self.ranker.take_invalidated();
+        let Some(invalidated) = self.ranker.take_invalidated() else { return };
         if invalidated.everything {
             self.wake_all();
             self.must_sign_again = true;
@@ -224,7 +232,7 @@ impl Engine {
         if let Some(budget) = self.state.lacks_slot(self.state.asks[ask].owner()) {
             return Some((Block::new(Fate::Slot(budget), Watch::Slot(budget)), None));
         }
-        self.state.excesses(ask).next().map(|excess| (self.block_on_excess(ask, excess), Some(excess)))
+        self.state.first_excess(ask).map(|excess| (self.block_on_excess(ask, excess), Some(excess)))
     }
 
     fn try_normal(&mut self, host: &mut dyn Host, ask: AskId) -> Answer<Attempt> {

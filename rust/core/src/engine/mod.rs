@@ -37,6 +37,7 @@ use crate::ask::{Demand, SharedDemand, Size};
 use crate::backlog::Backlog;
 use crate::error::Discrepancy;
 use crate::interner::Interner;
+use crate::line::Line;
 use crate::output::Output;
 use crate::ranking::Ranker;
 pub use crate::ranking::{Breakdown, Stats};
@@ -82,7 +83,7 @@ pub struct Engine {
     unsigned: VecDeque<AskRef>,
     /// Pending asks that need a timer if they outlast this instant. Most do not.
     untimed: Vec<AskRef>,
-    stale_apps: BTreeSet<AppId>,
+    stale_apps: Line<AppId>,
     /// For each size that found no node, the resource to watch.
     scarcest: FxHashMap<(u64, bool), ResourceId>,
     claims: claims::Claims,
@@ -120,6 +121,10 @@ impl Engine {
 
     pub fn state(&self) -> &State {
         &self.state
+    }
+
+    pub fn is_full_scan(&self) -> bool {
+        self.ranker.is_full_scan()
     }
 
     pub fn resource(&mut self, name: &str) -> Result<ResourceId, Error> {

@@ -94,8 +94,8 @@ impl Engine {
 
     /// Put a pending ask where it now belongs.
     pub(super) fn refile(&mut self, ask: AskId) {
-        for pass in Pass::ALL {
-            let (class, backlog) = (self.class(ask, pass), &mut self.backlogs[pass as usize]);
+        let classes = self.classes(ask);
+        for (backlog, &class) in self.backlogs.iter_mut().zip(&classes) {
             if backlog.class_of(ask) != class {
                 backlog.remove(&self.state, ask);
                 class.into_iter().for_each(|class| backlog.insert(&self.state, ask, class));
@@ -106,7 +106,7 @@ impl Engine {
             }
         }
         if self.state.switches.reservations == Reservations::Hold && self.state.asks[ask].options.duration.is_some() {
-            let waits_plainly = !self.is_grouped(ask) && self.class(ask, Pass::Normal).is_some();
+            let waits_plainly = !self.is_grouped(ask) && classes[Pass::Normal as usize].is_some();
             self.list_for_backfill(ask, waits_plainly);
         }
         if self.aside_until(ask).is_none() && self.signature(ask).is_none() {
@@ -187,24 +187,22 @@ impl Engine {
                 && (self.state.switches.preemption == Preemption::Yunikorn || self.state.app_of(id).gang.is_some()))
     }
 
-    fn class(&self, id: AskId, pass: Pass) -> Option<Class> {
-        self.signature(id).filter(|_| self.aside_until(id).is_none())?;
-        let (ask, alone) = (&self.state.asks[id], Class::Alone(id));
+    /// For each pass that the ask takes part in.
+    fn classes(&self, id: AskId) -> [Option<Class>; Pass::ALL.len()] {
+        if self.signature(id).is_none() || self.aside_until(id).is_some() {
+            return [None; Pass::ALL.len()];
+        }
+        let (is_reserved, alone) = (self.state.asks[id].reservation.is_some(), Class::Alone(id));
         let (is_pipelined, replaces) = (self.claim_of(id) == Some(Hold::Pipelined), self.awaited_group(id).is_some());
-        let takes_part = match pass {
-            Pass::Reserved => ask.reservation.is_some() || is_pipelined,
-            Pass::Replacement => return replaces.then_some(alone),
-            Pass::Normal => !replaces && !is_pipelined && (ask.reservation.is_none() || self.may_preempt(id)),
-        };
-        if !takes_part {
+        let own = if self.awaits_gang(id) { Class::Gang } else { alone };
+        let normal = if replaces || is_pipelined || (is_reserved && !self.may_preempt(id)) {
             None
-        } else if self.awaits_gang(id) {
-            Some(Class::Gang)
-        } else if pass == Pass::Reserved || self.is_special(id) || self.history(id).is_some_and(|it| it.alone) {
-            Some(alone)
+        } else if self.is_special(id) || self.history(id).is_some_and(|it| it.alone) {
+            Some(own)
         } else {
             self.likeness(id).map(Class::Alike)
-        }
+        };
+        [(is_reserved || is_pipelined).then_some(own), replaces.then_some(alone), normal]
     }
 
     fn reserves_from(&self, id: AskId) -> Option<Time> {
@@ -245,7 +243,7 @@ impl Engine {
     }
 
     fn next_milestone(&self, ask: AskId) -> Option<Time> {
-        let coming_of_age = || [self.reserves_from(ask), self.preempts_from(ask)].into_iter().flatten();
+        let coming_of_age = || self.reserves_from(ask).into_iter().chain(self.preempts_from(ask));
         self.aside_until(ask).or_else(|| coming_of_age().filter(|&time| time > self.state.now).min())
     }
 
@@ -255,7 +253,7 @@ impl Engine {
             let (key, pending) = (&ask.key, ask.status == Status::Pending);
             let is_regrouped = ask.app.is_some_and(|app| self.regrouped.contains(&app));
             for pass in Pass::ALL {
-                let expected = if pending { self.class(id, pass) } else { None };
+                let expected = if pending { self.classes(id)[pass as usize] } else { None };
                 let is_filed = self.backlogs[pass as usize].class_of(id) == expected;
                 verify!(is_filed || is_regrouped, "ask {key} is misfiled in {pass:?}");
             }

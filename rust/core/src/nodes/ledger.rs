@@ -22,6 +22,7 @@ pub struct Ledger {
 
 impl Ledger {
     /// Negative after a node shrinks, or when recovered work overcommits it.
+    #[inline]
     pub fn free(&self, resource: ResourceId) -> i128 {
         if resource == ResourceId::DEVICE {
             return self.devices.iter().map(Device::free_share).sum::<i64>().into();
@@ -30,6 +31,7 @@ impl Ledger {
     }
 
     /// What a new ask may take: what is free, less what claims need beyond the room being released.
+    #[inline]
     pub fn room(&self, resource: ResourceId) -> i64 {
         let claimed = || self.pipelined.get(resource) + self.reserved.get(resource) - self.releasing.get(resource);
         // Each device reckons with its own claims.

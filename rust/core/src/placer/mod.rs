@@ -48,7 +48,7 @@ pub struct FreeRoom;
 
 impl Finder for FreeRoom {
     fn find(&mut self, placer: &mut Placer, trial: &mut Transaction, plan: &Plan, scope: Scope) -> Answer<Search> {
-        if trial.excesses(plan.ask).next().is_some() {
+        if trial.first_excess(plan.ask).is_some() {
             placer.met_quota = true;
             return Ok(Err(Lack::Room));
         }

@@ -31,7 +31,7 @@ impl State {
         let place = if parent.settings.priority_first { &mut key.priority_first } else { &mut key.priority_last };
         *place = Reverse(queue.priority().unwrap_or(i32::MIN));
         let pending = |&resource: &ResourceId| i64::try_from(queue.pending.get(resource)).unwrap_or(i64::MAX);
-        key.pending = Reverse(self.names.alphabetical().iter().map(pending).collect());
+        self.names.alphabetical().iter().for_each(|resource| key.pending.0.push(pending(resource)));
         key.share = self.standing(id);
         key.path = Some(queue.path.clone());
         key

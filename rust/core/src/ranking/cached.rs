@@ -3,8 +3,9 @@
 use rustc_hash::FxHashSet;
 
 use super::evaluate::{Candidates, Evaluator};
-use super::heap::{Entry, Heaps};
+use super::groups::Groups;
 use super::plan::{Lack, Signature};
+use super::tournament::Entry;
 use crate::arena::NodeId;
 use crate::error::{Discrepancy, verify};
 use crate::host::Answer;
@@ -12,7 +13,7 @@ use crate::nodes::Nodes;
 
 #[derive(Debug, Default)]
 pub struct Ranking {
-    pub heaps: Heaps,
+    pub groups: Groups,
     /// The clock of the nodes' changes when this was last brought up to date.
     seen: Option<u64>,
     /// Nodes with room that a filter refused and that any change might redeem.
@@ -46,7 +47,7 @@ impl Ranking {
         let worth_patching = nodes.slots() / 2 + 16;
         changed.clear();
         changed.extend(self.seen.iter().flat_map(|&seen| nodes.changes().since(seen)).take(worth_patching));
-        let rebuild = self.seen.is_none() || changed.len() == worth_patching || self.heaps.is_mostly_empty_groups();
+        let rebuild = self.seen.is_none() || changed.len() == worth_patching || self.groups.is_mostly_empty();
         if rebuild {
             nodes.scan(*partition, demand, &mut candidates.nodes);
         } else {
@@ -59,37 +60,32 @@ impl Ranking {
         evaluator.run(plan.kept, candidates)?;
         evaluator.group(candidates)?;
 
-        let width = plan.grouped.count();
-        let entry =
-            |(index, (node, points))| (Entry::new(nodes, node, points), &candidates.keys[index * width..][..width]);
-        let entries = candidates.iter().enumerate().map(entry);
         if rebuild {
-            self.refused.clear();
-            self.heaps.rebuild(nodes.slots(), entries);
-        } else {
-            self.patch(changed, entries);
+            (self.groups, self.refused) = Default::default();
         }
+        self.groups.reach(nodes.slots());
+        let width = plan.grouped.count();
+        let mut admitted = candidates.iter().enumerate().peekable();
+        for &node in if rebuild { &candidates.nodes } else { &*changed } {
+            match admitted.next_if(|&(_, (admitted, _))| admitted == node) {
+                Some((index, (_, points))) => {
+                    self.groups.set(Entry::new(nodes, node, points), &candidates.keys[index * width..][..width]);
+                }
+                None => self.groups.remove(node),
+            }
+            if !self.refused.is_empty() {
+                self.refused.remove(&node);
+            }
+        }
+        self.groups.settle();
         self.refused.extend(candidates.refused.iter().map(|&(node, _)| node));
         self.seen = Some(nodes.changes().clock());
         Ok(if rebuild { nodes.slots() } else { changed.len() })
     }
 
-    fn patch<'a>(&mut self, changed: &[NodeId], entries: impl Iterator<Item = (Entry, &'a [u64])>) {
-        let mut entries = entries.peekable();
-        for node in changed {
-            match entries.next_if(|(entry, _)| entry.node == *node) {
-                Some((entry, key)) => self.heaps.set(entry, key),
-                None => self.heaps.remove(*node),
-            }
-            if !self.refused.is_empty() {
-                self.refused.remove(node);
-            }
-        }
-    }
-
     pub fn audit(&self, nodes: &Nodes, signature: &Signature) -> Result<(), Discrepancy> {
-        verify!(self.heaps.is_sound(), "a ranking is out of order");
-        for entry in self.heaps.by_slot().filter(|it| Some(nodes.changes().version(it.node)) <= self.seen) {
+        verify!(self.groups.is_sound(), "a ranking is out of order");
+        for entry in self.groups.by_slot().filter(|it| Some(nodes.changes().version(it.node)) <= self.seen) {
             let has_room = nodes.takes(entry.node, signature.partition, &signature.demand);
             verify!(has_room && *entry == Entry::new(nodes, entry.node, entry.points()), "a ranking is stale");
         }

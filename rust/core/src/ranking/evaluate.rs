@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::answers::Answers;
-use super::heap::Group;
+use super::groups::Group;
 use super::plan::{Lack, Phase, Plan};
 use crate::arena::{Id, NodeId};
 use crate::host::{Answer, Call, Finish, Host, Mark, Plugin};
@@ -153,14 +153,16 @@ impl<'a> Evaluator<'a> {
     /// What `run` does node by node for the fresh phase, done group by group: each group's points, or `None`.
     pub fn judge_groups(&mut self, groups: &[Group], bonuses: &mut Vec<Option<i64>>) -> Answer<Lack> {
         bonuses.clear();
-        bonuses.extend(groups.iter().map(|group| (!group.entries.is_empty()).then_some(0)));
+        bonuses.extend(groups.iter().map(|group| (group.size() > 0).then_some(0)));
         let (Plan { fresh, grouped, .. }, mut lack) = (self.plan, Lack::Room);
+        if grouped.is_empty() {
+            return Ok(lack);
+        }
         for filtering in [true, false] {
             let stages = if filtering { fresh.domain_filters } else { fresh.scorers };
             for (column, stage) in grouped.enumerate().filter(|&(_, stage)| stages.contains(stage)) {
                 let mut census = Census::default();
-                let count =
-                    |(group, _): (&Group, _)| census.count(f64::from_bits(group.key[column]), group.entries.len());
+                let count = |(group, _): (&Group, _)| census.count(f64::from_bits(group.key[column]), group.size());
                 let places: SmallVec<[usize; 16]> =
                     groups.iter().zip(&*bonuses).filter(|(_, it)| it.is_some()).map(count).collect();
                 let alive = bonuses.iter_mut().filter(|bonus| bonus.is_some()).zip(places);

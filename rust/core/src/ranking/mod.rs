@@ -1,11 +1,13 @@
 //! Choosing a node: filters say where an ask may go, the highest weighted score wins, the node order settles ties.
 
 mod answers;
+mod best_first;
 mod cached;
 mod evaluate;
-mod heap;
+mod groups;
 mod lru;
 mod plan;
+mod tournament;
 
 pub use plan::{Lack, Plan, Refusal, Signature};
 
@@ -18,11 +20,12 @@ use crate::interner::{Interned, Interner};
 use crate::kernels::Lanes;
 use crate::state::State;
 use answers::Answers;
+use best_first::BestFirst;
 use cached::Ranking;
 use evaluate::{Candidates, Evaluator, POINTS_PER_SCORE};
-use heap::{BestFirst, Entry};
 use lru::Lru;
 use plan::{Phase, Stages};
+use tournament::Entry;
 
 /// On a small cluster the bookkeeping of a ranking outweighs its cells.
 const MAX_CACHED: usize = 4096;
@@ -66,7 +69,7 @@ pub struct Ranker {
     candidates: Candidates,
     changed: Vec<NodeId>,
     bonuses: Vec<Option<i64>>,
-    invalidated: Invalidated,
+    invalidated: Option<Invalidated>,
 }
 
 impl Ranker {
@@ -114,12 +117,12 @@ impl Ranker {
             stats.nodes_evaluated += ranking.refresh(&mut evaluator, &mut self.changed, candidates)?;
             lack = ranking.lack();
             if plan.is_kept_whole() {
-                let lack = lack.max(evaluator.judge_groups(ranking.heaps.groups(), &mut self.bonuses)?);
-                return Ok(Ranked { nodes: BestFirst::of_heaps(&ranking.heaps, &self.bonuses), lack });
+                let lack = lack.max(evaluator.judge_groups(ranking.groups.all(), &mut self.bonuses)?);
+                return Ok(Ranked { nodes: BestFirst::of_groups(&ranking.groups, &self.bonuses), lack });
             }
             candidates.clear();
-            candidates.nodes.extend(ranking.heaps.by_slot().map(|entry| entry.node));
-            candidates.points.extend(ranking.heaps.by_slot().map(Entry::points));
+            candidates.nodes.extend(ranking.groups.by_slot().map(|entry| entry.node));
+            candidates.points.extend(ranking.groups.by_slot().map(Entry::points));
         } else {
             stats.scans += 1;
             stats.nodes_evaluated += among.map_or(nodes.slots(), <[_]>::len);
@@ -173,19 +176,19 @@ impl Ranker {
             let Some(name) = name else {
                 self.answers.forget(plugin);
                 self.rankings = Lru::default();
-                self.invalidated.everything = true;
+                self.invalidated.get_or_insert_default().everything = true;
                 continue;
             };
             if let Some(node) = state.nodes.find(&name) {
                 self.answers.forget_shared(plugin);
                 state.nodes.update_spec(node, |_| ());
-                self.invalidated.nodes.push(name);
+                self.invalidated.get_or_insert_default().nodes.push(name);
             }
         }
     }
 
-    pub fn take_invalidated(&mut self) -> Invalidated {
-        std::mem::take(&mut self.invalidated)
+    pub fn take_invalidated(&mut self) -> Option<Invalidated> {
+        self.invalidated.take()
     }
 
     pub fn clear(&mut self) {
@@ -194,7 +197,7 @@ impl Ranker {
 
     pub fn stats(&self) -> Stats {
         let built = || self.rankings.iter().filter(|(_, ranking)| ranking.is_built());
-        let ranked: usize = built().map(|(_, ranking)| ranking.heaps.by_slot().count()).sum();
+        let ranked: usize = built().map(|(_, ranking)| ranking.groups.by_slot().count()).sum();
         Stats { rankings: built().count(), cached_cells: ranked + self.answers.cells(), ..self.stats }
     }
 

@@ -7,10 +7,12 @@ use super::ResourceId;
 pub struct Amounts(SmallVec<[(ResourceId, i64); 3]>);
 
 impl Amounts {
+    #[inline]
     pub fn get(&self, resource: ResourceId) -> Option<i64> {
         self.iter().find(|&(id, _)| id == resource).map(|(_, amount)| amount)
     }
 
+    #[inline]
     pub fn or_zero(&self, resource: ResourceId) -> i64 {
         self.get(resource).unwrap_or(0)
     }
@@ -59,6 +61,7 @@ pub fn to_float(total: i128) -> f64 {
 pub struct Totals(SmallVec<[i128; 4]>);
 
 impl Totals {
+    #[inline]
     pub fn get(&self, resource: ResourceId) -> i128 {
         self.0.get(resource.index()).copied().unwrap_or(0)
     }
@@ -66,9 +69,9 @@ impl Totals {
     /// Add `amounts` this many times; -1 takes them away.
     #[inline]
     pub fn add(&mut self, amounts: &Amounts, times: i64) {
-        let Some(&(last, _)) = amounts.0.last() else { return };
-        let totals = self.reaching(last);
-        for (resource, amount) in amounts.iter() {
+        let amounts @ [.., (last, _)] = &amounts.0[..] else { return };
+        let totals = self.reaching(*last);
+        for &(resource, amount) in amounts {
             totals[resource.index()] += i128::from(amount) * i128::from(times);
         }
     }

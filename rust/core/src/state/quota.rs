@@ -27,6 +27,7 @@ impl State {
     }
 
     /// `None` is unlimited.
+    #[inline]
     pub fn maximum(&self, budget: Budget, resource: ResourceId) -> Option<i128> {
         match budget {
             Budget::Account(account) => self.accounts[account].max.get(resource).map(i128::from),
@@ -39,6 +40,7 @@ impl State {
         }
     }
 
+    #[inline]
     pub fn headroom(&self, budget: Budget, resource: ResourceId) -> Option<i128> {
         let maximum = self.maximum(budget, resource)?;
         let (used, promised) = match budget {
@@ -48,15 +50,23 @@ impl State {
         Some(maximum - used.get(resource) - promised.get(resource))
     }
 
+    /// The first of `excesses`, which every decision asks for.
+    pub fn first_excess(&self, ask: AskId) -> Option<Excess> {
+        let ask = &self.asks[ask];
+        self.budgets(ask.owner()).find_map(|budget| ask.charge().iter().find_map(|it| self.excess(budget, it)))
+    }
+
     /// Each maximum that placing this ask would pass, in the order of `budgets`.
     pub fn excesses(&self, ask: AskId) -> impl Iterator<Item = Excess> + '_ {
         let ask = &self.asks[ask];
-        self.budgets(ask.owner()).flat_map(move |budget| {
-            ask.charge().iter().filter_map(move |(resource, amount)| {
-                let shortfall = i128::from(amount) - self.headroom(budget, resource)?;
-                (shortfall > 0).then_some(Excess { budget, resource, shortfall })
-            })
-        })
+        self.budgets(ask.owner())
+            .flat_map(move |budget| ask.charge().iter().filter_map(move |it| self.excess(budget, it)))
+    }
+
+    #[inline]
+    fn excess(&self, budget: Budget, (resource, amount): (ResourceId, i64)) -> Option<Excess> {
+        let shortfall = i128::from(amount) - self.headroom(budget, resource)?;
+        (shortfall > 0).then_some(Excess { budget, resource, shortfall })
     }
 
     /// A budget that already runs as many applications as it may, if this one has yet to start.
