@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import gc
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -82,6 +83,7 @@ class Run:
         )
         log("info", "scheduling", objects=len(self._listed), pending=len(self._teller.unbound), dry_run=self._dry_run)
         self._listed.clear()
+        gc.freeze()  # Collecting would find nothing in the objects of the first lists. The run's end undoes this.
         for note in batch_notes(mirror.cluster, []):
             log("warning", "part of an object is not used", note=note)
         self._monitor.scheduler = mirror.cluster.scheduler

@@ -11,6 +11,8 @@ from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
+import uvloop
+
 from moorage.config import load_config
 from moorage.errors import InputError, MoorageError
 from moorage.files import protect_inputs, read_text
@@ -51,7 +53,7 @@ def serve(settings: Settings) -> None:
     gc.set_threshold(50_000)
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: log("warning", "a warning", warning=message)
-        asyncio.run(_Service(settings).serve())
+        uvloop.run(_Service(settings).serve())
 
 
 class _Service:
@@ -131,6 +133,7 @@ class _Service:
             self._has_worked = self._has_worked or run.started
             self._monitor.unready, self._monitor.scheduler = lambda: "not scheduling", None
             self._monitor.leader.set(0)
+            gc.unfreeze()
             self._monitor.pending.set(0)
 
     async def _follow_config(self) -> None:

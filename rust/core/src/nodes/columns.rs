@@ -12,10 +12,12 @@ const WORD: usize = u64::BITS as usize;
 pub struct NodeSet(Vec<u64>);
 
 impl NodeSet {
+    #[inline]
     pub fn contains(&self, node: NodeId) -> bool {
         self.0.get(node.index() / WORD).is_some_and(|word| word >> (node.index() % WORD) & 1 == 1)
     }
 
+    #[inline]
     pub fn set(&mut self, node: NodeId, member: bool) {
         let (word, bit) = (node.index() / WORD, node.index() % WORD);
         if self.0.len() <= word {
@@ -26,6 +28,23 @@ impl NodeSet {
 
     pub fn is_empty(&self) -> bool {
         self.0.iter().all(|&word| word == 0)
+    }
+
+    pub fn is_within(&self, other: &Self) -> bool {
+        self.words_beside(other).all(|(word, other)| word & !other == 0)
+    }
+
+    pub fn without(&self, other: &Self) -> Self {
+        Self(self.words_beside(other).map(|(word, other)| word & !other).collect())
+    }
+
+    pub fn keep_only(&mut self, other: &Self) {
+        self.0.truncate(other.0.len());
+        self.0.iter_mut().zip(&other.0).for_each(|(word, other)| *word &= other);
+    }
+
+    fn words_beside<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = (u64, u64)> + 'a {
+        self.0.iter().copied().zip(other.0.iter().copied().chain(std::iter::repeat(0)))
     }
 
     pub fn count(&self) -> usize {

@@ -141,14 +141,14 @@ impl Nodes {
             && self.has_devices(node, demand)
     }
 
-    /// Every node for which `takes` holds, by slot.
-    pub fn scan(&self, partition: PartitionId, demand: &Demand, found: &mut Vec<NodeId>) {
+    /// Every node for which `takes` holds.
+    pub fn scan(&self, partition: PartitionId, demand: &Demand) -> NodeSet {
         let mut nodes = self.open(partition).clone();
         demand.needs.iter().for_each(|(resource, amount)| self.room.narrow(&mut nodes, resource, amount));
-        nodes.append_to(found);
         if demand.gpu.count > 0 {
-            found.retain(|&node| self.has_devices(node, demand));
+            nodes.clone().iter().for_each(|node| nodes.set(node, self.has_devices(node, demand)));
         }
+        nodes
     }
 
     /// The resource of `demand` that the fewest open nodes have enough of, going by `columns`.

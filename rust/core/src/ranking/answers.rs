@@ -5,16 +5,18 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::lru::Lru;
 use crate::arena::{Id, NodeId, PluginId, Sidecar};
 use crate::host::{Answer, Call, Host, Plugin};
-
-/// No hook may answer with it.
-const UNKNOWN: f64 = f64::NAN;
+use crate::nodes::NodeSet;
 
 /// One plugin's answers for one of its signatures: by node slot, and by the nodes' tokens from `sign_node`.
 #[derive(Debug, Default)]
 struct Table {
     stamps: Vec<u64>,
-    admits: Vec<Option<bool>>,
+    filtered: NodeSet,
+    admitted: NodeSet,
+    scored: NodeSet,
     scores: Vec<f64>,
+    /// The lowest and the highest score ever given.
+    range: Option<(f64, f64)>,
     /// For a static plugin, the latest change to any node itself that the answers reflect.
     seen: u64,
     admits_by_kind: FxHashMap<u64, bool>,
@@ -22,10 +24,17 @@ struct Table {
 }
 
 impl Table {
-    fn forget_unless_at(&mut self, slot: usize, stamp: u64) {
-        if self.stamps[slot] != stamp {
-            (self.stamps[slot], self.admits[slot], self.scores[slot]) = (stamp, None, UNKNOWN);
+    fn forget_unless_at(&mut self, node: NodeId, stamp: u64) {
+        if std::mem::replace(&mut self.stamps[node.index()], stamp) != stamp {
+            self.filtered.set(node, false);
+            self.scored.set(node, false);
         }
+    }
+
+    fn set_score(&mut self, node: NodeId, score: f64) {
+        self.scores[node.index()] = score;
+        self.scored.set(node, true);
+        self.range = Some(self.range.map_or((score, score), |(low, high)| (low.min(score), high.max(score))));
     }
 
     fn shared(&self) -> usize {
@@ -68,13 +77,12 @@ impl Answers {
         let changes = all.changes();
         if table.stamps.len() < all.slots() {
             table.stamps.resize(all.slots(), 0);
-            table.admits.resize(all.slots(), None);
-            table.scores.resize(all.slots(), UNKNOWN);
+            table.scores.resize(all.slots(), 0.0);
         }
         if !plugin.is_static {
-            nodes.iter().for_each(|&node| table.forget_unless_at(node.index(), changes.stamp(node).content));
+            nodes.iter().for_each(|&node| table.forget_unless_at(node, changes.stamp(node).content));
         } else if table.seen < changes.spec_clock() {
-            changes.since(table.seen).for_each(|node| table.forget_unless_at(node.index(), changes.stamp(node).spec));
+            changes.since(table.seen).for_each(|node| table.forget_unless_at(node, changes.stamp(node).spec));
             table.seen = changes.clock();
         }
         if table.shared() > 2 * all.slots() + 256 {
@@ -104,24 +112,40 @@ impl Answers {
 }
 
 impl Memo<'_> {
-    /// Ask about those of `nodes` that have no answer yet. Returns the answers by slot.
-    pub fn admits(&mut self, host: &mut dyn Host, nodes: &[NodeId]) -> Answer<&[Option<bool>]> {
-        for &node in nodes {
-            if self.table.admits[node.index()].is_none() {
-                self.table.admits[node.index()] = Some(self.ask_filter(host, node)?);
+    /// Ask about those of `nodes` that have no answer yet. The answer holds for `nodes` only.
+    pub fn admitted(&mut self, host: &mut dyn Host, nodes: impl Iterator<Item = NodeId>) -> Answer<&NodeSet> {
+        for node in nodes {
+            if !self.table.filtered.contains(node) {
+                let admits = self.ask_filter(host, node)?;
+                self.table.admitted.set(node, admits);
+                self.table.filtered.set(node, true);
             }
         }
-        Ok(&self.table.admits)
+        Ok(&self.table.admitted)
     }
 
-    pub fn scores(&mut self, host: &mut dyn Host, nodes: &[NodeId], scores: &mut Vec<f64>) -> Answer<()> {
-        scores.extend(nodes.iter().map(|node| self.table.scores[node.index()]));
-        if scores.iter().fold(false, |any, score| any | score.is_nan()) {
-            self.ask_scores(
-                host,
-                nodes.iter().zip(&*scores).filter(|(_, score)| score.is_nan()).map(|(&node, _)| node),
-            )?;
-            scores.iter_mut().zip(nodes).for_each(|(score, node)| *score = self.table.scores[node.index()]);
+    pub fn keep_admitted(&mut self, host: &mut dyn Host, nodes: &mut NodeSet) -> Answer<()> {
+        let unknown = nodes.without(&self.table.filtered);
+        nodes.keep_only(self.admitted(host, unknown.iter())?);
+        Ok(())
+    }
+
+    /// `within` holds all of `nodes`, and spares a look at each.
+    pub fn scores(
+        &mut self,
+        host: &mut dyn Host,
+        nodes: &[NodeId],
+        within: Option<&NodeSet>,
+        scores: &mut Vec<f64>,
+    ) -> Answer<()> {
+        let scored = &self.table.scored;
+        if !within.is_some_and(|within| within.is_within(scored)) && !nodes.iter().all(|&node| scored.contains(node)) {
+            let unknown: Vec<_> = nodes.iter().copied().filter(|&node| !scored.contains(node)).collect();
+            self.ask_scores(host, unknown)?;
+        }
+        match self.table.range {
+            Some((low, high)) if low == high => scores.resize(nodes.len(), low),
+            _ => scores.extend(nodes.iter().map(|node| self.table.scores[node.index()])),
         }
         Ok(())
     }
@@ -138,7 +162,7 @@ impl Memo<'_> {
     }
 
     /// One call for all, in which one node stands for the others of its kind.
-    fn ask_scores(&mut self, host: &mut dyn Host, nodes: impl Iterator<Item = NodeId>) -> Answer<()> {
+    fn ask_scores(&mut self, host: &mut dyn Host, nodes: Vec<NodeId>) -> Answer<()> {
         let (mut asked, mut alike, mut new_kinds) = (Vec::new(), Vec::new(), FxHashSet::default());
         for node in nodes {
             match self.kind(host, node)? {
@@ -150,11 +174,11 @@ impl Memo<'_> {
         }
         let scores = if asked.is_empty() { Vec::new() } else { host.score(self.call, &asked)? };
         for (node, score) in asked.into_iter().zip(scores) {
-            self.table.scores[node.index()] = score;
+            self.table.set_score(node, score);
             let kind = self.kind(host, node)?;
             self.table.scores_by_kind.extend(kind.map(|kind| (kind, score)));
         }
-        alike.into_iter().for_each(|(node, kind)| self.table.scores[node.index()] = self.table.scores_by_kind[&kind]);
+        alike.into_iter().for_each(|(node, kind)| self.table.set_score(node, self.table.scores_by_kind[&kind]));
         Ok(())
     }
 

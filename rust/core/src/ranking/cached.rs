@@ -49,15 +49,15 @@ impl Ranking {
         changed.extend(self.seen.iter().flat_map(|&seen| nodes.changes().since(seen)).take(worth_patching));
         let rebuild = self.seen.is_none() || changed.len() == worth_patching || self.groups.is_mostly_empty();
         if rebuild {
-            nodes.scan(*partition, demand, &mut candidates.nodes);
+            evaluator.scan(candidates)?;
         } else {
             if plan.may_ask_about_changes {
                 // In the order of a scan, so that a fault names the same node.
                 changed.sort_unstable();
             }
             candidates.nodes.extend(changed.iter().filter(|&&node| nodes.takes(node, *partition, demand)));
+            evaluator.run(plan.kept, candidates)?;
         }
-        evaluator.run(plan.kept, candidates)?;
         evaluator.group(candidates)?;
 
         if rebuild {

@@ -7,9 +7,10 @@ use smallvec::SmallVec;
 use super::answers::Answers;
 use super::groups::Group;
 use super::plan::{Lack, Phase, Plan};
-use crate::arena::{Id, NodeId};
+use crate::arena::NodeId;
 use crate::host::{Answer, Call, Finish, Host, Mark, Plugin};
 use crate::kernels::Lanes;
+use crate::nodes::NodeSet;
 use crate::state::State;
 
 /// Scores are summed as integers, so that the total does not depend on the order of the terms.
@@ -43,6 +44,8 @@ pub struct Candidates {
     pub refused: Vec<(NodeId, Lack)>,
     /// Each node's group key, one after another.
     pub keys: Vec<u64>,
+    /// After a scan, a set that holds all of `nodes`.
+    within: Option<NodeSet>,
     values: Vec<f64>,
     places: Vec<u32>,
 }
@@ -52,6 +55,7 @@ impl Candidates {
         self.nodes.clear();
         self.points.clear();
         self.refused.clear();
+        self.within = None;
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (NodeId, i64)> + '_ {
@@ -126,6 +130,20 @@ pub struct Evaluator<'a> {
 }
 
 impl<'a> Evaluator<'a> {
+    /// Run the kept phase over all nodes with room. The static filters that lead it go 64 nodes at a step.
+    pub fn scan(&mut self, candidates: &mut Candidates) -> Answer<()> {
+        let (mut phase, signature) = (self.plan.kept, &self.plan.signature);
+        let mut nodes = self.state.nodes.scan(signature.partition, &signature.demand);
+        for stage in phase.filters {
+            let (call, plugin @ Plugin { is_static: true, .. }, Mark::Token(token)) = self.stage(stage) else { break };
+            self.answers.open(call, plugin, token, self.max_tables, &[]).keep_admitted(self.host, &mut nodes)?;
+            phase.filters.remove(stage);
+        }
+        nodes.append_to(&mut candidates.nodes);
+        candidates.within = Some(nodes);
+        self.run(phase, candidates)
+    }
+
     pub fn run(&mut self, phase: Phase, candidates: &mut Candidates) -> Answer<()> {
         candidates.points.resize(candidates.nodes.len(), 0);
         for stage in phase.filters.union(phase.domain_filters) {
@@ -140,11 +158,12 @@ impl<'a> Evaluator<'a> {
     }
 
     /// Fill in each candidate's group key.
-    pub fn group(&mut self, Candidates { nodes, keys, values, .. }: &mut Candidates) -> Answer<()> {
+    pub fn group(&mut self, candidates: &mut Candidates) -> Answer<()> {
         let width = self.plan.grouped.count();
-        keys.resize(width * nodes.len(), 0);
+        candidates.keys.resize(width * candidates.nodes.len(), 0);
         for (column, stage) in self.plan.grouped.enumerate() {
-            self.raw_values(stage, nodes, values)?;
+            self.raw_values(stage, candidates)?;
+            let Candidates { keys, values, .. } = candidates;
             keys.iter_mut().skip(column).step_by(width).zip(&*values).for_each(|(key, value)| *key = value.to_bits());
         }
         Ok(())
@@ -182,17 +201,20 @@ impl<'a> Evaluator<'a> {
     /// Add one plugin's points. Returns whether it took part.
     pub fn score(&mut self, stage: usize, candidates: &mut Candidates) -> Answer<bool> {
         let (call, plugin, _) = self.stage(stage);
-        let Candidates { nodes, points, values, places, .. } = candidates;
+        let nodes = &candidates.nodes;
         if nodes.is_empty() || (plugin.hooks.pre_score_sees_nodes && !self.host.pre_score(call, nodes)?) {
             return Ok(false);
         }
-        self.raw_values(stage, nodes, values)?;
+        self.raw_values(stage, candidates)?;
+        let Candidates { nodes, points, values, places, .. } = candidates;
         if plugin.finish.goes_by_value() {
             let mut census = Census::default();
             census.count_all(values, places);
             let Some(finished) = self.finished(stage, &census)? else { return Ok(false) };
-            let finished = finished.as_slice();
-            points.iter_mut().zip(&*places).for_each(|(points, &place)| *points += finished[place as usize]);
+            match finished.as_slice() {
+                &[only] => points.iter_mut().for_each(|points| *points += only),
+                finished => points.iter_mut().zip(&*places).for_each(|(points, &it)| *points += finished[it as usize]),
+            }
             return Ok(true);
         }
         if plugin.finish == Finish::Hook {
@@ -212,8 +234,8 @@ impl<'a> Evaluator<'a> {
         let ((call, plugin, mark), lack) = (self.stage(stage), self.plan.lack(self.state, stage));
         if let Mark::Token(token) = mark {
             let mut memo = self.answers.open(call, plugin, token, self.max_tables, &candidates.nodes);
-            let admits = memo.admits(self.host, &candidates.nodes)?;
-            candidates.retain(lack, |_, node| admits[node.index()] == Some(true));
+            let admitted = memo.admitted(self.host, candidates.nodes.iter().copied())?;
+            candidates.retain(lack, |_, node| admitted.contains(node));
         } else {
             let ask = |&node: &NodeId| Ok(self.host.filter(call, node)?.is_none());
             let admits: Vec<bool> = candidates.nodes.iter().map(ask).collect::<Answer<_>>()?;
@@ -223,7 +245,7 @@ impl<'a> Evaluator<'a> {
     }
 
     fn filter_by_domain(&mut self, stage: usize, candidates: &mut Candidates) -> Answer<()> {
-        self.raw_values(stage, &candidates.nodes, &mut candidates.values)?;
+        self.raw_values(stage, candidates)?;
         let mut census = Census::default();
         let mut places = Vec::new();
         census.count_all(&candidates.values, &mut places);
@@ -234,7 +256,7 @@ impl<'a> Evaluator<'a> {
     }
 
     /// Scores before they are finished, or the tokens of domains.
-    fn raw_values(&mut self, stage: usize, nodes: &[NodeId], values: &mut Vec<f64>) -> Answer<()> {
+    fn raw_values(&mut self, stage: usize, Candidates { nodes, within, values, .. }: &mut Candidates) -> Answer<()> {
         let (call, plugin, mark) = self.stage(stage);
         let (all, demand) = (&self.state.nodes, &*self.plan.signature.demand);
         values.clear();
@@ -246,7 +268,8 @@ impl<'a> Evaluator<'a> {
             (Some(kernel), _) if self.lanes.score(kernel, demand, all, nodes, values) => (),
             (Some(kernel), _) => values.extend(nodes.iter().map(|&node| kernel.score(demand, &(all, node)) as f64)),
             (None, Mark::Token(token)) => {
-                self.answers.open(call, plugin, token, self.max_tables, nodes).scores(self.host, nodes, values)?;
+                let mut memo = self.answers.open(call, plugin, token, self.max_tables, nodes);
+                memo.scores(self.host, nodes, within.as_ref(), values)?;
             }
             (None, _) => *values = self.host.score(call, nodes)?,
         }

@@ -129,9 +129,10 @@ impl Ranker {
             let takes = |&&node: &&NodeId| nodes.takes(node, plan.signature.partition, &plan.signature.demand);
             match among {
                 Some(among) => candidates.nodes.extend(among.iter().filter(takes)),
-                None => scan(state, &plan.signature, plain, &mut candidates.nodes),
+                None if plain => scan_ledgers(state, &plan.signature, &mut candidates.nodes),
+                None => (),
             }
-            evaluator.run(plan.kept, candidates)?;
+            if among.is_none() && !plain { evaluator.scan(candidates) } else { evaluator.run(plan.kept, candidates) }?;
         }
         evaluator.run(plan.fresh, candidates)?;
         let lack = candidates.refused.iter().map(|&(_, lack)| lack).fold(lack, Lack::max);
@@ -142,7 +143,7 @@ impl Ranker {
     pub fn breakdown(&mut self, state: &State, host: &mut dyn Host, plan: &Plan) -> Answer<Vec<Breakdown>> {
         let (max_tables, mut candidates) = (self.capacity(state), Candidates::default());
         if plan.refusal.is_none() {
-            scan(state, &plan.signature, true, &mut candidates.nodes);
+            scan_ledgers(state, &plan.signature, &mut candidates.nodes);
         }
         let mut evaluator = Evaluator {
             state,
@@ -211,10 +212,7 @@ impl Ranker {
     }
 }
 
-fn scan(state: &State, Signature { partition, demand, .. }: &Signature, plain: bool, found: &mut Vec<NodeId>) {
-    if !plain {
-        return state.nodes.scan(*partition, demand, found);
-    }
+fn scan_ledgers(state: &State, Signature { partition, demand, .. }: &Signature, found: &mut Vec<NodeId>) {
     let open = state.nodes.iter().filter(|(_, node)| node.partition == *partition && node.is_open());
     found.extend(open.filter(|(_, node)| node.ledger.fits(demand)).map(|(id, _)| id));
 }

@@ -47,6 +47,10 @@ impl Stages {
         self.0 >> stage & 1 == 1
     }
 
+    pub fn remove(&mut self, stage: usize) {
+        self.0 &= !(1 << stage);
+    }
+
     fn insert(&mut self, stage: usize) {
         self.0 |= 1 << stage;
     }
