@@ -58,7 +58,7 @@ $(BIN)/python: | toolchain
 $(VENV)/.installed: pyproject.toml $(RUST_SOURCES) | $(BIN)/python toolchain
 	$(BIN)/python -m pip install --quiet --upgrade 'pip>=25.1'
 	@echo "Building the engine; the first time takes a minute or two."
-	$(BIN)/python -m pip install --quiet --editable .
+	$(BIN)/python -m pip install --quiet --editable '.[kube,testing]'
 	@touch $@
 
 $(VENV)/.tools: pyproject.toml | $(VENV)/.installed

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from importlib import import_module
+from importlib.util import find_spec
 
 from moorage.errors import MoorageError
 
@@ -12,11 +12,9 @@ class MissingExtraError(MoorageError, ImportError):
 
 
 def require(extra: str, purpose: str, *modules: str) -> None:
-    """Import `modules`, or name the command that installs them."""
+    """Name the command that installs `modules`, if one is missing. None is imported."""
     for module in modules:
-        try:
-            import_module(module)
-        except ModuleNotFoundError as error:
+        if find_spec(module) is None:
             # pip reads the extra from the moorage that is installed, so this needs no index that lists it.
-            message = f"{purpose} needs the package {error.name}: pip install 'moorage[{extra}]'"
-            raise MissingExtraError(message, name=error.name) from None
+            message = f"{purpose} needs the package {module}: pip install 'moorage[{extra}]'"
+            raise MissingExtraError(message, name=module)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -43,9 +44,11 @@ def kube(
     for option, name in (("--scheduler-name", scheduler_name), ("--lease-namespace", lease_namespace)):
         if not _NAME.fullmatch(name):
             raise InputError(f"{option} takes lower-case letters, digits, '-' and '.', not {name!r}")
+    if sys.platform == "win32":
+        raise InputError("moorage kube runs on Linux and macOS; on Windows, run it in a container or under WSL")
     from moorage.kube.live import require_extra
 
-    require_extra()
+    require_extra("uvloop")
     from moorage.kube.live.service import Settings, serve
 
     serve(

@@ -179,6 +179,8 @@ class Config(Struct, frozen=True, kw_only=True):
     cluster_quota: bool = False
     preemption: Literal["none", "yunikorn", "priority", "reclaim"] = "reclaim"
     volcano: VolcanoSettings | None = None
+    punctual: bool = False
+    """Set by a driver that schedules at every deadline. Attempts to preempt that are sure to fail are then left out."""
 
 
 def open_partition(leaf: QueueSettings) -> PartitionConfig:

@@ -96,7 +96,7 @@ def _with_columns(plugin: Plugin, score_batch: Hook) -> Hook:
     try:
         from moorage.plugins.columns import score_columns
     except ImportError:
-        raise _error(plugin, "score_batch", "needs NumPy: pip install numpy") from None
+        raise _error(plugin, "score_batch", "needs NumPy: pip install 'moorage[numpy]'") from None
     return partial(score_columns, score_batch)
 
 

@@ -104,6 +104,7 @@ def simulate(
         partitions = tuple(replace(each, node_order="registration") for each in settings.partitions)
         settings = replace(settings, partitions=partitions)
 
+    settings = replace(settings, punctual=fill is None)
     holds = IdleHolds(whole_node=settings.reservations == "node")
     scheduler = Scheduler(settings, [*filter(None, [policy]), *plugins, holds], full_scan, seed=seed, workload=rows)
     scheduler.add_nodes([{**machine.as_node(), "partition": partition.name} for machine in machines])

@@ -152,6 +152,8 @@ pub struct Switches {
     pub reject_empty_asks: bool,
     /// Whether the capacity of all nodes is the root's `max`, so that one overcommitted node holds back the others.
     pub cluster_quota: bool,
+    /// Whether a cycle runs at every deadline, so that an ask's attempts to preempt keep to a beat.
+    pub punctual: bool,
     /// How old an ask must be for room to be held, and on what fraction of the nodes at most.
     pub hold_after: Time,
     pub hold_share: f64,

@@ -21,6 +21,11 @@ impl Time {
         (seconds.abs() <= Self::LIMIT.as_seconds()).then(|| Self((seconds * 1e6).round() as i64))
     }
 
+    /// Of the beats that start at this time, the latest before `end`, or else the first.
+    pub fn last_beat_before(self, end: Self, every: Self) -> Self {
+        Self(self.0 + (end.0 - self.0 - 1).max(0) / every.0 * every.0)
+    }
+
     pub fn as_seconds(self) -> f64 {
         self.0 as f64 / 1e6
     }

@@ -3,13 +3,9 @@
 All but `recording` needs the extra `kube`.
 """
 
-from importlib.util import find_spec
-
-from moorage.errors import MoorageError
+from moorage.extras import require
 
 
-def require_extra() -> None:
+def require_extra(*more: str) -> None:
     """Name the install command, where an import would end in a traceback."""
-    for module in ("aiohttp", "kubernetes_asyncio", "prometheus_client", "uvloop"):
-        if find_spec(module) is None:
-            raise MoorageError(f"a live cluster needs the package {module}: pip install 'moorage[kube]'")
+    require("kube", "a live cluster", "aiohttp", "kubernetes_asyncio", "prometheus_client", *more)

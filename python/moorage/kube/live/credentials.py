@@ -100,6 +100,6 @@ def _tls(authority: str | None, identity: str, verify: bool) -> ssl.SSLContext:
         tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
     if identity:
         with TemporaryDirectory() as folder:  # OpenSSL takes a key from a file only.
-            (file := Path(folder, "identity.pem")).write_text(identity)
+            (file := Path(folder, "identity.pem")).write_text(identity, "utf-8")
             tls.load_cert_chain(file, password="")
     return tls

@@ -19,8 +19,8 @@ async def _resolve(document: object, folder: str) -> dict[str, Any]:
     return {
         "server": found.host,
         "authorization": found.api_key.get("BearerToken", ""),
-        "authority": found.ssl_ca_cert and Path(found.ssl_ca_cert).read_text(),
-        "identity": "\n".join(Path(file).read_text() for file in (found.cert_file, found.key_file) if file),
+        "authority": found.ssl_ca_cert and Path(found.ssl_ca_cert).read_text("utf-8"),
+        "identity": "\n".join(Path(file).read_text("utf-8") for file in (found.cert_file, found.key_file) if file),
         "verify": found.verify_ssl,
         "server_name": found.tls_server_name,
         "proxy": found.proxy,

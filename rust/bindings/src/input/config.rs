@@ -37,6 +37,7 @@ pub fn read_config(engine: &mut Engine, config: &Bound<'_, PyAny>) -> PyResult<C
         shares: choice(config, "shares", &[("guarantee", Shares::Guarantee), ("weighted", Shares::Weighted)])?,
         half_life: optional_span("half_life")?,
         reject_empty_asks: choice(config, "empty_asks", &[("place", false), ("reject", true)])?,
+        punctual: config.getattr("punctual")?.extract()?,
         cluster_quota: config.getattr("cluster_quota")?.extract()?,
     };
     Ok(Config { partitions: each(config, "partitions", |partition| read_partition(engine, partition))?, switches })

@@ -245,7 +245,7 @@ impl Engine {
             },
         };
         if self.state.switches.preemption == Preemption::Yunikorn && self.may_preempt(ask) {
-            return self.try_preemption(host, ask, nodes_tried);
+            return self.try_preemption(host, ask, block, nodes_tried);
         }
         match self.has_remedies(ask).then(|| self.group_of(ask)) {
             Some(Ok(group)) => self.seek_remedy(host, &group, block, nodes_tried),

@@ -18,6 +18,7 @@ mod releases;
 mod remedies;
 mod reporting;
 mod reservations;
+mod retrying;
 mod timers;
 mod waiting;
 mod waking;

@@ -90,19 +90,6 @@ impl Engine {
         })
     }
 
-    pub(super) fn try_preemption(&mut self, host: &mut dyn Host, ask: AskId, nodes_tried: bool) -> Answer<Attempt> {
-        let plan = self.plan(host, ask)?;
-        let eviction = Planner::new(&mut self.state, host, &plan).for_queue(nodes_tried)?;
-        self.history_mut(ask).last_preemption = Some(self.state.now);
-        Ok(match eviction {
-            Some(eviction) => self.evict(ask, eviction),
-            None => {
-                self.refile(ask);
-                Attempt::Refiled
-            }
-        })
-    }
-
     fn plan_pinned_eviction(&mut self, host: &mut dyn Host, plan: &Plan, node: NodeId) -> Answer<Option<Eviction>> {
         if self.state.switches.preemption != Preemption::Yunikorn
             || self.history(plan.ask).is_some_and(|history| history.has_preempted)
@@ -113,7 +100,7 @@ impl Engine {
         Planner::new(&mut self.state, host, plan).for_required_node(node)
     }
 
-    fn evict(&mut self, ask: AskId, Eviction { node, victims }: Eviction) -> Attempt {
+    pub(super) fn evict(&mut self, ask: AskId, Eviction { node, victims }: Eviction) -> Attempt {
         let reason: crate::Name = format!("preempted for {}", self.state.asks[ask].key).into();
         victims.into_iter().for_each(|victim| self.request_release(victim, Termination::Preempted, &reason));
         self.history_mut(ask).has_preempted = true;
@@ -124,6 +111,7 @@ impl Engine {
     fn reserve(&mut self, ask: AskId, node: NodeId) {
         if self.state.asks[ask].reservation != Some(node) {
             self.unreserve(ask);
+            self.end_dormancy(ask);
             self.state.asks[ask].reservation = Some(node);
             self.state.nodes.update(node, |node| node.reservations.push(ask));
             self.report_ask(EventKind::NodeReserved, ask, Some(node), None);

@@ -18,7 +18,7 @@ use crate::ranking::Signature;
 use crate::time::Time;
 
 const RESERVE_AFTER: Time = Time::seconds(2);
-const PREEMPT_EVERY: Time = Time::seconds(15);
+pub(super) const PREEMPT_EVERY: Time = Time::seconds(15);
 const LONGEST_ASIDE: i64 = 60;
 const MAX_LOGGED_REASONS: usize = 64;
 
@@ -37,6 +37,8 @@ pub(super) struct History {
     times_aside: u32,
     pub last_preemption: Option<Time>,
     pub has_preempted: bool,
+    /// It has no timer for its next attempt to preempt, and waits with its like until one could succeed.
+    pub dormant: bool,
     /// How many holds have come to nothing, and the nodes of the last.
     pub expired_holds: u32,
     pub avoid: Arc<[NodeId]>,
@@ -178,13 +180,13 @@ impl Engine {
     /// Whether what becomes of this ask says nothing about others like it.
     pub(super) fn is_special(&self, id: AskId) -> bool {
         let options = &self.state.asks[id].options;
+        let preempts_by_the_clock = || self.state.switches.preemption == Preemption::Yunikorn && !self.is_dormant(id);
         options.required_node.is_some()
             || options.nominated_node.is_some()
             || self.has_post_filter(id)
             || self.is_grouped(id)
             || self.history(id).is_some_and(|history| !history.shunned.is_empty())
-            || (self.may_preempt(id)
-                && (self.state.switches.preemption == Preemption::Yunikorn || self.state.app_of(id).gang.is_some()))
+            || (self.may_preempt(id) && (preempts_by_the_clock() || self.state.app_of(id).gang.is_some()))
     }
 
     /// For each pass that the ask takes part in.
@@ -236,7 +238,7 @@ impl Engine {
                 let is_barred = state.is_pinned(id)
                     || state.app_of(id).gang.is_some()
                     || history.is_some_and(|it| it.has_preempted);
-                let last = history.and_then(|history| history.last_preemption);
+                let last = history.filter(|history| !history.dormant).and_then(|history| history.last_preemption);
                 (!is_barred).then(|| last.map_or(waited, |last| waited.max(last + PREEMPT_EVERY)))
             }
         }

@@ -38,8 +38,9 @@ impl Engine {
     }
 
     pub(super) fn node_changed(&mut self, id: NodeId, change: NodeChange) {
-        // Under `reclaim`, new work can take its leaf past its guarantee; under `priority` it never helps.
-        self.victims_changed |= change > NodeChange::Fuller || self.state.switches.preemption == Preemption::Reclaim;
+        // New work can take its leaf past its guarantee, but under `priority` it never helps.
+        let goes_by_guarantees = matches!(self.state.switches.preemption, Preemption::Reclaim | Preemption::Yunikorn);
+        self.victims_changed |= change > NodeChange::Fuller || goes_by_guarantees;
         self.claims.openings += u64::from(change > NodeChange::Fuller);
         if self.state.nodes[id].ledger.claims > 0 {
             self.claimed_node_changed(id);

@@ -130,6 +130,15 @@ impl Plan {
         }
     }
 
+    /// Whether every filter answers alike for all asks of this signature.
+    pub fn is_signed(&self, state: &State) -> bool {
+        let filters = |stage: usize| {
+            let hooks = state.pipeline.plugin(self.plugin(state, stage)).hooks;
+            hooks.pre_filter || hooks.filter || hooks.filter_domain
+        };
+        self.signature.marks.iter().enumerate().all(|(stage, &mark)| mark != Mark::Unsigned || !filters(stage))
+    }
+
     /// Whether nothing has to be asked about each node on every attempt.
     pub(super) fn is_kept_whole(&self) -> bool {
         !self.grouped.is_empty() || self.fresh == Phase::default()
