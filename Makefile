@@ -32,7 +32,8 @@ format: $(VENV)/.tools
 	$(BIN)/ruff format
 
 bench: install
-	$(BIN)/python -m benches $(if $(TRACES),--traces "$(TRACES)") $(if $(KUBE_BIN),--kube-bin "$(KUBE_BIN)") $(if $(ONLY),--only $(ONLY))
+	$(BIN)/python -m benches $(if $(TRACES),--traces "$(TRACES)") $(if $(KUBE_BIN),--kube-bin "$(KUBE_BIN)") \
+		$(if $(YUNIKORN),--yunikorn "$(YUNIKORN)") $(if $(ONLY),--only $(ONLY))
 
 install: $(VENV)/.installed
 

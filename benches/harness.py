@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import gc
 import os
+import resource
 import subprocess
 import sys
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 REPEATS = 5
@@ -20,6 +21,7 @@ class Options:
 
     traces: Path | None
     kube_bin: Path | None = None
+    yunikorn: Path | None = None
 
 
 @dataclass(frozen=True)
@@ -31,16 +33,23 @@ class Row:
     target: str = ""
     met: bool | None = None
     note: str = ""
+    aim: str = ""
+    """What is hoped for beyond the target. The rows that have one are listed again at the end."""
 
 
 def at_most(name: str, value: float, limit: float, unit: str = "x", detail: str = "") -> Row:
     """A row whose value should not pass `limit`."""
-    return Row(name, _shown(value, unit, detail), f"at most {limit:g}{unit}", value <= limit)
+    return Row(name, _shown(value, unit, detail), f"at most {limit:,g}{unit}", value <= limit)
 
 
 def at_least(name: str, value: float, limit: float, unit: str = "x", detail: str = "") -> Row:
     """A row whose value should reach `limit`."""
-    return Row(name, _shown(value, unit, detail), f"at least {limit:g}{unit}", value >= limit)
+    return Row(name, _shown(value, unit, detail), f"at least {limit:,g}{unit}", value >= limit)
+
+
+def against_peer(name: str, ratio: float, target: int, aim: int, detail: str) -> Row:
+    """A row of the closing table."""
+    return replace(at_least(name, ratio, target, detail=detail), aim=f"{aim:,}x, {'met' if ratio >= aim else 'missed'}")
 
 
 def skipped(name: str, reason: str) -> Row:
@@ -68,22 +77,38 @@ def least(*measures: Callable[[], float], repeats: int = REPEATS) -> list[float]
 
 @dataclass(frozen=True)
 class Usage:
-    """What a whole command took."""
+    """What a whole process took, and what it printed."""
 
     seconds: float
     peak_mib: float
     cpu_seconds: float
+    output: bytes
 
 
 def run_command(*arguments: str | Path) -> Usage:
     """Run `moorage` in a process of its own, from start-up to exit."""
-    command = [sys.executable, "-m", "moorage", *map(str, arguments)]
+    return run_python("-m", "moorage", *arguments)
+
+
+def run_python(*arguments: str | Path) -> Usage:
+    """Run Python at the root of the checkout. It may keep compiled modules, as an installed package has them."""
+    command = [sys.executable, *map(str, arguments)]
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
     start = time.perf_counter()
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
+    with subprocess.Popen(command, stdout=subprocess.PIPE, cwd=Path(__file__).parents[1], env=environment) as process:
+        output = process.stdout.read() if process.stdout else b""
         _, status, usage = os.wait4(process.pid, 0)
         process.returncode = os.waitstatus_to_exitcode(status)
     seconds = time.perf_counter() - start
     if process.returncode:
         raise subprocess.CalledProcessError(process.returncode, command)
-    peak_mib = usage.ru_maxrss / (1 << 20 if sys.platform == "darwin" else 1 << 10)
-    return Usage(seconds, peak_mib, usage.ru_utime + usage.ru_stime)
+    return Usage(seconds, _mib(usage.ru_maxrss), usage.ru_utime + usage.ru_stime, output)
+
+
+def peak_mib() -> float:
+    """The most memory that this process has held so far."""
+    return _mib(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+
+
+def _mib(max_rss: int) -> float:
+    return max_rss / (1 << 20 if sys.platform == "darwin" else 1 << 10)

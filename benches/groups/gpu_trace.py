@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from benches.harness import Options, Row, at_least, at_most, run_command, skipped
+from benches.harness import Options, Row, against_peer, at_least, at_most, run_command, skipped
 from moorage import sim
 
 TITLE = "Alibaba's GPU trace, filled to 130%"
@@ -59,7 +59,8 @@ def _speed(nodes: Path, pods: Path) -> Iterator[Row]:
             return min(run.seconds for run in runs), max(run.peak_mib for run in runs), decisions.read_bytes()
 
     seconds, mib, decisions = measure(3, "--policy", "fgd")
-    speed = at_least("FGD against the paper's simulator", BASELINE_SECONDS / seconds, 300, detail=f"{seconds:.2f} s")
+    name = "The paper's simulator: FGD, the whole command"
+    speed = against_peer(name, BASELINE_SECONDS / seconds, 600, 2000, f"{seconds:.2f} s against 36 min, stated")
     yield replace(speed, note=BASELINE_NOTE)
     yield at_most("  peak memory", mib, 300, " MiB")
 

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import json
 import os
-import shutil
 import subprocess
 import sys
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 
-from benches.harness import Options, Row, at_least, least, timed
+from benches.harness import Options, Row, against_peer, least, timed
 from benches.peers.bind_rate import make_node, make_pods
 from moorage import Ask, Node, Plugin
 from moorage.config.kube import DEFAULT_SCHEDULER
@@ -21,8 +20,10 @@ NODES = 5000
 PODS = 5000
 TITLE = f"Kubernetes: {PODS:,} pods on {NODES:,} nodes, in process"
 
-_PROGRAMS = ("etcd", "kube-apiserver", "kube-scheduler")
-_NOTE = "Both figures leave out the API server, and the reading of objects. kube-scheduler scores every node."
+# kube-scheduler 1.34 on two cores.
+_STATED_MS = {"mixed": 13.8, "distinct": 13.8}
+_STATED_SAMPLING_MS = 3.5
+_NOTE = "Both sides leave out the API server and the reading of objects. But for the last row, every node is scored."
 
 
 class RoomySsd(Plugin):
@@ -52,35 +53,33 @@ def _decision_ms(workload: str, plugins: Sequence[type[Plugin]]) -> float:
     return 1000 * seconds / PODS
 
 
-def _peer_ms(workload: str, programs: Path) -> float:
+def _peer_ms(workload: str, programs: Path, percentage: int = 100) -> float:
     """It fails unless kube-scheduler binds every pod."""
-    arguments = f"--nodes={NODES} --pods={PODS} --workload={workload} --percentage=100 --timeout=1800"
+    arguments = f"--nodes={NODES} --pods={PODS} --workload={workload} --percentage={percentage} --timeout=1800"
     printed = subprocess.check_output(
         [sys.executable, "-m", "benches.peers.bind_rate", *arguments.split()],
-        env=os.environ | {"KUBE_BIN": str(programs.resolve())},
+        env=os.environ | {"KUBE_BIN": str(programs)},
         cwd=Path(__file__).parents[2],
     )
     return float(json.loads(printed)["algorithm_ms_per_pod"])
 
 
-def _row(name: str, workload: str, peer: float | str, target: int | None, *plugins: type[Plugin]) -> Row:
-    (own,) = least(lambda: _decision_ms(workload, plugins), repeats=3)
-    if isinstance(peer, str):
-        return Row(name, f"{own:.3f} ms a pod; {peer}", f"at least {target}x" if target else "")
-    detail = f"{own:.3f} ms a pod against {peer:.1f}"
-    return at_least(name, peer / own, target, detail=detail) if target else Row(name, f"{peer / own:,.0f}x ({detail})")
-
-
 def rows(options: Options) -> Iterator[Row]:
-    def peer(workload: str) -> float | str:
-        if options.kube_bin is None:
-            return "no peer without --kube-bin"
-        missing = [name for name in _PROGRAMS if not shutil.which(name, path=options.kube_bin)]
-        return f"no peer: {missing[0]} not found" if missing else _peer_ms(workload, options.kube_bin)
-
-    mixed = peer("mixed")
-    yield replace(_row("50 shapes, the default profile", "mixed", mixed, 300), note=_NOTE)
-    yield _row("  with a Python filter and score", "mixed", mixed, 100, RoomySsd)
-    yield _row("Every pod with requests of its own", "distinct", peer("distinct"), None)
-    yield _row("Each shape spread over zones", "spread", peer("spread"), None)
-    yield _row("Each shape with host anti-affinity", "anti-affinity", peer("anti-affinity"), None)
+    programs = options.kube_bin
+    peer = cache(lambda workload: _peer_ms(workload, programs) if programs else _STATED_MS.get(workload))
+    stated = "" if programs else ", stated"
+    for name, workload, plugins, target, aim in (
+        ("50 shapes, the default profile", "mixed", (), 1000, 3000),
+        ("the same with a Python plugin", "mixed", (RoomySsd,), 200, 1000),
+        ("every pod with requests of its own", "distinct", (), 100, 300),
+        ("zone spread", "spread", (), 100, 500),
+        ("host anti-affinity", "anti-affinity", (), 100, 500),
+    ):
+        theirs, (own,) = peer(workload), least(partial(_decision_ms, workload, plugins))
+        if theirs is None:
+            yield Row(f"kube-scheduler: {name}", f"{1000 * own:.1f} µs a pod; no peer without --kube-bin")
+        else:
+            detail = f"{1000 * own:.1f} µs a pod against {theirs:.1f} ms{stated}"
+            yield against_peer(f"kube-scheduler: {name}", theirs / own, target, aim, detail)
+    sampled = _peer_ms("mixed", programs, percentage=0) if programs else _STATED_SAMPLING_MS
+    yield Row("kube-scheduler's time for 50 shapes with its default sampling", f"{sampled:.1f} ms{stated}", note=_NOTE)

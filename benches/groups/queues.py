@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import re
+import subprocess
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
-from benches.harness import Options, Row, at_most, least, timed
+from benches.harness import Options, Row, against_peer, at_most, least, timed
 from moorage import Decision, Resources, Scheduler
 
 TITLE = "Queues: 5,000 nodes and 10,000 asks of one size, under a YuniKorn configuration"
@@ -18,11 +21,9 @@ BACKLOG = 100_000
 SIZE = Resources({"memory": 10, "vcore": "1m"})
 CHURN_SECONDS = 2.0
 
-YUNIKORN_RATE = 3700
-YUNIKORN_NOTE = (
-    "YuniKorn is a stated baseline, not run here: yunikorn-core be3bb48 made 2,100 to 3,700 decisions a second on its "
-    "own benchmark, and the ratio uses 3,700. Nearly half of its time there is one rescan."
-)
+STATED_RATE = 3700
+"""yunikorn-core be3bb48 has made 2,100 to 3,700 decisions a second on two cores."""
+NOTE = "Nearly half of YuniKorn's time on its own benchmark is one rescan. Its time leaves out submitting the asks."
 
 
 def _cluster(nodes: int = NODES, queues: int = 2, apps: int = 2) -> tuple[Scheduler, list[str]]:
@@ -102,18 +103,28 @@ def _growth(name: str, before: float, after: float, limit: float) -> Row:
     return at_most(name, after / before, limit, detail=f"{before * 1e6:.2f} to {after * 1e6:,.2f} µs a decision")
 
 
-def _rate(name: str, seconds: float) -> Row:
-    return Row(name, f"{1 / seconds / YUNIKORN_RATE:,.0f}x ({1 / seconds:,.0f} a second)")
+def _peer_seconds(program: Path) -> float:
+    """For one decision, by YuniKorn's own timer."""
+    chosen = f"BenchmarkScheduling/^{NODES}Nodes$/^{ASKS}Pods$"
+    printed = subprocess.check_output(
+        [program, "-test.run=^$", f"-test.bench={chosen}", "-test.benchtime=1x"], stderr=subprocess.DEVNULL, text=True
+    )
+    if not (found := re.search(r"(\d+) ns/op", printed)):
+        raise RuntimeError(f"{program} ran no BenchmarkScheduling")
+    return int(found[1]) / 1e9 / ASKS
 
 
-def rows(_options: Options) -> Iterator[Row]:
-    single, bulk, large = least(
+def rows(options: Options) -> Iterator[Row]:
+    single, bulk, large, peer = least(
         lambda: _burst(*_cluster(), bulk=False),
         lambda: _burst(*_cluster()),
         lambda: _burst(*_cluster(10 * NODES), 10 * ASKS),
+        lambda: _peer_seconds(options.yunikorn) if options.yunikorn else 1 / STATED_RATE,
     )
-    yield replace(_rate("Against YuniKorn, one ask() each", single), note=YUNIKORN_NOTE)
-    yield _rate("Against YuniKorn, ask_many()", bulk)
+    theirs = f"{1 / peer:,.0f}" + ("" if options.yunikorn else ", stated")
+    for name, own, target, aim in (("one ask() each", single, 100, 300), ("ask_many()", bulk, 250, 1000)):
+        row = against_peer(f"YuniKorn: {name}", peer / own, target, aim, f"{1 / own:,.0f} a second against {theirs}")
+        yield replace(row, note=NOTE) if own is single else row
     yield _growth("Ten times the nodes and asks", bulk, large, 2)
 
     few, many = least(

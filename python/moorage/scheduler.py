@@ -63,7 +63,8 @@ class Scheduler:
         manager: Receives callbacks.
         seed: What `Context.random` draws from.
         workload: The asks to expect, for plugins that plan ahead.
-        cache_cells: How many (signature, node) results are kept, at about 32 bytes each.
+        cache_cells: How many (signature, node) results are kept, at about 32 bytes each. By default 8 million,
+            or 200 for each node if that is more.
     """
 
     def __init__(
@@ -75,7 +76,7 @@ class Scheduler:
         manager: ResourceManager | None = None,
         seed: int = 0,
         workload: Sequence[Request] = (),
-        cache_cells: int = 8_000_000,
+        cache_cells: int | None = None,
     ) -> None:
         self._config = load_config(config)
         self._engine = Engine(full_scan, manager is not None, cache_cells)

@@ -100,7 +100,7 @@ fn engine(plugins: &[Plugin], full_scan: bool, cache_cells: usize) -> Engine {
     let partition = PartitionConfig { name: "default".into(), root, node_order: NodeOrder::default(), preempt: false };
     let mut pipeline = Pipeline { plugins: plugins.to_vec(), ..Pipeline::default() };
     pipeline.profiles[0].plugins = (0..plugins.len()).map(PluginId::new).collect();
-    let mut engine = Engine::new(Options { full_scan, events: false, cache_cells });
+    let mut engine = Engine::new(Options { full_scan, events: false, cache_cells: Some(cache_cells) });
     engine.configure(Config { partitions: vec![partition], switches: Switches::default() }, Some(pipeline)).unwrap();
     let destination = Destination { partition: "default".into(), leaf: "root.leaf".into(), create: None };
     engine.add_app(AppSpec { name: "app".into(), ..AppSpec::default() }, Ok(destination));

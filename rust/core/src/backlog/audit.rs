@@ -29,9 +29,11 @@ impl Backlog {
         }
         for (id, bucket) in self.buckets.iter() {
             let in_leaf = |turn| self.leaves.get(bucket.leaf).is_some_and(|it| it.open_buckets.contains(&(turn, id)));
+            let is_watching =
+                |(watch, needed): &(_, _)| self.watchers.get(watch).is_some_and(|it| it.contains(&(*needed, id)));
             let reachable = bucket.lanes.first().is_some_and(|(turn, _)| match &*bucket.watching {
                 [] => in_leaf(turn.clone()),
-                watching => watching.iter().all(|&(watch, needed)| self.watchers.contains(&(watch, needed, id))),
+                watching => watching.iter().all(is_watching),
             });
             verify!(reachable, "a bucket of queue {} can never be reached", state.queues[bucket.leaf].path);
         }

@@ -36,7 +36,7 @@ pub enum Fate {
 }
 
 /// What to wait for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Watch {
     /// An open node has room. The resource is the one that is checked first.
     Room(PartitionId, ResourceId),

@@ -56,6 +56,8 @@ struct Lane {
 struct Flow {
     active: Line<(AskKey, LaneId)>,
     parked: BTreeSet<LaneId>,
+    /// Those of them whose fate a change in the application may alter.
+    parked_on_the_app: BTreeSet<LaneId>,
     /// The key that the parked lanes are filed under. It may flatter the application, which only wakes them early.
     parked_key: AppKey,
     listed: Option<FlowEntry>,
@@ -82,7 +84,7 @@ pub struct Backlog {
     buckets: Arena<BucketId, Bucket>,
     bucket_ids: FxHashMap<(QueueId, Fate), BucketId>,
     /// Closed buckets by what they watch for, then by how much of its resource they need.
-    watchers: BTreeSet<(Watch, i64, BucketId)>,
+    watchers: FxHashMap<Watch, BTreeSet<(i64, BucketId)>>,
 }
 
 impl Backlog {
@@ -179,6 +181,7 @@ impl Backlog {
             Some(Listing::Parked(bucket, turn)) => {
                 self.buckets[bucket].lanes.remove(&(turn, id));
                 flow.parked.remove(&id);
+                flow.parked_on_the_app.remove(&id);
             }
             None => (),
         }
@@ -194,6 +197,7 @@ impl Backlog {
                 }
                 let turn = (flow.parked_key.clone(), head);
                 flow.parked.insert(id);
+                flow.parked_on_the_app.extend(self.buckets[bucket].is_about_the_app().then_some(id));
                 self.buckets[bucket].lanes.insert((turn.clone(), id));
                 lane.listing = Some(Listing::Parked(bucket, turn));
             }

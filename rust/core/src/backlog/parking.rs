@@ -1,11 +1,12 @@
 //! Buckets of blocked lanes, and what opens them.
 
 use std::collections::BTreeSet;
+use std::collections::hash_map::Entry;
 
 use smallvec::SmallVec;
 
 use super::{Backlog, Block, Fate, Turn, Watch};
-use crate::arena::{AppId, AskId, BucketId, Id, LaneId, QueueId};
+use crate::arena::{AppId, AskId, BucketId, LaneId, QueueId};
 use crate::ask::{Demand, SharedDemand};
 use crate::state::State;
 
@@ -28,6 +29,10 @@ pub(super) struct Bucket {
 impl Bucket {
     pub fn head(&self) -> LaneId {
         self.lanes.first().expect("an empty bucket is dropped").1
+    }
+
+    pub fn is_about_the_app(&self) -> bool {
+        matches!(self.fate, Fate::Slot(_) | Fate::Gang(_) | Fate::Alone(_))
     }
 }
 
@@ -57,16 +62,16 @@ impl Backlog {
 
     /// Open the buckets that watch for this, need at most `available` of its resource, and are `helped`.
     pub fn open(&mut self, state: &State, watch: Watch, available: i64, helped: impl Fn(&Demand) -> bool) {
-        let range = (watch, i64::MIN, BucketId::new(0))..=(watch, available.max(0), BucketId::new(u32::MAX as usize));
-        let watchers = self.watchers.range(range).map(|&(_, _, bucket)| bucket);
+        let Some(watchers) = self.watchers.get(&watch) else { return };
+        let watchers =
+            watchers.iter().take_while(|&&(needed, _)| needed <= available.max(0)).map(|&(_, bucket)| bucket);
         let opened: Vec<_> = watchers.filter(|&bucket| helped(&self.buckets[bucket].demand)).collect();
         opened.into_iter().for_each(|bucket| self.open_bucket(state, bucket));
     }
 
     pub fn open_all(&mut self, state: &State) {
-        while let Some(&(_, _, bucket)) = self.watchers.first() {
-            self.open_bucket(state, bucket);
-        }
+        let closed: Vec<_> = self.buckets.iter().filter(|(_, it)| !it.watching.is_empty()).map(|(id, _)| id).collect();
+        closed.into_iter().for_each(|bucket| self.open_bucket(state, bucket));
     }
 
     pub fn wake_ask(&mut self, state: &State, ask: AskId) {
@@ -77,10 +82,7 @@ impl Backlog {
 
     /// The application has started, or may no longer need a slot to.
     pub fn wake_app(&mut self, state: &State, app: AppId) {
-        let parked = self.flows.get(app).into_iter().flat_map(|flow| &flow.parked).copied();
-        let is_about_the_app =
-            |bucket: BucketId| matches!(self.buckets[bucket].fate, Fate::Slot(_) | Fate::Gang(_) | Fate::Alone(_));
-        let woken: Vec<_> = parked.filter(|&lane| self.bucket_of(lane).is_some_and(is_about_the_app)).collect();
+        let woken = self.flows.get(app).map(|flow| flow.parked_on_the_app.clone()).unwrap_or_default();
         woken.into_iter().for_each(|lane| self.relist_lane(state, lane, None));
     }
 
@@ -91,9 +93,16 @@ impl Backlog {
 
     fn watch(&mut self, id: BucketId, watching: Watching) {
         for (watch, needed) in std::mem::replace(&mut self.buckets[id].watching, watching) {
-            self.watchers.remove(&(watch, needed, id));
+            if let Entry::Occupied(mut watchers) = self.watchers.entry(watch) {
+                watchers.get_mut().remove(&(needed, id));
+                if watchers.get().is_empty() {
+                    watchers.remove();
+                }
+            }
         }
-        self.watchers.extend(self.buckets[id].watching.iter().map(|&(watch, needed)| (watch, needed, id)));
+        for &(watch, needed) in &self.buckets[id].watching {
+            self.watchers.entry(watch).or_default().insert((needed, id));
+        }
     }
 
     /// List an open bucket in its leaf under its first turn. An empty one is dropped.

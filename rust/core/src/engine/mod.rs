@@ -66,7 +66,8 @@ pub struct Options {
     pub full_scan: bool,
     /// Report events as well as decisions.
     pub events: bool,
-    pub cache_cells: usize,
+    /// `None` follows the size of the cluster.
+    pub cache_cells: Option<usize>,
 }
 
 /// An id with the arrival that tells whether its slot still holds the same ask.

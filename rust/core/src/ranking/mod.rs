@@ -29,6 +29,9 @@ use tournament::Entry;
 
 /// On a small cluster the bookkeeping of a ranking outweighs its cells.
 const MAX_CACHED: usize = 4096;
+const DEFAULT_CELLS: usize = 8_000_000;
+/// On a large cluster a signature that misses the cache costs the most.
+const FEWEST_CACHED_BY_DEFAULT: usize = 100;
 /// The interner, the cache's key, the ask and its plan.
 const HOLDERS_OF_A_LONE_SIGNATURE: usize = 4;
 
@@ -60,7 +63,7 @@ pub struct Invalidated {
 #[derive(Default)]
 pub struct Ranker {
     full_scan: bool,
-    max_cells: usize,
+    max_cells: Option<usize>,
     signatures: Interner<Signature>,
     rankings: Lru<(Interned<Signature>, Phase, Stages), Ranking>,
     answers: Answers,
@@ -73,7 +76,7 @@ pub struct Ranker {
 }
 
 impl Ranker {
-    pub fn new(full_scan: bool, max_cells: usize) -> Self {
+    pub fn new(full_scan: bool, max_cells: Option<usize>) -> Self {
         Self { full_scan, max_cells, ..Self::default() }
     }
 
@@ -208,7 +211,8 @@ impl Ranker {
 
     /// How many rankings, and how many tables of answers, fit in their halves of the cache.
     fn capacity(&self, state: &State) -> usize {
-        (self.max_cells / 2 / state.nodes.slots().max(1)).clamp(1, MAX_CACHED)
+        let (cells, fewest) = self.max_cells.map_or((DEFAULT_CELLS, FEWEST_CACHED_BY_DEFAULT), |cells| (cells, 1));
+        (cells / 2 / state.nodes.slots().max(1)).clamp(fewest, MAX_CACHED)
     }
 }
 
