@@ -68,6 +68,10 @@ def test_standard_input(save, write, monkeypatch):
     assert dumps.read_objects("-") == dumps.read_objects(write(text))
 
 
+def test_a_recording_may_end_in_half_a_line(write):
+    assert sim.read_workload(write(samples.RECORDING + '{"apply":{"ki')) == sim.read_workload(write(samples.RECORDING))
+
+
 def test_joined_exports_may_each_have_a_header(write):
     assert [job.name for job in sim.read_workload(write("name,cpu\na,1\nname,cpu\nb,2\n"))] == ["a", "b"]
 
@@ -87,6 +91,7 @@ def test_a_cell_that_could_mean_something_else_is_named(text, words, write):
         (sim.read_workload, 'name,user\na,ada\nb,"bob\nc,cy\n', 3, "never closed"),
         (sim.read_workload, "name,user\na,ada\nb,Zoë\n".encode("cp1252"), 3, "save the file as UTF-8"),
         (sim.read_workload, samples.RECORDING + '{"start":"noon"}', 9, "not a line of a recording"),
+        (sim.read_workload, samples.RECORDING + '{"start":1,}\n', 9, "not a line of a recording"),
         (Scenario.load, gzip.compress(samples.RECORDING.encode()), None, "this is a recording"),
         (load_config, '// Ours\n{\n  "version": 1\n}\n', 3, "starts with #, not //"),
         (dumps.read_objects, "kind: 'Pod '\n", 1, "'Pod ' is not a kind"),

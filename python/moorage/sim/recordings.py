@@ -23,13 +23,14 @@ from moorage.sim.model import Job, Machine
 def read_recording(path: StrPath, text: str) -> History:
     """Pods arrive, start and end when the recording saw them do so."""
     watcher = _Watcher()
-    for number, (line, following) in enumerate(pairwise(chain(BytesIO(text.encode()), [RECORDING_MARK])), 1):
+    for number, (line, following) in enumerate(pairwise(chain(BytesIO(text.encode()), [b""])), 1):
         try:
             if line.strip():
                 watcher.read(line)
         except (msgspec.DecodeError, RecursionError) as error:
             # A run that is killed leaves half a line.
-            if number == 1 or isinstance(error, msgspec.ValidationError) or not following.startswith(RECORDING_MARK):
+            may_be_cut = number > 1 and (not line.endswith(b"\n") or following.startswith(RECORDING_MARK))
+            if not may_be_cut or isinstance(error, msgspec.ValidationError):
                 raise InputError(f"not a line of a recording: {error}", file=path, line=number) from None
         except InputError as error:
             error.file, error.line = path, number

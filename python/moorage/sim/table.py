@@ -24,7 +24,7 @@ MAX_COLUMNS = 1000
 # csv.Sniffer takes far more than linear time.
 _SAMPLE = 512
 _MAX_TITLE_LINES = 20
-_COMMENT = re.compile(r"#+(?:\s|$)")
+_COMMENT = re.compile(r"^#++(?:[ \t].*)?$", re.MULTILINE)
 _DOUBTS = (
     # Where semicolons part the cells, spreadsheets write fourteen thousand as 14.000.
     (r';[ "]*+([1-9][0-9]{0,2}\.[0-9]{3})[ "]*+[;\n]', "is read with a decimal point, not in thousands"),
@@ -64,6 +64,7 @@ def read_table(
     if text.count("\n") > MAX_LINES:
         raise InputError(f"the file has more than the limit of {MAX_LINES:,} lines", file=path)
     if split is None:
+        text = _COMMENT.sub("", text) if "#" in text else text
         is_json = re.match(r"(?:\s*+(?:#|//).*+)*+\s*+\{", text)
         split = _json_rows if is_json else partial(_csv_rows, formats=formats)
         for pattern, doubt in () if is_json else _DOUBTS:
@@ -160,7 +161,7 @@ def _csv_rows(lines: Iterator[str], formats: Sequence[Format[Any]]) -> Iterator[
         header, line = tuple(names), start
         yield start, header, ()
         # The empty line at the end comes back as a row, unless a quotation mark that is still open swallows it.
-        reader = csv.reader(chain(map(_without_comment, lines), "\n"), delimiter=separator, skipinitialspace=True)
+        reader = csv.reader(chain(lines, "\n"), delimiter=separator, skipinitialspace=True)
         cells: list[str] = []
         for cells in reader:
             begins, line = line + 1, start + reader.line_num
@@ -172,14 +173,10 @@ def _csv_rows(lines: Iterator[str], formats: Sequence[Format[Any]]) -> Iterator[
         raise InputError(f"not CSV: {error}", line=line + 1) from None
 
 
-def _without_comment(line: str) -> str:
-    return "\n" if line[0] == "#" and _COMMENT.match(line) else line
-
-
 def _find_header(lines: Iterator[str], formats: Sequence[Format[Any]]) -> tuple[int, str]:
     """The first line that names two known columns; a spreadsheet may have a title above it."""
     known = {name for each in formats for name in each.columns}
-    candidates = (each for each in enumerate(map(_without_comment, lines), 1) if each[1].strip())
+    candidates = (each for each in enumerate(lines, 1) if each[1].strip())
     for number, line in islice(candidates, _MAX_TITLE_LINES + 1):
         cells = re.findall(r"\w[\w -]*", line[:4096])
         if len(known.intersection(map(_column_name, cells))) >= 2:
