@@ -1,13 +1,16 @@
-"""Ctrl-C and second threads."""
+"""Ctrl-C, second threads, and views that outlive their hook."""
 
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 
-from moorage import ReentryError
-from tests.engine.builders import APP, allocations, cluster, pending, placed, plugin
+from moorage import App, Ask, Device, Node, ReentryError
+from moorage.plugins.columns import Columns
+from moorage.plugins.hooks import HOOKS
+from tests.engine.builders import APP, allocations, cluster, everything, pending, placed, plugin
 from tests.plugins.tripwire import ASK_HOOKS, tripwired
 
 
@@ -31,38 +34,142 @@ def test_an_interrupt_in_unreserve_leaves_no_booking_behind():
     assert (wire.booked, [each.kind for each in scheduler.schedule()]) == (set(), ["release"] * 3)
 
 
-@pytest.mark.parametrize(
-    ("hook", "reply", "others"),
-    [
-        ("order_app", 0, {}),
-        ("sign_node", 0, {"sign": lambda ask: 0, "score": lambda ask, node: 0}),
-        ("score_batch", [0], {}),
-        ("domain", 0, {"filter_domain": lambda ask, domain: None}),
-        ("filter_domain", None, {"domain": lambda ask, node: 0}),
-        ("score_domains", {0: 0}, {"domain": lambda ask, node: 0}),
-        ("order_victim", 0, {}),
-        ("post_filter", None, {}),
-    ],
-)
-def test_an_interrupt_in_the_other_hooks_of_a_run_that_preempts(hook, reply, others):
-    def decisions(interrupts):
-        def once(*arguments):
-            if interrupts:
-                raise interrupts.pop()
-            return reply
+REPLIES = {
+    **dict.fromkeys(("sign", "sign_node", "score", "domain", "order_ask", "order_app", "order_victim"), lambda *_: 0),
+    "score_batch": lambda ask, nodes: [0] * len(nodes),
+    "score_domains": lambda ask, domains: dict.fromkeys(domains, 0),
+}
+NEEDS = {
+    "sign": ["score"],
+    "sign_node": ["sign", "score"],
+    "pre_score": ["score"],
+    "normalize_score": ["score"],
+    "domain": ["filter_domain"],
+    "filter_domain": ["domain"],
+    "score_domains": ["domain"],
+    "unreserve": ["reserve"],
+}
 
-        scheduler = cluster(plugin(**others, **{hook: once}), nodes=1, config={"preemption": "priority"})
-        scheduler.ask_many(["low", "lower"], app=APP, resources={"cpu": 2}, node="n1")
-        scheduler.ask("empty", APP)
-        scheduler.ask("too large", APP, {"cpu": 9})
-        scheduler.ask("high", APP, {"cpu": 2}, priority=1, allow_preempt_other=True)
-        if interrupts:
-            with pytest.raises(KeyboardInterrupt):
-                scheduler.schedule()
+
+def busy_day(hook, action):
+    """Recovery, a gang, explanations, preemption and releases, in which each call of `hook` calls `action`.
+
+    An interrupted `schedule()` is made again, and every call is followed by an audit. Returns the decisions.
+    """
+
+    def answer(name, first, second=None):
+        arguments = (first,) if second is None else (first, second)
+        if name == hook:
+            action(scheduler, *arguments)
+        return REPLIES.get(name, lambda *_: None)(*arguments)
+
+    def member(name):
+        if getattr(HOOKS[name], name).__code__.co_argcount == 2:
+            return lambda first: answer(name, first)
+        return lambda first, nodes: answer(name, first, nodes)
+
+    policies = plugin(**{name: member(name) for name in (hook, *NEEDS.get(hook, ()))})
+    scheduler = cluster(policies, nodes=0, config={"preemption": "priority"})
+    scheduler.add_nodes({"id": name, "capacity": {"cpu": 4}, "devices": 4} for name in ("n1", "n2"))
+    scheduler.add_app("pair", "root.default", gang=2)
+    steps = [
+        partial(scheduler.ask_many, ["low", "lower"], app=APP, resources={"cpu": 2}, node="n1"),
+        partial(scheduler.ask_many, ["one", "two"], app="pair", resources={"cpu": 2}, gpu=1, priority=2),
+        partial(scheduler.ask, "empty", APP),
+        partial(scheduler.ask, "too large", APP, {"cpu": 9}),
+        partial(scheduler.ask, "high", APP, {"cpu": 2}, priority=1, allow_preempt_other=True),
+        *(partial(look, "high") for look in (scheduler.why_pending, scheduler.scores, scheduler.verdicts)),
+        scheduler.schedule,
+        scheduler.confirm,
+        scheduler.schedule,
+        partial(scheduler.remove_app, "pair"),
+        partial(scheduler.remove_node, "n1"),
+        scheduler.schedule,
+    ]
+    decisions = []
+    for step in steps:
+        try:
+            result = step()
+        except KeyboardInterrupt:
             scheduler.audit()
-        return scheduler.schedule()
+            result = step() if step == scheduler.schedule else None
+        scheduler.audit()
+        decisions += result if step == scheduler.schedule else []
+    return decisions
 
-    assert decisions([KeyboardInterrupt()]) == decisions([]) != []
+
+def calls_of(hook):
+    calls = []
+    decisions = busy_day(hook, lambda *_: calls.append(hook))
+    assert calls
+    return len(calls), decisions
+
+
+@pytest.mark.parametrize("hook", sorted(HOOKS.keys() - {"setup"}))
+def test_an_interrupt_in_any_call_of_any_hook_loses_nothing(hook):
+    count, undisturbed = calls_of(hook)
+    assert {each.kind for each in undisturbed} == {"allocation", "release"}
+    for skipped in range(count):
+        left = [KeyboardInterrupt(), *[None] * skipped]
+
+        def interrupt(*_, left=left):
+            if left and (error := left.pop()):
+                raise error
+
+        assert busy_day(hook, interrupt) == undisturbed, f"call {skipped + 1}"
+        assert not left
+
+
+def test_an_interrupt_in_setup_leaves_the_running_configuration(tmp_path):
+    source = "from moorage import Plugin\nclass Slow(Plugin):\n    def setup(self, context): raise KeyboardInterrupt"
+    (tmp_path / "slow.py").write_text(source)
+    scheduler = cluster("least-allocated")
+    scheduler.ask("waits", APP)
+    before = everything(scheduler)
+    with pytest.raises(KeyboardInterrupt):
+        scheduler.reconfigure({"plugins": [str(tmp_path / "slow.py")], "queues": [{"name": "other"}]})
+    assert everything(scheduler) == before
+    assert list(placed(scheduler)) == ["waits"]
+
+
+@pytest.mark.parametrize("hook", sorted(HOOKS.keys() - {"setup"}))
+def test_a_second_thread_changes_nothing_from_any_hook(hook):
+    errors = set()
+
+    def intrude(scheduler, *_):
+        for call in (partial(scheduler.remove_node, "n2"), partial(scheduler.advance, 1), scheduler.schedule):
+            errors.add(type(other_thread.submit(call).exception()))
+
+    with ThreadPoolExecutor(1) as other_thread:
+        assert busy_day(hook, intrude) == calls_of(hook)[1]
+    assert errors == {ReentryError}
+
+
+def contents(view):
+    if isinstance(view, Columns):
+        return view.free["cpu"].tolist(), contents(view.nodes)
+    if isinstance(view, Ask | Node | App | Device):
+        return {name: contents(getattr(view, name)) for name in dir(view) if name[0] != "_" and name != "fits"}
+    return [contents(each) for each in view] if isinstance(view, list | tuple) else repr(view)
+
+
+@pytest.mark.parametrize("hook", sorted(HOOKS.keys() - {"setup"}))
+def test_a_view_kept_past_its_hook_stays_as_it_was(hook):
+    seen, kept = [], []
+    busy_day(hook, lambda _, *views: seen.append(contents(views)))
+    # These are first read when their asks and their node have gone.
+    busy_day(hook, lambda _, *views: kept.append(views))
+    assert contents(kept) == seen != []
+
+
+def test_a_context_may_outlive_its_scheduler():
+    kept = []
+    scheduler = cluster(plugin(setup=kept.append, score=lambda ask, node: 0))
+    scheduler.remove_node("n1")
+    kept[0].invalidate("n1")
+    scheduler.audit()
+    del scheduler
+    assert ([node.id for node in kept[0].nodes()], kept[0].approve("gone")) == (["n2"], False)
 
 
 def is_busy(scheduler):
