@@ -270,3 +270,10 @@ def test_the_example_runs_as_a_script_and_loads_as_a_plugin():
     printed = subprocess.run([sys.executable, EXAMPLE], capture_output=True, text=True, check=True).stdout
     assert printed == "trainer n3\nmonitor n2\n"
     assert scores_of_n2(cluster(EXAMPLE)) == {"PreferSsd": 0}
+
+
+def test_a_constructor_that_lacks_an_argument_is_named_by_file_and_line(tmp_path):
+    path = tmp_path / "sized.py"
+    path.write_text("from moorage import Plugin\nclass Sized(Plugin):\n    def __init__(self, size): pass\n")
+    with pytest.raises(PluginLoadError, match=r"sized\.py, line 3: cannot create Sized"):
+        Scheduler(plugins=[path])

@@ -168,7 +168,11 @@ def instantiate(found: object, arguments: Mapping[str, Any]) -> Plugin:
     try:
         return found(**arguments)
     except Exception as error:
-        raise _failure(f"cannot create {found.__name__}", error, _file_of(found)) from error
+        failure = _failure(f"cannot create {found.__name__}", error, file := _file_of(found))
+        code = getattr(found.__init__, "__code__", None)
+        if failure.line is None and code and code.co_filename == file:  # Its arguments were refused, so it never ran.
+            failure.file, failure.line = file, code.co_firstlineno
+        raise failure from error
 
 
 def _file_of(plugin: type) -> str | None:
