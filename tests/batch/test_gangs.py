@@ -174,3 +174,16 @@ def test_a_fault_sets_aside_the_member_that_caused_it():
 def test_a_malformed_gang_is_refused(gang):
     with pytest.raises(InputError):
         cluster().add_app("g", gang=gang)
+
+
+def test_a_gang_that_a_filter_refuses_only_once_a_member_is_reserved_is_told_so():
+    taken = []
+    licence = plugin(
+        filter=lambda ask, node: "no licence" if taken else None,
+        reserve=lambda ask, node: taken.append(ask.key),
+        unreserve=lambda ask, node: taken.remove(ask.key),
+    )
+    scheduler = cluster(plugins=[licence])
+    members(scheduler, "g", 2)
+    assert started(scheduler) == {}
+    assert reasons(scheduler, "g0") == ["gang g has room, but a plugin refused it while its members were reserved"]

@@ -229,3 +229,13 @@ def test_the_end_of_a_hold_wakes_an_ask_that_an_unsigned_filter_refused():
     assert started(scheduler) == {}
     scheduler.advance(600)
     assert started(scheduler) == {"small": "n1"}
+
+
+def test_room_is_held_on_a_node_once_its_placeholder_has_been_replaced():
+    scheduler = cluster()
+    scheduler.ask("placeholder", "default", TWO, task_group="workers", placeholder=True)
+    started(scheduler)
+    scheduler.ask("real", "default", TWO, task_group="workers")
+    scheduler.ask("big", "default", FOUR, **OLD)
+    assert (started(scheduler), held(scheduler)) == ({}, {})
+    assert (confirmed(scheduler), held(scheduler)) == ({"real": "n1"}, {"n1": ["big"]})

@@ -309,3 +309,14 @@ def test_a_preemptor_plans_again_once_it_outranks_something(full_scan):
     assert victims_for(scheduler) == []
     scheduler.ask("lower", "a", {})
     assert (decide(scheduler), scheduler.find("ask").state) == (({"lower": "n1"}, []), "pipelined")
+
+
+@both_policies
+def test_a_preemptor_plans_again_when_recovered_work_takes_its_quota(policy):
+    scheduler = cluster(
+        queue("a", maximum=4, properties={"preemption.within": "enabled"}), nodes=[4, 4], preemption=policy
+    )
+    run(scheduler, "a", "n1", first=4)
+    assert victims_for(scheduler, FOUR, required_node="n1") == ["first"]
+    run(scheduler, "a", "n2", second=4)
+    assert evicted(scheduler) == ["second"]

@@ -52,7 +52,9 @@ def check_ledger(books: Books, scheduler: Scheduler) -> None:
         free = amounts(node.free)
         require_equal(f"what is free on {node.id}", free, {name: machine.free(name) for name in free})
         _check_sum(f"what is allocated on {node.id}", node.allocated, (it for it in machine.work if it.app))
-        devices = [(round(device.free_share * 1000), device.free_memory) for device in node.devices]
+        # A device that has gone stays, as unhealthy, if it was promised to an ask.
+        known = [device for device in node.devices if device.healthy or device.index < len(machine.devices)]
+        devices = [(round(device.free_share * 1000), device.free_memory) for device in known]
         # What a device shows as free leaves out what is promised to asks that wait.
         if not any(ask.gpu and ask.node == node.id for ask in pending):
             require_equal(f"the devices of {node.id}", devices, [*map(machine.free_on, range(len(machine.devices)))])

@@ -219,6 +219,8 @@ impl Engine {
         }
         self.book(ask, placement);
         self.start(ask);
+        // Unlike a decision, it may take quota that was promised.
+        self.victims_changed = true;
         if terminating {
             self.start_leaving(ask, Termination::StoppedByRm);
         }

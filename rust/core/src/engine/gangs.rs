@@ -119,9 +119,13 @@ impl Engine {
         let lacks_only_room = lack == Lack::Room && !met_quota && self.claim_of(ask) == Some(Hold::Reserved);
         let is_ordinary = lacks_only_room && !self.is_member(ask) && !self.has_own_prospects(ask);
         let fate = self.likeness(ask).filter(|_| is_ordinary).map_or(fate, Fate::Holders);
-        let block = self.block_on_setback(&group, fate, &setback);
+        let mut block = self.block_on_setback(&group, fate, &setback);
         match self.claim_of(ask) {
-            Some(Hold::Pipelined) => Ok(Attempt::Blocked(block)),
+            Some(Hold::Pipelined) => {
+                // Work that starts elsewhere may take its quota, or turn a filter against it.
+                block.watches.push(Watch::Victims);
+                Ok(Attempt::Blocked(block))
+            }
             _ => self.seek_remedy(host, &group, block, true),
         }
     }

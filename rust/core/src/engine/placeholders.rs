@@ -139,6 +139,8 @@ impl Engine {
         if let Status::Leaving { successor, .. } = &mut self.state.asks[placeholder].status {
             *successor = ask;
         }
+        // No room is held on a node on which a successor waits.
+        self.wake(Watch::HoldEnded);
     }
 
     /// Start the real ask of a placeholder that is about to be dropped.
