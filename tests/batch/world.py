@@ -27,10 +27,7 @@ VOCABULARY = Vocabulary(
 
 class SeededDice(Dice):
     def __init__(self, seed):
-        self.random, self.vocabulary = random.Random(seed), VOCABULARY
-
-    def pick(self, options):
-        return self.random.choice(options)
+        super().__init__(random.Random(seed).randrange, VOCABULARY)
 
     def queue_tree(self):
         """Half are flat and without caps, so that it is the nodes that are fought over."""

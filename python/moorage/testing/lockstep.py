@@ -107,10 +107,12 @@ class Lockstep:
     def restart(self) -> None:
         """Start afresh, report everything again as a resource manager would, and compare the ledgers."""
         before, queues = invariants.ledger_of(self.scheduler), [app.queue for app in self.scheduler.apps()]
+        # A member that waits for its placeholder to leave may already count as allocated, but is asked for anew.
+        is_swapping = invariants.replacing(self.scheduler)
         calls = [Call("restart", {}), *_recovery(self.books)]
         rejections = [decision for call in calls for decision in self.take(call)]
         # A configuration that has changed since may turn some away, or send them elsewhere.
-        if not rejections and queues == [app.queue for app in self.scheduler.apps()]:
+        if not (rejections or is_swapping) and queues == [app.queue for app in self.scheduler.apps()]:
             require_equal("the ledger after recovery", invariants.ledger_of(self.scheduler), before, "before")
 
     def run_again(self) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
 from inspect import getmembers
+from random import Random
 from traceback import extract_tb
 from typing import Any
 
@@ -21,12 +22,12 @@ from moorage.plugins.base import Request
 from moorage.scenario import Scenario
 from moorage.scheduler import Scheduler
 from moorage.testing.calls import Call, as_scenario
+from moorage.testing.drawing import Dice
 from moorage.testing.fresh import PluginRecipe
 from moorage.testing.lockstep import Lockstep, Setup
 from moorage.testing.model.things import STOPPED
 from moorage.testing.shrinking import Case, shrink
 from moorage.testing.steps import Cast, Move, then_schedule
-from moorage.testing.strategies import dice_of
 from moorage.testing.vocabulary import Vocabulary
 
 SETTLING_ROUNDS = 20
@@ -72,6 +73,7 @@ class SchedulerMachine(RuleBasedStateMachine):
         """Those of the latest step."""
         self._early: list[Call] = []
         self._is_starting = False
+        self._chance = Random(0)
 
     @property
     def scheduler(self) -> Scheduler:
@@ -109,6 +111,7 @@ class SchedulerMachine(RuleBasedStateMachine):
         self._is_starting = True
         self._move(data, lambda cast, dice: [*self._early, *cast.opening(dice)])
         self._is_starting = False
+        self._move(data, Cast.submit)
 
     @rule(data=st.data())
     def submit(self, data: st.DataObject) -> None:
@@ -116,15 +119,15 @@ class SchedulerMachine(RuleBasedStateMachine):
 
     @rule(data=st.data())
     def change_nodes(self, data: st.DataObject) -> None:
-        self._move(data, Cast.change_nodes)
+        self._move(data, _and_submit(Cast.change_nodes))
 
     @rule(data=st.data())
     def churn(self, data: st.DataObject) -> None:
-        self._move(data, lambda cast, dice: [*cast.end_work(dice), *(cast.submit(dice) if dice.one_in(2) else ())])
+        self._move(data, _and_submit(Cast.end_work))
 
     @rule(data=st.data())
     def wait(self, data: st.DataObject) -> None:
-        self._move(data, Cast.wait)
+        self._move(data, _and_submit(Cast.wait))
 
     @precondition(lambda self: len(self._lockstep.history) % 4 == 0)
     @rule(data=st.data())
@@ -168,7 +171,7 @@ class SchedulerMachine(RuleBasedStateMachine):
         books, cast = self._lockstep.books, self._cast
         cast.config, cast.apps = books.config, list(books.apps)
         cast.asks = {key: work.app.id for key, work in books.work.items() if work.app}
-        for name, fields in data.draw(_calls(move, cast, self.vocabulary), label="steps"):
+        for name, fields in data.draw(_calls(move, cast, self._chance, self.vocabulary), label="steps"):
             self.do(name, **fields)
 
     def _settle(self) -> None:
@@ -217,6 +220,13 @@ def _place(error: Exception) -> object:
     return type(error), frames[-1].filename, frames[-1].lineno
 
 
+def _and_submit(move: Move) -> Move:
+    """Hypothesis leaves whole rules out of a case, and one without work tests little."""
+    return lambda cast, dice: [*move(cast, dice), *(cast.submit(dice) if dice.one_in(2) else ())]
+
+
 @st.composite
-def _calls(draw: st.DrawFn, move: Move, cast: Cast, vocabulary: Vocabulary) -> list[Call]:
-    return then_schedule(move, cast, dice_of(draw, vocabulary))
+def _calls(draw: st.DrawFn, move: Move, cast: Cast, chance: Random, vocabulary: Vocabulary) -> list[Call]:
+    """Hypothesis only stirs the dice. Left to draw each value, it is slower and repeats much of its earlier cases."""
+    chance.seed(chance.getrandbits(64) ^ draw(st.integers(0, 1 << 32)))
+    return then_schedule(move, cast, Dice(chance.randrange, vocabulary))
