@@ -1,14 +1,19 @@
-"""A seeded resource manager that keeps its own books, and checks each decision against them."""
+"""A seeded resource manager that contends for room, and checks each decision against the model's books."""
 
+import inspect
 import random
 import signal
 from collections import Counter
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cache
 
 from moorage import ConfigError, Gpu, Plugin, PluginError, Resources, Scheduler
 from moorage.config import load_config
-from moorage.testing.drawing import Dice
+from moorage.testing.calls import Call
+from moorage.testing.drawing import Dice, given
+from moorage.testing.invariants import check_allocation
+from moorage.testing.model.books import Books
 from moorage.testing.vocabulary import Vocabulary
 
 GIB = 2**30
@@ -136,6 +141,11 @@ def must_return():
         signal.signal(signal.SIGVTALRM, before)
 
 
+@cache
+def parameters_of(method):
+    return list(inspect.signature(getattr(Scheduler, method)).parameters)[1:]
+
+
 def claims(scheduler):
     return {ask.key: (ask.state, ask.node, ask.devices) for ask in scheduler.pending()}
 
@@ -167,6 +177,7 @@ class World:
         self.plugins, self.config = [kind() for kind in self.kinds], self.draw_config()
         self.scheduler = Scheduler(self.config, self.plugins)
         self.twins = [] if Faulty in self.kinds else [Scheduler(self.config, self.kinds, full_scan=True)]
+        self.books = Books(load_config(self.config), 0)
         self.nodes, self.apps, self.work, self.log = {}, {}, {}, [("config", (self.config,), {})]
         self.finished, self.seen, self.serial = Counter(), Counter(), 0
         for _ in range(self.dice.pick((1, 2, 3, 4))):
@@ -185,6 +196,13 @@ class World:
         self.log.append((name, args, options))
         for scheduler in (self.scheduler, *self.twins):
             getattr(scheduler, name)(*args, **options)
+        fields = dict(zip(parameters_of(name), args, strict=False)) | given(options)
+        if name == "add_app":
+            self.books.add_app(fields, fields["queue"])
+        elif name == "reconfigure":
+            self.books.configure(load_config(*args))
+        else:
+            self.books.take(Call(name, fields))
 
     def name(self, prefix):
         self.serial += 1
@@ -329,6 +347,7 @@ class World:
         decisions = [it for it in decisions if it.kind == "allocation" or it.termination == PREEMPTED]
         for decision in decisions:
             (self.enter_allocation if decision.kind == "allocation" else self.enter_eviction)(decision)
+            self.books.enter(decision)
         for app in {decision.app for decision in decisions if self.apps[decision.app]["gang"]}:
             self.check_gang(app, evicted=[it.kind for it in decisions if it.app == app][-1] == "release")
         for keeper in (it for it in self.plugins if isinstance(it, Bookkeeper)):
@@ -338,11 +357,7 @@ class World:
 
     def enter_allocation(self, decision):
         work = self.work[decision.key]
-        assert work.node is None
-        assert self.has_room(decision.node, work), f"{work.key} overcommits {decision.node}"
-        fitting = set(decision.devices) & self.fitting_devices(decision.node, work.gpu)
-        assert len(fitting) == len(decision.devices) == work.gpu.count, f"{work.key} overcommits a device"
-        assert self.within_maxima(work), f"{work.key} passes a queue's max"
+        check_allocation(self.books, decision)
         work.node, work.devices = decision.node, decision.devices
         self.seen["members" if self.apps[work.app]["gang"] else "allocations"] += 1
 
@@ -364,33 +379,12 @@ class World:
             [rack] = {self.nodes[it.node].get("attributes", {}).get("rack") for it in members}
             assert rack
 
-    def has_room(self, node, work):
-        used = sum((it.resources for it in self.held_on(node)), work.resources)
-        return all(used[name] <= self.nodes[node]["capacity"][name] for name in work.resources)
-
-    def fitting_devices(self, node, gpu):
-        spec, fitting = self.nodes[node].get("devices", {"count": 0}), set()
-        for index in range(spec["count"]):
-            gpus = [gpu, *(it.gpu for it in self.held_on(node) if index in it.devices)]
-            slots = 1 if any(it.share == 1 for it in gpus) else spec.get("slots", 99)
-            shares = sum(it.share for it in gpus[1:]) + (gpu.share or 0.001)
-            if len(gpus) <= slots and shares <= 1 and sum(it.memory for it in gpus) <= spec["memory"]:
-                fitting.add(index)
-        return fitting
-
     def usage(self, path):
         below = (it for it in self.work.values() if f"{self.apps[it.app]['queue']}.".startswith(f"{path}."))
         return sum((it.resources for it in below if it.node), Resources())
 
     def path_of(self, work):
         return [path for path in self.queues if f"{self.apps[work.app]['queue']}.".startswith(f"{path}.")]
-
-    def within_maxima(self, work):
-        for path in self.path_of(work):
-            total, maximum = self.usage(path) + work.resources, self.queues[path].settings.max
-            if any(total[name] > maximum[name] for name in work.resources if name in maximum):
-                return False
-        return True
 
     def churn(self, moves):
         for _ in range(moves):
