@@ -10,7 +10,7 @@ import pytest
 
 if TYPE_CHECKING:
     from moorage import Ask, Context, Node
-    from moorage.testing import Golden
+    from moorage.testing.golden import Golden
 
 _GOLDEN: pytest.StashKey[Golden] = pytest.StashKey()
 

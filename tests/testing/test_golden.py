@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from moorage import Scheduler
-from moorage.testing import Golden
+from moorage.testing.golden import Golden
 
 TEST = """
 import pytest

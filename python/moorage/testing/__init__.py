@@ -10,11 +10,9 @@ from moorage.testing.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
     from moorage.testing.checking import Report, check_plugin
-    from moorage.testing.golden import Golden
     from moorage.testing.machine import SchedulerMachine
 
 __all__ = [
-    "Golden",
     "Report",
     "SchedulerMachine",
     "Vocabulary",
@@ -25,7 +23,7 @@ __all__ = [
 ]
 
 # The state machine needs the extra, and the rest must load without it.
-_LAZY = {"SchedulerMachine": "machine", "Golden": "golden", "Report": "checking", "check_plugin": "checking"}
+_LAZY = {"SchedulerMachine": "machine", "Report": "checking", "check_plugin": "checking"}
 
 
 def __getattr__(name: str) -> Any:
