@@ -186,4 +186,4 @@ def test_a_gang_that_a_filter_refuses_only_once_a_member_is_reserved_is_told_so(
     scheduler = cluster(plugins=[licence])
     members(scheduler, "g", 2)
     assert started(scheduler) == {}
-    assert reasons(scheduler, "g0") == ["gang g has room, but a plugin refused it while its members were reserved"]
+    assert reasons(scheduler, "g0") == ["gang g has room, but at its last try a plugin refused one of its members"]

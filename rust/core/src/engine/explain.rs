@@ -110,11 +110,12 @@ impl Engine {
                 Blocker::new(BlockerKind::Nodes, None, format!("a node was refused: {reason}"))
             };
             blockers.extend(self.refusals(ask).iter().filter(|_| self.state.pipeline.reserves).map(refused));
-            if blockers.is_empty() && self.state.pipeline.reserves && self.awaits_gang(ask) {
-                let name = &self.state.app_of(ask).spec.name;
-                let message = format!("gang {name} has room, but a plugin refused it while its members were reserved");
-                blockers.push(Blocker::new(BlockerKind::Gang, Some(name), message));
-            }
+        }
+        let was_refused = |fellow| self.history(fellow).is_some_and(|history| history.gang_was_refused);
+        if blockers.is_empty() && self.awaits_gang(ask) && self.fellows_of(ask).into_iter().any(was_refused) {
+            let name = &self.state.app_of(ask).spec.name;
+            let message = format!("gang {name} has room, but at its last try a plugin refused one of its members");
+            blockers.push(Blocker::new(BlockerKind::Gang, Some(name), message));
         }
         if !blockers.is_empty() {
             blockers.extend(self.remedy_blockers(host, ask)?);

@@ -111,6 +111,9 @@ impl Engine {
             }
             return Ok(Attempt::Decided);
         }
+        if self.state.pipeline.reserves && self.awaits_gang(ask) {
+            self.history_mut(group.lead()).gang_was_refused = lack > Lack::Room;
+        }
         let setback = Setback { lack, quota: met_quota, refused_on };
         if !claimed.is_empty() && !self.claims_can_be_met(host, &claimed, &setback)? {
             self.lapse_claim(ask, &setback.refused_on);

@@ -37,6 +37,8 @@ pub(super) struct History {
     times_aside: u32,
     pub last_preemption: Option<Time>,
     pub has_preempted: bool,
+    /// A hook refused some member at the last try of the gang that it led.
+    pub gang_was_refused: bool,
     /// It has no timer for its next attempt to preempt, and waits with its like until one could succeed.
     pub dormant: bool,
     /// How many holds have come to nothing, and the nodes of the last.
