@@ -22,7 +22,7 @@ def test_trace(golden_trace, label):
 
 
 def run_pytest(folder, *arguments):
-    command = [sys.executable, "-m", "pytest", "-q", "-p", "pytest_moorage", *arguments]
+    command = [sys.executable, "-m", "pytest", "-q", *arguments, "-p", "pytest_moorage"]
     return subprocess.run(command, cwd=folder, capture_output=True, text=True)
 
 
@@ -74,9 +74,8 @@ def test_it(make_ask, make_node, make_context):
         import moorage.testing.strategies
 """
     )
-    for name in ("hypothesis", "sortedcontainers"):
-        (tmp_path / f"{name}.py").write_text(f"raise ModuleNotFoundError(name={name!r})")
-    result = run_pytest(tmp_path, "-p", "no:hypothesispytest")
+    (tmp_path / "absent.py").write_text("import sys\nsys.modules.update(hypothesis=None, sortedcontainers=None)")
+    result = run_pytest(tmp_path, "-p", "no:hypothesispytest", "-p", "absent")
     assert result.returncode == 0, result.stdout
 
 

@@ -111,7 +111,6 @@ class SchedulerMachine(RuleBasedStateMachine):
         self._is_starting = True
         self._move(data, lambda cast, dice: [*self._early, *cast.opening(dice)])
         self._is_starting = False
-        self._move(data, Cast.submit)
 
     @rule(data=st.data())
     def submit(self, data: st.DataObject) -> None:
@@ -222,7 +221,7 @@ def _place(error: Exception) -> object:
 
 def _and_submit(move: Move) -> Move:
     """Hypothesis leaves whole rules out of a case, and one without work tests little."""
-    return lambda cast, dice: [*move(cast, dice), *(cast.submit(dice) if dice.one_in(2) else ())]
+    return lambda cast, dice: [*move(cast, dice), *(cast.submit(dice) if not cast.asks or dice.one_in(2) else ())]
 
 
 @st.composite
