@@ -139,6 +139,14 @@ class ByPriority(Reclaiming):
     config = configs(preemption="priority", reservations="none")
 
 
+class Contending(SchedulerMachine):
+    """Small asks of one size, so that a preemptor has alike victims to choose from."""
+
+    config = {"queues": [{"name": "a", "properties": {"preemption.within": "enabled", "preemption.delay": "0s"}}]}
+    vocabulary = Vocabulary(capacity={"cpu": [4, 8]}, requests={"cpu": [1]}, devices=[None], gpus=[None])
+    gangs = False
+
+
 class YuniKorn(SchedulerMachine):
     config = configs(dialect="yunikorn")
     vocabulary = CROWDED
@@ -172,7 +180,7 @@ class Preempting(SchedulerMachine):
 
 MACHINES = [
     *(Queues, BuiltIns, Devices, Signed, TinyCache, Normalising, Unsigned, Reserving, Ordering, Raising, Reentering),
-    *(AcrossNodes, Defaults, Reclaiming, ReclaimingWithPlugins, ReclaimingWithState, ByPriority),
+    *(AcrossNodes, Defaults, Reclaiming, ReclaimingWithPlugins, ReclaimingWithState, ByPriority, Contending),
     *(YuniKorn, YuniKornWithPlugins, YuniKornWithState, YuniKornWithFaults, Preempting),
 ]
 
