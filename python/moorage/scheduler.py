@@ -8,7 +8,7 @@ from typing import Any, Literal, TypedDict, Unpack
 from moorage._core import App, Ask, Blocker, Decision, Engine, Gpu, Node, Queue, Resources, Verdict
 from moorage.config import ConfigSource, load_config
 from moorage.config.placement import Submission, place
-from moorage.errors import CallbackError, NotFoundError, PluginError, suggestion
+from moorage.errors import CallbackError, InputError, NotFoundError, PluginError, suggestion
 from moorage.manager import Courier, ResourceManager
 from moorage.plugins.base import Request
 from moorage.plugins.gate import Gate
@@ -213,6 +213,8 @@ class Scheduler:
     def release(self, app: str, key: str, termination: str = "STOPPED_BY_RM") -> bool:
         """End an allocation or withdraw a pending ask. Returns whether it was still there."""
         known = self._engine.release((key,), app, termination)
+        if not known and self._app_of(app) == key:
+            raise InputError(f"{app!r} is an ask of application {key!r}: the order is release(app, key)")
         self._deliver()
         return bool(known)
 
@@ -349,6 +351,12 @@ class Scheduler:
     def audit(self) -> None:
         """Recompute every total and index from the allocations, and raise `AuditError` on a difference."""
         self._engine.audit()
+
+    def _app_of(self, key: str) -> str | None:
+        try:
+            return self._engine.find(key).app
+        except InputError:
+            return None
 
     def _deliver(self) -> None:
         if self._courier is not None:

@@ -82,6 +82,7 @@ BAD_CALLS = [
     ("ask_many", {"asks": ["new"]}, InputError, "needs an app"),
     ("ask_many", {"asks": "new", "app": APP}, InputError, "must be a list"),
     ("release", {"app": "other", "key": "running"}, InputError, "belongs to application 'app'"),
+    ("release", {"app": "running", "key": "app"}, InputError, r"the order is release\(app, key\)"),
     ("release", {"app": APP, "key": "running", "termination": "DONE"}, InputError, "'DONE'"),
     ("release_many", {"keys": ["running", 7]}, InputError, "7"),
     ("release_many", {"keys": "running"}, InputError, "must be a list"),

@@ -55,6 +55,7 @@ def test_only_its_own_ask_ends_a_reservation(busy):
     busy.remove_app("ab")
     with pytest.raises(InputError, match="belongs to application 'a'"):
         busy.release("ab", "big")
+    assert not busy.release("big", "ab")
     assert busy.node("n1").reserved_for == ("big",)
     busy.release("a", "big")
     assert busy.node("n1").reserved_for == ()
