@@ -6,6 +6,9 @@ import sys
 
 import pytest
 
+from moorage import sim
+from moorage.cli.main import main
+
 HEAVY = {"plotly", "pydantic", "numpy", "yaml", "re2", "asyncio", "moorage.kube", "moorage.testing", "moorage.compare"}
 
 
@@ -33,3 +36,13 @@ def test_a_name_that_the_output_cannot_encode_is_escaped(tmp_path):
     (tmp_path / "case.yaml").write_text("steps: [add_app: {id: 日本, queue: root.absent}]", "utf-8")
     done = python("-m", "moorage", "replay", tmp_path / "case.yaml", PYTHONIOENCODING="cp1252")
     assert r"\u65e5\u672c" in done.stdout
+
+
+def test_running_out_of_memory_gives_a_message(monkeypatch, capsys):
+    def exhaust(*_arguments, **_options):
+        raise MemoryError
+
+    monkeypatch.setattr(sim, "simulate", exhaust)
+    with pytest.raises(SystemExit) as ended:
+        main(["simulate"])
+    assert (ended.value.code, *capsys.readouterr()) == (2, "", "moorage: out of memory\n")

@@ -124,6 +124,15 @@ def test_a_bad_recording_is_named(run, recording, old, new, cause):
     assert cause in message
 
 
+@pytest.mark.parametrize("following", ["", '{"schedule":9}\n'], ids=["last", "in the middle"])
+def test_a_line_that_is_nested_too_deeply_is_named(run, recording, following):
+    lines = recording.read_text().splitlines(keepends=True)
+    recording.write_text("".join(lines) + '{"apply":' + '{"a":' * 200_000 + "1" + "}" * 200_001 + "\n" + following)
+    status, _, message = run("replay", recording)
+    assert status == 2
+    assert f"line {len(lines) + 1}: not a line of a recording" in message
+
+
 def test_no_other_file_is_recorded_into(tmp_path):
     (path := tmp_path / "notes.txt").write_text("mine")
     with pytest.raises(ValueError, match="not a recording"):

@@ -65,3 +65,6 @@ def main(arguments: list[str] | None = None) -> None:
         except MoorageError as error:
             print(f"moorage: {error}", file=sys.stderr)
             sys.exit(BAD_INPUT)
+        except MemoryError:
+            print("moorage: out of memory", file=sys.stderr)
+            sys.exit(BAD_INPUT)

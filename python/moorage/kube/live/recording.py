@@ -95,7 +95,7 @@ def replay(
     for number, line in _lines(path):
         try:
             yield from player.play(line)
-        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
             raise InputError(f"not a line of a recording: {error}", file=path, line=number) from None
         except InputError as error:
             if error.file is None:
@@ -131,6 +131,8 @@ def _is_whole(line: bytes) -> bool:
         msgspec.json.decode(line, type=msgspec.Raw)
     except msgspec.DecodeError:
         return False
+    except RecursionError:  # No recorder wrote this, so it is an error to report rather than a line cut short.
+        return True
     return True
 
 
