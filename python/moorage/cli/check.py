@@ -28,7 +28,7 @@ def check(
     as_json: Annotated[bool, Option("--json", help="Print the report as JSON.")] = False,
 ) -> None:
     """Look for broken promises, hidden state and crashes in a plugin. It needs no test code."""
-    protect_inputs(save, [config, plugin, plugin.rpartition(":")[0]])
+    protect_inputs(save, [config, plugin])
     # What a plugin prints must not mix with the report.
     with redirect_stdout(sys.stderr):
         report = check_plugin(plugin, config=config, seed=seed, cases=cases, seconds=seconds)

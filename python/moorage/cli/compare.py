@@ -18,7 +18,7 @@ from typer import Exit, Option
 from moorage import InputError
 from moorage.cli.simulate import progress_bar
 from moorage.files import protect_inputs
-from moorage.plugins.loading import BUILT_IN, split_spec
+from moorage.plugins.loading import BUILT_IN
 from moorage.sim.run import node_file
 
 RUN_FAILED = 1
@@ -59,8 +59,7 @@ def compare(
 
     if seeds is not None and seed:
         raise InputError("give --seeds or --seed, not both")
-    plugin_files = (split_spec(spec)[0] for spec in plugin or ())
-    _check_outputs([csv, runs, report], [node_file(nodes), workload, *(config or ()), *plugin_files])
+    _check_outputs([csv, runs, report], [node_file(nodes), workload, *(config or ()), *(plugin or ())])
     try:
         with redirect_stdout(sys.stderr), progress_bar() as progress:
             comparison = sweep.compare(

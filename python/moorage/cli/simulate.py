@@ -15,7 +15,7 @@ from typer import Option
 
 from moorage import InputError, sim
 from moorage.files import protect_inputs, whole_file
-from moorage.plugins.loading import BUILT_IN, split_spec
+from moorage.plugins.loading import BUILT_IN
 from moorage.sim.run import node_file
 
 if TYPE_CHECKING:
@@ -69,9 +69,7 @@ def simulate(
         "decisions": decisions,
     }
     result: sim.Result | Outcome
-    inputs = [node_file(nodes), workload, config, *(objects or ()), *(split_spec(spec)[0] for spec in plugin or ())]
-    protect_inputs(decisions, inputs)
-    protect_inputs(report, [*inputs, decisions])
+    protect_inputs(report, [node_file(nodes), workload, config, *(plugin or ()), decisions])
     # What a plugin prints must not mix with the JSON.
     with redirect_stdout(sys.stderr if as_json else sys.stdout):
         if objects:
