@@ -48,10 +48,10 @@ fn report_domains(py: Python<'_>, engine: &mut moorage_core::Engine, views: &Vie
 }
 
 impl Engine {
-    fn attach(&self, owned: &mut Owned, ask: AskId, attachments: Attachments) -> PyResult<()> {
+    fn attach(&self, py: Python<'_>, owned: &mut Owned, ask: AskId, attachments: &Attachments) -> PyResult<()> {
         owned.forget_dropped(&self.0.shared)?;
         if !attachments.is_empty() {
-            self.0.shared.views()?.attach_to_ask(ask, attachments);
+            self.0.shared.views()?.attach_to_ask(ask, attachments.clone_ref(py));
         }
         Ok(())
     }
@@ -139,7 +139,7 @@ impl Engine {
             fields.set_all(&mut owned.engine, options)?;
             let (key, spec, attachments) = fields.finish(&mut owned.engine, true)?;
             let ask = owned.engine.occupy(key, &spec).map_err(to_python)?;
-            self.attach(owned, ask, attachments)
+            self.attach(node.py(), owned, ask, &attachments)
         })
     }
 
@@ -186,7 +186,7 @@ impl Engine {
             fields.set_all(&mut owned.engine, options)?;
             let (key, spec, attachments) = fields.finish(&mut owned.engine, false)?;
             let Some(ask) = owned.engine.submit(key, &spec).map_err(to_python)? else { return Ok(()) };
-            self.attach(owned, ask, attachments)?;
+            self.attach(py, owned, ask, &attachments)?;
             spec.running.map_or(Ok(()), |_| self.reserve_recovered(py, owned, [ask]))
         })
     }
@@ -198,7 +198,7 @@ impl Engine {
             for (key, spec) in keys {
                 let (spec, attachments) = &specs[spec];
                 if let Some(ask) = owned.engine.submit_checked(key, spec) {
-                    self.attach(owned, ask, attachments.clone_ref(py))?;
+                    self.attach(py, owned, ask, attachments)?;
                     recovered.extend(spec.running.is_some().then_some(ask));
                 }
             }

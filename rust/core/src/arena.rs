@@ -47,8 +47,9 @@ impl<I: Id, T> Arena<I, T> {
         I::new(self.slab.insert(value))
     }
 
+    /// It grows as it would one insertion at a time, but is moved at most once.
     pub fn reserve(&mut self, more: usize) {
-        self.slab.reserve(more);
+        self.slab.reserve((self.len() + more).next_power_of_two() - self.len());
     }
 
     pub fn remove(&mut self, id: I) -> T {

@@ -3,7 +3,7 @@
 use std::borrow::Borrow;
 use std::hash::{Hash, Hasher};
 use std::ops::Deref;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use rustc_hash::FxHashSet;
 
@@ -83,17 +83,27 @@ pub struct Interner<T> {
     values: FxHashSet<ByValue<T>>,
     next_serial: u64,
     sweep_at: usize,
+    latest: Weak<Entry<T>>,
 }
 
 const FIRST_SWEEP: usize = 2048;
 
 impl<T> Default for Interner<T> {
     fn default() -> Self {
-        Self { values: FxHashSet::default(), next_serial: 0, sweep_at: FIRST_SWEEP }
+        Self { values: FxHashSet::default(), next_serial: 0, sweep_at: FIRST_SWEEP, latest: Weak::new() }
     }
 }
 
 impl<T: Eq + Hash> Interner<T> {
+    /// Equal values mostly come in a row, so the latest is tried before one is made.
+    pub fn intern_with(&mut self, is_wanted: impl FnOnce(&T) -> bool, make: impl FnOnce() -> T) -> Interned<T> {
+        self.latest.upgrade().map(Interned).filter(|latest| is_wanted(latest)).unwrap_or_else(|| {
+            let interned = self.intern(make());
+            self.latest = Arc::downgrade(&interned.0);
+            interned
+        })
+    }
+
     pub fn intern(&mut self, value: T) -> Interned<T> {
         if let Some(known) = self.values.get(&value) {
             return known.0.clone();

@@ -1,7 +1,7 @@
 //! The children of each queue that have work, as a heap over `Queue::key`.
 
 use crate::arena::{QueueId, Sidecar};
-use crate::queues::Queues;
+use crate::queues::{QueueKey, Queues};
 
 /// It holds no keys, so each change of one must be followed by `settle` before the next.
 #[derive(Debug, Default)]
@@ -40,7 +40,7 @@ impl Siblings {
 
     pub fn settle(&mut self, queues: &Queues, queue: QueueId) {
         let Some((&Some(mut place), parent)) = self.places.get(queue).zip(queues[queue].parent) else { return };
-        let (heap, key) = (self.heaps.entry(parent), |queue: QueueId| &queues[queue].key);
+        let (heap, key) = (self.heaps.entry(parent), |queue| turn(queues, queue));
         loop {
             let above = place.checked_sub(1).map(|place| place / 2).filter(|&above| key(queue) < key(heap[above]));
             let below = || (2 * place + 1..heap.len().min(2 * place + 3)).min_by_key(|&below| key(heap[below]));
@@ -55,6 +55,10 @@ impl Siblings {
     /// Whether a listed queue is where its parent's heap says, and comes after the one above it there.
     pub fn is_in_order(&self, queues: &Queues, parent: QueueId, queue: QueueId) -> bool {
         let Some((&Some(place), heap)) = self.places.get(queue).zip(self.heaps.get(parent)) else { return true };
-        heap.get(place) == Some(&queue) && (place == 0 || queues[heap[(place - 1) / 2]].key <= queues[queue].key)
+        heap.get(place) == Some(&queue) && (place == 0 || turn(queues, heap[(place - 1) / 2]) <= turn(queues, queue))
     }
+}
+
+fn turn(queues: &Queues, queue: QueueId) -> (&QueueKey, &str) {
+    (&queues[queue].key, &queues[queue].path)
 }

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use super::Engine;
 use super::claims::Claimant;
 use crate::Error;
-use crate::arena::{AppId, AskId, PartitionId};
+use crate::arena::{AppId, AskId, PartitionId, Sidecar};
 use crate::backlog::Watch;
 use crate::time::Time;
 
@@ -28,7 +28,9 @@ pub(super) enum Timer {
 #[derive(Debug, Default)]
 pub(super) struct Timers {
     by_deadline: BTreeMap<(Time, u64), Timer>,
-    deadlines: FxHashMap<Timer, (Time, u64)>,
+    /// Every ask's timer is cleared twice, so theirs are found without hashing.
+    of_asks: Sidecar<AskId, Option<(Time, u64)>>,
+    of_others: FxHashMap<Timer, (Time, u64)>,
     serial: u64,
 }
 
@@ -37,23 +39,28 @@ impl Timers {
         self.clear(timer);
         self.serial += 1;
         self.by_deadline.insert((due, self.serial), timer);
-        self.deadlines.insert(timer, (due, self.serial));
+        match timer {
+            Timer::Ask(ask) => *self.of_asks.entry(ask) = Some((due, self.serial)),
+            _ => drop(self.of_others.insert(timer, (due, self.serial))),
+        }
     }
 
+    #[inline]
     pub fn clear(&mut self, timer: Timer) {
-        if !self.deadlines.is_empty()
-            && let Some(deadline) = self.deadlines.remove(&timer)
-        {
+        let deadline = if let Timer::Ask(ask) = timer { self.of_asks.take(ask) } else { self.of_others.remove(&timer) };
+        if let Some(deadline) = deadline {
             self.by_deadline.remove(&deadline);
         }
     }
 
     pub fn is_set(&self, timer: Timer) -> bool {
-        self.deadlines.contains_key(&timer)
+        self.due(timer).is_some()
     }
 
     pub fn due(&self, timer: Timer) -> Option<Time> {
-        self.deadlines.get(&timer).map(|&(due, _)| due)
+        let deadline =
+            if let Timer::Ask(ask) = timer { self.of_asks.get(ask)?.as_ref() } else { self.of_others.get(&timer) };
+        deadline.map(|&(due, _)| due)
     }
 
     pub fn next(&self) -> Option<(Time, Timer)> {

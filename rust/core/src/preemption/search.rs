@@ -132,12 +132,13 @@ impl<'a> Evictor<'a> {
     }
 
     fn price_nodes(&self, placer: &mut Placer, state: &mut State, plan: &Plan, scope: Scope) -> Answer<Options> {
-        let mut options = Options::new();
-        for node in placer.usable_nodes(state, plan, scope) {
+        let nodes = placer.usable_nodes(state, plan, scope);
+        let mut options = Vec::with_capacity(nodes.len());
+        for node in nodes {
             let victims = self.victims_on(placer, state, plan, node)?;
             options.extend(victims.map(|(cost, _)| Reverse((cost, node))));
         }
-        Ok(options)
+        Ok(options.into())
     }
 
     /// Take candidates, least important first; then put back each that can be, most important first.

@@ -5,12 +5,11 @@ use std::cmp::Reverse;
 use ordered_float::OrderedFloat;
 use smallvec::SmallVec;
 
-use crate::Name;
 use crate::arena::QueueId;
 use crate::resources::ResourceId;
 use crate::state::State;
 
-/// Lower goes first. Priority stands in one of two places, as the parent says.
+/// Lower goes first, and paths settle ties. Priority stands in one of two places, as the parent says.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct QueueKey {
     priority_first: Reverse<i32>,
@@ -19,7 +18,6 @@ pub struct QueueKey {
     priority_last: Reverse<i32>,
     /// By resource name, since "more pending" alone is only a partial order.
     pending: Reverse<SmallVec<[i64; 4]>>,
-    path: Option<Name>,
 }
 
 impl State {
@@ -33,7 +31,6 @@ impl State {
         let pending = |&resource: &ResourceId| i64::try_from(queue.pending.get(resource)).unwrap_or(i64::MAX);
         self.names.alphabetical().iter().for_each(|resource| key.pending.0.push(pending(resource)));
         key.share = self.standing(id);
-        key.path = Some(queue.path.clone());
         key
     }
 }

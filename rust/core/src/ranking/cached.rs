@@ -9,7 +9,11 @@ use super::tournament::Entry;
 use crate::arena::NodeId;
 use crate::error::{Discrepancy, verify};
 use crate::host::Answer;
+use crate::interner::Interned;
 use crate::nodes::Nodes;
+
+/// The interner, the ranking, the ask and its plan.
+const HOLDERS_OF_A_LONE_SIGNATURE: usize = 4;
 
 #[derive(Debug, Default)]
 pub struct Ranking {
@@ -18,7 +22,8 @@ pub struct Ranking {
     seen: Option<u64>,
     /// Nodes with room that a filter refused and that any change might redeem.
     refused: FxHashSet<NodeId>,
-    wanted_before: bool,
+    /// From the first time that it is wanted. It keeps the interner from forgetting its serial.
+    signature: Option<Interned<Signature>>,
 }
 
 impl Ranking {
@@ -27,8 +32,8 @@ impl Ranking {
     }
 
     /// Many signatures come only once, and a scan is cheaper than a ranking that is never used again.
-    pub fn is_worth_building(&mut self, others_wait: bool) -> bool {
-        std::mem::replace(&mut self.wanted_before, true) || others_wait
+    pub fn is_worth_building(&mut self, signature: &Interned<Signature>) -> bool {
+        self.signature.is_some() || self.signature.insert(signature.clone()).holders() > HOLDERS_OF_A_LONE_SIGNATURE
     }
 
     pub fn lack(&self) -> Lack {
@@ -83,7 +88,8 @@ impl Ranking {
         Ok(if rebuild { nodes.slots() } else { changed.len() })
     }
 
-    pub fn audit(&self, nodes: &Nodes, signature: &Signature) -> Result<(), Discrepancy> {
+    pub fn audit(&self, nodes: &Nodes) -> Result<(), Discrepancy> {
+        let Some(signature) = &self.signature else { return Ok(()) };
         verify!(self.groups.is_sound(), "a ranking is out of order");
         for entry in self.groups.by_slot().filter(|it| Some(nodes.changes().version(it.node)) <= self.seen) {
             let has_room = nodes.takes(entry.node, signature.partition, &signature.demand);

@@ -32,8 +32,6 @@ const MAX_CACHED: usize = 4096;
 const DEFAULT_CELLS: usize = 8_000_000;
 /// On a large cluster a signature that misses the cache costs the most.
 const FEWEST_CACHED_BY_DEFAULT: usize = 100;
-/// The interner, the cache's key, the ask and its plan.
-const HOLDERS_OF_A_LONE_SIGNATURE: usize = 4;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Stats {
@@ -65,11 +63,13 @@ pub struct Ranker {
     full_scan: bool,
     max_cells: Option<usize>,
     signatures: Interner<Signature>,
-    rankings: Lru<(Interned<Signature>, Phase, Stages), Ranking>,
+    /// By the signature's serial.
+    rankings: Lru<(u64, Phase, Stages), Ranking>,
     answers: Answers,
     lanes: Lanes,
     stats: Stats,
     candidates: Candidates,
+    marks: Vec<Mark>,
     changed: Vec<NodeId>,
     bonuses: Vec<Option<i64>>,
     invalidated: Option<Invalidated>,
@@ -86,14 +86,20 @@ impl Ranker {
 
     pub fn sign(&mut self, state: &State, host: &mut dyn Host, ask: AskId) -> Answer<Interned<Signature>> {
         let profile = state.asks[ask].profile;
-        let mark = |&plugin: &PluginId| {
+        let mut mark = |&plugin: &PluginId| {
             let signs = state.pipeline.plugin(plugin).hooks.sign;
             let mark = if signs { host.sign(Call { state, plugin, ask })? } else { Mark::Unsigned };
             Ok(if self.full_scan && mark != Mark::Skip { Mark::Unsigned } else { mark })
         };
-        let marks = state.pipeline.profile(profile).plugins.iter().map(mark).collect::<Answer<_>>()?;
-        let (demand, partition) = (state.asks[ask].demand.clone(), state.partition_of(ask));
-        Ok(self.signatures.intern(Signature { demand, partition, profile, marks }))
+        self.marks.clear();
+        for plugin in &state.pipeline.profile(profile).plugins {
+            self.marks.push(mark(plugin)?);
+        }
+        let (demand, partition) = (&state.asks[ask].demand, state.partition_of(ask));
+        let wanted = (demand, partition, profile, &self.marks[..]);
+        let is_wanted = |it: &Signature| (&it.demand, it.partition, it.profile, &it.marks[..]) == wanted;
+        let make = || Signature { demand: demand.clone(), partition, profile, marks: self.marks[..].into() };
+        Ok(self.signatures.intern_with(is_wanted, make))
     }
 
     /// Of all open nodes with room, or of those `among` them.
@@ -112,11 +118,10 @@ impl Ranker {
         let Self { answers, lanes, candidates, stats, .. } = self;
         let mut evaluator = Evaluator { state, host, plan, answers, lanes, max_tables: capacity, plain };
         let ranking = (!plain && among.is_none())
-            .then(|| self.rankings.entry((plan.signature.clone(), plan.kept, plan.grouped), capacity));
+            .then(|| self.rankings.entry((plan.signature.serial(), plan.kept, plan.grouped), capacity));
         let mut lack = Lack::Room;
         candidates.clear();
-        let others_wait = plan.signature.holders() > HOLDERS_OF_A_LONE_SIGNATURE;
-        if let Some(ranking) = ranking.and_then(|it| it.is_worth_building(others_wait).then_some(it)) {
+        if let Some(ranking) = ranking.and_then(|it| it.is_worth_building(&plan.signature).then_some(it)) {
             stats.nodes_evaluated += ranking.refresh(&mut evaluator, &mut self.changed, candidates)?;
             lack = ranking.lack();
             if plan.is_kept_whole() {
@@ -206,7 +211,7 @@ impl Ranker {
     }
 
     pub fn audit(&self, state: &State) -> Result<(), Discrepancy> {
-        self.rankings.iter().try_for_each(|((signature, ..), ranking)| ranking.audit(&state.nodes, signature))
+        self.rankings.iter().try_for_each(|(_, ranking)| ranking.audit(&state.nodes))
     }
 
     /// How many rankings, and how many tables of answers, fit in their halves of the cache.

@@ -134,7 +134,8 @@ impl State {
             found.extend(asks.filter(|&&ask| self.asks[ask].status == Status::Pending));
             found[first..].sort_by_cached_key(|&ask| (self.app_order(self.asks[ask].owner()), self.asks[ask].order()));
             let mut children = queue.children.clone();
-            children.sort_by_cached_key(|&child| std::cmp::Reverse(self.queue_order(child)));
+            children
+                .sort_by_cached_key(|&child| std::cmp::Reverse((self.queue_order(child), &self.queues[child].path)));
             stack.extend(children);
         }
         found
