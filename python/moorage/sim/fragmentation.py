@@ -24,7 +24,7 @@ class Fragmentation:
         self._weight = sum(weight for _, _, weight in classes)
         self._usable = lru_cache(8192)(self._usable_by_classes)
         self._nodes = {machine.name: _Free(machine) for machine in machines if machine.gpus}
-        self._changed = set(self._nodes.values())
+        self._changed = dict.fromkeys(self._nodes.values())
         self._total = 0
 
     def change(self, node: str, devices: Sequence[int], cpu: int, share: int) -> None:
@@ -33,16 +33,16 @@ class Fragmentation:
             free.cpu -= cpu
             for index in devices:
                 free.devices[index] -= share
-            self._changed.add(free)
+            self._changed[free] = None
 
     def milli(self) -> float:
         """The whole cluster's fragmentation, in thousandths of a device."""
-        while self._changed:
-            free = self._changed.pop()
+        for free in self._changed:
             usable = self._usable(free.model, tuple(sorted(free.devices)))[bisect_right(self._cpus, free.cpu)]
             unusable = self._weight * sum(free.devices) - usable
             self._total += unusable - free.unusable
             free.unusable = unusable
+        self._changed.clear()
         return self._total / self._weight
 
     def _usable_by_classes(self, model: str, devices: tuple[int, ...]) -> list[int]:

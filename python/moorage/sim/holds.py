@@ -12,7 +12,7 @@ class IdleHolds(Plugin):
 
     def __init__(self, whole_node: bool) -> None:
         self._whole_node = whole_node
-        self._cursor = 0
+        self._cursor = self._total = 0
         self._by_slot: dict[int, int] = {}
 
     def setup(self, context: Context) -> None:
@@ -22,11 +22,10 @@ class IdleHolds(Plugin):
         """What is idle now, in thousandths of a device."""
         self._cursor, changed = self._context.changes(self._cursor)
         for slot, node in changed:
-            if node is not None and node.reserved_for:
-                self._by_slot[slot] = self._idle_on(node)
-            else:
-                self._by_slot.pop(slot, None)
-        return sum(self._by_slot.values())
+            idle = self._idle_on(node) if node is not None and node.reserved_for else 0
+            self._total += idle - self._by_slot.get(slot, 0)
+            self._by_slot[slot] = idle
+        return self._total
 
     def _idle_on(self, node: Node) -> int:
         used = sum(demand_milli(ask.gpu) for ask in node.allocations if ask.state in ("running", "releasing"))
