@@ -5,16 +5,35 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound::{Excluded, Unbounded};
 
 use super::Engine;
-use crate::arena::{AskId, NodeId, Sidecar};
-use crate::ask::Hold;
+use crate::arena::{AskId, Id, NodeId, Sidecar};
+use crate::ask::{Demand, Hold};
+use crate::devices::Device;
 use crate::host::{Answer, Host};
+use crate::nodes::Node;
 use crate::placer::Placer;
 use crate::resources::ResourceId;
 use crate::time::Time;
 use crate::transaction::Transaction;
 
-/// The resources that rule out most held nodes before their ledgers are looked at.
-const GLANCE: [ResourceId; 3] = [ResourceId::CPU, ResourceId::MEMORY, ResourceId::DEVICE];
+/// What rules out most held nodes before their ledgers are looked at. An ask needs a node with as much of each.
+#[derive(Clone, Copy, Debug, Default)]
+struct Glance {
+    /// When the room is needed, or when the ask would end.
+    until: Time,
+    /// CPU, memory, shares of all devices, and the share of one.
+    amounts: [i64; 4],
+}
+
+impl Glance {
+    fn new(until: Time, amount: impl Fn(ResourceId) -> i64, one_device: i64) -> Self {
+        let [cpu, memory, devices] = [ResourceId::CPU, ResourceId::MEMORY, ResourceId::DEVICE].map(amount);
+        Self { until, amounts: [cpu, memory, devices, one_device] }
+    }
+
+    fn covers(&self, other: &Self) -> bool {
+        self.until >= other.until && self.amounts.iter().zip(other.amounts).all(|(&has, needs)| has >= needs)
+    }
+}
 
 /// An ask, ordered by how long it runs and then by arrival.
 type Entry = (Time, u64, AskId);
@@ -29,8 +48,8 @@ struct Windows {
 #[derive(Debug, Default)]
 pub(super) struct Backfill {
     by_signature: BTreeMap<u64, BTreeSet<Entry>>,
-    /// For each held node, its room of each of `GLANCE` with the hold lifted, as of its last change.
-    held_room: Sidecar<NodeId, [i64; GLANCE.len()]>,
+    /// For each held node, with the hold lifted, as of its last change.
+    glances: Sidecar<NodeId, Option<Glance>>,
     changed_nodes: BTreeSet<NodeId>,
     changed_signatures: BTreeSet<u64>,
     /// Signatures that would have fitted but for a quota or a hook, which can change while no held node does.
@@ -67,9 +86,8 @@ impl Engine {
 
     /// Returns whether an ask was placed.
     pub(super) fn try_backfill(&mut self, host: &mut dyn Host) -> Answer<bool> {
-        for &node in self.backfill.changed_nodes.iter().filter(|&&node| self.state.nodes.get(node).is_some()) {
-            let ledger = self.state.ledger_without(node, &[Hold::Reserved]);
-            *self.backfill.held_room.entry(node) = GLANCE.map(|resource| ledger.room(resource).max(0));
+        for &node in &self.backfill.changed_nodes {
+            *self.backfill.glances.entry(node) = self.glance_at(node);
         }
         let mut options = self.backfill_options();
         while let Some((entry @ (duration, _, ask), windows)) = options.pop_first() {
@@ -90,6 +108,15 @@ impl Engine {
         Ok(false)
     }
 
+    fn glance_at(&self, node: NodeId) -> Option<Glance> {
+        let start = self.claims.start_on(self.state.nodes.get(node)?.partition, node)?;
+        let ledger = self.state.ledger_without(node, &[Hold::Reserved]);
+        // A gang's start moves with its other nodes too.
+        let is_for_a_gang = self.state.work_on(node, Hold::Reserved).iter().any(|&ask| self.is_member(ask));
+        let one_device = ledger.devices.iter().map(Device::free_share).fold(0, i64::max);
+        Some(Glance::new(if is_for_a_gang { Time::LIMIT } else { start }, |it| ledger.room(it).max(0), one_device))
+    }
+
     /// The shortest ask of each signature that fits some held node in time.
     fn backfill_options(&self) -> BTreeMap<Entry, Windows> {
         let (state, Backfill { by_signature, changed_nodes, changed_signatures, .. }) = (&self.state, &self.backfill);
@@ -97,23 +124,19 @@ impl Engine {
         if by_signature.is_empty() || (changed_nodes.is_empty() && changed_signatures.is_empty()) {
             return options;
         }
-        let nodes: Vec<_> = match changed_signatures.is_empty() {
-            true => changed_nodes.iter().copied().filter(|&node| state.nodes.get(node).is_some()).collect(),
-            false => {
-                let firsts = changed_signatures.iter().filter_map(|signature| by_signature.get(signature)?.first());
-                let needs =
-                    |&(_, _, ask): &Entry| GLANCE.map(|resource| state.asks[ask].demand.needs.or_zero(resource));
-                let needs: Vec<_> = firsts.map(needs).collect();
-                let might_fit =
-                    |room: &[i64; 3]| needs.iter().any(|needs| needs.iter().zip(room).all(|(need, has)| need <= has));
-                let held = state.partitions.iter().flat_map(|(id, _)| self.claims.held_nodes(id));
-                held.filter(|node| {
-                    self.backfill.held_room.get(*node).is_none_or(might_fit) || changed_nodes.contains(node)
-                })
-                .collect()
-            }
-        };
-        for node in nodes.into_iter().filter(|&node| state.nodes[node].is_open()) {
+        let mut nodes = changed_nodes.clone();
+        if !changed_signatures.is_empty() {
+            let firsts = changed_signatures.iter().filter_map(|signature| by_signature.get(signature)?.first());
+            let needs = |&(duration, _, ask): &Entry| {
+                let Demand { needs, gpu, .. } = &*state.asks[ask].demand;
+                Glance::new(state.now + duration, |it| needs.or_zero(it), gpu.share * i64::from(gpu.count > 0))
+            };
+            let needs: Vec<_> = firsts.map(needs).collect();
+            let might_fit = |glance: &Option<Glance>| glance.is_some_and(|has| needs.iter().any(|it| has.covers(it)));
+            let glances = self.backfill.glances.values().enumerate();
+            nodes.extend(glances.filter(|(_, glance)| might_fit(glance)).map(|(slot, _)| NodeId::new(slot)));
+        }
+        for node in nodes.into_iter().filter(|&node| state.nodes.get(node).is_some_and(Node::is_open)) {
             let partition = state.nodes[node].partition;
             let start = LazyCell::new(|| self.claims.start_on(partition, node).unwrap_or(state.now));
             let ledger = LazyCell::new(|| state.ledger_without(node, &[Hold::Reserved]));

@@ -141,6 +141,7 @@ impl Engine {
             let node = self.state.unbook(ask).node;
             if claim.hold == Hold::Reserved {
                 self.claims.held_nodes.entry(partition).remove(&node);
+                self.backfill.node_changed(node);
             }
             self.report_ask(EventKind::NodeUnreserved, ask, Some(node), None);
             self.node_changed(node, NodeChange::Emptier);

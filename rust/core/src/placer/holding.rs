@@ -1,12 +1,12 @@
 //! Choosing the nodes on which room is held for an old ask or gang.
 
 use std::cmp::Reverse;
+use std::collections::BinaryHeap;
 
-use ordered_float::OrderedFloat;
 use rustc_hash::FxHashMap;
 
 use super::{Finder, Kin, Placer, Scope, Search};
-use crate::arena::{AskId, NodeId};
+use crate::arena::{AskId, Id, NodeId};
 use crate::ask::{Demand, Hold, Placement};
 use crate::devices::{self, Device, Picks};
 use crate::host::Answer;
@@ -49,28 +49,34 @@ impl<'a> Holder<'a> {
     }
 
     /// Best last: those that will have room soonest, among those that lack the least now.
-    fn ranked(&self, state: &State, demand: &Demand, mut usable: Vec<NodeId>, is_gang: bool) -> Vec<NodeId> {
-        let nodes = &state.nodes;
-        usable.retain(|&node| {
-            demand.needs.iter().all(|(resource, amount)| nodes.capacity().get(resource, node) >= amount)
-        });
-        let distance = |node: NodeId| {
-            let missing = |(it, amount): (_, i64)| (1.0 - nodes.room().get(it, node) as f64 / amount as f64).max(0.0);
-            let missing = OrderedFloat(demand.needs.iter().map(missing).sum::<f64>());
-            (self.avoid.contains(&node), missing, nodes.tie_break(node), node)
-        };
-        let mut options: Vec<_> = usable.into_iter().map(distance).collect();
-        // A lone ask nearly always takes one of the first.
-        let sorted = if is_gang { options.len() } else { options.len().min(4 * NODES_TO_FORECAST) };
-        if sorted < options.len() {
-            options.select_nth_unstable(sorted);
+    fn ranked(&self, state: &State, demand: &Demand, usable: &[NodeId], is_gang: bool) -> Vec<NodeId> {
+        let (nodes, mut missing) = (&state.nodes, vec![0.0; usable.len()]);
+        for (resource, amount) in demand.needs.iter() {
+            let (capacity, room) = (nodes.capacity().column(resource), nodes.room().column(resource));
+            for (missing, node) in missing.iter_mut().zip(usable) {
+                let room = room.get(node.index()).filter(|_| capacity.get(node.index()) >= Some(&amount));
+                *missing += room.map_or(f64::INFINITY, |&room| (1.0 - room as f64 / amount as f64).max(0.0));
+            }
         }
-        options[..sorted].sort_unstable();
-        let nearest = options.len().min(NODES_TO_FORECAST);
-        options[..nearest].sort_by_cached_key(|&(avoided, _, _, node)| {
+        // A lone ask nearly always takes one of the first, so the others are left in no order.
+        let sorted = if is_gang { usable.len() } else { 4 * NODES_TO_FORECAST };
+        let (mut first, mut others) = (BinaryHeap::new(), Vec::with_capacity(usable.len()));
+        for (&node, missing) in usable.iter().zip(missing).filter(|(_, missing)| missing.is_finite()) {
+            // The bits of a float that is not negative compare as it does.
+            let option = (self.avoid.contains(&node), missing.to_bits(), nodes.tie_break(node), node);
+            if first.len() < sorted {
+                first.push(option);
+            } else if let Some(mut worst) = first.peek_mut() {
+                others.push(if option < *worst { std::mem::replace(&mut *worst, option).3 } else { node });
+            }
+        }
+        let mut first = first.into_sorted_vec();
+        let nearest = first.len().min(NODES_TO_FORECAST);
+        first[..nearest].sort_by_cached_key(|&(avoided, _, _, node)| {
             (avoided, when(state, node, Time::LIMIT, |ledger| ledger.fits(demand)).unwrap_or(Time::LIMIT))
         });
-        options.into_iter().rev().map(|(_, _, _, node)| node).collect()
+        others.extend(first.into_iter().rev().map(|(_, _, _, node)| node));
+        others
     }
 
     fn take(&mut self, state: &State, demand: &Demand, place: usize) -> Placement {
@@ -102,7 +108,7 @@ impl Finder for Holder<'_> {
         }
         let cached = placer.kin.as_ref().and_then(|kin| self.options.remove(kin));
         let mut options = cached.unwrap_or_else(|| {
-            self.ranked(trial, demand, placer.usable_nodes(trial, plan, scope), trial.app_of(plan.ask).gang.is_some())
+            self.ranked(trial, demand, &placer.usable_nodes(trial, plan, scope), trial.app_of(plan.ask).gang.is_some())
         });
         while let Some(node) = options.pop() {
             let ledger = &trial.nodes[node].ledger;

@@ -104,13 +104,15 @@ impl<'a> Placer<'a> {
 
     /// The nodes that the ask might use, however full they are.
     pub fn usable_nodes(&self, state: &State, plan: &Plan, scope: Scope) -> Vec<NodeId> {
-        let open = state.nodes.open(plan.signature.partition);
-        let mut nodes: Vec<_> = match scope {
-            _ if state.is_pinned(plan.ask) => state.required_node(plan.ask).into_iter().collect(),
-            Some(nodes) => nodes.iter().copied().filter(|&node| state.nodes[node].is_open()).collect(),
-            None => open.iter().collect(),
-        };
-        nodes.retain(|&node| self.may_use(node, scope));
+        let mut nodes = Vec::new();
+        match scope {
+            _ if state.is_pinned(plan.ask) => nodes.extend(state.required_node(plan.ask)),
+            Some(scope) => nodes.extend(scope.iter().filter(|&&node| state.nodes[node].is_open())),
+            None => state.nodes.open(plan.signature.partition).append_to(&mut nodes),
+        }
+        if scope.is_some() || !self.shunned.is_empty() {
+            nodes.retain(|&node| self.may_use(node, scope));
+        }
         nodes
     }
 
