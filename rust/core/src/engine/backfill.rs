@@ -31,7 +31,7 @@ impl Glance {
     }
 
     fn covers(&self, other: &Self) -> bool {
-        self.until >= other.until && self.amounts.iter().zip(other.amounts).all(|(&has, needs)| has >= needs)
+        self.amounts.iter().zip(other.amounts).all(|(&has, needs)| has >= needs)
     }
 }
 
@@ -49,7 +49,8 @@ struct Windows {
 pub(super) struct Backfill {
     by_signature: BTreeMap<u64, BTreeSet<Entry>>,
     /// For each held node, with the hold lifted, as of its last change.
-    glances: Sidecar<NodeId, Option<Glance>>,
+    glances: BTreeMap<(Time, NodeId), Glance>,
+    listed_until: Sidecar<NodeId, Option<Time>>,
     changed_nodes: BTreeSet<NodeId>,
     changed_signatures: BTreeSet<u64>,
     /// Signatures that would have fitted but for a quota or a hook, which can change while no held node does.
@@ -87,7 +88,11 @@ impl Engine {
     /// Returns whether an ask was placed.
     pub(super) fn try_backfill(&mut self, host: &mut dyn Host) -> Answer<bool> {
         for &node in &self.backfill.changed_nodes {
-            *self.backfill.glances.entry(node) = self.glance_at(node);
+            let glance = self.glance_at(node);
+            if let Some(until) = std::mem::replace(self.backfill.listed_until.entry(node), glance.map(|it| it.until)) {
+                self.backfill.glances.remove(&(until, node));
+            }
+            self.backfill.glances.extend(glance.map(|glance| ((glance.until, node), glance)));
         }
         let mut options = self.backfill_options();
         while let Some((entry @ (duration, _, ask), windows)) = options.pop_first() {
@@ -131,10 +136,10 @@ impl Engine {
                 let Demand { needs, gpu, .. } = &*state.asks[ask].demand;
                 Glance::new(state.now + duration, |it| needs.or_zero(it), gpu.share * i64::from(gpu.count > 0))
             };
-            let needs: Vec<_> = firsts.map(needs).collect();
-            let might_fit = |glance: &Option<Glance>| glance.is_some_and(|has| needs.iter().any(|it| has.covers(it)));
-            let glances = self.backfill.glances.values().enumerate();
-            nodes.extend(glances.filter(|(_, glance)| might_fit(glance)).map(|(slot, _)| NodeId::new(slot)));
+            for needs in firsts.map(needs) {
+                let in_time = self.backfill.glances.range((needs.until, NodeId::new(0))..);
+                nodes.extend(in_time.filter(|(_, has)| has.covers(&needs)).map(|(&(_, node), _)| node));
+            }
         }
         for node in nodes.into_iter().filter(|&node| state.nodes.get(node).is_some_and(Node::is_open)) {
             let partition = state.nodes[node].partition;

@@ -3,6 +3,8 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
+use multiversion::multiversion;
+use ordered_float::OrderedFloat;
 use rustc_hash::FxHashMap;
 
 use super::{Finder, Kin, Placer, Scope, Search};
@@ -10,7 +12,7 @@ use crate::arena::{AskId, Id, NodeId};
 use crate::ask::{Demand, Hold, Placement};
 use crate::devices::{self, Device, Picks};
 use crate::host::Answer;
-use crate::nodes::Ledger;
+use crate::nodes::{Ledger, Nodes};
 use crate::ranking::{Lack, Plan};
 use crate::state::State;
 use crate::time::Time;
@@ -49,34 +51,35 @@ impl<'a> Holder<'a> {
     }
 
     /// Best last: those that will have room soonest, among those that lack the least now.
-    fn ranked(&self, state: &State, demand: &Demand, usable: &[NodeId], is_gang: bool) -> Vec<NodeId> {
-        let (nodes, mut missing) = (&state.nodes, vec![0.0; usable.len()]);
-        for (resource, amount) in demand.needs.iter() {
-            let (capacity, room) = (nodes.capacity().column(resource), nodes.room().column(resource));
-            for (missing, node) in missing.iter_mut().zip(usable) {
-                let room = room.get(node.index()).filter(|_| capacity.get(node.index()) >= Some(&amount));
-                *missing += room.map_or(f64::INFINITY, |&room| (1.0 - room as f64 / amount as f64).max(0.0));
-            }
-        }
+    fn ranked(&self, state: &State, demand: &Demand, mut usable: Vec<NodeId>, is_gang: bool) -> Vec<NodeId> {
+        let (nodes, missing) = (&state.nodes, missing(&state.nodes, demand, &usable));
         // A lone ask nearly always takes one of the first, so the others are left in no order.
-        let sorted = if is_gang { usable.len() } else { 4 * NODES_TO_FORECAST };
-        let (mut first, mut others) = (BinaryHeap::new(), Vec::with_capacity(usable.len()));
-        for (&node, missing) in usable.iter().zip(missing).filter(|(_, missing)| missing.is_finite()) {
-            // The bits of a float that is not negative compare as it does.
-            let option = (self.avoid.contains(&node), missing.to_bits(), nodes.tie_break(node), node);
+        let sorted = if is_gang { usable.len() } else { 2 * NODES_TO_FORECAST };
+        let (mut first, mut cutoff) = (BinaryHeap::new(), f64::MAX);
+        for (&node, missing) in usable.iter().zip(missing) {
+            if missing > cutoff {
+                continue;
+            }
+            let option = (self.avoid.contains(&node), OrderedFloat(missing), nodes.tie_break(node), node);
             if first.len() < sorted {
                 first.push(option);
-            } else if let Some(mut worst) = first.peek_mut() {
-                others.push(if option < *worst { std::mem::replace(&mut *worst, option).3 } else { node });
+            } else if let Some(mut worst) = first.peek_mut().filter(|worst| option < **worst) {
+                *worst = option;
             }
+            if let Some(&(false, OrderedFloat(most), ..)) = first.peek().filter(|_| first.len() == sorted) {
+                cutoff = most;
+            }
+        }
+        if first.len() < sorted || first.len() == usable.len() {
+            usable.clear();
         }
         let mut first = first.into_sorted_vec();
         let nearest = first.len().min(NODES_TO_FORECAST);
         first[..nearest].sort_by_cached_key(|&(avoided, _, _, node)| {
             (avoided, when(state, node, Time::LIMIT, |ledger| ledger.fits(demand)).unwrap_or(Time::LIMIT))
         });
-        others.extend(first.into_iter().rev().map(|(_, _, _, node)| node));
-        others
+        usable.extend(first.into_iter().rev().map(|(_, _, _, node)| node));
+        usable
     }
 
     fn take(&mut self, state: &State, demand: &Demand, place: usize) -> Placement {
@@ -108,7 +111,7 @@ impl Finder for Holder<'_> {
         }
         let cached = placer.kin.as_ref().and_then(|kin| self.options.remove(kin));
         let mut options = cached.unwrap_or_else(|| {
-            self.ranked(trial, demand, &placer.usable_nodes(trial, plan, scope), trial.app_of(plan.ask).gang.is_some())
+            self.ranked(trial, demand, placer.usable_nodes(trial, plan, scope), trial.app_of(plan.ask).gang.is_some())
         });
         while let Some(node) = options.pop() {
             let ledger = &trial.nodes[node].ledger;
@@ -130,6 +133,24 @@ impl Finder for Holder<'_> {
         }
         Ok(Err(lack))
     }
+}
+
+/// For each of `usable`, the fractions of `demand` that it lacks now, summed. Infinite for a node that is too small.
+fn missing(nodes: &Nodes, demand: &Demand, usable: &[NodeId]) -> impl Iterator<Item = f64> {
+    #[multiversion(targets("x86_64+avx512f+avx512bw+avx512dq+avx512vl", "x86_64+avx2"))]
+    fn add(sums: &mut [f64], capacity: &[i64], room: &[i64], amount: i64) {
+        for ((sum, &capacity), &room) in sums.iter_mut().zip(capacity).zip(room) {
+            let lacking = if room < amount { 1.0 - room as f64 / amount as f64 } else { 0.0 };
+            *sum += if capacity < amount { f64::INFINITY } else { lacking };
+        }
+    }
+    let mut sums = vec![0.0; nodes.slots()];
+    for (resource, amount) in demand.needs.iter() {
+        let capacity = nodes.capacity().column(resource);
+        sums.truncate(capacity.len());
+        add(&mut sums, capacity, nodes.room().column(resource), amount);
+    }
+    usable.iter().map(move |node| sums.get(node.index()).copied().unwrap_or(f64::INFINITY))
 }
 
 /// Of the devices that will fit `then`, those with the most free `now`.
