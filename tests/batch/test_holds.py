@@ -95,25 +95,15 @@ def test_holds_keep_to_their_share_of_the_nodes(share, nodes):
     assert (started(scheduler), len(held(scheduler))) == ({}, nodes)
 
 
-@pytest.mark.parametrize(("share", "pause"), [(0.5, 600), (0.25, 1800)])
-def test_a_gang_larger_than_that_share_holds_alone_for_that_share_of_the_time(share, pause):
-    scheduler = cluster(nodes=[4, 4], hold_share=share)
-    run(scheduler, "default", "n1", a=1)
-    run(scheduler, "default", "n2", b=1)
-    scheduler.ask("big", "default", FOUR, **OLD)
-    assert (started(scheduler), held(scheduler)) == ({}, {"n1": ["big"]})
+def test_a_gang_larger_than_that_share_is_told_so():
+    scheduler = cluster(nodes=[4, 4])
+    run(scheduler, "default", small=1)
     members(scheduler, "g", 2, FOUR, **OLD)
-    assert (started(scheduler), sorted(held(scheduler).values())) == ({}, [["g0"], ["g1"]])
-    wait_out(scheduler)
-    assert (started(scheduler), list(held(scheduler).values())) == ({}, [["big"]])
-    assert reasons(scheduler, "g0")[0].endswith(
-        f"until {600 + pause} s, room is held on at most 1 of the 2 nodes that it takes"
-    )
-    scheduler.advance(pause)
-    assert (started(scheduler), sorted(held(scheduler).values())) == ({}, [["g0"], ["g1"]])
+    assert (started(scheduler), held(scheduler)) == ({}, {})
+    assert reasons(scheduler, "g0")[0].endswith("that takes 2 nodes, and room is held on at most 1")
 
 
-@pytest.mark.parametrize(("share", "starts"), [(0.5, True), (0, False)])
+@pytest.mark.parametrize(("share", "starts"), [(1, True), (0.5, False)])
 def test_a_stream_of_small_work_does_not_starve_a_gang_that_needs_every_node(share, starts):
     scheduler = cluster(nodes=[4, 4], hold_share=share)
     run(scheduler, "default", s0=1, s1=1)

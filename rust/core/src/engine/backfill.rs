@@ -9,7 +9,7 @@ use crate::arena::{AskId, Id, NodeId, Sidecar};
 use crate::ask::{Demand, Hold};
 use crate::devices::Device;
 use crate::host::{Answer, Host};
-use crate::nodes::Node;
+use crate::nodes::Ledger;
 use crate::placer::Placer;
 use crate::resources::ResourceId;
 use crate::time::Time;
@@ -50,7 +50,8 @@ pub(super) struct Backfill {
     by_signature: BTreeMap<u64, BTreeSet<Entry>>,
     /// For each held node, with the hold lifted, as of its last change.
     glances: BTreeMap<(Time, NodeId), Glance>,
-    listed_until: Sidecar<NodeId, Option<Time>>,
+    /// The time that each is listed under there, and its ledger.
+    lifted: Sidecar<NodeId, Option<(Time, Box<Ledger>)>>,
     changed_nodes: BTreeSet<NodeId>,
     changed_signatures: BTreeSet<u64>,
     /// Signatures that would have fitted but for a quota or a hook, which can change while no held node does.
@@ -88,11 +89,13 @@ impl Engine {
     /// Returns whether an ask was placed.
     pub(super) fn try_backfill(&mut self, host: &mut dyn Host) -> Answer<bool> {
         for &node in &self.backfill.changed_nodes {
-            let glance = self.glance_at(node);
-            if let Some(until) = std::mem::replace(self.backfill.listed_until.entry(node), glance.map(|it| it.until)) {
+            if let Some((until, _)) = self.backfill.lifted.take(node) {
                 self.backfill.glances.remove(&(until, node));
             }
-            self.backfill.glances.extend(glance.map(|glance| ((glance.until, node), glance)));
+            if let Some((glance, ledger)) = self.glance_at(node) {
+                self.backfill.glances.insert((glance.until, node), glance);
+                *self.backfill.lifted.entry(node) = Some((glance.until, Box::new(ledger)));
+            }
         }
         let mut options = self.backfill_options();
         while let Some((entry @ (duration, _, ask), windows)) = options.pop_first() {
@@ -113,13 +116,14 @@ impl Engine {
         Ok(false)
     }
 
-    fn glance_at(&self, node: NodeId) -> Option<Glance> {
+    fn glance_at(&self, node: NodeId) -> Option<(Glance, Ledger)> {
         let start = self.claims.start_on(self.state.nodes.get(node)?.partition, node)?;
         let ledger = self.state.ledger_without(node, &[Hold::Reserved]);
         // A gang's start moves with its other nodes too.
         let is_for_a_gang = self.state.work_on(node, Hold::Reserved).iter().any(|&ask| self.is_member(ask));
         let one_device = ledger.devices.iter().map(Device::free_share).fold(0, i64::max);
-        Some(Glance::new(if is_for_a_gang { Time::LIMIT } else { start }, |it| ledger.room(it).max(0), one_device))
+        let until = if is_for_a_gang { Time::LIMIT } else { start };
+        Some((Glance::new(until, |it| ledger.room(it).max(0), one_device), ledger))
     }
 
     /// The shortest ask of each signature that fits some held node in time.
@@ -141,16 +145,15 @@ impl Engine {
                 nodes.extend(in_time.filter(|(_, has)| has.covers(&needs)).map(|(&(_, node), _)| node));
             }
         }
-        for node in nodes.into_iter().filter(|&node| state.nodes.get(node).is_some_and(Node::is_open)) {
-            let partition = state.nodes[node].partition;
-            let start = LazyCell::new(|| self.claims.start_on(partition, node).unwrap_or(state.now));
-            let ledger = LazyCell::new(|| state.ledger_without(node, &[Hold::Reserved]));
+        for node in nodes {
+            let Some((_, ledger)) = self.backfill.lifted.get(node).and_then(Option::as_ref) else { continue };
+            let start = LazyCell::new(|| self.claims.start_on(state.nodes[node].partition, node).unwrap_or(state.now));
             let consider = |&signature: &u64| {
                 if let Some(&first @ (duration, _, ask)) = by_signature.get(&signature).and_then(BTreeSet::first)
+                    && ledger.fits(&state.asks[ask].demand)
                     && state.now < *start
                     && state.now + duration <= *start
-                    && state.partition_of(ask) == partition
-                    && ledger.fits(&state.asks[ask].demand)
+                    && state.nodes.open(state.partition_of(ask)).contains(node)
                 {
                     options.entry(first).or_insert(Windows { signature, nodes: Vec::new() }).nodes.push((node, *start));
                 }

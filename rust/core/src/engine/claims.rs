@@ -30,11 +30,8 @@ struct Claim {
     asks: Vec<AskId>,
     /// For held room: when each node is expected to have it free.
     starts: BTreeMap<NodeId, Time>,
-    since: Time,
-    /// `Claims::openings` as of then.
+    /// `Claims::openings` when it was made.
     openings: u64,
-    /// It holds room on more than `hold_share` of the nodes.
-    is_wide: bool,
 }
 
 /// What a failed try to start a group met with.
@@ -69,13 +66,6 @@ impl Claims {
 
     pub fn room_has_opened_since(&self, claimant: Claimant) -> bool {
         self.claims[&claimant].openings != self.openings
-    }
-
-    /// The asks that room is held for in a partition, unless one gang's hold is wide.
-    pub fn narrow_holds(&self, partition: PartitionId) -> Option<Vec<AskId>> {
-        let holders: BTreeSet<_> = self.held_nodes.get(partition).into_iter().flat_map(BTreeMap::values).collect();
-        let claims = holders.iter().map(|&claimant| &self.claims[claimant]);
-        claims.clone().all(|claim| !claim.is_wide).then(|| claims.flat_map(|claim| &claim.asks).copied().collect())
     }
 
     pub fn held_nodes(&self, partition: PartitionId) -> impl ExactSizeIterator<Item = NodeId> + '_ {
@@ -123,9 +113,7 @@ impl Engine {
         if let Some(&start) = starts.values().max() {
             self.timers.set(Timer::Hold(claimant), start + self.patience_of(lead));
         }
-        let (since, openings) = (self.state.now, self.claims.openings);
-        let is_wide = starts.len() > self.holdable_nodes(lead);
-        self.claims.claims.insert(claimant, Claim { hold, asks, starts, since, openings, is_wide });
+        self.claims.claims.insert(claimant, Claim { hold, asks, starts, openings: self.claims.openings });
         self.claim_slots(app, true);
         self.refile_claimant(claimant);
         Attempt::Decided
@@ -149,9 +137,6 @@ impl Engine {
         }
         self.timers.clear(Timer::Hold(claimant));
         self.claims.overdue.retain(|&other| other != claimant);
-        if claim.is_wide {
-            self.pause_wide_holds(partition, claim.since);
-        }
         self.claim_slots(self.state.asks[ask].owner(), false);
         self.wake(Watch::HoldEnded);
         self.wake(Watch::Anything);

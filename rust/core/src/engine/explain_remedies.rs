@@ -2,16 +2,14 @@
 
 use super::Engine;
 use super::explain::{Blocker, BlockerKind};
-use super::timers::Timer;
 use crate::arena::AskId;
 use crate::ask::Hold;
-use crate::config::Preemption;
+use crate::config::{Preemption, Reservations};
 use crate::gang::Headcount;
 use crate::host::{Answer, Host};
 use crate::placer::{FreeRoom, Group, Holder, Placer};
 use crate::preemption::Rules;
 use crate::ranking::Lack;
-use crate::time::Time;
 use crate::transaction::Transaction;
 
 impl Engine {
@@ -57,7 +55,6 @@ impl Engine {
         drop(trial);
 
         let (state, total, allowed) = (&self.state, group.least_total(&self.state), self.holdable_nodes(lead));
-        let pause = self.timers.due(Timer::WideHold(state.partition_of(lead)));
         let over_max = state.budgets(state.asks[lead].owner()).find_map(|budget| {
             total.iter().find(|&(it, amount)| state.maximum(budget, it).is_some_and(|maximum| amount > maximum))
         });
@@ -74,9 +71,8 @@ impl Engine {
             format!("can never fit: even empty, the nodes could not take {members}")
         } else if met_quota {
             format!("needs room for {members} at once, and its quota does not have it")
-        } else if let Some(until) = pause.filter(|_| nodes > allowed).map(Time::as_seconds) {
-            let limit = format!("room is held on at most {allowed} of the {nodes} nodes that it takes");
-            format!("needs room for {members} at once; until {until} s, {limit}")
+        } else if state.switches.reservations == Reservations::Hold && nodes > allowed {
+            format!("needs room for {members} at once; that takes {nodes} nodes, and room is held on at most {allowed}")
         } else {
             format!("needs room for {members} at once, and the nodes do not have it")
         }))

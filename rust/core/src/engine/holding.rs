@@ -3,8 +3,7 @@
 use super::Engine;
 use super::claims::Claimant;
 use super::cycle::Attempt;
-use super::timers::Timer;
-use crate::arena::{AskId, PartitionId};
+use crate::arena::AskId;
 use crate::ask::Hold;
 use crate::backlog::{Block, Watch};
 use crate::config::Reservations;
@@ -12,20 +11,12 @@ use crate::host::{Answer, Host};
 use crate::placer::{Group, Holder, Layout, Placer};
 use crate::resources::Totals;
 use crate::time::Time;
-use crate::transaction::Transaction;
 
 /// An ask that takes less than this of every resource of an average node is not overtaken for long.
 const LARGE_FROM: f64 = 0.25;
 /// A hold that has come to nothing moves on after this long, and after twice as long each further time.
 const FIRST_HOLD_LASTS: i64 = 600;
 const MOST_DOUBLINGS: u32 = 20;
-
-enum HoldPlan {
-    /// And the number of its nodes.
-    Found(Layout, usize),
-    OutOfShare,
-    NoPlace,
-}
 
 impl Engine {
     pub(super) fn deserves_a_hold(&self, group: &Group) -> bool {
@@ -54,69 +45,27 @@ impl Engine {
             block.watches.push(Watch::HoldEnded);
             return Ok(Attempt::Blocked(block));
         }
-        let allowed = self.holdable_nodes(lead);
-        let spare_nodes = allowed.saturating_sub(self.claims.held_nodes(partition).len());
-        if spare_nodes > 0 {
-            match self.plan_hold(host, group, spare_nodes, &[], &mut block)? {
-                HoldPlan::Found(layout, _) => return Ok(self.claim(layout, Hold::Reserved)),
-                HoldPlan::NoPlace => return Ok(Attempt::Blocked(block)),
-                HoldPlan::OutOfShare => (),
+        let spare_nodes = self.holdable_nodes(lead).saturating_sub(self.claims.held_nodes(partition).len());
+        let mut is_out_of_share = spare_nodes == 0;
+        if !is_out_of_share {
+            let (avoid, shunned) = (self.history(lead).map(|it| it.avoid.clone()), self.shunned_by(lead));
+            let mut holder = Holder::new(avoid.as_deref().unwrap_or_default(), spare_nodes);
+            let mut placer = Placer::on_trial(&mut self.ranker, host, &shunned);
+            let layout = placer.lay_out(&mut self.state, group, &mut holder)?;
+            let Placer { lack, met_quota, .. } = placer;
+            if let Some(layout) = layout.filter(|layout| !self.was_refused_on_free_room(layout)) {
+                return Ok(self.claim(layout, Hold::Reserved));
             }
+            block.watches.extend(met_quota.then_some(Watch::Freed));
+            block.widen(lead, lack);
+            is_out_of_share = holder.ran_out_of_share;
         }
-        block.watches.extend([Watch::HoldEnded, Watch::NodeOpened]);
-        // A gang that needs more than the share keeps to it over time: it holds alone, and a pause follows.
-        if (1..group.needed.total).contains(&(allowed as i64))
-            && !self.timers.is_set(Timer::WideHold(partition))
-            && let Some(others) = self.claims.narrow_holds(partition)
-            && let HoldPlan::Found(layout, nodes) = self.plan_hold(host, group, usize::MAX, &others, &mut block)?
-            && nodes > allowed
-        {
-            others.into_iter().for_each(|other| self.drop_claims(other));
-            return Ok(self.claim(layout, Hold::Reserved));
-        }
-        Ok(Attempt::Blocked(block))
-    }
-
-    /// With the holds of `yielding` lifted. If it fails, `block` learns what to wait for.
-    fn plan_hold(
-        &mut self,
-        host: &mut dyn Host,
-        group: &Group,
-        max_nodes: usize,
-        yielding: &[AskId],
-        block: &mut Block,
-    ) -> Answer<HoldPlan> {
-        let (lead, partition) = (group.lead(), self.state.partition_of(group.lead()));
-        let (avoid, shunned) =
-            (self.history(lead).map(|it| it.avoid.clone()).unwrap_or_default(), self.shunned_by(lead));
-        let (mut holder, mut trial) = (Holder::new(&avoid, max_nodes), Transaction::new(&mut self.state));
-        trial.lift_all(yielding.iter().copied());
-        let mut placer = Placer::on_trial(&mut self.ranker, host, &shunned);
-        let layout = placer.lay_out(&mut trial, group, &mut holder)?;
-        drop(trial);
-        let Placer { lack, met_quota, .. } = placer;
-        if let Some(layout) = layout.filter(|layout| !self.was_refused_on_free_room(layout)) {
-            return Ok(HoldPlan::Found(layout, holder.nodes_used()));
-        }
-        block.watches.extend(met_quota.then_some(Watch::Freed));
-        block.widen(lead, lack);
-        if holder.ran_out_of_share {
-            return Ok(HoldPlan::OutOfShare);
-        }
+        block.watches.extend(is_out_of_share.then_some(Watch::HoldEnded));
         block.watches.push(match group.members.len() {
-            1 => Watch::Capacity(partition, self.scarcest_for(lead, true)),
+            1 if !is_out_of_share => Watch::Capacity(partition, self.scarcest_for(lead, true)),
             _ => Watch::NodeOpened,
         });
-        Ok(HoldPlan::NoPlace)
-    }
-
-    /// For so long that wide holds take at most `hold_share` of the time.
-    pub(super) fn pause_wide_holds(&mut self, partition: PartitionId, held_since: Time) {
-        let held = self.state.now.as_seconds() - held_since.as_seconds();
-        if held > 0.0 {
-            let pause = Time::from_seconds(held * (1.0 / self.state.switches.hold_share - 1.0));
-            self.timers.set(Timer::WideHold(partition), self.state.now + pause.unwrap_or(Time::LIMIT));
-        }
+        Ok(Attempt::Blocked(block))
     }
 
     fn was_refused_on_free_room(&self, layout: &Layout) -> bool {

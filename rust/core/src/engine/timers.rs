@@ -7,8 +7,7 @@ use rustc_hash::FxHashMap;
 use super::Engine;
 use super::claims::Claimant;
 use crate::Error;
-use crate::arena::{AppId, AskId, PartitionId, Sidecar};
-use crate::backlog::Watch;
+use crate::arena::{AppId, AskId, Sidecar};
 use crate::time::Time;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -18,8 +17,6 @@ pub(super) enum Timer {
     Idle(AppId),
     Placeholders(AppId),
     Hold(Claimant),
-    /// The pause after a hold that passed `hold_share`.
-    WideHold(PartitionId),
     /// Work that was spared for its youth has run long enough.
     Victims,
 }
@@ -84,7 +81,6 @@ impl Engine {
             match timer {
                 Timer::Ask(ask) => self.refile(ask),
                 Timer::Hold(claimant) => self.claims.overdue.push(claimant),
-                Timer::WideHold(_) => self.wake(Watch::HoldEnded),
                 Timer::Victims => self.victims_changed = true,
                 Timer::Idle(app) => self.time_out_idle_app(app),
                 Timer::Placeholders(app) => self.time_out_placeholders(app),
