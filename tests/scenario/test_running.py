@@ -81,8 +81,9 @@ def test_a_saved_scenario_decides_the_same(tmp_path, name):
     assert "version" in (tmp_path / name).read_text()
 
 
-def test_resources_and_gpus_are_saved_as_plain_data(tmp_path):
-    gpu, resources = Gpu(share=0.25, memory="1Gi", models=["T4"]), Resources({"cpu": "250m", "memory": "1Gi"})
+@pytest.mark.parametrize("gpu", [Gpu(share=0.25, memory="1Gi", models=["T4"]), Gpu(2, memory_share=0.5)])
+def test_resources_and_gpus_are_saved_as_plain_data(gpu, tmp_path):
+    resources = Resources({"cpu": "250m", "memory": "1Gi"})
     asks = [{"key": "k", "app": "a", "resources": resources, "gpu": gpu}, {"key": "none", "app": "a", "gpu": Gpu(0)}]
     Scenario({"steps": [{"add_app": {"id": "a"}}, *({"ask": ask} for ask in asks)]}).save(tmp_path / "case.yaml")
     *_, last = Scenario.load(tmp_path / "case.yaml").play()

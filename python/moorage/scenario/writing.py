@@ -50,7 +50,6 @@ def _plain(value: object) -> Any:
     if isinstance(value, Resources | Mapping):
         return dict(value.items())
     if isinstance(value, Gpu):
-        return (
-            {"count": value.count, "share": value.share, "memory": value.memory, "models": value.models} if value else 0
-        )
+        fields = {"count": value.count, "share": value.share, "memory": value.memory, "models": value.models}
+        return fields | ({"memory_share": value.memory_share} if value.memory_share else {}) if value else 0
     raise TypeError(f"{type(value).__name__} is not plain data")
