@@ -16,10 +16,10 @@ import msgspec
 from typer import Exit, Option
 
 from moorage import InputError
-from moorage.cli.simulate import progress_bar
+from moorage.cli.progress import progress_bar
 from moorage.files import protect_inputs
 from moorage.plugins.loading import BUILT_IN
-from moorage.sim.run import node_file
+from moorage.sim.inputs import node_file
 
 RUN_FAILED = 1
 INTERRUPTED = 130

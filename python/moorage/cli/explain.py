@@ -12,6 +12,7 @@ import msgspec
 from typer import Option
 
 from moorage import kube
+from moorage.cli.options import KubeVersion, Plugins
 from moorage.errors import InputError
 from moorage.kube.dumps import ObjectSource
 from moorage.kube.live import require_extra
@@ -34,12 +35,8 @@ def explain(
     config: Annotated[
         Path | None, Option(metavar="FILE", help="A KubeSchedulerConfiguration, or a file in another dialect.")
     ] = None,
-    plugin: Annotated[
-        list[str] | None, Option(metavar="SPEC", help="FILE.py, FILE.py:Class or module:Class. May be repeated.")
-    ] = None,
-    kube_version: Annotated[
-        str | None, Option(metavar="VERSION", help="The kube-scheduler to agree with, such as 1.34. Default: 1.36.")
-    ] = None,
+    plugin: Plugins = None,
+    kube_version: KubeVersion = None,
     as_json: Annotated[bool, Option("--json", help="Print the answer as JSON.")] = False,
 ) -> None:
     """Say why a Kubernetes pod waits, or where it would go."""

@@ -9,6 +9,7 @@ from typing import Annotated
 
 from typer import Option
 
+from moorage.cli.options import KubeVersion, Plugins
 from moorage.errors import InputError
 
 _NAME = re.compile(r"[a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?")
@@ -22,12 +23,8 @@ def kube(
         str, Option(metavar="NAME", help="Bind the pods that have this spec.schedulerName.")
     ] = "moorage",
     config: Annotated[Path | None, Option(metavar="FILE", help="In any dialect. Reloaded when it changes.")] = None,
-    plugin: Annotated[
-        list[str] | None, Option(metavar="SPEC", help="FILE.py, FILE.py:Class or module:Class. May be repeated.")
-    ] = None,
-    kube_version: Annotated[
-        str | None, Option(metavar="VERSION", help="The kube-scheduler to agree with, such as 1.34. Default: 1.36.")
-    ] = None,
+    plugin: Plugins = None,
+    kube_version: KubeVersion = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Log the decisions, and write nothing.")] = False,
     record: Annotated[Path | None, Option(metavar="FILE", help="Save what moorage replay needs.")] = None,
     listen: Annotated[

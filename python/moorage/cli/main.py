@@ -36,7 +36,7 @@ def _root(
     """A cluster scheduler with policies in Python. Start with: moorage simulate"""
 
 
-def _show_warning(message: Warning | str, *_place: object, **_stream: object) -> None:
+def show_warning(message: Warning | str, *_place: object, **_stream: object) -> None:
     print(f"moorage: warning: {message}", file=sys.stderr)
 
 
@@ -59,7 +59,7 @@ def main(arguments: list[str] | None = None) -> None:
         app.command(name, short_help=summary)(command)
     with warnings.catch_warnings():
         warnings.simplefilter("default", ConfigWarning)
-        warnings.showwarning = _show_warning
+        warnings.showwarning = show_warning
         try:
             app(arguments, prog_name="moorage")
         except MoorageError as error:

@@ -10,6 +10,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from moorage.cli.main import show_warning
+from moorage.cli.options import Plugins
 from moorage.files import is_live_recording
 from moorage.scenario import Scenario, trace
 from moorage.scenario.story import tell
@@ -18,18 +20,16 @@ from moorage.scenario.story import tell
 def replay(
     file: Annotated[Path, Argument(metavar="FILE", help="A scenario in YAML or JSON, or what moorage kube recorded.")],
     config: Annotated[Path | None, Option(metavar="FILE", help="Replaces the scenario's configuration.")] = None,
-    plugin: Annotated[
-        list[str] | None, Option(metavar="SPEC", help="FILE.py, FILE.py:Class or module:Class. May be repeated.")
-    ] = None,
+    plugin: Plugins = None,
     full_scan: Annotated[bool, Option("--full-scan", help="Evaluate every node for every ask.")] = False,
     as_json: Annotated[bool, Option("--json", help="Print the decisions as one JSON array.")] = False,
 ) -> None:
     """Run a scripted conversation with the scheduler, and print what it decides."""
     if is_live_recording(file):
-        from moorage.kube.live import recording
+        from moorage.kube.live import replaying
 
-        decisions = recording.replay(file, config, plugin or (), full_scan, warn=_warn)
-        lines = recording.tell(decisions)
+        decisions = replaying.replay(file, config, plugin or (), full_scan, warn=show_warning)
+        lines = replaying.tell(decisions)
     else:
         turns = Scenario.load(file).play(config, plugin or (), full_scan)
         decisions, lines = (decision for turn in turns for decision in turn.decisions), tell(turns)
@@ -41,7 +41,3 @@ def replay(
     with redirect_stdout(sys.stderr):
         entries = trace(decisions)
     print(json.dumps(entries, indent=2))
-
-
-def _warn(message: str) -> None:
-    print(f"moorage: warning: {message}", file=sys.stderr)

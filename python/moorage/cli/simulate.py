@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import sys
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
@@ -14,9 +13,11 @@ import msgspec
 from typer import Option
 
 from moorage import InputError, sim
+from moorage.cli.options import Plugins
+from moorage.cli.progress import progress_bar
 from moorage.files import protect_inputs, whole_file
 from moorage.plugins.loading import BUILT_IN
-from moorage.sim.run import node_file
+from moorage.sim.inputs import node_file
 
 if TYPE_CHECKING:
     from moorage.kube.simulation import Outcome
@@ -43,9 +44,7 @@ def simulate(
     policy: Annotated[str | None, Option(metavar="NAME", help=f"One of {', '.join(BUILT_IN)}.")] = None,
     seed: Annotated[int, Option(metavar="N", help="Settles everything random.")] = 0,
     config: Annotated[Path | None, Option(metavar="FILE", help="Queues and profiles, in any dialect.")] = None,
-    plugin: Annotated[
-        list[str] | None, Option(metavar="SPEC", help="FILE.py, FILE.py:Class or module:Class. May be repeated.")
-    ] = None,
+    plugin: Plugins = None,
     full_scan: Annotated[bool, Option("--full-scan", help="Evaluate every node for every job.")] = False,
     decisions: Annotated[Path | None, Option(metavar="FILE", help="Write each decision as a line of JSON.")] = None,
     report: Annotated[Path | None, Option(metavar="FILE.html", help="Write a page of charts.")] = None,
@@ -102,24 +101,3 @@ def _reporting(path: Path | None) -> Iterator[Callable[[sim.Result], object]]:
 
     with whole_file(path) as file:
         yield lambda result: file.write(render(result).encode())
-
-
-@contextmanager
-def progress_bar() -> Iterator[Callable[[int, int], None] | None]:
-    if not sys.stderr.isatty():
-        yield None
-        return
-    from rich.console import Console
-    from rich.progress import Progress
-
-    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
-        task = bar.add_task("Simulating", total=None)
-        due = 0.0
-
-        def update(done: int, total: int) -> None:
-            nonlocal due
-            if (now := time.monotonic()) >= due:
-                due = now + 0.1
-                bar.update(task, completed=done, total=total)
-
-        yield update

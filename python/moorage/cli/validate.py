@@ -15,6 +15,7 @@ from moorage import ConfigWarning, InputError, Resources, Scheduler
 from moorage.config import Config, load_config
 from moorage.config.amounts import describe
 from moorage.config.model import Acl, Limit, PartitionConfig, PlacementRule, QueueConfig, QueueSettings, RuleFilter
+from moorage.wording import counted
 
 if TYPE_CHECKING:
     from rich.tree import Tree
@@ -80,9 +81,9 @@ def _amounts(resources: Resources) -> dict[str, Any]:
 
 
 def _draw(path: Path, config: Config, warned: int) -> None:
-    from rich.console import Console
+    from moorage.terminal import plain_console
 
-    console = Console(markup=False, emoji=False, highlight=False)
+    console = plain_console()
     for partition in config.partitions:
         console.print(f"partition {partition.name}", style="bold")
         console.print(f"  {_node_order(partition)}")
@@ -100,7 +101,7 @@ def _draw(path: Path, config: Config, warned: int) -> None:
         soft_wrap=True,
     )
     console.print(_sharing(config), soft_wrap=True)
-    ending = f", with {warned} warning{'s' * (warned > 1)}" if warned else ""
+    ending = f", with {counted(warned, 'warning')}" if warned else ""
     console.print(f"{path} is valid{ending}", style="yellow" if warned else "green", soft_wrap=True)
 
 

@@ -9,7 +9,7 @@ from moorage.compare import analysis, wording
 from moorage.compare.result import Comparison, Figure, LoadKind, Run
 from moorage.compare.trial import Outcome
 from moorage.errors import InputError
-from moorage.sim.summary import counted
+from moorage.wording import counted
 
 
 def conclude(

@@ -46,3 +46,10 @@ def outcome(row: Row) -> str:
     if "better" in verdicts:
         return "mixed" if "worse" in verdicts else "gains"
     return "loses" if "worse" in verdicts else "unclear"
+
+
+def movers(figures: Iterable[Figure]) -> dict[str, Row]:
+    """The queues or users whose figures change, those that change most first."""
+    rows = rows_by((each for each in figures if each.metric in SHIFT_COLUMNS), "name")
+    moved = (name for name in rows if any(movement(rows[name])))
+    return {name: rows[name] for name in sorted(moved, key=lambda name: movement(rows[name]), reverse=True)}

@@ -14,7 +14,7 @@ from types import ModuleType
 
 from msgspec import Struct
 
-from moorage.plugins.loading import BUILT_IN, PluginSource, find_plugins, split_spec
+from moorage.plugins.loading import BUILT_IN, PluginSource, file_in, find_plugins, split_spec
 
 _NEVER_SHIPPED = ("moorage", "__main__", "__mp_main__")
 
@@ -36,10 +36,7 @@ def pack(source: PluginSource) -> Parcel:
     spec = os.fspath(source)
     if spec in BUILT_IN:
         return Parcel(spec)
-    place, name = split_spec(spec)
-    if not _names_file(spec):
-        return _pack_module(spec)
-    return _pack_file(Path.home() / place[2:] if place.startswith("~/") else Path(place), name)
+    return _pack_file(path, split_spec(spec)[1]) if (path := file_in(spec)) else _pack_module(spec)
 
 
 def _pack_file(path: Path, class_name: str) -> Parcel:
@@ -56,10 +53,6 @@ def _pack_module(spec: str) -> Parcel:
         homes = (getattr(inspect.getmodule(each), "__file__", None) for each in find_plugins(spec))
         installed = tuple(Path(home).read_bytes() for home in homes if home and Path(home).is_file())
         return Parcel(spec, str(folder), _files_imported_from(folder), installed)
-
-
-def _names_file(spec: str) -> bool:
-    return split_spec(spec)[0].lower().endswith(".py")
 
 
 def _files_imported_from(folder: Path) -> dict[str, bytes]:
@@ -82,7 +75,7 @@ def unpacked(parcel: Parcel) -> Iterator[PluginSource]:
                 (folder / name).parent.mkdir(parents=True, exist_ok=True)
                 (folder / name).write_bytes(content)
         stack.enter_context(_fresh_modules(folder))
-        if _names_file(parcel.source):
+        if file_in(parcel.source):
             yield str(folder / parcel.source)
         else:
             sys.path.insert(0, str(folder))

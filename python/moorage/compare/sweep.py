@@ -20,10 +20,17 @@ from moorage.config import Config, ConfigSource
 from moorage.errors import DuplicateError, InputError
 from moorage.files import StrPath
 from moorage.plugins.loading import PluginSource
-from moorage.sim.formats import is_recording
-from moorage.sim.run import check_arguments
+from moorage.sim.inputs import (
+    Nodes,
+    Workload,
+    check_arguments,
+    leaves,
+    nodes_for,
+    read_inputs,
+    simulated_partition,
+)
 from moorage.sim.stage import Progress
-from moorage.sim.summary import counted
+from moorage.wording import counted
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -33,8 +40,8 @@ MAX_RUNS = 10_000
 
 
 def compare(
-    nodes: StrPath | Sequence[sim.Machine] | None = None,
-    workload: StrPath | Sequence[sim.Job] | None = None,
+    nodes: Nodes | None = None,
+    workload: Workload | None = None,
     *,
     policies: Iterable[str] = (),
     plugins: Iterable[PluginSource] = (),
@@ -70,8 +77,7 @@ def compare(
     is_seeded = workload is None or load_kind == "fill" or any(each.policy == "random" for each in chosen)
     seed_list = _seeds(seeds if seeds is not None else DEFAULT_SEEDS if is_seeded else 1, len(chosen) * len(loads))
     _check_place(workers, dask, executor)
-    if nodes is None and isinstance(workload, str | PathLike) and is_recording(workload):
-        nodes = workload
+    nodes = nodes_for(nodes, workload)
     settings = {load: (load, 1.0) if load_kind == "fill" else (None, 1.0 if load is None else load) for load in loads}
     for variant, (percent, factor) in itertools.product(chosen, settings.values()):
         check_arguments(nodes, workload, percent, variant.policy, factor)
@@ -147,18 +153,12 @@ def _check_place(workers: int | None, dask: object, executor: Executor | None) -
         raise InputError("workers, dask and executor each say where the runs go; give only one")
 
 
-def _read_inputs(
-    nodes: StrPath | Sequence[sim.Machine] | None, workload: StrPath | Sequence[sim.Job] | None, baseline: Config
-) -> Inputs:
+def _read_inputs(nodes: Nodes | None, workload: Workload | None, baseline: Config) -> Inputs:
     if nodes is None or workload is None:
         # All variants must meet the same jobs, so these go to the baseline's queues whatever the others have.
-        partition = next((each for each in baseline.partitions if each.name == "default"), baseline.partitions[0])
-        return Inputs(sim.generate_nodes(), None, [queue.path for queue in partition.root.walk() if queue.leaf])
-    machines = sim.read_nodes(nodes) if isinstance(nodes, str | PathLike) else list(nodes)
-    jobs = sim.read_workload(workload) if isinstance(workload, str | PathLike) else list(workload)
-    if not machines or not jobs:
-        raise InputError("a simulation needs at least one node and one job")
-    return Inputs(machines, jobs, [])
+        return Inputs(sim.generate_nodes(), None, leaves(simulated_partition(baseline)))
+    machines, jobs = read_inputs(nodes, workload)
+    return Inputs(machines, list(jobs), [])
 
 
 def _goes_into_detail(setups: Sequence[Setup]) -> bool:

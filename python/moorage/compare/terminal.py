@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from rich.console import Console, RenderableType
+from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
@@ -15,13 +15,15 @@ from moorage.compare.layout import (
     TIMED_COLUMNS,
     legend,
     movement,
+    movers,
     outcome,
     rows_by,
     seed_list,
 )
 from moorage.compare.metrics import METRICS
 from moorage.compare.result import Comparison, Divergence, Figure
-from moorage.sim.summary import counted, grid, literal
+from moorage.terminal import grid, literal, plain_console
+from moorage.wording import counted
 
 NAMES_SHOWN = 10
 FAILURES_SHOWN = 5
@@ -30,7 +32,7 @@ _STYLES: Mapping[str | None, str] = {"better": "green", "worse": "red"}
 
 def print_comparison(comparison: Comparison) -> None:
     """Print to standard output. Names are never read as markup."""
-    console = Console(markup=False, highlight=False, emoji=False)
+    console = plain_console()
     for section in _sections(comparison):
         console.print(section)
 
@@ -39,7 +41,7 @@ def print_failures(comparison: Comparison) -> None:
     """Print the runs that failed to standard error."""
     if not (failures := comparison.failures):
         return
-    console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+    console = plain_console(stderr=True, soft_wrap=True)
     console.print(
         f"moorage: {len(failures):,} of {counted(len(comparison.runs), 'run')} failed, and no figure counts them"
     )
@@ -126,11 +128,8 @@ def _league(comparison: Comparison, figures: Sequence[Figure]) -> Table:
 
 def _shifts(variant: str, figures: Sequence[Figure]) -> Iterator[RenderableType]:
     for scope in ("queue", "user"):
-        rows = rows_by((it for it in figures if it.scope == scope and it.metric in SHIFT_COLUMNS), "name")
-        moved = sorted(
-            (name for name in rows if any(movement(rows[name]))), key=lambda it: movement(rows[it]), reverse=True
-        )
-        if not moved:
+        rows = movers(it for it in figures if it.scope == scope)
+        if not (moved := list(rows)):
             continue
         metrics = [
             metric for place, metric in enumerate(SHIFT_COLUMNS) if any(movement(rows[it])[place] for it in moved)

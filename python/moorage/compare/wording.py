@@ -7,7 +7,7 @@ from typing import Any
 
 from moorage.compare.metrics import METRICS
 from moorage.compare.result import Estimate, Figure
-from moorage.sim.summary import duration
+from moorage.wording import duration
 
 
 def amount(metric: str, value: Estimate, *, interval: bool = True) -> str:

@@ -20,7 +20,6 @@ from moorage.kube.kinds import KubeNode, Namespace, Pod
 from moorage.kube.objects import DEVICE_SHARES
 from moorage.kube.plugins.node_affinity import NOT_NAMED, named_nodes
 from moorage.kube.profiles import FIT, Profile
-from moorage.kube.specs import Volume
 from moorage.plugins.loading import PluginSource
 
 PLACEABLE = "it can be placed now"
@@ -146,7 +145,7 @@ def _find(cluster: Cluster, name: str) -> Pod:
 
 def likeness(pod: Pod) -> Hashable:
     """Claims may be named after their pod, and a volume that nothing reads has a random name."""
-    has_claims = pod.spec.resource_claims or any(each != Volume(each.name) for each in pod.spec.volumes)
+    has_claims = pod.spec.resource_claims or pod.storage
     rest = pod.metadata.annotations, pod.terminating, pod.status.nominated_node_name
     return pod.key if has_claims else (pod.shape, pod.demand, structs.replace(pod.spec, volumes=()), rest)
 

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterable, Iterator
 from typing import Generic, TypeVar
 
 from moorage.kube.kinds import KubeNode
-from moorage.kube.selectors import NodeSelector, NodeSelectorTerm, Requirement
+from moorage.kube.selectors import NAME_FIELD, NodeSelector, NodeSelectorTerm, Requirement
 from moorage.kube.store import Store
 
 _Item = TypeVar("_Item")
@@ -14,7 +14,6 @@ _Key = TypeVar("_Key", bound=Hashable)
 _Anchor = tuple[str, str]
 """A label and its value, one of which a node must have to match."""
 
-_NAME = "metadata.name"
 _ANY_NODE: _Anchor = ("", "")
 
 
@@ -89,11 +88,11 @@ def selects(selector: NodeSelector | None, node: KubeNode) -> bool:
 
 
 def only(node: str) -> NodeSelector:
-    return NodeSelector((NodeSelectorTerm(match_fields=(Requirement(_NAME, "In", (node,)),)),))
+    return NodeSelector((NodeSelectorTerm(match_fields=(Requirement(NAME_FIELD, "In", (node,)),)),))
 
 
 def _marks(node: KubeNode) -> tuple[_Anchor, ...]:
-    return _ANY_NODE, (_NAME, node.name), *node.metadata.labels.items()
+    return _ANY_NODE, (NAME_FIELD, node.name), *node.metadata.labels.items()
 
 
 def _anchors(selector: NodeSelector | None) -> Iterator[_Anchor]:

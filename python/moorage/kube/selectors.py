@@ -10,6 +10,7 @@ from msgspec import Meta
 
 from moorage.kube.objects import NO_LABELS, Labels, Model
 
+NAME_FIELD = "metadata.name"
 HOSTNAME = "kubernetes.io/hostname"
 ZONE = "topology.kubernetes.io/zone"
 
@@ -81,14 +82,14 @@ class NodeSelectorTerm(Model, frozen=True):
 
     def __post_init__(self) -> None:
         for each in self.match_fields:
-            if each.key != "metadata.name" or each.operator not in ("In", "NotIn") or len(each.values) != 1:
+            if each.key != NAME_FIELD or each.operator not in ("In", "NotIn") or len(each.values) != 1:
                 raise ValueError("matchFields takes only the key metadata.name, with In or NotIn and one value")
 
     def matches(self, name: str, labels: Mapping[str, str]) -> bool:
         return (
             bool(self.match_expressions or self.match_fields)
             and all(each.matches(labels) for each in self.match_expressions)
-            and all(each.matches({"metadata.name": name}) for each in self.match_fields)
+            and all(each.matches({NAME_FIELD: name}) for each in self.match_fields)
         )
 
 

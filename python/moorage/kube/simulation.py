@@ -15,7 +15,7 @@ from moorage.kube.explanation import Cause, caveats, explain_pending
 from moorage.kube.kinds import Pod
 from moorage.plugins.loading import PluginSource
 from moorage.sim.decisions import recording
-from moorage.sim.run import check_arguments
+from moorage.sim.inputs import check_arguments
 
 
 class Outcome(Struct, frozen=True, kw_only=True):

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
-from rich.console import Console, RenderableType
+from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
@@ -14,7 +14,8 @@ from moorage._core import Resources
 from moorage.config.amounts import describe
 from moorage.kube.explanation import Cause, Explanation, Summary
 from moorage.kube.simulation import Outcome
-from moorage.sim.summary import counted, grid, literal
+from moorage.terminal import grid, literal, plain_console
+from moorage.wording import counted
 
 NODES_SHOWN = 10
 NAMES_SHOWN = 3
@@ -37,7 +38,7 @@ def show(result: Explanation | Summary | Outcome) -> None:
         sections = _pod(result)
     else:
         sections = _pending(result) if isinstance(result, Summary) else _outcome(result)
-    console = Console(markup=False, highlight=False, emoji=False)
+    console = plain_console()
     for section in (*sections, *(_line(note, "yellow", gap=True) for note in result.notes)):
         console.print(section, soft_wrap=isinstance(section, Text))
 

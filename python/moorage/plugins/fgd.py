@@ -10,6 +10,8 @@ from moorage.plugins.base import Context, Request
 from moorage.plugins.native import KernelPlugin
 
 TYPICAL_PERCENT = 95
+COMMON_SIZES = (Gpu(share=0.25), Gpu(share=0.5), Gpu(1), Gpu(2), Gpu(4), Gpu(8))
+"""What to expect without a workload."""
 
 TypicalClass = tuple[int, Gpu, int]
 """Millicores, devices, and how many asks are of that size."""
@@ -46,5 +48,4 @@ def typical_classes(workload: Iterable[Request]) -> list[TypicalClass]:
 
 
 def _common_sizes() -> list[TypicalClass]:
-    sizes = [Gpu(share=0.25), Gpu(share=0.5), Gpu(1), Gpu(2), Gpu(4), Gpu(8)]
-    return [(round(gpu.count * gpu.share * 8000), gpu, 1) for gpu in sizes]
+    return [(round(gpu.count * gpu.share * 8000), gpu, 1) for gpu in COMMON_SIZES]

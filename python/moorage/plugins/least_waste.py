@@ -10,13 +10,13 @@ from typing import NamedTuple
 
 from moorage._core import Ask, Gpu, Node, Resources
 from moorage.plugins.base import Context, Plugin, Request
+from moorage.plugins.fgd import COMMON_SIZES
 from moorage.plugins.milli import WHOLE, free_shares, milli
 from moorage.plugins.share_values import share_values
 
 GROUP_VALUE = 0.1
 """What an idle device is worth, as a part of itself, for being in a group that an ask for several could take."""
 CACHE_SIZE = 50_000
-_COMMON = (Gpu(share=0.25), Gpu(share=0.5), Gpu(1), Gpu(2), Gpu(4), Gpu(8))
 
 Sizes = Counter[tuple[Resources, Gpu]]
 Shares = tuple[int, ...]
@@ -38,7 +38,7 @@ class LeastWaste(Plugin):
             (ask.resources, ask.gpu) for ask in self._workload or context.workload if ask.gpu.count and ask.gpu.share
         )
         self._forecast = _Forecast(
-            sizes or Counter((Resources({"cpu": 8 * gpu.count * gpu.share}), gpu) for gpu in _COMMON)
+            sizes or Counter((Resources({"cpu": 8 * gpu.count * gpu.share}), gpu) for gpu in COMMON_SIZES)
         )
 
     def sign(self, ask: Ask) -> Hashable:

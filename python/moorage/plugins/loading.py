@@ -70,6 +70,13 @@ def split_spec(spec: str) -> tuple[str, str]:
     return place, name
 
 
+def file_in(spec: str) -> Path | None:
+    """The file that a spec names, if it names one."""
+    if not (place := split_spec(spec)[0]).lower().endswith(".py"):
+        return None
+    return Path.home() / place[2:] if place.startswith("~/") else Path(place)
+
+
 def _resolve(spec: str) -> list[object]:
     if spec in BUILT_IN:
         return [BUILT_IN[spec]]
@@ -78,8 +85,8 @@ def _resolve(spec: str) -> list[object]:
 
         return find_without_pods(spec.removeprefix(KUBE_PREFIX))
     place, name = split_spec(spec)
-    if place.lower().endswith(".py"):
-        module = _run_file(Path.home() / place[2:] if place.startswith("~/") else Path(place))
+    if path := file_in(spec):
+        module = _run_file(path)
     elif name:
         module = _import(place)
     else:

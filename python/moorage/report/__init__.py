@@ -14,7 +14,7 @@ from moorage.sim.result import Result
 if TYPE_CHECKING:
     from moorage.compare.result import Comparison
 
-__all__ = ["notebook_html", "render", "write_report"]
+__all__ = ["render", "write_report"]
 
 
 def render(result: Result | Comparison) -> str:

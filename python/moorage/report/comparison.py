@@ -12,7 +12,7 @@ from moorage.compare.layout import (
     SHIFT_COLUMNS,
     TIMED_COLUMNS,
     legend,
-    movement,
+    movers,
     outcome,
     rows_by,
     seed_list,
@@ -23,7 +23,8 @@ from moorage.report import charts, sections
 from moorage.report.charts import Axis, Series
 from moorage.report.page import Cell, Page, Section, Table
 from moorage.sim.result import Period, Result
-from moorage.sim.summary import counted, unusable_rows
+from moorage.sim.wording import unusable_rows
+from moorage.wording import counted
 
 VARIANTS_IN_DETAIL = 2
 """The baseline and its best rival get a node map and queue charts of their own."""
@@ -118,13 +119,9 @@ def _tables(comparison: Comparison, load: float | None) -> Iterator[Section]:
 
 
 def _shifts(scope: str, figures: Sequence[Figure]) -> Table | None:
-    rows = rows_by((each for each in figures if each.metric in SHIFT_COLUMNS), "name")
-    moved = sorted(
-        (name for name in rows if any(movement(rows[name]))), key=lambda name: movement(rows[name]), reverse=True
-    )
     header = (scope.capitalize(), "Outcome", *(METRICS[name].title for name in SHIFT_COLUMNS))
     body: list[Sequence[str | Cell]] = [
-        (name, outcome(rows[name]), *(_cell(rows[name].get(each)) for each in SHIFT_COLUMNS)) for name in moved
+        (name, outcome(row), *(_cell(row.get(each)) for each in SHIFT_COLUMNS)) for name, row in movers(figures).items()
     ]
     return Table(header, body, labels=2) if body else None
 

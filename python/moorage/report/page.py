@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from plotly.offline import get_plotlyjs
 
 from moorage._core import __version__
+from moorage.wording import printable
 
 VERSION = 1
 MAX_ROWS = 40
@@ -72,8 +73,7 @@ class Page(NamedTuple):
 
 def as_text(text: str) -> str:
     """Markup that shows `text` as it is, in HTML and in a chart's labels. Control characters become escapes."""
-    shown = "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
-    return html.escape(shown, quote=False)
+    return html.escape(printable(text), quote=False)
 
 
 def to_html(page: Page) -> str:

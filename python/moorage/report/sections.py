@@ -11,8 +11,8 @@ from moorage.report.charts import Axis, Series
 from moorage.report.page import Section, Shares
 from moorage.sim.model import GPU, resource_name
 from moorage.sim.result import Period, Result, Use
-from moorage.sim.summary import REASONS_SHOWN
 from moorage.sim.tally import WAIT_BOUNDS
+from moorage.sim.wording import REASONS_SHOWN
 
 Runs = Mapping[str, Result]
 

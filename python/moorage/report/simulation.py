@@ -9,7 +9,8 @@ from moorage.report.charts import Axis, Series
 from moorage.report.page import Page, Section, Table, Tile
 from moorage.sim.model import resource_name
 from moorage.sim.result import Period, Result
-from moorage.sim.summary import QUEUE_HEADINGS, counted, duration, placed_by, queue_row, unusable_rows
+from moorage.sim.wording import QUEUE_HEADINGS, placed_by, queue_row, unusable_rows
+from moorage.wording import counted, duration
 
 
 def page(result: Result) -> Page:

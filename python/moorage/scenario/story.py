@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from moorage._core import Decision
 from moorage.scenario.script import Turn
 from moorage.scheduler import Scheduler
+from moorage.wording import counted
 
 MAX_EXPLAINED = 20
 
@@ -23,8 +24,8 @@ def tell(turns: Iterable[Turn]) -> Iterator[str]:
             counts.update(decision.kind for decision in turn.decisions)
     if counts:
         yield ""
-    totals = ", ".join(_count(counts[kind], kind) for kind in ("allocation", "release", "rejection"))
-    yield f"{_count(turn.step.number if turn else 0, 'step')}: {totals}"
+    totals = ", ".join(counted(counts[kind], kind) for kind in ("allocation", "release", "rejection"))
+    yield f"{counted(turn.step.number if turn else 0, 'step')}: {totals}"
     if turn:
         yield from _loose_ends(turn.scheduler)
 
@@ -43,15 +44,11 @@ def _describe(decision: Decision) -> str:
 def _loose_ends(scheduler: Scheduler) -> Iterator[str]:
     leaving = sum(each.state == "releasing" for node in scheduler.nodes() for each in node.allocations)
     if leaving:
-        yield f"{_count(leaving, 'release')} not confirmed"
+        yield f"{counted(leaving, 'release')} not confirmed"
     if pending := scheduler.pending():
-        yield f"{_count(len(pending), 'ask')} still pending"
+        yield f"{counted(len(pending), 'ask')} still pending"
     for ask in pending[:MAX_EXPLAINED]:
         why = "; ".join(map(str, scheduler.why_pending(ask.key))) or "it fits, but no schedule step follows"
         yield f"  {ask.app}/{ask.key}: {why}"
     if len(pending) > MAX_EXPLAINED:
         yield f"  and {len(pending) - MAX_EXPLAINED:,} more"
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"

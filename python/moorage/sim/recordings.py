@@ -13,7 +13,7 @@ from moorage.kube.admission import priority_of
 from moorage.kube.cards import offer_of
 from moorage.kube.conventions import read_statement
 from moorage.kube.kinds import KubeNode, Pod
-from moorage.kube.live.recording import VERSION, Header, Line
+from moorage.kube.live.recording import Line, read_header
 from moorage.kube.objects import KubeObject, decode
 from moorage.kube.store import Store
 from moorage.sim.history import FOREIGN, History
@@ -52,9 +52,7 @@ class _Watcher:
 
     def read(self, text: bytes) -> None:
         if text.startswith(RECORDING_MARK):
-            header = msgspec.json.decode(text, type=Header)
-            if header.version != VERSION:
-                raise InputError(f"this moorage reads version {VERSION}, not {header.version}")
+            header = read_header(text)
             self.catch_up(self.now)
             self._name, self._store = header.scheduler_name, Store()
             return

@@ -12,18 +12,26 @@ from msgspec.structs import replace
 
 from moorage.config import ConfigSource, load_config
 from moorage.config.model import Config, PartitionConfig
-from moorage.errors import InputError, suggestion
+from moorage.errors import InputError
 from moorage.files import StrPath, protect_inputs
-from moorage.plugins.loading import BUILT_IN, PluginSource
+from moorage.plugins.loading import PluginSource
 from moorage.scheduler import Scheduler
 from moorage.sim.alibaba import CAP_TAG
 from moorage.sim.clock import Clock
-from moorage.sim.cluster import split_source
 from moorage.sim.decisions import recording
 from moorage.sim.fill import draw_jobs, run_fill
-from moorage.sim.formats import is_recording, read_nodes, read_workload
 from moorage.sim.generate import generate_nodes, generate_workload
 from moorage.sim.holds import IdleHolds
+from moorage.sim.inputs import (
+    Nodes,
+    Workload,
+    check_arguments,
+    leaves,
+    node_file,
+    nodes_for,
+    read_inputs,
+    simulated_partition,
+)
 from moorage.sim.meter import Meter
 from moorage.sim.model import Job, Machine
 from moorage.sim.preparing import compress_arrivals, count_unusable, spread_over_nodes
@@ -33,15 +41,13 @@ from moorage.sim.stage import Progress, Stage
 from moorage.sim.tally import Tally, add_up, gpu_hours, summarise_waits, wait_histogram
 
 DEFAULT_POLICY = "fgd"
-MAX_FILL = 1000
-COMPRESS_RANGE = (0.01, 1_000_000)
 PATIENCE = 3600.0
 """How long timers are followed while nothing changes, beyond the longest preemption delay."""
 
 
 def simulate(
-    nodes: StrPath | Sequence[Machine] | None = None,
-    workload: StrPath | Sequence[Job] | None = None,
+    nodes: Nodes | None = None,
+    workload: Workload | None = None,
     *,
     fill: float | None = None,
     compress: float = 1.0,
@@ -64,8 +70,7 @@ def simulate(
         progress: Called often, with how many jobs have been dealt with and how many there are.
     """
     plugins = list(plugins)
-    if nodes is None and isinstance(workload, str | PathLike) and is_recording(workload):
-        nodes = workload
+    nodes = nodes_for(nodes, workload)
     check_arguments(nodes, workload, fill, policy, compress)
     protect_inputs(decisions, [node_file(nodes), workload, config, *plugins])
     notes = []
@@ -74,15 +79,12 @@ def simulate(
         notes.append(f"No policy, plugin or configuration was given, so the policy is {policy}.")
 
     settings = load_config(config)
-    partition = next((each for each in settings.partitions if each.name == "default"), settings.partitions[0])
+    partition = simulated_partition(settings)
     if nodes is None or workload is None:
         machines = generate_nodes()
-        rows: Sequence[Job] = generate_workload(seed, queues=[each.path for each in partition.root.walk() if each.leaf])
+        rows: Sequence[Job] = generate_workload(seed, queues=leaves(partition))
     else:
-        machines = read_nodes(nodes) if isinstance(nodes, str | PathLike) else list(nodes)
-        rows = read_workload(workload) if isinstance(workload, str | PathLike) else workload
-    if not machines or not rows:
-        raise InputError("a simulation needs at least one node and one job")
+        machines, rows = read_inputs(nodes, workload)
     unusable = count_unusable(rows, timed=fill is None)
     # The garbage collector soon stops looking at a tuple of jobs, whereas it would walk a list again and again.
     if not (usable := tuple(job for job in rows if not job.unusable)):
@@ -161,37 +163,6 @@ def simulate(
         node_map=meter.node_map(),
         notes=notes,
     )
-
-
-def node_file(nodes: object) -> StrPath | None:
-    """The file that `nodes` is or begins with."""
-    return split_source(nodes)[0] if isinstance(nodes, str | PathLike) else None
-
-
-def check_arguments(
-    nodes: object, workload: object, fill: float | None, policy: str | None, compress: float | None = None
-) -> None:
-    """Refuse what `simulate` cannot run, before anything is read."""
-    if (nodes is None) != (workload is None):
-        raise InputError(
-            "give both --nodes and --workload, or neither to run a generated workload; "
-            "a trace without a node list takes a description, such as --nodes '24 x cpu=96 memory=768Gi gpu=8'"
-        )
-    if fill is not None and not 0 < fill <= MAX_FILL:
-        raise InputError(f"fill is {fill:g}: expected a percentage above 0 and at most {MAX_FILL}")
-    if compress is not None:
-        _check_compress(compress, fill)
-    if policy is not None and policy not in BUILT_IN:
-        known = ", ".join(sorted(BUILT_IN))
-        raise InputError(f"unknown policy {policy!r} (built in: {known}){suggestion(policy, BUILT_IN)}")
-
-
-def _check_compress(compress: float, fill: float | None) -> None:
-    low, high = COMPRESS_RANGE
-    if not low <= compress <= high:
-        raise InputError(f"compress is {compress:g}: expected a factor from {low} to {high:,}")
-    if fill is not None and compress != 1:
-        raise InputError("fill ignores arrival times, so there are none to compress; leave one of the two out")
 
 
 def _sources(**inputs: object) -> dict[str, str]:

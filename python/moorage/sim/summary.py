@@ -2,25 +2,25 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Iterator, Sequence
 from statistics import fmean
 
-from rich.console import Console, RenderableType
+from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from moorage.sim.result import QueueResult, Result
+from moorage.sim.result import Result
+from moorage.sim.wording import QUEUE_HEADINGS, REASONS_SHOWN, placed_by, queue_row, unusable_rows
+from moorage.terminal import grid, literal, plain_console
+from moorage.wording import counted, duration
 
 BLOCKS = " ▁▂▃▄▅▆▇█"
 CHART_WIDTH = 44
-REASONS_SHOWN = 5
-QUEUE_HEADINGS = ("Jobs", "Placed", "Rejected", "Evicted", "GPU hours", "Median wait", "p99 wait")
 
 
 def print_summary(result: Result) -> None:
     """Print to standard output. Names from a workload are never read as markup."""
-    console = Console(markup=False, highlight=False, emoji=False)
+    console = plain_console()
     for section in _sections(result, charts=not console.options.ascii_only):
         console.print(section)
 
@@ -116,50 +116,3 @@ def _queues(result: Result) -> Table:
     for path, queue in result.queues.items():
         table.add_row(literal(path), *queue_row(queue))
     return table
-
-
-def queue_row(queue: QueueResult) -> tuple[str, ...]:
-    """The figures under `QUEUE_HEADINGS`."""
-    counts = (f"{count:,}" for count in (queue.submitted, queue.placed, queue.rejected, queue.evictions))
-    waits = queue.wait_seconds
-    return *counts, f"{queue.gpu_hours:,.1f}", *((duration(waits.p50), duration(waits.p99)) if waits else ("-", "-"))
-
-
-def placed_by(result: Result) -> str:
-    """The policy and the plugins."""
-    return " + ".join(filter(None, [result.policy, *result.plugins])) or "the configuration"
-
-
-def grid(rows: Sequence[tuple[str, str]]) -> Table:
-    """Labels and values in two columns."""
-    table = Table.grid(padding=(0, 2))
-    table.add_column(style="cyan", overflow="fold")
-    table.add_column(overflow="fold")
-    for label, value in rows:
-        table.add_row(literal(label), literal(value))
-    return table
-
-
-def literal(text: str) -> Text:
-    """With escapes for control characters, and for what standard output cannot encode."""
-    shown = "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
-    encoding = sys.stdout.encoding or "utf-8"
-    return Text(shown.encode(encoding, "backslashreplace").decode(encoding))
-
-
-def unusable_rows(result: Result) -> str:
-    """How many rows were not submitted, and what they are."""
-    return "; ".join(f"{counted(count, 'row')}: {reason}" for reason, count in result.unusable_reasons.items())
-
-
-def counted(number: int, noun: str) -> str:
-    """As in "1 job" and "2,000 jobs"."""
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def duration(seconds: float) -> str:
-    """In the largest unit of which there are two."""
-    for unit, length in (("days", 86400), ("h", 3600), ("min", 60)):
-        if seconds >= 2 * length:
-            return f"{seconds / length:.1f} {unit}"
-    return f"{seconds:.3g} s"

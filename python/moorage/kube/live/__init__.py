@@ -1,6 +1,6 @@
 """The live driver: watch events become calls on a `Cluster`, and its decisions become API requests.
 
-All but `recording` needs the extra `kube`.
+Recordings can be read and replayed without the extra `kube`. The rest needs it.
 """
 
 from moorage.extras import require

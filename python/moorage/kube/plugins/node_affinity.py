@@ -8,14 +8,13 @@ from moorage._core import Ask, Node
 from moorage.kube.kinds import Pod
 from moorage.kube.objects import convert
 from moorage.kube.plugins.base import KubePlugin
-from moorage.kube.selectors import NodeSelector
+from moorage.kube.selectors import NAME_FIELD, NodeSelector
 from moorage.kube.shape import NodeRules
 from moorage.kube.specs import NodeAffinityRules
 from moorage.plugins.base import SKIP, Context, Skip
 
 NOT_NAMED = "node(s) didn't satisfy plugin(s) [NodeAffinity]"
 
-_NAME = "metadata.name"
 _SPARE_KEYS = 1024
 
 
@@ -48,7 +47,7 @@ class NodeAffinity(KubePlugin):
         return rules if self._applies_to_all or rules else SKIP
 
     def sign_node(self, node: Node) -> Hashable:
-        if _NAME in (keys := self._keys):
+        if NAME_FIELD in (keys := self._keys):
             return None
         labels = node.data.metadata.labels
         if len(keys) <= len(labels):

@@ -1,0 +1,21 @@
+"""Counts, times and names in words, wherever they are shown."""
+
+from __future__ import annotations
+
+
+def counted(number: int, noun: str) -> str:
+    """As in "1 job" and "2,000 jobs"."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def duration(seconds: float) -> str:
+    """In the largest unit of which there are two."""
+    for unit, length in (("days", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds / length:.1f} {unit}"
+    return f"{seconds:.3g} s"
+
+
+def printable(text: str) -> str:
+    """With escapes in place of control characters."""
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
