@@ -6,6 +6,7 @@ BIN := $(VENV)/bin
 KUBE := $(abspath $(VENV)/kube/bin)
 RUST_SOURCES := Cargo.toml Cargo.lock $(shell find rust -name '*.rs' -o -name Cargo.toml)
 
+unexport PYTHONDONTWRITEBYTECODE
 export PYO3_PYTHON := $(abspath $(BIN)/python)
 export PATH := $(PATH):$(HOME)/.cargo/bin
 

@@ -29,8 +29,8 @@ class _Signed(_Unsigned):
         return ask.resources["cpu"]
 
 
-def _microseconds(plugins: Sequence[str | type[Plugin]], decisions: int) -> list[float]:
-    scheduler, random = Scheduler(plugins=plugins), Random(0)
+def _microseconds(plugins: Sequence[type[Plugin]], decisions: int) -> list[float]:
+    scheduler, random = Scheduler(plugins=["least-allocated", "balanced-allocation", *plugins]), Random(0)
     offers = [Resources({"cpu": cores, "memory": f"{4 * cores}Gi"}) for cores in (16, 32, 64)]
     scheduler.add_nodes({"id": f"node-{number}", "capacity": offers[number % 3]} for number in range(NODES))
     scheduler.add_app("app")
@@ -53,11 +53,11 @@ def _start_up(*arguments: str) -> float:
 
 
 def rows(_options: Options) -> Iterator[Row]:
-    kernels, medians = ["least-allocated", "balanced-allocation"], []
+    medians = []
     for name, plugins, decisions in (
-        ("Two native scores", kernels, 20_000),
-        ("  and a signed Python score", [*kernels, _Signed], 20_000),
-        ("  and the same unsigned", [*kernels, _Unsigned], 500),
+        ("Two native scores", (), 20_000),
+        ("  and a signed Python score", (_Signed,), 20_000),
+        ("  and the same unsigned", (_Unsigned,), 500),
     ):
         spans = _microseconds(plugins, decisions)
         medians.append(median := statistics.median(spans))

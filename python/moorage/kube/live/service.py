@@ -25,7 +25,7 @@ from moorage.kube.live.recording import Recorder
 from moorage.kube.live.run import Run
 
 RELOAD_SECONDS = 1.0
-MAX_CONFIG_MIB = 64
+MAX_CONFIG_MIB = 8
 
 
 @dataclass(frozen=True, kw_only=True)
