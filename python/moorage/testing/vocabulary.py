@@ -150,7 +150,8 @@ def _plain_device(device: Device) -> dict[str, Any]:
 def _plain_gpu(gpu: Any) -> Any:
     if not isinstance(gpu, Gpu) or not gpu:
         return gpu or None
-    return {"count": gpu.count, "share": gpu.share, "memory": gpu.memory, "models": list(gpu.models)}
+    fields = {"count": gpu.count, "share": gpu.share, "memory": gpu.memory, "models": list(gpu.models)}
+    return fields | ({"memory_share": gpu.memory_share} if gpu.memory_share else {})
 
 
 def _by_key(mappings: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]:

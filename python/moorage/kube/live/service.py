@@ -14,6 +14,7 @@ from pathlib import Path
 import uvloop
 
 from moorage.config import load_config
+from moorage.config.dialects import MAX_MIB
 from moorage.errors import InputError, MoorageError
 from moorage.files import protect_inputs, read_text
 from moorage.kube.live.api import Api, connect
@@ -25,7 +26,6 @@ from moorage.kube.live.recording import Recorder
 from moorage.kube.live.run import Run
 
 RELOAD_SECONDS = 1.0
-MAX_CONFIG_MIB = 8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -163,7 +163,7 @@ class _Service:
 
     def _read_config(self) -> str | None:
         path = self._settings.config
-        return None if path is None else read_text(path, max_mib=MAX_CONFIG_MIB)
+        return None if path is None else read_text(path, max_mib=MAX_MIB)
 
     def _load_policy(self) -> Policy:
         settings = self._settings
