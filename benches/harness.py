@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import gc
 import os
-import resource
 import subprocess
 import sys
 import time
@@ -81,6 +80,7 @@ class Usage:
 
     seconds: float
     peak_mib: float
+    """An upper bound: it is never less than what the benchmarks themselves held when they started it."""
     cpu_seconds: float
     output: bytes
 
@@ -102,13 +102,11 @@ def run_python(*arguments: str | Path) -> Usage:
     seconds = time.perf_counter() - start
     if process.returncode:
         raise subprocess.CalledProcessError(process.returncode, command)
-    return Usage(seconds, _mib(usage.ru_maxrss), usage.ru_utime + usage.ru_stime, output)
+    peak = usage.ru_maxrss / (1 << 20 if sys.platform == "darwin" else 1 << 10)
+    return Usage(seconds, peak, usage.ru_utime + usage.ru_stime, output)
 
 
 def peak_mib() -> float:
-    """The most memory that this process has held so far."""
-    return _mib(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
-
-
-def _mib(max_rss: int) -> float:
-    return max_rss / (1 << 20 if sys.platform == "darwin" else 1 << 10)
+    """The most memory that this process has held so far, on Linux. `ru_maxrss` would start at its parent's."""
+    lines = Path("/proc/self/status").read_text().splitlines()
+    return next(int(line.split()[1]) for line in lines if line.startswith("VmHWM:")) / 1024

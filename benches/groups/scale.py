@@ -11,7 +11,7 @@ from collections.abc import Hashable, Iterator
 from dataclasses import replace
 from random import Random
 
-from benches.harness import Options, Row, at_most, peak_mib, run_python, timed
+from benches.harness import Options, Row, at_most, peak_mib, run_python, skipped, timed
 from moorage import Ask, Node, Plugin, Resources, Scheduler
 
 TITLE = "Scale: 100,000 nodes with a million asks, and ten million asks that come and go"
@@ -83,6 +83,9 @@ def rows(_options: Options) -> Iterator[Row]:
         few, many = float(small.output), float(large.output)
         detail = f"{few * 1e6:.1f} to {many * 1e6:.1f} µs"
         yield at_most("  cost of a decision, against a tenth the size", many / few, 2, detail=detail)
+    if sys.platform != "linux":
+        yield skipped("Peak memory over ten million asks", "it is measured on Linux only")
+        return
     peaks = json.loads(run_python("-m", __name__).output)
     detail = "MiB after each million: " + ", ".join(f"{peak:.0f}" for peak in peaks)
     row = at_most("Peak memory after ten million, against after five", peaks[-1] / peaks[4], 1.05, detail=detail)
