@@ -59,17 +59,23 @@ def test_without_holds_only_a_nominated_node_is_waited_for():
     assert started(scheduler) == {"nominee": "n1"}
 
 
-@pytest.mark.parametrize(("reservations", "overtaken"), [("hold", 6), ("none", 20)])
-def test_a_stream_of_small_work_does_not_starve_a_gang(reservations, overtaken):
-    scheduler = cluster(nodes=[4], reservations=reservations)
-    run(scheduler, "default", s0=1, s1=1)
-    members(scheduler, "g", 2)
+def stream_small_work(scheduler):
+    """Replace the older of two small asks every 10 s. Returns all that starts meanwhile."""
     placed = {}
     for index in range(2, 22):
         scheduler.advance(10)
         scheduler.release("default", f"s{index - 2}")
         scheduler.ask(f"s{index}", "default", ONE)
         placed |= started(scheduler)
+    return placed
+
+
+@pytest.mark.parametrize(("reservations", "overtaken"), [("hold", 6), ("none", 20)])
+def test_a_stream_of_small_work_does_not_starve_a_gang(reservations, overtaken):
+    scheduler = cluster(nodes=[4], reservations=reservations)
+    run(scheduler, "default", s0=1, s1=1)
+    members(scheduler, "g", 2)
+    placed = stream_small_work(scheduler)
     assert sum(key.startswith("s") for key in placed) == overtaken
     assert ("g0" in placed) == (reservations == "hold")
 
@@ -108,12 +114,7 @@ def test_a_stream_of_small_work_does_not_starve_a_gang_that_needs_every_node(sha
     scheduler = cluster(nodes=[4, 4], hold_share=share)
     run(scheduler, "default", s0=1, s1=1)
     members(scheduler, "g", 2, FOUR)
-    placed = {}
-    for index in range(2, 22):
-        scheduler.advance(10)
-        scheduler.release("default", f"s{index - 2}")
-        scheduler.ask(f"s{index}", "default", ONE)
-        placed |= started(scheduler)
+    placed = stream_small_work(scheduler)
     assert ("g0" in placed) == starts
 
 
