@@ -42,7 +42,7 @@ toolchain:
 	@$(PYTHON) -c 'import sys, ensurepip, venv; sys.exit(sys.version_info < (3, 11))' 2>/dev/null || { \
 		echo "moorage needs Python 3.11 or newer with venv: https://www.python.org/downloads/" >&2; \
 		echo "(on Debian or Ubuntu: apt install python3-venv). Choose one with: make PYTHON=python3.12" >&2; exit 1; }
-	@command -v cargo >/dev/null || { echo "moorage needs Rust 1.88 or newer: https://rustup.rs" >&2; exit 1; }
+	@command -v cargo >/dev/null || { echo "moorage needs Rust 1.89 or newer: https://rustup.rs" >&2; exit 1; }
 	@command -v cc >/dev/null || { \
 		echo "Rust needs a C linker: apt install build-essential, or xcode-select --install" >&2; exit 1; }
 

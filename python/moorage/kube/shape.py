@@ -67,13 +67,12 @@ class Shape:
 
 
 def shape_of(namespace: str, labels: Labels, owners: tuple[OwnerReference, ...], spec: PodSpec) -> Shape:
+    """Pods that differ only in what no shape holds, such as their requests, get the same one."""
     return _shape(
         namespace,
         labels,
-        owners,
-        spec.containers,
-        spec.init_containers,
-        spec.host_network,
+        next((owner for owner in owners if owner.controller), None),
+        *_ports_and_images(spec.containers, spec.init_containers, spec.host_network),
         spec.node_selector,
         spec.affinity,
         spec.tolerations,
@@ -85,32 +84,39 @@ def shape_of(namespace: str, labels: Labels, owners: tuple[OwnerReference, ...],
 def _shape(
     namespace: str,
     labels: Labels,
-    owners: tuple[OwnerReference, ...],
-    containers: tuple[Container, ...],
-    init_containers: tuple[Container, ...],
-    host_network: bool,
+    controller: OwnerReference | None,
+    host_ports: frozenset[HostPort],
+    images: tuple[str, ...],
     node_selector: Labels,
     affinity: Affinity,
     tolerations: tuple[Toleration, ...],
     spread: tuple[SpreadConstraint, ...],
 ) -> Shape:
-    running = (*containers, *(each for each in init_containers if each.is_sidecar))
     return Shape(
         namespace=namespace,
         labels=labels,
-        controller=next((owner for owner in owners if owner.controller), None),
+        controller=controller,
         tolerations=tolerations,
         node_rules=NodeRules(node_selector, affinity.node_affinity.required, affinity.node_affinity.preferred),
-        host_ports=frozenset(
-            HostPort(port.protocol or "TCP", number, port.host_ip or ANY_ADDRESS)
-            for container in running
-            for port in container.ports
-            if (number := port.host_port or (port.container_port if host_network else 0))
-        ),
-        images=tuple(_with_tag(each.image) for each in (*init_containers, *containers)),
+        host_ports=host_ports,
+        images=images,
         spread=spread,
         terms=tuple(_terms(affinity, namespace, labels)),
     )
+
+
+@lru_cache(maxsize=4096)
+def _ports_and_images(
+    containers: tuple[Container, ...], init_containers: tuple[Container, ...], host_network: bool
+) -> tuple[frozenset[HostPort], tuple[str, ...]]:
+    running = (*containers, *(each for each in init_containers if each.is_sidecar))
+    host_ports = frozenset(
+        HostPort(port.protocol or "TCP", number, port.host_ip or ANY_ADDRESS)
+        for container in running
+        for port in container.ports
+        if (number := port.host_port or (port.container_port if host_network else 0))
+    )
+    return host_ports, tuple(_with_tag(each.image) for each in (*init_containers, *containers))
 
 
 def _with_tag(image: str) -> str:

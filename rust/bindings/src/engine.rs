@@ -48,10 +48,11 @@ fn report_domains(py: Python<'_>, engine: &mut moorage_core::Engine, views: &Vie
 }
 
 impl Engine {
-    fn attach(&self, py: Python<'_>, owned: &mut Owned, ask: AskId, attachments: &Attachments) -> PyResult<()> {
+    fn attach(&self, py: Python<'_>, owned: &mut Owned, asks: &[AskId], attachments: &Attachments) -> PyResult<()> {
         owned.forget_dropped(&self.0.shared)?;
         if !attachments.is_empty() {
-            self.0.shared.views()?.attach_to_ask(ask, attachments.clone_ref(py));
+            let mut views = self.0.shared.views()?;
+            asks.iter().for_each(|&ask| views.attach_to_ask(ask, attachments.clone_ref(py)));
         }
         Ok(())
     }
@@ -139,7 +140,7 @@ impl Engine {
             fields.set_all(&mut owned.engine, options)?;
             let (key, spec, attachments) = fields.finish(&mut owned.engine, true)?;
             let ask = owned.engine.occupy(key, &spec).map_err(to_python)?;
-            self.attach(node.py(), owned, ask, &attachments)
+            self.attach(node.py(), owned, &[ask], &attachments)
         })
     }
 
@@ -186,7 +187,7 @@ impl Engine {
             fields.set_all(&mut owned.engine, options)?;
             let (key, spec, attachments) = fields.finish(&mut owned.engine, false)?;
             let Some(ask) = owned.engine.submit(key, &spec).map_err(to_python)? else { return Ok(()) };
-            self.attach(py, owned, ask, &attachments)?;
+            self.attach(py, owned, &[ask], &attachments)?;
             spec.running.map_or(Ok(()), |_| self.reserve_recovered(py, owned, [ask]))
         })
     }
@@ -194,12 +195,12 @@ impl Engine {
     fn ask_many<'py>(&self, asks: &Any<'py>, common: &Any<'py>) -> PyResult<()> {
         let (py, asks) = (asks.py(), items(asks, "asks")?);
         self.0.change(py, |owned| {
-            let (Bulk { keys, specs }, mut recovered) = (Bulk::read(&mut owned.engine, &asks, common)?, Vec::new());
-            for (key, spec) in keys {
-                let (spec, attachments) = &specs[spec];
-                if let Some(ask) = owned.engine.submit_checked(key, spec) {
-                    self.attach(py, owned, ask, attachments)?;
-                    recovered.extend(spec.running.is_some().then_some(ask));
+            let (bulk, mut recovered) = (Bulk::read(&mut owned.engine, &asks, common)?, Vec::new());
+            for (keys, spec, attachments) in bulk.runs() {
+                let asks = owned.engine.submit_checked(keys, spec);
+                self.attach(py, owned, &asks, attachments)?;
+                if spec.running.is_some() {
+                    recovered.extend(asks);
                 }
             }
             self.reserve_recovered(py, owned, recovered)

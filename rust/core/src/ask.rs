@@ -1,6 +1,7 @@
 //! An ask, from the time it waits to the time its allocation ends.
 
 use std::cmp::Reverse;
+use std::sync::Arc;
 
 use crate::Name;
 use crate::arena::{AppId, AskId, NodeId, ProfileId};
@@ -73,16 +74,45 @@ pub type SharedDemand = Interned<Demand>;
 pub struct AskOptions {
     pub priority: i32,
     pub duration: Option<Time>,
-    pub task_group: Option<Name>,
-    pub required_node: Option<Name>,
-    pub role: Option<Name>,
-    pub nominated_node: Option<Name>,
-    /// The disruption budgets that cover it.
-    pub budgets: Option<std::sync::Arc<[Name]>>,
+    /// Most asks have none, and are half the size for it.
+    pub ties: Option<Arc<Ties>>,
     pub placeholder: bool,
     pub allow_preempt_self: bool,
     pub allow_preempt_other: bool,
     pub originator: bool,
+}
+
+/// The groups and nodes that an ask names.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Ties {
+    pub task_group: Option<Name>,
+    pub role: Option<Name>,
+    pub required_node: Option<Name>,
+    pub nominated_node: Option<Name>,
+    /// The disruption budgets that cover it.
+    pub budgets: Vec<Name>,
+}
+
+impl AskOptions {
+    pub fn task_group(&self) -> Option<&Name> {
+        self.ties.as_ref()?.task_group.as_ref()
+    }
+
+    pub fn role(&self) -> Option<&Name> {
+        self.ties.as_ref()?.role.as_ref()
+    }
+
+    pub fn required_node(&self) -> Option<&Name> {
+        self.ties.as_ref()?.required_node.as_ref()
+    }
+
+    pub fn nominated_node(&self) -> Option<&Name> {
+        self.ties.as_ref()?.nominated_node.as_ref()
+    }
+
+    pub fn budgets(&self) -> &[Name] {
+        self.ties.as_ref().map_or(&[], |ties| &ties.budgets)
+    }
 }
 
 /// How work counts in its node's ledger.

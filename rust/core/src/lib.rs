@@ -29,5 +29,5 @@ mod transaction;
 pub use engine::Engine;
 pub use error::Error;
 
-/// An id, key or label, shared rather than copied.
-pub type Name = std::sync::Arc<str>;
+/// An id, key or label. A short one needs no allocation, and a long one is shared rather than copied.
+pub type Name = smol_str::SmolStr;

@@ -1,5 +1,8 @@
+use std::ops::Range;
+use std::sync::Arc;
+
 use moorage_core::arena::{Id, ProfileId};
-use moorage_core::ask::{AskOptions, Nominal, SharedDemand, Size};
+use moorage_core::ask::{AskOptions, Nominal, SharedDemand, Size, Ties};
 use moorage_core::devices::Picks;
 use moorage_core::engine::{AskSpec, Running};
 use moorage_core::output::Termination;
@@ -114,6 +117,12 @@ impl<'py> AskFields<'py> {
         Ok((key, AskSpec { app, demand, options, profile, created, running }, attachments))
     }
 
+    fn tie<T: Default + PartialEq>(&mut self, field: fn(&mut Ties) -> &mut T, value: T) {
+        if value != T::default() || self.options.ties.is_some() {
+            *field(Arc::make_mut(self.options.ties.get_or_insert_default())) = value;
+        }
+    }
+
     fn read_field(&mut self, engine: &mut Engine, name: &str, value: &Bound<'py, PyAny>) -> PyResult<()> {
         let given = Some(value).filter(|value| !value.is_none());
         match name {
@@ -127,18 +136,15 @@ impl<'py> AskFields<'py> {
             "tags" => self.tags = given.map(|value| frozen_labels(value, name)).transpose()?,
             "data" => self.data = given.cloned(),
             "profile" => self.profile = given.map(|value| find_profile(engine, text(value, name)?)).transpose()?,
-            "task_group" => self.options.task_group = optional_name(value, name)?,
             "placeholder" => self.options.placeholder = flag(value, name)?,
             "allow_preempt_self" => self.options.allow_preempt_self = flag(value, name)?,
             "allow_preempt_other" => self.options.allow_preempt_other = flag(value, name)?,
             "originator" => self.options.originator = flag(value, name)?,
-            "required_node" => self.options.required_node = optional_name(value, name)?,
-            "role" => self.options.role = optional_name(value, name)?,
-            "nominated_node" => self.options.nominated_node = optional_name(value, name)?,
-            "budgets" => {
-                self.options.budgets =
-                    given.map(|it| names(it, name)).transpose()?.filter(|it| !it.is_empty()).map(Into::into)
-            }
+            "task_group" => self.tie(|ties| &mut ties.task_group, optional_name(value, name)?),
+            "required_node" => self.tie(|ties| &mut ties.required_node, optional_name(value, name)?),
+            "role" => self.tie(|ties| &mut ties.role, optional_name(value, name)?),
+            "nominated_node" => self.tie(|ties| &mut ties.nominated_node, optional_name(value, name)?),
+            "budgets" => self.tie(|ties| &mut ties.budgets, given.map_or(Ok(Vec::new()), |it| names(it, name))?),
             "nominal" => {
                 (self.size.nominal, self.demand) = (given.map(|it| read_nominal(engine, it)).transpose()?, None)
             }
@@ -157,16 +163,23 @@ impl<'py> AskFields<'py> {
     }
 }
 
-/// The asks of a bulk call. Those that are given by key alone share one spec.
+/// The asks of a bulk call.
 #[derive(Default)]
 pub struct Bulk {
-    pub keys: Vec<(Name, usize)>,
-    pub specs: Vec<(AskSpec, Attachments)>,
+    keys: Vec<Name>,
+    runs: Vec<Run>,
+}
+
+/// Asks in a row that are given by key alone, or else one ask.
+struct Run {
+    keys: Range<usize>,
+    spec: AskSpec,
+    attachments: Attachments,
 }
 
 impl Bulk {
     pub fn read<'py>(engine: &mut Engine, asks: &[Bound<'py, PyAny>], common: &Bound<'py, PyAny>) -> PyResult<Self> {
-        let (mut bulk, mut common_fields, mut shared) = (Self::default(), AskFields::default(), None);
+        let (mut bulk, mut common_fields, mut follows_key) = (Self::default(), AskFields::default(), false);
         common_fields.set_all(engine, common)?;
         common_fields.intern_demand(engine);
         bulk.keys.reserve(asks.len());
@@ -175,23 +188,24 @@ impl Bulk {
                 ask.py().check_signals()?;
             }
             let is_key = ask.is_instance_of::<PyString>();
-            if let Some(shared) = shared.filter(|_| is_key) {
-                bulk.keys.push((text(ask, "an ask's key")?.into(), shared));
+            if let Some(run) = bulk.runs.last_mut().filter(|_| is_key && follows_key) {
+                bulk.keys.push(text(ask, "an ask's key")?.into());
+                run.keys.end += 1;
                 continue;
             }
             let mut fields = common_fields.clone();
-            if is_key {
-                shared = Some(bulk.specs.len());
-                fields.set(engine, "key", ask)?;
-            } else {
-                fields.set_all(engine, ask)?;
-            }
+            if is_key { fields.set(engine, "key", ask) } else { fields.set_all(engine, ask) }?;
             let (key, spec, attachments) = fields.finish(engine, false)?;
-            bulk.keys.push((key, bulk.specs.len()));
-            bulk.specs.push((spec, attachments));
+            bulk.keys.push(key);
+            bulk.runs.push(Run { keys: index..index + 1, spec, attachments });
+            follows_key = is_key;
         }
-        engine.check_asks(bulk.keys.iter().map(|(key, spec)| (key, &bulk.specs[*spec].0))).map_err(to_python)?;
+        engine.check_asks(bulk.runs().map(|(keys, spec, _)| (keys, spec))).map_err(to_python)?;
         Ok(bulk)
+    }
+
+    pub fn runs(&self) -> impl Iterator<Item = (&[Name], &AskSpec, &Attachments)> {
+        self.runs.iter().map(|run| (&self.keys[run.keys.clone()], &run.spec, &run.attachments))
     }
 }
 

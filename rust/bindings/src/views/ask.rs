@@ -97,12 +97,12 @@ impl Ask {
 
     #[getter]
     fn task_group(&self) -> Option<&str> {
-        self.ask.options.task_group.as_deref()
+        self.ask.options.task_group().map(Name::as_str)
     }
 
     #[getter]
     fn role(&self) -> Option<&str> {
-        self.ask.options.role.as_deref()
+        self.ask.options.role().map(Name::as_str)
     }
 
     #[getter]
@@ -112,7 +112,7 @@ impl Ask {
 
     #[getter]
     fn required_node(&self) -> Option<&str> {
-        self.ask.options.required_node.as_deref()
+        self.ask.options.required_node().map(Name::as_str)
     }
 
     #[getter]

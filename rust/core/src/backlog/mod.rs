@@ -96,7 +96,19 @@ impl Backlog {
         self.lane(ask).map(|lane| self.lanes[lane].class)
     }
 
-    pub fn insert(&mut self, state: &State, ask: AskId, class: Class) {
+    /// Put an ask in the lane of its class, unless it is there.
+    pub fn file(&mut self, state: &State, ask: AskId, class: Class) {
+        if self.class_of(ask) != Some(class) {
+            self.remove(state, ask);
+            self.join_lane(state, ask, class);
+        }
+        // These classes say nothing of age or claims, so the ask may have changed though its class has not.
+        if matches!(class, Class::Gang | Class::Alone(_)) {
+            self.wake_ask(state, ask);
+        }
+    }
+
+    fn join_lane(&mut self, state: &State, ask: AskId, class: Class) {
         let (app, key) = (state.asks[ask].owner(), state.asks[ask].order());
         let new_lane = || self.lanes.insert(Lane { app, class, asks: Line::default(), listing: None });
         let lane = *self.lane_ids.entry((app, class)).or_insert_with(new_lane);
@@ -156,8 +168,11 @@ impl Backlog {
     }
 
     /// `Queue::key` has changed.
+    #[inline]
     pub fn rekey_queue(&mut self, state: &State, queue: QueueId) {
-        self.siblings.settle(&state.queues, queue);
+        if self.siblings.is_listed(queue) {
+            self.siblings.settle(&state.queues, queue);
+        }
     }
 
     fn lane(&self, ask: AskId) -> Option<LaneId> {

@@ -99,6 +99,14 @@ impl Engine {
         Ok(())
     }
 
+    /// What the application holds has changed, which only some orders go by.
+    pub(super) fn holdings_changed(&mut self, app: AppId) {
+        let order = self.state.queues[self.state.apps[app].queue].settings.app_order;
+        if matches!(order, AppOrder::Fair | AppOrder::Drf) || self.state.pipeline.orders_apps {
+            self.stale_apps.insert(app);
+        }
+    }
+
     pub(super) fn app_asked(&mut self, app: AppId) {
         match self.state.apps[app].state {
             // One that never ends would otherwise pass `max_applications` for ever after its first start.

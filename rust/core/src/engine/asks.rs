@@ -1,6 +1,7 @@
 //! Asks coming in: new ones, recovered ones, and other schedulers' work.
 
 use rustc_hash::FxHashSet;
+use smallvec::SmallVec;
 
 use super::Engine;
 use crate::app::{AppState, Step};
@@ -35,22 +36,20 @@ pub struct AskSpec {
 
 impl Engine {
     /// Check that `submit_checked` may be given all of these, and make room for them.
-    pub fn check_asks<'a>(
-        &mut self,
-        asks: impl ExactSizeIterator<Item = (&'a Name, &'a AskSpec)>,
-    ) -> Result<(), Error> {
-        let (mut keys, mut sound) = (FxHashSet::with_capacity_and_hasher(asks.len(), Default::default()), None);
-        for (key, spec) in asks {
-            if !keys.insert(&**key) {
-                return Err(Error::Duplicate { kind: "key", name: key.clone() });
+    pub fn check_asks<'a>(&mut self, runs: impl Iterator<Item = (&'a [Name], &'a AskSpec)>) -> Result<(), Error> {
+        let mut seen = FxHashSet::default();
+        for (keys, spec) in runs {
+            seen.reserve(keys.len());
+            for key in keys {
+                if !seen.insert(key) {
+                    return Err(Error::Duplicate { kind: "key", name: key.clone() });
+                }
+                self.check_key(key, spec)?;
             }
-            self.check_key(key, spec)?;
-            if sound.replace(spec).is_none_or(|sound| !std::ptr::eq(sound, spec)) {
-                self.check_size(key, spec, self.state.switches.reject_empty_asks)?;
-            }
+            keys.first().map_or(Ok(()), |key| self.check_size(key, spec, self.state.switches.reject_empty_asks))?;
         }
-        self.state.asks.reserve(keys.len());
-        self.state.ask_ids.reserve(keys.len());
+        self.state.asks.reserve(seen.len());
+        self.state.ask_ids.reserve(seen.len());
         Ok(())
     }
 
@@ -58,33 +57,24 @@ impl Engine {
     pub fn submit(&mut self, key: Name, spec: &AskSpec) -> Result<Option<AskId>, Error> {
         self.check_key(&key, spec)?;
         self.check_size(&key, spec, self.state.switches.reject_empty_asks)?;
-        Ok(self.submit_checked(key, spec))
+        Ok(self.submit_checked(&[key], spec).pop())
     }
 
-    pub fn submit_checked(&mut self, key: Name, spec: &AskSpec) -> Option<AskId> {
-        let (app, node) = match self.admit(spec) {
-            Ok(admitted) => admitted,
-            Err(reason) => {
-                self.reject(spec.app.clone(), Some(key), &reason);
-                return None;
-            }
-        };
-        // The ask was pending, and someone else has placed it.
-        if let Some(pending) = node.and_then(|_| self.state.find_ask(&key)) {
-            self.drop_ask(pending);
-        }
-        let placement = node.map(|node| self.found_running(spec, node, Hold::Allocated));
-        let terminating = spec.running.as_ref().is_some_and(|running| running.terminating);
-        let ask = self.insert_ask(key, spec, Some(app));
-        self.count_placeholder(ask, 1);
-        match placement {
-            Some(placement) => self.recover(ask, placement, terminating),
-            None => {
-                self.start_waiting(ask);
+    /// One ask for each key, or none if they are rejected.
+    pub fn submit_checked(&mut self, keys: &[Name], spec: &AskSpec) -> SmallVec<[AskId; 4]> {
+        match self.admit(spec) {
+            Ok((app, Some(node))) => keys.iter().map(|key| self.recover(key, spec, app, node)).collect(),
+            Ok((app, None)) => {
+                let asks: SmallVec<_> = keys.iter().map(|key| self.insert_own_ask(key, spec, app)).collect();
+                self.start_waiting(&asks);
                 self.app_asked(app);
+                asks
+            }
+            Err(reason) => {
+                keys.iter().for_each(|key| self.reject(spec.app.clone(), Some(key.clone()), &reason));
+                SmallVec::new()
             }
         }
-        Some(ask)
     }
 
     /// Book another scheduler's work. `spec.app` is not looked at.
@@ -96,7 +86,7 @@ impl Engine {
         }
         self.check_size(&key, spec, false)?;
         let placement = self.found_running(spec, node, Hold::Occupied);
-        let ask = self.insert_ask(key, spec, None);
+        let ask = self.insert_ask(&key, spec, None);
         self.book(ask, placement);
         self.report_node(EventKind::NodeOccupied, node);
         Ok(ask)
@@ -161,7 +151,7 @@ impl Engine {
         if self.state.switches.reject_empty_asks && spec.demand.is_nothing() {
             return Err("it asks for no resources".into());
         }
-        if spec.options.placeholder && spec.options.task_group.is_none() {
+        if spec.options.placeholder && spec.options.task_group().is_none() {
             return Err("a placeholder needs a task_group".into());
         }
         let Some(Running { node: name, .. }) = &spec.running else { return Ok((app, None)) };
@@ -186,7 +176,7 @@ impl Engine {
         Placement { node, devices, hold, since: since.unwrap_or(self.state.now) }
     }
 
-    fn insert_ask(&mut self, key: Name, spec: &AskSpec, app: Option<AppId>) -> AskId {
+    fn insert_ask(&mut self, key: &Name, spec: &AskSpec, app: Option<AppId>) -> AskId {
         let (created, arrival) = (spec.created.unwrap_or(self.state.now), self.next_serial());
         let id = self.state.asks.insert(Ask {
             key: key.clone(),
@@ -203,17 +193,32 @@ impl Engine {
             place_in_node: 0,
             place_in_app: app.map_or(0, |app| self.state.apps[app].asks.len() as u32),
         });
-        self.state.ask_ids.insert(key, id);
+        self.state.ask_ids.insert(key.clone(), id);
         if let Some(app) = app {
-            let app = &mut self.state.apps[app];
-            app.asks.push(id);
-            app.submitted = app.submitted.min(created);
+            self.state.apps[app].asks.push(id);
+            if created < self.state.apps[app].submitted {
+                self.state.apps[app].submitted = created;
+                self.stale_apps.insert(app);
+            }
         }
         id
     }
 
-    fn recover(&mut self, ask: AskId, placement: Placement, terminating: bool) {
-        let app = self.state.asks[ask].owner();
+    fn insert_own_ask(&mut self, key: &Name, spec: &AskSpec, app: AppId) -> AskId {
+        let ask = self.insert_ask(key, spec, Some(app));
+        if spec.options.placeholder {
+            self.count_placeholder(ask, 1);
+        }
+        ask
+    }
+
+    fn recover(&mut self, key: &Name, spec: &AskSpec, app: AppId, node: NodeId) -> AskId {
+        // The ask was pending, and someone else has placed it.
+        if let Some(pending) = self.state.find_ask(key) {
+            self.drop_ask(pending);
+        }
+        let placement = self.found_running(spec, node, Hold::Allocated);
+        let ask = self.insert_own_ask(key, spec, app);
         if self.state.apps[app].state == AppState::New {
             self.step_app(app, Step::Run);
         }
@@ -221,8 +226,9 @@ impl Engine {
         self.start(ask);
         // Unlike a decision, it may take quota that was promised.
         self.victims_changed = true;
-        if terminating {
+        if spec.running.as_ref().is_some_and(|running| running.terminating) {
             self.start_leaving(ask, Termination::StoppedByRm);
         }
+        ask
     }
 }

@@ -18,16 +18,22 @@ use crate::transaction::Transaction;
 /// What rules out most held nodes before their ledgers are looked at. An ask needs a node with as much of each.
 #[derive(Clone, Copy, Debug, Default)]
 struct Glance {
-    /// When the room is needed, or when the ask would end.
-    until: Time,
     /// CPU, memory, shares of all devices, and the share of one.
     amounts: [i64; 4],
 }
 
 impl Glance {
-    fn new(until: Time, amount: impl Fn(ResourceId) -> i64, one_device: i64) -> Self {
+    fn new(amount: impl Fn(ResourceId) -> i64, one_device: i64) -> Self {
         let [cpu, memory, devices] = [ResourceId::CPU, ResourceId::MEMORY, ResourceId::DEVICE].map(amount);
-        Self { until, amounts: [cpu, memory, devices, one_device] }
+        Self { amounts: [cpu, memory, devices, one_device] }
+    }
+
+    fn of_room(ledger: &Ledger) -> Self {
+        Self::new(|it| ledger.room(it).max(0), ledger.devices.iter().map(Device::free_share).fold(0, i64::max))
+    }
+
+    fn of_needs(Demand { needs, gpu, .. }: &Demand) -> Self {
+        Self::new(|it| needs.or_zero(it), gpu.share * i64::from(gpu.count > 0))
     }
 
     fn covers(&self, other: &Self) -> bool {
@@ -48,7 +54,7 @@ struct Windows {
 #[derive(Debug, Default)]
 pub(super) struct Backfill {
     by_signature: BTreeMap<u64, BTreeSet<Entry>>,
-    /// For each held node, with the hold lifted, as of its last change.
+    /// For each held node, by when its room is needed: with the hold lifted, as of its last change.
     glances: BTreeMap<(Time, NodeId), Glance>,
     /// The time that each is listed under there, and its ledger.
     lifted: Sidecar<NodeId, Option<(Time, Box<Ledger>)>>,
@@ -64,7 +70,9 @@ impl Backfill {
     }
 
     pub fn retry_the_hindered(&mut self) {
-        self.changed_signatures.append(&mut self.hindered);
+        while let Some(signature) = self.hindered.pop_first() {
+            self.changed_signatures.insert(signature);
+        }
     }
 }
 
@@ -92,9 +100,9 @@ impl Engine {
             if let Some((until, _)) = self.backfill.lifted.take(node) {
                 self.backfill.glances.remove(&(until, node));
             }
-            if let Some((glance, ledger)) = self.glance_at(node) {
-                self.backfill.glances.insert((glance.until, node), glance);
-                *self.backfill.lifted.entry(node) = Some((glance.until, Box::new(ledger)));
+            if let Some((until, ledger)) = self.lift_hold(node) {
+                self.backfill.glances.insert((until, node), Glance::of_room(&ledger));
+                *self.backfill.lifted.entry(node) = Some((until, Box::new(ledger)));
             }
         }
         let mut options = self.backfill_options();
@@ -116,14 +124,13 @@ impl Engine {
         Ok(false)
     }
 
-    fn glance_at(&self, node: NodeId) -> Option<(Glance, Ledger)> {
+    /// Until when a held node might be used, and its ledger without the hold.
+    fn lift_hold(&self, node: NodeId) -> Option<(Time, Ledger)> {
         let start = self.claims.start_on(self.state.nodes.get(node)?.partition, node)?;
-        let ledger = self.state.ledger_without(node, &[Hold::Reserved]);
         // A gang's start moves with its other nodes too.
         let is_for_a_gang = self.state.work_on(node, Hold::Reserved).iter().any(|&ask| self.is_member(ask));
-        let one_device = ledger.devices.iter().map(Device::free_share).fold(0, i64::max);
         let until = if is_for_a_gang { Time::LIMIT } else { start };
-        Some((Glance::new(until, |it| ledger.room(it).max(0), one_device), ledger))
+        Some((until, self.state.ledger_without(node, &[Hold::Reserved])))
     }
 
     /// The shortest ask of each signature that fits some held node in time.
@@ -134,16 +141,10 @@ impl Engine {
             return options;
         }
         let mut nodes = changed_nodes.clone();
-        if !changed_signatures.is_empty() {
-            let firsts = changed_signatures.iter().filter_map(|signature| by_signature.get(signature)?.first());
-            let needs = |&(duration, _, ask): &Entry| {
-                let Demand { needs, gpu, .. } = &*state.asks[ask].demand;
-                Glance::new(state.now + duration, |it| needs.or_zero(it), gpu.share * i64::from(gpu.count > 0))
-            };
-            for needs in firsts.map(needs) {
-                let in_time = self.backfill.glances.range((needs.until, NodeId::new(0))..);
-                nodes.extend(in_time.filter(|(_, has)| has.covers(&needs)).map(|(&(_, node), _)| node));
-            }
+        for &(duration, _, ask) in changed_signatures.iter().filter_map(|it| by_signature.get(it)?.first()) {
+            let needs = Glance::of_needs(&state.asks[ask].demand);
+            let in_time = self.backfill.glances.range((state.now + duration, NodeId::new(0))..);
+            nodes.extend(in_time.filter(|(_, has)| has.covers(&needs)).map(|(&(_, node), _)| node));
         }
         for node in nodes {
             let Some((_, ledger)) = self.backfill.lifted.get(node).and_then(Option::as_ref) else { continue };

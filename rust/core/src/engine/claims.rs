@@ -80,14 +80,15 @@ impl Claims {
 
 impl Engine {
     fn claimant(&self, ask: AskId) -> Option<Claimant> {
-        let claims = Some(&self.claims.claims).filter(|claims| !claims.is_empty())?;
         let candidates = [Claimant::Ask(ask), Claimant::Gang(self.state.asks[ask].owner())];
-        candidates.into_iter().find(|claimant| claims.contains_key(claimant))
+        candidates.into_iter().find(|claimant| self.claims.claims.contains_key(claimant))
     }
 
     /// The kind of claim that the ask or its gang has.
+    #[inline]
     pub(super) fn claim_of(&self, ask: AskId) -> Option<Hold> {
-        self.claimant(ask).map(|claimant| self.claims.claims[&claimant].hold)
+        let claims = Some(&self.claims.claims).filter(|claims| !claims.is_empty())?;
+        self.claimant(ask).map(|claimant| claims[&claimant].hold)
     }
 
     pub(super) fn claimed_with(&self, ask: AskId) -> Vec<AskId> {
@@ -227,7 +228,7 @@ impl Engine {
             self.ranker.apply_invalidations(&mut trial, host);
             let plan = Plan::new(&trial, host, ask, signature)?;
             let (ledger, demand) = (&trial.nodes[place.node].ledger, &plan.signature.demand);
-            let has_room = ledger.fits(demand) && trial.excesses(ask).next().is_none();
+            let has_room = ledger.fits(demand) && trial.first_excess(ask).is_none();
             if !has_room || plan.objection(&trial, host, place.node)?.is_some() {
                 return Ok(false);
             }

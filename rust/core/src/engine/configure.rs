@@ -8,7 +8,7 @@ use crate::arena::{Id, PartitionId, ProfileId, QueueId};
 use crate::ask::{Hold, Status};
 use crate::config::{Config, PartitionConfig, Preemption, QueueConfig, Reservations};
 use crate::host::Pipeline;
-use crate::queues::{Accounts, Origin, Partition, Priorities};
+use crate::queues::{Accounts, Origin, Partition};
 use crate::resources::Totals;
 
 impl Engine {
@@ -143,9 +143,7 @@ impl Engine {
         let queues = &mut self.state.queues;
         for id in queues.subtree(root).into_iter().rev() {
             if !queues[id].leaf {
-                let mut below = Priorities::default();
-                queues[id].children.iter().for_each(|&child| below.replace(None, queues[child].priority()));
-                queues[id].below = below;
+                queues[id].below = queues[id].children.iter().filter_map(|&child| queues[child].priority()).collect();
             }
         }
     }

@@ -39,6 +39,7 @@ impl Engine {
         self.retry_the_unpredictable(host);
         self.reconsider_victims();
         self.claims.lapsed.clear();
+        self.output.reserve(self.unsigned.len());
         let mut steps = 0;
         while self.step(host)? || self.backfill(host)? || self.reconsider_victims() || self.rotate_holds() {
             steps += 1;

@@ -71,11 +71,7 @@ impl Engine {
             Status::Replacing(placeholder) => {
                 let message =
                     format!("it starts once the release of {} is confirmed", self.state.asks[placeholder].key);
-                return Ok(vec![Blocker::new(
-                    BlockerKind::Gang,
-                    self.state.asks[ask].options.task_group.as_ref(),
-                    message,
-                )]);
+                return Ok(vec![Blocker::new(BlockerKind::Gang, self.state.asks[ask].options.task_group(), message)]);
             }
             Status::Running | Status::Leaving { .. } => return Ok(Vec::new()),
         }
@@ -145,7 +141,7 @@ impl Engine {
         Ok(match (self.state.switches.preemption, self.group_of(ask)) {
             (Preemption::None, _) | (_, Err(_)) => None,
             (Preemption::Yunikorn, _) => {
-                let (plan, nodes_tried) = (self.plan(host, ask)?, self.state.excesses(ask).next().is_none());
+                let (plan, nodes_tried) = (self.plan(host, ask)?, self.state.first_excess(ask).is_none());
                 Planner::new(&mut self.state, host, &plan).for_queue(nodes_tried)?.map(|it| (it.node, it.victims))
             }
             (Preemption::Priority | Preemption::Reclaim, Ok(group)) => {
@@ -209,14 +205,14 @@ impl Engine {
     }
 
     fn survey_nodes(&self, host: &mut dyn Host, plan: &Plan) -> Answer<Vec<Blocker>> {
-        let (state, required) = (&self.state, &self.state.asks[plan.ask].options.required_node);
+        let (state, required) = (&self.state, self.state.asks[plan.ask].options.required_node());
         let mut nodes = state.nodes.in_order();
         nodes.retain(|&node| state.nodes[node].partition == plan.signature.partition);
-        nodes.retain(|&node| required.as_ref().is_none_or(|name| *name == state.nodes[node].name));
+        nodes.retain(|&node| required.is_none_or(|name| *name == state.nodes[node].name));
         if nodes.is_empty() {
             let missing = |name| format!("its required node {name} is not registered");
-            let message = required.as_ref().map_or_else(|| "there are no nodes".into(), missing);
-            return Ok(vec![Blocker::new(BlockerKind::Nodes, required.as_ref(), message)]);
+            let message = required.map_or_else(|| "there are no nodes".into(), missing);
+            return Ok(vec![Blocker::new(BlockerKind::Nodes, required, message)]);
         }
         // For each cause: how many nodes, and the one that comes nearest.
         let mut tally = BTreeMap::<Cause, (usize, i128, NodeId)>::new();
@@ -238,7 +234,7 @@ impl Engine {
 
     fn causes(&self, host: &mut dyn Host, plan: &Plan, id: NodeId) -> Answer<Vec<(Cause, i128)>> {
         let (state, ask, node) = (&self.state, &self.state.asks[plan.ask], &self.state.nodes[id]);
-        let pinned = |ask: AskId| state.asks[ask].options.required_node.is_some();
+        let pinned = |ask: AskId| state.asks[ask].options.required_node().is_some();
         let outranks_it = |&other: &AskId| pinned(other) || !pinned(plan.ask);
         if node.drained && !pinned(plan.ask) {
             return Ok(vec![(Cause::Drained, 0)]);

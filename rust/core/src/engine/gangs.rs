@@ -58,6 +58,7 @@ impl Engine {
     }
 
     /// Whether the ask goes by `try_group`.
+    #[inline(always)]
     pub(super) fn is_grouped(&self, ask: AskId) -> bool {
         self.awaits_gang(ask) || self.keeps_to_a_domain(ask) || self.claim_of(ask).is_some()
     }
@@ -76,7 +77,7 @@ impl Engine {
         let ready = app.asks.iter().copied().filter(|&ask| self.aside_until(ask).is_none());
         let (mut members, mut pending): (Vec<_>, _) = (ready.filter_map(member).collect(), gang.nobody());
         members.sort_by_cached_key(|member| self.state.asks[member.ask].order());
-        members.iter().for_each(|member| pending.add(self.state.asks[member.ask].options.role.as_ref(), 1));
+        members.iter().for_each(|member| pending.add(self.state.asks[member.ask].options.role(), 1));
         Ok(Group { members, needed: gang.to_start(&pending)? })
     }
 
@@ -136,8 +137,8 @@ impl Engine {
     /// Whether nodes other than its held one might take it, or yield to it, where they would not for one like it.
     fn has_own_prospects(&self, ask: AskId) -> bool {
         let options = &self.state.asks[ask].options;
-        options.required_node.is_some()
-            || options.nominated_node.is_some()
+        options.required_node().is_some()
+            || options.nominated_node().is_some()
             || self.history(ask).is_some_and(|history| !history.shunned.is_empty())
             || self.may_preempt(ask)
             || self.has_post_filter(ask)

@@ -87,7 +87,7 @@ impl Engine {
                 _ if self.state.asks[id].app.is_none() => self.drop_ask(id),
                 Status::Replacing(_) => {
                     self.vacate_node(id);
-                    self.start_waiting(id);
+                    self.start_waiting(&[id]);
                     self.app_asked(self.state.asks[id].owner());
                 }
                 Status::Leaving { successor: Some(next), .. } if self.state.asks[next].node() != Some(node) => {

@@ -22,14 +22,14 @@ use crate::transaction::Transaction;
 const DEFAULT_TIMEOUT: Time = Time::seconds(900);
 
 fn group_held_by(ask: &Ask) -> Option<&Name> {
-    ask.options.task_group.as_ref().filter(|_| ask.options.placeholder)
+    ask.options.task_group().filter(|_| ask.options.placeholder)
 }
 
 impl Engine {
     /// The task group of a real ask, while it has placeholders pending, held or leaving.
     pub(super) fn awaited_group(&self, id: AskId) -> Option<(&Name, &TaskGroup)> {
         let options = &self.state.asks[id].options;
-        let name = options.task_group.as_ref().filter(|_| !options.placeholder)?;
+        let name = options.task_group().filter(|_| !options.placeholder)?;
         self.state.app_of(id).task_groups.get_key_value(name)
     }
 
@@ -48,7 +48,7 @@ impl Engine {
         }
         for member in self.state.by_arrival(&self.state.apps[app].asks) {
             let Ask { status, options, .. } = &self.state.asks[member];
-            if *status == Status::Pending && !options.placeholder && options.task_group.as_ref() == Some(&name) {
+            if *status == Status::Pending && !options.placeholder && options.task_group() == Some(&name) {
                 self.refile(member);
             }
         }
@@ -99,7 +99,7 @@ impl Engine {
                 self.awaited_group(ask).and_then(|(_, it)| it.free.range((Excluded(entry), Unbounded)).next().copied());
         }
         // Every placeholder's node is refused, so the ask takes a placeholder's quota to some other node.
-        let search = match (&self.state.asks[ask].options.required_node, self.state.required_node(ask)) {
+        let search = match (self.state.asks[ask].options.required_node(), self.state.required_node(ask)) {
             (None, _) => self.search(host, &plan, None)?.ok(),
             (Some(_), Some(node)) => self.search(host, &plan, Some(node))?.ok(),
             (Some(_), None) => None,
@@ -118,7 +118,7 @@ impl Engine {
         let allowed = |index: &u16| ask.demand.gpu.allows(&node.ledger.devices[usize::from(*index)].spec.model);
         let devices: Picks = held.devices.iter().copied().filter(allowed).take(ask.demand.gpu.count.into()).collect();
         let accepted = devices.len() == usize::from(ask.demand.gpu.count)
-            && ask.options.required_node.as_ref().is_none_or(|required| *required == node.name)
+            && ask.options.required_node().is_none_or(|required| *required == node.name)
             && plan.objection(&trial, host, held.node)?.is_none()
             && host.reserve(&trial, plan.ask, &plan.signature.marks, held.node)?.is_none();
         Ok(accepted.then_some(Placement { node: held.node, devices, hold: Hold::Replacing, since: trial.now }))

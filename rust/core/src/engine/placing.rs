@@ -37,7 +37,9 @@ impl Engine {
             None => placer.search(&self.state, plan, None)?,
         };
         let refusals = placer.refusals;
-        self.log_refusals(refusals);
+        if !refusals.is_empty() {
+            self.log_refusals(refusals);
+        }
         Ok(search)
     }
 
@@ -46,7 +48,7 @@ impl Engine {
     }
 
     pub(super) fn allocate(&mut self, ask: AskId, placement: Placement) -> Attempt {
-        let (app, devices) = (self.state.asks[ask].owner(), placement.devices.clone());
+        let (app, devices) = (self.state.asks[ask].owner(), Picks::from_slice(&placement.devices));
         self.book(ask, placement);
         self.stop_waiting(ask);
         self.decide(ask, Outcome::Allocation { devices });
@@ -90,9 +92,9 @@ impl Engine {
         let priority = self.state.asks[ask].options.priority;
         // No eviction is planned for an ask that outranks nothing.
         self.victims_changed |= self.state.held_priorities.lowest().is_none_or(|lowest| priority < lowest);
-        self.state.held_priorities.replace(None, Some(priority));
+        self.state.held_priorities.add(priority, 1);
         self.count_member(ask, 1);
-        self.stale_apps.insert(app);
+        self.holdings_changed(app);
         self.set_account_slot(app, true);
         self.report_ask(EventKind::NodeAllocated, ask, self.state.asks[ask].node(), None);
     }

@@ -54,7 +54,7 @@ impl Engine {
         let running = self.own_ask(key).filter(|&ask| self.state.asks[ask].is_held());
         let Some((ask, node)) = running.and_then(|ask| Some((ask, self.state.asks[ask].node()?))) else { return false };
         self.vacate_node(ask);
-        self.start_waiting(ask);
+        self.start_waiting(&[ask]);
         let app = self.state.asks[ask].owner();
         if self.state.apps[app].placeholders.is_empty() {
             self.timers.clear(Timer::Placeholders(app));
@@ -90,7 +90,7 @@ impl Engine {
         self.unconfirmed.insert(ticket, ask);
         if termination == Termination::Preempted {
             self.state.count_preempted(ask, 1);
-            for budget in self.state.asks[ask].options.budgets.iter().flat_map(|budgets| budgets.iter()) {
+            for budget in self.state.asks[ask].options.budgets() {
                 self.state
                     .disruption_budgets
                     .get_mut(budget)
@@ -129,7 +129,7 @@ impl Engine {
             (true, true) => Ended::Placeholder,
             (true, false) => Ended::Allocation,
         };
-        let (app, role) = (ask.owner(), ask.options.role.clone());
+        let (app, role) = (ask.owner(), ask.options.role().cloned());
         let end = match ask.node().filter(|_| ask.is_held()) {
             None => MemberEnd::Withdrawn,
             Some(node) if ask.is_preempted() || self.departing_node == Some(node) => MemberEnd::Lost,
@@ -176,7 +176,7 @@ impl Engine {
                 }
                 if let Some(successor) = successor {
                     self.vacate_node(successor);
-                    self.start_waiting(successor);
+                    self.start_waiting(&[successor]);
                 }
             }
             Status::Running if self.state.asks[id].app.is_some() => {
@@ -193,9 +193,9 @@ impl Engine {
             self.ended_bookings.push(ask.key.clone());
         }
         if ask.is_held() {
-            self.state.held_priorities.replace(Some(ask.options.priority), None);
+            self.state.held_priorities.add(ask.options.priority, -1);
             self.state.charge(id, -1);
-            self.stale_apps.insert(app);
+            self.holdings_changed(app);
             self.refunded(id);
             self.report_ask(EventKind::NodeReleased, id, Some(node), None);
         }

@@ -17,7 +17,7 @@ impl Engine {
         let holds = self.state.switches.reservations == Reservations::Hold;
         (holds && (self.may_reserve(ask) || !self.state.nodes.releasing().is_empty()))
             || self.may_preempt(ask)
-            || self.state.asks[ask].options.nominated_node.is_some()
+            || self.state.asks[ask].options.nominated_node().is_some()
             || self.has_post_filter(ask)
     }
 

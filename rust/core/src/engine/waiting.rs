@@ -58,11 +58,14 @@ impl Engine {
         self.waiting.entry(ask).history.get_or_insert_default()
     }
 
-    /// An ask becomes pending, for the first time or again.
-    pub(super) fn start_waiting(&mut self, ask: AskId) {
-        self.state.asks[ask].status = Status::Pending;
-        self.count_pending(ask, 1);
-        self.unsigned.push_back(self.ask_ref(ask));
+    /// Asks become pending, for the first time or again. They differ in nothing but their keys.
+    pub(super) fn start_waiting(&mut self, asks: &[AskId]) {
+        self.unsigned.reserve(asks.len());
+        for &ask in asks {
+            self.state.asks[ask].status = Status::Pending;
+            self.unsigned.push_back(self.ask_ref(ask));
+        }
+        asks.first().into_iter().for_each(|&ask| self.count_pending(ask, asks.len() as i64));
     }
 
     pub(super) fn stop_waiting(&mut self, ask: AskId) {
@@ -73,8 +76,9 @@ impl Engine {
     }
 
     fn count_pending(&mut self, ask: AskId, times: i64) {
-        self.state.count_pending(ask, times);
-        self.stale_apps.insert(self.state.asks[ask].owner());
+        if self.state.count_pending(ask, times) || self.state.pipeline.orders_apps {
+            self.stale_apps.insert(self.state.asks[ask].owner());
+        }
         // What each queue deserves depends on what the others want.
         self.victims_changed |= self.state.switches.shares == Shares::Weighted;
     }
@@ -99,14 +103,10 @@ impl Engine {
     /// Put a pending ask where it now belongs.
     pub(super) fn refile(&mut self, ask: AskId) {
         let classes = self.classes(ask);
-        for (backlog, &class) in self.backlogs.iter_mut().zip(&classes) {
-            if backlog.class_of(ask) != class {
-                backlog.remove(&self.state, ask);
-                class.into_iter().for_each(|class| backlog.insert(&self.state, ask, class));
-            }
-            // These classes say nothing of age or claims, so the ask may have changed though its class has not.
-            if matches!(class, Some(Class::Gang | Class::Alone(_))) {
-                backlog.wake_ask(&self.state, ask);
+        for (backlog, class) in self.backlogs.iter_mut().zip(&classes) {
+            match *class {
+                Some(class) => backlog.file(&self.state, ask, class),
+                None => backlog.remove(&self.state, ask),
             }
         }
         if self.state.switches.reservations == Reservations::Hold && self.state.asks[ask].options.duration.is_some() {
@@ -174,17 +174,19 @@ impl Engine {
         self.preempts_from(ask).is_some_and(|from| from <= self.state.now)
     }
 
+    #[inline(always)]
     pub(super) fn likeness(&self, ask: AskId) -> Option<Likeness> {
         let preempts_at = self.may_preempt(ask).then_some(self.state.asks[ask].options.priority);
         Some(Likeness { signature: self.signature(ask)?.serial(), may_reserve: self.may_reserve(ask), preempts_at })
     }
 
     /// Whether what becomes of this ask says nothing about others like it.
+    #[inline(always)]
     pub(super) fn is_special(&self, id: AskId) -> bool {
         let options = &self.state.asks[id].options;
         let preempts_by_the_clock = || self.state.switches.preemption == Preemption::Yunikorn && !self.is_dormant(id);
-        options.required_node.is_some()
-            || options.nominated_node.is_some()
+        options.required_node().is_some()
+            || options.nominated_node().is_some()
             || self.has_post_filter(id)
             || self.is_grouped(id)
             || self.history(id).is_some_and(|history| !history.shunned.is_empty())
@@ -192,6 +194,7 @@ impl Engine {
     }
 
     /// For each pass that the ask takes part in.
+    #[inline(always)]
     fn classes(&self, id: AskId) -> [Option<Class>; Pass::ALL.len()] {
         if self.signature(id).is_none() || self.aside_until(id).is_some() {
             return [None; Pass::ALL.len()];
@@ -209,23 +212,28 @@ impl Engine {
         [(is_reserved || is_pipelined).then_some(own), replaces.then_some(alone), normal]
     }
 
+    #[inline(always)]
     fn reserves_from(&self, id: AskId) -> Option<Time> {
         let ask = &self.state.asks[id];
         match self.state.switches.reservations {
             Reservations::None => None,
             Reservations::Hold => Some(ask.created + self.state.switches.hold_after),
             Reservations::Node => {
-                let is_free = ask.reservation.is_none() && ask.options.required_node.is_none();
+                let is_free = ask.reservation.is_none() && ask.options.required_node().is_none();
                 (is_free && self.state.app_of(id).gang.is_none()).then(|| ask.created + RESERVE_AFTER + Time::TICK)
             }
         }
     }
 
+    #[inline(always)]
     fn preempts_from(&self, id: AskId) -> Option<Time> {
+        let state = &self.state;
+        let is_allowed = state.asks[id].options.allow_preempt_other && state.partitions[state.partition_of(id)].preempt;
+        if is_allowed { self.policy_preempts_from(id) } else { None }
+    }
+
+    fn policy_preempts_from(&self, id: AskId) -> Option<Time> {
         let (state, ask) = (&self.state, &self.state.asks[id]);
-        if !ask.options.allow_preempt_other || !state.partitions[state.partition_of(id)].preempt {
-            return None;
-        }
         let (leaf, history) = (&state.queues[state.leaf_of(id)].settings, self.history(id));
         let waited = ask.created + leaf.preemption_delay;
         match state.switches.preemption {
@@ -247,7 +255,7 @@ impl Engine {
     }
 
     fn next_milestone(&self, ask: AskId) -> Option<Time> {
-        let coming_of_age = || self.reserves_from(ask).into_iter().chain(self.preempts_from(ask));
+        let coming_of_age = || [self.reserves_from(ask), self.preempts_from(ask)].into_iter().flatten();
         self.aside_until(ask).or_else(|| coming_of_age().filter(|&time| time > self.state.now).min())
     }
 

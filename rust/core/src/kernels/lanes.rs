@@ -7,9 +7,9 @@ use smallvec::SmallVec;
 
 use super::Kernel;
 use super::usage::{Dimension, Strategy};
-use crate::arena::{Id, NodeId};
+use crate::arena::NodeId;
 use crate::ask::Demand;
-use crate::nodes::Nodes;
+use crate::nodes::{Nodes, gather};
 
 /// A hundred times this is still an exact float.
 const LARGEST_EXACT: i64 = 1 << 46;
@@ -87,7 +87,7 @@ impl Lanes {
         if !is_dense {
             self.gathered.clear();
             for column in columns.iter().flat_map(|column| [column.capacity, column.amounts]) {
-                self.gathered.extend(nodes.iter().map(|node| column.get(node.index()).copied().unwrap_or(0)));
+                gather(column, nodes, &mut self.gathered);
             }
             for (column, gathered) in columns.iter_mut().zip(self.gathered.chunks(2 * nodes.len())) {
                 (column.capacity, column.amounts) = gathered.split_at(nodes.len());
@@ -104,7 +104,7 @@ impl Lanes {
             }
         }
         if is_dense {
-            scores.extend(nodes.iter().map(|node| self.scores[node.index()]));
+            gather(&self.scores, nodes, scores);
         } else {
             scores.extend_from_slice(&self.scores);
         }

@@ -54,14 +54,12 @@ impl NodeSet {
     pub fn append_to(&self, nodes: &mut Vec<NodeId>) {
         nodes.reserve(self.count());
         for (place, mut word) in self.0.iter().copied().enumerate() {
-            if word == u64::MAX {
-                nodes.extend((place * WORD..(place + 1) * WORD).map(NodeId::new));
-                continue;
-            }
-            while word != 0 {
-                nodes.push(NodeId::new(place * WORD + word.trailing_zeros() as usize));
+            let take_lowest = |_| {
+                let bit = word.trailing_zeros() as usize;
                 word &= word - 1;
-            }
+                NodeId::new(place * WORD + bit)
+            };
+            nodes.extend((0..self.0[place].count_ones()).map(take_lowest));
         }
     }
 
@@ -122,6 +120,12 @@ impl Columns {
     pub fn column(&self, resource: ResourceId) -> &[i64] {
         self.0.get(resource.index()).map_or(&[], |column| &column.amounts)
     }
+}
+
+/// Append each node's value. Past the end of `by_slot` it is zero.
+pub fn gather<T: Copy + Default>(by_slot: &[T], nodes: &[NodeId], values: &mut Vec<T>) {
+    let zero = &T::default();
+    values.extend(nodes.iter().map(|node| *by_slot.get(node.index()).unwrap_or(zero)));
 }
 
 #[multiversion(targets("x86_64+avx512f+avx512bw+avx512dq+avx512vl", "x86_64+avx2"))]

@@ -25,9 +25,14 @@ impl Ledger {
     #[inline]
     pub fn free(&self, resource: ResourceId) -> i128 {
         if resource == ResourceId::DEVICE {
-            return self.devices.iter().map(Device::free_share).sum::<i64>().into();
+            return self.free_shares().into();
         }
         i128::from(self.capacity.or_zero(resource)) - self.allocated.get(resource) - self.occupied.get(resource)
+    }
+
+    #[inline(never)]
+    fn free_shares(&self) -> i64 {
+        self.devices.iter().map(Device::free_share).sum()
     }
 
     /// What a new ask may take: what is free, less what claims need beyond the room being released.

@@ -9,9 +9,10 @@ mod topology;
 use std::ops::Index;
 
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
 pub use changes::{Changes, Stamp};
-pub use columns::{Columns, NodeSet};
+pub use columns::{Columns, NodeSet, gather};
 pub use ledger::Ledger;
 pub use order::{TieBreak, sortable};
 pub use topology::Topologies;
@@ -31,7 +32,7 @@ pub struct Node {
     pub ledger: Ledger,
     pub drained: bool,
     /// All that is booked here, in no order.
-    pub work: Vec<AskId>,
+    pub work: SmallVec<[AskId; 4]>,
     /// The asks that this node is kept for.
     pub reservations: Vec<AskId>,
     pub arrival: u64,
@@ -171,7 +172,7 @@ impl Nodes {
             partition,
             ledger: Ledger::default(),
             drained: false,
-            work: Vec::new(),
+            work: SmallVec::new(),
             reservations: Vec::new(),
             arrival,
             offer: Amounts::default(),

@@ -98,7 +98,7 @@ impl Finder for Holder<'_> {
 
     fn find(&mut self, placer: &mut Placer, trial: &mut Transaction, plan: &Plan, scope: Scope) -> Answer<Search> {
         let (demand, mut lack, pinned) = (&plan.signature.demand, Lack::Room, trial.is_pinned(plan.ask));
-        if !self.is_hypothetical && trial.excesses(plan.ask).next().is_some() {
+        if !self.is_hypothetical && trial.first_excess(plan.ask).is_some() {
             placer.met_quota = true;
             return Ok(Err(lack));
         }

@@ -135,18 +135,20 @@ impl<'a> Placer<'a> {
                 Err(refused) => lack = refused,
             }
         }
-        let ranked = self.ranker.rank(state, self.host, plan, scope)?;
-        let (mut best_first, mut tightest_first) = (ranked.nodes, Vec::new());
+        let mut ranked = self.ranker.rank(state, self.host, plan, scope)?;
+        let mut tightest_first = Vec::new();
         if self.tight {
-            tightest_first.extend(best_first.by_ref());
+            tightest_first.extend(ranked.nodes.by_ref());
             tightest_first.sort_by_cached_key(|&node| slack(state, plan, node));
+            tightest_first.reverse();
         }
         let mut last_word = LastWord { host: self.host, binding: self.binding, refusals: &mut self.refusals };
-        let is_untried = |node: &NodeId| Some(*node) != first && !self.shunned.contains(node);
-        for node in tightest_first.into_iter().chain(best_first).filter(is_untried) {
-            match last_word.on(state, plan, node, None)? {
-                Ok(placement) => return Ok(Ok(placement)),
-                Err(refused) => lack = refused,
+        while let Some(node) = tightest_first.pop().or_else(|| ranked.nodes.next()) {
+            if Some(node) != first && !self.shunned.contains(&node) {
+                match last_word.on(state, plan, node, None)? {
+                    Err(refused) => lack = refused,
+                    placed => return Ok(placed),
+                }
             }
         }
         Ok(Err(lack.max(ranked.lack)))
@@ -204,7 +206,7 @@ impl<'a> Placer<'a> {
         let passes: &[bool] = if members.len() as i64 > needed.total { &[true, false] } else { &[false] };
         for &roles_only in passes {
             for (member, tried) in members.iter().zip(&mut tried).filter(|(_, tried)| !**tried) {
-                let role = trial.asks[member.ask].options.role.clone();
+                let role = trial.asks[member.ask].options.role().cloned();
                 let fills_a_role = role.as_ref().is_some_and(|role| needed.roles.get(role) > Some(&0));
                 let is_wanted = if roles_only { fills_a_role } else { needed.total > 0 };
                 if !is_wanted || (untried as i64) < needed.total {
@@ -266,6 +268,7 @@ struct LastWord<'a> {
 }
 
 impl LastWord<'_> {
+    #[inline(always)]
     fn on(&mut self, state: &State, plan: &Plan, node: NodeId, hint: Option<&Placement>) -> Answer<Search> {
         let (ledger, gpu) = (&state.nodes[node].ledger, &plan.signature.demand.gpu);
         let still_fit = |hint: &&Placement| hint.devices.iter().all(|&it| ledger.devices[usize::from(it)].fits(gpu));

@@ -84,7 +84,7 @@ impl<'a> Evictor<'a> {
     /// Evict work below each queue whose maximum is in the way. A user's limit is never grounds for an eviction.
     fn relieve_quotas(&mut self, host: &mut dyn Host, trial: &mut Transaction, ask: AskId) -> Answer<bool> {
         loop {
-            let Some(Excess { budget, resource, .. }) = trial.excesses(ask).next() else { return Ok(true) };
+            let Some(Excess { budget, resource, .. }) = trial.first_excess(ask) else { return Ok(true) };
             let Budget::Queue(top) = budget else { return Ok(false) };
             let apps = trial.queues.subtree(top).into_iter().flat_map(|queue| trial.queues[queue].apps.values());
             let mut work: Vec<_> = apps.flat_map(|&app| &trial.apps[app].asks).copied().collect();
@@ -255,7 +255,7 @@ impl<'a> Evictor<'a> {
 }
 
 fn budgets_of(state: &State, ask: AskId) -> &[Name] {
-    state.asks[ask].options.budgets.as_deref().unwrap_or_default()
+    state.asks[ask].options.budgets()
 }
 
 /// What the ask is short of on a node. If only a filter refuses, that may be anything it wants.

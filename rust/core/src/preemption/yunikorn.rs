@@ -113,7 +113,7 @@ fn node_cost(state: &State, candidates: &[AskId], count: usize) -> NodeCost {
 fn is_candidate(state: &State, victim: &Ask, ask: &Ask) -> bool {
     victim.app.is_some_and(|app| state.apps[app].gang.is_none())
         && victim.status == Status::Running
-        && victim.options.required_node.is_none()
+        && victim.options.required_node().is_none()
         && victim.charge().shares_a_resource_with(ask.charge())
 }
 

@@ -167,7 +167,8 @@ impl Queues {
         self.update_path(leaf, |queue| {
             if change.0 != change.1 {
                 let before = queue.priority();
-                queue.below.replace(change.0, change.1);
+                change.1.into_iter().for_each(|new| queue.below.add(new, 1));
+                change.0.into_iter().for_each(|old| queue.below.add(old, -1));
                 change = (before, queue.priority());
             }
         });

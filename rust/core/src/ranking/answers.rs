@@ -5,7 +5,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::lru::Lru;
 use crate::arena::{Id, NodeId, PluginId, Sidecar};
 use crate::host::{Answer, Call, Host, Plugin};
-use crate::nodes::NodeSet;
+use crate::nodes::{NodeSet, gather};
 
 /// One plugin's answers for one of its signatures: by node slot, and by the nodes' tokens from `sign_node`.
 #[derive(Debug, Default)]
@@ -145,7 +145,7 @@ impl Memo<'_> {
         }
         match self.table.range {
             Some((low, high)) if low == high => scores.resize(nodes.len(), low),
-            _ => scores.extend(nodes.iter().map(|node| self.table.scores[node.index()])),
+            _ => gather(&self.table.scores, nodes, scores),
         }
         Ok(())
     }

@@ -48,7 +48,6 @@ impl Ranking {
         candidates: &mut Candidates,
     ) -> Answer<usize> {
         let (nodes, plan) = (&evaluator.state.nodes, evaluator.plan);
-        let Signature { partition, demand, .. } = &*plan.signature;
         let worth_patching = nodes.slots() / 2 + 16;
         changed.clear();
         changed.extend(self.seen.iter().flat_map(|&seen| nodes.changes().since(seen)).take(worth_patching));
@@ -60,8 +59,10 @@ impl Ranking {
                 // In the order of a scan, so that a fault names the same node.
                 changed.sort_unstable();
             }
-            candidates.nodes.extend(changed.iter().filter(|&&node| nodes.takes(node, *partition, demand)));
-            evaluator.run(plan.kept, candidates)?;
+            if changed.len() > 1 {
+                self.groups.warm(changed);
+            }
+            evaluator.run_among(changed, candidates)?;
         }
         evaluator.group(candidates)?;
 

@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use super::answers::Answers;
 use super::groups::Group;
-use super::plan::{Lack, Phase, Plan};
+use super::plan::{Lack, Phase, Plan, Signature};
 use crate::arena::NodeId;
 use crate::host::{Answer, Call, Finish, Host, Mark, Plugin};
 use crate::kernels::Lanes;
@@ -144,6 +144,14 @@ impl<'a> Evaluator<'a> {
         self.run(phase, candidates)
     }
 
+    /// Run the kept phase over those of these nodes that have room.
+    #[inline]
+    pub fn run_among(&mut self, nodes: &[NodeId], candidates: &mut Candidates) -> Answer<()> {
+        let Signature { partition, demand, .. } = &*self.plan.signature;
+        candidates.nodes.extend(nodes.iter().filter(|&&node| self.state.nodes.takes(node, *partition, demand)));
+        self.run(self.plan.kept, candidates)
+    }
+
     pub fn run(&mut self, phase: Phase, candidates: &mut Candidates) -> Answer<()> {
         candidates.points.resize(candidates.nodes.len(), 0);
         for stage in phase.filters.union(phase.domain_filters) {
@@ -170,13 +178,15 @@ impl<'a> Evaluator<'a> {
     }
 
     /// What `run` does node by node for the fresh phase, done group by group: each group's points, or `None`.
+    #[inline]
     pub fn judge_groups(&mut self, groups: &[Group], bonuses: &mut Vec<Option<i64>>) -> Answer<Lack> {
         bonuses.clear();
         bonuses.extend(groups.iter().map(|group| (group.size() > 0).then_some(0)));
+        if self.plan.grouped.is_empty() { Ok(Lack::Room) } else { self.run_by_group(groups, bonuses) }
+    }
+
+    fn run_by_group(&mut self, groups: &[Group], bonuses: &mut [Option<i64>]) -> Answer<Lack> {
         let (Plan { fresh, grouped, .. }, mut lack) = (self.plan, Lack::Room);
-        if grouped.is_empty() {
-            return Ok(lack);
-        }
         for filtering in [true, false] {
             let stages = if filtering { fresh.domain_filters } else { fresh.scorers };
             for (column, stage) in grouped.enumerate().filter(|&(_, stage)| stages.contains(stage)) {

@@ -48,6 +48,13 @@ impl Groups {
         }
     }
 
+    /// Read these nodes' entries in one go. A ranking has mostly left the processor's cache since its last use, and
+    /// in so short a loop the misses overlap.
+    pub fn warm(&self, nodes: &[NodeId]) {
+        let entries = nodes.iter().filter_map(|node| self.at(*self.places.get(node.index())?));
+        std::hint::black_box(entries.fold(0, |mixed, entry| mixed ^ entry.points()));
+    }
+
     #[inline]
     pub fn set(&mut self, entry: Entry, key: &[u64]) {
         let Place { group, index } = self.places[entry.node.index()];
@@ -82,7 +89,7 @@ impl Groups {
     }
 
     pub fn by_slot(&self) -> impl Iterator<Item = &Entry> {
-        self.places.iter().filter_map(|it| self.groups.get(it.group as usize)?.nodes.entries().get(it.index as usize))
+        self.places.iter().filter_map(|&place| self.at(place))
     }
 
     /// Groups that have emptied are only dropped by starting afresh.
@@ -97,6 +104,10 @@ impl Groups {
         };
         let listed: usize = self.groups.iter().map(Group::size).sum();
         (0..).zip(&self.groups).all(is_sound) && self.places.iter().filter(|&&it| it != ABSENT).count() == listed
+    }
+
+    fn at(&self, place: Place) -> Option<&Entry> {
+        self.groups.get(place.group as usize)?.nodes.entries().get(place.index as usize)
     }
 
     #[inline]

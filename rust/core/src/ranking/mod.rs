@@ -134,13 +134,14 @@ impl Ranker {
         } else {
             stats.scans += 1;
             stats.nodes_evaluated += among.map_or(nodes.slots(), <[_]>::len);
-            let takes = |&&node: &&NodeId| nodes.takes(node, plan.signature.partition, &plan.signature.demand);
             match among {
-                Some(among) => candidates.nodes.extend(among.iter().filter(takes)),
-                None if plain => scan_ledgers(state, &plan.signature, &mut candidates.nodes),
-                None => (),
+                Some(among) => evaluator.run_among(among, candidates)?,
+                None if plain => {
+                    scan_ledgers(state, &plan.signature, &mut candidates.nodes);
+                    evaluator.run(plan.kept, candidates)?;
+                }
+                None => evaluator.scan(candidates)?,
             }
-            if among.is_none() && !plain { evaluator.scan(candidates) } else { evaluator.run(plan.kept, candidates) }?;
         }
         evaluator.run(plan.fresh, candidates)?;
         let lack = candidates.refused.iter().map(|&(_, lack)| lack).fold(lack, Lack::max);
@@ -180,8 +181,17 @@ impl Ranker {
     }
 
     /// Forget the answers that plugins have disowned.
+    #[inline]
     pub fn apply_invalidations(&mut self, state: &mut State, host: &mut dyn Host) {
-        for (plugin, name) in host.invalidations() {
+        let invalidations = host.invalidations();
+        if !invalidations.is_empty() {
+            self.forget(state, invalidations);
+        }
+    }
+
+    #[cold]
+    fn forget(&mut self, state: &mut State, invalidations: Vec<(PluginId, Option<Name>)>) {
+        for (plugin, name) in invalidations {
             let Some(name) = name else {
                 self.answers.forget(plugin);
                 self.rankings = Lru::default();

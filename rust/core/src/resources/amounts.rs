@@ -56,45 +56,51 @@ pub fn to_float(total: i128) -> f64 {
     i64::try_from(total).map_or_else(|_| wide(total), |narrow| narrow as f64)
 }
 
+/// How many resources a `Totals` holds without an allocation.
+const INLINE: usize = 4;
+
 /// A sum of amounts. It has 128 bits, so no number of 64-bit terms that fits in memory overflows it.
 #[derive(Clone, Debug, Default)]
-pub struct Totals(SmallVec<[i128; 4]>);
+pub struct Totals {
+    first: [i128; INLINE],
+    rest: Box<[i128]>,
+}
 
 impl Totals {
     #[inline]
     pub fn get(&self, resource: ResourceId) -> i128 {
-        self.0.get(resource.index()).copied().unwrap_or(0)
+        let index = resource.index();
+        self.first.get(index).or_else(|| self.rest.get(index - INLINE)).copied().unwrap_or(0)
     }
 
     /// Add `amounts` this many times; -1 takes them away.
     #[inline]
     pub fn add(&mut self, amounts: &Amounts, times: i64) {
-        let amounts @ [.., (last, _)] = &amounts.0[..] else { return };
-        let totals = self.reaching(*last);
-        for &(resource, amount) in amounts {
-            totals[resource.index()] += i128::from(amount) * i128::from(times);
+        for (resource, amount) in amounts.iter() {
+            self.add_one(resource, i128::from(amount) * i128::from(times));
         }
-    }
-
-    pub fn add_one(&mut self, resource: ResourceId, amount: i128) {
-        self.reaching(resource)[resource.index()] += amount;
     }
 
     #[inline]
-    fn reaching(&mut self, resource: ResourceId) -> &mut [i128] {
-        #[cold]
-        fn grow(totals: &mut Totals, length: usize) {
-            totals.0.resize(length, 0);
+    pub fn add_one(&mut self, resource: ResourceId, amount: i128) {
+        match self.first.get_mut(resource.index()) {
+            Some(total) => *total += amount,
+            None => self.add_to_rest(resource.index() - INLINE, amount),
         }
-        if self.0.len() <= resource.index() {
-            grow(self, resource.index() + 1);
+    }
+
+    #[cold]
+    fn add_to_rest(&mut self, index: usize, amount: i128) {
+        if self.rest.len() <= index {
+            self.rest = self.rest.iter().copied().chain(std::iter::repeat(0)).take(index + 1).collect();
         }
-        &mut self.0
+        self.rest[index] += amount;
     }
 
     /// The resources that are not at zero.
     pub fn iter(&self) -> impl Iterator<Item = (ResourceId, i128)> + '_ {
-        (0..).map(ResourceId).zip(self.0.iter().copied()).filter(|&(_, total)| total != 0)
+        let totals = self.first.iter().chain(&self.rest).enumerate();
+        totals.filter(|&(_, &total)| total != 0).map(|(index, &total)| (ResourceId(index as u16), total))
     }
 
     /// The largest fraction that this is of any resource of `whole`.

@@ -77,12 +77,12 @@ impl State {
             verify!(ask.app == Some(id), "application {name} lists {}, which is another's", ask.key);
             if ask.status == Status::Pending {
                 pending.add(ask.charge(), 1);
-                priorities.replace(None, Some(ask.options.priority));
+                priorities.add(ask.options.priority, 1);
             } else if ask.is_held() {
                 let tally = if ask.options.placeholder { &mut placeholders } else { &mut allocated };
                 tally.add(ask.charge(), 1);
             }
-            if let Some(group) = ask.options.task_group.clone().filter(|_| ask.options.placeholder) {
+            if let Some(group) = ask.options.task_group().cloned().filter(|_| ask.options.placeholder) {
                 let group = groups.entry(group).or_default();
                 group.placeholders += 1;
                 group.free.extend((ask.status == Status::Running).then_some((ask.arrival, ask_id)));
@@ -92,9 +92,7 @@ impl State {
         verify!(listed == [&pending, &allocated, &placeholders], "application {name} has the wrong totals");
         if let Some(gang) = &app.gang {
             let (mut running, members) = (gang.nobody(), app.asks.iter().map(|&ask| &self.asks[ask]));
-            members
-                .filter(|ask| ask.status == Status::Running)
-                .for_each(|ask| running.add(ask.options.role.as_ref(), 1));
+            members.filter(|ask| ask.status == Status::Running).for_each(|ask| running.add(ask.options.role(), 1));
             verify!(running == gang.running, "gang {name} has the wrong count of running members");
         }
         verify!(priorities == app.priorities, "application {name} has the wrong priorities");
@@ -106,7 +104,7 @@ impl State {
     fn audit_queue(&self, id: QueueId, queue: &Queue) -> Result<(), Discrepancy> {
         let path = &queue.path;
         let [mut allocated, mut pending, mut preempted, mut promised] = [(); 4].map(|()| Totals::default());
-        let (mut slots, mut below) = (0, Priorities::default());
+        let (mut slots, mut below) = (0, Vec::new());
         for app in queue.apps.values().map(|&app| &self.apps[app]) {
             add_totals(&mut allocated, &app.allocated.total);
             add_totals(&mut allocated, &app.placeholders.total);
@@ -115,7 +113,7 @@ impl State {
             evicted.for_each(|ask| preempted.add(ask.charge(), 1));
             add_totals(&mut promised, &self.promised_to(app));
             slots += u64::from(app.holds_slot);
-            below.replace(None, app.priorities.highest());
+            below.extend(app.priorities.highest());
         }
         for child in queue.children.iter().map(|&child| &self.queues[child]) {
             add_totals(&mut allocated, &child.allocated);
@@ -123,12 +121,12 @@ impl State {
             add_totals(&mut preempted, &child.preempted);
             add_totals(&mut promised, &child.promised);
             slots += child.slots;
-            below.replace(None, child.priority());
+            below.extend(child.priority());
         }
         let listed = [&queue.allocated, &queue.pending, &queue.preempted, &queue.promised];
         verify!(listed == [&allocated, &pending, &preempted, &promised], "queue {path} has the wrong totals");
         verify!(slots == queue.slots, "queue {path} counts {} running applications, not {slots}", queue.slots);
-        verify!(below == queue.below, "queue {path} has the wrong priorities");
+        verify!(Priorities::from_iter(below) == queue.below, "queue {path} has the wrong priorities");
         verify!(self.queues.is_stale(id) || queue.key == self.queue_order(id), "queue {path} is out of order");
         Ok(())
     }

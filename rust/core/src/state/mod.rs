@@ -75,7 +75,7 @@ impl State {
     }
 
     pub fn is_pinned(&self, ask: AskId) -> bool {
-        self.asks[ask].options.required_node.is_some()
+        self.asks[ask].options.required_node().is_some()
     }
 
     /// The node of this name, if it is in the ask's partition.
@@ -84,11 +84,11 @@ impl State {
     }
 
     pub fn required_node(&self, ask: AskId) -> Option<NodeId> {
-        self.node_for(ask, self.asks[ask].options.required_node.as_ref())
+        self.node_for(ask, self.asks[ask].options.required_node())
     }
 
     pub fn nominated_node(&self, ask: AskId) -> Option<NodeId> {
-        self.node_for(ask, self.asks[ask].options.nominated_node.as_ref())
+        self.node_for(ask, self.asks[ask].options.nominated_node())
     }
 
     pub fn leaving_from(&self, nodes: impl IntoIterator<Item = NodeId>) -> Vec<AskId> {
@@ -172,17 +172,21 @@ impl State {
         placement
     }
 
-    /// Count an ask as pending in its application and queues, or no longer with `times` at -1.
-    pub(crate) fn count_pending(&mut self, id: AskId, times: i64) {
+    /// Count this many asks like one as pending in its application and queues, or one no longer with `times` at -1.
+    ///
+    /// Returns whether the application's highest priority has changed.
+    pub(crate) fn count_pending(&mut self, id: AskId, times: i64) -> bool {
         let ask = &self.asks[id];
         let app = &mut self.apps[ask.owner()];
-        let (before, priority) = (app.priorities.highest(), Some(ask.options.priority));
-        app.priorities.replace(priority.filter(|_| times < 0), priority.filter(|_| times > 0));
+        let before = app.priorities.highest();
+        app.priorities.add(ask.options.priority, times);
         app.pending.add(ask.charge(), times);
         self.queues.update_path(app.queue, |queue| queue.pending.add(ask.charge(), times));
-        if before != app.priorities.highest() {
-            self.queues.replace_priority(app.queue, before, app.priorities.highest());
+        let after = app.priorities.highest();
+        if before != after {
+            self.queues.replace_priority(app.queue, before, after);
         }
+        before != after
     }
 
     /// Charge an ask to its application, queues and accounts, or refund it with `times` at -1.
@@ -199,7 +203,7 @@ impl State {
     pub(crate) fn count_member(&mut self, id: AskId, times: i64) {
         let ask = &self.asks[id];
         if let Some(gang) = &mut self.apps[ask.owner()].gang {
-            gang.running.add(ask.options.role.as_ref(), times);
+            gang.running.add(ask.options.role(), times);
         }
     }
 
