@@ -29,7 +29,7 @@ pub struct Engine(Session);
 
 fn find_ask(state: &State, key: &Any<'_>) -> PyResult<AskId> {
     let key = text(key, "key")?;
-    state.find_ask(key).ok_or_else(|| to_python(Error::not_found("key", key)))
+    state.asks.find(key).ok_or_else(|| to_python(Error::not_found("key", key)))
 }
 
 fn find_pending(state: &State, key: &Any<'_>) -> PyResult<AskId> {

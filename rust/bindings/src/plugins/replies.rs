@@ -64,7 +64,7 @@ pub fn victims(reply: &Bound<'_, PyAny>, state: &State) -> PyResult<Vec<AskId>> 
     let (mut victims, is_ours) =
         (Vec::new(), |&ask: &AskId| state.asks[ask].app.is_some() && state.asks[ask].is_held());
     for key in keys.into_iter().flatten() {
-        let victim = state.find_ask(&key).filter(is_ours);
+        let victim = state.asks.find(&key).filter(is_ours);
         let victim = victim.ok_or_else(|| PyValueError::new_err(format!("'{key}' is not a running allocation")))?;
         victims.extend((!victims.contains(&victim)).then_some(victim));
     }

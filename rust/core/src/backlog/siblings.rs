@@ -1,7 +1,7 @@
 //! The children of each queue that have work, as a heap over `Queue::key`.
 
 use crate::arena::{QueueId, Sidecar};
-use crate::queues::{QueueKey, Queues};
+use crate::queues::Queues;
 
 /// It holds no keys, so each change of one must be followed by `settle` before the next.
 #[derive(Debug, Default)]
@@ -40,11 +40,16 @@ impl Siblings {
 
     pub fn settle(&mut self, queues: &Queues, queue: QueueId) {
         let Some((&Some(mut place), parent)) = self.places.get(queue).zip(queues[queue].parent) else { return };
-        let (heap, key) = (self.heaps.entry(parent), |queue| turn(queues, queue));
+        let heap = self.heaps.entry(parent);
         loop {
-            let above = place.checked_sub(1).map(|place| place / 2).filter(|&above| key(queue) < key(heap[above]));
-            let below = || (2 * place + 1..heap.len().min(2 * place + 3)).min_by_key(|&below| key(heap[below]));
-            let Some(next) = above.or_else(|| below().filter(|&below| key(heap[below]) < key(queue))) else { break };
+            let is_before = |one: usize, other: usize| one < heap.len() && precedes(queues, heap[one], heap[other]);
+            let (above, left) = (place.saturating_sub(1) / 2, 2 * place + 1);
+            let below = left + usize::from(is_before(left + 1, left));
+            let next = match place {
+                1.. if is_before(place, above) => above,
+                _ if is_before(below, place) => below,
+                _ => break,
+            };
             heap.swap(place, next);
             *self.places.entry(heap[place]) = Some(place);
             place = next;
@@ -55,10 +60,11 @@ impl Siblings {
     /// Whether a listed queue is where its parent's heap says, and comes after the one above it there.
     pub fn is_in_order(&self, queues: &Queues, parent: QueueId, queue: QueueId) -> bool {
         let Some((&Some(place), heap)) = self.places.get(queue).zip(self.heaps.get(parent)) else { return true };
-        heap.get(place) == Some(&queue) && (place == 0 || turn(queues, heap[(place - 1) / 2]) <= turn(queues, queue))
+        heap.get(place) == Some(&queue) && (place == 0 || precedes(queues, heap[(place - 1) / 2], queue))
     }
 }
 
-fn turn(queues: &Queues, queue: QueueId) -> (&QueueKey, &str) {
-    (&queues[queue].key, &queues[queue].path)
+#[inline(never)]
+fn precedes(queues: &Queues, one: QueueId, other: QueueId) -> bool {
+    (&queues[one].key, &queues[one].path) < (&queues[other].key, &queues[other].path)
 }

@@ -49,7 +49,6 @@ impl Engine {
             keys.first().map_or(Ok(()), |key| self.check_size(key, spec, self.state.switches.reject_empty_asks))?;
         }
         self.state.asks.reserve(seen.len());
-        self.state.ask_ids.reserve(seen.len());
         Ok(())
     }
 
@@ -81,7 +80,7 @@ impl Engine {
     pub fn occupy(&mut self, key: Name, spec: &AskSpec) -> Result<AskId, Error> {
         let name = spec.running.as_ref().map_or("", |running| &running.node);
         let node = self.find_node(name)?;
-        if self.state.find_ask(&key).is_some() {
+        if self.state.asks.find(&key).is_some() {
             return Err(Error::Duplicate { kind: "key", name: key });
         }
         self.check_size(&key, spec, false)?;
@@ -94,7 +93,7 @@ impl Engine {
 
     /// Returns whether another scheduler had work with this key.
     pub fn vacate(&mut self, key: &str) -> bool {
-        let foreign = self.state.find_ask(key).filter(|&ask| self.state.asks[ask].app.is_none());
+        let foreign = self.state.asks.find(key).filter(|&ask| self.state.asks[ask].app.is_none());
         let Some((ask, node)) = foreign.and_then(|ask| Some((ask, self.state.asks[ask].node()?))) else { return false };
         self.drop_ask(ask);
         self.report_node(EventKind::NodeOccupied, node);
@@ -102,7 +101,7 @@ impl Engine {
     }
 
     fn check_key(&self, key: &Name, spec: &AskSpec) -> Result<(), Error> {
-        if let Some(known) = self.state.find_ask(key).map(|ask| &self.state.asks[ask]) {
+        if let Some(known) = self.state.asks.find(key).map(|ask| &self.state.asks[ask]) {
             let same_app = known.app.is_some_and(|app| self.state.apps[app].spec.name == spec.app);
             if !(same_app && known.status == Status::Pending && spec.running.is_some()) {
                 return Err(Error::Duplicate { kind: "key", name: key.clone() });
@@ -193,7 +192,6 @@ impl Engine {
             place_in_node: 0,
             place_in_app: app.map_or(0, |app| self.state.apps[app].asks.len() as u32),
         });
-        self.state.ask_ids.insert(key.clone(), id);
         if let Some(app) = app {
             self.state.apps[app].asks.push(id);
             if created < self.state.apps[app].submitted {
@@ -214,7 +212,7 @@ impl Engine {
 
     fn recover(&mut self, key: &Name, spec: &AskSpec, app: AppId, node: NodeId) -> AskId {
         // The ask was pending, and someone else has placed it.
-        if let Some(pending) = self.state.find_ask(key) {
+        if let Some(pending) = self.state.asks.find(key) {
             self.drop_ask(pending);
         }
         let placement = self.found_running(spec, node, Hold::Allocated);

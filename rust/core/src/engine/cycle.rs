@@ -167,11 +167,8 @@ impl Engine {
             rank.transpose()?;
         }
         while let Some(queue) = self.state.queues.pop_stale() {
-            let key = self.state.queue_order(queue);
-            if key != self.state.queues[queue].key {
-                self.state.queues[queue].key = key;
-                self.backlogs.iter_mut().for_each(|backlog| backlog.rekey_queue(&self.state, queue));
-            }
+            self.state.queues[queue].key = self.state.queue_order(queue);
+            self.backlogs.iter_mut().for_each(|backlog| backlog.rekey_queue(&self.state, queue));
         }
         Ok(())
     }

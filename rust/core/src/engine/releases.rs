@@ -161,8 +161,7 @@ impl Engine {
         self.waiting.take(id);
         self.regained.remove(&id);
         self.dropped_asks.push(id);
-        let ask = self.state.asks.remove(id);
-        self.state.ask_ids.remove(&ask.key);
+        self.state.asks.remove(id);
     }
 
     /// The one undo of a booking, whatever ends it.
@@ -202,7 +201,7 @@ impl Engine {
     }
 
     fn own_ask(&self, key: &str) -> Option<AskId> {
-        self.state.find_ask(key).filter(|&ask| self.state.asks[ask].app.is_some())
+        self.state.asks.find(key).filter(|&ask| self.state.asks[ask].app.is_some())
     }
 
     pub(super) fn audit_releases(&self) -> Result<(), Discrepancy> {

@@ -3,10 +3,9 @@
 use std::cmp::Reverse;
 
 use ordered_float::OrderedFloat;
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
 
 use crate::arena::QueueId;
-use crate::resources::ResourceId;
 use crate::state::State;
 
 /// Lower goes first, and paths settle ties. Priority stands in one of two places, as the parent says.
@@ -22,15 +21,21 @@ pub struct QueueKey {
 
 impl State {
     pub fn queue_order(&self, id: QueueId) -> QueueKey {
-        let (queue, mut key) = (&self.queues[id], QueueKey::default());
+        let queue = &self.queues[id];
         let Some(parent) = queue.parent.map(|parent| &self.queues[parent]).filter(|it| it.children.len() > 1) else {
-            return key;
+            return QueueKey::default();
         };
-        let place = if parent.settings.priority_first { &mut key.priority_first } else { &mut key.priority_last };
-        *place = Reverse(queue.priority().unwrap_or(i32::MIN));
-        let pending = |&resource: &ResourceId| i64::try_from(queue.pending.get(resource)).unwrap_or(i64::MAX);
-        self.names.alphabetical().iter().for_each(|resource| key.pending.0.push(pending(resource)));
-        key.share = self.standing(id);
-        key
+        let priority = queue.priority().unwrap_or(i32::MIN);
+        let (first, last) = if parent.settings.priority_first { (priority, 0) } else { (0, priority) };
+        let mut pending: SmallVec<_> = smallvec![0; self.names.alphabetical().len()];
+        for (amount, &resource) in pending.iter_mut().zip(self.names.alphabetical()) {
+            *amount = i64::try_from(queue.pending.get(resource)).unwrap_or(i64::MAX);
+        }
+        QueueKey {
+            priority_first: Reverse(first),
+            share: self.standing(id),
+            priority_last: Reverse(last),
+            pending: Reverse(pending),
+        }
     }
 }

@@ -17,6 +17,7 @@ impl<K, V> Default for Lru<K, V> {
 
 impl<K: Eq + Hash, V: Default> Lru<K, V> {
     /// The value for `key`, new if need be, in a map of at most `capacity`.
+    #[inline]
     pub fn entry(&mut self, key: K, capacity: usize) -> &mut V {
         if self.values.len() >= capacity && !self.values.contains_key(&key) {
             // Evicting a batch spreads the cost of finding the oldest.
@@ -36,6 +37,7 @@ impl<K: Eq + Hash, V: Default> Lru<K, V> {
         self.values.iter().map(|(key, (_, value))| (key, value))
     }
 
+    #[cold]
     fn keep_newest(&mut self, count: usize) {
         let mut times: Vec<u64> = self.values.values().map(|&(used, _)| used).collect();
         if let Some(evicted) = times.len().checked_sub(count + 1) {

@@ -32,14 +32,13 @@ impl State {
     }
 
     fn audit_asks(&self) -> Result<(), Discrepancy> {
-        verify!(self.ask_ids.len() == self.asks.len(), "the index of keys has the wrong size");
         verify!(self.app_ids.len() == self.apps.len(), "the index of applications has the wrong size");
         for (id, ask) in self.asks.iter() {
             let key = &ask.key;
             let on_node = |node| self.nodes[node].work.get(ask.place_in_node as usize) == Some(&id);
             let in_app = |app| self.apps[app].asks.get(ask.place_in_app as usize) == Some(&id);
             let kept = |node| ask.status == Status::Pending && self.nodes[node].reservations.contains(&id);
-            verify!(self.find_ask(key) == Some(id), "ask {key} is not found by its key");
+            verify!(self.asks.find(key) == Some(id), "ask {key} is not found by its key");
             verify!(
                 ask.hold().is_none_or(Hold::is_claim) == (ask.status == Status::Pending),
                 "ask {key} is half placed"

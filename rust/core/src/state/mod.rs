@@ -1,5 +1,6 @@
 //! Everything that is true of the cluster. Deciding reads it; only the engine changes it.
 
+mod asks;
 mod audit;
 mod quota;
 
@@ -7,12 +8,13 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
+pub use asks::Asks;
 pub use quota::{Budget, Excess};
 
 use crate::Name;
 use crate::app::{App, AppKey};
 use crate::arena::{AppId, Arena, AskId, NodeId, PartitionId, QueueId};
-use crate::ask::{Ask, Hold, Placement, Status};
+use crate::ask::{Hold, Placement, Status};
 use crate::config::Switches;
 use crate::host::Pipeline;
 use crate::nodes::{Ledger, Nodes, Topologies};
@@ -31,7 +33,7 @@ pub struct State {
     pub queues: Queues,
     pub accounts: Accounts,
     pub apps: Arena<AppId, App>,
-    pub asks: Arena<AskId, Ask>,
+    pub asks: Asks,
     pub nodes: Nodes,
     pub topologies: Topologies,
     /// How many more evictions each disruption budget allows.
@@ -41,16 +43,11 @@ pub struct State {
     /// Of all that is held, so that an ask can tell at once that nothing is below it.
     pub(crate) held_priorities: Priorities,
     pub(crate) app_ids: FxHashMap<Name, AppId>,
-    pub(crate) ask_ids: FxHashMap<Name, AskId>,
 }
 
 impl State {
     pub fn find_app(&self, name: &str) -> Option<AppId> {
         self.app_ids.get(name).copied()
-    }
-
-    pub fn find_ask(&self, key: &str) -> Option<AskId> {
-        self.ask_ids.get(key).copied()
     }
 
     pub fn find_partition(&self, name: &str) -> Option<PartitionId> {
