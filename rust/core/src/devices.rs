@@ -106,6 +106,7 @@ impl Device {
     }
 
     /// A whole device is exclusive both ways, even towards asks that want only memory.
+    #[inline]
     pub fn fits(&self, gpu: &Gpu) -> bool {
         self.free_share() >= gpu.share.max(1)
             && (gpu.share < WHOLE || self.asks() == 0)
@@ -125,13 +126,16 @@ pub fn missing(devices: &[Device], gpu: &Gpu) -> usize {
 ///
 /// Work that already runs must be booked somewhere, so where too few fit, the emptiest of the others make up the count.
 pub fn pick(devices: &[Device], gpu: &Gpu) -> Picks {
-    let mut picks: Picks = (0..devices.len() as u16).collect();
-    picks.sort_by_key(|&index| {
-        let device = &devices[usize::from(index)];
+    if gpu.count == 0 {
+        return Picks::new();
+    }
+    let rank = |(device, index): (&Device, u16)| {
         let free = (device.free_share(), device.free_memory());
-        if device.fits(gpu) { (false, free) } else { (true, (-free.0, -free.1)) }
-    });
-    picks.truncate(gpu.count.into());
+        if device.fits(gpu) { (false, free, index) } else { (true, (-free.0, -free.1), index) }
+    };
+    let mut ranked: SmallVec<[_; 8]> = devices.iter().zip(0..).map(rank).collect();
+    ranked.sort_unstable();
+    let mut picks: Picks = ranked.iter().take(gpu.count.into()).map(|&(.., index)| index).collect();
     picks.sort_unstable();
     picks
 }

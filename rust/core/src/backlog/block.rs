@@ -20,7 +20,8 @@ pub struct Likeness {
 /// The asks of a leaf that are blocked whenever this one is.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Fate {
-    Alike(Likeness),
+    /// Those that are alike, and whose applications first need a slot of this budget, or of none.
+    Alike(Likeness, Option<Budget>),
     /// Those of the same size that are charged to the account.
     Account {
         account: AccountId,
@@ -84,7 +85,7 @@ impl Block {
 
     /// What an unsigned hook has refused one ask says nothing about those like it.
     pub fn single_out(&mut self, ask: AskId, lack: Lack) {
-        if lack == Lack::Anything && matches!(self.fate, Fate::Alike(_)) {
+        if lack == Lack::Anything && matches!(self.fate, Fate::Alike(..)) {
             self.fate = Fate::Alone(ask);
         }
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::collections::hash_map::Entry;
 
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
 
 use super::{Backlog, Block, Fate, Turn, Watch};
 use crate::arena::{AppId, AskId, BucketId, LaneId, QueueId};
@@ -32,7 +32,7 @@ impl Bucket {
     }
 
     pub fn is_about_the_app(&self) -> bool {
-        matches!(self.fate, Fate::Slot(_) | Fate::Gang(_) | Fate::Alone(_))
+        matches!(self.fate, Fate::Slot(_) | Fate::Alike(_, Some(_)) | Fate::Gang(_) | Fate::Alone(_))
     }
 }
 
@@ -49,6 +49,14 @@ impl Backlog {
         self.buckets[id].demand = demand.clone();
         self.watch(id, watches.into_iter().map(needed).collect());
         self.relist_lane(state, lane, Some(id));
+    }
+
+    /// Close the bucket of this fate, if there is one and it is open.
+    pub fn close(&mut self, state: &State, leaf: QueueId, fate: Fate, watch: Watch) {
+        if let Some(&id) = self.bucket_ids.get(&(leaf, fate)).filter(|&&id| self.buckets[id].watching.is_empty()) {
+            self.watch(id, smallvec![(watch, 0)]);
+            self.relist_bucket(state, id);
+        }
     }
 
     pub fn is_parked(&self, ask: AskId) -> bool {

@@ -185,6 +185,11 @@ impl Engine {
             self.history_mut(ask).alone = true;
             self.refile(ask);
         }
+        // Its like would otherwise follow it one at a time, and come back one at a time once a slot is free.
+        if let (&Fate::Slot(budget), Some(likeness)) = (&block.fate, self.likeness(ask)) {
+            let (leaf, alike) = (self.state.leaf_of(ask), Fate::Alike(likeness, Some(budget)));
+            self.backlogs[pass as usize].close(&self.state, leaf, alike, Watch::Slot(budget));
+        }
         self.backlogs[pass as usize].park(&self.state, ask, block);
     }
 

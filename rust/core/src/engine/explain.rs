@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use smallvec::{SmallVec, smallvec};
+
 use super::Engine;
 use crate::Name;
 use crate::arena::{AskId, NodeId, PluginId};
@@ -232,22 +234,22 @@ impl Engine {
         Ok(blockers)
     }
 
-    fn causes(&self, host: &mut dyn Host, plan: &Plan, id: NodeId) -> Answer<Vec<(Cause, i128)>> {
+    fn causes(&self, host: &mut dyn Host, plan: &Plan, id: NodeId) -> Answer<SmallVec<[(Cause, i128); 3]>> {
         let (state, ask, node) = (&self.state, &self.state.asks[plan.ask], &self.state.nodes[id]);
         let pinned = |ask: AskId| state.asks[ask].options.required_node().is_some();
         let outranks_it = |&other: &AskId| pinned(other) || !pinned(plan.ask);
         if node.drained && !pinned(plan.ask) {
-            return Ok(vec![(Cause::Drained, 0)]);
+            return Ok(smallvec![(Cause::Drained, 0)]);
         }
         if ask.reservation != Some(id) && node.reservations.iter().any(outranks_it) {
-            return Ok(vec![(Cause::Reserved, 0)]);
+            return Ok(smallvec![(Cause::Reserved, 0)]);
         }
-        let short: Vec<_> = node.ledger.shortfalls(&ask.demand).map(|(it, gap)| (Cause::Short(it), gap)).collect();
+        let short: SmallVec<_> = node.ledger.shortfalls(&ask.demand).map(|(it, gap)| (Cause::Short(it), gap)).collect();
         if !short.is_empty()
             && node.ledger.claims > 0
             && state.ledger_without(id, &[Hold::Reserved, Hold::Pipelined]).fits(&ask.demand)
         {
-            return Ok(vec![(Cause::Claimed, 0)]);
+            return Ok(smallvec![(Cause::Claimed, 0)]);
         }
         if !short.is_empty() {
             return Ok(short);

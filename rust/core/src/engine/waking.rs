@@ -116,7 +116,10 @@ impl Engine {
     }
 
     fn common_fate(&self, ask: AskId) -> Fate {
-        self.likeness(ask).filter(|_| !self.is_special(ask)).map_or(Fate::Alone(ask), Fate::Alike)
+        match self.likeness(ask).filter(|_| !self.is_special(ask)) {
+            Some(likeness) => Fate::Alike(likeness, self.state.needs_slot(self.state.asks[ask].owner())),
+            None => Fate::Alone(ask),
+        }
     }
 
     /// Any resource of the ask is right to watch; the scarcest spares the most checks.

@@ -94,7 +94,7 @@ impl Nodes {
     /// By partition, then as ties are settled.
     pub fn in_order(&self) -> Vec<NodeId> {
         let mut nodes = self.nodes.ids();
-        nodes.sort_unstable_by_key(|&node| (self[node].partition, self.tie_break(node)));
+        nodes.sort_by_cached_key(|&node| (self[node].partition, self.tie_break(node)));
         nodes
     }
 

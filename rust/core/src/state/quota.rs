@@ -100,8 +100,18 @@ impl State {
         }
     }
 
-    /// A budget that already runs as many applications as it may, if this one has yet to start.
-    pub fn lacks_slot(&self, id: AppId) -> Option<Budget> {
+    /// The first budget that limits how many applications run, if this one has yet to start there.
+    pub fn needs_slot(&self, app: AppId) -> Option<Budget> {
+        self.slot_where(app, |_, _| true)
+    }
+
+    /// A budget that already runs as many applications as it may, if this one has yet to start there.
+    pub fn lacks_slot(&self, app: AppId) -> Option<Budget> {
+        self.slot_where(app, |taken, maximum| taken >= maximum)
+    }
+
+    #[inline]
+    fn slot_where(&self, id: AppId, matters: impl Fn(u64, u64) -> bool) -> Option<Budget> {
         let app = &self.apps[id];
         if app.state != AppState::Accepted {
             return None;
@@ -116,7 +126,7 @@ impl State {
                     (app.holds_slot, self.queues[queue].slots, self.queues[queue].settings.max_applications)
                 }
             };
-            !holds && maximum.is_some_and(|maximum| taken >= maximum)
+            !holds && maximum.is_some_and(|maximum| matters(taken, maximum))
         })
     }
 }
