@@ -103,8 +103,9 @@ def test_a_recording_holds_the_objects_as_they_were(family, tmp_path):
 @pytest.mark.parametrize("ending", ["\n", "", '\n{"apply":{"kin'])
 def test_a_recording_is_told_line_by_line(run, recording, ending):
     recording.write_text(recording.read_text().rstrip() + ending)
-    status, told, _ = run("replay", recording)
+    status, told, warning = run("replay", recording)
     assert status == 0
+    assert ("the last line of a run is cut short" in warning) == ending.endswith("kin")
     assert "bind   shop/web to cpu-2\n" in told
     assert "evict  batch/reindex from cpu-1: preempted for shop/db\n" in told
 

@@ -28,7 +28,7 @@ def replay(
 ) -> Iterator[Decision]:
     """The decisions of every run in the file. `config` replaces the recorded one."""
     player = _Player(config, plugins, full_scan, warn)
-    for number, line in _lines(path):
+    for number, line in _lines(path, warn):
         try:
             yield from player.play(line)
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
@@ -53,12 +53,16 @@ def tell(decisions: Iterator[Decision]) -> Iterator[str]:
     yield f"Binds: {counts['allocation']:,}. Evictions: {counts['release']:,}."
 
 
-def _lines(path: Path) -> Iterator[tuple[int, bytes]]:
+def _lines(path: Path, warn: Callable[[str], None]) -> Iterator[tuple[int, bytes]]:
     """Without the last line of a run, where that was cut short."""
     with path.open("rb") as file:
         for number, (line, following) in enumerate(pairwise(chain(file, [RECORDING_MARK])), 1):
             may_be_cut = number > 1 and following.startswith(RECORDING_MARK)
-            if line.strip() and (not may_be_cut or _is_whole(line)):
+            if not line.strip():
+                continue
+            if may_be_cut and not _is_whole(line):
+                warn(f"{path}, line {number}: the last line of a run is cut short, and is skipped")
+            else:
                 yield number, line
 
 
