@@ -92,3 +92,24 @@ def test_the_manuals_example_passes_and_can_fail():
     run(names["Machine"], examples=5)
     with pytest.raises(AssertionError):
         run(type("Machine", (names["Machine"],), {"plugins": []}))
+
+
+@pytest.mark.parametrize("name", ["nvidia.com/gpu", "gpu"])
+@pytest.mark.parametrize("place", ["max", "limit", "guaranteed"])
+def test_the_model_counts_devices_in_a_quota_of_gpus(name, place):
+    quota = {"limits": [{"users": ["*"], "maxresources": {name: 1}}]}
+    quota = quota if place == "limit" else {"resources": {place: {name: 1}}}
+
+    class Machine(SchedulerMachine):
+        config = {"queues": [{"name": "a", **quota}, {"name": "b"}], "reservations": "none", "preemption": "none"}
+
+        @initialize()
+        def two_queues_compete(self):
+            self.do("add_node", id="large", capacity={}, devices=4)
+            for app in "ab":
+                self.do("add_app", id=app, queue=f"root.{app}")
+                for number in range(3):
+                    self.do("ask", key=f"{app}{number}", app=app, gpu=1)
+            self.do("schedule")
+
+    run(Machine, examples=1)

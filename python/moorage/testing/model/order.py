@@ -10,7 +10,7 @@ from sortedcontainers import SortedKeyList
 from moorage.testing.model.books import Books
 from moorage.testing.model.policy import Policy
 from moorage.testing.model.quotas import cluster
-from moorage.testing.model.things import Application, Queue, Work, amounts, total
+from moorage.testing.model.things import Application, Queue, Work, bounds, total
 
 
 class Turns:
@@ -36,7 +36,7 @@ class Turns:
         rank = self._policy.rank_app(app, waiting, held)
         if leaf.sort == "priority":
             return (rank,)
-        used, guaranteed = total(work for work in held if not work.ask.placeholder), amounts(leaf.guaranteed)
+        used, guaranteed = total(work for work in held if not work.ask.placeholder), bounds(leaf.guaranteed)
         shares = sorted((amount / (guaranteed.get(name) or 1) for name, amount in used.items()), reverse=True)
         whole = cluster(self._books)
         dominant = max((amount / whole[name] for name, amount in used.items() if whole[name]), default=0)
@@ -61,8 +61,8 @@ class Turns:
         """The largest fraction in use of its guarantee, else of the nearest `max`, else of the cluster."""
         bases = dict(cluster(self._books))
         for above in reversed(queue.upwards()):
-            bases |= amounts(above.settings.max)
-        bases |= amounts(queue.settings.guaranteed)
+            bases |= bounds(above.settings.max)
+        bases |= bounds(queue.settings.guaranteed)
         used = total(work for work in self._books.held() if queue in work.owner.queue.upwards())
         return max((used[name] / base if base else 1 for name, base in bases.items() if used[name]), default=0)
 

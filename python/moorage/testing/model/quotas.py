@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from moorage.config.model import Limit
 from moorage.testing.model.books import Books
-from moorage.testing.model.things import Amounts, Application, Queue, Work, amounts, total
+from moorage.testing.model.things import Amounts, Application, Queue, Work, bounds, total
 
 
 class Quota(NamedTuple):
@@ -28,7 +28,7 @@ def quotas(books: Books, app: Application) -> Iterator[Quota]:
     for queue in app.queue.upwards():
         below = [other for other in books.apps.values() if queue in other.queue.upwards()]
         is_cluster = queue.parent is None and books.config.cluster_quota
-        maximum = cluster(books) if is_cluster else amounts(queue.settings.max)
+        maximum = cluster(books) if is_cluster else bounds(queue.settings.max)
         yield Quota(f"queue {queue.path}", maximum, queue.settings.max_applications, below, False)
 
         by_user = {user: limit for limit in queue.limits for user in limit.users}
@@ -58,7 +58,7 @@ def lacks_slot(books: Books, app: Application) -> bool:
 
 
 def _limit(holder: str, queue: Queue, limit: Limit, apps: list[Application]) -> Quota:
-    return Quota(f"{holder} in queue {queue.path}", amounts(limit.max_resources), limit.max_applications, apps, True)
+    return Quota(f"{holder} in queue {queue.path}", bounds(limit.max_resources), limit.max_applications, apps, True)
 
 
 def _charged_group(app: Application) -> str | None:

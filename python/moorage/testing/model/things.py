@@ -23,6 +23,12 @@ def amounts(resources: Resources) -> dict[str, int]:
     return {name: round(value * 1000) if name in ("cpu", DEVICE) else int(value) for name, value in resources.items()}
 
 
+def bounds(quota: Resources) -> dict[str, int]:
+    """The amounts of a `max`, a guarantee or a limit, in which a count of GPUs applies to devices too."""
+    gpus = [int(quota[name]) for name in ("nvidia.com/gpu", "gpu") if name in quota]
+    return ({DEVICE: gpus[0] * WHOLE} if gpus else {}) | amounts(quota)
+
+
 def share(gpu: Gpu) -> int:
     return round(gpu.share * WHOLE)
 
