@@ -230,3 +230,32 @@ def test_room_is_held_on_a_node_once_its_placeholder_has_been_replaced():
     scheduler.ask("big", "default", FOUR, **OLD)
     assert (started(scheduler), held(scheduler)) == ({}, {})
     assert (confirmed(scheduler), held(scheduler)) == ({"real": "n1"}, {"n1": ["big"]})
+
+
+@pytest.mark.parametrize("full_scan", [False, True])
+def test_a_higher_ask_takes_over_a_claim_in_the_cycle_that_makes_it(full_scan):
+    first = queue("first", properties={"priority.offset": "100"})
+    scheduler = cluster(first, queue("capped", maximum=4), preemption="priority", full_scan=full_scan)
+    run(scheduler, "capped", leaving={"resources": FOUR, "priority": 10})
+    scheduler.terminate("leaving")
+    scheduler.ask("high", "capped", FOUR, **PREEMPTOR)
+    assert started(scheduler) == {}
+    scheduler.ask("low", "first", FOUR)
+    assert started(scheduler) == {}
+    assert {ask.key: ask.state for ask in scheduler.pending()} == {"high": "pipelined", "low": "pending"}
+
+
+@pytest.mark.parametrize("full_scan", [False, True])
+def test_a_claim_that_is_too_small_for_its_gang_ends_once_its_room_is_free(full_scan):
+    picky = plugin(static=True, sign=lambda ask: ask.key, filter=lambda ask, node: "no" if ask.key == "g2" else None)
+    scheduler = cluster(nodes=[4, 1], plugins=[picky], full_scan=full_scan)
+    run(scheduler, "default", "n2", elsewhere=1)
+    members(scheduler, "g", 4, TWO, gang=2)
+    assert started(scheduler) == {"g0": "n1", "g1": "n1"}
+    for key in ("elsewhere", "g0", "g1"):
+        scheduler.terminate(key)
+        assert started(scheduler) == {}
+    assert scheduler.find("g3").state == "pipelined"
+    scheduler.release_many(["g0", "g1"])
+    assert started(scheduler) == {}
+    assert scheduler.find("g3").state == "pending"

@@ -116,6 +116,8 @@ impl Engine {
         }
         self.claims.claims.insert(claimant, Claim { hold, asks, starts, openings: self.claims.openings });
         self.claim_slots(app, true);
+        // An ask that outranks this one may take over its claim.
+        self.victims_changed = true;
         self.refile_claimant(claimant);
         Attempt::Decided
     }
@@ -204,26 +206,31 @@ impl Engine {
     }
 
     /// Whether waiting can still bring these claimed asks their room, after what the try to start them met with.
+    ///
+    /// A full scan takes every filter to look across nodes, so `met.lack` may spare work here but never decide.
     pub(super) fn claims_can_be_met(&mut self, host: &mut dyn Host, claimed: &[AskId], met: &Setback) -> Answer<bool> {
         let nodes = self.nodes_of(claimed);
         if self.claim_of(claimed[0]) == Some(Hold::Reserved) {
-            // Room that is free, and yet refused, is not worth holding.
-            return Ok(met.lack == Lack::Room || !nodes.iter().all(|&node| held_room_is_free(&self.state, node)));
+            // Room that is free, and yet of no use, is not worth holding.
+            return Ok(met.quota || !nodes.iter().all(|&node| held_room_is_free(&self.state, node)));
+        }
+        let nearby = self.state.leaving_from(nodes.iter().copied());
+        if self.would_start(host, claimed, &nearby)? {
+            return Ok(!nearby.is_empty());
         }
         // A quota, or a filter that looks across nodes, may be waiting for a victim anywhere.
         let is_over_quota = claimed.iter().any(|&ask| self.overdraws_a_quota(ask));
-        let leaving = if is_over_quota || (met.lack > Lack::Room && met.refused_on.is_empty()) {
-            self.state.leaving_from(self.state.nodes.releasing().iter())
-        } else {
-            self.state.leaving_from(nodes.iter().copied())
-        };
-        if leaving.is_empty() {
-            return Ok(false);
-        }
+        let looks_further = is_over_quota || (met.lack > Lack::Room && met.refused_on.is_empty());
+        Ok(looks_further
+            && self.would_start(host, claimed, &self.state.leaving_from(self.state.nodes.releasing().iter()))?)
+    }
+
+    /// Whether the claimed asks could take their places if `leaving` had left.
+    fn would_start(&mut self, host: &mut dyn Host, claimed: &[AskId], leaving: &[AskId]) -> Answer<bool> {
         let signatures: Vec<_> = claimed.iter().filter_map(|&ask| self.signature(ask).cloned()).collect();
         let mut trial = Transaction::new(&mut self.state);
         let places: Vec<_> = claimed.iter().map(|&ask| (ask, trial.lift(ask))).collect();
-        trial.remove_all(leaving);
+        trial.remove_all(leaving.iter().copied());
         for ((ask, place), signature) in places.into_iter().zip(signatures) {
             self.ranker.apply_invalidations(&mut trial, host);
             let plan = Plan::new(&trial, host, ask, signature)?;
