@@ -1,0 +1,80 @@
+//! The calls behind `moorage.Scheduler`. Those here set the engine up and make it decide.
+
+mod queries;
+mod reports;
+
+use moorage_core::arena::{Id, PluginId};
+use moorage_core::engine::Options;
+use pyo3::prelude::*;
+use pyo3::{PyTraverseError, PyVisit};
+
+use crate::errors::to_python;
+use crate::input::{expect, flag, read_config, span, text};
+use crate::plugins::{DetachedHost, Plugins};
+use crate::session::{Owned, Session};
+use crate::views::output_to_python;
+
+type Any<'py> = Bound<'py, PyAny>;
+
+#[pyclass(frozen, module = "moorage._core")]
+pub struct Engine(Session);
+
+#[pymethods]
+impl Engine {
+    #[new]
+    fn new(full_scan: &Any<'_>, events: bool, cache_cells: &Any<'_>) -> PyResult<Self> {
+        let (full_scan, cache_cells) =
+            (flag(full_scan, "full_scan")?, expect(cache_cells, "cache_cells", "0 or more")?);
+        Ok(Self(Session::new(moorage_core::Engine::new(Options { full_scan, events, cache_cells }))))
+    }
+
+    fn configure(&self, config: &Any<'_>, pipeline: Option<&Any<'_>>) -> PyResult<()> {
+        self.0.change(config.py(), |owned| {
+            let config = read_config(&mut owned.engine, config)?;
+            let (plugins, pipeline) = pipeline.map(|it| Plugins::read(&mut owned.engine, it)).transpose()?.unzip();
+            owned.engine.configure(config, pipeline).map_err(to_python)?;
+            plugins.into_iter().for_each(|plugins| owned.plugins = plugins);
+            Ok(())
+        })
+    }
+
+    fn advance(&self, seconds: &Any<'_>) -> PyResult<()> {
+        self.0.change(seconds.py(), |owned| owned.engine.advance(span(seconds, "seconds")?).map_err(to_python))
+    }
+
+    fn schedule(&self, py: Python<'_>) -> PyResult<()> {
+        self.0.change(py, |owned| {
+            if owned.plugins.has_hooks() {
+                return owned.with_host(py, &self.0.shared, |engine, host| engine.schedule(host));
+            }
+            self.0.shared.take_invalidations();
+            py.detach(|| DetachedHost::run(|host| owned.engine.schedule(host)))
+        })
+    }
+
+    fn take_output(&self, py: Python<'_>) -> PyResult<Vec<Py<PyAny>>> {
+        self.0.change(py, |Owned { engine, .. }| {
+            engine.take_output().into_iter().map(|output| output_to_python(py, &engine.state().names, output)).collect()
+        })
+    }
+
+    fn invalidate(&self, plugin: usize, node: Option<&Any<'_>>) -> PyResult<()> {
+        self.0
+            .shared
+            .invalidate(PluginId::new(plugin), node.map(|it| text(it, "a node's id")).transpose()?.map(Into::into));
+        Ok(())
+    }
+
+    /// Run a hook that may look at the scheduler but not change it.
+    fn lend<'py>(&self, call: &Any<'py>) -> PyResult<Any<'py>> {
+        self.0.change(call.py(), |owned| crate::session::lend(owned.engine.state(), || call.call0()))
+    }
+
+    fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
+        self.0.traverse(&visit)
+    }
+
+    fn __clear__(&self) {
+        self.0.clear();
+    }
+}

@@ -1,0 +1,201 @@
+//! What a resource manager reports: nodes, applications and work that come, change and go.
+
+use moorage_core::arena::{AskId, NodeId};
+use moorage_core::engine::Destination;
+use moorage_core::host::Host;
+use pyo3::prelude::*;
+use pyo3::types::PyString;
+
+use super::{Any, Engine};
+use crate::errors::to_python;
+use crate::input::{
+    AskFields, Bulk, NodeFields, check_work_fields, expect, items, read_app, read_queue_settings, read_termination,
+    text,
+};
+use crate::session::Owned;
+use crate::views::{Attachments, Views};
+
+/// Tell the engine these nodes' values of the attributes that gangs keep within.
+fn report_domains(py: Python<'_>, engine: &mut moorage_core::Engine, views: &Views, nodes: &[NodeId]) -> PyResult<()> {
+    for attribute in engine.state().topologies.attributes().cloned().collect::<Vec<_>>() {
+        for &node in nodes {
+            engine.set_domain(&attribute, node, views.attribute(py, node, &attribute)?);
+        }
+    }
+    Ok(())
+}
+
+impl Engine {
+    fn attach(&self, py: Python<'_>, owned: &mut Owned, asks: &[AskId], attachments: &Attachments) -> PyResult<()> {
+        owned.forget_dropped(&self.0.shared)?;
+        if !attachments.is_empty() {
+            let mut views = self.0.shared.views()?;
+            asks.iter().for_each(|&ask| views.attach_to_ask(ask, attachments.clone_ref(py)));
+        }
+        Ok(())
+    }
+
+    /// Plugins that keep books of their own must hear of work that already runs, though they cannot refuse it.
+    fn reserve_recovered(
+        &self,
+        py: Python<'_>,
+        owned: &mut Owned,
+        asks: impl IntoIterator<Item = AskId>,
+    ) -> PyResult<()> {
+        let reserve = |ask: AskId| {
+            let Some(node) = owned.engine.state().asks[ask].node() else { return Ok(()) };
+            owned.with_host(py, &self.0.shared, |engine, host| {
+                host.begin();
+                host.reserve(engine.state(), ask, &[], node).map(drop)
+            })
+        };
+        // A fault keeps none of the others from being told.
+        let outcomes: Vec<_> = asks.into_iter().map(reserve).collect();
+        outcomes.into_iter().collect()
+    }
+}
+
+#[pymethods]
+impl Engine {
+    fn add_nodes(&self, nodes: &Any<'_>) -> PyResult<()> {
+        let (py, nodes) = (nodes.py(), items(nodes, "nodes")?);
+        self.0.change(py, |Owned { engine, .. }| {
+            let read = nodes.iter().map(|node| NodeFields::read_new(engine, node));
+            let (specs, attachments): (_, Vec<_>) = read.collect::<PyResult<_>>()?;
+            let mut views = self.0.shared.views()?;
+            let added = engine.add_nodes(specs).map_err(to_python)?;
+            added.iter().zip(attachments).for_each(|(&node, attachments)| views.attach_to_node(node, attachments));
+            report_domains(py, engine, &views, &added)
+        })
+    }
+
+    fn update_node(&self, id: &Any<'_>, fields: &Any<'_>) -> PyResult<()> {
+        self.0.change(id.py(), |Owned { engine, .. }| {
+            let id = text(id, "a node's id")?;
+            let NodeFields { offer, attachments, .. } = NodeFields::read(engine, id, fields)?;
+            let (mut views, node) = (self.0.shared.views()?, engine.update_node(id, offer).map_err(to_python)?);
+            views.attach_to_node(node, attachments);
+            report_domains(fields.py(), engine, &views, &[node])
+        })
+    }
+
+    fn set_drained(&self, id: &Any<'_>, drained: bool) -> PyResult<()> {
+        self.0.change(id.py(), |owned| owned.engine.set_drained(text(id, "a node's id")?, drained).map_err(to_python))
+    }
+
+    fn remove_node(&self, id: &Any<'_>) -> PyResult<()> {
+        self.0.change(id.py(), |Owned { engine, .. }| {
+            self.0.shared.views()?.forget_node(engine.remove_node(text(id, "a node's id")?).map_err(to_python)?);
+            Ok(())
+        })
+    }
+
+    fn occupy<'py>(&self, key: &Any<'py>, node: &Any<'py>, resources: &Any<'py>, options: &Any<'py>) -> PyResult<()> {
+        self.0.change(key.py(), |owned| {
+            text(node, "node")?;
+            check_work_fields(options)?;
+            let mut fields = AskFields::default();
+            for (name, value) in [("key", key), ("node", node), ("resources", resources)] {
+                fields.set(&mut owned.engine, name, value)?;
+            }
+            fields.set_all(&mut owned.engine, options)?;
+            let (key, spec, attachments) = fields.finish(&mut owned.engine, true)?;
+            let ask = owned.engine.occupy(key, &spec).map_err(to_python)?;
+            self.attach(node.py(), owned, &[ask], &attachments)
+        })
+    }
+
+    fn vacate(&self, key: &Any<'_>) -> PyResult<bool> {
+        self.0.change(key.py(), |owned| Ok(owned.engine.vacate(text(key, "key")?)))
+    }
+
+    /// `place` runs once the fields are known to be sound, and may look at the queues.
+    fn add_app(&self, fields: &Any<'_>, place: &Any<'_>) -> PyResult<()> {
+        self.0.change(fields.py(), |Owned { engine, .. }| {
+            let (spec, partition) = read_app(engine, fields)?;
+            let placed = crate::session::lend(engine.state(), || place.call0())?;
+            let destination = if placed.is_instance_of::<PyString>() {
+                Err(placed.extract()?)
+            } else {
+                let (leaf, settings): (String, Option<Any<'_>>) = placed.extract()?;
+                let create = settings.map(|settings| read_queue_settings(engine, &settings)).transpose()?;
+                Ok(Destination { partition, leaf: leaf.into(), create })
+            };
+            if spec.gang.as_ref().and_then(|gang| gang.topology.clone()).is_some_and(|it| engine.track_topology(it)) {
+                let nodes: Vec<_> = engine.state().nodes.iter().map(|(node, _)| node).collect();
+                report_domains(fields.py(), engine, &*self.0.shared.views()?, &nodes)?;
+            }
+            engine.add_app(spec, destination);
+            Ok(())
+        })
+    }
+
+    fn remove_app(&self, id: &Any<'_>) -> PyResult<bool> {
+        self.0.change(id.py(), |owned| Ok(owned.engine.remove_app(text(id, "an application's id")?)))
+    }
+
+    fn fail_app(&self, id: &Any<'_>) -> PyResult<bool> {
+        self.0.change(id.py(), |owned| Ok(owned.engine.fail_app(text(id, "an application's id")?)))
+    }
+
+    fn ask<'py>(&self, key: &Any<'py>, app: &Any<'py>, resources: &Any<'py>, options: &Any<'py>) -> PyResult<()> {
+        let py = key.py();
+        self.0.change(py, |owned| {
+            let mut fields = AskFields::default();
+            for (name, value) in [("key", key), ("app", app), ("resources", resources)] {
+                fields.set(&mut owned.engine, name, value)?;
+            }
+            fields.set_all(&mut owned.engine, options)?;
+            let (key, spec, attachments) = fields.finish(&mut owned.engine, false)?;
+            let Some(ask) = owned.engine.submit(key, &spec).map_err(to_python)? else { return Ok(()) };
+            self.attach(py, owned, &[ask], &attachments)?;
+            spec.running.map_or(Ok(()), |_| self.reserve_recovered(py, owned, [ask]))
+        })
+    }
+
+    fn ask_many<'py>(&self, asks: &Any<'py>, common: &Any<'py>) -> PyResult<()> {
+        let (py, asks) = (asks.py(), items(asks, "asks")?);
+        self.0.change(py, |owned| {
+            let (bulk, mut recovered) = (Bulk::read(&mut owned.engine, &asks, common)?, Vec::new());
+            for (keys, spec, attachments) in bulk.runs() {
+                let asks = owned.engine.submit_checked(keys, spec);
+                self.attach(py, owned, &asks, attachments)?;
+                if spec.running.is_some() {
+                    recovered.extend(asks);
+                }
+            }
+            self.reserve_recovered(py, owned, recovered)
+        })
+    }
+
+    fn release(&self, keys: &Any<'_>, app: &Any<'_>, termination: &Any<'_>) -> PyResult<usize> {
+        let (keys, termination) = (items(keys, "keys")?, read_termination(termination)?);
+        let keys = keys.iter().map(|key| text(key, "key")).collect::<PyResult<Vec<_>>>()?;
+        let owner = (!app.is_none()).then(|| text(app, "app")).transpose()?;
+        self.0.change(app.py(), |Owned { engine, .. }| {
+            keys.iter().map(|key| engine.release(key, owner, termination).map(usize::from).map_err(to_python)).sum()
+        })
+    }
+
+    fn confirm(&self, key: &Any<'_>) -> PyResult<usize> {
+        let one = (!key.is_none()).then(|| text(key, "key")).transpose()?;
+        self.0.change(key.py(), |owned| Ok(owned.engine.confirm(one)))
+    }
+
+    fn refuse(&self, key: &Any<'_>, reason: &Any<'_>) -> PyResult<bool> {
+        self.0.change(key.py(), |owned| {
+            Ok(owned.engine.refuse(text(key, "key")?, reason.str()?.to_string_lossy().into()))
+        })
+    }
+
+    fn terminate(&self, key: &Any<'_>) -> PyResult<bool> {
+        self.0.change(key.py(), |owned| Ok(owned.engine.terminate(text(key, "key")?)))
+    }
+
+    fn set_budget(&self, name: &Any<'_>, allowed: &Any<'_>) -> PyResult<()> {
+        let allowed = expect(allowed, "allowed", "an integer or None")?;
+        self.0.change(name.py(), |owned| {
+            text(name, "name").map(|name| owned.engine.set_disruption_budget(name.into(), allowed))
+        })
+    }
+}
