@@ -244,3 +244,19 @@ def test_hosts_with_the_same_pods_differ_if_only_one_counts_for_spreading():
     waiting = pod("a", labels={"app": "web"}, topologySpreadConstraints=[rule])
     config = kube_config({"filter": {"disabled": [{"name": "TaintToleration"}]}})
     assert decide(cluster_of(*nodes, *running, waiting, config=config)) == {"a": "n2"}
+
+
+def test_the_first_cordon_reaches_a_pod_that_already_waits():
+    cluster = cluster_of(node("n1", 1), pod("waiting", 2))
+    assert cluster.schedule() == []
+    cluster.apply(node("n2", unschedulable=True))
+    assert cluster.schedule() == []
+    cluster.apply(node("n2"))
+    assert [each.node for each in cluster.schedule()] == ["n2"]
+
+
+def test_pods_that_differ_only_in_their_requests_share_a_shape():
+    scheduler = cluster_of(node("n1"), pod("small", 1), pod("large", 2), pod("other", 1, labels={"a": "b"})).scheduler
+    small, large, other = (scheduler.find(f"default/{name}").data.shape for name in ("small", "large", "other"))
+    assert small is large
+    assert small is not other

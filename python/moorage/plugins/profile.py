@@ -24,7 +24,7 @@ class Pipeline:
     stages: list[Stage]
     profiles: list[tuple[str, list[int]]]
     states: list[dict[str, Any]]
-    twin: Callable[[Ask], object] | None
+    twin: Callable[[Any], object] | None
     predicate: Callable[[Ask, Node], str | None] | None
     reserve: Callable[[Sequence[int], Ask, Node], str | None] | None
     unreserve: Callable[[Sequence[str]], None] | None

@@ -10,6 +10,7 @@ from typing import Any
 
 from moorage._core import Kernel
 from moorage.errors import PluginLoadError
+from moorage.extras import require
 from moorage.plugins.base import Context, Plugin
 from moorage.plugins.hooks import HOOKS
 from moorage.plugins.native import KernelPlugin
@@ -36,7 +37,7 @@ class Stage:
     pre_score_sees_nodes: bool
     state: dict[str, Any] | None
     twin: Hook | None
-    """Gives the same object for asks that `sign` cannot tell apart, or else None. Built-ins that have one share it."""
+    """From `data`, the same object for asks that `sign` cannot tell apart, or else None. Built-ins share one."""
     context: Context | None = None
 
     @property
@@ -93,10 +94,9 @@ def compile_stage(plugin: Plugin, hooks: dict[str, Hook], weight: float | None) 
 
 
 def _with_columns(plugin: Plugin, score_batch: Hook) -> Hook:
-    try:
-        from moorage.plugins.columns import score_columns
-    except ImportError:
-        raise _error(plugin, "score_batch", "needs NumPy: pip install 'moorage[numpy]'") from None
+    require("numpy", f"{plugin.name}.score_batch", "numpy")
+    from moorage.plugins.columns import score_columns
+
     return partial(score_columns, score_batch)
 
 

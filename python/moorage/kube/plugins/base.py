@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any, ClassVar
 
-from moorage._core import Ask
 from moorage.kube.kinds import Pod
 from moorage.kube.objects import KubeObject
 from moorage.kube.shape import Shape
@@ -13,9 +12,8 @@ from moorage.kube.store import Store
 from moorage.plugins.base import Context, Plugin
 
 
-def twin_of(ask: Ask) -> Shape | None:
+def twin_of(pod: Pod) -> Shape | None:
     """The pod's shape, where that is all that the default plugins sign of it."""
-    pod: Pod = ask.data
     spec, demand = pod.spec, pod.demand
     has_claims = spec.resource_claims or (spec.volumes and pod.storage)
     return None if has_claims or demand.extended or demand.shared or spec.node_name else pod.shape

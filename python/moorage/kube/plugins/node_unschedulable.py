@@ -3,8 +3,10 @@ from __future__ import annotations
 from collections.abc import Hashable
 
 from moorage._core import Ask, Node
+from moorage.kube.kinds import KubeNode
 from moorage.kube.plugins.base import KubePlugin
 from moorage.kube.selectors import Taint
+from moorage.plugins.base import SKIP, Context
 
 _CORDON = Taint("node.kubernetes.io/unschedulable", "NoSchedule")
 
@@ -13,9 +15,20 @@ class NodeUnschedulable(KubePlugin):
     """Refuse cordoned nodes, unless the pod tolerates the taint that stands for a cordon."""
 
     static = True
+    watches = (KubeNode,)
+
+    def setup(self, context: Context) -> None:
+        super().setup(context)
+        self._cordoned = 0
+
+    def object_changed(self, old: KubeNode | None, new: KubeNode | None) -> None:
+        was, now = (node is not None and node.spec.unschedulable for node in (old, new))
+        if now and not self._cordoned:
+            self.context.invalidate()
+        self._cordoned += now - was
 
     def sign(self, ask: Ask) -> Hashable:
-        return ask.data.shape.tolerations  # type: ignore[no-any-return]
+        return ask.data.shape.tolerations if self._cordoned else SKIP
 
     def sign_node(self, node: Node) -> Hashable:
         return bool(node.data.spec.unschedulable)

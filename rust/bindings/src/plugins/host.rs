@@ -187,9 +187,10 @@ impl<'py> Host for PythonHost<'_, 'py> {
         }
         let arrival = call.state.asks[call.ask].arrival;
         if !self.twins.is_at(arrival) {
-            let (ask, find) = (self.focus(call.state, call.ask)?, self.plugins.twin.as_ref());
-            let twin =
-                self.run(call, Hook::Sign, None, |_| find.map(|find| find.call1(self.py, (ask,))).transpose())?;
+            let twin = self.run(call, Hook::Sign, None, |_| {
+                let data = self.shared.views()?.data_of(self.py, call.ask);
+                self.plugins.twin.as_ref().map(|find| find.call1(self.py, (data,))).transpose()
+            })?;
             self.twins.go_to(arrival, twin.filter(|twin| !twin.is_none(self.py)));
         }
         if let Some(mark) = self.twins.mark(call.plugin) {

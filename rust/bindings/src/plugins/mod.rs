@@ -129,7 +129,7 @@ pub struct Plugins {
     domains: Domains,
     /// The `state` of each plugin that takes one.
     states: Vec<Py<PyDict>>,
-    /// Gives asks that are alike the same object, and others `None`.
+    /// From their `data`, gives asks that are alike the same object, and others `None`.
     twin: Option<Py<PyAny>>,
     predicate: Option<Py<PyAny>>,
     reserve: Option<Py<PyAny>>,

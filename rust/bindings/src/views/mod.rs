@@ -83,6 +83,10 @@ impl Views {
         value.map(|value| Ok(value.str()?.to_string_lossy().into())).transpose()
     }
 
+    pub fn data_of(&self, py: Python<'_>, ask: AskId) -> Option<Py<PyAny>> {
+        self.asks.get(ask)?.attachments.data.as_ref().map(|data| data.clone_ref(py))
+    }
+
     pub fn forget_ask(&mut self, ask: AskId) {
         self.asks.take(ask);
     }
