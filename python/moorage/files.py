@@ -37,7 +37,7 @@ def read_text(path: StrPath, *, max_mib: int) -> str:
 def read_bytes(path: StrPath, *, max_mib: int) -> bytes:
     """What `read_text` decodes."""
     with _reading(path):
-        if path == "-":
+        if os.fspath(path) == "-":
             data = _drain(sys.stdin.buffer, max_mib)
         else:
             _check_size(Path(path).stat().st_size, max_mib)

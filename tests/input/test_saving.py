@@ -3,10 +3,12 @@
 import gzip
 import io
 import sys
+from pathlib import Path
 
 import pytest
 
 from moorage import InputError, sim
+from moorage.compare import compare
 from moorage.config import load_config
 from moorage.kube import dumps
 from moorage.plugins.loading import load_plugins
@@ -66,6 +68,33 @@ def test_standard_input(save, write, monkeypatch):
     text = samples.DUMPS["list.json"]
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(save(text))))
     assert dumps.read_objects("-") == dumps.read_objects(write(text))
+
+
+@pytest.fixture
+def piped(monkeypatch):
+    def piped(text):
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(text.encode())))
+        return Path("-")  # as the commands pass it
+
+    return piped
+
+
+def test_every_reader_takes_standard_input(piped):
+    assert [job.name for job in sim.read_workload(piped("name,cpu\na,1\n"))] == ["a"]
+    assert load_config(piped("preemption: none\n")).preemption == "none"
+    assert Scenario.load(piped(samples.example("scenario.yaml"))).run()
+
+
+def test_policies_share_a_configuration_from_a_pipe(piped):
+    config = piped("queues: [{name: a}]\n")
+    comparison = compare(policies=["fgd", "best-fit"], configs=[config], fill=1, seeds=1)
+    assert [list(run.result.queues) for run in comparison.runs] == [["root.a"], ["root.a"]]
+
+
+@pytest.mark.parametrize("nodes", [None, "1 x cpu=4"])
+def test_a_scenario_in_a_pipe_is_not_called_empty(nodes, piped):
+    with pytest.raises(InputError, match="not a pipe"):
+        sim.simulate(nodes, piped(samples.example("scenario.yaml")))
 
 
 def test_a_recording_may_end_in_half_a_line(write):

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 
-from moorage.config import ConfigSource
+from moorage.config import ConfigSource, load_config
 from moorage.errors import DuplicateError, InputError, NotFoundError, suggestion
 from moorage.plugins.loading import PluginSource
 
@@ -31,11 +31,12 @@ def cross(policies: Sequence[str], plugins: Sequence[PluginSource], configs: Seq
     placers += [Variant(name, plugins=[plugin]) for name, plugin in zip(_names(plugins), plugins, strict=True)]
     if not configs:
         return placers
-    settings = [Variant(name, config=config) for name, config in zip(_names(configs), configs, strict=True)]
+    # Each is read once, as it may be a pipe.
+    settings = [Variant(name, config=load_config(each)) for name, each in zip(_names(configs), configs, strict=True)]
     if not placers:
         return settings
     if len(settings) == 1:
-        return [replace(placer, config=configs[0]) for placer in placers]
+        return [replace(placer, config=settings[0].config) for placer in placers]
     return [
         replace(placer, name=each.name if len(placers) == 1 else f"{each.name} + {placer.name}", config=each.config)
         for each in settings

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from pathlib import Path
 
 from moorage.errors import DuplicateError, InputError
 from moorage.files import RECORDING_MARK, StrPath, read_text
@@ -56,7 +57,14 @@ def read_workload(path: StrPath) -> list[Job]:
 def is_recording(path: StrPath) -> bool:
     """Whether a file is a recording or a scenario, which holds nodes as well as a workload."""
     text = read_text(path, max_mib=MAX_MIB)
-    return text.startswith(RECORDING_MARK.decode()) or _is_scenario(text)
+    if found := text.startswith(RECORDING_MARK.decode()) or _is_scenario(text):
+        _refuse_pipe(path)
+    return found
+
+
+def _refuse_pipe(path: StrPath) -> None:
+    if not Path(path).is_file():
+        raise InputError("a recording or a scenario is read more than once, so give a file and not a pipe", file=path)
 
 
 def _is_scenario(text: str) -> bool:
@@ -72,6 +80,7 @@ def _history_in(path: StrPath, text: str) -> History | None:
     if _is_scenario(text):
         from moorage.sim.scenarios import read_scenario
 
+        _refuse_pipe(path)
         return read_scenario(path)
     return None
 
