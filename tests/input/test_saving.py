@@ -97,6 +97,13 @@ def test_a_scenario_in_a_pipe_is_not_called_empty(nodes, piped):
         sim.simulate(nodes, piped(samples.example("scenario.yaml")))
 
 
+def test_a_folder_keeps_its_gzipped_dumps(write, tmp_path):
+    write("kind: Node\nmetadata: {name: a}\n", "a.yaml")
+    write(gzip.compress(b'{"kind": "Node", "metadata": {"name": "b"}}'), "b.json.gz")
+    write(gzip.compress(b"A log"), "kubelet.log.gz")
+    assert [each.metadata.name for each in dumps.read_objects(tmp_path)] == ["a", "b"]
+
+
 def test_a_recording_may_end_in_half_a_line(write):
     assert sim.read_workload(write(samples.RECORDING + '{"apply":{"ki')) == sim.read_workload(write(samples.RECORDING))
 

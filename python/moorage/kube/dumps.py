@@ -78,7 +78,7 @@ def _files(source: StrPath) -> list[ObjectSource]:
     files: list[ObjectSource] = [
         path
         for path in sorted(folder.rglob("*"))
-        if path.suffix.lower() in _SUFFIXES and path.is_file()
+        if path.name.lower().removesuffix(".gz").endswith(_SUFFIXES) and path.is_file()
         if not any(part.startswith(".") for part in path.relative_to(folder).parts)
     ]
     if not files:
