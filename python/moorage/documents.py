@@ -245,7 +245,9 @@ class _Builder:
             if type(key) is not yaml.ScalarEvent:
                 raise _error(key, "a key must be plain text; is this a template that has not been rendered?")
             if key.value in mapping:
-                raise _error(key, f"the key {key.value!r} appears twice")
+                joined = depth == 1 and key.value == "apiVersion"
+                hint = "; where outputs of kubectl are joined, put a line of --- between them" if joined else ""
+                raise _error(key, f"the key {key.value!r} appears twice{hint}")
             value = self._value(next(self._events), depth)
             if key.value != "<<" or key.style:
                 mapping[sys.intern(key.value)] = value

@@ -16,6 +16,11 @@ from moorage.sim.table import Format, read_table
 MAX_MIB = 2048
 MAX_NODES = 1_000_000
 
+_NO_TABLES = (
+    (r'(?m)^[ {]*+"?apiVersion"? *:', "these are Kubernetes objects; give them with -f to simulate or explain"),
+    (r"\A\s*+\[\s*+\{", "this is a JSON array; write one object a line, as jq -c '.[]' does"),
+)
+
 
 def read_nodes(source: StrPath) -> list[Machine]:
     """The nodes of a file, of a description such as `24 x cpu=96 gpu=8`, or of a file `+` descriptions."""
@@ -86,6 +91,7 @@ def _history_in(path: StrPath, text: str) -> History | None:
 
 
 def _job_rows(path: StrPath, text: str) -> Iterator[tuple[int, Job]]:
+    _refuse_other_kinds(path, text)
     if slurm.is_for_people(text):
         raise InputError(f"this is sacct's table for people; export it again with: {slurm.COMMAND}", file=path, line=1)
     if slurm.recognises(text):
@@ -99,6 +105,7 @@ def _nodes_in(path: StrPath) -> dict[str, Machine]:
     text = read_text(path, max_mib=MAX_MIB)
     if history := _history_in(path, text):
         return history.machines
+    _refuse_other_kinds(path, text)
     machines: dict[str, Machine] = {}
     formats: list[Format[Machine | native.Several]] = [native.NODES, alibaba.NODES]
     copier, last = cluster.Copier(machines), None
@@ -113,6 +120,12 @@ def _nodes_in(path: StrPath) -> dict[str, Machine]:
         raise InputError("the file has a header but no nodes", file=path)
     _refuse_totals(last.name, path, line)
     return machines
+
+
+def _refuse_other_kinds(path: StrPath, text: str) -> None:
+    for pattern, message in _NO_TABLES:
+        if re.search(pattern, text[:4096]):
+            raise InputError(message, file=path)
 
 
 def _check_size(machines: dict[str, Machine]) -> None:
