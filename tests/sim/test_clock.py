@@ -167,3 +167,22 @@ def test_a_gang_is_evicted_whole(run):
 def test_a_gang_may_not_share_its_name_with_another_job(run):
     with pytest.raises(DuplicateError, match="'g' names both"):
         run("name,cpu,gang\ng,1,\nw0,1,g\n")
+
+
+@pytest.mark.parametrize(
+    ("column", "slip", "meant", "words"),
+    [
+        ("gpu_model", "a100", "H100|A100", "cannot be placed: 'a100'; the nodes have 'A100'"),
+        ("gpu_model", '"A100,H100"', "A100", "cannot be placed: 'A100,H100'"),
+        ("memory", "16", "16Gi", "only 16 bytes of memory"),
+        ("groups", '"ml,ops"', "ml|ops", "one group: 'ml,ops'"),
+    ],
+)
+def test_a_likely_slip_gets_a_note(run, column, slip, meant, words):
+    def notes(cell):
+        nodes = "name,memory,gpu,gpu_model\nn1,64Gi,1,A100\n"
+        return run(f"name,gpu,duration,{column}\na,1,10,{cell}\n", nodes, policy="best-fit")[0].notes
+
+    [note] = notes(slip)
+    assert words in note
+    assert notes(meant) == []

@@ -95,6 +95,7 @@ def simulate(
         notes.append(f"A job on several nodes counts once for each, so {len(usable):,} jobs became {len(rows):,}.")
     notes += _caveats(rows, fill, settings, partition)
     notes += _unmet_needs(rows, machines)
+    notes += _likely_slips(rows, machines)
 
     meter, jobs = Meter(machines, rows), rows
     if fill is not None:
@@ -190,8 +191,26 @@ def _unmet_needs(rows: Sequence[Job], machines: Sequence[Machine]) -> Iterator[s
     wanted = {name for resources in {job.resources for job in rows} for name, amount in resources.items() if amount}
     if absent := wanted.difference(*{machine.resources for machine in machines}):
         yield f"No node has any {' or '.join(sorted(absent))}, so the jobs that ask for it cannot be placed."
+    present = {machine.gpu_model for machine in machines if machine.gpus}
+    allowed = {gpu.models for gpu in {job.gpu for job in rows}}
+    if absent := {model for models in allowed if present.isdisjoint(models) for model in models}:
+        others = f"; the nodes have {_some(named)}" if (named := present - {""}) else ""
+        yield f"Jobs that allow only GPU models that no node has cannot be placed: {_some(absent)}{others}."
     if any(job.tags and CAP_TAG in job.tags for job in rows):
         yield f"The trace's {CAP_TAG} is a tag for plugins, and no built-in policy enforces it."
+
+
+def _likely_slips(rows: Sequence[Job], machines: Sequence[Machine]) -> Iterator[str]:
+    """Cells that are well formed, but hardly what was meant."""
+    tiny = [size["memory"] for size in {job.resources for job in rows} if 0 < size["memory"] < 1 << 20]
+    if tiny and any(machine.resources["memory"] >= 1 << 30 for machine in machines):
+        yield f"Some jobs ask for only {max(tiny):.0f} bytes of memory or less; write the unit, as in 8Gi."
+    if joined := {group for groups in {tuple(job.groups or ()) for job in rows} for group in groups if "," in group}:
+        yield f"A comma does not part groups, as | does, so each of these is one group: {_some(joined)}."
+
+
+def _some(names: set[str], most: int = 5) -> str:
+    return ", ".join(map(repr, sorted(names)[:most])) + (f" and {len(names) - most} more" if len(names) > most else "")
 
 
 def _plugin_name(plugin: PluginSource) -> str:
