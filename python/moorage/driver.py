@@ -9,6 +9,7 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from functools import partial
+from inspect import iscoroutinefunction
 from typing import Any, ParamSpec, Self, TypeVar
 
 from moorage.errors import CallbackError, InputError, PluginError
@@ -22,6 +23,11 @@ _T = TypeVar("_T")
 
 def _log(error: Exception) -> None:
     logging.getLogger(__name__).error("%s", error, exc_info=error)
+
+
+def _refuse_async(role: str, function: object) -> None:
+    if iscoroutinefunction(function):
+        raise InputError(f"{role} is async, and nothing awaits it; give a plain def")
 
 
 class Driver:
@@ -40,6 +46,7 @@ class Driver:
     ) -> None:
         if not 0 < interval < math.inf:
             raise InputError(f"interval must be a positive number of seconds, not {interval!r}")
+        _refuse_async("on_error", on_error)
         self._scheduler = scheduler
         self._interval = interval
         self._on_error = on_error
@@ -74,6 +81,7 @@ class Driver:
         Calls run in the order submitted. The future holds the result or the error; in the loop's own thread,
         waiting for it would block the loop, so use `call` there.
         """
+        _refuse_async("the function", function)
         future: Future[_T] = Future()
         with self._lock:
             if self._loop is None:
@@ -118,6 +126,10 @@ class Driver:
             if future.set_running_or_notify_cancel():
                 try:
                     result = call()
+                except StopIteration as error:  # asyncio's futures cannot hold one, so `call` would never return.
+                    failure = RuntimeError("the function raised StopIteration")
+                    failure.__cause__ = error
+                    future.set_exception(failure)
                 except BaseException as error:  # As in an executor: whoever waits for the future gets it.
                     future.set_exception(error)
                 else:

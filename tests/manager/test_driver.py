@@ -200,3 +200,24 @@ def test_the_clock_goes_on_from_where_it_stood_and_stops_with_the_driver():
 def test_a_bad_interval(interval):
     with pytest.raises(InputError, match="interval"):
         Driver(cluster(), interval=interval)
+
+
+def test_an_async_function_is_refused_as_it_would_never_run():
+    async def never(*_arguments):
+        pass
+
+    async def test(driver, scheduler, manager):
+        with pytest.raises(InputError, match="is async"):
+            await driver.call(never)
+        with pytest.raises(InputError, match="on_error is async"):
+            Driver(scheduler, on_error=never)
+
+    drive(test)
+
+
+def test_a_search_that_finds_nothing_does_not_hang_its_caller():
+    async def test(driver, scheduler, manager):
+        with pytest.raises(RuntimeError, match="StopIteration"):
+            await driver.call(lambda: next(iter(scheduler.pending())))
+
+    drive(test)
