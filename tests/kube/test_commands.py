@@ -9,6 +9,7 @@ from moorage import kube
 from moorage.cli.main import main
 from moorage.kube.dumps import read_objects
 from tests.kube.build import cluster_of, decide, node, pod
+from tests.kube.build_claims import bound_pair, claiming, device_claim, device_class, devices, mounting
 
 OBJECTS = [
     node("n1", gpus=2),
@@ -100,6 +101,22 @@ def test_what_may_differ_from_the_real_cluster_is_noted():
         ["There", "are", "no", "nodes"],
         ["Pods", "that", "name", "the"],
     ]
+
+
+@pytest.mark.parametrize(
+    ("spec", "rest", "advice"),
+    [
+        ({"volumes": mounting("data")}, bound_pair("data"), "pv,pvc,sc"),
+        ({"resourceClaims": claiming("c")}, [device_class(), devices("n", 1), device_claim("c")], "resourceslices"),
+    ],
+)
+def test_a_dump_of_only_nodes_and_pods_is_noted_for_a_pod_with_claims(spec, rest, advice):
+    objects = [node("n"), pod("a", **spec)]
+    for partial in (objects, [*objects, rest[-1]]):
+        [note] = kube.explain(partial, "a").notes
+        assert advice in note
+    whole = kube.explain([*objects, *rest], "a")
+    assert (whole.node, whole.notes) == ("n", [])
 
 
 def test_simulate_places_evicts_and_reports_the_rest(run, tmp_path):

@@ -15,11 +15,14 @@ from moorage.errors import InputError, NotFoundError, suggestion
 from moorage.kube.batch_notes import batch_notes, card_shortage
 from moorage.kube.cluster import Cluster
 from moorage.kube.demand import GPU
+from moorage.kube.dra.kinds import DeviceClass, ResourceSlice
 from moorage.kube.dumps import Objects, load_cluster
 from moorage.kube.kinds import KubeNode, Namespace, Pod
-from moorage.kube.objects import DEVICE_SHARES
+from moorage.kube.objects import DEVICE_SHARES, KubeObject
 from moorage.kube.plugins.node_affinity import NOT_NAMED, named_nodes
 from moorage.kube.profiles import FIT, Profile
+from moorage.kube.volumes.kinds import PersistentVolume, StorageClass, VolumeClaim
+from moorage.kube.volumes.mounts import claim_names
 from moorage.plugins.loading import PluginSource
 
 PLACEABLE = "it can be placed now"
@@ -239,9 +242,19 @@ def caveats(cluster: Cluster, pods: list[Pod]) -> list[str]:
 
 
 def _caveats(cluster: Cluster, pods: list[Pod]) -> Iterator[str]:
-    if next(cluster.store.all(KubeNode), None) is None:
+    def lacks(*kinds: type[KubeObject]) -> bool:
+        return all(next(cluster.store.all(kind), None) is None for kind in kinds)
+
+    if lacks(KubeNode):
         yield "There are no nodes among the objects; add them with kubectl get nodes,pods."
-    lacks_namespaces = next(cluster.store.all(Namespace), None) is None
+    if (lacks(VolumeClaim) or lacks(PersistentVolume, StorageClass)) and any(any(claim_names(pod)) for pod in pods):
+        yield "Pods have volume claims, but the objects may leave out storage; add it with kubectl get pv,pvc,sc -A."
+    if lacks(DeviceClass, ResourceSlice) and any(pod.spec.resource_claims for pod in pods):
+        yield (
+            "Pods have resource claims, but the objects may leave out devices; "
+            "add them with kubectl get deviceclasses,resourceslices,resourceclaims -A."
+        )
+    lacks_namespaces = lacks(Namespace)
     for pod in pods:
         profile = cluster.profile_of(pod)
         if profile and pod.scheduler_name != profile.name and profile.name == DEFAULT_SCHEDULER:
