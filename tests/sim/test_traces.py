@@ -93,6 +93,11 @@ def test_sacct_without_tres_or_elapsed(write, memory, each):
     assert (running.resources, running.duration) == (Resources({"cpu": 1}), None)
 
 
+def test_an_elapsed_time_that_sacct_calls_invalid_costs_only_its_row(run):
+    result, _ = run("JobID|Submit|Elapsed|NCPUS\n1|100|INVALID|1\n2|100|00:10|1\n")
+    assert (result.placed, result.unusable_reasons) == (1, {"times that are missing or run backwards": 1})
+
+
 def test_dlrm_instances_may_be_older_than_the_trace_or_outlive_it(write, run):
     old, new = sim.read_workload(write(DLRM))
     assert old.resources == Resources({"cpu": 4, "memory": "1536Mi", "disk": "10Gi", "rdma": 25})

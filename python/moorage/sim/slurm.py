@@ -69,6 +69,8 @@ def _moment(text: str) -> float:
 
 
 def _elapsed(text: str) -> float:
+    if text == "INVALID":  # how sacct prints a time that runs backwards
+        return -1
     if not (match := re.fullmatch(r"(?:(?:(\d{1,4})-)?(\d{1,4}):)?(\d\d?):(\d\d)", text)):
         raise QuantityError("expected [[days-]hours:]minutes:seconds")
     days, hours, minutes, seconds = (int(part or 0) for part in match.groups())
