@@ -14,6 +14,7 @@ from moorage.kube import dumps
 from moorage.sim import formats, table
 from tests.input import samples
 from tests.input.damage import damaged
+from tests.kube import build
 from tests.volcano import batch
 
 DEEP = '{"a":' * 20_000 + "1" + "}" * 20_000
@@ -78,9 +79,9 @@ def test_rows_of_one_name_are_numbered_on_up_to_the_limit_of_nodes(path, monkeyp
 @pytest.mark.parametrize("key", ["user.info", "task-groups"])
 def test_a_deeply_nested_annotation_holds_only_its_pod(key):
     text = DEEP if key == "user.info" else f"[{DEEP}]"
-    cluster = batch.cluster_of(batch.node("n1"), batch.pod("bad", annotations={batch.YUNIKORN + key: text}))
+    cluster = build.cluster_of(batch.node("n1"), batch.pod("bad", annotations={batch.YUNIKORN + key: text}))
     cluster.apply(batch.pod("good"))
-    assert batch.decide(cluster) == {"good": "n1"}
+    assert build.decide(cluster) == {"good": "n1"}
     assert f"{key} is malformed" in batch.why(cluster, "bad")
 
 

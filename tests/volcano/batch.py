@@ -80,20 +80,6 @@ def conf(actions="enqueue, allocate, backfill", sharing="proportion", **argument
     return {"actions": actions, "tiers": [{"plugins": [{"name": it, "arguments": arguments.get(it)} for it in names]}]}
 
 
-def cluster_of(*objects, **options):
-    cluster = kube.Cluster(**options)
-    for each in objects:
-        cluster.apply(each)
-    return cluster
-
-
-def decide(cluster):
-    """Each pod that is placed with its node, and each victim with None."""
-    decisions = cluster.schedule()
-    cluster.scheduler.audit()
-    return {each.key.removeprefix("default/"): each.node if each.kind == "allocation" else None for each in decisions}
-
-
 def why(cluster, name):
     found = kube.explain(cluster, name)
     assert found.node is None

@@ -6,22 +6,8 @@ import random
 import pytest
 
 from moorage import kube
-from tests.volcano.batch import (
-    CONVENTIONS,
-    YUNIKORN,
-    cluster_of,
-    conf,
-    decide,
-    gang,
-    group,
-    loners,
-    member,
-    node,
-    pod,
-    queue,
-    thing,
-    why,
-)
+from tests.kube.build import cluster_of, decide
+from tests.volcano.batch import CONVENTIONS, YUNIKORN, conf, gang, group, loners, member, node, pod, queue, thing, why
 
 OWN_QUEUES = {
     "queues": [{"name": "default"}, {"name": "ml", "limits": [{"users": ["ada"], "maxresources": {"cpu": 2}}]}]

@@ -6,7 +6,8 @@ import pytest
 
 from moorage import kube
 from moorage.kube.simulation import simulate
-from tests.volcano.batch import cluster_of, conf, decide, group, loners, member, node, pod, queue, thing, why
+from tests.kube.build import cluster_of, decide
+from tests.volcano.batch import conf, group, loners, member, node, pod, queue, thing, why
 
 RECLAIM, PREEMPT = "enqueue, allocate, reclaim", "enqueue, allocate, preempt"
 with_or_without_config = pytest.mark.parametrize("config", [None, conf()], ids=["kube", "volcano"])

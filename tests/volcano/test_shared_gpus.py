@@ -7,7 +7,8 @@ from collections import Counter
 import pytest
 
 from moorage import Plugin, kube
-from tests.volcano.batch import VGPU, cluster_of, conf, decide, group, node, pod, why
+from tests.kube.build import cluster_of, decide
+from tests.volcano.batch import VGPU, conf, group, node, pod, why
 
 REGISTER, ASSIGNED, INDEX = "volcano.sh/node-vgpu-register", "volcano.sh/vgpu-ids-new", "volcano.sh/gpu-index"
 MEMORY, NUMBER = "volcano.sh/gpu-memory", "volcano.sh/gpu-number"
