@@ -259,3 +259,23 @@ def test_a_claim_that_is_too_small_for_its_gang_ends_once_its_room_is_free(full_
     scheduler.release_many(["g0", "g1"])
     assert started(scheduler) == {}
     assert scheduler.find("g3").state == "pending"
+
+
+def test_an_ask_has_room_held_once_the_nodes_have_shrunk_enough_to_make_it_large():
+    scheduler = cluster(nodes=[6])
+    run(scheduler, "default", endless=6)
+    scheduler.ask("waiting", "default", ONE, **OLD)
+    assert (started(scheduler), held(scheduler)) == ({}, {})
+    scheduler.update_node("n1", FOUR)
+    assert (started(scheduler), held(scheduler)) == ({}, {"n1": ["waiting"]})
+
+
+def test_a_gang_is_pipelined_once_its_quota_allows_all_its_members():
+    scheduler = cluster(queue("capped", maximum=4), queue("other"), nodes=[4, 1])
+    run(scheduler, "other", leaving=4)
+    run(scheduler, "capped", "n2", small=1)
+    scheduler.terminate("leaving")
+    members(scheduler, "g", 2, TWO, queue="root.capped")
+    assert (started(scheduler), scheduler.find("g0").state) == ({}, "pending")
+    scheduler.release("capped", "small")
+    assert (started(scheduler), scheduler.find("g0").state) == ({}, "pipelined")

@@ -83,3 +83,17 @@ def test_an_ask_that_runs_or_is_unknown():
     assert why(scheduler, "k") == []
     with pytest.raises(NotFoundError):
         scheduler.why_pending("j")
+
+
+def test_a_gpu_model_that_no_node_has_is_named():
+    scheduler = cluster(dialect="moorage")
+    scheduler.add_node("gpu", {"cpu": 4}, devices={"count": 8, "model": "A100"})
+    scheduler.ask("k", "a", {"cpu": 1}, gpu={"count": 1, "models": ["a100"]})
+    assert [*map(str, scheduler.why_pending("k"))] == ["2 of 2 nodes have no GPU of the model a100"]
+
+
+def test_a_quota_of_gpus_that_are_charged_by_name_too_is_stated_once():
+    scheduler = cluster(queue("a", max={"nvidia.com/gpu": 1}), dialect="moorage")
+    scheduler.add_node("gpu", {"cpu": 4, "nvidia.com/gpu": 8}, devices=8)
+    scheduler.ask("k", "a", {"nvidia.com/gpu": 3}, gpu=3)
+    assert [*map(str, scheduler.why_pending("k"))] == ["queue root.a would pass its max of 1 by 2 nvidia.com/gpu"]

@@ -90,7 +90,7 @@ def test_each_job_counts_as_an_application(run):
 
 @pytest.mark.parametrize("fill", [None, 100])
 def test_rejections_are_counted_by_queue_and_reason(run, fill):
-    result, starts = run("name,cpu,gpu,queue\na,1,1,root.owner\nb,1,1,root.nowhere\n", config=TWO_TEAMS, fill=fill)
+    result, starts = run("name,cpu,gpu,queue\na,1,1,root.owner\nb,1,1,nowhere\n", config=TWO_TEAMS, fill=fill)
     assert "b" not in starts
     assert result.queues["root.owner"].placed == 1
     assert result.queues["root.nowhere"].rejected == result.rejected == sum(result.rejections.values()) == 1

@@ -35,6 +35,8 @@ class Stage:
             path = self.scheduler.app(app).queue
         except NotFoundError:
             path = (job.queue or "(none)").lower()
+            if job.queue and path.partition(".")[0] != "root":
+                path = f"root.{path}"
         else:
             if path not in self.tally.bounds:
                 self.tally.bounds |= {each: self.scheduler.queue(each, self.partition) for each in lineage(path)}

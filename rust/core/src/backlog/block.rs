@@ -53,6 +53,8 @@ pub enum Watch {
     Freed,
     /// A claim is given up, so that another ask may have room held.
     HoldEnded,
+    /// The average node shrinks, so that the ask is large enough to have room held.
+    Smaller(PartitionId),
     /// Preemption may find what it did not.
     Victims,
     /// Its gang gains a member, which wakes it directly.

@@ -99,11 +99,17 @@ impl Engine {
         Ok(())
     }
 
-    /// What the application holds has changed, which only some orders go by.
-    pub(super) fn holdings_changed(&mut self, app: AppId) {
-        let order = self.state.queues[self.state.apps[app].queue].settings.app_order;
-        if matches!(order, AppOrder::Fair | AppOrder::Drf) || self.state.pipeline.orders_apps {
-            self.stale_apps.insert(app);
+    /// The application has been charged for an ask, or refunded with `times` at -1.
+    pub(super) fn holdings_changed(&mut self, id: AppId, times: i64) {
+        let app = &self.state.apps[id];
+        let queue = &mut self.state.queues[app.queue];
+        match (app.allocated.count + app.placeholders.count, times) {
+            (0, _) => drop(queue.holders.remove(&app.arrival)),
+            (1, 1) => drop(queue.holders.insert(app.arrival, id)),
+            _ => (),
+        }
+        if matches!(queue.settings.app_order, AppOrder::Fair | AppOrder::Drf) || self.state.pipeline.orders_apps {
+            self.stale_apps.insert(id);
         }
     }
 

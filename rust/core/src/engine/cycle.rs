@@ -144,6 +144,7 @@ impl Engine {
 
     fn refresh_order(&mut self, host: &mut dyn Host) -> Answer<()> {
         if std::mem::take(&mut self.capacity_changed) {
+            self.wake_the_large();
             let by_share = self.state.queues.iter().filter(|(_, queue)| queue.settings.app_order == AppOrder::Drf);
             self.stale_apps.extend(by_share.flat_map(|(_, queue)| queue.apps.values().copied()));
         }

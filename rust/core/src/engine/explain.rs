@@ -1,19 +1,15 @@
 //! Why an ask waits, from the same checks that the cycle makes.
 
-use std::collections::BTreeMap;
-
-use smallvec::{SmallVec, smallvec};
-
 use super::Engine;
 use crate::Name;
 use crate::arena::{AskId, NodeId, PluginId};
-use crate::ask::{Hold, Status};
+use crate::ask::Status;
 use crate::config::Preemption;
 use crate::devices::WHOLE;
 use crate::host::{Answer, Host};
 use crate::preemption::Planner;
 use crate::queues::Holder;
-use crate::ranking::{Breakdown, Plan};
+use crate::ranking::Breakdown;
 use crate::resources::{ResourceId, quantity};
 use crate::state::{Budget, Excess};
 
@@ -54,17 +50,6 @@ pub struct Verdict {
     pub early: bool,
 }
 
-/// What rules one node out.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Cause {
-    Short(ResourceId),
-    Filter { plugin: Name, reason: Name },
-    Predicate(Name),
-    Drained,
-    Claimed,
-    Reserved,
-}
-
 impl Engine {
     /// Empty if the ask has been placed, or the next cycle could place it.
     pub fn why_pending(&mut self, host: &mut dyn Host, ask: AskId) -> Answer<Vec<Blocker>> {
@@ -99,7 +84,7 @@ impl Engine {
         let (plan, claimed) = (self.plan(host, ask)?, self.claimed_with(ask));
         // What is held for the ask is not in its way.
         let lifted: Vec<_> = claimed.into_iter().map(|ask| (ask, self.state.unbook(ask))).collect();
-        blockers.extend(self.state.excesses(ask).map(|excess| self.excess_blocker(excess)));
+        blockers.extend(self.excess_blockers(ask));
         let nodes = self.survey_nodes(host, &plan);
         lifted.into_iter().for_each(|(ask, placement)| self.state.book(ask, placement));
         blockers.extend(nodes?);
@@ -191,6 +176,17 @@ impl Engine {
         Blocker::new(kind, Some(name), describe(&holder))
     }
 
+    /// A pod's GPUs are charged both by name and as devices, which is said once.
+    fn excess_blockers(&self, ask: AskId) -> impl Iterator<Item = Blocker> {
+        let is_said_by_name = move |excess: &Excess| {
+            let mut by_name = self.state.excesses(ask).filter(|it| self.state.names.name(it.resource).ends_with("gpu"));
+            by_name.any(|it| (it.budget, it.shortfall * i128::from(WHOLE)) == (excess.budget, excess.shortfall))
+        };
+        let excesses =
+            self.state.excesses(ask).filter(move |it| it.resource != ResourceId::DEVICE || !is_said_by_name(it));
+        excesses.map(|excess| self.excess_blocker(excess))
+    }
+
     fn excess_blocker(&self, Excess { budget, resource, shortfall }: Excess) -> Blocker {
         let maximum = quantity::format(self.state.maximum(budget, resource).unwrap_or(0), resource.unit());
         let excess = self.describe(resource, shortfall);
@@ -204,79 +200,5 @@ impl Engine {
             ResourceId::DEVICE => format!("{} GPU(s)", amount as f64 / WHOLE as f64),
             _ => format!("{} {}", quantity::format(amount, resource.unit()), self.state.names.name(resource)),
         }
-    }
-
-    fn survey_nodes(&self, host: &mut dyn Host, plan: &Plan) -> Answer<Vec<Blocker>> {
-        let (state, required) = (&self.state, self.state.asks[plan.ask].options.required_node());
-        let mut nodes = state.nodes.in_order();
-        nodes.retain(|&node| state.nodes[node].partition == plan.signature.partition);
-        nodes.retain(|&node| required.is_none_or(|name| *name == state.nodes[node].name));
-        if nodes.is_empty() {
-            let missing = |name| format!("its required node {name} is not registered");
-            let message = required.map_or_else(|| "there are no nodes".into(), missing);
-            return Ok(vec![Blocker::new(BlockerKind::Nodes, required, message)]);
-        }
-        // For each cause: how many nodes, and the one that comes nearest.
-        let mut tally = BTreeMap::<Cause, (usize, i128, NodeId)>::new();
-        for &node in &nodes {
-            let causes = self.causes(host, plan, node)?;
-            if causes.is_empty() {
-                return Ok(Vec::new());
-            }
-            for (cause, gap) in causes {
-                let seen = tally.entry(cause).or_insert((0, gap, node));
-                *seen = if gap < seen.1 { (seen.0 + 1, gap, node) } else { (seen.0 + 1, seen.1, seen.2) };
-            }
-        }
-        let mut blockers: Vec<_> =
-            tally.into_iter().map(|(it, seen)| self.node_blocker(it, seen, nodes.len())).collect();
-        blockers.sort_by_key(|blocker| std::cmp::Reverse(blocker.nodes));
-        Ok(blockers)
-    }
-
-    fn causes(&self, host: &mut dyn Host, plan: &Plan, id: NodeId) -> Answer<SmallVec<[(Cause, i128); 3]>> {
-        let (state, ask, node) = (&self.state, &self.state.asks[plan.ask], &self.state.nodes[id]);
-        let pinned = |ask: AskId| state.asks[ask].options.required_node().is_some();
-        let outranks_it = |&other: &AskId| pinned(other) || !pinned(plan.ask);
-        if node.drained && !pinned(plan.ask) {
-            return Ok(smallvec![(Cause::Drained, 0)]);
-        }
-        if ask.reservation != Some(id) && node.reservations.iter().any(outranks_it) {
-            return Ok(smallvec![(Cause::Reserved, 0)]);
-        }
-        let short: SmallVec<_> = node.ledger.shortfalls(&ask.demand).map(|(it, gap)| (Cause::Short(it), gap)).collect();
-        if !short.is_empty()
-            && node.ledger.claims > 0
-            && state.ledger_without(id, &[Hold::Reserved, Hold::Pipelined]).fits(&ask.demand)
-        {
-            return Ok(smallvec![(Cause::Claimed, 0)]);
-        }
-        if !short.is_empty() {
-            return Ok(short);
-        }
-        let cause = match plan.refusal_of(state, host, id)? {
-            Some(it) => {
-                Some(Cause::Filter { plugin: state.pipeline.plugin(it.plugin).name.clone(), reason: it.reason })
-            }
-            None => host.predicate(state, plan.ask, id)?.map(Cause::Predicate),
-        };
-        Ok(cause.into_iter().map(|cause| (cause, 0)).collect())
-    }
-
-    fn node_blocker(&self, cause: Cause, (count, gap, nearest): (usize, i128, NodeId), all: usize) -> Blocker {
-        let nearest = &self.state.nodes[nearest].name;
-        let (name, shortfall, what) = match &cause {
-            Cause::Short(resource) => {
-                let what = format!("lack room; the nearest, {nearest}, is short of {}", self.describe(*resource, gap));
-                (Some(nearest), Some((*resource, gap)), what)
-            }
-            Cause::Filter { plugin, reason } => (Some(plugin), None, format!("are refused by {plugin}: {reason}")),
-            Cause::Predicate(reason) => (None, None, format!("are refused by the resource manager: {reason}")),
-            Cause::Claimed => (None, None, "have room, but it is promised to other asks".into()),
-            Cause::Drained => (None, None, "are drained".into()),
-            Cause::Reserved => (None, None, "are reserved for other asks".into()),
-        };
-        let message = format!("{count} of {all} nodes {what}");
-        Blocker { shortfall, nodes: count, ..Blocker::new(BlockerKind::Nodes, name, message) }
     }
 }

@@ -3,13 +3,14 @@
 use super::Engine;
 use super::claims::Claimant;
 use super::cycle::Attempt;
-use crate::arena::AskId;
-use crate::ask::Hold;
+use crate::arena::{AskId, PartitionId};
+use crate::ask::{Demand, Hold};
 use crate::backlog::{Block, Watch};
 use crate::config::Reservations;
 use crate::host::{Answer, Host};
 use crate::placer::{Group, Holder, Layout, Placer};
 use crate::resources::Totals;
+use crate::state::State;
 use crate::time::Time;
 
 /// An ask that takes less than this of every resource of an average node is not overtaken for long.
@@ -18,18 +19,30 @@ const LARGE_FROM: f64 = 0.25;
 const FIRST_HOLD_LASTS: i64 = 600;
 const MOST_DOUBLINGS: u32 = 20;
 
+fn is_large(state: &State, partition: PartitionId, demand: &Demand) -> bool {
+    let of_the_cluster = Totals::from(&demand.needs).dominant_share(&state.partitions[partition].capacity);
+    of_the_cluster * state.nodes.count(partition) as f64 >= LARGE_FROM
+}
+
 impl Engine {
-    pub(super) fn deserves_a_hold(&self, group: &Group) -> bool {
+    pub(super) fn is_due_a_hold(&self, group: &Group) -> bool {
         self.state.switches.reservations == Reservations::Hold
             && self.claim_of(group.lead()).is_none()
             && group.asks().any(|ask| self.may_reserve(ask))
-            && (group.needed.total > 1 || self.is_large(group.lead()))
     }
 
-    fn is_large(&self, ask: AskId) -> bool {
-        let (partition, needs) = (self.state.partition_of(ask), Totals::from(&self.state.asks[ask].demand.needs));
-        let of_the_cluster = needs.dominant_share(&self.state.partitions[partition].capacity);
-        of_the_cluster * self.state.nodes.count(partition) as f64 >= LARGE_FROM
+    fn is_too_small_for_a_hold(&self, group: &Group) -> bool {
+        let (state, lead) = (&self.state, group.lead());
+        group.needed.total <= 1 && !is_large(state, state.partition_of(lead), &state.asks[lead].demand)
+    }
+
+    /// Nodes have come, gone or changed in size.
+    pub(super) fn wake_the_large(&mut self) {
+        for (partition, _) in self.state.partitions.iter() {
+            for backlog in &mut self.backlogs {
+                backlog.open(&self.state, Watch::Smaller(partition), 0, |it| is_large(&self.state, partition, it));
+            }
+        }
     }
 
     /// How many nodes of the ask's partition may have room held on them.
@@ -41,6 +54,10 @@ impl Engine {
 
     pub(super) fn try_holding(&mut self, host: &mut dyn Host, group: &Group, mut block: Block) -> Answer<Attempt> {
         let (lead, partition) = (group.lead(), self.state.partition_of(group.lead()));
+        if self.is_too_small_for_a_hold(group) {
+            block.watches.push(Watch::Smaller(partition));
+            return Ok(Attempt::Blocked(block));
+        }
         if self.holds_are_paused {
             block.watches.push(Watch::HoldEnded);
             return Ok(Attempt::Blocked(block));

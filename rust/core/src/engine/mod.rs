@@ -8,6 +8,7 @@ mod configure;
 mod cycle;
 mod evicting;
 mod explain;
+mod explain_nodes;
 mod explain_remedies;
 mod gangs;
 mod holding;

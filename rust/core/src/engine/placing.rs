@@ -94,7 +94,7 @@ impl Engine {
         self.victims_changed |= self.state.held_priorities.lowest().is_none_or(|lowest| priority < lowest);
         self.state.held_priorities.add(priority, 1);
         self.count_member(ask, 1);
-        self.holdings_changed(app);
+        self.holdings_changed(app, 1);
         self.set_account_slot(app, true);
         self.report_ask(EventKind::NodeAllocated, ask, self.state.asks[ask].node(), None);
     }

@@ -194,7 +194,7 @@ impl Engine {
         if ask.is_held() {
             self.state.held_priorities.add(ask.options.priority, -1);
             self.state.charge(id, -1);
-            self.holdings_changed(app);
+            self.holdings_changed(app, -1);
             self.refunded(id);
             self.report_ask(EventKind::NodeReleased, id, Some(node), None);
         }

@@ -30,11 +30,8 @@ impl Engine {
         nodes_tried: bool,
     ) -> Answer<Attempt> {
         let lead = group.lead();
-        if nodes_tried {
-            match self.plan_pipelining(host, group)? {
-                Ok(layout) => return Ok(self.claim(layout, Hold::Pipelined)),
-                Err(lack) => block.widen(lead, lack),
-            }
+        if nodes_tried && let Some(layout) = self.plan_pipelining(host, group, &mut block)? {
+            return Ok(self.claim(layout, Hold::Pipelined));
         }
         block.watches.extend(self.state.nominated_node(lead).map(Watch::Node));
         if self.state.switches.preemption != Preemption::Yunikorn && self.may_preempt(lead) {
@@ -53,14 +50,14 @@ impl Engine {
             }
             block.watches.push(Watch::Victims);
         }
-        if nodes_tried && self.deserves_a_hold(group) {
+        if nodes_tried && self.is_due_a_hold(group) {
             return self.try_holding(host, group, block);
         }
         Ok(Attempt::Blocked(block))
     }
 
-    /// Where the group would go once the work that is leaving has left, or else what it lacks.
-    fn plan_pipelining(&mut self, host: &mut dyn Host, group: &Group) -> Answer<Result<Layout, Lack>> {
+    /// Where the group would go once the work that is leaving has left. What it lacks is added to `block`.
+    fn plan_pipelining(&mut self, host: &mut dyn Host, group: &Group, block: &mut Block) -> Answer<Option<Layout>> {
         let (state, lead) = (&self.state, group.lead());
         let mut nodes: Vec<NodeId> = match state.switches.reservations {
             Reservations::Hold => state.nodes.releasing().iter().collect(),
@@ -71,7 +68,7 @@ impl Engine {
         }
         let leaving = state.leaving_from(nodes);
         if leaving.is_empty() {
-            return Ok(Err(Lack::Room));
+            return Ok(None);
         }
         let (claimed, shunned) = (self.claimed_with(lead), self.shunned_by(lead));
         let mut trial = Transaction::new(&mut self.state);
@@ -80,6 +77,8 @@ impl Engine {
         let layout = placer.lay_out(&mut trial, group, &mut FreeRoom)?;
         drop(trial);
         let waits = |layout: &Layout| layout.iter().any(|(_, place)| self.state.nodes[place.node].ledger.leaving > 0);
-        Ok(layout.filter(waits).ok_or(placer.lack))
+        block.widen(lead, placer.lack);
+        block.watches.extend(placer.met_quota.then_some(Watch::Freed));
+        Ok(layout.filter(waits))
     }
 }

@@ -68,7 +68,7 @@ impl Rules {
             let is_above = |(resource, used): (ResourceId, i128)| used > entitled.or_zero(resource).into();
             id != self.leaf && queue.leaf && (entitled.is_empty() || queue.allocated.iter().any(is_above))
         };
-        let is_in_use = |&id: &QueueId| state.queues[id].apps.values().any(|&app| state.apps[app].holds_work());
+        let is_in_use = |&id: &QueueId| !state.queues[id].holders.is_empty();
         self.borrowers = state.queues.subtree(self.top).into_iter().filter(borrows).filter(is_in_use).collect();
 
         let regained = regained.filter(|&ask| state.asks[ask].status == Status::Running);

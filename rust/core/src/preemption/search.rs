@@ -86,7 +86,7 @@ impl<'a> Evictor<'a> {
         loop {
             let Some(Excess { budget, resource, .. }) = trial.first_excess(ask) else { return Ok(true) };
             let Budget::Queue(top) = budget else { return Ok(false) };
-            let apps = trial.queues.subtree(top).into_iter().flat_map(|queue| trial.queues[queue].apps.values());
+            let apps = trial.queues.subtree(top).into_iter().flat_map(|queue| trial.queues[queue].holders.values());
             let mut work: Vec<_> = apps.flat_map(|&app| &trial.apps[app].asks).copied().collect();
             work.retain(|&it| trial.asks[it].placement.is_some() && trial.asks[it].charge().get(resource).is_some());
             let is_over = |state: &State| state.excesses(ask).any(|it| (it.budget, it.resource) == (budget, resource));

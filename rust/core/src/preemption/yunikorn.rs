@@ -177,7 +177,7 @@ impl<'a> Reckoning<'a> {
         }
         let (priority, fenced) = (if fence { priority } else { priority - offset }, fenced || fence);
         queue.children.iter().for_each(|&child| self.descend(child, priority, fenced, found));
-        if queue.apps.is_empty() || queue.settings.preemption == QueuePreemption::Disabled {
+        if queue.holders.is_empty() || queue.settings.preemption == QueuePreemption::Disabled {
             return;
         }
         let remaining = self.guarantees.remaining(id);
@@ -185,7 +185,7 @@ impl<'a> Reckoning<'a> {
             let exposed = |it: &Ask| {
                 is_candidate(self.state, it, self.ask) && (fenced || i64::from(it.options.priority) <= priority)
             };
-            let asks = queue.apps.values().flat_map(|&app| &self.state.apps[app].asks);
+            let asks = queue.holders.values().flat_map(|&app| &self.state.apps[app].asks);
             found.extend(asks.filter(|&&ask| exposed(&self.state.asks[ask])));
         }
     }

@@ -49,6 +49,8 @@ pub struct Queue {
     pub limits: Vec<Limit>,
     /// By arrival.
     pub apps: BTreeMap<u64, AppId>,
+    /// Those of them that hold work, so that a search for victims need not look at a backlog.
+    pub holders: BTreeMap<u64, AppId>,
     pub allocated: Totals,
     pub pending: Totals,
     /// The part of `allocated` that has been evicted and is not yet gone.
@@ -116,6 +118,7 @@ impl Queues {
             settings: QueueSettings::default(),
             limits: Vec::new(),
             apps: BTreeMap::new(),
+            holders: BTreeMap::new(),
             allocated: Totals::default(),
             pending: Totals::default(),
             preempted: Totals::default(),

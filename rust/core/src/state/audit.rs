@@ -124,6 +124,8 @@ impl State {
         }
         let listed = [&queue.allocated, &queue.pending, &queue.preempted, &queue.promised];
         verify!(listed == [&allocated, &pending, &preempted, &promised], "queue {path} has the wrong totals");
+        let holders = queue.apps.iter().filter(|&(_, &app)| self.apps[app].holds_work());
+        verify!(holders.eq(&queue.holders), "queue {path} lists the wrong applications as holding work");
         verify!(slots == queue.slots, "queue {path} counts {} running applications, not {slots}", queue.slots);
         verify!(Priorities::from_iter(below) == queue.below, "queue {path} has the wrong priorities");
         verify!(self.queues.is_stale(id) || queue.key == self.queue_order(id), "queue {path} is out of order");
