@@ -61,21 +61,24 @@ def test_every_decision_is_sound(policy):
 def preemptors_start(world):
     for _ in range(40):
         world.move()
+        # Under `priority` a higher ask may take the room, as in Kubernetes.
+        highest = max((it.fields["priority"] for it in world.pending()), default=0)
         preemptors = [preemptor(world, eviction) for eviction in world.schedule()]
         if not preemptors:
             continue
-        # Under `priority` a higher ask may take the room, as in Kubernetes.
-        highest = max(it.fields["priority"] for it in world.pending())
         for _ in range(3):
             world.submit(allow_preempt_other=False)
         for work in [it for it in world.work.values() if it.leaving and it.leaving != PREEMPTED]:
             world.end(work)
         world.confirm()
+        waiting = world.pending()
         world.schedule()
         for work in preemptors:
             if world.policy == "reclaim" or work.fields["priority"] == highest:
                 world.seen["preemptors"] += 1
-                assert world.running(work.app) if world.apps[work.app]["gang"] else work.node, f"{work.key} still waits"
+                # What has started may be another's victim in the same cycle.
+                started = world.running(work.app) or [it for it in waiting if it.app == work.app and it.node]
+                assert started if world.apps[work.app]["gang"] else work.node, f"{work.key} still waits"
 
 
 @both_policies
