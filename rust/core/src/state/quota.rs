@@ -3,8 +3,7 @@
 use super::State;
 use crate::app::AppState;
 use crate::arena::{AccountId, AppId, AskId, QueueId};
-use crate::queues::{Account, Queue};
-use crate::resources::{Amounts, ResourceId, Totals};
+use crate::resources::ResourceId;
 
 /// Something with a maximum that applications are charged to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -20,40 +19,6 @@ pub struct Excess {
     pub shortfall: i128,
 }
 
-/// One budget's maximum, and what is taken of it.
-#[derive(Clone, Copy)]
-struct Allowance<'a> {
-    budget: Budget,
-    max: &'a Amounts,
-    /// Stands in for `max` at a root.
-    cluster: Option<&'a Totals>,
-    used: &'a Totals,
-    promised: &'a Totals,
-}
-
-impl<'a> Allowance<'a> {
-    #[inline]
-    fn maximum(self, resource: ResourceId) -> Option<i128> {
-        match self.cluster {
-            Some(capacity) => Some(capacity.get(resource)).filter(|&total| total > 0),
-            None => self.max.get(resource).map(i128::from),
-        }
-    }
-
-    #[inline]
-    fn headroom(self, resource: ResourceId) -> Option<i128> {
-        Some(self.maximum(resource)? - self.used.get(resource) - self.promised.get(resource))
-    }
-
-    #[inline]
-    fn excesses(self, charge: &'a Amounts) -> impl Iterator<Item = Excess> + 'a {
-        charge.iter().filter_map(move |(resource, amount)| {
-            let shortfall = i128::from(amount) - self.headroom(resource)?;
-            (shortfall > 0).then_some(Excess { budget: self.budget, resource, shortfall })
-        })
-    }
-}
-
 impl State {
     /// An application's accounts, then its queues from the leaf up.
     pub fn budgets(&self, app: AppId) -> impl Iterator<Item = Budget> + '_ {
@@ -62,42 +27,48 @@ impl State {
     }
 
     /// `None` is unlimited.
+    #[inline]
     pub fn maximum(&self, budget: Budget, resource: ResourceId) -> Option<i128> {
-        self.allowance(budget).maximum(resource)
+        match budget {
+            Budget::Account(account) => self.accounts[account].max.get(resource).map(i128::from),
+            Budget::Queue(queue) => match &self.queues[queue] {
+                root if root.parent.is_none() && self.switches.cluster_quota => {
+                    Some(self.partitions[root.partition].capacity.get(resource)).filter(|&total| total > 0)
+                }
+                queue => queue.settings.max.get(resource).map(i128::from),
+            },
+        }
     }
 
+    #[inline]
     pub fn headroom(&self, budget: Budget, resource: ResourceId) -> Option<i128> {
-        self.allowance(budget).headroom(resource)
+        let maximum = self.maximum(budget, resource)?;
+        let (used, promised) = match budget {
+            Budget::Account(account) => (&self.accounts[account].used, &self.accounts[account].promised),
+            Budget::Queue(queue) => (&self.queues[queue].allocated, &self.queues[queue].promised),
+        };
+        Some(maximum - used.get(resource) - promised.get(resource))
     }
 
     /// The first of `excesses`, which every decision asks for.
     pub fn first_excess(&self, ask: AskId) -> Option<Excess> {
         let (charge, app) = (self.asks[ask].charge(), self.app_of(ask));
-        let of_account = |&account| self.allowance(Budget::Account(account)).excesses(charge).next();
-        let of_queue = |queue| self.allowance(Budget::Queue(queue)).excesses(charge).next();
+        let of_account = |&account| charge.iter().find_map(|it| self.excess(Budget::Account(account), it));
+        let of_queue = |queue| charge.iter().find_map(|it| self.excess(Budget::Queue(queue), it));
         app.accounts.iter().find_map(of_account).or_else(|| self.queues.path(app.queue).find_map(of_queue))
     }
 
     /// Each maximum that placing this ask would pass, in the order of `budgets`.
     pub fn excesses(&self, ask: AskId) -> impl Iterator<Item = Excess> + '_ {
         let ask = &self.asks[ask];
-        self.budgets(ask.owner()).flat_map(|budget| self.allowance(budget).excesses(ask.charge()))
+        self.budgets(ask.owner())
+            .flat_map(move |budget| ask.charge().iter().filter_map(move |it| self.excess(budget, it)))
     }
 
     #[inline]
-    fn allowance(&self, budget: Budget) -> Allowance<'_> {
-        match budget {
-            Budget::Account(account) => {
-                let Account { max, used, promised, .. } = &self.accounts[account];
-                Allowance { budget, max, cluster: None, used, promised }
-            }
-            Budget::Queue(queue) => {
-                let Queue { settings, allocated, promised, parent, partition, .. } = &self.queues[queue];
-                let is_the_cluster = parent.is_none() && self.switches.cluster_quota;
-                let cluster = is_the_cluster.then(|| &self.partitions[*partition].capacity);
-                Allowance { budget, max: &settings.max, cluster, used: allocated, promised }
-            }
-        }
+    fn excess(&self, budget: Budget, (resource, amount): (ResourceId, i64)) -> Option<Excess> {
+        let shortfall = i128::from(amount) - self.headroom(budget, resource)?;
+        (shortfall > 0).then_some(Excess { budget, resource, shortfall })
     }
 
     /// The first budget that limits how many applications run, if this one has yet to start there.
