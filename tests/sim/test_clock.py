@@ -90,10 +90,16 @@ def test_each_job_counts_as_an_application(run):
 
 @pytest.mark.parametrize("fill", [None, 100])
 def test_rejections_are_counted_by_queue_and_reason(run, fill):
-    result, starts = run("name,cpu,gpu,queue\na,1,1,root.owner\nb,1,1,nowhere\n", config=TWO_TEAMS, fill=fill)
+    result, starts = run("name,cpu,gpu,queue\na,1,1,root.owner\nb,1,1,root.nowhere\n", config=TWO_TEAMS, fill=fill)
     assert "b" not in starts
     assert result.queues["root.owner"].placed == 1
     assert result.queues["root.nowhere"].rejected == result.rejected == sum(result.rejections.values()) == 1
+
+
+def test_a_job_that_names_its_queue_without_root_is_rejected_under_the_full_path(run):
+    config = {"queues": [{"name": "root", "queues": [{"name": "team", "submitacl": "ada"}]}], "dialect": "yunikorn"}
+    result, _ = run("name,cpu,queue,user\na,1,team,ada\nb,1,team,bob\n", config=config)
+    assert {path: (it.placed, it.rejected) for path, it in result.queues.items()} == {"root.team": (1, 1)}
 
 
 def test_an_ask_for_nothing_is_rejected_under_yunikorn(run):

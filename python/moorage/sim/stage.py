@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 
 from moorage.errors import NotFoundError
@@ -35,8 +36,9 @@ class Stage:
             path = self.scheduler.app(app).queue
         except NotFoundError:
             path = (job.queue or "(none)").lower()
-            if job.queue and path.partition(".")[0] != "root":
-                path = f"root.{path}"
+            if (path, job.user) not in self.tally.queues:
+                with suppress(NotFoundError):
+                    path = self.scheduler.queue(f"root.{path}", self.partition).path
         else:
             if path not in self.tally.bounds:
                 self.tally.bounds |= {each: self.scheduler.queue(each, self.partition) for each in lineage(path)}
