@@ -74,7 +74,7 @@ pub type SharedDemand = Interned<Demand>;
 pub struct AskOptions {
     pub priority: i32,
     pub duration: Option<Time>,
-    /// Most asks have none, and are half the size for it.
+    /// Behind a pointer, since most asks have none.
     pub ties: Option<Arc<Ties>>,
     pub placeholder: bool,
     pub allow_preempt_self: bool,
@@ -83,7 +83,7 @@ pub struct AskOptions {
 }
 
 /// The groups and nodes that an ask names.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default)]
 pub struct Ties {
     pub task_group: Option<Name>,
     pub role: Option<Name>,

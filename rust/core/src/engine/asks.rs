@@ -204,9 +204,7 @@ impl Engine {
 
     fn insert_own_ask(&mut self, key: &Name, spec: &AskSpec, app: AppId) -> AskId {
         let ask = self.insert_ask(key, spec, Some(app));
-        if spec.options.placeholder {
-            self.count_placeholder(ask, 1);
-        }
+        self.count_placeholder(ask, 1);
         ask
     }
 

@@ -94,7 +94,7 @@ impl Engine {
     }
 
     fn apply_pipeline(&mut self, pipeline: Pipeline) {
-        for id in self.state.asks.iter().map(|(ask, _)| ask).collect::<Vec<_>>() {
+        for id in self.state.asks.ids() {
             let profile = self.profile_in(&pipeline, self.state.asks[id].profile).unwrap_or(ProfileId::new(0));
             (self.state.asks[id].profile, self.state.asks[id].rank) = (profile, None);
             self.waiting.entry(id).signature = None;

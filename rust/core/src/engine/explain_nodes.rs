@@ -62,9 +62,8 @@ impl Engine {
 
     fn causes(&self, host: &mut dyn Host, plan: &Plan, id: NodeId) -> Answer<SmallVec<[(Cause, i128); 3]>> {
         let (state, ask, node) = (&self.state, &self.state.asks[plan.ask], &self.state.nodes[id]);
-        let pinned = |ask: AskId| state.asks[ask].options.required_node().is_some();
-        let outranks_it = |&other: &AskId| pinned(other) || !pinned(plan.ask);
-        if node.drained && !pinned(plan.ask) {
+        let outranks_it = |&other: &AskId| state.is_pinned(other) || !state.is_pinned(plan.ask);
+        if node.drained && !state.is_pinned(plan.ask) {
             return Ok(smallvec![(Cause::Drained, 0)]);
         }
         if ask.reservation != Some(id) && node.reservations.iter().any(outranks_it) {

@@ -41,6 +41,7 @@ impl Engine {
         let add = |(spec, partition): (NodeSpec, PartitionId)| {
             let arrival = self.next_serial();
             let node = self.state.nodes.insert(spec.name, partition, arrival);
+            // Even a node that offers nothing changes the average.
             self.capacity_changed = true;
             self.set_offer(node, spec.offer);
             self.report_node(EventKind::NodeAdded, node);

@@ -37,9 +37,7 @@ impl Engine {
             None => placer.search(&self.state, plan, None)?,
         };
         let refusals = placer.refusals;
-        if !refusals.is_empty() {
-            self.log_refusals(refusals);
-        }
+        self.log_refusals(refusals);
         Ok(search)
     }
 

@@ -213,7 +213,7 @@ impl<'a> Evictor<'a> {
     }
 
     fn record(&mut self, state: &State, unit: Unit) {
-        for budget in unit.iter().flat_map(|&(victim, _)| budgets_of(state, victim)) {
+        for budget in unit.iter().flat_map(|&(victim, _)| state.asks[victim].options.budgets()) {
             *self.spent.entry(budget.clone()).or_default() += 1;
         }
         self.taken.push(unit);
@@ -245,17 +245,13 @@ impl<'a> Evictor<'a> {
         }
         let mut spent = self.spent.clone();
         for candidate in candidates {
-            for budget in budgets_of(state, candidate.ask) {
+            for budget in state.asks[candidate.ask].options.budgets() {
                 let spent = spent.entry(budget.clone()).or_default();
                 *spent += 1;
                 candidate.breaks_budget |= state.disruption_budgets.get(budget).is_some_and(|left| *spent > *left);
             }
         }
     }
-}
-
-fn budgets_of(state: &State, ask: AskId) -> &[Name] {
-    state.asks[ask].options.budgets()
 }
 
 /// What the ask is short of on a node. If only a filter refuses, that may be anything it wants.

@@ -33,6 +33,14 @@ impl Asks {
         self.asks.iter()
     }
 
+    pub fn ids(&self) -> Vec<AskId> {
+        self.asks.ids()
+    }
+
+    pub(super) fn is_index_whole(&self) -> bool {
+        self.by_key.len() == self.asks.len()
+    }
+
     pub(crate) fn reserve(&mut self, more: usize) {
         self.asks.reserve(more);
         self.by_key.reserve(more, |&ask| hash(&self.asks[ask].key));

@@ -32,6 +32,7 @@ impl State {
     }
 
     fn audit_asks(&self) -> Result<(), Discrepancy> {
+        verify!(self.asks.is_index_whole(), "the index of keys has the wrong size");
         verify!(self.app_ids.len() == self.apps.len(), "the index of applications has the wrong size");
         for (id, ask) in self.asks.iter() {
             let key = &ask.key;
