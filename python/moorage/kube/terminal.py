@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from itertools import islice
 
 from rich.console import RenderableType
@@ -15,7 +15,7 @@ from moorage.config.amounts import describe
 from moorage.kube.explanation import Cause, Explanation, Summary
 from moorage.kube.simulation import Outcome
 from moorage.terminal import grid, literal, plain_console
-from moorage.wording import counted
+from moorage.wording import counted, some
 
 NODES_SHOWN = 10
 NAMES_SHOWN = 3
@@ -62,7 +62,9 @@ def _pod(found: Explanation) -> Iterator[RenderableType]:
                 nodes[reason].append(node)
         commonest = sorted(nodes, key=lambda reason: -len(nodes[reason]))
         yield _line("Ruled out", "bold", gap=True)
-        yield grid([(counted(len(nodes[each]), "node"), f"{each}: {_some(nodes[each])}") for each in commonest])
+        yield grid(
+            [(counted(len(nodes[each]), "node"), f"{each}: {some(nodes[each], NAMES_SHOWN)}") for each in commonest]
+        )
     if found.shortfalls and not found.scores:
         nearest = islice(found.shortfalls.items(), NAMES_SHOWN)
         yield _line("Nearest to having room", "bold", gap=True)
@@ -103,9 +105,7 @@ def _outcome(outcome: Outcome) -> Iterator[RenderableType]:
         yield grid(list(islice(outcome.placements.items(), PLACEMENTS_SHOWN)))
         yield from _more(outcome.placed - PLACEMENTS_SHOWN, "pod")
     if outcome.evicted:
-        yield _line(
-            f"Evicted {counted(outcome.evictions, 'pod')}: {_some(outcome.evicted, PLACEMENTS_SHOWN)}", gap=True
-        )
+        yield _line(f"Evicted {counted(outcome.evictions, 'pod')}: {some(outcome.evicted, PLACEMENTS_SHOWN)}", gap=True)
     if outcome.causes:
         yield _line("Still waiting", "bold red", gap=True)
         yield from _causes(outcome.causes)
@@ -113,12 +113,8 @@ def _outcome(outcome: Outcome) -> Iterator[RenderableType]:
 
 def _causes(causes: Iterable[Cause]) -> Iterator[RenderableType]:
     for cause in causes:
-        yield _line(f"{counted(len(cause.pods), 'pod')}: {_some(cause.pods)}", "cyan", gap=True)
+        yield _line(f"{counted(len(cause.pods), 'pod')}: {some(cause.pods, NAMES_SHOWN)}", "cyan", gap=True)
         yield _line(f"  {cause.message}{' Preemption would make room.' if cause.preemption_helps else ''}")
-
-
-def _some(names: Sequence[str], most: int = NAMES_SHOWN) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
 
 def _more(hidden: int, noun: str) -> Iterator[Text]:

@@ -42,6 +42,12 @@ def _line(step: Mapping[str, Any]) -> str:
     return f"{name}: {text}"
 
 
+def gpu_fields(gpu: Gpu) -> dict[str, Any]:
+    """The mapping that `ask` takes in its place."""
+    fields = {"count": gpu.count, "share": gpu.share, "memory": gpu.memory, "models": list(gpu.models)}
+    return fields | ({"memory_share": gpu.memory_share} if gpu.memory_share else {})
+
+
 def _dump(value: Any, **style: Any) -> str:
     return str(yaml.safe_dump(value, sort_keys=False, width=sys.maxsize, **style))
 
@@ -50,6 +56,5 @@ def _plain(value: object) -> Any:
     if isinstance(value, Resources | Mapping):
         return dict(value.items())
     if isinstance(value, Gpu):
-        fields = {"count": value.count, "share": value.share, "memory": value.memory, "models": value.models}
-        return fields | ({"memory_share": value.memory_share} if value.memory_share else {}) if value else 0
+        return gpu_fields(value) if value else 0
     raise TypeError(f"{type(value).__name__} is not plain data")

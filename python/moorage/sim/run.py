@@ -39,6 +39,7 @@ from moorage.sim.reasons import Reasons
 from moorage.sim.result import Result
 from moorage.sim.stage import Progress, Stage
 from moorage.sim.tally import Tally, add_up, gpu_hours, summarise_waits, wait_histogram
+from moorage.wording import some
 
 DEFAULT_POLICY = "fgd"
 PATIENCE = 3600.0
@@ -194,8 +195,8 @@ def _unmet_needs(rows: Sequence[Job], machines: Sequence[Machine]) -> Iterator[s
     present = {machine.gpu_model for machine in machines if machine.gpus}
     allowed = {gpu.models for gpu in {job.gpu for job in rows}}
     if absent := {model for models in allowed if present.isdisjoint(models) for model in models}:
-        others = f"; the nodes have {_some(named)}" if (named := present - {""}) else ""
-        yield f"Jobs that allow only GPU models that no node has cannot be placed: {_some(absent)}{others}."
+        others = f"; the nodes have {_quoted(named)}" if (named := present - {""}) else ""
+        yield f"Jobs that allow only GPU models that no node has cannot be placed: {_quoted(absent)}{others}."
     if any(job.tags and CAP_TAG in job.tags for job in rows):
         yield f"The trace's {CAP_TAG} is a tag for plugins, and no built-in policy enforces it."
 
@@ -206,11 +207,11 @@ def _likely_slips(rows: Sequence[Job], machines: Sequence[Machine]) -> Iterator[
     if tiny and any(machine.resources["memory"] >= 1 << 30 for machine in machines):
         yield f"Some jobs ask for only {max(tiny):.0f} bytes of memory or less; write the unit, as in 8Gi."
     if joined := {group for groups in {tuple(job.groups or ()) for job in rows} for group in groups if "," in group}:
-        yield f"A comma does not part groups, as | does, so each of these is one group: {_some(joined)}."
+        yield f"A comma does not part groups, as | does, so each of these is one group: {_quoted(joined)}."
 
 
-def _some(names: set[str], most: int = 5) -> str:
-    return ", ".join(map(repr, sorted(names)[:most])) + (f" and {len(names) - most} more" if len(names) > most else "")
+def _quoted(names: set[str]) -> str:
+    return some([*map(repr, sorted(names))], most=5)
 
 
 def _plugin_name(plugin: PluginSource) -> str:

@@ -10,6 +10,7 @@ from typing import Any, Self
 from moorage._core import Device, Gpu, Resources
 from moorage.errors import InputError
 from moorage.files import StrPath
+from moorage.scenario.writing import gpu_fields
 
 Quantity = int | float | str
 Labels = Mapping[str, Sequence[str | None]]
@@ -148,10 +149,7 @@ def _plain_device(device: Device) -> dict[str, Any]:
 
 
 def _plain_gpu(gpu: Any) -> Any:
-    if not isinstance(gpu, Gpu) or not gpu:
-        return gpu or None
-    fields = {"count": gpu.count, "share": gpu.share, "memory": gpu.memory, "models": list(gpu.models)}
-    return fields | ({"memory_share": gpu.memory_share} if gpu.memory_share else {})
+    return gpu_fields(gpu) if isinstance(gpu, Gpu) and gpu else gpu or None
 
 
 def _by_key(mappings: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]:
