@@ -13,7 +13,7 @@ from pathlib import Path
 from benches.harness import Options, Row, against_peer, least, timed
 from benches.peers.bind_rate import make_node, make_pods
 from moorage import Ask, Node, Plugin
-from moorage.config.kube import DEFAULT_SCHEDULER
+from moorage.config.dialects.kube import DEFAULT_SCHEDULER
 from moorage.kube import Cluster
 
 NODES = 5000

@@ -15,8 +15,8 @@ from moorage.errors import (
     QuantityError,
     ReentryError,
 )
-from moorage.manager import ResourceManager
-from moorage.plugins.base import SKIP, Context, Plugin, Wait
+from moorage.framework.manager import ResourceManager
+from moorage.framework.plugin import SKIP, Context, Plugin, Wait
 from moorage.scheduler import Scheduler
 
 __all__ = [

@@ -2,7 +2,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, Self, TypeAlias, TypeVar, final, overload
 
 from moorage.config.model import Config, QueueSettings
-from moorage.plugins.profile import Pipeline
+from moorage.loader.pipeline import Pipeline
 
 __all__ = [
     "App",

@@ -9,11 +9,11 @@ from moorage._core import App, Ask, Blocker, Decision, Engine, Gpu, Node, Queue,
 from moorage.config import ConfigSource, load_config
 from moorage.config.placement import Submission, place
 from moorage.errors import CallbackError, InputError, NotFoundError, PluginError, suggestion
-from moorage.manager import Courier, ResourceManager
-from moorage.plugins.base import Request
-from moorage.plugins.gate import Gate
-from moorage.plugins.loading import PluginSource
-from moorage.plugins.profile import Assembler
+from moorage.framework.binding_cycle import Gate
+from moorage.framework.manager import Courier, ResourceManager
+from moorage.framework.plugin import Request
+from moorage.loader.pipeline import Assembler
+from moorage.loader.specs import PluginSource
 
 Amounts = Resources | Mapping[str, int | float | str]
 Devices = int | Mapping[str, Any] | Sequence[str | Mapping[str, Any]]

@@ -5,7 +5,7 @@ import pytest
 
 from moorage import Gpu, Resources, Scheduler, sim
 from moorage.plugins import LeastWaste
-from moorage.plugins.share_values import share_values
+from moorage.plugins._share_values import share_values
 
 
 def mix(*sizes):

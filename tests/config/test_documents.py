@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from moorage import InputError
-from moorage.documents import MAX_DEPTH, Lines, parse_documents
+from moorage._util.documents import MAX_DEPTH, Lines, parse_documents
 
 NAMES = st.text("abcxyz-_ :#é", max_size=6)
 VALUES = st.recursive(

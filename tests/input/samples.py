@@ -6,10 +6,10 @@ from pathlib import Path
 
 import yaml
 
+from tests.kube.batch import batch
 from tests.kube.build import kube_config
 from tests.sim.test_formats import PODS
 from tests.sim.test_traces import DLRM, SACCT, SCENARIO, SWF
-from tests.volcano import batch
 
 ROOT = Path(__file__).parents[2]
 

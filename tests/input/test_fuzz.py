@@ -10,13 +10,13 @@ from random import Random
 import pytest
 
 from moorage import Gpu, InputError, Resources, Scheduler, kube, sim
+from moorage._util.documents import parse_documents
 from moorage.cli.main import main
-from moorage.documents import parse_documents
+from moorage.cli.render.replay import tell
 from moorage.scenario import Scenario
-from moorage.scenario.story import tell
-from tests.engine.builders import Listener
 from tests.input import samples
 from tests.input.damage import NUMBERS, WORDS, damaged, garbled, odd
+from tests.scheduler.engine.builders import Listener
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 

@@ -8,14 +8,14 @@ from random import Random
 import pytest
 
 from moorage import InputError, Scheduler, kube, sim
-from moorage.config import rules
-from moorage.files import read_text
-from moorage.kube import dumps
-from moorage.sim import formats, table
+from moorage._util.files import read_text
+from moorage.config.queues import rules
+from moorage.kube.cluster import dumps
+from moorage.sim.readers import formats, table
 from tests.input import samples
 from tests.input.damage import damaged
 from tests.kube import build
-from tests.volcano import batch
+from tests.kube.batch import batch
 
 DEEP = '{"a":' * 20_000 + "1" + "}" * 20_000
 

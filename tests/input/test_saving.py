@@ -10,8 +10,8 @@ import pytest
 from moorage import InputError, sim
 from moorage.compare import compare
 from moorage.config import load_config
-from moorage.kube import dumps
-from moorage.plugins.loading import load_plugins
+from moorage.kube.cluster import dumps
+from moorage.loader.specs import load_plugins
 from moorage.scenario import Scenario
 from tests.input import samples
 

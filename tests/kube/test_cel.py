@@ -7,7 +7,7 @@ from itertools import count
 import pytest
 
 from moorage import MoorageError, kube
-from moorage.kube.dra.cel import compile_selector
+from moorage.kube.storage.dra.cel import compile_selector
 from tests.kube.build import node, pod
 from tests.kube.build_claims import DRIVER, attribute, claiming, device, device_claim, device_class, devices, request
 
@@ -85,7 +85,7 @@ def test_an_error_counts_only_if_the_devices_before_it_do_not_suffice():
 
 
 def test_a_selector_that_is_slow_on_every_device_is_stopped(monkeypatch):
-    monkeypatch.setattr("moorage.kube.dra.cel.thread_time", count(step=0.5).__next__)
+    monkeypatch.setattr("moorage.kube.storage.dra.cel.thread_time", count(step=0.5).__next__)
     assert "takes too long" in refusal('device.driver == "slow"', [device()] * 20)
     compile_selector.cache_clear()
 

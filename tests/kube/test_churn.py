@@ -7,7 +7,7 @@ from random import Random
 import pytest
 
 from moorage import kube
-from moorage.config.kube import PLUGINS
+from moorage.config.dialects.kube import PLUGINS
 from tests.kube import generate
 from tests.kube.build import kube_config
 

@@ -9,7 +9,7 @@ import msgspec
 import pytest
 
 from moorage import kube
-from moorage.kube.dra.search import Option, Rule, solve
+from moorage.kube.storage.dra.search import Option, Rule, solve
 from tests.kube import build_claims as make
 from tests.kube.build import ZONE, kube_config, node, pod
 

@@ -7,7 +7,7 @@ import yaml
 
 from moorage import kube
 from moorage.cli.main import main
-from moorage.kube.dumps import read_objects
+from moorage.kube.cluster.dumps import read_objects
 from tests.kube.build import cluster_of, decide, node, pod
 from tests.kube.build_claims import bound_pair, claiming, device_claim, device_class, devices, mounting
 

@@ -7,7 +7,7 @@ import yaml
 
 from moorage import ConfigError, ConfigWarning, Plugin, PluginLoadError, Scheduler, kube
 from moorage.config import load_config
-from moorage.config.kube import PLUGINS
+from moorage.config.dialects.kube import PLUGINS
 from moorage.kube.plugins import DEFAULT_PLUGINS, NodeResourcesFit, PodTopologySpread, TaintToleration
 from tests.kube.build import ZONE, kube_config, node, pod
 

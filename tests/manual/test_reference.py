@@ -12,8 +12,8 @@ import moorage
 from moorage.cli.main import COMMANDS
 from moorage.compare import Comparison
 from moorage.config.schema import json_schema
-from moorage.plugins.hooks import HOOKS
-from moorage.plugins.loading import BUILT_IN
+from moorage.framework.hooks import HOOKS
+from moorage.loader.specs import BUILT_IN
 from moorage.scheduler import AskOptions
 from moorage.sim import Result
 from tests.manual.pages import PAGES, PATHS, ROOT

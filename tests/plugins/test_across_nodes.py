@@ -3,7 +3,7 @@
 import pytest
 
 from moorage import SKIP, Plugin, PluginError
-from tests.engine.builders import APP, ONE_CPU, cluster, pending, place, placed, plugin, reasons
+from tests.scheduler.engine.builders import APP, ONE_CPU, cluster, pending, place, placed, plugin, reasons
 
 
 def zoned(*plugins, **options):

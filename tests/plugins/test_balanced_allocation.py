@@ -4,7 +4,7 @@ import pytest
 
 from moorage import Scheduler
 from moorage.plugins import BalancedAllocation
-from tests.engine.builders import APP, cluster, place
+from tests.scheduler.engine.builders import APP, cluster, place
 
 GPU = "nvidia.com/gpu"
 WITH_GPU = ("cpu", "memory", GPU)

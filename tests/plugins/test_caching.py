@@ -7,7 +7,7 @@ from collections import Counter
 import pytest
 
 from moorage import Plugin
-from tests.engine.builders import APP, ONE_CPU, cluster, place, placed, plugin
+from tests.scheduler.engine.builders import APP, ONE_CPU, cluster, place, placed, plugin
 
 
 class Packing(Plugin):

@@ -3,8 +3,8 @@
 import pytest
 
 from moorage import PluginError, ReentryError
-from tests.engine.builders import APP, ONE_CPU, allocations, cluster, pending, place, placed, plugin, wait_out
 from tests.plugins.tripwire import ASK_HOOKS, NODE_HOOKS, tripwired
+from tests.scheduler.engine.builders import APP, ONE_CPU, allocations, cluster, pending, place, placed, plugin, wait_out
 
 
 def fault_of(scheduler):

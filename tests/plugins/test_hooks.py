@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from moorage import SKIP, Plugin, Scheduler
-from tests.engine.builders import APP, ONE_CPU, cluster, pending, place, placed, plugin, reasons
+from tests.scheduler.engine.builders import APP, ONE_CPU, cluster, pending, place, placed, plugin, reasons
 
 
 class Diary(Plugin):

@@ -8,10 +8,10 @@ from functools import partial
 import pytest
 
 from moorage import App, Ask, Device, Node, ReentryError
-from moorage.plugins.columns import Columns
-from moorage.plugins.hooks import HOOKS
-from tests.engine.builders import APP, allocations, cluster, everything, pending, placed, plugin
+from moorage.framework.columns import Columns
+from moorage.framework.hooks import HOOKS
 from tests.plugins.tripwire import ASK_HOOKS, tripwired
+from tests.scheduler.engine.builders import APP, allocations, cluster, everything, pending, placed, plugin
 
 
 @pytest.mark.parametrize("kind", [KeyboardInterrupt, SystemExit])

@@ -7,7 +7,7 @@ import pytest
 
 from moorage import Plugin, PluginLoadError, Scheduler
 from moorage.plugins import BestFit
-from tests.engine.builders import APP, cluster, place, plugin
+from tests.scheduler.engine.builders import APP, cluster, place, plugin
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "prefer_ssd.py"
 POLICIES = """\

@@ -5,7 +5,7 @@ import threading
 import pytest
 
 from moorage import SKIP, InputError, Plugin, PluginError, Wait
-from tests.engine.builders import (
+from tests.scheduler.engine.builders import (
     APP,
     ONE_CPU,
     Listener,

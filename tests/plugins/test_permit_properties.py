@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from moorage import Plugin, PluginError, Wait
-from tests.engine.builders import APP, cluster, pending
+from tests.scheduler.engine.builders import APP, cluster, pending
 
 QUEUES = [{"name": "default"}, {"name": "vip", "resources": {"guaranteed": {"cpu": 8}}}]
 KEYS = st.sampled_from("abcde")

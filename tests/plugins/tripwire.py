@@ -1,7 +1,7 @@
 """A plugin that does something unusual once, in one hook, for the second of three asks."""
 
 from moorage import Plugin
-from tests.engine.builders import APP, ONE_CPU, cluster
+from tests.scheduler.engine.builders import APP, ONE_CPU, cluster
 
 NODE_HOOKS = ["filter", "score", "choose_devices", "reserve", "permit", "pre_bind", "bind"]
 ASK_HOOKS = ["order_ask", "sign", "pre_filter", "pre_score", "normalize_score", *NODE_HOOKS]

@@ -11,7 +11,7 @@ from itertools import permutations
 import pytest
 
 from moorage import Resources, Scheduler
-from tests.batch.world import PREEMPTED, Bookkeeper, Faulty, Picky, Racks, SignedSolo, Solo, World
+from tests.scheduler.batch.world import PREEMPTED, Bookkeeper, Faulty, Picky, Racks, SignedSolo, Solo, World
 
 SEEDS = int(os.environ.get("MOORAGE_SEEDS", "120"))
 TRUTHFUL = [(), (), (Racks,), (SignedSolo,), (Solo, Bookkeeper)]

@@ -1,7 +1,7 @@
 import pytest
 
 from moorage import DuplicateError
-from moorage.sim import clock
+from moorage.sim.runners import event_loop as clock
 
 
 def yunikorn(*leaves):

@@ -5,8 +5,8 @@ import pytest
 
 from moorage import Gpu, InputError, Plugin, Resources
 from moorage.sim import Job, Machine, generate_nodes, generate_workload, simulate
-from moorage.sim.fill import draw_jobs
 from moorage.sim.model import demand_milli
+from moorage.sim.runners.fill import draw_jobs
 
 CORE = Resources({"cpu": 1})
 

@@ -4,8 +4,8 @@ import msgspec
 import pytest
 
 from moorage import Resources, sim
-from moorage.sim.node_map import MAX_ENTRIES
-from moorage.sim.reasons import SAMPLE_SIZE
+from moorage.sim.metrics.node_map import MAX_ENTRIES
+from moorage.sim.metrics.wait_reasons import SAMPLE_SIZE
 from moorage.sim.result import NodeUse, Use, WaitRange
 
 

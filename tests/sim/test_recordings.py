@@ -4,9 +4,9 @@ import pickle
 import pytest
 
 from moorage import Gpu, InputError, sim
-from moorage.kube.live.mirror import Policy
-from moorage.kube.live.recording import Recorder
-from moorage.kube.objects import decode
+from moorage.kube.api.objects import decode
+from moorage.kube.recording.format import Recorder
+from moorage.kube.recording.session import Policy
 from tests.kube.build import node, pod
 
 

@@ -3,7 +3,7 @@ import gzip
 import pytest
 
 from moorage import Gpu, InputError, Resources, sim
-from moorage.files import read_text
+from moorage._util.files import read_text
 
 SWF = """\
 ; Version: 2.2

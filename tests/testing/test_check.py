@@ -7,8 +7,9 @@ import pytest
 
 from moorage import Plugin, PluginError
 from moorage.cli.main import main
-from moorage.plugins.loading import BUILT_IN
-from moorage.testing import Vocabulary, check_plugin, shrinking
+from moorage.loader.specs import BUILT_IN
+from moorage.testing import Vocabulary, check_plugin
+from moorage.testing.generate import shrinking
 from tests.properties import policies
 from tests.testing import faulty, honest
 

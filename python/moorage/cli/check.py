@@ -11,9 +11,9 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
+from moorage._util.files import protect_inputs
 from moorage.errors import InputError
-from moorage.files import protect_inputs
-from moorage.testing.checking.search import DEFAULT_CASES, DEFAULT_SECONDS, check_plugin
+from moorage.testing.check.search import DEFAULT_CASES, DEFAULT_SECONDS, check_plugin
 
 CHECK_FAILED = 1
 

@@ -16,10 +16,10 @@ import msgspec
 from typer import Exit, Option
 
 from moorage import InputError
+from moorage._util.files import protect_inputs
 from moorage.cli.progress import progress_bar
-from moorage.files import protect_inputs
-from moorage.plugins.loading import BUILT_IN
-from moorage.sim.inputs import node_file
+from moorage.loader.specs import BUILT_IN
+from moorage.sim.readers.inputs import node_file
 
 RUN_FAILED = 1
 INTERRUPTED = 130
@@ -55,7 +55,8 @@ def compare(
     as_json: Annotated[bool, Option("--json", help="Print the result as JSON.")] = False,
 ) -> None:
     """Compare policies, plugins or queue files over seeds and loads. Without options, best-fit and fgd."""
-    from moorage.compare import sweep, terminal
+    from moorage.cli.render import compare as terminal
+    from moorage.compare import sweep
 
     if seeds is not None and seed:
         raise InputError("give --seeds or --seed, not both")

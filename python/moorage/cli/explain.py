@@ -14,7 +14,7 @@ from typer import Option
 from moorage import kube
 from moorage.cli.options import KubeVersion, Plugins
 from moorage.errors import InputError
-from moorage.kube.dumps import ObjectSource
+from moorage.kube.cluster.dumps import ObjectSource
 from moorage.kube.live import require_extra
 
 
@@ -56,6 +56,6 @@ def explain(
     if as_json:
         print(json.dumps(msgspec.to_builtins(result), indent=2))
     else:
-        from moorage.kube.terminal import show
+        from moorage.cli.render.explain import show
 
         show(result)

@@ -10,11 +10,11 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from moorage._util.files import is_live_recording
 from moorage.cli.main import show_warning
 from moorage.cli.options import Plugins
-from moorage.files import is_live_recording
+from moorage.cli.render.replay import tell
 from moorage.scenario import Scenario, trace
-from moorage.scenario.story import tell
 
 
 def replay(
@@ -26,7 +26,7 @@ def replay(
 ) -> None:
     """Run a scripted conversation with the scheduler, and print what it decides."""
     if is_live_recording(file):
-        from moorage.kube.live import replaying
+        from moorage.kube.recording import replay as replaying
 
         decisions = replaying.replay(file, config, plugin or (), full_scan, warn=show_warning)
         lines = replaying.tell(decisions)

@@ -13,14 +13,14 @@ import msgspec
 from typer import Option
 
 from moorage import InputError, sim
+from moorage._util.files import protect_inputs, whole_file
 from moorage.cli.options import Plugins
 from moorage.cli.progress import progress_bar
-from moorage.files import protect_inputs, whole_file
-from moorage.plugins.loading import BUILT_IN
-from moorage.sim.inputs import node_file
+from moorage.loader.specs import BUILT_IN
+from moorage.sim.readers.inputs import node_file
 
 if TYPE_CHECKING:
-    from moorage.kube.simulation import Outcome
+    from moorage.sim.runners.snapshot import Outcome
 
 
 def simulate(
@@ -72,7 +72,7 @@ def simulate(
     # What a plugin prints must not mix with the JSON.
     with redirect_stdout(sys.stderr if as_json else sys.stdout):
         if objects:
-            from moorage.kube import simulation
+            from moorage.sim.runners import snapshot as simulation
 
             result = simulation.simulate(objects, kube_version=kube_version, **shared)
         else:
@@ -82,11 +82,11 @@ def simulate(
     if as_json:
         print(json.dumps(msgspec.to_builtins(result), indent=2))
     elif isinstance(result, sim.Result):
-        from moorage.sim.summary import print_summary
+        from moorage.cli.render.simulate import print_summary
 
         print_summary(result)
     else:
-        from moorage.kube.terminal import show
+        from moorage.cli.render.explain import show
 
         show(result)
 

@@ -12,10 +12,10 @@ import msgspec
 import typer
 
 from moorage import ConfigWarning, InputError, Resources, Scheduler
+from moorage._util.text import counted
 from moorage.config import Config, load_config
 from moorage.config.amounts import describe
 from moorage.config.model import Acl, Limit, PartitionConfig, PlacementRule, QueueConfig, QueueSettings, RuleFilter
-from moorage.wording import counted
 
 if TYPE_CHECKING:
     from rich.tree import Tree
@@ -81,7 +81,7 @@ def _amounts(resources: Resources) -> dict[str, Any]:
 
 
 def _draw(path: Path, config: Config, warned: int) -> None:
-    from moorage.terminal import plain_console
+    from moorage._util.terminal import plain_console
 
     console = plain_console()
     for partition in config.partitions:

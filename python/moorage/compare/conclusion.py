@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
-from moorage.compare import analysis, wording
+from moorage._util.text import counted
+from moorage.compare import analysis
+from moorage.compare import text as wording
 from moorage.compare.result import Comparison, Figure, LoadKind, Run
 from moorage.compare.trial import Outcome
 from moorage.errors import InputError
-from moorage.wording import counted
 
 
 def conclude(

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from msgspec import Struct
 
+from moorage._util.files import StrPath
 from moorage.compare.metrics import METRICS
 from moorage.extras import require
-from moorage.files import StrPath
 from moorage.sim.result import Result
 
 if TYPE_CHECKING:

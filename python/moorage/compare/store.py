@@ -9,9 +9,9 @@ from pathlib import Path
 import msgspec
 
 from moorage._core import Gpu, Resources
+from moorage._util.files import StrPath, whole_file
 from moorage.compare.trial import Inputs, Outcome, Trial
 from moorage.errors import InputError
-from moorage.files import StrPath, whole_file
 
 VERSION = 1
 

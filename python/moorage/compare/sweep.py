@@ -10,6 +10,8 @@ from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 from moorage import sim
+from moorage._util.files import StrPath
+from moorage._util.text import counted
 from moorage.compare.conclusion import conclude
 from moorage.compare.dispatch import run_trials
 from moorage.compare.result import Comparison, LoadKind, Run
@@ -18,9 +20,8 @@ from moorage.compare.trial import Inputs, Setup, Trial, prepare
 from moorage.compare.variants import DEFAULT_POLICIES, Variant, baseline_first, cross
 from moorage.config import Config, ConfigSource
 from moorage.errors import DuplicateError, InputError
-from moorage.files import StrPath
-from moorage.plugins.loading import PluginSource
-from moorage.sim.inputs import (
+from moorage.loader.specs import PluginSource
+from moorage.sim.readers.inputs import (
     Nodes,
     Workload,
     check_arguments,
@@ -29,8 +30,7 @@ from moorage.sim.inputs import (
     read_inputs,
     simulated_partition,
 )
-from moorage.sim.stage import Progress
-from moorage.wording import counted
+from moorage.sim.runners.context import Progress
 
 if TYPE_CHECKING:
     from distributed import Client

@@ -8,10 +8,10 @@ from typing import Any
 
 from msgspec.structs import astuple
 
+from moorage._util.files import StrPath, whole_file
 from moorage.compare.metrics import METRICS, measure
 from moorage.compare.result import Comparison, TableName
 from moorage.errors import InputError
-from moorage.files import StrPath, whole_file
 
 Table = tuple[list[str], list[list[Any]]]
 """Column names, and rows."""

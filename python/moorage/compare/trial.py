@@ -19,13 +19,13 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from moorage import __version__, sim
-from moorage.compare.shipping import Parcel, pack, unpacked
+from moorage.compare.bundle import Parcel, pack, unpacked
 from moorage.compare.variants import Variant
 from moorage.config import Config, load_config
 from moorage.errors import InputError, MoorageError
-from moorage.plugins.base import Plugin
-from moorage.plugins.loading import PluginSource, load_plugins
-from moorage.plugins.stage import find_hooks
+from moorage.framework.compile import find_hooks
+from moorage.framework.plugin import Plugin
+from moorage.loader.specs import PluginSource, load_plugins
 
 # A run changes which modules are loaded and where output goes, so the threads of one worker take turns.
 _ONE_AT_A_TIME = threading.Lock()

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from moorage.config import ConfigSource, load_config
 from moorage.errors import DuplicateError, InputError, NotFoundError, suggestion
-from moorage.plugins.loading import PluginSource
+from moorage.loader.specs import PluginSource
 
 DEFAULT_POLICIES = ("best-fit", "fgd")
 

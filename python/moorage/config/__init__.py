@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from os import PathLike
 from typing import Any
 
+from moorage._util.files import StrPath
 from moorage.config.model import Config, QueueSettings, open_partition
 from moorage.errors import ConfigError
-from moorage.files import StrPath
 
 __all__ = ["Config", "ConfigSource", "load_config", "parse_config"]
 
@@ -29,7 +29,7 @@ def load_config(source: ConfigSource | None = None) -> Config:
         return parse_config(source, allow_code=True)
     if not isinstance(source, str | PathLike):
         raise ConfigError(f"a configuration is a path or a mapping, not {type(source).__name__}")
-    from moorage.config.dialects import read_file
+    from moorage.config.dialects.detect import read_file
 
     return read_file(source)
 
@@ -39,6 +39,6 @@ def parse_config(source: str | Mapping[str, Any], *, allow_code: bool, file: Str
 
     Without `allow_code`, its profiles may name built-in plugins only.
     """
-    from moorage.config.dialects import read_embedded
+    from moorage.config.dialects.detect import read_embedded
 
     return read_embedded(source, allow_code=allow_code, file=file)

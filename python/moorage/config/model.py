@@ -11,7 +11,7 @@ from msgspec import Struct, field
 from moorage._core import Resources
 
 if TYPE_CHECKING:
-    from moorage.plugins.base import Plugin
+    from moorage.framework.plugin import Plugin
 
 KUBE_PREFIX = "kube-scheduler/"
 """With this before it, a plugin's name is the one that a KubeSchedulerConfiguration uses."""

@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from moorage.config import model, names
-from moorage.plugins.loading import BUILT_IN
+from moorage.loader.specs import BUILT_IN
 
 _OPTIONAL: Any = msgspec.UNSET
 _IGNORED = Meta(description="YuniKorn's. moorage does not act on it.")

@@ -10,9 +10,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from moorage._core import Resources
-from moorage.documents import Lines, parse_documents
+from moorage._util.documents import Lines, parse_documents
+from moorage._util.files import StrPath
 from moorage.errors import ConfigError, ConfigWarning, InputError, suggestion
-from moorage.files import StrPath
 
 MAX_COUNT = 2**32 - 1
 

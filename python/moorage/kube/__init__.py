@@ -1,9 +1,9 @@
 """Kubernetes objects, scheduled as kube-scheduler would."""
 
-from moorage.kube.cluster import Cluster
-from moorage.kube.dumps import load_cluster
-from moorage.kube.explanation import Explanation, Summary, explain, explain_pending
-from moorage.kube.kinds import KubeNode, Pod
+from moorage.kube.api.kinds import KubeNode, Pod
+from moorage.kube.cluster.cluster import Cluster
+from moorage.kube.cluster.dumps import load_cluster
+from moorage.kube.diagnosis.explanation import Explanation, Summary, explain, explain_pending
 from moorage.kube.plugins.base import KubePlugin
 
 __all__ = [

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from moorage._core import Kernel
 from moorage.errors import InputError
-from moorage.plugins.native import KernelPlugin
+from moorage.framework.kernel import KernelPlugin
 
 
 class BalancedAllocation(KernelPlugin):

@@ -1,7 +1,7 @@
 from __future__ import annotations
 
 from moorage._core import Kernel
-from moorage.plugins.native import KernelPlugin
+from moorage.framework.kernel import KernelPlugin
 
 
 class BestFit(KernelPlugin):

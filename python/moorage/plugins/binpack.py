@@ -3,8 +3,8 @@ from __future__ import annotations
 from collections.abc import Hashable, Mapping
 
 from moorage._core import Ask, Node
-from moorage.plugins.base import Plugin
-from moorage.plugins.native import resource_weights
+from moorage.framework.kernel import resource_weights
+from moorage.framework.plugin import Plugin
 
 
 class Binpack(Plugin):

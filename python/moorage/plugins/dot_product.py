@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from moorage._core import Ask, Node
-from moorage.plugins.base import Plugin
-from moorage.plugins.milli import LARGEST_CPU, LARGEST_GPU, free_gpu, milli
+from moorage.framework.plugin import Plugin
+from moorage.plugins._milli import LARGEST_CPU, LARGEST_GPU, free_gpu, milli
 
 
 class DotProduct(Plugin):

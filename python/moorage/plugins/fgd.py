@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from moorage._core import Gpu, Kernel
-from moorage.plugins.base import Context, Request
-from moorage.plugins.native import KernelPlugin
+from moorage.framework.kernel import KernelPlugin
+from moorage.framework.plugin import Context, Request
 
 TYPICAL_PERCENT = 95
 COMMON_SIZES = (Gpu(share=0.25), Gpu(share=0.5), Gpu(1), Gpu(2), Gpu(4), Gpu(8))

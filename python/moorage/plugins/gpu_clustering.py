@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Hashable
 
 from moorage._core import Ask, Gpu, Node
-from moorage.plugins.base import SKIP, Plugin
-from moorage.plugins.milli import LARGEST_GPU, free_gpu
+from moorage.framework.plugin import SKIP, Plugin
+from moorage.plugins._milli import LARGEST_GPU, free_gpu
 
 _SHARING = 0
 _BAND = 25

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Hashable
 
 from moorage._core import Ask, Node
-from moorage.plugins.base import SKIP, Plugin
-from moorage.plugins.milli import WHOLE, free_shares, milli
+from moorage.framework.plugin import SKIP, Plugin
+from moorage.plugins._milli import WHOLE, free_shares, milli
 
 
 class GpuPacking(Plugin):

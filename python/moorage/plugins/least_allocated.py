@@ -3,7 +3,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from moorage._core import Kernel
-from moorage.plugins.native import KernelPlugin, resource_weights
+from moorage.framework.kernel import KernelPlugin, resource_weights
 
 
 class LeastAllocated(KernelPlugin):

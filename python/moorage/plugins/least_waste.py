@@ -9,10 +9,10 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from moorage._core import Ask, Gpu, Node, Resources
-from moorage.plugins.base import Context, Plugin, Request
+from moorage.framework.plugin import Context, Plugin, Request
+from moorage.plugins._milli import WHOLE, free_shares, milli
+from moorage.plugins._share_values import share_values
 from moorage.plugins.fgd import COMMON_SIZES
-from moorage.plugins.milli import WHOLE, free_shares, milli
-from moorage.plugins.share_values import share_values
 
 GROUP_VALUE = 0.1
 """What an idle device is worth, as a part of itself, for being in a group that an ask for several could take."""

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from random import Random
 
 from moorage._core import Ask, Node
-from moorage.plugins.base import Context, Plugin
+from moorage.framework.plugin import Context, Plugin
 
 
 class RandomFit(Plugin):

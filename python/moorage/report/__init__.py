@@ -5,8 +5,8 @@ from __future__ import annotations
 from html import escape
 from typing import TYPE_CHECKING
 
+from moorage._util.files import StrPath, whole_file
 from moorage.errors import InputError
-from moorage.files import StrPath, whole_file
 from moorage.report import simulation
 from moorage.report.page import to_html
 from moorage.sim.result import Result

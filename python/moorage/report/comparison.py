@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from statistics import fmean
 
-from moorage.compare import wording
+from moorage._util.text import counted
+from moorage.compare import text as wording
 from moorage.compare.analysis import Results, by_load
 from moorage.compare.layout import (
     FILL_COLUMNS,
@@ -23,8 +24,7 @@ from moorage.report import charts, sections
 from moorage.report.charts import Axis, Series
 from moorage.report.page import Cell, Page, Section, Table
 from moorage.sim.result import Period, Result
-from moorage.sim.wording import unusable_rows
-from moorage.wording import counted
+from moorage.sim.text import unusable_rows
 
 VARIANTS_IN_DETAIL = 2
 """The baseline and its best rival get a node map and queue charts of their own."""

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from plotly.offline import get_plotlyjs
 
 from moorage._core import __version__
-from moorage.wording import printable
+from moorage._util.text import printable
 
 VERSION = 1
 MAX_ROWS = 40

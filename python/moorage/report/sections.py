@@ -9,10 +9,10 @@ from msgspec.structs import astuple
 from moorage.report import charts
 from moorage.report.charts import Axis, Series
 from moorage.report.page import Section, Shares
+from moorage.sim.metrics.counters import WAIT_BOUNDS
 from moorage.sim.model import GPU, resource_name
 from moorage.sim.result import Period, Result, Use
-from moorage.sim.tally import WAIT_BOUNDS
-from moorage.sim.wording import REASONS_SHOWN
+from moorage.sim.text import REASONS_SHOWN
 
 Runs = Mapping[str, Result]
 

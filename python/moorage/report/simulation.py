@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 
+from moorage._util.text import counted, duration
 from moorage.report import charts, sections
 from moorage.report.charts import Axis, Series
 from moorage.report.page import Page, Section, Table, Tile
 from moorage.sim.model import resource_name
 from moorage.sim.result import Period, Result
-from moorage.sim.wording import QUEUE_HEADINGS, placed_by, queue_row, unusable_rows
-from moorage.wording import counted, duration
+from moorage.sim.text import QUEUE_HEADINGS, placed_by, queue_row, unusable_rows
 
 
 def page(result: Result) -> Page:

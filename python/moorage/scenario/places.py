@@ -7,9 +7,9 @@ import reprlib
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from moorage.documents import Lines
+from moorage._util.documents import Lines
+from moorage._util.files import StrPath
 from moorage.errors import InputError, suggestion
-from moorage.files import StrPath
 
 Keys = tuple[str | int, ...]
 

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple, Self, get_args, get_type_hints
 from msgspec import structs
 
 from moorage._core import Decision
+from moorage._util.documents import parse_documents
+from moorage._util.files import RECORDING_MARK, StrPath, read_text
 from moorage.config import Config, ConfigSource, load_config, parse_config
-from moorage.documents import parse_documents
 from moorage.errors import InputError, MoorageError
-from moorage.files import RECORDING_MARK, StrPath, read_text
-from moorage.plugins.loading import PluginSource
+from moorage.loader.specs import PluginSource
 from moorage.scenario.places import Keys, Places, expected, unknown
 from moorage.scenario.steps import Step, read_step
 from moorage.scheduler import Scheduler

@@ -12,8 +12,8 @@ import msgspec
 import yaml
 
 from moorage._core import Gpu, Resources
+from moorage._util.files import StrPath, whole_file
 from moorage.errors import InputError
-from moorage.files import StrPath, whole_file
 from moorage.scenario.steps import Step
 
 

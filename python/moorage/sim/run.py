@@ -10,19 +10,22 @@ from random import Random
 
 from msgspec.structs import replace
 
+from moorage._util.files import StrPath, protect_inputs
+from moorage._util.text import some
 from moorage.config import ConfigSource, load_config
 from moorage.config.model import Config, PartitionConfig
 from moorage.errors import InputError
-from moorage.files import StrPath, protect_inputs
-from moorage.plugins.loading import PluginSource
+from moorage.loader.specs import PluginSource
 from moorage.scheduler import Scheduler
-from moorage.sim.alibaba import CAP_TAG
-from moorage.sim.clock import Clock
-from moorage.sim.decisions import recording
-from moorage.sim.fill import draw_jobs, run_fill
-from moorage.sim.generate import generate_nodes, generate_workload
-from moorage.sim.holds import IdleHolds
-from moorage.sim.inputs import (
+from moorage.sim.metrics.counters import Tally, add_up, gpu_hours, summarise_waits, wait_histogram
+from moorage.sim.metrics.decisions import recording
+from moorage.sim.metrics.idle_reserved import IdleHolds
+from moorage.sim.metrics.meter import Meter
+from moorage.sim.metrics.wait_reasons import Reasons
+from moorage.sim.model import Job, Machine
+from moorage.sim.readers.alibaba import CAP_TAG
+from moorage.sim.readers.generate import generate_nodes, generate_workload
+from moorage.sim.readers.inputs import (
     Nodes,
     Workload,
     check_arguments,
@@ -32,14 +35,11 @@ from moorage.sim.inputs import (
     read_inputs,
     simulated_partition,
 )
-from moorage.sim.meter import Meter
-from moorage.sim.model import Job, Machine
-from moorage.sim.preparing import compress_arrivals, count_unusable, spread_over_nodes
-from moorage.sim.reasons import Reasons
+from moorage.sim.readers.prepare import compress_arrivals, count_unusable, spread_over_nodes
 from moorage.sim.result import Result
-from moorage.sim.stage import Progress, Stage
-from moorage.sim.tally import Tally, add_up, gpu_hours, summarise_waits, wait_histogram
-from moorage.wording import some
+from moorage.sim.runners.context import Progress, Stage
+from moorage.sim.runners.event_loop import Clock
+from moorage.sim.runners.fill import draw_jobs, run_fill
 
 DEFAULT_POLICY = "fgd"
 PATIENCE = 3600.0

@@ -9,7 +9,7 @@ from moorage.testing.builders import make_ask, make_context, make_node
 from moorage.testing.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
-    from moorage.testing.checking import Report, check_plugin
+    from moorage.testing.check import Report, check_plugin
     from moorage.testing.machine import SchedulerMachine
 
 __all__ = [
@@ -23,7 +23,7 @@ __all__ = [
 ]
 
 # The state machine needs the extra, and the rest must load without it.
-_LAZY = {"SchedulerMachine": "machine", "Report": "checking", "check_plugin": "checking"}
+_LAZY = {"SchedulerMachine": "machine", "Report": "check", "check_plugin": "check"}
 
 
 def __getattr__(name: str) -> Any:

@@ -7,7 +7,7 @@ from itertools import zip_longest
 from typing import Any
 
 from moorage._core import Ask, Node
-from moorage.plugins.base import Context, Request
+from moorage.framework.plugin import Context, Request
 from moorage.scheduler import Amounts, Devices, Scheduler
 
 _SMALL_ASK: Amounts = {"cpu": 1, "memory": "1Gi"}

@@ -6,9 +6,9 @@ import copy
 import os
 from collections.abc import Callable, Iterable
 
-from moorage.plugins.base import Plugin
-from moorage.plugins.loading import PluginSource, load_plugins
-from moorage.plugins.native import KernelPlugin
+from moorage.framework.kernel import KernelPlugin
+from moorage.framework.plugin import Plugin
+from moorage.loader.specs import PluginSource, load_plugins
 
 PluginRecipe = PluginSource | Callable[[], Plugin]
 """What `Scheduler` takes as a plugin, or a function that returns one. An instance is copied."""

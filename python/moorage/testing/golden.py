@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from moorage._core import Decision
+from moorage._util.files import StrPath, read_text, whole_file
 from moorage.errors import InputError
-from moorage.files import StrPath, read_text, whole_file
 
 VERSION = 1
 MAX_MIB = 256

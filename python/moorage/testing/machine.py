@@ -18,16 +18,16 @@ from hypothesis.stateful import INVARIANT_MARKER, RuleBasedStateMachine, initial
 from moorage._core import Decision
 from moorage.config import ConfigSource
 from moorage.errors import ConfigError
-from moorage.plugins.base import Request
+from moorage.framework.plugin import Request
 from moorage.scenario import Scenario
 from moorage.scheduler import Scheduler
-from moorage.testing.calls import Call, as_scenario
-from moorage.testing.drawing import Dice
 from moorage.testing.fresh import PluginRecipe
-from moorage.testing.lockstep import Lockstep, Setup
-from moorage.testing.model.things import STOPPED
-from moorage.testing.shrinking import Case, shrink
-from moorage.testing.steps import Cast, Move, then_schedule
+from moorage.testing.generate.calls import Call, as_scenario
+from moorage.testing.generate.drawing import Dice
+from moorage.testing.generate.shrinking import Case, shrink
+from moorage.testing.generate.steps import Cast, Move, then_schedule
+from moorage.testing.oracle.lockstep import Lockstep, Setup
+from moorage.testing.oracle.model.entities import STOPPED
 from moorage.testing.vocabulary import Vocabulary
 
 SETTLING_ROUNDS = 20

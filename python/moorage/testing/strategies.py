@@ -9,9 +9,9 @@ from typing import Any
 from moorage.config import ConfigSource, load_config
 from moorage.extras import require
 from moorage.scenario import Scenario
-from moorage.testing.calls import Call, as_scenario
-from moorage.testing.drawing import Dice, Fields
-from moorage.testing.steps import Cast
+from moorage.testing.generate.calls import Call, as_scenario
+from moorage.testing.generate.drawing import Dice, Fields
+from moorage.testing.generate.steps import Cast
 from moorage.testing.vocabulary import Vocabulary
 
 require("testing", "a property test", "hypothesis", "sortedcontainers")

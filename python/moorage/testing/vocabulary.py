@@ -8,8 +8,8 @@ from dataclasses import dataclass, field, fields
 from typing import Any, Self
 
 from moorage._core import Device, Gpu, Resources
+from moorage._util.files import StrPath
 from moorage.errors import InputError
-from moorage.files import StrPath
 from moorage.scenario.writing import gpu_fields
 
 Quantity = int | float | str
@@ -72,7 +72,7 @@ class Vocabulary:
     @classmethod
     def from_trace(cls, nodes: StrPath, workload: StrPath) -> Self:
         """The most common values in the files that `moorage simulate` reads."""
-        from moorage.sim.formats import read_nodes, read_workload
+        from moorage.sim.readers.formats import read_nodes, read_workload
 
         jobs = read_workload(workload)
         asks = [

@@ -14,9 +14,9 @@ from urllib.parse import urlsplit
 
 import msgspec
 
-from moorage.documents import parse_documents
+from moorage._util.documents import parse_documents
+from moorage._util.files import read_text
 from moorage.errors import InputError
-from moorage.files import read_text
 
 MAX_MIB = 16
 LOADER_SECONDS = 120

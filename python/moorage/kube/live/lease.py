@@ -10,8 +10,8 @@ from contextlib import suppress
 from datetime import UTC, datetime
 
 from moorage.kube.live.api import CONFLICT, NOT_FOUND, Api, ApiError, Json, path_of
+from moorage.kube.live.informer import patiently
 from moorage.kube.live.logs import log
-from moorage.kube.live.watching import patiently
 
 _VERSION = "coordination.k8s.io/v1"
 

@@ -7,10 +7,10 @@ import warnings
 from pathlib import Path
 
 from moorage.errors import ConfigWarning
-from moorage.kube.kinds import KubeNode, Pod
+from moorage.kube.api.kinds import KubeNode, Pod
+from moorage.kube.api.objects import FieldError, KubeObject, convert
 from moorage.kube.live.api import FORBIDDEN, ApiError, Json, connect
-from moorage.kube.live.watching import Source, Watcher, discover, name_of, patiently
-from moorage.kube.objects import FieldError, KubeObject, convert
+from moorage.kube.live.informer import Source, Watcher, discover, name_of, patiently
 
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 

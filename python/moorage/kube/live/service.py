@@ -13,17 +13,17 @@ from pathlib import Path
 
 import uvloop
 
+from moorage._util.files import protect_inputs, read_text
 from moorage.config import load_config
-from moorage.config.dialects import MAX_MIB
+from moorage.config.dialects.detect import MAX_MIB
 from moorage.errors import InputError, MoorageError
-from moorage.files import protect_inputs, read_text
 from moorage.kube.live.api import Api, connect
 from moorage.kube.live.lease import Lease
 from moorage.kube.live.logs import log
-from moorage.kube.live.mirror import Policy
+from moorage.kube.live.loop import Run
 from moorage.kube.live.monitoring import Monitor
-from moorage.kube.live.recording import Recorder
-from moorage.kube.live.run import Run
+from moorage.kube.recording.format import Recorder
+from moorage.kube.recording.session import Policy
 
 RELOAD_SECONDS = 1.0
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from moorage.framework.plugin import Plugin
 from moorage.kube.plugins.dynamic_resources import DynamicResources
 from moorage.kube.plugins.image_locality import ImageLocality
 from moorage.kube.plugins.inter_pod_affinity import InterPodAffinity
@@ -17,7 +18,6 @@ from moorage.kube.plugins.taint_toleration import TaintToleration
 from moorage.kube.plugins.volume_binding import VolumeBinding
 from moorage.kube.plugins.volume_restrictions import VolumeRestrictions
 from moorage.kube.plugins.volume_zone import VolumeZone
-from moorage.plugins.base import Plugin
 
 __all__ = [
     "DynamicResources",
@@ -38,4 +38,4 @@ __all__ = [
 ]
 
 DEFAULT_PLUGINS: Mapping[str, type[Plugin]] = {name: globals()[name] for name in __all__}
-"""By the name that a KubeSchedulerConfiguration uses. Their order and weights are in `moorage.config.kube`."""
+"""By the name that a KubeSchedulerConfiguration uses. Their order and weights are in `moorage.config.dialects.kube`."""

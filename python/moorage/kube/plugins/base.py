@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any, ClassVar
 
-from moorage.kube.kinds import Pod
-from moorage.kube.objects import KubeObject
-from moorage.kube.shape import Shape
-from moorage.kube.store import Store
-from moorage.plugins.base import Context, Plugin
+from moorage.framework.plugin import Context, Plugin
+from moorage.kube.api.kinds import Pod
+from moorage.kube.api.objects import KubeObject
+from moorage.kube.api.pod_info import Shape
+from moorage.kube.api.store import Store
 
 
 def twin_of(pod: Pod) -> Shape | None:

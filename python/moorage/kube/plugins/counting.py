@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from moorage._core import Ask, Node
-from moorage.kube.census import Census, Tally, Topology
-from moorage.kube.kinds import KubeNode, Pod
+from moorage.framework.plugin import Context
+from moorage.kube.api.kinds import KubeNode, Pod
+from moorage.kube.api.pod_info import Shape
+from moorage.kube.api.selectors import HOSTNAME
 from moorage.kube.plugins.base import KubePlugin
-from moorage.kube.selectors import HOSTNAME
-from moorage.kube.shape import Shape
-from moorage.plugins.base import Context
+from moorage.kube.plugins.topology_counts import Census, Tally, Topology
 
 Reading = str | int | None
 """What a node shows for one tally: its domain; or the count itself, if it is a domain on its own; or None."""

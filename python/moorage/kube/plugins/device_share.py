@@ -8,11 +8,11 @@ from msgspec import structs
 
 from moorage._core import Ask, Device, Node
 from moorage.config.model import Config, PluginEntry, VolcanoSettings
-from moorage.kube.cards import offer_of
-from moorage.kube.conventions import volcano_group
-from moorage.kube.kinds import Pod
+from moorage.framework.plugin import SKIP, Plugin
+from moorage.kube.api.kinds import Pod
+from moorage.kube.batch.gpu_sharing import offer_of
+from moorage.kube.batch.pod_groups import volcano_group
 from moorage.kube.plugins.base import twin_of
-from moorage.plugins.base import SKIP, Plugin
 
 _TYPES, _NOT_TYPES = "nvidia.com/use-gputype", "nvidia.com/nouse-gputype"
 _UUIDS, _NOT_UUIDS = "volcano.sh/vgpu-use-gpuuuid", "volcano.sh/vgpu-nouse-gpuuuid"

@@ -3,10 +3,10 @@ from __future__ import annotations
 from collections.abc import Hashable
 
 from moorage._core import Ask, Node
-from moorage.kube.dra.needs import DeviceNeed
-from moorage.kube.inventory import Inventory
+from moorage.framework.plugin import SKIP, Context
 from moorage.kube.plugins.base import KubePlugin
-from moorage.plugins.base import SKIP, Context
+from moorage.kube.storage.dra.needs import DeviceNeed
+from moorage.kube.storage.store import Inventory
 
 
 class DynamicResources(KubePlugin):

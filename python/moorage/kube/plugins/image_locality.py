@@ -3,9 +3,9 @@ from __future__ import annotations
 from collections.abc import Hashable
 
 from moorage._core import Ask, Node
-from moorage.kube.kinds import KubeNode
+from moorage.framework.plugin import Context
+from moorage.kube.api.kinds import KubeNode
 from moorage.kube.plugins.base import KubePlugin
-from moorage.plugins.base import Context
 
 _LEAST_BYTES = 23 << 20
 _MOST_BYTES_PER_CONTAINER = 1000 << 20

@@ -7,11 +7,11 @@ from typing import Any
 
 from moorage._core import Ask
 from moorage.errors import InputError
-from moorage.kube.census import Tally, Topology
-from moorage.kube.kinds import Namespace, Pod
+from moorage.framework.plugin import SKIP, Context, Skip
+from moorage.kube.api.kinds import Namespace, Pod
+from moorage.kube.api.pod_info import PodSelector, Shape, Term
 from moorage.kube.plugins.counting import CountingPlugin, Plan, Reading, View, count
-from moorage.kube.shape import PodSelector, Shape, Term
-from moorage.plugins.base import SKIP, Context, Skip
+from moorage.kube.plugins.topology_counts import Tally, Topology
 
 _Domain = tuple[Reading, ...]
 

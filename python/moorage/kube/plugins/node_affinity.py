@@ -5,13 +5,13 @@ from functools import lru_cache
 from typing import Any
 
 from moorage._core import Ask, Node
-from moorage.kube.kinds import Pod
-from moorage.kube.objects import convert
+from moorage.framework.plugin import SKIP, Context, Skip
+from moorage.kube.api.kinds import Pod
+from moorage.kube.api.objects import convert
+from moorage.kube.api.pod_info import NodeRules
+from moorage.kube.api.selectors import NAME_FIELD, NodeSelector
+from moorage.kube.api.specs import NodeAffinityRules
 from moorage.kube.plugins.base import KubePlugin
-from moorage.kube.selectors import NAME_FIELD, NodeSelector
-from moorage.kube.shape import NodeRules
-from moorage.kube.specs import NodeAffinityRules
-from moorage.plugins.base import SKIP, Context, Skip
 
 NOT_NAMED = "node(s) didn't satisfy plugin(s) [NodeAffinity]"
 

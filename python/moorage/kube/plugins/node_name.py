@@ -3,8 +3,8 @@ from __future__ import annotations
 from collections.abc import Hashable
 
 from moorage._core import Ask, Node
+from moorage.framework.plugin import SKIP
 from moorage.kube.plugins.base import KubePlugin
-from moorage.plugins.base import SKIP
 
 
 class NodeName(KubePlugin):

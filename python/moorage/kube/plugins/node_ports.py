@@ -3,9 +3,9 @@ from __future__ import annotations
 from collections.abc import Hashable
 
 from moorage._core import Ask, Node
+from moorage.framework.plugin import SKIP
+from moorage.kube.api.pod_info import ANY_ADDRESS, HostPort
 from moorage.kube.plugins.base import KubePlugin
-from moorage.kube.shape import ANY_ADDRESS, HostPort
-from moorage.plugins.base import SKIP
 
 
 class NodePorts(KubePlugin):

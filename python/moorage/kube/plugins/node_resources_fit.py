@@ -6,9 +6,9 @@ from typing import Literal
 
 from moorage._core import Kernel
 from moorage.errors import InputError, suggestion
-from moorage.kube.kinds import Pod
+from moorage.framework.kernel import KernelPlugin, resource_weights
+from moorage.kube.api.kinds import Pod
 from moorage.kube.plugins.base import KubePlugin
-from moorage.plugins.native import KernelPlugin, resource_weights
 
 _STRATEGIES: Mapping[str, Literal["least", "most", "ratio"]] = {
     "LeastAllocated": "least",

@@ -3,10 +3,10 @@ from __future__ import annotations
 from collections.abc import Hashable
 
 from moorage._core import Ask, Node
-from moorage.kube.kinds import KubeNode
+from moorage.framework.plugin import SKIP, Context
+from moorage.kube.api.kinds import KubeNode
+from moorage.kube.api.selectors import Taint
 from moorage.kube.plugins.base import KubePlugin
-from moorage.kube.selectors import Taint
-from moorage.plugins.base import SKIP, Context
 
 _CORDON = Taint("node.kubernetes.io/unschedulable", "NoSchedule")
 

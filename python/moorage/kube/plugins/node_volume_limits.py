@@ -3,9 +3,9 @@ from __future__ import annotations
 from collections import Counter
 
 from moorage._core import Ask, Node
-from moorage.kube.kinds import Pod
+from moorage.kube.api.kinds import Pod
 from moorage.kube.plugins.volume_base import VolumePlugin
-from moorage.kube.volumes.kinds import CsiNode
+from moorage.kube.storage.volumes.kinds import CsiNode
 
 
 class NodeVolumeLimits(VolumePlugin):

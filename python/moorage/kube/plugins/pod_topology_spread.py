@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 
 from moorage._core import Ask
 from moorage.errors import InputError
-from moorage.kube.census import Tally, Topology
-from moorage.kube.kinds import Pod, ReplicaSet, ReplicationController, Service, StatefulSet
-from moorage.kube.objects import Labels, convert
+from moorage.framework.plugin import SKIP, Skip
+from moorage.kube.api.kinds import Pod, ReplicaSet, ReplicationController, Service, StatefulSet
+from moorage.kube.api.objects import Labels, convert
+from moorage.kube.api.pod_info import NodeRules, Shape
+from moorage.kube.api.selectors import HOSTNAME, ZONE, LabelSelector
+from moorage.kube.api.specs import SpreadConstraint
 from moorage.kube.plugins.counting import CountingPlugin, Plan, Reading, View, count
-from moorage.kube.selectors import HOSTNAME, ZONE, LabelSelector
-from moorage.kube.shape import NodeRules, Shape
-from moorage.kube.specs import SpreadConstraint
-from moorage.plugins.base import SKIP, Skip
+from moorage.kube.plugins.topology_counts import Tally, Topology
 
 _SKEWED = "node(s) didn't match pod topology spread constraints"
 _SYSTEM_DEFAULTS = (SpreadConstraint(3, HOSTNAME, "ScheduleAnyway"), SpreadConstraint(5, ZONE, "ScheduleAnyway"))

@@ -3,8 +3,8 @@ from __future__ import annotations
 from collections.abc import Hashable
 
 from moorage._core import Ask, Node
+from moorage.kube.api.selectors import repels
 from moorage.kube.plugins.base import KubePlugin
-from moorage.kube.selectors import repels
 
 
 class TaintToleration(KubePlugin):

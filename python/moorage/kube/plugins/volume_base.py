@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Hashable
 
 from moorage._core import Ask
-from moorage.kube.inventory import Inventory
-from moorage.kube.kinds import Pod
+from moorage.framework.plugin import SKIP, Context
+from moorage.kube.api.kinds import Pod
 from moorage.kube.plugins.base import KubePlugin
-from moorage.plugins.base import SKIP, Context
+from moorage.kube.storage.store import Inventory
 
 
 class VolumePlugin(KubePlugin):

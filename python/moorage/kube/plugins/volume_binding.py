@@ -1,9 +1,9 @@
 from __future__ import annotations
 
 from moorage._core import Ask, Node
-from moorage.kube.kinds import Pod
+from moorage.kube.api.kinds import Pod
 from moorage.kube.plugins.volume_base import VolumePlugin
-from moorage.kube.volumes.binding import Binding
+from moorage.kube.storage.volumes.binding import Binding
 
 
 class VolumeBinding(VolumePlugin):

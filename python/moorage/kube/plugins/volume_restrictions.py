@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Hashable, Iterator
 
 from moorage._core import Ask, Node
-from moorage.kube.kinds import Pod
+from moorage.framework.plugin import Context
+from moorage.kube.api.kinds import Pod
 from moorage.kube.plugins.volume_base import VolumePlugin
-from moorage.plugins.base import Context
 
 _IN_USE = (
     "node(s) unavailable due to PersistentVolumeClaim with ReadWriteOncePod access mode already in-use by another pod"

@@ -1,9 +1,9 @@
 from __future__ import annotations
 
 from moorage._core import Ask, Node
-from moorage.kube.kinds import Pod
+from moorage.kube.api.kinds import Pod
 from moorage.kube.plugins.volume_base import VolumePlugin
-from moorage.kube.volumes.zones import Zones, is_within
+from moorage.kube.storage.volumes.zones import Zones, is_within
 
 
 class VolumeZone(VolumePlugin):

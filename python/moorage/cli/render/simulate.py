@@ -1,0 +1,118 @@
+"""A result as a person reads it in a terminal."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from statistics import fmean
+
+from rich.console import RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from moorage._util.terminal import grid, literal, plain_console
+from moorage._util.text import counted, duration
+from moorage.sim.result import Result
+from moorage.sim.text import QUEUE_HEADINGS, REASONS_SHOWN, placed_by, queue_row, unusable_rows
+
+BLOCKS = " ▁▂▃▄▅▆▇█"
+CHART_WIDTH = 44
+
+
+def print_summary(result: Result) -> None:
+    """Print to standard output. Names from a workload are never read as markup."""
+    console = plain_console()
+    for section in _sections(result, charts=not console.options.ascii_only):
+        console.print(section)
+
+
+def _sections(result: Result, charts: bool) -> Iterator[RenderableType]:
+    yield Text(f"{counted(result.submitted, 'job')} on {counted(result.nodes, 'node')} ", "bold").append(
+        f"with {counted(result.gpus, 'GPU')}, placed by {placed_by(result)}"
+    )
+    if result.generated:
+        yield f"These are generated (seed {result.seed}). Give your own with --nodes and --workload."
+    if result.fill is not None:
+        yield f"Jobs were offered one by one, up to {result.fill:g}% of the GPUs (seed {result.seed})."
+    if result.compress != 1:
+        yield f"Jobs arrived {result.compress:g} times as fast as in the workload."
+    yield from map(literal, result.notes)
+    yield ""
+    yield grid([*_usage(result), *_outcomes(result), *(_charts(result) if charts else ())])
+    if len(result.queues) > 1:
+        yield ""
+        yield _queues(result)
+    if result.wait_reasons:
+        yield Text("\nWhy jobs could not start on arrival", "bold")
+        sampled = sum(result.wait_reasons.values())
+        yield grid(
+            [(f"{100 * count / sampled:.3g}%", why) for why, count in result.wait_reasons.items()][:REASONS_SHOWN]
+        )
+    if result.rejections:
+        yield Text("\nRejected", "bold")
+        yield grid([(counted(count, "job"), why) for why, count in result.rejections.items()][:REASONS_SHOWN])
+        if "config" not in result.inputs:
+            yield "Without --config, the only queue is root.default."
+    if result.still_waiting:
+        yield Text("\nStill waiting at the end", "bold")
+        yield grid([(key, "; ".join(blockers)) for key, blockers in result.still_waiting.items()])
+
+
+def _usage(result: Result) -> Iterator[tuple[str, str]]:
+    if result.seconds:
+        yield "Simulated time", duration(result.seconds)
+    if result.gpus:
+        peak = f" on average, {result.peak_gpu_allocation_percent:.2f}% at the peak" if result.seconds else ""
+        yield "GPU allocation", f"{result.gpu_allocation_percent:.2f}%{peak}"
+        yield "Fragmentation", f"{result.fragmentation_percent:.2f}% of the GPUs: free, but of no use to a typical job"
+    yield "Utilisation", ", ".join(f"{name} {used:.1f}%" for name, used in result.utilisation_percent.items())
+
+
+def _outcomes(result: Result) -> Iterator[tuple[str, str]]:
+    yield "Placed", f"{result.placed:,} of {result.submitted:,}"
+    if result.unplaced:
+        never = f", of which {result.never_fit:,} would fit no empty node" if result.never_fit else ""
+        yield "Not placed", f"{result.unplaced:,}{never}"
+    if result.rejected:
+        yield "Rejected", f"{result.rejected:,}"
+    if result.unusable:
+        yield "Unusable", unusable_rows(result)
+    if waits := result.wait_seconds:
+        yield "Waited", f"{counted(waits.waited, 'job')} ({waits.waited / result.placed:.1%} of those placed)"
+        ranks = {"median": waits.p50, "p90": waits.p90, "p99": waits.p99, "longest": waits.max}
+        yield "Waiting time", ", ".join(f"{rank} {duration(seconds)}" for rank, seconds in ranks.items())
+    if result.evictions:
+        yield "Evictions", f"{result.evictions:,}, losing {result.gpu_hours_lost_to_evictions:,.1f} GPU hours"
+    if result.abandoned:
+        yield "Abandoned", f"{counted(result.abandoned, 'job')} that kept being evicted"
+    if result.gpu_hours_held_idle:
+        yield "Held idle", f"{result.gpu_hours_held_idle:,.1f} GPU hours, kept free for jobs that waited"
+    if result.gang_timeouts:
+        yield "Gang timeouts", f"{result.gang_timeouts:,}"
+
+
+def _charts(result: Result) -> Iterator[tuple[str, str]]:
+    if len(result.timeline) < 2:
+        return
+    yield "", ""
+    if result.gpus:
+        yield "GPUs over time", _sparkline([period.gpu_allocation_percent for period in result.timeline], "%", 100)
+    if any(waiting := [period.waiting for period in result.timeline]):
+        yield "Jobs waiting", _sparkline(waiting)
+
+
+def _sparkline(values: Sequence[float], unit: str = "", top: float | None = None) -> str:
+    width = min(CHART_WIDTH, len(values))
+    means = [fmean(values[at * len(values) // width : (at + 1) * len(values) // width]) for at in range(width)]
+    top = top or max(means)
+    bars = "".join(BLOCKS[max(round(mean / top * 8), mean > 0)] for mean in means)
+    return f"{bars}  0 to {round(top, 0 if top >= 10 else 1):,.10g}{unit}"
+
+
+def _queues(result: Result) -> Table:
+    table = Table(box=None, pad_edge=False)
+    table.add_column("Queue", overflow="fold")
+    for heading in QUEUE_HEADINGS:
+        table.add_column(heading.replace(" ", "\n"), justify="right", no_wrap=True)
+    for path, queue in result.queues.items():
+        table.add_row(literal(path), *queue_row(queue))
+    return table

@@ -1,0 +1,157 @@
+"""moorage's own dialect, in which every switch can be set."""
+
+from __future__ import annotations
+
+import re
+from functools import cache
+from pathlib import Path
+from typing import Any, get_args, get_type_hints
+
+from msgspec import structs
+
+from moorage.config.dialects import kube, yunikorn
+from moorage.config.model import Config, PartitionConfig, PluginEntry, ProfileConfig, QueueSettings, open_partition
+from moorage.config.queues import properties
+from moorage.config.queues.partitions import read_partitions, read_weights
+from moorage.config.queues.tree import TreeReader
+from moorage.config.source import Value
+from moorage.errors import suggestion
+
+VERSION = 1
+MAX_SECONDS = 1e12
+
+_DIALECTS = {"moorage": Config(partitions=()), "yunikorn": yunikorn.SWITCHES, "kubernetes": kube.DEFAULT_CONFIG}
+_SWITCHES = ("reservations", "empty_asks", "preemption", "shares")
+_KEYS = (
+    *("version", "dialect", "plugins", "profiles", "queues", "partitions"),
+    *("node_order", "resource_weights", "ask_order", "idle_timeout", "cluster_quota", *_SWITCHES),
+    *("hold_after", "hold_share", "half_life"),
+)
+_PLUGIN_FILE = re.compile(r"(?P<file>.+\.py)(?P<name>:\w+)?")
+
+
+def read(documents: list[Value]) -> Config | None:
+    if len(documents) != 1 or documents[0]["kind"].given:
+        return None
+    document = documents[0]
+    if document["version"].text() not in ("", str(VERSION)):
+        raise document["version"].error(f"this moorage reads version {VERSION}, not {document['version'].text()}")
+    document.only(*_KEYS)
+    for one, other in (("plugins", "profiles"), ("queues", "partitions")):
+        if document[one].given and document[other].given:
+            raise document[other].error(f"give either {one} or {other}, not both")
+    base = _DIALECTS[document["dialect"].choice(_DIALECTS, "moorage")]
+    switches = {name: _switch(document, base, name) for name in _SWITCHES}
+    switches["cluster_quota"] = document["cluster_quota"].flag(default=base.cluster_quota)
+    numbers = {"idle_timeout": _timeout, "hold_after": _seconds, "hold_share": _fraction, "half_life": _half_life}
+    switches |= {name: number(document[name]) for name, number in numbers.items() if document[name].given}
+    profiles = tuple(_after(base.profiles[0].plugins, each) for each in _profiles(document))
+    partitions = _partitions(document, "priority" if base.dialect == "kubernetes" else "application")
+    if switches["shares"] != "weighted":
+        _warn_of_idle_weights(document, partitions)
+    return structs.replace(base, partitions=partitions, profiles=profiles, **switches)
+
+
+def _switch(document: Value, base: Config | PartitionConfig, name: str) -> Any:
+    """One of the words that the model allows for a field."""
+    return document[name].choice(_words(type(base), name), getattr(base, name))
+
+
+@cache
+def _words(model: type, name: str) -> tuple[str, ...]:
+    return get_args(get_type_hints(model)[name])
+
+
+def _seconds(value: Value, advice: str = "") -> float:
+    """A number of seconds, or a duration such as 1h30m."""
+    seconds = properties.span(value.text())
+    if (seconds := value.number() if seconds is None else seconds) > MAX_SECONDS:
+        raise value.error(f"more than the limit of {MAX_SECONDS:g} seconds{advice}")
+    return seconds
+
+
+def _timeout(value: Value) -> float | None:
+    return None if value.data == "never" else _seconds(value, "; write never for no timeout")
+
+
+def _half_life(value: Value) -> float:
+    if not (seconds := _seconds(value)):
+        raise value.error("must be more than 0; leave it out to count only the present use")
+    return seconds
+
+
+def _fraction(value: Value) -> float:
+    if (fraction := value.number()) > 1:
+        raise value.error(f"expected a fraction from 0 to 1, but found {value.text()}")
+    return fraction
+
+
+def _warn_of_idle_weights(document: Value, partitions: tuple[PartitionConfig, ...]) -> None:
+    for queue in (queue for partition in partitions for queue in partition.queues.values()):
+        if any(each.weight != 1 or each.deserved for each in (queue.settings, queue.template)):
+            document.warn(f"queue {queue.path}: weight and deserved have no effect without `shares: weighted`")
+            return
+
+
+def _partitions(document: Value, ask_order: str) -> tuple[PartitionConfig, ...]:
+    by_priority = document["ask_order"].choice(("application", "priority"), ask_order) == "priority"
+    leaf = QueueSettings(sort="priority" if by_priority else "fifo")
+    base = open_partition(leaf)
+    base = structs.replace(
+        base,
+        node_order=_switch(document, base, "node_order"),
+        resource_weights=read_weights(document["resource_weights"]) or base.resource_weights,
+    )
+    if document["partitions"].given:
+        return read_partitions(document["partitions"], base, leaf)
+    if document["queues"].items():
+        root = TreeReader("default", leaf, open_without_acl=True).read(document["queues"])
+        return (structs.replace(base, root=root, catch_all=True),)
+    return (base,)
+
+
+def _profiles(document: Value) -> tuple[ProfileConfig, ...]:
+    profiles: dict[str, ProfileConfig] = {}
+    for profile in document["profiles"].items():
+        name = profile.only("name", "plugins")["name"].text() or "default"
+        if name in profiles:
+            raise profile.error(f"two profiles are named {name!r}")
+        profiles[name] = ProfileConfig(name=name, plugins=_plugins(profile.about(f"profile {name}")["plugins"]))
+    return tuple(profiles.values()) or (ProfileConfig(plugins=_plugins(document["plugins"])),)
+
+
+def _after(defaults: tuple[PluginEntry, ...], profile: ProfileConfig) -> ProfileConfig:
+    """A profile with its dialect's plugins first. One that it lists itself keeps its place among them."""
+    places = {each.use: each for each in defaults}
+    places |= {each.use: each for each in profile.plugins if each.use in places}
+    return structs.replace(profile, plugins=(*places.values(), *(it for it in profile.plugins if it.use not in places)))
+
+
+def _plugins(entries: Value) -> tuple[PluginEntry, ...]:
+    return tuple(_plugin(entry) for entry in entries.items())
+
+
+def _plugin(entry: Value) -> PluginEntry:
+    if isinstance(entry.data, str):
+        return PluginEntry(use=_spec(entry))
+    entry.only("use", "weight", "args")
+    return PluginEntry(
+        use=_spec(entry["use"]),
+        weight=entry["weight"].number() if entry["weight"].given else None,
+        args={name: value.data for name, value in entry["args"].entries()},
+    )
+
+
+def _spec(value: Value) -> str:
+    if not (spec := value.text()):
+        raise value.error("name the plugin to use")
+    if not value.source.allow_code:
+        from moorage.loader.specs import BUILT_IN
+
+        if spec not in BUILT_IN:
+            hint = suggestion(spec, BUILT_IN) or "; load other code with --plugin or --config"
+            raise value.error(f"an embedded configuration may name only built-in plugins, not {spec!r}{hint}")
+    if not (found := _PLUGIN_FILE.fullmatch(spec)):
+        return spec
+    folder = Path(value.source.file or "").parent
+    return f"{(folder / found['file']).absolute()}{found['name'] or ''}"

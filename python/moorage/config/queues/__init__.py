@@ -1,0 +1,1 @@
+"""Queue trees, limits, access and placement rules, in YuniKorn's syntax."""

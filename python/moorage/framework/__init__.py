@@ -1,0 +1,1 @@
+"""The plugin framework: hooks, how they are compiled, and the binding cycle."""

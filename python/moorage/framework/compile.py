@@ -1,0 +1,149 @@
+"""One plugin, checked and compiled into the form that the engine calls."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from moorage._core import Kernel
+from moorage.errors import PluginLoadError
+from moorage.extras import require
+from moorage.framework.hooks import HOOKS
+from moorage.framework.kernel import KernelPlugin
+from moorage.framework.plugin import Context, Plugin
+from moorage.framework.spelling import misspelt_hooks
+
+Hook = Callable[..., Any]
+
+MAX_WEIGHT = 1_000_000
+# What `sign` and `sign_node` make promises about.
+_PROMISED = frozenset({"pre_filter", "filter", "score", "score_batch", "domain"})
+_BOOKING_HOOKS = frozenset({"reserve", "unreserve", "permit", "pre_bind", "bind", "post_bind"})
+_WITH_STATE = _PROMISED | {"filter_domain", "score_domains", "post_filter"}
+_WITH_STATE |= {"pre_score", "normalize_score", "choose_devices"} | _BOOKING_HOOKS
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str
+    weight: float
+    static: bool
+    normalize: str | None
+    kernel: Kernel | None
+    hooks: dict[str, Hook]
+    pre_score_sees_nodes: bool
+    state: dict[str, Any] | None
+    twin: Hook | None
+    """From `data`, the same object for asks that `sign` cannot tell apart, or else None. Built-ins share one."""
+    context: Context | None = None
+
+    @property
+    def books(self) -> bool:
+        return not _BOOKING_HOOKS.isdisjoint(self.hooks)
+
+
+def find_hooks(plugin: Plugin) -> dict[str, Hook]:
+    """The hooks that a plugin defines. A method that was surely meant as one, but is not, is an error."""
+    hooks = {name: hook for name in HOOKS if (hook := getattr(plugin, name, None)) is not None}
+    for name, hook in hooks.items():
+        _check_parameters(plugin, name, hook)
+    for name, meant in misspelt_hooks(type(plugin)):
+        problem = f"is not a hook; did you mean {meant!r}? If it is a helper, start its name with an underscore"
+        raise _error(plugin, name, problem)
+    if {"score", "score_batch"} <= hooks.keys() and not isinstance(plugin, KernelPlugin):
+        raise _error(plugin, "score_batch", "replaces score; define only one of them")
+    by_domain = sorted(hooks.keys() & {"filter_domain", "score_domains"})
+    if by_domain and "domain" not in hooks:
+        raise _error(plugin, by_domain[0], "needs a domain hook")
+    if "domain" in hooks and (not by_domain or hooks.keys() & {"score", "score_batch", "normalize_score"}):
+        raise _error(plugin, "domain", "goes with filter_domain or score_domains, and takes the place of score")
+    if plugin.normalize not in (None, "max", "reverse"):
+        raise _error(plugin, "normalize", "must be 'max', 'reverse' or None; the hook is named normalize_score")
+    return hooks
+
+
+def compile_stage(plugin: Plugin, hooks: dict[str, Hook], weight: float | None) -> Stage:
+    """`weight`, from a profile, overrides the plugin's own."""
+    weight = plugin.weight if weight is None else weight
+    if not isinstance(weight, int | float) or not 0 <= weight <= MAX_WEIGHT:
+        raise PluginLoadError(f"the weight of {plugin.name} must be a number from 0 to {MAX_WEIGHT}, not {weight!r}")
+    hooks, kernel, static = dict(hooks), None, bool(plugin.static)
+    changed = {name for name, hook in hooks.items() if not _is_built_in(hook)}
+    if changed & _PROMISED:
+        # What a built-in promised of its own hooks says nothing about a subclass's.
+        hooks = {name: hook for name, hook in hooks.items() if name in changed or name not in ("sign", "sign_node")}
+        static = static and not _inherits_static(plugin)
+    if isinstance(plugin, KernelPlugin) and not changed & {"score", "score_batch"}:
+        kernel = plugin.kernel
+        native = {name for name in ("sign", "score", "choose_devices") if name not in changed}
+        hooks = {name: hook for name, hook in hooks.items() if name not in native}
+
+    state: dict[str, Any] = {}
+    stateful = {name for name in hooks.keys() & _WITH_STATE if _takes_state(hooks[name])}
+    sees_nodes = "pre_score" in hooks and _accepts(hooks["pre_score"], 2, _takes_state(hooks["pre_score"]))
+    hooks.update({name: partial(hooks[name], state=state) for name in stateful})
+    if "score_batch" in hooks:
+        hooks["score_batch"] = _with_columns(plugin, hooks["score_batch"])
+    twin = getattr(plugin, "_twin", None) if "sign" in hooks.keys() - changed else None
+    return Stage(
+        str(plugin.name), weight, static, plugin.normalize, kernel, hooks, sees_nodes, state if stateful else None, twin
+    )
+
+
+def _with_columns(plugin: Plugin, score_batch: Hook) -> Hook:
+    require("numpy", f"{plugin.name}.score_batch", "numpy")
+    from moorage.framework.columns import score_columns
+
+    return partial(score_columns, score_batch)
+
+
+def _is_built_in(hook: Hook) -> bool:
+    return (getattr(hook, "__module__", None) or "").startswith("moorage.")
+
+
+def _inherits_static(plugin: Plugin) -> bool:
+    owner = next(each for each in (plugin, *type(plugin).__mro__) if "static" in vars(each))
+    return isinstance(owner, type) and _is_built_in(owner)
+
+
+def _takes_state(hook: Hook) -> bool:
+    return "state" in _signature(hook).parameters
+
+
+def _signature(hook: Hook) -> inspect.Signature:
+    """A function written in C, such as an `attrgetter`, may not tell; it is trusted."""
+    try:
+        return inspect.signature(hook)
+    except ValueError:
+        return inspect.signature(lambda *arguments: None)
+
+
+def _accepts(hook: Hook, count: int, with_state: bool) -> bool:
+    try:
+        _signature(hook).bind(*range(count), **({"state": None} if with_state else {}))
+    except TypeError:
+        return False
+    return True
+
+
+def _check_parameters(plugin: Plugin, name: str, hook: Hook) -> None:
+    expected = list(inspect.signature(getattr(HOOKS[name], name)).parameters)
+    if not callable(hook) or inspect.iscoroutinefunction(hook):
+        raise _error(plugin, name, "must be an ordinary method, since that is the name of a hook")
+    with_state = name in _WITH_STATE and _takes_state(hook)
+    counts = (1, 2) if name == "pre_score" else (len(expected) - 1,)
+    if not any(_accepts(hook, count, with_state) for count in counts):
+        optional = "[, state]" if name in _WITH_STATE else ""
+        raise _error(plugin, name, f"must take ({', '.join(expected)}{optional})")
+
+
+def _error(plugin: Plugin, method: str, problem: str) -> PluginLoadError:
+    code = getattr(getattr(plugin, method), "__code__", None)
+    error = PluginLoadError(
+        f"{plugin.name}.{method} {problem}", file=code and code.co_filename, line=code and code.co_firstlineno
+    )
+    error.plugin, error.hook = plugin.name, method
+    return error

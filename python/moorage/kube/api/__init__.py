@@ -1,0 +1,1 @@
+"""Kubernetes objects, with the fields that bear on scheduling."""

@@ -1,0 +1,26 @@
+"""A pod's priority, which the API server fills in and a manifest leaves to its class."""
+
+from __future__ import annotations
+
+from moorage.kube.api.kinds import Pod, PriorityClass
+from moorage.kube.api.objects import Metadata
+from moorage.kube.api.store import Store
+
+_NO_CLASS = PriorityClass(Metadata("none"))
+_SYSTEM_CLASSES = {
+    name: PriorityClass(Metadata(name), value)
+    for name, value in (("system-cluster-critical", 2_000_000_000), ("system-node-critical", 2_000_001_000))
+}
+
+
+def priority_of(pod: Pod, store: Store) -> tuple[int, bool] | None:
+    """The priority, and whether the pod may preempt. None if it depends on a class that is missing."""
+    spec = pod.spec
+    if spec.priority is not None:
+        return spec.priority, spec.preemption_policy != "Never"
+    if name := spec.priority_class_name:
+        found = store.get(PriorityClass, name) or _SYSTEM_CLASSES.get(name)
+    else:
+        defaults = (each for each in store.all(PriorityClass) if each.global_default)
+        found = min(defaults, key=lambda each: each.value, default=_NO_CLASS)
+    return None if found is None else (found.value, (spec.preemption_policy or found.preemption_policy) != "Never")

@@ -1,0 +1,128 @@
+"""The objects that define queues and gangs. Three API groups each have a kind named PodGroup."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from msgspec import field
+
+from moorage._core import Resources
+from moorage.config.dialects.volcano import GROUP
+from moorage.config.model import VolcanoQueue
+from moorage.kube.api.objects import NOTHING, Int32, KubeObject, Model, register
+
+
+class Guarantee(Model, frozen=True):
+    resource: Resources = NOTHING
+
+
+class QueueSpec(Model, frozen=True):
+    parent: str = ""
+    weight: Int32 = 1
+    priority: Int32 = 0
+    guarantee: Guarantee = Guarantee()
+    deserved: Resources = NOTHING
+    capability: Resources = NOTHING
+    reclaimable: bool = True
+    dequeue_strategy: str = ""
+    affinity: Model | None = None
+
+
+class QueueStatus(Model, frozen=True):
+    state: str = ""
+
+
+@register(GROUP, "Queue", namespaced=False)
+class QueueObject(KubeObject, frozen=True):
+    spec: QueueSpec = QueueSpec()
+    status: QueueStatus = QueueStatus()
+
+    @property
+    def definition(self) -> VolcanoQueue:
+        spec = self.spec
+        return VolcanoQueue(
+            name=self.name,
+            parent=spec.parent,
+            weight=spec.weight,
+            priority=spec.priority,
+            guarantee=spec.guarantee.resource,
+            deserved=spec.deserved,
+            capability=spec.capability,
+            reclaimable=spec.reclaimable,
+            state=self.status.state or "Open",
+        )
+
+
+class NetworkTopology(Model, frozen=True):
+    mode: str = "hard"
+
+
+class VolcanoGroupSpec(Model, frozen=True):
+    min_member: Int32 = 0
+    min_task_member: Mapping[str, Int32] = field(default_factory=dict)
+    min_resources: Resources = NOTHING
+    queue: str = ""
+    priority_class_name: str = ""
+    network_topology: NetworkTopology | None = None
+    sub_group_policy: tuple[Any, ...] = ()
+
+
+@register(GROUP, "PodGroup", namespaced=True)
+class VolcanoGroup(KubeObject, frozen=True):
+    spec: VolcanoGroupSpec = field(default_factory=VolcanoGroupSpec)
+
+
+class CoschedulingSpec(Model, frozen=True):
+    min_member: Int32 = 0
+
+
+@register("scheduling.x-k8s.io", "PodGroup", namespaced=True)
+class CoschedulingGroup(KubeObject, frozen=True):
+    spec: CoschedulingSpec = CoschedulingSpec()
+
+
+class GangPolicy(Model, frozen=True):
+    min_count: Int32 = 0
+
+
+class GroupPolicy(Model, frozen=True):
+    """Without `gang` it is `basic`."""
+
+    gang: GangPolicy = GangPolicy()
+
+
+class TopologyConstraint(Model, frozen=True):
+    key: str
+
+
+class GroupConstraints(Model, frozen=True):
+    topology: tuple[TopologyConstraint, ...] = ()
+
+
+class KubeGroupSpec(Model, frozen=True):
+    scheduling_policy: GroupPolicy = GroupPolicy()
+    scheduling_constraints: GroupConstraints = GroupConstraints()
+    priority_class_name: str = ""
+    parent_composite_pod_group_name: str = ""
+
+
+@register("scheduling.k8s.io", "PodGroup", namespaced=True)
+class KubeGroup(KubeObject, frozen=True):
+    spec: KubeGroupSpec = KubeGroupSpec()
+
+
+class WorkloadGroup(Model, frozen=True):
+    name: str
+    policy: GroupPolicy = GroupPolicy()
+
+
+class WorkloadSpec(Model, frozen=True):
+    pod_groups: tuple[WorkloadGroup, ...] = ()
+
+
+@register("scheduling.k8s.io", "Workload", namespaced=True)
+class Workload(KubeObject, frozen=True):
+    """Kubernetes 1.35 defines groups here."""
+
+    spec: WorkloadSpec = WorkloadSpec()

@@ -1,0 +1,70 @@
+"""What a pod asks of GPUs that are shared through Volcano's gpushare or vgpu. Their memory is counted in MiB."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from moorage._core import Gpu
+from moorage.kube.api.specs import Container
+
+GPU_MEMORY = "volcano.sh/gpu-memory"
+GPU_NUMBER = "volcano.sh/gpu-number"
+VGPU_NUMBER = "volcano.sh/vgpu-number"
+VGPU_MEMORY = "volcano.sh/vgpu-memory"
+VGPU_PERCENTAGE = "volcano.sh/vgpu-memory-percentage"
+VGPU_CORES = "volcano.sh/vgpu-cores"
+MIB = 1 << 20
+MAX_MIB = 2**32
+MAX_DEVICES = 1024
+
+
+class Slice(NamedTuple):
+    """What one container takes of each of its cards: `memory` or a `percentage` of it, and a percentage of `cores`."""
+
+    cards: int
+    memory: int
+    percentage: int
+    cores: int
+
+
+class SharedRequest(NamedTuple):
+    """vgpu has `slices`, and gpushare has none. With a `fault` it cannot be met."""
+
+    gpu: Gpu
+    slices: tuple[Slice, ...] = ()
+    fault: str | None = None
+
+
+def shared_request(containers: Sequence[Container], init_containers: Sequence[Container]) -> SharedRequest | None:
+    if slices := tuple(filter(None, map(_slice, containers))):
+        return _vgpu(slices)
+
+    def total(name: str) -> int:
+        starting = (each.resources.limits[name] for each in init_containers)
+        return int(max([sum(each.resources.limits[name] for each in containers), *starting]))
+
+    if memory := total(GPU_MEMORY):
+        return SharedRequest(Gpu(1, memory=min(memory, MAX_MIB) * MIB))
+    return SharedRequest(Gpu(min(count, MAX_DEVICES))) if (count := total(GPU_NUMBER)) else None
+
+
+def _slice(container: Container) -> Slice | None:
+    limits, requests = container.resources.limits, container.resources.requests
+    if not (cards := int(limits.get(VGPU_NUMBER, VGPU_MEMORY in limits))):
+        return None
+    memory, percentage, cores = (int(limits.get(it, requests[it])) for it in (VGPU_MEMORY, VGPU_PERCENTAGE, VGPU_CORES))
+    return Slice(cards, 0, percentage or 100, cores) if percentage or not memory else Slice(cards, memory, 0, cores)
+
+
+def _vgpu(slices: tuple[Slice, ...]) -> SharedRequest:
+    """An ask takes the same of each of its devices, so containers get different cards, at the size of the largest."""
+    _, memory, percentage, cores = map(max, zip(*slices, strict=True))
+    over = VGPU_CORES if cores > 100 else VGPU_PERCENTAGE if percentage > 100 else None
+    gpu = Gpu(
+        count=min(sum(each.cards for each in slices), MAX_DEVICES),
+        share=min(cores, 100) / 100,
+        memory=0 if percentage >= 100 else min(memory, MAX_MIB) * MIB,
+        memory_share=min(percentage, 100) / 100,
+    )
+    return SharedRequest(gpu, slices, over and f"{over} is a percentage of one card, so it cannot be over 100")

@@ -1,0 +1,137 @@
+"""Pods, nodes, and the other kinds that every profile reads."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Annotated
+
+from msgspec import Meta
+
+from moorage._core import Resources
+from moorage.config.dialects.kube import DEFAULT_SCHEDULER
+from moorage.kube.api.objects import NO_LABELS, NOTHING, Int32, KubeObject, Labels, Model, register
+from moorage.kube.api.pod_info import Shape, shape_of
+from moorage.kube.api.requests import Demand, demand_of
+from moorage.kube.api.selectors import LabelSelector, Taint
+from moorage.kube.api.specs import PodSpec, PodStatus, PreemptionPolicy, Volume
+
+
+@register("", "Pod", namespaced=True)
+class Pod(KubeObject, frozen=True):
+    """What a plugin finds in `ask.data`."""
+
+    spec: PodSpec
+    status: PodStatus = PodStatus()
+
+    def __post_init__(self) -> None:
+        # Requests that overflow when added make the pod malformed, and neither costs time in a decision.
+        _ = self.demand, self.shape
+
+    @cached_property
+    def demand(self) -> Demand:
+        return demand_of(self.spec, self.status)
+
+    @cached_property
+    def shape(self) -> Shape:
+        return shape_of(self.namespace, self.metadata.labels, self.metadata.owner_references, self.spec)
+
+    @cached_property
+    def storage(self) -> tuple[Volume, ...]:
+        """The volumes that bear on where it may go."""
+        return tuple(each for each in self.spec.volumes if each != Volume(each.name))
+
+    @property
+    def finished(self) -> bool:
+        return self.status.phase in ("Succeeded", "Failed")
+
+    @property
+    def terminating(self) -> bool:
+        return self.metadata.deletion_timestamp is not None
+
+    @property
+    def scheduler_name(self) -> str:
+        return self.spec.scheduler_name or DEFAULT_SCHEDULER
+
+
+class NodeSpec(Model, frozen=True):
+    unschedulable: bool = False
+    taints: tuple[Taint, ...] = ()
+
+
+class NodeImage(Model, frozen=True):
+    names: tuple[str, ...] = ()
+    size_bytes: Annotated[int, Meta(ge=0, le=2**63 - 1)] = 0
+
+
+class NodeStatus(Model, frozen=True):
+    capacity: Resources = NOTHING
+    allocatable: Resources = NOTHING
+    images: tuple[NodeImage, ...] = ()
+
+
+@register("", "Node", namespaced=False)
+class KubeNode(KubeObject, frozen=True):
+    """What a plugin finds in `node.data`."""
+
+    spec: NodeSpec = NodeSpec()
+    status: NodeStatus = NodeStatus()
+
+    @property
+    def allocatable(self) -> Resources:
+        return self.status.allocatable or self.status.capacity
+
+
+@register("", "Namespace", namespaced=False)
+class Namespace(KubeObject, frozen=True):
+    pass
+
+
+@register("scheduling.k8s.io", "PriorityClass", namespaced=False)
+class PriorityClass(KubeObject, frozen=True):
+    value: Int32 = 0
+    global_default: bool = False
+    preemption_policy: PreemptionPolicy | None = None
+
+
+class SelectingSpec(Model, frozen=True):
+    selector: LabelSelector | None = None
+
+
+class BudgetStatus(Model, frozen=True):
+    disruptions_allowed: Int32 = 0
+    disrupted_pods: Labels = NO_LABELS
+
+
+@register("policy", "PodDisruptionBudget", namespaced=True)
+class DisruptionBudget(KubeObject, frozen=True):
+    spec: SelectingSpec = SelectingSpec()
+    status: BudgetStatus = BudgetStatus()
+
+    def covers(self, pod: Pod) -> bool:
+        """For a pod of its namespace. One that it already counts as disrupted is not counted twice."""
+        selector, labels = self.spec.selector, pod.metadata.labels
+        return bool(selector and labels and selector.matches(labels)) and pod.name not in self.status.disrupted_pods
+
+
+@register("apps", "ReplicaSet", namespaced=True)
+class ReplicaSet(KubeObject, frozen=True):
+    spec: SelectingSpec = SelectingSpec()
+
+
+@register("apps", "StatefulSet", namespaced=True)
+class StatefulSet(KubeObject, frozen=True):
+    spec: SelectingSpec = SelectingSpec()
+
+
+class PlainSelectingSpec(Model, frozen=True):
+    selector: Labels = NO_LABELS
+
+
+@register("", "Service", namespaced=True)
+class Service(KubeObject, frozen=True):
+    spec: PlainSelectingSpec = PlainSelectingSpec()
+
+
+@register("", "ReplicationController", namespaced=True)
+class ReplicationController(KubeObject, frozen=True):
+    spec: PlainSelectingSpec = PlainSelectingSpec()

@@ -1,0 +1,95 @@
+"""What a pod asks of a node."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from typing import NamedTuple
+
+from moorage._core import Gpu, Resources
+from moorage.kube.api.gpu_requests import MAX_DEVICES, VGPU_PERCENTAGE, SharedRequest, shared_request
+from moorage.kube.api.objects import NOTHING
+from moorage.kube.api.specs import Container, ContainerStatus, PodCondition, PodSpec, PodStatus, Requirements
+
+GPU = "nvidia.com/gpu"
+
+_ONE_POD = Resources({"pods": 1})
+_NOMINAL = Resources({"cpu": "100m", "memory": "200Mi"})
+_INFEASIBLE_RESIZE = PodCondition("PodResizePending", "Infeasible")
+
+
+class Demand(NamedTuple):
+    resources: Resources
+    """With one of `pods`, and without amounts of 0."""
+    gpu: Gpu
+    nominal: tuple[Resources, Resources]
+    """The CPU and memory that NodeResourcesFit's score charges: while the pod is pending, and once it is bound."""
+    shared: SharedRequest | None
+    extended: tuple[str, ...]
+    """The names of the extended ones among `resources`."""
+
+
+def demand_of(spec: PodSpec, status: PodStatus) -> Demand:
+    statuses = status.container_statuses + status.init_container_statuses
+    infeasible = _INFEASIBLE_RESIZE in status.conditions
+    return _demand(spec.containers, spec.init_containers, spec.resources, spec.overhead, statuses, infeasible)
+
+
+@lru_cache(maxsize=4096)
+def _demand(
+    containers: tuple[Container, ...],
+    init_containers: tuple[Container, ...],
+    pod_level: Requirements,
+    overhead: Resources,
+    statuses: tuple[ContainerStatus, ...],
+    resize_infeasible: bool,
+) -> Demand:
+    granted = {
+        each.name: _larger(each.resources.requests, each.allocated_resources) for each in statuses if each.resources
+    }
+
+    def requests(container: Container, *, resizable: bool) -> Resources:
+        wanted = _over(container.resources.limits, container.resources.requests)
+        if not resizable or container.name not in granted:
+            return wanted
+        return granted[container.name] if resize_infeasible else _larger(wanted, granted[container.name])
+
+    def total(defaults: Resources) -> Resources:
+        running = sum((_over(defaults, requests(each, resizable=True)) for each in containers), NOTHING)
+        sidecars = starting = NOTHING
+        for each in init_containers:
+            own = _over(defaults, requests(each, resizable=each.is_sidecar))
+            starting = _larger(starting, sidecars + own)
+            sidecars += own if each.is_sidecar else NOTHING
+        return _larger(running + sidecars, starting)
+
+    of_containers, pending = total(NOTHING), total(_NOMINAL) + overhead
+    # A pod-level limit stands in for a request only where no container has one.
+    of_pod = _over(_without(pod_level.limits, of_containers), pod_level.requests)
+    real = _over(of_containers, of_pod) + overhead
+    bound = _over(total(_without(_NOMINAL, real)), of_pod) + overhead if of_pod else pending
+    shared = shared_request(containers, init_containers)
+    amounts = ((name, amount) for name, amount in (real + _ONE_POD).items() if name != VGPU_PERCENTAGE)
+    resources = Resources({name: amount for name, amount in amounts if amount})
+    return Demand(
+        resources=resources,
+        gpu=shared.gpu if shared else Gpu(min(int(real[GPU]), MAX_DEVICES)),
+        nominal=(_cpu_and_memory(pending), _cpu_and_memory(bound)),
+        shared=shared,
+        extended=tuple(name for name in resources if "/" in name),
+    )
+
+
+def _over(under: Resources, over: Resources) -> Resources:
+    return Resources(dict(under.items()) | dict(over.items())) if under else over
+
+
+def _without(amounts: Resources, named: Resources) -> Resources:
+    return Resources({name: amount for name, amount in amounts.items() if name not in named})
+
+
+def _larger(one: Resources, other: Resources) -> Resources:
+    return Resources({name: max(one[name], other[name]) for name in (*one, *other)}) if other else one
+
+
+def _cpu_and_memory(amounts: Resources) -> Resources:
+    return Resources({name: amounts[name] for name in _NOMINAL})

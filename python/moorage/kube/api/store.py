@@ -1,0 +1,48 @@
+"""The latest version of every object."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+from moorage.kube.api.objects import KubeObject
+
+_Object = TypeVar("_Object", bound=KubeObject)
+
+
+class Store:
+    """Objects by kind, namespace and name. Plugins read and watch it; only its `Cluster` changes it."""
+
+    def __init__(self) -> None:
+        self._objects: defaultdict[type[KubeObject], dict[str, dict[str, Any]]] = defaultdict(dict)
+        self._watchers: defaultdict[type[KubeObject], list[Callable[[Any, Any], None]]] = defaultdict(list)
+
+    def get(self, kind: type[_Object], name: str, namespace: str = "") -> _Object | None:
+        names = self._objects[kind].get(namespace)
+        return names.get(name) if names else None
+
+    def all(self, kind: type[_Object], namespace: str | None = None) -> Iterator[_Object]:
+        """Those of one namespace, or of all."""
+        namespaces = self._objects[kind]
+        for names in namespaces.values() if namespace is None else (namespaces.get(namespace, {}),):
+            yield from names.values()
+
+    def watch(self, kind: type[_Object], watcher: Callable[[_Object | None, _Object | None], None]) -> None:
+        """Call `watcher(old, new)` after each change. `old` is None for a new object, `new` for a deleted one."""
+        self._watchers[kind].append(watcher)
+
+    def put(self, new: KubeObject) -> None:
+        names = self._objects[type(new)].setdefault(new.namespace, {})
+        if (old := names.get(new.name)) != new:
+            names[new.name] = new
+            for watcher in self._watchers[type(new)]:
+                watcher(old, new)
+
+    def remove(self, kind: type[KubeObject], name: str, namespace: str = "") -> None:
+        namespaces = self._objects[kind]
+        if (old := namespaces.get(namespace, {}).pop(name, None)) is not None:
+            if not namespaces[namespace]:
+                del namespaces[namespace]
+            for watcher in self._watchers[kind]:
+                watcher(old, None)

@@ -1,0 +1,1 @@
+"""Gangs, queues and shared GPUs, as batch schedulers describe them on Kubernetes."""

@@ -1,0 +1,203 @@
+"""A node's GPUs and room as Volcano's agents report them, and the annotations that say which pod has which card."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from itertools import islice
+from typing import NamedTuple
+
+from moorage._core import Gpu, Resources
+from moorage.kube.api.gpu_requests import (
+    GPU_MEMORY,
+    GPU_NUMBER,
+    MAX_DEVICES,
+    MAX_MIB,
+    MIB,
+    VGPU_CORES,
+    VGPU_MEMORY,
+    VGPU_NUMBER,
+)
+from moorage.kube.api.kinds import KubeNode, Pod
+from moorage.kube.api.objects import Labels
+from moorage.kube.api.requests import GPU
+
+GPU_MODEL_LABEL = "nvidia.com/gpu.product"
+SOFTWARE_MODE = "hami-core"
+
+_REGISTER = "volcano.sh/node-vgpu-register"
+_UNHEALTHY = "volcano.sh/gpu-unhealthy-ids"
+_INDEXES = "volcano.sh/gpu-index"
+_ASSIGNED = "volcano.sh/vgpu-ids-new"
+_OVERSUBSCRIPTION = {"cpu": "volcano.sh/oversubscription-cpu", "memory": "volcano.sh/oversubscription-memory"}
+_NODE_KEYS = (_REGISTER, _UNHEALTHY, *_OVERSUBSCRIPTION.values())
+_NUMBER = r"\s*([0-9]{1,9})\s*"
+_CARD = re.compile(rf"([^,]+),{_NUMBER},{_NUMBER},([^,]*),(true|false|t|f|1|0)(?:,([^,]*).*)?", re.IGNORECASE)
+_USE = re.compile(rf"([^,]+),[^,]*,{_NUMBER},{_NUMBER}")
+
+
+class Card(NamedTuple):
+    """`memory` is in MiB. Only vgpu gives a `uuid`, `slots` and a `mode`."""
+
+    model: str
+    memory: int = 0
+    healthy: bool = True
+    uuid: str = ""
+    slots: int | None = None
+    mode: str = ""
+
+    def as_device(self) -> dict[str, object]:
+        return {"model": self.model, "memory": self.memory * MIB, "slots": self.slots, "healthy": self.healthy}
+
+
+class Offer(NamedTuple):
+    """What a node has for pods. What a malformed annotation describes is left out, and named in `faults`."""
+
+    capacity: Resources
+    cards: tuple[Card, ...]
+    faults: tuple[str, ...]
+
+
+class Seat(NamedTuple):
+    """What a pod takes of its node's cards and, if it says so, of which."""
+
+    gpu: Gpu
+    devices: tuple[int, ...] | None = None
+    fault: str | None = None
+
+
+def offer_of(node: KubeNode) -> Offer:
+    annotations = node.metadata.annotations
+    said = Labels({key: annotations[key] for key in _NODE_KEYS if key in annotations})
+    return _offer(node.allocatable, node.status.capacity, node.metadata.labels.get(GPU_MODEL_LABEL, ""), said)
+
+
+@lru_cache(maxsize=8192)
+def _offer(allocatable: Resources, capacity: Resources, model: str, annotations: Labels) -> Offer:
+    amounts, faults = dict(allocatable.items()), []
+    cards: tuple[Card, ...] = ()
+    try:
+        if annotations.get(_REGISTER):
+            cards = _vgpu_cards(annotations[_REGISTER])
+            totals = sum(it.slots or 0 for it in cards), sum(it.memory for it in cards), 100 * len(cards)
+            amounts = dict(zip((VGPU_NUMBER, VGPU_MEMORY, VGPU_CORES), totals, strict=True)) | amounts
+        elif (whole := capacity if capacity[GPU_NUMBER] else allocatable)[GPU_NUMBER]:
+            cards = _gpushare_cards(whole, model, annotations.get(_UNHEALTHY, ""))
+        else:
+            cards = (Card(model),) * min(int(allocatable[GPU]), MAX_DEVICES)
+    except ValueError as error:
+        faults.append(f"{error}, so its cards are not used")
+    if any(card.mode == "mig" for card in cards):
+        faults.append("moorage cannot divide cards in the mode mig, so they are not used")
+    for name, key in _OVERSUBSCRIPTION.items():
+        if (extra := _amount(annotations.get(key) or "0")) is None:
+            faults.append(f"{key} is {annotations[key]!r:.60}, not a plain number, so it is ignored")
+        elif extra and allocatable[name] < 2**52:
+            amounts[name] = (allocatable + {name: f"{extra}m" if name == "cpu" else extra})[name]
+    return Offer(Resources(amounts), cards, tuple(faults))
+
+
+def _amount(text: str) -> int | None:
+    try:
+        amount = float(text)
+    except ValueError:
+        return None
+    return math.floor(amount) if 0 <= amount < 2**53 else None
+
+
+def _vgpu_cards(text: str) -> tuple[Card, ...]:
+    cards: dict[str, Card] = {}
+    for entry in _entries(text, ":"):
+        if not (found := _CARD.fullmatch(entry)):
+            raise ValueError(f"{_REGISTER} has {entry!r:.100} in place of uuid,slots,memory,type,healthy,mode")
+        uuid, slots, memory, model, healthy, mode = found.groups("")
+        if uuid in cards or not int(memory) or len(cards) == MAX_DEVICES:
+            problem = "twice" if uuid in cards else "past the limit" if int(memory) else "with no memory"
+            raise ValueError(f"{_REGISTER} lists {uuid!r:.60} {problem}")
+        usable = healthy[0] in "tT1" and mode != "mig"
+        cards[uuid] = Card(model, int(memory), usable, uuid, int(slots), mode or SOFTWARE_MODE)
+    return tuple(cards.values())
+
+
+def _gpushare_cards(whole: Resources, model: str, unhealthy: str) -> tuple[Card, ...]:
+    count, broken = int(whole[GPU_NUMBER]), _indexes(_UNHEALTHY, unhealthy)
+    memory = min(int(whole[GPU_MEMORY]) // count, MAX_MIB)
+    return tuple(Card(model, memory, index not in broken) for index in range(min(count, MAX_DEVICES)))
+
+
+def _entries(text: str, separators: str) -> Iterator[str]:
+    return filter(None, map(str.strip, re.split(f"[{separators}]", text)))
+
+
+def _indexes(key: str, text: str) -> set[int]:
+    entries = list(_entries(text, ","))
+    if not all(re.fullmatch(_NUMBER, each) and int(each) < MAX_DEVICES for each in entries):
+        raise ValueError(f"{key} is {text!r:.60}, not a list of indexes")
+    return set(map(int, entries))
+
+
+def seat_of(pod: Pod, node: KubeNode | None) -> Seat:
+    """Read back which cards a bound pod was given. Where that cannot be told, the engine assumes some."""
+    gpu, shared, annotations = pod.demand.gpu, pod.demand.shared, pod.metadata.annotations
+    if shared is None or node is None:
+        return Seat(gpu)
+    try:
+        if shared.slices and annotations.get(_ASSIGNED):
+            return _vgpu_seat(annotations[_ASSIGNED], offer_of(node).cards)
+        if not shared.slices and (indexes := _indexes(_INDEXES, annotations.get(_INDEXES, ""))):
+            if len(indexes) != gpu.count:
+                raise ValueError(f"{_INDEXES} names {len(indexes)} card(s), but it asks for {gpu.count}")
+            return Seat(gpu, tuple(sorted(indexes)))
+    except ValueError as error:
+        return Seat(gpu, fault=f"{error}, so its cards are a guess")
+    return Seat(gpu)
+
+
+def _vgpu_seat(text: str, cards: Sequence[Card]) -> Seat:
+    places = {card.uuid: index for index, card in enumerate(cards)}
+    memory: Counter[int] = Counter()
+    cores: Counter[int] = Counter()
+    fault = None
+    for entry in _entries(text, ":;"):
+        if not (found := _USE.fullmatch(entry)):
+            raise ValueError(f"{_ASSIGNED} has {entry!r:.100} in place of uuid,type,memory,cores")
+        # The uuid of a MIG instance is its card's, with a part in brackets.
+        if (index := places.get(found[1].partition("[")[0])) is None:
+            fault = f"{_ASSIGNED} names the card {found[1]!r:.60}, which its node does not list"
+        else:
+            memory[index] += int(found[2])
+            cores[index] += int(found[3])
+    if not memory:
+        return Seat(Gpu(0), fault=fault)
+    gpu = Gpu(len(memory), min(max(cores.values()), 100) / 100, min(max(memory.values()), MAX_MIB) * MIB)
+    return Seat(gpu, tuple(sorted(memory)), fault)
+
+
+def device_annotations(pod: Pod, node: KubeNode, devices: Sequence[int], now: float) -> dict[str, str]:
+    """What Volcano's device plugins expect on a pod that is given these devices; empty unless it shares GPUs.
+
+    They belong on the Binding, so that they land together with the node. `now` is in seconds since 1970.
+    """
+    if (shared := pod.demand.shared) is None:
+        return {}
+    if not shared.slices:
+        return {_INDEXES: ",".join(map(str, devices)), "volcano.sh/predicate-time": str(int(now * 1e9))}
+    cards = map(offer_of(node).cards.__getitem__, devices)
+    assigned = ";".join(
+        "".join(
+            f"{card.uuid},NVIDIA,{each.memory or card.memory * each.percentage // 100},{each.cores}:"
+            for card in islice(cards, each.cards)
+        )
+        for each in shared.slices
+    )
+    return {
+        _ASSIGNED: assigned,
+        "volcano.sh/devices-to-allocate": assigned,
+        "volcano.sh/vgpu-node": node.name,
+        "volcano.sh/vgpu-time": str(int(now)),
+        "volcano.sh/bind-time": str(int(now)),
+        "volcano.sh/bind-phase": "allocating",
+    }

@@ -1,0 +1,83 @@
+"""Where a pod's queue comes from: the configuration's own tree, or Volcano's Queue objects."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+from msgspec import structs
+
+from moorage.config.dialects.volcano_queues import DEFAULT, QueueTree
+from moorage.config.model import Config, QueueConfig, VolcanoSettings
+from moorage.kube.api.batch_kinds import QueueObject
+from moorage.kube.api.kinds import Pod
+from moorage.kube.batch.pod_groups import NOBODY, Statement
+
+_OTHERS = "root.@others"
+_CRITICAL = ("system-cluster-critical", "system-node-critical")
+
+
+class Queues:
+    """A configuration with a tree of its own keeps it. Any other takes its tree from the Queue objects, if any."""
+
+    def __init__(self, config: Config) -> None:
+        self._given = self.config = config
+        partition = config.partitions[0]
+        self._has_own_tree = partition.catch_all
+        self._settings = config.volcano or VolcanoSettings(reclaims=config.preemption == "reclaim")
+        if not (self._has_own_tree or config.volcano):
+            self._settings = structs.replace(self._settings, leaf=partition.root.children[0].settings)
+        self._tree: QueueTree | None = None
+        self._objects: list[QueueObject] = []
+        self._build()
+
+    def update(self, objects: Iterable[QueueObject]) -> bool:
+        """Bring `config` in line with all the Queue objects. Returns whether what they define has changed."""
+        before, self._objects = self._objects, list(objects)
+        if changed := [each.definition for each in before] != [each.definition for each in self._objects]:
+            self._build()
+        return changed and not self._has_own_tree
+
+    def _build(self) -> None:
+        given, settings = self._given, self._settings
+        if self._has_own_tree or not (self._objects or given.volcano):
+            self._tree, self.config = None, given
+            return
+        self._tree = QueueTree((*settings.queues, *(each.definition for each in self._objects)), settings)
+        root = self._tree.root
+        if given.volcano is None:
+            others = QueueConfig(path=_OTHERS, leaf=True, settings=settings.leaf)
+            root = structs.replace(root, children=(*root.children, others))
+        partition = structs.replace(given.partitions[0], root=root)
+        self.config = structs.replace(given, partitions=(partition,), shares="weighted")
+
+    def route(self, pod: Pod, said: Statement) -> Statement:
+        """The statement, with a queue as the configuration knows it."""
+        settings, app = self._settings, said.app
+        if self._has_own_tree:
+            return said
+        if settings.spares_critical and (pod.namespace == "kube-system" or pod.spec.priority_class_name in _CRITICAL):
+            said = said._replace(preemptable=False)
+        app = app._replace(user=NOBODY, groups=(), gang=app.gang if settings.gangs or not said.for_volcano else None)
+        if self._tree is None:
+            return said._replace(app=app._replace(queue=None))
+        if not said.for_volcano and self._given.volcano is None:
+            return said._replace(app=app._replace(queue=_OTHERS))
+        name = (said.for_volcano and app.queue) or DEFAULT
+        # There is no such queue, so pods that already run in an unusable one merely occupy their nodes.
+        app = app._replace(queue=self._tree.leaf(name) or "root.@unusable")
+        return said._replace(app=app, hold=said.hold or self._tree.refusal(name, said.min_resources))
+
+    def notes(self) -> Iterator[str]:
+        """What is wrong with the Queue objects, or is not followed."""
+        if self._tree is None:
+            if self._objects:
+                yield "The Queue objects are not used, as the configuration has queues of its own."
+            return
+        yield from (f"Queue {name}: {fault}." for name, fault in sorted(self._tree.faults.items()))
+        for queue in sorted(self._objects, key=lambda queue: queue.name):
+            if queue.spec.affinity is not None:
+                yield f"Queue {queue.name}: its affinity to node groups is not followed."
+            if queue.spec.dequeue_strategy == "fifo":
+                yield f"Queue {queue.name}: later groups may pass one that waits, despite dequeueStrategy fifo."
+            if queue.spec.deserved and not self._settings.by_deserved and queue.name != "root":
+                yield f"Queue {queue.name}: deserved has no effect without the plugin capacity."

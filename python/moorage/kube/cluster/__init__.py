@@ -1,0 +1,1 @@
+"""Keeps a scheduler in step with a cluster's objects."""

@@ -1,0 +1,264 @@
+"""Why a pod waits, or where it would go. Nothing here changes a cluster."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Hashable, Iterable, Iterator
+from itertools import takewhile
+
+from msgspec import Struct, structs
+
+from moorage._core import Resources, Verdict
+from moorage.config import ConfigSource
+from moorage.config.dialects.kube import DEFAULT_SCHEDULER
+from moorage.errors import InputError, NotFoundError, suggestion
+from moorage.kube.api.kinds import KubeNode, Namespace, Pod
+from moorage.kube.api.objects import DEVICE_SHARES, KubeObject
+from moorage.kube.api.requests import GPU
+from moorage.kube.cluster.cluster import Cluster
+from moorage.kube.cluster.dumps import Objects, load_cluster
+from moorage.kube.cluster.profiles import FIT, Profile
+from moorage.kube.diagnosis.notes import batch_notes, card_shortage
+from moorage.kube.plugins.node_affinity import NOT_NAMED, named_nodes
+from moorage.kube.storage.dra.kinds import DeviceClass, ResourceSlice
+from moorage.kube.storage.volumes.kinds import PersistentVolume, StorageClass, VolumeClaim
+from moorage.kube.storage.volumes.mounts import claim_names
+from moorage.loader.specs import PluginSource
+
+PLACEABLE = "it can be placed now"
+
+_NO_NODES = "no nodes available to schedule pods"
+
+
+class Preemption(Struct, frozen=True):
+    node: str
+    victims: list[str]
+
+
+class Explanation(Struct, frozen=True, kw_only=True):
+    """One pending pod. `moorage explain --pod --json` prints these fields."""
+
+    version: int = 1
+    pod: str
+    node: str | None = None
+    """Where it would go now."""
+    feasible: list[str] = []
+    scores: dict[str, dict[str, float]] = {}
+    """By node, best first, then by plugin: the normalised score times the weight."""
+    totals: dict[str, float] = {}
+    message: str | None = None
+    """Why no node is feasible, in kube-scheduler's words, or why the pod is not even tried."""
+    preemption: Preemption | None = None
+    reasons: dict[str, list[str]] = {}
+    """By node that is not feasible."""
+    shortfalls: dict[str, dict[str, float]] = {}
+    """What the nodes that are refused for room lack, nearest first."""
+    blockers: list[str] = []
+    """What holds it back whatever the nodes, such as its queue's maximum."""
+    notes: list[str] = []
+
+
+class Cause(Struct, frozen=True):
+    message: str
+    pods: list[str]
+    preemption_helps: bool = False
+
+
+class Summary(Struct, frozen=True, kw_only=True):
+    """All pending pods, each judged as if it came next. `moorage explain --json` prints these fields."""
+
+    version: int = 1
+    nodes: int
+    pending: int
+    causes: list[Cause]
+    """The most common first."""
+    notes: list[str]
+
+
+def explain(
+    objects: Cluster | Objects,
+    pod: str,
+    *,
+    config: ConfigSource | None = None,
+    plugins: Iterable[PluginSource] = (),
+    kube_version: str | None = None,
+) -> Explanation:
+    """Explain the pending pod `NAMESPACE/NAME`. A `Cluster` already has its configuration, plugins and version."""
+    cluster = _cluster(objects, config, plugins, kube_version)
+    found = _find(cluster, pod)
+    if found.finished:
+        raise InputError(f"pod {found.key!r} is not pending: it has {found.status.phase.lower()}")
+    if not cluster.waits(found):
+        node = found.spec.node_name or cluster.scheduler.find(found.key).node
+        raise InputError(f"pod {found.key!r} is not pending: it is bound to node {node!r}")
+    return structs.replace(_explain(cluster, found), notes=caveats(cluster, [found]))
+
+
+def explain_pending(
+    objects: Cluster | Objects,
+    *,
+    config: ConfigSource | None = None,
+    plugins: Iterable[PluginSource] = (),
+    kube_version: str | None = None,
+) -> Summary:
+    """Sum up all pending pods by cause. Replicas, which differ in nothing but their names, are judged once."""
+    cluster = _cluster(objects, config, plugins, kube_version)
+    pods = [pod for pod in cluster.store.all(Pod) if cluster.waits(pod)]
+    judged: dict[Hashable, tuple[str, bool]] = {}
+    keys: dict[tuple[str, bool], list[str]] = {}
+    for pod in pods:
+        if (alike := likeness(pod)) not in judged:
+            judged[alike] = _cause(cluster, pod)
+        keys.setdefault(judged[alike], []).append(pod.key)
+    causes = [Cause(message, sorted(found), helps) for (message, helps), found in keys.items()]
+    return Summary(
+        nodes=sum(1 for _ in cluster.store.all(KubeNode)),
+        pending=len(pods),
+        causes=sorted(causes, key=lambda cause: (-len(cause.pods), cause.message)),
+        notes=caveats(cluster, pods),
+    )
+
+
+def _cluster(
+    objects: Cluster | Objects, config: ConfigSource | None, plugins: Iterable[PluginSource], kube_version: str | None
+) -> Cluster:
+    if not isinstance(objects, Cluster):
+        return load_cluster(objects, config, plugins, kube_version=kube_version)
+    if config is not None or plugins or kube_version:
+        raise InputError("a Cluster has its own config, plugins and kube_version; give them when creating it")
+    return objects
+
+
+def _find(cluster: Cluster, name: str) -> Pod:
+    """A bare name stands for the one pod of that name, or for the one in `default`."""
+    namespace, _, bare = name.rpartition("/")
+    if (pod := cluster.store.get(Pod, bare, namespace or "default")) is not None:
+        return pod
+    namesakes = [pod for pod in cluster.store.all(Pod) if pod.name == bare]
+    if len(namesakes) == 1 and namespace in ("", "pod", "pods"):  # kubectl -o name prints pod/NAME
+        return namesakes[0]
+    if namesakes:
+        raise NotFoundError(
+            f"unknown pod {name!r}; did you mean {' or '.join(repr(pod.key) for pod in namesakes[:5])}?"
+        )
+    known = [pod.key if namespace else pod.name for pod in cluster.store.all(Pod)]
+    hint = suggestion(name, known) if known else "; there are no pods among the objects"
+    raise NotFoundError(f"unknown pod {name!r}{hint}")
+
+
+def likeness(pod: Pod) -> Hashable:
+    """Claims may be named after their pod, and a volume that nothing reads has a random name."""
+    has_claims = pod.spec.resource_claims or pod.storage
+    rest = pod.metadata.annotations, pod.terminating, pod.status.nominated_node_name
+    return pod.key if has_claims else (pod.shape, pod.demand, structs.replace(pod.spec, volumes=()), rest)
+
+
+def _cause(cluster: Cluster, pod: Pod) -> tuple[str, bool]:
+    if not cluster.held(pod.key) and not cluster.scheduler.why_pending(pod.key):
+        return PLACEABLE, False
+    found = _explain(cluster, pod)
+    return "; ".join(filter(None, [*found.blockers, found.message])) or PLACEABLE, found.preemption is not None
+
+
+def _explain(cluster: Cluster, pod: Pod) -> Explanation:
+    key, scheduler, profile = pod.key, cluster.scheduler, cluster.profile_of(pod)
+    if (hold := cluster.held(key)) or profile is None:
+        return Explanation(pod=key, message=hold)
+    blockers = [str(each) for each in scheduler.why_pending(key) if each.kind != "nodes"]
+    if scheduler.find(key).state != "pending":
+        return Explanation(pod=key, blockers=blockers)
+    scores = {node: {name: _tidy(it) for name, it in row.items()} for node, row in scheduler.scores(key).items()}
+    verdicts = [verdict for verdict in scheduler.verdicts(key) if verdict.node not in scores]
+    reasons, shortfalls = _refusals(cluster, pod, profile, verdicts)
+    plan = None if scores else scheduler.plan_preemption(key)
+    nominated = pod.status.nominated_node_name
+    return Explanation(
+        pod=key,
+        node=None if blockers else nominated if nominated in scores else next(iter(scores), None),
+        feasible=sorted(scores),
+        scores=scores,
+        totals={node: _tidy(sum(row.values())) for node, row in scores.items()},
+        message=None if scores else _message(verdicts, reasons),
+        preemption=None if plan is None else Preemption(plan[0], sorted(plan[1])),
+        reasons=reasons,
+        shortfalls=shortfalls,
+        blockers=blockers,
+    )
+
+
+def _refusals(
+    cluster: Cluster, pod: Pod, profile: Profile, verdicts: list[Verdict]
+) -> tuple[dict[str, list[str]], dict[str, dict[str, float]]]:
+    """A node reports only the first filter that refuses it, and room is checked where NodeResourcesFit stands."""
+    before_fit = {profile.filters[role].name for role in takewhile(lambda role: role != FIT, profile.filters)}
+    required = pod.shape.node_rules.required if "NodeAffinity" in profile.filters else None
+    named = None if required is None else named_nodes(required)
+    reasons, shortfalls = {}, {}
+    for verdict in sorted(verdicts, key=lambda verdict: verdict.node):
+        if named is not None and verdict.node not in named and not verdict.early:
+            reasons[verdict.node] = [NOT_NAMED]
+        elif verdict.reason is not None and (verdict.early or verdict.plugin in before_fit or not verdict.shortfall):
+            reasons[verdict.node] = verdict.reason.split("\n")
+        elif verdict.shortfall:
+            lacking = shortfalls[verdict.node] = _lacking(pod, verdict.shortfall)
+            reasons[verdict.node] = ["Too many pods" if name == "pods" else f"Insufficient {name}" for name in lacking]
+            if pod.demand.shared and DEVICE_SHARES in verdict.shortfall:
+                reasons[verdict.node] = list(
+                    dict.fromkeys([*reasons[verdict.node], *card_shortage(pod, cluster.scheduler.node(verdict.node))])
+                )
+        else:
+            reasons[verdict.node] = ["node(s) were held for other pods"]
+    asked = pod.demand.resources
+    shortfalls = {node: lacking for node, lacking in shortfalls.items() if lacking}
+    nearest = sorted(shortfalls, key=lambda node: sum(gap / asked[name] for name, gap in shortfalls[node].items()))
+    return reasons, {node: shortfalls[node] for node in nearest}
+
+
+def _lacking(pod: Pod, shortfall: Resources) -> dict[str, float]:
+    lacking = dict(shortfall.items())
+    if (devices := lacking.pop(DEVICE_SHARES, None)) and not pod.demand.shared:
+        lacking.setdefault(GPU, devices)
+    return lacking
+
+
+def _message(verdicts: list[Verdict], reasons: dict[str, list[str]]) -> str:
+    if not verdicts:
+        return _NO_NODES
+    if verdicts[0].early:
+        parts = reasons[verdicts[0].node]
+    else:
+        counts = Counter(reason for of_node in reasons.values() for reason in of_node)
+        parts = sorted(f"{count} {reason}" for reason, count in counts.items())
+    return f"0/{len(verdicts)} nodes are available: {', '.join(parts)}."
+
+
+def _tidy(score: float) -> float:
+    return int(score) if float(score).is_integer() else score
+
+
+def caveats(cluster: Cluster, pods: list[Pod]) -> list[str]:
+    """Where the answers for these pods may differ from the real cluster's."""
+    return list(dict.fromkeys(_caveats(cluster, pods)))
+
+
+def _caveats(cluster: Cluster, pods: list[Pod]) -> Iterator[str]:
+    def lacks(*kinds: type[KubeObject]) -> bool:
+        return all(next(cluster.store.all(kind), None) is None for kind in kinds)
+
+    if lacks(KubeNode):
+        yield "There are no nodes among the objects; add them with kubectl get nodes,pods."
+    if (lacks(VolumeClaim) or lacks(PersistentVolume, StorageClass)) and any(any(claim_names(pod)) for pod in pods):
+        yield "Pods have volume claims, but the objects may leave out storage; add it with kubectl get pv,pvc,sc -A."
+    if lacks(DeviceClass, ResourceSlice) and any(pod.spec.resource_claims for pod in pods):
+        yield (
+            "Pods have resource claims, but the objects may leave out devices; "
+            "add them with kubectl get deviceclasses,resourceslices,resourceclaims -A."
+        )
+    lacks_namespaces = lacks(Namespace)
+    for pod in pods:
+        profile = cluster.profile_of(pod)
+        if profile and pod.scheduler_name != profile.name and profile.name == DEFAULT_SCHEDULER:
+            yield f"Pods that name the scheduler {pod.scheduler_name!r} are judged by the default profile."
+        if lacks_namespaces and any(term.pods.namespace_selector for term in pod.shape.terms):
+            yield "A namespaceSelector is in use, but there are no namespaces among the objects."
+    yield from batch_notes(cluster, pods)

@@ -1,0 +1,42 @@
+"""What `explain` says of queues, gangs and shared GPUs beyond the engine's blockers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from moorage._core import Device, Gpu, Node
+from moorage.kube.api.gpu_requests import GPU_MEMORY, GPU_NUMBER, VGPU_CORES, VGPU_MEMORY, VGPU_NUMBER
+from moorage.kube.api.kinds import KubeNode, Pod
+from moorage.kube.batch.gpu_sharing import offer_of, seat_of
+from moorage.kube.cluster.cluster import Cluster
+
+
+def batch_notes(cluster: Cluster, pending: list[Pod]) -> Iterator[str]:
+    """Every faulty queue and device annotation, and what is not followed for these pods."""
+    yield from cluster.queues.notes()
+    for node in cluster.store.all(KubeNode):
+        yield from (f"Node {node.name}: {fault}." for fault in offer_of(node).faults)
+    for pod in cluster.store.all(Pod):
+        if not pod.finished and (fault := seat_of(pod, cluster.store.get(KubeNode, pod.spec.node_name)).fault):
+            yield f"Pod {pod.key}: {fault}."
+    yield from (said.note for pod in pending if (said := cluster.memberships.statement(pod)) and said.note)
+
+
+def card_shortage(pod: Pod, node: Node) -> list[str]:
+    """Why too few of a node's cards can take a pod that shares GPUs, whatever the node's totals."""
+    gpu, is_vgpu = pod.demand.gpu, bool(pod.demand.shared and pod.demand.shared.slices)
+    if len(node.devices) < gpu.count:
+        return ["node(s) had too few GPU cards"]
+    return sorted({f"node(s) had {_lack(it, gpu, is_vgpu)}" for it in node.devices if not it.fits(gpu)})
+
+
+def _lack(device: Device, gpu: Gpu, is_vgpu: bool) -> str:
+    if not device.healthy:
+        return "an unhealthy GPU card"
+    if device.free_slots is not None and device.free_slots <= 0:
+        return f"a GPU card with no {VGPU_NUMBER} slot left"
+    if not device.fits(Gpu(1, 0, gpu.memory, memory_share=gpu.memory_share)) and (
+        device.free_share or device.free_memory < 0
+    ):
+        return f"a GPU card with insufficient {VGPU_MEMORY if is_vgpu else GPU_MEMORY}"
+    return f"a GPU card with insufficient {VGPU_CORES}" if is_vgpu else f"a GPU card in use ({GPU_NUMBER})"

@@ -1,0 +1,145 @@
+"""What has to be written to a pod's volumes and device claims before it is bound."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections.abc import Callable, Mapping
+
+import msgspec
+
+from moorage.kube.api.kinds import KubeNode
+from moorage.kube.api.objects import KubeObject
+from moorage.kube.api.store import Store
+from moorage.kube.live.api import MERGE_PATCH, ApiError, Json, refusal
+from moorage.kube.live.informer import Source
+from moorage.kube.live.logs import log
+from moorage.kube.live.writer import Subject, Writer
+from moorage.kube.storage.dra.cache import DeviceChoice
+from moorage.kube.storage.dra.kinds import ResourceClaim
+from moorage.kube.storage.store import Choices
+from moorage.kube.storage.volumes.binding import VolumeChoice
+from moorage.kube.storage.volumes.kinds import SELECTED_NODE, PersistentVolume, VolumeClaim
+
+VOLUME_SECONDS = 600.0
+POLL_SECONDS = 0.25
+
+_FINALIZER = "resource.kubernetes.io/delete-protection"
+_BOUND_BY_CONTROLLER = "pv.kubernetes.io/bound-by-controller"
+
+
+class Claims:
+    """Each write follows a fresh read and carries its resource version, so that any can be repeated."""
+
+    def __init__(self, writer: Writer, store: Store, sources: Mapping[type[KubeObject], Source]) -> None:
+        self._writer = writer
+        self._store = store
+        self._sources = sources
+
+    async def prepare(self, pod: Subject, choices: Choices, is_wanted: Callable[[], bool]) -> None:
+        """Returns when the pod may be bound, or is no longer to be."""
+        async with self._writer:
+            if not is_wanted():
+                return
+            for device in choices.devices:
+                await self._reserve(pod, device)
+            for volume in choices.volumes:
+                await (self._select_node(volume) if volume.volume is None else self._give_volume(volume, volume.volume))
+        deadline = time.monotonic() + VOLUME_SECONDS
+        for volume in choices.volumes:
+            await self._await_volume(volume, deadline, is_wanted)
+
+    async def undo(self, pod: Subject, choices: Choices) -> None:
+        """Free the devices of a pod that was not bound. As with kube-scheduler, a volume stays with its claim."""
+        for choice in (each for each in choices.devices if each.claim is not None):
+            path = self._path(ResourceClaim, choice.key)
+            try:
+                async with self._writer:
+                    claim = await self._writer.api.request("GET", path)
+                    users = claim.get("status", {}).get("reservedFor", [])
+                    if (others := [each for each in users if each["uid"] != pod.uid]) != users:
+                        freed = {} if others or choice.allocation is None else {"allocation": None}
+                        await self._patch(f"{path}/status", claim, {"status": {"reservedFor": others} | freed})
+            except ApiError as error:
+                log("warning", "a claim stays reserved", claim=choice.key, pod=pod.key, error=error)
+
+    async def _reserve(self, pod: Subject, choice: DeviceChoice) -> None:
+        if choice.claim is None:
+            resources = ", ".join(sorted({each.resource for each in choice.backed}))
+            raise refusal(f"moorage cannot create the ResourceClaim for {resources}; give the pod a claim instead")
+        path = self._path(ResourceClaim, choice.key)
+        claim = await self._read(path, choice.key, choice.claim.metadata.uid)
+        status: Json = claim.get("status", {})
+        chosen = choice.allocation or choice.claim.status.allocation
+        has_devices = "allocation" in status
+        if (chosen and has_devices and _devices(status["allocation"]) != _devices(msgspec.to_builtins(chosen))) or not (
+            has_devices or choice.allocation
+        ):
+            raise refusal(f"the allocation of ResourceClaim {choice.key} has changed")
+        if any(each["uid"] == pod.uid for each in status.get("reservedFor", ())):
+            return
+        user = {"resource": "pods", "name": pod.key.partition("/")[2], "uid": pod.uid}
+        change = {"reservedFor": [*status.get("reservedFor", ()), user]}
+        if not has_devices:
+            change["allocation"] = msgspec.to_builtins(choice.allocation)
+            if _FINALIZER not in (finalizers := claim["metadata"].get("finalizers", [])):
+                claim = await self._patch(path, claim, {"metadata": {"finalizers": [*finalizers, _FINALIZER]}})
+        await self._patch(f"{path}/status", claim, {"status": change})
+
+    async def _select_node(self, choice: VolumeChoice) -> None:
+        path = self._path(VolumeClaim, choice.key)
+        claim = await self._read(path, choice.key, choice.uid)
+        if (selected := claim["metadata"].get("annotations", {}).get(SELECTED_NODE)) is None:
+            await self._patch(path, claim, {"metadata": {"annotations": {SELECTED_NODE: choice.node}}})
+        elif selected != choice.node:
+            raise refusal(f"claim {choice.key} has selected the node {selected}")
+
+    async def _give_volume(self, choice: VolumeChoice, name: str) -> None:
+        path = self._path(PersistentVolume, name)
+        volume = await self._writer.api.request("GET", path)
+        namespace, _, claim = choice.key.partition("/")
+        ours = {"apiVersion": "v1", "kind": VolumeClaim.KIND, "namespace": namespace, "name": claim, "uid": choice.uid}
+        if (given := volume["spec"].get("claimRef")) is None:
+            marked = {"annotations": {_BOUND_BY_CONTROLLER: "yes"}}
+            await self._patch(path, volume, {"metadata": marked, "spec": {"claimRef": ours}})
+        elif any(given.get(field, ours[field]) != ours[field] for field in ("namespace", "name", "uid")):
+            raise refusal(f"the volume {name} has gone to another claim")
+        elif "uid" not in given:
+            await self._patch(path, volume, {"spec": {"claimRef": ours}})
+
+    async def _await_volume(self, choice: VolumeChoice, deadline: float, is_wanted: Callable[[], bool]) -> None:
+        namespace, _, name = choice.key.partition("/")
+        while is_wanted():
+            claim, node = self._store.get(VolumeClaim, name, namespace), self._store.get(KubeNode, choice.node)
+            if claim is None or claim.metadata.uid != choice.uid:
+                raise refusal(f"claim {choice.key} was deleted")
+            if claim.is_bound and node and (volume := self._store.get(PersistentVolume, claim.spec.volume_name)):
+                if volume.nodes is not None and not volume.nodes.matches(node.name, node.metadata.labels):
+                    raise refusal(f"the volume of claim {choice.key} cannot be reached from the node")
+                return
+            if time.monotonic() > deadline:
+                raise refusal(f"claim {choice.key} was not bound in {VOLUME_SECONDS:g} s")
+            await asyncio.sleep(POLL_SECONDS)
+            if choice.volume is None and SELECTED_NODE not in claim.metadata.annotations:
+                # Either the watch is behind, or the provisioner has taken the annotation off to ask for another node.
+                fresh = await self._read(self._path(VolumeClaim, choice.key), choice.key, choice.uid)
+                if SELECTED_NODE not in fresh["metadata"].get("annotations", {}):
+                    raise refusal(f"no volume could be provisioned there for claim {choice.key}")
+
+    def _path(self, kind: type[KubeObject], key: str) -> str:
+        namespace, _, name = key.rpartition("/")
+        return self._sources[kind].path(namespace, name)
+
+    async def _read(self, path: str, key: str, uid: str) -> Json:
+        claim = await self._writer.api.request("GET", path)
+        if claim["metadata"]["uid"] != uid or "deletionTimestamp" in claim["metadata"]:
+            raise refusal(f"claim {key} was deleted")
+        return claim
+
+    async def _patch(self, path: str, read: Json, change: Json) -> Json:
+        metadata = change.get("metadata", {}) | {"resourceVersion": read["metadata"]["resourceVersion"]}
+        return await self._writer.send("PATCH", path, change | {"metadata": metadata}, MERGE_PATCH)
+
+
+def _devices(allocation: Json) -> list[tuple[str, str, str]]:
+    return sorted((it["driver"], it["pool"], it["device"]) for it in allocation.get("devices", {}).get("results", ()))

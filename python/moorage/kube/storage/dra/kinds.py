@@ -1,0 +1,256 @@
+"""The kinds of `resource.k8s.io`, in `v1`, `v1beta2` and `v1beta1`."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Annotated, Any
+
+from msgspec import Meta, field
+
+from moorage.kube.api.objects import KubeObject, Model, register
+from moorage.kube.api.selectors import NodeSelector, Toleration
+from moorage.kube.storage.dra.values import parse_quantity, parse_version
+from moorage.kube.storage.node_index import only
+
+_GROUP = "resource.k8s.io"
+_Int64 = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
+
+DeviceId = tuple[str, str, str]
+"""The driver, the pool and the name."""
+
+
+class Cel(Model, frozen=True):
+    expression: str
+
+
+class Selector(Model, frozen=True):
+    cel: Cel | None = None
+
+
+class Configuration(Model, frozen=True, omit_defaults=True):
+    """Passed on to the driver unread."""
+
+    source: str = ""
+    requests: tuple[str, ...] = ()
+    opaque: Any = None
+
+
+class ClassSpec(Model, frozen=True):
+    selectors: tuple[Selector, ...] = ()
+    config: tuple[Configuration, ...] = ()
+    extended_resource_name: str = ""
+
+
+@register(_GROUP, "DeviceClass", namespaced=False)
+class DeviceClass(KubeObject, frozen=True):
+    spec: ClassSpec = ClassSpec()
+
+
+class Attribute(Model, frozen=True):
+    integer: _Int64 | None = field(default=None, name="int")
+    flag: bool | None = field(default=None, name="bool")
+    string: str | None = None
+    version: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.version is not None:
+            parse_version(self.version)
+
+
+_UNKNOWN_TYPE = Attribute()
+
+
+class Capacity(Model, frozen=True):
+    value: str | int | float
+
+    def __post_init__(self) -> None:
+        parse_quantity(str(self.value))
+
+
+class DeviceTaint(Model, frozen=True):
+    key: str
+    effect: str
+    value: str = ""
+
+
+class Placed(Model, frozen=True):
+    """Where a slice, or one device of it, can be used. With neither field that is everywhere."""
+
+    node_name: str = ""
+    node_selector: NodeSelector | None = None
+
+    @property
+    def nodes(self) -> NodeSelector | None:
+        return only(self.node_name) if self.node_name else self.node_selector
+
+
+class DeviceDetails(Placed, frozen=True):
+    attributes: dict[str, Attribute] = field(default_factory=dict)
+    capacity: dict[str, Capacity] = field(default_factory=dict)
+    taints: tuple[DeviceTaint, ...] = ()
+    binds_to_node: bool = False
+    consumes_counters: tuple[Model, ...] = ()
+    allow_multiple_allocations: bool = False
+    binding_conditions: tuple[str, ...] = ()
+
+    @property
+    def unhandled(self) -> str | None:
+        """The field for which moorage cannot allocate it."""
+        fields = {
+            "consumesCounters": self.consumes_counters,
+            "allowMultipleAllocations": self.allow_multiple_allocations,
+            "bindingConditions": self.binding_conditions,
+        }
+        return next((name for name, value in fields.items() if value), None)
+
+
+class ListedDevice(DeviceDetails, frozen=True, kw_only=True):
+    name: str
+    basic: DeviceDetails | None = None
+    """Where `v1beta1` has the details."""
+
+
+class Pool(Model, frozen=True):
+    name: str
+    generation: int = 0
+    resource_slice_count: int = 1
+
+
+class SliceSpec(Placed, frozen=True, kw_only=True):
+    driver: str
+    pool: Pool
+    all_nodes: bool = False
+    per_device_node_selection: bool = False
+    devices: tuple[ListedDevice, ...] = ()
+
+    def __post_init__(self) -> None:
+        if not (self.nodes or self.all_nodes or self.per_device_node_selection):
+            raise ValueError("it needs one of nodeName, nodeSelector, allNodes and perDeviceNodeSelection")
+
+
+class Device:
+    """One version of a device, with what selectors have said of it."""
+
+    __slots__ = ("details", "id", "nodes", "verdicts")
+
+    def __init__(self, spec: SliceSpec, listed: ListedDevice) -> None:
+        self.id: DeviceId = spec.driver, spec.pool.name, listed.name
+        self.details = listed.basic or listed
+        self.nodes = (self.details if spec.per_device_node_selection else spec).nodes
+        self.verdicts: dict[str, bool | str] = {}
+
+    def attribute(self, qualified_name: str) -> Attribute | None:
+        attributes = self.details.attributes
+        found = attributes.get(qualified_name) or attributes.get(qualified_name.removeprefix(f"{self.id[0]}/"))
+        return None if found == _UNKNOWN_TYPE else found
+
+
+@register(_GROUP, "ResourceSlice", namespaced=False)
+class ResourceSlice(KubeObject, frozen=True):
+    spec: SliceSpec
+
+    @cached_property
+    def devices(self) -> tuple[Device, ...]:
+        return tuple(Device(self.spec, each) for each in self.spec.devices)
+
+
+class RuleSelector(Model, frozen=True):
+    driver: str | None = None
+    pool: str | None = None
+    device: str | None = None
+    device_class_name: str | None = None
+    selectors: tuple[Selector, ...] = ()
+
+
+class RuleSpec(Model, frozen=True):
+    taint: DeviceTaint
+    device_selector: RuleSelector | None = None
+
+
+@register(_GROUP, "DeviceTaintRule", namespaced=False)
+class TaintRule(KubeObject, frozen=True):
+    spec: RuleSpec
+
+    def may_cover(self, device: DeviceId) -> bool:
+        if (selector := self.spec.device_selector) is None:
+            return False
+        wanted = selector.driver, selector.pool, selector.device
+        return all(part in (None, actual) for part, actual in zip(wanted, device, strict=True))
+
+
+class Demanded(Model, frozen=True):
+    name: str = ""
+    device_class_name: str = ""
+    selectors: tuple[Selector, ...] = ()
+    allocation_mode: str = "ExactCount"
+    count: Annotated[int, Meta(ge=0)] = 0
+    admin_access: bool = False
+    tolerations: tuple[Toleration, ...] = ()
+    capacity: Model | None = None
+
+
+class Request(Demanded, frozen=True):
+    """`v1beta1` has the fields of `exactly` in the request itself."""
+
+    exactly: Demanded | None = None
+    first_available: tuple[Demanded, ...] = ()
+
+
+class Constraint(Model, frozen=True):
+    requests: tuple[str, ...] = ()
+    match_attribute: str = ""
+    distinct_attribute: str = ""
+
+
+class DeviceClaim(Model, frozen=True):
+    requests: tuple[Request, ...] = ()
+    constraints: tuple[Constraint, ...] = ()
+    config: tuple[Configuration, ...] = ()
+
+
+class ClaimSpec(Model, frozen=True):
+    devices: DeviceClaim = DeviceClaim()
+
+
+class Result(Model, frozen=True, omit_defaults=True):
+    request: str
+    driver: str
+    pool: str
+    device: str
+    admin_access: bool = False
+    tolerations: tuple[Toleration, ...] = ()
+
+
+class AllocatedDevices(Model, frozen=True, omit_defaults=True):
+    results: tuple[Result, ...] = ()
+    config: tuple[Configuration, ...] = ()
+
+
+class Allocation(Model, frozen=True, omit_defaults=True):
+    """`msgspec.to_builtins` makes it a claim's `status.allocation`."""
+
+    devices: AllocatedDevices = AllocatedDevices()
+    node_selector: NodeSelector | None = None
+
+    @property
+    def taken(self) -> list[DeviceId]:
+        return [(each.driver, each.pool, each.device) for each in self.devices.results if not each.admin_access]
+
+
+class ClaimStatus(Model, frozen=True):
+    allocation: Allocation | None = None
+
+
+@register(_GROUP, "ResourceClaim", namespaced=True)
+class ResourceClaim(KubeObject, frozen=True):
+    spec: ClaimSpec = ClaimSpec()
+    status: ClaimStatus = ClaimStatus()
+
+
+class TemplateSpec(Model, frozen=True):
+    spec: ClaimSpec = ClaimSpec()
+
+
+@register(_GROUP, "ResourceClaimTemplate", namespaced=True)
+class ClaimTemplate(KubeObject, frozen=True):
+    spec: TemplateSpec = TemplateSpec()

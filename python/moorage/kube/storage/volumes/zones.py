@@ -1,0 +1,48 @@
+"""The zones and regions that a volume's labels confine it to."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from moorage.kube.api.selectors import ZONE
+from moorage.kube.storage.volumes.mounts import Mount, not_found
+
+Zones = frozenset[tuple[str, frozenset[str]]]
+"""Labels, each with the values that will do."""
+
+_REGION = "topology.kubernetes.io/region"
+_CURRENT_NAMES = {
+    "failure-domain.beta.kubernetes.io/zone": ZONE,
+    "failure-domain.beta.kubernetes.io/region": _REGION,
+    ZONE: ZONE,
+    _REGION: _REGION,
+}
+
+
+def zones_of(mounts: Sequence[Mount]) -> Zones | str:
+    """Or why they cannot be told."""
+    zones = set()
+    for name, _, claim, volume, storage_class in (each for each in mounts if not each.is_ephemeral):
+        if claim is None:
+            return not_found("persistentvolumeclaim", name)
+        if volume is not None:
+            for label in _CURRENT_NAMES:
+                values = frozenset(each.strip() for each in volume.metadata.labels.get(label, "").split("__"))
+                if "" not in values:
+                    zones.add((label, values))
+        elif claim.spec.volume_name:
+            return not_found("persistentvolume", claim.spec.volume_name)
+        elif not claim.class_name:
+            return "PersistentVolumeClaim had no pv name and storageClass name"
+        elif storage_class is None:
+            return not_found("storageclass.storage.k8s.io", claim.class_name)
+        elif not storage_class.waits:
+            return "PersistentVolume had no name"
+    return frozenset(zones)
+
+
+def is_within(zones: Zones, labels: Mapping[str, str]) -> bool:
+    """A node that has none of the labels is in every zone."""
+    return labels.keys().isdisjoint(_CURRENT_NAMES) or all(
+        labels.get(label, labels.get(_CURRENT_NAMES[label])) in values for label, values in zones
+    )

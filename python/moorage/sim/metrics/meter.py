@@ -1,0 +1,189 @@
+"""Measure the cluster over time, in memory that does not grow with the run."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
+from itertools import pairwise
+from typing import NamedTuple
+
+from moorage._core import Decision, Gpu, Queue, Resources
+from moorage.sim.metrics.fragmentation import Fragmentation
+from moorage.sim.metrics.node_map import NodeMap
+from moorage.sim.model import GPU, MILLI, Job, Machine, cpu_milli, demand_milli, percent, share_milli
+from moorage.sim.result import NodeUse, Period, Use
+
+MAX_PERIODS = 128
+
+
+def lineage(path: str) -> Iterator[str]:
+    """A queue and its ancestors, without the root."""
+    while "." in path:
+        yield path
+        path = path.rpartition(".")[0]
+
+
+def _milli(resources: Resources) -> dict[str, int]:
+    return {name: round(amount * MILLI) for name, amount in resources.items()}
+
+
+class _Gauge:
+    """A level in thousandths, and its integral. A level that lasts no time sets no peak."""
+
+    __slots__ = ("_area", "_peak", "_since", "level")
+
+    def __init__(self) -> None:
+        self.level = self._peak = 0
+        self._area = self._since = 0.0
+
+    def add(self, amount: int, now: float) -> None:
+        if now > self._since:
+            self._area += self.level * (now - self._since)
+            self._since = now
+            if self.level > self._peak:
+                self._peak = self.level
+        self.level += amount
+
+    def area(self, now: float) -> float:
+        return self._area + self.level * (now - self._since)
+
+    def mean(self, now: float) -> float:
+        return self.area(now) / now if now else self.level
+
+    def peak(self) -> int:
+        return max(self._peak, self.level)
+
+
+class _Mark(NamedTuple):
+    """The integrals, and the evictions, up to one moment."""
+
+    time: float
+    used: Mapping[str, float]
+    waiting: float
+    fragmentation: float
+    evictions: int
+
+
+class Meter:
+    """Levels, and their integrals over the time between the first change and the last."""
+
+    def __init__(self, machines: Sequence[Machine], workload: Sequence[Job]) -> None:
+        self.gpu_capacity = MILLI * sum(machine.gpus for machine in machines)
+        self.waiting = self.evictions = 0
+        self.seconds = 0.0
+        self._capacity = Counter({GPU: self.gpu_capacity})
+        for resources, count in Counter(machine.resources for machine in machines).items():
+            self._capacity.update({name: amount * count for name, amount in _milli(resources).items()})
+        self._cluster = self._gauges()
+        self._queues: defaultdict[str, dict[str, _Gauge]] = defaultdict(self._gauges)
+        self._charges = lru_cache(4096)(self._charges_of)
+        self._fragmentation = Fragmentation(machines, workload)
+        self._nodes = NodeMap(machines)
+        self._waiting_area = self._fragmentation_area = 0.0
+        self._origin: float | None = None
+        self._step = 1.0
+        self._marks = [self._mark(0.0)]  # one at each multiple of the step
+
+    @property
+    def gpu(self) -> int:
+        """The thousandths of a device that are allocated now."""
+        return self._cluster[GPU].level
+
+    def book(self, job: Job, allocation: Decision, queue: str, sign: int = 1) -> None:
+        """A job has started or, with `sign` -1, stopped."""
+        charges, cpu, share = self._charges(queue, job.resources, job.gpu)
+        for gauge, amount in charges:
+            gauge.add(sign * amount, self.seconds)
+        node, devices = allocation.node or "", allocation.devices
+        self._fragmentation.change(node, devices, sign * cpu, sign * share)
+        self._nodes.change(node, devices, sign * cpu, sign * share, self.seconds)
+
+    def move_to(self, now: float) -> None:
+        """The levels have held until `now`."""
+        if self._origin is None:
+            self._origin = now
+        end = now - self._origin
+        if (elapsed := end - self.seconds) <= 0:
+            return
+        while (time := len(self._marks) * self._step) <= end:
+            self._marks.append(self._mark(time))
+            if len(self._marks) > MAX_PERIODS:
+                self._marks, self._step = self._marks[::2], self._step * 2
+        self._waiting_area += elapsed * self.waiting
+        self._fragmentation_area += elapsed * self._fragmentation.milli()
+        self.seconds = end
+
+    def gpu_percent(self) -> float:
+        """The share of all GPUs that was allocated."""
+        return percent(self._cluster[GPU].mean(self.seconds), self.gpu_capacity)
+
+    def peak_gpu_percent(self) -> float:
+        """The greatest share of all GPUs that was allocated."""
+        return percent(self._cluster[GPU].peak(), self.gpu_capacity)
+
+    def fragmentation_percent(self) -> float:
+        """The share of all GPUs that was free but of no use to the typical job."""
+        milli = self._fragmentation_area / self.seconds if self.seconds else self._fragmentation.milli()
+        return percent(milli, self.gpu_capacity)
+
+    def utilisation_percent(self) -> dict[str, float]:
+        """The share of each other resource that was allocated."""
+        return self._shares({name: gauge.mean(self.seconds) for name, gauge in self._cluster.items()})
+
+    def queue_use(self, queue: Queue) -> dict[str, Use]:
+        """What a queue and those below it held of each of the cluster's resources."""
+        return {
+            name: Use(
+                round(gauge.mean(self.seconds) / MILLI, 3),
+                gauge.peak() / MILLI,
+                queue.guaranteed.get(name),
+                queue.max.get(name),
+            )
+            for name, gauge in self._queues[queue.path].items()
+            if self._capacity[name]
+        }
+
+    def node_map(self) -> list[NodeUse]:
+        """What was allocated on the nodes and their devices."""
+        return self._nodes.result(self.seconds)
+
+    def timeline(self) -> list[Period]:
+        """Periods of equal length but for the last, which may be shorter."""
+        marks = [*(mark for mark in self._marks if mark.time < self.seconds), self._mark(self.seconds)]
+        return [self._period(before, after) for before, after in pairwise(marks)]
+
+    def _gauges(self) -> dict[str, _Gauge]:
+        return {name: _Gauge() for name in sorted(self._capacity)}
+
+    def _charges_of(self, queue: str, resources: Resources, gpu: Gpu) -> tuple[list[tuple[_Gauge, int]], int, int]:
+        """What a job adds to which gauges, then its CPU and its share of each device."""
+        amounts = {**_milli(resources), GPU: demand_milli(gpu)}
+        holders = [self._cluster, *(self._queues[path] for path in lineage(queue))]
+        charges = [(gauges[name], amounts[name]) for gauges in holders for name in gauges if amounts.get(name)]
+        return charges, cpu_milli(resources), share_milli(gpu)
+
+    def _mark(self, time: float) -> _Mark:
+        elapsed = time - self.seconds
+        return _Mark(
+            time,
+            {name: gauge.area(time) for name, gauge in self._cluster.items()},
+            self._waiting_area + elapsed * self.waiting,
+            self._fragmentation_area + elapsed * self._fragmentation.milli(),
+            self.evictions,
+        )
+
+    def _period(self, before: _Mark, after: _Mark) -> Period:
+        length = after.time - before.time
+        used = {name: (area - before.used[name]) / length for name, area in after.used.items()}
+        return Period(
+            start=(self._origin or 0) + before.time,
+            gpu_allocation_percent=percent(used[GPU], self.gpu_capacity),
+            waiting=round((after.waiting - before.waiting) / length, 2),
+            fragmentation_percent=percent((after.fragmentation - before.fragmentation) / length, self.gpu_capacity),
+            utilisation_percent=self._shares(used),
+            evictions=after.evictions - before.evictions,
+        )
+
+    def _shares(self, used: Mapping[str, float]) -> dict[str, float]:
+        return {name: percent(milli, self._capacity[name]) for name, milli in used.items() if name != GPU}

@@ -1,0 +1,1 @@
+"""Node lists and workloads, from files or generated."""

@@ -1,0 +1,146 @@
+"""Read node lists and workloads, in whichever format they are."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from moorage._util.files import RECORDING_MARK, StrPath, read_text
+from moorage.errors import DuplicateError, InputError
+from moorage.sim.model import Job, Machine
+from moorage.sim.readers import alibaba, native, slurm, swf
+from moorage.sim.readers import node_spec as cluster
+from moorage.sim.readers.history import History
+from moorage.sim.readers.table import Format, read_table
+
+MAX_MIB = 2048
+MAX_NODES = 1_000_000
+
+_NO_TABLES = (
+    (r'(?m)^[ {]*+"?apiVersion"? *:', "these are Kubernetes objects; give them with -f to simulate or explain"),
+    (r"\A\s*+\[\s*+\{", "this is a JSON array; write one object a line, as jq -c '.[]' does"),
+)
+
+
+def read_nodes(source: StrPath) -> list[Machine]:
+    """The nodes of a file, of a description such as `24 x cpu=96 gpu=8`, or of a file `+` descriptions."""
+    path, descriptions = cluster.split_source(source)
+    machines = {} if path is None else _nodes_in(path)
+    copier = cluster.Copier(machines)
+    for description in descriptions:
+        copier.add(*cluster.described(description, machines))
+        _check_size(machines)
+    return list(machines.values())
+
+
+def read_workload(path: StrPath) -> list[Job]:
+    """The rows of a file in moorage's format, Alibaba's, SWF or sacct's, or of a recording or a scenario."""
+    text = read_text(path, max_mib=MAX_MIB)
+    if history := _history_in(path, text):
+        if not history.jobs:
+            raise InputError("it holds no pods or asks", file=path)
+        return history.jobs
+    rows = _job_rows(path, text)
+    del text
+    jobs, seen = list[Job](), set[str]()
+    leaders: dict[str, Job] = {}
+    for line, job in rows:
+        jobs.append(job)
+        if job.unusable:
+            continue
+        if job.name in seen:
+            raise DuplicateError(f"duplicate job {job.name!r}", file=path, line=line)
+        seen.add(job.name)
+        if job.gang is not None:
+            _check_member(job, leaders.setdefault(job.gang, job), path, line)
+    if not jobs:
+        raise InputError("the file has a header but no jobs", file=path)
+    _refuse_totals(jobs[-1].name, path, line)
+    return jobs
+
+
+def is_recording(path: StrPath) -> bool:
+    """Whether a file is a recording or a scenario, which holds nodes as well as a workload."""
+    text = read_text(path, max_mib=MAX_MIB)
+    if found := text.startswith(RECORDING_MARK.decode()) or _is_scenario(text):
+        _refuse_pipe(path)
+    return found
+
+
+def _refuse_pipe(path: StrPath) -> None:
+    if not Path(path).is_file():
+        raise InputError("a recording or a scenario is read more than once, so give a file and not a pipe", file=path)
+
+
+def _is_scenario(text: str) -> bool:
+    adds = "add_node" in text or "add_app" in text
+    return adds and re.search(r"""^["']?steps["']? *:|\bsteps"?\s*:\s*\[""", text, re.MULTILINE) is not None
+
+
+def _history_in(path: StrPath, text: str) -> History | None:
+    if text.startswith(RECORDING_MARK.decode()):
+        from moorage.sim.readers.recordings import read_recording
+
+        return read_recording(path, text)
+    if _is_scenario(text):
+        from moorage.sim.readers.scenarios import read_scenario
+
+        _refuse_pipe(path)
+        return read_scenario(path)
+    return None
+
+
+def _job_rows(path: StrPath, text: str) -> Iterator[tuple[int, Job]]:
+    _refuse_other_kinds(path, text)
+    if slurm.is_for_people(text):
+        raise InputError(f"this is sacct's table for people; export it again with: {slurm.COMMAND}", file=path, line=1)
+    if slurm.recognises(text):
+        return read_table(path, text, [slurm.JOBS], slurm.rows)
+    if swf.recognises(text):
+        return read_table(path, text, [swf.JOBS], swf.rows)
+    return read_table(path, text, [native.WORKLOAD, alibaba.PODS, alibaba.INSTANCES, slurm.JOBS])
+
+
+def _nodes_in(path: StrPath) -> dict[str, Machine]:
+    text = read_text(path, max_mib=MAX_MIB)
+    if history := _history_in(path, text):
+        return history.machines
+    _refuse_other_kinds(path, text)
+    machines: dict[str, Machine] = {}
+    formats: list[Format[Machine | native.Several]] = [native.NODES, alibaba.NODES]
+    copier, last = cluster.Copier(machines), None
+    for line, row in read_table(path, text, formats):
+        if isinstance(row, native.Several):
+            copier.add(*row)
+        elif machines.setdefault(row.name, row) is not row:
+            raise DuplicateError(f"duplicate node {row.name!r}", file=path, line=line)
+        _check_size(machines)
+        last = row.machine if isinstance(row, native.Several) else row
+    if last is None:
+        raise InputError("the file has a header but no nodes", file=path)
+    _refuse_totals(last.name, path, line)
+    return machines
+
+
+def _refuse_other_kinds(path: StrPath, text: str) -> None:
+    for pattern, message in _NO_TABLES:
+        if re.search(pattern, text[:4096]):
+            raise InputError(message, file=path)
+
+
+def _check_size(machines: dict[str, Machine]) -> None:
+    if len(machines) > MAX_NODES:
+        raise InputError(f"the cluster has more than the limit of {MAX_NODES:,} nodes")
+
+
+def _check_member(job: Job, leader: Job, path: StrPath, line: int) -> None:
+    for column in ("queue", "user", "groups"):
+        if (ours := getattr(job, column)) != (theirs := getattr(leader, column)):
+            message = f"gang {job.gang!r} has {column} {ours!r} here but {theirs!r} for {leader.name!r}"
+            raise InputError(message, file=path, line=line)
+
+
+def _refuse_totals(name: str, path: StrPath, line: int) -> None:
+    if name.lower() in ("total", "totals", "grand total"):
+        raise InputError(f"{name!r} looks like a row of totals; remove or rename it", file=path, line=line)

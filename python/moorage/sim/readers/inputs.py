@@ -1,0 +1,73 @@
+"""Check and read what a simulation is given."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from os import PathLike
+
+from moorage._util.files import StrPath
+from moorage.config.model import Config, PartitionConfig
+from moorage.errors import InputError, suggestion
+from moorage.loader.specs import BUILT_IN
+from moorage.sim.model import Job, Machine
+from moorage.sim.readers.formats import is_recording, read_nodes, read_workload
+from moorage.sim.readers.node_spec import split_source
+
+MAX_FILL = 1000
+COMPRESS_RANGE = (0.01, 1_000_000)
+
+Nodes = StrPath | Sequence[Machine]
+Workload = StrPath | Sequence[Job]
+
+
+def check_arguments(
+    nodes: object, workload: object, fill: float | None, policy: str | None, compress: float | None = None
+) -> None:
+    """Refuse what `simulate` cannot run, before anything is read."""
+    if (nodes is None) != (workload is None):
+        raise InputError(
+            "give both --nodes and --workload, or neither to run a generated workload; "
+            "a trace without a node list takes a description, such as --nodes '24 x cpu=96 memory=768Gi gpu=8'"
+        )
+    if fill is not None and not 0 < fill <= MAX_FILL:
+        raise InputError(f"fill is {fill:g}: expected a percentage above 0 and at most {MAX_FILL}")
+    if compress is not None:
+        _check_compress(compress, fill)
+    if policy is not None and policy not in BUILT_IN:
+        known = ", ".join(sorted(BUILT_IN))
+        raise InputError(f"unknown policy {policy!r} (built in: {known}){suggestion(policy, BUILT_IN)}")
+
+
+def _check_compress(compress: float, fill: float | None) -> None:
+    low, high = COMPRESS_RANGE
+    if not low <= compress <= high:
+        raise InputError(f"compress is {compress:g}: expected a factor from {low} to {high:,}")
+    if fill is not None and compress != 1:
+        raise InputError("fill ignores arrival times, so there are none to compress; leave one of the two out")
+
+
+def node_file(nodes: object) -> StrPath | None:
+    """The file that `nodes` is or begins with."""
+    return split_source(nodes)[0] if isinstance(nodes, str | PathLike) else None
+
+
+def nodes_for(nodes: Nodes | None, workload: Workload | None) -> Nodes | None:
+    """A recording brings its own."""
+    return workload if nodes is None and isinstance(workload, str | PathLike) and is_recording(workload) else nodes
+
+
+def read_inputs(nodes: Nodes, workload: Workload) -> tuple[list[Machine], Sequence[Job]]:
+    machines = read_nodes(nodes) if isinstance(nodes, str | PathLike) else list(nodes)
+    jobs = read_workload(workload) if isinstance(workload, str | PathLike) else workload
+    if not machines or not jobs:
+        raise InputError("a simulation needs at least one node and one job")
+    return machines, jobs
+
+
+def simulated_partition(config: Config) -> PartitionConfig:
+    return next((each for each in config.partitions if each.name == "default"), config.partitions[0])
+
+
+def leaves(partition: PartitionConfig) -> list[str]:
+    """The queues that generated jobs are dealt to."""
+    return [queue.path for queue in partition.root.walk() if queue.leaf]

@@ -1,0 +1,108 @@
+"""moorage's own formats for node lists and workloads."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from moorage._core import Gpu, Resources
+from moorage.errors import InputError, QuantityError
+from moorage.sim.model import MAX_GPUS, NO_GPU, Job, Machine
+from moorage.sim.readers import cells
+from moorage.sim.readers.table import Format
+
+node_count = cells.whole(0, 100_000)
+
+
+class Several(NamedTuple):
+    """A row that stands for many nodes."""
+
+    machine: Machine
+    copies: int
+
+
+@lru_cache(4096)
+def _together(*parts: Resources | None) -> Resources:
+    total = Resources()
+    for part in parts:
+        for name in part or ():
+            if name in total:
+                raise InputError(f"{name} is given both in its own column and in 'resources'")
+        total += part or {}
+    return total
+
+
+@lru_cache(4096)
+def _gpu(amount: float, models: tuple[str, ...]) -> Gpu:
+    if amount == 0:
+        return NO_GPU
+    if amount.is_integer():
+        return Gpu(int(amount), 1.0, models=models)
+    if amount > 1 or round(amount, 3) != amount:
+        raise QuantityError(f"gpu is {amount}: expected whole devices, or a share of one in steps of 0.001")
+    return Gpu(1, amount, models=models)
+
+
+def _machine(
+    name: str,
+    cpu: Resources | None = None,
+    memory: Resources | None = None,
+    resources: Resources | None = None,
+    gpu: int = 0,
+    gpu_model: str = "",
+    attributes: Mapping[str, str] | None = None,
+    count: int | None = None,
+) -> Machine | Several:
+    machine = Machine(name, _together(cpu, memory, resources), gpu, gpu_model, attributes)
+    return machine if count is None else Several(machine, count)
+
+
+def _job(
+    name: str,
+    cpu: Resources | None = None,
+    memory: Resources | None = None,
+    resources: Resources | None = None,
+    gpu: float = 0.0,
+    gpu_model: tuple[str, ...] = (),
+    **rest: Any,
+) -> Job:
+    return Job(name, _together(cpu, memory, resources), _gpu(gpu, gpu_model), **rest)
+
+
+_SIZE = {"cpu": cells.quantity("cpu"), "memory": cells.quantity("memory"), "resources": cells.resources}
+
+NODES = Format(
+    {
+        "name": str,
+        **_SIZE,
+        "gpu": cells.whole(0, MAX_GPUS),
+        "gpu_model": str,
+        "attributes": cells.pairs,
+        "count": node_count,
+    },
+    required=("name",),
+    build=_machine,
+)
+
+WORKLOAD = Format(
+    {
+        "name": str,
+        **_SIZE,
+        "gpu": cells.number(0, MAX_GPUS),
+        "gpu_model": cells.names,
+        "queue": sys.intern,
+        "user": sys.intern,
+        "groups": cells.names,
+        "priority": cells.whole(-(1 << 31), (1 << 31) - 1),
+        "gang": sys.intern,
+        "arrival": cells.seconds,
+        "duration": cells.seconds,
+        "allow_preempt_self": cells.flag,
+        "allow_preempt_other": cells.flag,
+        "tags": cells.pairs,
+    },
+    required=("name",),
+    build=_job,
+)

@@ -1,0 +1,82 @@
+"""A cluster in a few words, such as `24 x cpu=96 gpu=8` or `nodes.csv + 10 x A100`."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from moorage._util.files import StrPath
+from moorage.errors import InputError, NotFoundError, suggestion
+from moorage.sim.model import Machine
+from moorage.sim.readers import cells, native
+from moorage.sim.readers.table import Layout
+
+_TIMES = r"\s*[x\N{MULTIPLICATION SIGN}]\s*"
+_DESCRIPTION = re.compile(rf"(\d+){_TIMES}(.+)", re.IGNORECASE)
+_PLUS = re.compile(rf"\+(?=\s*\d+{_TIMES})", re.IGNORECASE)
+_EXAMPLE = "a count, an x and a kind of node, as in '10 x cpu=96 memory=768Gi gpu=8'"
+_SUFFIXES = (".csv", ".tsv", ".jsonl", ".json", ".yaml", ".gz")
+_FIELDS = ("name", "cpu", "memory", "gpu", "gpu_model")
+
+
+def split_source(source: StrPath) -> tuple[StrPath | None, list[str]]:
+    """The file that `source` begins with, if any, and the descriptions after it."""
+    if os.path.lexists(source):
+        return source, []
+    first, *rest = map(str.strip, _PLUS.split(os.fspath(source)))
+    if not first:
+        raise InputError(f"the nodes {source!r}: expected a file, or {_EXAMPLE}")
+    is_file = Path(first).suffix.lower() in _SUFFIXES or os.path.lexists(first)
+    return (None, [first, *rest]) if _DESCRIPTION.fullmatch(first) and not is_file else (first, rest)
+
+
+def described(description: str, known: Mapping[str, Machine]) -> native.Several:
+    """The nodes of one description, which may name one of the `known` nodes or their GPU model."""
+    try:
+        if not (match := _DESCRIPTION.fullmatch(" ".join(description.split()))):
+            raise InputError(f"expected {_EXAMPLE}")
+        count, kind = native.node_count(match[1]), match[2]
+        return native.Several(_from_fields(kind) if "=" in kind else _like(kind, known), count)
+    except InputError as error:
+        raise type(error)(f"the nodes {description!r:.200}: {error.message}") from None
+
+
+class Copier:
+    """Adds copies of a node to `machines`, numbered from 1 and passing over the names that are taken."""
+
+    def __init__(self, machines: dict[str, Machine]) -> None:
+        self._machines = machines
+        self._numbers: defaultdict[str, Iterator[int]] = defaultdict(lambda: itertools.count(1))
+
+    def add(self, machine: Machine, count: int) -> None:
+        names = (f"{machine.name}-{number}" for number in self._numbers[machine.name])
+        for name in itertools.islice(itertools.filterfalse(self._machines.__contains__, names), count):
+            self._machines[name] = replace(machine, name=name)
+
+
+def _from_fields(text: str) -> Machine:
+    fields = cells.pairs(re.sub(r",\s*(?=[^\s,=]+=)", " ", re.sub(r"\s*=\s*", "=", text)))
+    fields = {name.lower() if name.lower() in _FIELDS else name: value for name, value in fields.items()}
+    others = {name: fields.pop(name) for name in list(fields) if name not in _FIELDS}
+    for name in others:
+        if hint := suggestion(name.lower(), [each for each in _FIELDS if each not in fields]):
+            raise InputError(f"unknown field {name!r}{hint}")
+    fields.setdefault("name", fields.get("gpu_model", "node").lower())
+    fields["resources"] = " ".join(f"{name}={value}" for name, value in others.items())
+    machine = Layout(tuple(fields), [native.NODES]).build(list(fields.values()))
+    assert isinstance(machine, Machine)
+    return machine
+
+
+def _like(name: str, known: Mapping[str, Machine]) -> Machine:
+    models = {each.gpu_model: each for each in reversed(list(known.values())) if each.gpu_model}
+    if (machine := known.get(name) or models.get(name)) is None:
+        hint = suggestion(name, [*models, *itertools.islice(known, 1000)]) or "; give its size, as in cpu=96 gpu=8"
+        raise NotFoundError(f"no node or GPU model before it is named {name!r}{hint}")
+    return replace(machine, name=f"added-{name.lower()}")

@@ -1,0 +1,177 @@
+"""What Slurm's `sacct --parsable2` prints."""
+
+from __future__ import annotations
+
+import math
+import re
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from datetime import UTC, datetime
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from moorage._core import Gpu, Resources
+from moorage.errors import InputError, QuantityError
+from moorage.sim.model import MILLI, NO_GPU, Job
+from moorage.sim.readers import cells
+from moorage.sim.readers.table import Format, Row
+
+COMMAND = "sacct --allusers --parsable2 --format=JobID,User,Group,Account,Partition,QOS,Submit,Start,Elapsed,AllocTRES"
+
+_NEVER = math.inf
+_UNITS = "KMGTP"
+_TAGS = ("partition", "account", "qos")
+_count = cells.whole(0, 1 << 31)
+
+
+class _Size(NamedTuple):
+    """What a job has on all its nodes together."""
+
+    cpus: int
+    memory: float
+    gpus: int
+    nodes: int
+
+
+def recognises(text: str) -> bool:
+    """Whether the first line is sacct's header, as it prints it."""
+    header = text[:4096].lstrip().partition("\n")[0].lower()
+    return not {"jobid", "jobidraw"}.isdisjoint(header.strip().split("|"))
+
+
+def is_for_people(text: str) -> bool:
+    """Whether it is what sacct prints without --parsable2, where long values are cut short."""
+    return re.match(r"\s*JobID(Raw)? +\w", text) is not None
+
+
+def rows(lines: Iterable[str]) -> Iterator[Row]:
+    """Unlike CSV, sacct quotes nothing, so a quotation mark in a job's name is plain text."""
+    header: tuple[str, ...] = ()
+    for number, line in enumerate(lines, 1):
+        fields = line.rstrip("\n").split("|")
+        if not header and line.strip():
+            header = tuple(fields)
+            yield number, header, ()
+        elif "".join(fields).strip() and tuple(fields) != header:  # exports are often joined, each with its header
+            yield number, header, fields
+
+
+def _moment(text: str) -> float:
+    if text in ("Unknown", "None"):
+        return _NEVER
+    if text.isdecimal():
+        return cells.seconds(text)
+    try:
+        moment = datetime.fromisoformat(text)
+    except ValueError:
+        raise QuantityError("expected a time such as 2025-01-31T09:30:00, or Unix seconds") from None
+    return cells.seconds(str(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()))
+
+
+def _elapsed(text: str) -> float:
+    if text == "INVALID":  # how sacct prints a time that runs backwards
+        return -1
+    if not (match := re.fullmatch(r"(?:(?:(\d{1,4})-)?(\d{1,4}):)?(\d\d?):(\d\d)", text)):
+        raise QuantityError("expected [[days-]hours:]minutes:seconds")
+    days, hours, minutes, seconds = (int(part or 0) for part in match.groups())
+    return ((days * 24 + hours) * 60 + minutes) * 60 + seconds
+
+
+def _memory(text: str) -> tuple[float, str]:
+    """Bytes, and the suffix of older versions: `c` for each CPU, `n` for each node."""
+    if not (match := re.fullmatch(rf"(\d{{1,15}}(?:\.\d+)?)([{_UNITS}]?)([cn?]?)", text)):
+        raise QuantityError("expected an amount of memory such as 4000M or 62.5G")
+    return float(match[1]) * 1024 ** (_UNITS.index(match[2] or "M") + 1), match[3]
+
+
+def _scaled_count(text: str) -> int:
+    """Without --noconvert, sacct prints 2048 nodes as 2K."""
+    return round(cells.number(0, 1 << 20)(text[:-1]) * 1024) if text.endswith("K") else _count(text)
+
+
+def _tres(text: str) -> _Size:
+    amounts = cells.pairs(text.replace(",", " "))
+    by_model = sum(_count(amount) for name, amount in amounts.items() if name.startswith("gres/gpu:"))
+    return _Size(
+        _scaled_count(amounts.get("cpu", "0")),
+        _memory(amounts.get("mem", "0"))[0],
+        _count(amounts["gres/gpu"]) if "gres/gpu" in amounts else by_model,
+        _scaled_count(amounts.get("node", "1")),
+    )
+
+
+def _size(row: Mapping[str, Any]) -> _Size:
+    if size := row.get("alloctres") or row.get("reqtres"):
+        return _Size(*size)
+    cpus = row.get("alloccpus") or row.get("ncpus") or row.get("reqcpus") or 0
+    nodes = row.get("allocnodes") or row.get("nnodes") or 1
+    memory, each = row.get("reqmem", (0, ""))
+    return _Size(cpus, memory * {"c": cpus, "n": nodes}.get(each, 1), 0, nodes)
+
+
+@lru_cache(4096)
+def _on_each_node(size: _Size) -> tuple[Resources, Gpu]:
+    nodes = size.nodes or 1
+    amounts: dict[str, int | str] = {"cpu": f"{size.cpus * MILLI // nodes}m"}
+    if size.memory:
+        amounts["memory"] = int(size.memory / nodes)
+    return Resources(amounts), Gpu(math.ceil(size.gpus / nodes), 1.0) if size.gpus else NO_GPU
+
+
+def _duration(row: Mapping[str, Any]) -> float | None:
+    # Elapsed comes first: the difference of two local times is an hour out across a change of the clocks.
+    for column in ("elapsedraw", "elapsed"):
+        if column in row:
+            return float(row[column])
+    if "start" not in row or "end" not in row:
+        raise InputError(f"a job needs Elapsed, or Start and End; export it again with: {COMMAND}")
+    return None if row["end"] == _NEVER else float(row["end"] - row["start"])
+
+
+@lru_cache(4096)
+def _tags(*values: str | None) -> Mapping[str, str]:
+    return {name: value for name, value in zip(_TAGS, values, strict=True) if value}
+
+
+def _job(**row: Any) -> Job:
+    if not (name := row.get("jobid") or row.get("job_id") or row.get("jobidraw")):
+        raise InputError("a job needs a JobID")
+    if "." in name:
+        return Job(name, Resources(), unusable="a step of a job")
+    never_ran = row.get("state", "").startswith(("PENDING", "CANCELLED")) and not _duration(row)
+    if row.get("start") == _NEVER or never_ran:
+        return Job(name, Resources(), unusable="a job that never started")
+    if not (size := _size(row)).cpus:
+        if not row.keys() & {"alloctres", "reqtres", "alloccpus", "ncpus", "reqcpus"}:
+            raise InputError(f"a job needs AllocTRES or NCPUS; export it again with: {COMMAND}")
+        return Job(name, Resources(), unusable="no CPUs in AllocTRES or NCPUS")
+    duration = _duration(row)
+    timed = row["submit"] != _NEVER and (duration or 0) >= 0
+    return Job(
+        name,
+        *_on_each_node(size),
+        arrival=row["submit"] if timed else None,
+        duration=duration if timed else None,
+        user=row.get("user", "nobody"),
+        groups=(row["group"],) if "group" in row else None,
+        tags=_tags(*map(row.get, _TAGS)),
+        nodes=size.nodes or 1,
+    )
+
+
+JOBS = Format(
+    {
+        **dict.fromkeys(("jobid", "job_id", "jobidraw"), str),
+        **dict.fromkeys(("user", "group", "state", *_TAGS), sys.intern),
+        **dict.fromkeys(("submit", "start", "end"), _moment),
+        **dict.fromkeys(("alloctres", "reqtres"), _tres),
+        **dict.fromkeys(("alloccpus", "ncpus", "reqcpus", "allocnodes", "nnodes"), _scaled_count),
+        "elapsed": _elapsed,
+        "elapsedraw": cells.seconds,
+        "reqmem": _memory,
+    },
+    required=("submit",),
+    build=_job,
+    blank_matters=("alloctres", "reqtres"),
+    open_ended=True,
+)

@@ -1,0 +1,204 @@
+"""Read a table, as CSV or JSON lines, into one object a row."""
+
+from __future__ import annotations
+
+import csv
+import io
+import re
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from itertools import chain, islice
+from typing import Any, Generic, TypeVar
+
+import msgspec
+
+from moorage._util.files import StrPath
+from moorage.errors import InputError, suggestion
+
+SEPARATORS = ",;\t|"
+MAX_LINES = 10_000_000
+MAX_COLUMNS = 1000
+
+# csv.Sniffer takes far more than linear time.
+_SAMPLE = 512
+_MAX_TITLE_LINES = 20
+_COMMENT = re.compile(r"^#++(?:[ \t].*)?$", re.MULTILINE)
+_DOUBTS = (
+    # Where semicolons part the cells, spreadsheets write fourteen thousand as 14.000.
+    (r';[ "]*+([1-9][0-9]{0,2}\.[0-9]{3})[ "]*+[;\n]', "is read with a decimal point, not in thousands"),
+    (r"\n(#\w{1,60})", "starts a row, not a comment, which has a space after the #"),
+)
+
+Item = TypeVar("Item", covariant=True)
+Parser = Callable[[str], Any]
+Row = tuple[int, tuple[str, ...], Sequence[str]]
+"""A line number, the column names and the cells."""
+
+
+@dataclass(frozen=True)
+class Format(Generic[Item]):
+    """The columns of a table. `build` gets a row's parsed cells by name, without the empty ones."""
+
+    columns: Mapping[str, Parser | None]
+    """`None` marks a column that is known and not needed."""
+    required: tuple[str, ...]
+    build: Callable[..., Item]
+    blank_matters: tuple[str, ...] = ()
+    """Columns whose empty cells are passed too, as `None`."""
+    open_ended: bool = False
+    """Whether other columns are to be expected, and so get no warning."""
+
+
+def read_table(
+    path: StrPath,
+    text: str,
+    formats: Sequence[Format[Item]],
+    split: Callable[[Iterator[str]], Iterator[Row]] | None = None,
+) -> Iterator[tuple[int, Item]]:
+    """Each row with its line number, in the format that knows most of the file's columns.
+
+    `split` makes rows of the lines of a text that is neither CSV nor JSON lines.
+    """
+    if text.count("\n") > MAX_LINES:
+        raise InputError(f"the file has more than the limit of {MAX_LINES:,} lines", file=path)
+    if split is None:
+        text = _COMMENT.sub("", text) if "#" in text else text
+        is_json = re.match(r"(?:\s*+(?:#|//).*+)*+\s*+\{", text)
+        split = _json_rows if is_json else partial(_csv_rows, formats=formats)
+        for pattern, doubt in () if is_json else _DOUBTS:
+            if found := re.search(pattern, text):
+                warnings.warn(f"{path}: {found[1]!r} {doubt}", stacklevel=1)
+    # StringIO would hold four bytes a character.
+    lines = io.TextIOWrapper(io.BytesIO(text.encode(errors="replace")), encoding="utf-8")
+    del text
+    layouts: dict[tuple[str, ...], Layout[Item]] = {}
+    reported: set[str] = set()
+    try:
+        for line, header, cells in split(lines):
+            try:
+                if (layout := layouts.get(header)) is None:
+                    if len(header) + len(reported) > MAX_COLUMNS:
+                        raise InputError(f"there are more than the limit of {MAX_COLUMNS:,} columns")
+                    layout = layouts[header] = Layout(header, formats)
+                    formats = [layout.format]
+                    for name in sorted(layout.unused - reported):
+                        warnings.warn(f"{path}: the column {_shorten(name)!r} is not used", stacklevel=1)
+                    reported |= layout.unused
+                if cells:
+                    yield line, layout.build(cells)
+            except InputError as error:
+                error.line = line
+                raise
+    except InputError as error:
+        error.file = path
+        raise
+
+
+def _column_name(text: str) -> str:
+    return re.sub(r"[\s-]+", "_", text.strip().lower())
+
+
+class Layout(Generic[Item]):
+    """Where a format's columns are in one header."""
+
+    def __init__(self, header: Sequence[str], formats: Sequence[Format[Item]]) -> None:
+        names = [_column_name(name) for name in header]
+        self.format = max(formats, key=lambda each: len(each.columns.keys() & names))
+        self._width = len(names)
+        self.unused = {
+            name for name in names if name and name not in self.format.columns and not self.format.open_ended
+        }
+        self._check(names)
+        self._blanks = dict.fromkeys(name for name in self.format.blank_matters if name in names)
+        # Rows with equal cells then share one value, which keeps a long workload small.
+        self._columns = [
+            (index, name, parse if parse is str else lru_cache(1024)(parse))
+            for index, name in enumerate(names)
+            if (parse := self.format.columns.get(name))
+        ]
+
+    def _check(self, names: Sequence[str]) -> None:
+        columns = self.format.columns
+        for name in columns:
+            if names.count(name) > 1:
+                raise InputError(f"the column {name!r} appears twice")
+        for name in self.format.required:
+            if name not in names:
+                raise InputError(f"the column {name!r} is missing; found {_shorten(', '.join(names), 200)}")
+        for name in sorted(self.unused):
+            if hint := suggestion(name, [each for each in columns if each not in names]):
+                raise InputError(f"unknown column {name!r}{hint}")
+
+    def build(self, cells: Sequence[str]) -> Item:
+        """The object that one row stands for."""
+        if len(cells) < self._width or any(cell.strip() for cell in cells[self._width :]):
+            raise InputError(f"the header has {self._width} cells and this row has {len(cells)}")
+        values: dict[str, Any] = self._blanks.copy()
+        for index, name, parse in self._columns:
+            if cell := cells[index].strip():
+                try:
+                    values[name] = parse(cell)
+                except InputError as error:
+                    raise type(error)(f"column {name!r}, value {_shorten(cell)!r}: {error.message}") from None
+            elif name in self.format.required:
+                raise InputError(f"column {name!r} is empty")
+        return self.format.build(**values)
+
+
+def _shorten(text: str, length: int = 60) -> str:
+    return text if len(text) <= length else text[:length] + "..."
+
+
+def _csv_rows(lines: Iterator[str], formats: Sequence[Format[Any]]) -> Iterator[Row]:
+    """The header as a row without cells, then the rows that hold something."""
+    start, first = _find_header(lines, formats)
+    line = start - 1  # the last of the rows that have been read
+    try:
+        separator = csv.Sniffer().sniff(first[:_SAMPLE], SEPARATORS).delimiter
+        names = next(csv.reader([first], delimiter=separator, skipinitialspace=True))
+        header, line = tuple(names), start
+        yield start, header, ()
+        # The empty line at the end comes back as a row, unless a quotation mark that is still open swallows it.
+        reader = csv.reader(chain(lines, "\n"), delimiter=separator, skipinitialspace=True)
+        cells: list[str] = []
+        for cells in reader:
+            begins, line = line + 1, start + reader.line_num
+            if "".join(cells).strip() and cells != names:  # exports are often joined, each with its header
+                yield begins, header, cells
+        if cells:
+            raise InputError("a quotation mark is never closed", line=begins)
+    except csv.Error as error:
+        raise InputError(f"not CSV: {error}", line=line + 1) from None
+
+
+def _find_header(lines: Iterator[str], formats: Sequence[Format[Any]]) -> tuple[int, str]:
+    """The first line that names two known columns; a spreadsheet may have a title above it."""
+    known = {name for each in formats for name in each.columns}
+    candidates = (each for each in enumerate(lines, 1) if each[1].strip())
+    for number, line in islice(candidates, _MAX_TITLE_LINES + 1):
+        cells = re.findall(r"\w[\w -]*", line[:4096])
+        if len(known.intersection(map(_column_name, cells))) >= 2:
+            return number, line
+    raise InputError(
+        f"expected one JSON object a line, or a CSV header with two or more of {', '.join(formats[0].columns)}", line=1
+    )
+
+
+def _json_rows(lines: Iterable[str]) -> Iterator[Row]:
+    decode = msgspec.json.Decoder(dict[str, Any]).decode
+    for number, line in enumerate(lines, 1):
+        if not (content := line.lstrip()) or content.startswith(("#", "//")):
+            continue
+        try:
+            row = decode(line)
+        except (msgspec.DecodeError, RecursionError) as error:
+            raise InputError(f"expected one JSON object a line: {error}", line=number) from None
+        yield number, tuple(row), [_as_cell(value) for value in row.values()]
+
+
+def _as_cell(value: Any) -> str:
+    if value is None:
+        return ""
+    return value if isinstance(value, str) else msgspec.json.encode(value).decode()

@@ -1,0 +1,55 @@
+"""The same cases in a second process, where strings hash differently and the clock shows another time."""
+
+from __future__ import annotations
+
+import os
+import pickle
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from moorage.testing.check.consistency import Transcript, transcript
+from moorage.testing.check.runs import Run, Subject
+from moorage.testing.generate.shrinking import Case
+
+# No round number, so that every field of a date changes.
+_SECONDS_AHEAD = 9_156_637
+
+Echo = Callable[[Subject, Case], Transcript]
+
+
+@contextmanager
+def second_process() -> Iterator[Echo]:
+    hash_seed = "2" if os.environ.get("PYTHONHASHSEED") == "1" else "1"
+    zone = f"FAR{(time.timezone // 3600) % 24 - 12:+d}"
+    environment = {**os.environ, "PYTHONHASHSEED": hash_seed, "PYTHONPATH": os.pathsep.join(sys.path), "TZ": zone}
+    command = [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"]
+    pipe = subprocess.PIPE
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, env=environment) as child:
+
+        def echo(subject: Subject, case: Case) -> Transcript:
+            assert child.stdin
+            assert child.stdout
+            pickle.dump((subject, case), child.stdin)
+            child.stdin.flush()
+            answers: Transcript = pickle.load(child.stdout)
+            return answers
+
+        try:
+            yield echo
+        finally:
+            child.kill()
+
+
+def serve() -> None:
+    # What a plugin prints must not mix with the replies.
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)
+    clock = time.time
+    time.time = lambda: clock() + _SECONDS_AHEAD
+    while True:
+        subject, case = pickle.load(sys.stdin.buffer)
+        pickle.dump(transcript(Run(subject, case, full_scan=True).spy.answers, 0), replies)
+        replies.flush()

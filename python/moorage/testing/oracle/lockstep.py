@@ -1,0 +1,211 @@
+"""One list of calls, made on a scheduler, on a full scan and on the model at once."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from moorage._core import Decision
+from moorage.config import Config, ConfigSource, load_config
+from moorage.errors import PluginError
+from moorage.framework.plugin import Request
+from moorage.scheduler import Scheduler
+from moorage.testing.fresh import PluginRecipe, fresh_plugins
+from moorage.testing.generate.calls import SCHEDULE, Call
+from moorage.testing.oracle import evictions, invariants
+from moorage.testing.oracle.invariants import require, require_equal
+from moorage.testing.oracle.model import cycle
+from moorage.testing.oracle.model.entities import STOPPED
+from moorage.testing.oracle.model.order import knows_order
+from moorage.testing.oracle.model.policy import ORDER_HOOKS, Policy
+from moorage.testing.oracle.model.state import Books
+
+
+class Fault(NamedTuple):
+    """A plugin's fault, which set an ask aside."""
+
+    key: str
+
+
+Results = list[Decision | Fault]
+
+
+@dataclass(frozen=True)
+class Setup:
+    plugins: Sequence[PluginRecipe] = ()
+    workload: Sequence[Request] = ()
+    cache_cells: int = 8_000_000
+    tolerate_faults: bool = False
+
+
+class Runner:
+    """A scheduler that takes every step of a scenario, `restart` included."""
+
+    def __init__(self, config: Config, setup: Setup, full_scan: bool) -> None:
+        self._config, self._setup, self._full_scan = config, setup, full_scan
+        self.scheduler = self._start()
+
+    def take(self, call: Call) -> Results:
+        if call.name == "restart":
+            now, self.scheduler = self.scheduler.now, self._start()
+            return [*Call("advance", {"seconds": now}).on(self.scheduler)]
+        decisions: list[Decision] = []
+        faults: list[Fault] = []
+        while True:
+            try:
+                decisions += call.on(self.scheduler)
+                break
+            except PluginError as error:
+                if call.name != "schedule" or not self._setup.tolerate_faults:
+                    raise
+                require(Fault(error.ask or "") not in faults, f"{error.ask} was not set aside after a fault")
+                decisions += error.decisions
+                faults.append(Fault(error.ask or ""))
+        if call.name == "reconfigure":
+            self._config = load_config(call.fields["config"])
+        # Asks are signed in no particular order, so faults are not compared by theirs.
+        return [*decisions, *sorted(faults)]
+
+    def _start(self) -> Scheduler:
+        setup = self._setup
+        plugins = fresh_plugins(setup.plugins)
+        return Scheduler(self._config, plugins, self._full_scan, workload=setup.workload, cache_cells=setup.cache_cells)
+
+
+class Lockstep:
+    """Raises `AssertionError` at the first step after which they disagree or an invariant is broken."""
+
+    def __init__(self, config: ConfigSource | None, setup: Setup) -> None:
+        self._first_config, self._setup = load_config(config), setup
+        self._tuned = Runner(self._first_config, setup, full_scan=False)
+        self._plain = Runner(self._first_config, setup, full_scan=True)
+        self.history: list[tuple[Call, Results]] = []
+        self._open_books(self._first_config, 0)
+
+    @property
+    def scheduler(self) -> Scheduler:
+        return self._tuned.scheduler
+
+    def take(self, call: Call) -> list[Decision]:
+        """A call that the scheduler refuses raises as it would, and must have changed nothing."""
+        self.history.append((call, results := []))
+        try:
+            results += self._tuned.take(call)
+        except ValueError:
+            self.history.pop()
+            self._check_state(call)
+            raise
+        require_equal(f"the decisions of {call}", results, self._plain.take(call), "a full scan")
+        self._follow(call, results)
+        self._check_state(call)
+        if call.name == "schedule":
+            require_equal("what a further full scan decides", [], self._plain.take(SCHEDULE), "a full scan")
+            invariants.check_nothing_placeable(self._plain.scheduler)
+        return [each for each in results if isinstance(each, Decision)]
+
+    def restart(self) -> None:
+        """Start afresh, report everything again as a resource manager would, and compare the ledgers."""
+        before, queues = invariants.ledger_of(self.scheduler), [app.queue for app in self.scheduler.apps()]
+        # A member that waits for its placeholder to leave may already count as allocated, but is asked for anew.
+        is_swapping = invariants.replacing(self.scheduler)
+        calls = [Call("restart", {}), *_recovery(self.books)]
+        rejections = [decision for call in calls for decision in self.take(call)]
+        # A configuration that has changed since may turn some away, or send them elsewhere.
+        if not (rejections or is_swapping) and queues == [app.queue for app in self.scheduler.apps()]:
+            require_equal("the ledger after recovery", invariants.ledger_of(self.scheduler), before, "before")
+
+    def run_again(self) -> None:
+        again = Runner(self._first_config, self._setup, full_scan=False)
+        for call, results in self.history:
+            require_equal(f"the decisions of {call}", results, again.take(call), "a second run")
+
+    def _open_books(self, config: Config, now: float) -> None:
+        self.books = Books(config, now)
+        self._policy = Policy(self.books, fresh_plugins(self._setup.plugins), 0, self._setup.workload)
+        self.predicting = True
+        """Whether the model still makes each decision itself, rather than checking the scheduler's."""
+        self._replacing: set[str] = set()
+
+    def _follow(self, call: Call, results: Results) -> None:
+        books, decisions = self.books, [each for each in results if isinstance(each, Decision)]
+        if any(each.kind == "rejection" for each in decisions):
+            return
+        if call.name == "restart":
+            self._open_books(books.config, books.now)
+        elif call.name == "reconfigure":
+            config = load_config(call.fields["config"])
+            self.predicting &= config.profiles == books.config.profiles
+            books.configure(config)
+        elif call.name == "add_app":
+            books.add_app(call.fields, self.scheduler.app(call.fields["id"]).queue)
+        elif call.name == "schedule" and self.predicting:
+            self.predicting = cycle.is_modelled(books, self._policy)
+            if self.predicting:
+                expected = sorted(cycle.schedule(books, self._policy), key=lambda it: "" if it.node else it.key)
+                require_equal("the decisions of schedule()", [_outcome(each) for each in results], expected)
+                return
+        self._enter(call, results, decisions)
+
+    def _enter(self, call: Call, results: Results, decisions: Sequence[Decision]) -> None:
+        books = self.books
+        if "node" in call.fields and "gpu" in call.fields and not self.predicting:
+            # Running work avoids the devices that are promised to others, which no decision tells.
+            there = self.scheduler.node(call.fields["node"]).allocations
+            devices = next(each.devices for each in there if each.key == call.fields["key"])
+            call = Call(call.name, {"devices": devices, **call.fields})
+        books.take(call)
+        if call.name == "ask" and "node" in call.fields and self.predicting:
+            self._policy.recover(books.work[call.fields["key"]])
+        for is_preemption, run in evictions.by_preemption(decisions):
+            if is_preemption:
+                evictions.check_victims(books, self._policy, run, self._knows_order)
+            for decision in run:
+                # A placeholder is replaced whatever its node and its queues have come to hold.
+                if decision.kind == "allocation" and decision.key not in self._replacing:
+                    invariants.check_allocation(books, decision)
+                books.enter(decision)
+            invariants.check_gangs(books, run)
+        for fault in (each for each in results if isinstance(each, Fault) and each.key in books.work):
+            books.set_aside(books.work[fault.key])
+        # When an application ends by itself is the recorded traces' to say.
+        alive = {app.id: app.state for app in self.scheduler.apps()}
+        for app in list(books.apps.values()):
+            if app.id not in alive:
+                require(app.state != "Running" or app.fields.get("gang_style"), f"{app.id} ended while it ran")
+                books.remove_app(app)
+            elif not self.predicting:
+                app.state = alive[app.id]
+        self._policy.unreserve_ended()
+        self._replacing = invariants.replacing(self.scheduler)
+
+    @property
+    def _knows_order(self) -> bool:
+        """An order may depend on what `reserve` has counted, which the model's plugins know only while it predicts."""
+        hooks = self._policy.hooks
+        return knows_order(self.books) and (self.predicting or not ("reserve" in hooks and hooks & ORDER_HOOKS))
+
+    def _check_state(self, call: Call) -> None:
+        self.scheduler.audit()
+        # Plugins rank an ask or an application in the next cycle.
+        is_ranked = call.name == "schedule" or not self._policy.hooks & {"order_ask", "order_app"}
+        invariants.check_orders(self.books, self._policy, self.scheduler, is_ranked and self._knows_order)
+        invariants.check_ledger(self.books, self.scheduler)
+
+
+def _outcome(result: Decision | Fault) -> cycle.Outcome:
+    if isinstance(result, Fault):
+        return cycle.Outcome(result.key, None)
+    return cycle.Outcome(result.key or "", result.node if result.kind == "allocation" else result.kind, result.devices)
+
+
+def _recovery(books: Books) -> Iterator[Call]:
+    for node in books.nodes.values():
+        yield Call("add_node", {**node.fields, "devices": [device._asdict() for device in node.devices]})
+        if node.drained:
+            yield Call("drain_node", {"id": node.id})
+    yield from (Call("add_app", app.fields) for app in books.apps.values())
+    for work in books.work.values():
+        place = {"node": work.node.id, "devices": list(work.devices), "started": work.started} if work.node else {}
+        leaving = {"terminating": True} if work.leaving == STOPPED else {}
+        yield Call("ask" if work.app else "occupy", {**work.fields, **place, **leaving})

@@ -1,0 +1,194 @@
+"""What a resource manager knows from its own calls and the decisions it is given. It holds under any configuration."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from itertools import count
+from typing import Any
+
+from sortedcontainers import SortedKeyList
+
+from moorage._core import Decision
+from moorage.config import Config
+from moorage.config.model import QueueSettings
+from moorage.testing.builders import make_ask, make_node
+from moorage.testing.generate.calls import Call
+from moorage.testing.oracle.model.entities import STOPPED, Application, DeviceSpec, Machine, Queue, Work, amounts
+
+LONGEST_ASIDE = 60
+_WHERE_IT_RUNS = ("node", "devices", "started", "terminating")
+
+
+class Books:
+    """One partition: the configuration's first."""
+
+    def __init__(self, config: Config, now: float = 0) -> None:
+        self.now = now
+        self.nodes: dict[str, Machine] = {}
+        self.queues: dict[str, Queue] = {}
+        self.apps: dict[str, Application] = {}
+        self.work: dict[str, Work] = {}
+        self.unbooked: list[Work] = []
+        """Work that has left its node, until plugins have been told."""
+        self._arrivals = count()
+        self.configure(config)
+
+    def configure(self, config: Config) -> None:
+        """A queue that is dropped keeps its settings and loses its limits."""
+        self.config, self.partition = config, config.partitions[0]
+        for queue in self.queues.values():
+            queue.limits = ()
+        for path, configured in self.partition.queues.items():
+            queue = self._queue(path)
+            queue.settings, queue.limits = configured.settings, configured.limits
+            if configured.leaf:
+                self.queues = {name: each for name, each in self.queues.items() if not name.startswith(f"{path}.")}
+        self.nodes_in_order = SortedKeyList(self.nodes.values(), key=self._node_key)
+
+    def waiting(self) -> list[Work]:
+        return [work for work in self.work.values() if work.node is None]
+
+    def held(self) -> list[Work]:
+        return [work for work in self.work.values() if work.node and work.app]
+
+    def is_aside(self, work: Work) -> bool:
+        return work.aside_until > self.now
+
+    def take(self, call: Call) -> None:
+        """Follow a call that was not rejected. The decisions that it caused are entered apart."""
+        fields = call.fields
+        work = self.work.get(fields.get("key", ""))
+        match call.name:
+            case "add_node":
+                self.nodes[fields["id"]] = node = Machine(fields["id"], next(self._arrivals))
+                self.nodes_in_order.add(node)
+                self._update_node(node, fields)
+            case "update_node":
+                self._update_node(self.nodes[fields["id"]], fields)
+            case "drain_node" | "undrain_node":
+                self.nodes[fields["id"]].drained = call.name == "drain_node"
+            case "remove_node":
+                for each in list(self.nodes[fields["id"]].work):
+                    self.end(each)
+                self.nodes_in_order.remove(self.nodes.pop(fields["id"]))
+            case "remove_app" | "fail_app" if fields["id"] in self.apps:
+                self.remove_app(self.apps[fields["id"]])
+            case "ask" | "occupy":
+                self._submit(fields)
+            case "release" | "vacate" if work and (work.app is None) == (call.name == "vacate"):
+                self.end(work)
+            case "terminate" if work and work.app and work.node:
+                work.leaving = work.leaving or STOPPED
+            case "refuse" if work and work.app and work.node:
+                self._unbook(work)
+                self.set_aside(work)
+            case "confirm" if work and work.leaving:
+                self.end(work)
+            case "confirm" if "key" not in fields:
+                for each in [each for each in self.held() if each.leaving not in (None, STOPPED)]:
+                    self.end(each)
+            case "advance":
+                self.now += fields["seconds"]
+
+    def enter(self, decision: Decision) -> None:
+        if (work := self.work.get(decision.key or "")) is None:
+            return
+        if decision.kind == "allocation":
+            self.book(work, self.nodes[decision.node or ""], decision.devices)
+        elif decision.needs_confirm:
+            work.leaving = decision.termination
+        elif decision.kind == "release":
+            self.end(work)
+
+    def add_app(self, fields: Mapping[str, Any], path: str) -> None:
+        """Placement rules are not modelled, so the queue is given."""
+        self.apps[fields["id"]] = Application(fields["id"], fields, self._queue(path), self.now, next(self._arrivals))
+        if path not in self.partition.queues and self.queues[path].settings == QueueSettings():
+            above = next(each.path for each in self.queues[path].upwards() if each.path in self.partition.queues)
+            self.queues[path].settings = self.partition.queues[above].template
+
+    def remove_app(self, app: Application) -> None:
+        for work in [work for work in self.work.values() if work.app is app]:
+            self.end(work)
+        del self.apps[app.id]
+
+    def book(self, work: Work, node: Machine, devices: tuple[int, ...]) -> None:
+        with self._changing(node):
+            node.devices += [DeviceSpec("", 0, None, False)] * (max(devices, default=-1) + 1 - len(node.devices))
+            work.node, work.devices, work.started = node, devices, self.now
+            node.work.append(work)
+        if work.app:
+            work.app.state, work.app.has_run = "Running", True
+
+    def end(self, work: Work) -> None:
+        if work.app and work.node and work.leaving in (None, STOPPED):
+            work.app.has_lost_members = True
+        self._unbook(work)
+        del self.work[work.key]
+        if work.app and all(other.app is not work.app for other in self.work.values()):
+            work.app.state, work.app.has_run = "Completing", False
+
+    def set_aside(self, work: Work) -> None:
+        work.aside_until = self.now + min(LONGEST_ASIDE, 2**work.times_aside)
+        work.times_aside += 1
+
+    def _submit(self, fields: Mapping[str, Any]) -> None:
+        if fields["key"] in self.work:
+            del self.work[fields["key"]]
+        stated = {"resources": {}, "created": self.now, **fields}
+        stated = {name: value for name, value in stated.items() if name not in _WHERE_IT_RUNS}
+        app = self.apps[fields["app"]] if "app" in fields else None
+        self.work[fields["key"]] = work = Work(make_ask(**stated), stated, app, next(self._arrivals))
+        if app:
+            app.submitted = min(app.submitted, work.ask.created)
+            if app.state == "New" or (app.state == "Completing" and self.config.idle_timeout is None):
+                app.state = "Accepted"
+            elif app.state == "Completing":
+                app.state = "Running"
+        if node := self.nodes.get(fields.get("node", "")):
+            self.book(work, node, tuple(fields.get("devices") or node.default_devices(work.ask.gpu)))
+            work.started, work.leaving = fields.get("started", self.now), STOPPED if fields.get("terminating") else None
+
+    def _unbook(self, work: Work) -> None:
+        if work.node:
+            with self._changing(work.node):
+                work.node.work.remove(work)
+                work.node, work.devices, work.leaving = None, (), None
+            self.unbooked.append(work)
+
+    def _update_node(self, node: Machine, fields: Mapping[str, Any]) -> None:
+        node.fields |= fields
+        parsed = make_node(node.fields["capacity"], devices=node.fields.get("devices"))
+        with self._changing(node):
+            node.capacity = amounts(parsed.capacity)
+            if "devices" in fields:
+                # A device that has gone stays, as unhealthy, while work refers to it or to a later one.
+                in_use = max((index + 1 for work in node.work for index in work.devices), default=0)
+                gone = [device._replace(healthy=False) for device in node.devices[len(parsed.devices) : in_use]]
+                node.devices = [DeviceSpec(it.model, it.memory, it.free_slots, it.healthy) for it in parsed.devices]
+                node.devices += gone
+
+    def _queue(self, path: str) -> Queue:
+        if path not in self.queues:
+            above = path.rpartition(".")[0]
+            self.queues[path] = Queue(path, self._queue(above) if above else None, QueueSettings())
+        return self.queues[path]
+
+    @contextmanager
+    def _changing(self, node: Machine) -> Iterator[None]:
+        self.nodes_in_order.remove(node)
+        yield
+        self.nodes_in_order.add(node)
+
+    def _node_key(self, node: Machine) -> tuple[float, bytes]:
+        if self.partition.node_order == "registration":
+            return node.arrival, b""
+        usage = weights = 0.0
+        offer = node.offer()
+        for name, weight in self.partition.resource_weights:
+            if weight and name in offer and (offer[name] or node.free(name)):
+                usage += weight * (1 - node.free(name) / offer[name] if offer[name] else float("inf"))
+                weights += weight
+        usage = usage / weights if weights else 0.0
+        return usage if self.partition.node_order == "fair" else 1 - usage, node.id.encode()

@@ -1,0 +1,78 @@
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from benches.peers.control_plane import ControlPlane, ControlPlaneError, find_binary
+from tests.kube.live.harness import ENVIRONMENT, Admin, Replica
+from tests.kube.live.proxy import Proxy
+
+MANIFEST = Path(__file__).parents[3] / "deploy" / "moorage.yaml"
+
+
+@pytest.fixture(scope="session")
+def plane():
+    """With our manifests applied."""
+    try:
+        kubectl, *_ = map(find_binary, ("kubectl", "etcd", "kube-apiserver"))
+    except ControlPlaneError as error:
+        message = f"The live Kubernetes tests did not run: {error}"
+        if os.environ.get("CI") == "true":
+            pytest.fail(message, pytrace=False)
+        pytest.skip(message)
+    with ControlPlane() as plane:
+        access = [f"--kubeconfig={plane.kubeconfig}", f"--cache-dir={plane.directory / 'cache'}"]
+        subprocess.run([kubectl, *access, "create", "-f", MANIFEST], check=True, env=ENVIRONMENT)
+        yield plane
+
+
+@pytest.fixture
+def admin(plane):
+    admin = Admin(plane)
+    admin.clear()
+    yield admin
+    admin.hang_up()
+
+
+@pytest.fixture
+def token(admin):
+    """That of the manifests' service account."""
+    answer = admin.send("POST", "/api/v1/namespaces/kube-system/serviceaccounts/moorage/token", {"spec": {}})
+    return answer["status"]["token"]
+
+
+@pytest.fixture
+def proxy(plane):
+    with Proxy(plane) as proxy:
+        yield proxy
+
+
+@pytest.fixture
+def kubeconfig(plane, proxy, token, tmp_path):
+    """The service account, by way of the proxy."""
+    path = plane.write_kubeconfig(tmp_path / "kubeconfig", token)
+    config = json.loads(path.read_text())
+    config["clusters"][0]["cluster"]["server"] = proxy.url
+    path.write_text(json.dumps(config))
+    return path
+
+
+@pytest.fixture
+def start(kubeconfig, token, tmp_path):
+    """Starts `moorage kube`, and waits for a line of its log."""
+    replicas = []
+
+    def start(*arguments, awaiting="scheduling"):
+        replicas.append(Replica(kubeconfig, tmp_path / f"replica-{len(replicas)}.log", arguments))
+        return replicas[-1].wait_for(awaiting)
+
+    yield start
+    for replica in replicas:
+        replica.process.kill()
+        replica.process.wait()
+        print(replica.text()[-4000:])
+    for replica in replicas:
+        assert token not in replica.text()
+        assert all(json.loads(line)["level"] for line in replica.text().splitlines())

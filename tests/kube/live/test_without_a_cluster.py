@@ -1,0 +1,141 @@
+"""Bad input and recordings, which need no server."""
+
+import json
+import sys
+from pathlib import Path
+
+import pytest
+
+from moorage.cli.main import main
+from moorage.kube.api.kinds import Pod
+from moorage.kube.api.objects import decode
+from moorage.kube.cluster.dumps import read_objects
+from moorage.kube.live.api import path_of
+from moorage.kube.live.informer import Source
+from moorage.kube.live.reading import read_object
+from moorage.kube.recording.format import Recorder
+from moorage.kube.recording.session import Mirror, Policy
+from tests.kube.build import pod
+
+ROOT = Path(__file__).parents[3]
+EXAMPLE = ROOT / "examples" / "cluster.yaml"
+POLICY = Policy(None, (), "default-scheduler")
+
+
+@pytest.fixture
+def run(capsys, monkeypatch):
+    """The exit status, standard output and standard error."""
+    monkeypatch.delenv("KUBERNETES_SERVICE_HOST", raising=False)
+
+    def run(*arguments):
+        with pytest.raises(SystemExit) as stopped:
+            main(list(map(str, arguments)))
+        return stopped.value.code, *capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture
+def recording(tmp_path):
+    recorder = Recorder(path := tmp_path / "day.jsonl")
+    recorder.begin(POLICY, None)
+    Mirror(POLICY, read_objects(EXAMPLE), 2e9, pytest.fail, recorder.write).schedule(2e9 + 1)
+    recorder.close()
+    return path
+
+
+def kubeconfig(cluster):
+    contexts = [{"name": "it", "context": {"cluster": "it"}}]
+    return json.dumps({"current-context": "it", "contexts": contexts, "clusters": [{"name": "it", "cluster": cluster}]})
+
+
+def test_a_missing_extra_names_its_install_command(run, monkeypatch, tmp_path):
+    monkeypatch.setitem(sys.modules, "aiohttp", None)
+    for command in ("kube", "explain"):
+        status, _, message = run(command, "--kubeconfig", tmp_path / "kubeconfig")
+        assert status == 2
+        assert "pip install 'moorage[kube]'" in message
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("", "the file is empty"),
+        ("token: [hunter2", "not valid YAML or JSON"),
+        ("- hunter2", "not a kubeconfig"),
+        ("users: []", "current-context"),
+        (kubeconfig({}), "lacks its cluster"),
+        (kubeconfig({"server": "ftp://127.0.0.1"}), "must be an https:// address"),
+    ],
+)
+def test_a_bad_kubeconfig_is_named_and_not_quoted(run, tmp_path, text, cause):
+    (path := tmp_path / "kubeconfig").write_text(text)
+    status, _, message = run("explain", "--kubeconfig", path)
+    assert status == 2
+    assert str(path) in message
+    assert cause in message
+    assert "hunter2" not in message
+
+
+def test_names_stay_text_in_urls():
+    assert path_of("v1", "pods", "a/b", "c?d#%", "binding") == "/api/v1/namespaces/a%2Fb/pods/c%3Fd%23%25/binding"
+
+
+def test_a_running_pod_that_cannot_be_read_still_takes_its_room():
+    source, odd = Source(Pod, "v1", "pods"), {"preemptionPolicy": "Sometimes"}
+    found, problem = read_object(source, pod("running", cpu=3, on="n1", **odd))
+    assert (found.spec.node_name, found.demand.resources["cpu"]) == ("n1", 3)
+    assert "spec.preemptionPolicy" in problem
+    assert read_object(source, pod("pending", **odd))[0] is None
+
+
+@pytest.mark.parametrize("family", ["dra", "volumes", "mixed", "preemption", "fit-requests"])
+def test_a_recording_holds_the_objects_as_they_were(family, tmp_path):
+    cases = (ROOT / "tests" / "conformance" / "kube" / f"{family}.jsonl").read_text().splitlines()
+    objects = read_objects(json.loads(case)["objects"] for case in cases)
+    recorder = Recorder(path := tmp_path / "day.jsonl")
+    for each in objects:
+        recorder.write("apply", each)
+    recorder.close()
+    assert [decode(json.loads(line)["apply"]) for line in path.read_text().splitlines()] == objects
+
+
+@pytest.mark.parametrize("ending", ["\n", "", '\n{"apply":{"kin'])
+def test_a_recording_is_told_line_by_line(run, recording, ending):
+    recording.write_text(recording.read_text().rstrip() + ending)
+    status, told, warning = run("replay", recording)
+    assert status == 0
+    assert ("the last line of a run is cut short" in warning) == ending.endswith("kin")
+    assert "bind   shop/web to cpu-2\n" in told
+    assert "evict  batch/reindex from cpu-1: preempted for shop/db\n" in told
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ('"version":1', '"version":2', "line 1: this moorage reads version 1, not 2"),
+        ('{"listed"', '{"lost"', "line 2: not a line of a recording"),
+        ('"config":null', '"config":"plugins: [policy.py]"', "policy.py"),
+    ],
+)
+def test_a_bad_recording_is_named(run, recording, old, new, cause):
+    recording.write_text(recording.read_text().replace(old, new, 1))
+    status, _, message = run("replay", recording)
+    assert status == 2
+    assert cause in message
+
+
+@pytest.mark.parametrize("following", ["", '{"schedule":9}\n'], ids=["last", "in the middle"])
+def test_a_line_that_is_nested_too_deeply_is_named(run, recording, following):
+    lines = recording.read_text().splitlines(keepends=True)
+    recording.write_text("".join(lines) + '{"apply":' + '{"a":' * 200_000 + "1" + "}" * 200_001 + "\n" + following)
+    status, _, message = run("replay", recording)
+    assert status == 2
+    assert f"line {len(lines) + 1}: not a line of a recording" in message
+
+
+def test_no_other_file_is_recorded_into(tmp_path):
+    (path := tmp_path / "notes.txt").write_text("mine")
+    with pytest.raises(ValueError, match="not a recording"):
+        Recorder(path)
+    assert path.read_text() == "mine"

@@ -1,0 +1,406 @@
+"""A seeded resource manager that contends for room, and checks each decision against the model's books."""
+
+import inspect
+import random
+import signal
+from collections import Counter
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import cache
+
+from moorage import ConfigError, Gpu, Plugin, PluginError, Resources, Scheduler
+from moorage.config import load_config
+from moorage.testing.generate.calls import Call
+from moorage.testing.generate.drawing import Dice, given
+from moorage.testing.oracle.invariants import check_allocation
+from moorage.testing.oracle.model.state import Books
+from moorage.testing.vocabulary import Vocabulary
+
+GIB = 2**30
+PREEMPTED = "PREEMPTED_BY_SCHEDULER"
+VOCABULARY = Vocabulary(
+    capacity={"cpu": (4, 8, 8, 6), "memory": (8, 16)},
+    requests={"cpu": (1, 2, 2, 3, 4, 1, 6), "memory": (None, None, 1, 4, 8)},
+    attributes={"rack": ("a", "a", "b", "b", None)},
+    tags={"rack": (None,) * 5 + ("a",), "solo": (None,) * 4 + ("yes",)},
+    devices=(None, {"count": 2, "memory": 16 * GIB}, {"count": 1, "memory": 16 * GIB, "slots": 2}),
+    gpus=(None,) * 9 + (Gpu(1), Gpu(2), Gpu(share=0.5), Gpu(share=0.75), Gpu(memory=12 * GIB)),
+    priorities=(0, 0, 1, 5),
+    durations=(None, None, 30, 200, 1000),
+)
+
+
+class SeededDice(Dice):
+    def __init__(self, seed):
+        super().__init__(random.Random(seed).randrange, VOCABULARY)
+
+    def queue_tree(self):
+        """Half are flat and without caps, so that it is the nodes that are fought over."""
+        if self.one_in(2):
+            return super().queue_tree()
+        return [{"name": name, "resources": {"guaranteed": {"cpu": self.pick(range(2, 12))}}} for name in "abc"]
+
+    def config(self, policy, queues):
+        shares = self.pick(("guarantee", "guarantee", "weighted"))
+        for leaf in (leaf for queue in queues for leaf in queue.get("queues", [queue])):
+            extras = {"preemption.within": "enabled", "preemption.minruntime": "40s", "application.sort.policy": "drf"}
+            leaf.setdefault("properties", {}).update({key: extras[key] for key in extras if self.one_in(5)})
+            resources = leaf.setdefault("resources", {})
+            if self.one_in(3):
+                resources["guaranteed"] = self.pick(({"cpu": 4}, {"cpu": 6}, {"cpu": 8, "memory": 8}, {"memory": 8}))
+            if shares == "weighted":
+                leaf["weight"] = self.pick((1, 2, 0.5))
+        drawn = {"hold_share": (None, 1, 0.3), "half_life": (None, None, 100), "reservations": (None, None, "none")}
+        return {"queues": queues, "preemption": policy, "shares": shares, **self.each(drawn)}
+
+    def gang(self):
+        roles = {"roles": {"chief": 1}} if self.one_in(4) else {}
+        topology = self.pick(({}, {}, {"topology": "rack"}, {"preferred_topology": "rack"}))
+        return {"min_members": self.pick((2, 2, 3)), **roles, **topology}
+
+
+def names_in(tree):
+    return [(queue["name"], names_in(queue.get("queues", ()))) for queue in tree]
+
+
+class Racks(Plugin):
+    static = True
+
+    def sign(self, ask):
+        return ask.tags.get("rack", "")
+
+    def filter(self, ask, node):
+        return None if ask.tags.get("rack") in (None, node.attributes.get("rack")) else "another rack"
+
+    def score(self, ask, node):
+        return 50 * (node.attributes.get("rack") == "b")
+
+
+class Solo(Plugin):
+    """At most one tagged ask on a node. It does not sign."""
+
+    def filter(self, ask, node):
+        return "taken" if "solo" in ask.tags and any("solo" in it.tags for it in node.allocations) else None
+
+
+class SignedSolo(Solo):
+    def sign(self, ask):
+        return "solo" in ask.tags
+
+
+class Bookkeeper(Plugin):
+    """If `picky`, it never lets an ask of priority 1 onto n1."""
+
+    def __init__(self, picky=False):
+        self.picky, self.booked = picky, {}
+
+    def reserve(self, ask, node):
+        assert ask.key not in self.booked
+        if self.picky and (ask.priority, node.id) == (1, "n1"):
+            return "not here"
+        self.booked[ask.key] = node.id
+        return None
+
+    def unreserve(self, ask, node):
+        assert self.booked.pop(ask.key, node.id) == node.id
+
+
+class Picky(Bookkeeper):
+    def __init__(self):
+        super().__init__(picky=True)
+
+
+class Faulty(Plugin):
+    def __init__(self):
+        self.calls, self.mended = 0, False
+
+    def filter(self, ask, node):
+        self.calls += 1
+        if self.calls % 23 == 0 and not self.mended:
+            raise ZeroDivisionError
+
+
+PLUGINS = [(), (), (Racks,), (SignedSolo,), (Solo, Racks), (Bookkeeper, SignedSolo), (Picky,), (Faulty, Bookkeeper)]
+
+
+@contextmanager
+def must_return():
+    """Turn a cycle that never ends into a failure."""
+
+    def give_up(*_):
+        raise KeyboardInterrupt
+
+    before = signal.signal(signal.SIGVTALRM, give_up)
+    signal.setitimer(signal.ITIMER_VIRTUAL, 5)
+    try:
+        yield
+    except KeyboardInterrupt:
+        raise AssertionError("schedule() does not return") from None
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        signal.signal(signal.SIGVTALRM, before)
+
+
+@cache
+def parameters_of(method):
+    return list(inspect.signature(getattr(Scheduler, method)).parameters)[1:]
+
+
+def claims(scheduler):
+    return {ask.key: (ask.state, ask.node, ask.devices) for ask in scheduler.pending()}
+
+
+@dataclass
+class Work:
+    key: str
+    app: str
+    fields: dict
+    node: str | None = None
+    devices: tuple = ()
+    leaving: str | None = None
+
+    @property
+    def resources(self):
+        return Resources(self.fields["resources"])
+
+    @property
+    def gpu(self):
+        return self.fields.get("gpu", Gpu(0))
+
+
+class World:
+    """Each call goes to a cached scheduler and to a twin with `full_scan`, unless a plugin counts its calls."""
+
+    def __init__(self, seed, policy, plugins=None):
+        self.dice, self.policy = SeededDice(seed), policy
+        self.kinds = self.dice.pick(PLUGINS) if plugins is None else plugins
+        self.plugins, self.config = [kind() for kind in self.kinds], self.draw_config()
+        self.scheduler = Scheduler(self.config, self.plugins)
+        self.twins = [] if Faulty in self.kinds else [Scheduler(self.config, self.kinds, full_scan=True)]
+        self.books = Books(load_config(self.config), 0)
+        self.nodes, self.apps, self.work, self.log = {}, {}, {}, [("config", (self.config,), {})]
+        self.finished, self.seen, self.serial = Counter(), Counter(), 0
+        for _ in range(self.dice.pick((1, 2, 3, 4))):
+            self.add_node()
+
+    def draw_config(self, names=None):
+        """A valid one; with `names`, one whose queues have these."""
+        while True:
+            tree = self.dice.queue_tree()
+            if names in (None, names_in(tree)):
+                with suppress(ConfigError):
+                    self.queues = load_config(config := self.dice.config(self.policy, tree)).partitions[0].queues
+                    return config
+
+    def call(self, name, *args, **options):
+        self.log.append((name, args, options))
+        for scheduler in (self.scheduler, *self.twins):
+            getattr(scheduler, name)(*args, **options)
+        fields = dict(zip(parameters_of(name), args, strict=False)) | given(options)
+        if name == "add_app":
+            self.books.add_app(fields, fields["queue"])
+        elif name == "reconfigure":
+            self.books.configure(load_config(*args))
+        else:
+            self.books.take(Call(name, fields))
+
+    def name(self, prefix):
+        self.serial += 1
+        return f"{prefix}{self.serial}"
+
+    def running(self, app=None):
+        return [it for it in self.work.values() if it.node and not it.leaving and app in (None, it.app)]
+
+    def pending(self):
+        return [it for it in self.work.values() if not it.node]
+
+    def held_on(self, node):
+        return [it for it in self.work.values() if it.node == node]
+
+    # Moves
+
+    def add_node(self):
+        node, fields = self.name("n"), self.dice.node()
+        self.nodes[node] = fields
+        self.call("add_node", node, **fields)
+
+    def add_app(self, gang):
+        app = self.name("app")
+        self.apps[app] = {"queue": self.dice.pick([it.path for it in self.queues.values() if it.leaf]), "gang": gang}
+        self.call("add_app", app, user=self.dice.pick(VOCABULARY.users), **self.apps[app])
+        return app
+
+    def ask(self, app, fields):
+        work = Work(self.name("k"), app, fields)
+        self.work[work.key] = work
+        self.call("ask", work.key, app, **fields)
+        return work
+
+    def submit(self, **options):
+        dice = self.dice
+        gang = dice.gang() if dice.one_in(3) else None
+        app = self.add_app(gang)
+        fields = dice.ask()
+        rights = {"allow_preempt_self": not dice.one_in(8), "allow_preempt_other": not dice.one_in(5)}
+        for index in range(gang["min_members"] + dice.pick((0, 0, 1, 2)) if gang else dice.pick((1, 2, 3))):
+            extras = {
+                "role": "chief" if gang and index == 1 else None,
+                "budgets": dice.pick((None, None, ["pdb"])),
+                "required_node": dice.pick([*self.nodes]) if dice.one_in(25) else None,
+                "nominated_node": dice.pick([*self.nodes]) if dice.one_in(25) else None,
+            }
+            self.ask(app, {**(dice.ask_like(fields) if dice.one_in(3) else fields), **rights, **extras, **options})
+        return app
+
+    def end(self, work):
+        self.finished[work.app] += bool(work.node) and work.leaving != PREEMPTED
+        self.call("release", work.app, self.work.pop(work.key).key)
+
+    def release(self):
+        if self.work:
+            self.end(self.dice.pick([*self.work.values()]))
+
+    def terminate(self):
+        if self.running():
+            work = self.dice.pick(self.running())
+            work.leaving = "of its own accord"
+            self.call("terminate", work.key)
+
+    def refuse(self):
+        if self.running():
+            work = self.dice.pick(self.running())
+            work.node = None
+            self.call("refuse", work.key)
+
+    def confirm(self, resubmit=True, at_most=None):
+        for work in [it for it in self.work.values() if it.leaving == PREEMPTED][:at_most]:
+            self.call("confirm", self.work.pop(work.key).key)
+            if resubmit:
+                self.ask(work.app, work.fields)
+
+    def confirm_one(self):
+        self.confirm(at_most=1)
+
+    def wait(self):
+        self.call("advance", self.dice.pick((1, 30, 30, 61, 61, 700)))
+
+    def replace_node(self):
+        node = self.dice.pick([*self.nodes])
+        self.call("remove_node", node)
+        del self.nodes[node]
+        self.add_node()
+        for work in self.held_on(node):
+            self.ask(work.app, self.work.pop(work.key).fields)
+
+    def update_node(self):
+        node = self.dice.pick([*self.nodes])
+        self.nodes[node] = {**self.nodes[node], "capacity": self.dice.node()["capacity"]}
+        self.call("update_node", node, self.nodes[node]["capacity"])
+
+    def remove_app(self):
+        if self.apps:
+            self.call("remove_app", app := self.dice.pick([*self.apps]))
+            del self.apps[app]
+            self.work = {key: work for key, work in self.work.items() if work.app != app}
+
+    def reconfigure(self):
+        self.config = self.draw_config(names_in(self.config["queues"]))
+        self.call("reconfigure", self.config)
+
+    def set_budget(self):
+        self.call("set_budget", "pdb", self.dice.pick((0, 1, 2, None)))
+
+    def explain(self):
+        """Only the cached scheduler is asked, which must not change what it decides."""
+        for work in self.pending()[:3] if self.twins else ():
+            self.scheduler.why_pending(work.key)
+            self.scheduler.plan_preemption(work.key)
+
+    def move(self):
+        common = [self.submit, self.submit, self.wait, self.wait, self.release, self.confirm, self.confirm_one]
+        rare = [self.terminate, self.refuse, self.replace_node, self.update_node, self.remove_app, self.reconfigure]
+        self.dice.pick([*common * 3, *rare, self.terminate, self.set_budget, self.explain])()
+
+    # Decisions
+
+    def schedule(self):
+        """Returns the evictions."""
+        self.log.append(("schedule", (), {}))
+        decisions = []
+        with must_return():
+            while True:
+                try:
+                    decisions += self.scheduler.schedule()
+                    break
+                except PluginError as error:
+                    if not isinstance(error.__cause__, ZeroDivisionError):
+                        raise
+                    decisions += error.decisions
+            self.log.append(
+                ("# " + ", ".join(f"{it.key} {it.reason or it.kind} {it.node}" for it in decisions), (), {})
+            )
+            for twin in self.twins:
+                theirs = twin.schedule()
+                assert theirs == decisions, f"full_scan decides otherwise: {theirs}"
+                assert claims(twin) == claims(self.scheduler), "full_scan promises other room"
+        self.scheduler.audit()
+        decisions = [it for it in decisions if it.kind == "allocation" or it.termination == PREEMPTED]
+        for decision in decisions:
+            (self.enter_allocation if decision.kind == "allocation" else self.enter_eviction)(decision)
+            self.books.enter(decision)
+        for app in {decision.app for decision in decisions if self.apps[decision.app]["gang"]}:
+            self.check_gang(app, evicted=[it.kind for it in decisions if it.app == app][-1] == "release")
+        for keeper in (it for it in self.plugins if isinstance(it, Bookkeeper)):
+            assert keeper.booked == {it.key: it.node for it in self.work.values() if it.node}
+        self.seen["holds"] += any(node.reserved_for for node in self.scheduler.nodes())
+        return [decision for decision in decisions if decision.kind == "release"]
+
+    def enter_allocation(self, decision):
+        work = self.work[decision.key]
+        check_allocation(self.books, decision)
+        work.node, work.devices = decision.node, decision.devices
+        self.seen["members" if self.apps[work.app]["gang"] else "allocations"] += 1
+
+    def enter_eviction(self, decision):
+        work = self.work[decision.key]
+        assert work.node, f"{work.key} is evicted, but does not run"
+        assert not work.leaving, f"{work.key} is counted twice"
+        work.leaving = PREEMPTED
+        self.seen["evicted members" if self.apps[work.app]["gang"] else "evictions"] += 1
+
+    def check_gang(self, app, evicted):
+        gang, members = self.apps[app]["gang"], self.running(app)
+        excused = 0 if evicted else self.finished[app]
+        if members:
+            assert len(members) + excused >= gang["min_members"], f"gang {app} runs below its minimum"
+            has_chief = any(it.fields["role"] for it in members)
+            assert has_chief or excused or "roles" not in gang, f"gang {app} runs without its chief"
+        if "topology" in gang and members:
+            [rack] = {self.nodes[it.node].get("attributes", {}).get("rack") for it in members}
+            assert rack
+
+    def usage(self, path):
+        below = (it for it in self.work.values() if f"{self.apps[it.app]['queue']}.".startswith(f"{path}."))
+        return sum((it.resources for it in below if it.node), Resources())
+
+    def path_of(self, work):
+        return [path for path in self.queues if f"{self.apps[work.app]['queue']}.".startswith(f"{path}.")]
+
+    def churn(self, moves):
+        for _ in range(moves):
+            self.move()
+            if not self.dice.one_in(4):
+                self.schedule()
+
+    def mend(self):
+        """From now on no plugin fails, and no ask is still set aside."""
+        for plugin in self.plugins:
+            plugin.mended = True
+        self.call("advance", 61)
+
+    def story(self):
+        lines = [
+            f"{name} {' '.join(map(str, args))} { {k: v for k, v in options.items() if v} or '' }"
+            for name, args, options in self.log
+        ]
+        return "\n".join([f"plugins {[kind.__name__ for kind in self.kinds]}", *lines])
