@@ -22,7 +22,7 @@ pub fn lend<T>(state: &State, work: impl FnOnce() -> T) -> T {
 }
 
 /// Waiting could only deadlock or hide a race, so a lock that is taken is an error.
-fn claim<T>(mutex: &Mutex<T>) -> PyResult<MutexGuard<'_, T>> {
+fn earmark<T>(mutex: &Mutex<T>) -> PyResult<MutexGuard<'_, T>> {
     mutex.try_lock().map_err(|error| match error {
         TryLockError::WouldBlock if LENT.is_set() => {
             ReentryError::new_err("a hook may look at the scheduler, but not change it or make it decide")
@@ -44,7 +44,7 @@ pub struct Shared {
 
 impl Shared {
     pub fn views(&self) -> PyResult<MutexGuard<'_, Views>> {
-        claim(&self.views)
+        earmark(&self.views)
     }
 
     pub fn invalidate(&self, plugin: PluginId, node: Option<Name>) {
@@ -102,11 +102,11 @@ impl Session {
 
     /// Own the engine for one call, then tell the plugins of the bookings that it has ended.
     pub fn change<T>(&self, py: Python<'_>, work: impl FnOnce(&mut Owned) -> PyResult<T>) -> PyResult<T> {
-        let owned = &mut *claim(&self.owned)?;
+        let owned = &mut *earmark(&self.owned)?;
         self.shared.state_address.store(std::ptr::from_ref(owned.engine.state()).addr(), Ordering::Relaxed);
         let result = work(owned);
         owned.forget_dropped(&self.shared)?;
-        let ended = owned.engine.take_ended_bookings();
+        let ended = owned.engine.take_to_unreserve();
         if !ended.is_empty() {
             PythonHost::new(py, &mut owned.plugins, &self.shared).end_bookings(owned.engine.state(), &ended)?;
         }
@@ -116,7 +116,7 @@ impl Session {
     pub fn look<T>(&self, work: impl FnOnce(&State) -> PyResult<T>) -> PyResult<T> {
         let is_ours =
             |state: &State| std::ptr::from_ref(state).addr() == self.shared.state_address.load(Ordering::Relaxed);
-        if LENT.is_set() && LENT.with(is_ours) { LENT.with(work) } else { work(claim(&self.owned)?.engine.state()) }
+        if LENT.is_set() && LENT.with(is_ours) { LENT.with(work) } else { work(earmark(&self.owned)?.engine.state()) }
     }
 
     /// What is locked is in use, and so not garbage.

@@ -111,8 +111,8 @@ pub struct App {
     pub gang: Option<Box<Gang>>,
     pub accounts: SmallVec<[AccountId; 4]>,
     /// Whether it counts towards the `max_applications` of its queues, and of its accounts.
-    pub holds_slot: bool,
-    pub holds_account_slot: bool,
+    pub has_slot: bool,
+    pub has_account_slot: bool,
     pub was_evicted: bool,
     pub rank: Rank,
     /// `order()` as of the last cycle.
@@ -146,15 +146,15 @@ impl App {
             priorities: Priorities::default(),
             task_groups: BTreeMap::new(),
             accounts: SmallVec::new(),
-            holds_slot: false,
-            holds_account_slot: false,
+            has_slot: false,
+            has_account_slot: false,
             was_evicted: false,
             rank: None,
             key: AppKey::default(),
         }
     }
 
-    pub fn holds_work(&self) -> bool {
+    pub fn has_allocations(&self) -> bool {
         !self.allocated.is_empty() || !self.placeholders.is_empty()
     }
 

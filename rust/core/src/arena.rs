@@ -27,7 +27,7 @@ macro_rules! ids {
     )*};
 }
 
-ids!(NodeId, AskId, AppId, QueueId, PartitionId, AccountId, LaneId, BucketId, PluginId, ProfileId);
+ids!(NodeId, AskId, AppId, QueueId, PartitionId, AccountId, ClassId, PoolId, PluginId, ProfileId);
 
 /// Slots are reused, so an id must not outlive its object and never settles a tie.
 #[derive(Debug)]
@@ -93,18 +93,18 @@ impl<I: Id, T> IndexMut<I> for Arena<I, T> {
 
 /// What one part of the engine knows about objects that another part owns.
 #[derive(Debug)]
-pub struct Sidecar<I, T> {
+pub struct SecondaryMap<I, T> {
     values: Vec<T>,
     id: PhantomData<I>,
 }
 
-impl<I, T> Default for Sidecar<I, T> {
+impl<I, T> Default for SecondaryMap<I, T> {
     fn default() -> Self {
         Self { values: Vec::new(), id: PhantomData }
     }
 }
 
-impl<I: Id, T: Default> Sidecar<I, T> {
+impl<I: Id, T: Default> SecondaryMap<I, T> {
     pub fn get(&self, id: I) -> Option<&T> {
         self.values.get(id.index())
     }

@@ -75,7 +75,7 @@ pub struct AskOptions {
     pub priority: i32,
     pub duration: Option<Time>,
     /// Behind a pointer, since most asks have none.
-    pub ties: Option<Arc<Ties>>,
+    pub constraints: Option<Arc<Constraints>>,
     pub placeholder: bool,
     pub allow_preempt_self: bool,
     pub allow_preempt_other: bool,
@@ -84,40 +84,40 @@ pub struct AskOptions {
 
 /// The groups and nodes that an ask names.
 #[derive(Clone, Debug, Default)]
-pub struct Ties {
+pub struct Constraints {
     pub task_group: Option<Name>,
     pub role: Option<Name>,
     pub required_node: Option<Name>,
     pub nominated_node: Option<Name>,
     /// The disruption budgets that cover it.
-    pub budgets: Vec<Name>,
+    pub disruption_budgets: Vec<Name>,
 }
 
 impl AskOptions {
     pub fn task_group(&self) -> Option<&Name> {
-        self.ties.as_ref()?.task_group.as_ref()
+        self.constraints.as_ref()?.task_group.as_ref()
     }
 
     pub fn role(&self) -> Option<&Name> {
-        self.ties.as_ref()?.role.as_ref()
+        self.constraints.as_ref()?.role.as_ref()
     }
 
     pub fn required_node(&self) -> Option<&Name> {
-        self.ties.as_ref()?.required_node.as_ref()
+        self.constraints.as_ref()?.required_node.as_ref()
     }
 
     pub fn nominated_node(&self) -> Option<&Name> {
-        self.ties.as_ref()?.nominated_node.as_ref()
+        self.constraints.as_ref()?.nominated_node.as_ref()
     }
 
-    pub fn budgets(&self) -> &[Name] {
-        self.ties.as_ref().map_or(&[], |ties| &ties.budgets)
+    pub fn disruption_budgets(&self) -> &[Name] {
+        self.constraints.as_ref().map_or(&[], |constraints| &constraints.disruption_budgets)
     }
 }
 
 /// How work counts in its node's ledger.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Hold {
+pub enum LedgerState {
     Allocated,
     /// Still allocated, and about to end.
     Releasing,
@@ -126,15 +126,15 @@ pub enum Hold {
     /// The same, on the room and the quota of a placeholder.
     Replacing,
     /// Not allocated yet: room is held for it as other work ends.
-    Reserved,
+    Held,
     /// Another scheduler's.
     Occupied,
 }
 
-impl Hold {
+impl LedgerState {
     /// Whether the ask is still pending, with room and quota promised to it.
-    pub fn is_claim(self) -> bool {
-        matches!(self, Self::Pipelined | Self::Reserved)
+    pub fn is_earmark(self) -> bool {
+        matches!(self, Self::Pipelined | Self::Held)
     }
 }
 
@@ -142,7 +142,7 @@ impl Hold {
 pub struct Placement {
     pub node: NodeId,
     pub devices: Picks,
-    pub hold: Hold,
+    pub ledger_state: LedgerState,
     pub since: Time,
 }
 
@@ -175,7 +175,7 @@ pub struct Ask {
     pub status: Status,
     pub placement: Option<Placement>,
     /// The node that is kept for it while it waits.
-    pub reservation: Option<NodeId>,
+    pub reserved_node: Option<NodeId>,
     pub(crate) place_in_node: u32,
     pub(crate) place_in_app: u32,
 }
@@ -207,8 +207,8 @@ impl Ask {
         self.placement.as_ref().map(|placement| placement.node)
     }
 
-    pub fn hold(&self) -> Option<Hold> {
-        self.placement.as_ref().map(|placement| placement.hold)
+    pub fn ledger_state(&self) -> Option<LedgerState> {
+        self.placement.as_ref().map(|placement| placement.ledger_state)
     }
 
     /// When its allocation should end, if it has said how long it runs.
@@ -217,7 +217,7 @@ impl Ask {
     }
 
     /// Whether its application and queues are charged for it.
-    pub fn is_held(&self) -> bool {
+    pub fn is_allocated(&self) -> bool {
         matches!(self.status, Status::Running | Status::Leaving { .. })
     }
 

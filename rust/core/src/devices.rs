@@ -65,17 +65,18 @@ pub struct Device {
     pub used: DeviceUse,
     pub releasing: DeviceUse,
     /// By asks that are pipelined, or that the device is held for.
-    pub claimed: DeviceUse,
+    pub earmarked: DeviceUse,
 }
 
 impl Device {
     pub fn idle(spec: DeviceSpec) -> Self {
-        Self { spec, used: DeviceUse::default(), releasing: DeviceUse::default(), claimed: DeviceUse::default() }
+        Self { spec, used: DeviceUse::default(), releasing: DeviceUse::default(), earmarked: DeviceUse::default() }
     }
 
     /// What is used, and what claims need beyond what is being released.
     fn taken(&self, part: impl Fn(&DeviceUse) -> i128) -> i128 {
-        part(&self.used) + if self.claimed.asks == 0 { 0 } else { (part(&self.claimed) - part(&self.releasing)).max(0) }
+        part(&self.used)
+            + if self.earmarked.asks == 0 { 0 } else { (part(&self.earmarked) - part(&self.releasing)).max(0) }
     }
 
     fn memory_for(&self, bytes: i128, share: i64) -> i128 {

@@ -16,12 +16,12 @@ pub struct GangSpec {
 
 /// A number of members, and how many of them have each role that has a minimum.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Headcount {
+pub struct MemberCounts {
     pub total: i64,
     pub roles: BTreeMap<Name, i64>,
 }
 
-impl Headcount {
+impl MemberCounts {
     pub fn one() -> Self {
         Self { total: 1, roles: BTreeMap::new() }
     }
@@ -47,43 +47,44 @@ impl Headcount {
 pub struct Gang {
     pub spec: GangSpec,
     /// Members that run and are not leaving.
-    pub running: Headcount,
+    pub running: MemberCounts,
     /// Members that the resource manager has ended since the gang was last idle.
-    pub finished: Headcount,
+    pub finished: MemberCounts,
 }
 
 impl Gang {
     pub fn new(spec: GangSpec) -> Self {
-        let nobody = Headcount { total: 0, roles: spec.min_per_role.keys().map(|role| (role.clone(), 0)).collect() };
-        Self { spec, running: nobody.clone(), finished: nobody }
+        let no_members =
+            MemberCounts { total: 0, roles: spec.min_per_role.keys().map(|role| (role.clone(), 0)).collect() };
+        Self { spec, running: no_members.clone(), finished: no_members }
     }
 
-    pub fn nobody(&self) -> Headcount {
+    pub fn no_members(&self) -> MemberCounts {
         Self::new(self.spec.clone()).running
     }
 
     pub fn is_whole(&self) -> bool {
-        let Headcount { total, roles } = &self.running;
+        let MemberCounts { total, roles } = &self.running;
         *total >= self.spec.min_members
             && roles.values().zip(self.spec.min_per_role.values()).all(|(has, min)| has >= min)
     }
 
     /// Whole, or not running at all: all that a decision may leave it as.
-    pub fn is_sound(&self) -> bool {
+    pub fn is_whole_or_stopped(&self) -> bool {
         self.running.total == 0 || self.is_whole()
     }
 
     /// How many more must run.
-    pub fn missing(&self) -> Headcount {
-        Headcount { total: self.spec.min_members, roles: self.spec.min_per_role.clone() }.less(&self.running)
+    pub fn missing(&self) -> MemberCounts {
+        MemberCounts { total: self.spec.min_members, roles: self.spec.min_per_role.clone() }.less(&self.running)
     }
 
     /// How many of the `pending` members must start together, or else how many more have to be asked for first.
     ///
     /// Finished members stand in only for those that nobody has asked for, so the last few of a long job still run.
-    pub fn to_start(&self, pending: &Headcount) -> Result<Headcount, Headcount> {
+    pub fn to_start(&self, pending: &MemberCounts) -> Result<MemberCounts, MemberCounts> {
         let (missing, unasked) = (self.missing(), self.missing().less(pending));
         let (absent, needed) = (unasked.less(&self.finished), missing.less(&unasked));
-        if absent.total > 0 { Err(absent) } else { Ok(Headcount { total: needed.total.max(1), ..needed }) }
+        if absent.total > 0 { Err(absent) } else { Ok(MemberCounts { total: needed.total.max(1), ..needed }) }
     }
 }

@@ -33,7 +33,7 @@ pub struct Hooks {
 
 /// How raw values become scores.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Finish {
+pub enum Normalization {
     #[default]
     AsTheyAre,
     /// As a whole percentage of the highest.
@@ -46,7 +46,7 @@ pub enum Finish {
     Hook,
 }
 
-impl Finish {
+impl Normalization {
     /// Whether it needs only the distinct raw values, so that nodes can be kept in groups.
     pub fn goes_by_value(self) -> bool {
         matches!(self, Self::Max | Self::Reverse | Self::Domains)
@@ -62,7 +62,7 @@ pub struct Plugin {
     /// Scores, and chooses devices, where no hook does.
     pub kernel: Option<Kernel>,
     pub hooks: Hooks,
-    pub finish: Finish,
+    pub finish: Normalization,
 }
 
 #[derive(Clone, Debug)]
@@ -82,7 +82,7 @@ pub struct Pipeline {
     pub orders_apps: bool,
     pub orders_victims: bool,
     /// Whether the host wants to hear of bookings that end.
-    pub reserves: bool,
+    pub has_reserve_hooks: bool,
 }
 
 impl Pipeline {
@@ -107,14 +107,14 @@ impl Default for Pipeline {
             orders_asks: false,
             orders_apps: false,
             orders_victims: false,
-            reserves: false,
+            has_reserve_hooks: false,
         }
     }
 }
 
 /// What a plugin says about an ask ahead of any node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Mark {
+pub enum PluginSignature {
     /// It must be asked afresh each time.
     Unsigned,
     /// It has nothing to say.
@@ -124,7 +124,7 @@ pub enum Mark {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Verdict {
+pub enum PreFilterResult {
     Admit,
     Skip,
     Refuse(Name),
@@ -165,16 +165,16 @@ pub trait Host {
         Vec::new()
     }
 
-    fn sign(&mut self, call: Call) -> Answer<Mark> {
-        Ok(Mark::Unsigned)
+    fn sign(&mut self, call: Call) -> Answer<PluginSignature> {
+        Ok(PluginSignature::Unsigned)
     }
 
     fn sign_node(&mut self, call: Call, node: NodeId) -> Answer<Option<u64>> {
         Ok(None)
     }
 
-    fn pre_filter(&mut self, call: Call) -> Answer<Verdict> {
-        Ok(Verdict::Admit)
+    fn pre_filter(&mut self, call: Call) -> Answer<PreFilterResult> {
+        Ok(PreFilterResult::Admit)
     }
 
     /// The reason to refuse, if any.
@@ -223,7 +223,7 @@ pub trait Host {
     /// Run every `reserve` hook, or none that lasts: on a refusal or a fault the host undoes the earlier ones.
     ///
     /// `marks` are the ask's, so that plugins that skip it are left out. Work that already runs has none.
-    fn reserve(&mut self, state: &State, ask: AskId, marks: &[Mark], node: NodeId) -> Answer<Option<Name>> {
+    fn reserve(&mut self, state: &State, ask: AskId, marks: &[PluginSignature], node: NodeId) -> Answer<Option<Name>> {
         Ok(None)
     }
 

@@ -19,7 +19,7 @@ pub struct Interned<T>(Arc<Entry<T>>);
 
 impl<T> Interned<T> {
     /// How many copies of this there are, the interner's own included.
-    pub fn holders(&self) -> usize {
+    pub fn ref_count(&self) -> usize {
         Arc::strong_count(&self.0)
     }
 

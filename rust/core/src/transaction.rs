@@ -32,36 +32,36 @@ impl<'a> Transaction<'a> {
     }
 
     /// Enter work in its node's ledger only.
-    pub fn book(&mut self, ask: AskId, placement: Placement) {
+    pub fn add_to_node(&mut self, ask: AskId, placement: Placement) {
         self.undo.push(Undo::Restamp(placement.node, self.state.nodes.changes().stamp(placement.node)));
-        self.state.book(ask, placement);
+        self.state.add_to_node(ask, placement);
         self.undo.push(Undo::Unbook(ask));
     }
 
     /// Take work out of its node's ledger only, and say where it was.
-    pub fn lift(&mut self, ask: AskId) -> Placement {
+    pub fn remove_from_node(&mut self, ask: AskId) -> Placement {
         let node = self.state.asks[ask].node().expect("only booked work is lifted");
         self.undo.push(Undo::Restamp(node, self.state.nodes.changes().stamp(node)));
-        let placement = self.state.unbook(ask);
+        let placement = self.state.remove_from_node(ask);
         self.undo.push(Undo::Book(ask, placement.clone()));
         placement
     }
 
     /// As if the ask ran here: on its node, in its queues and in its gang.
     pub fn place(&mut self, ask: AskId, placement: Placement) {
-        self.book(ask, placement);
+        self.add_to_node(ask, placement);
         self.account(ask, 1);
     }
 
     /// As if an allocation had ended.
     pub fn remove(&mut self, ask: AskId) -> Placement {
         self.account(ask, -1);
-        self.lift(ask)
+        self.remove_from_node(ask)
     }
 
-    pub fn lift_all(&mut self, asks: impl IntoIterator<Item = AskId>) {
+    pub fn remove_from_nodes(&mut self, asks: impl IntoIterator<Item = AskId>) {
         for ask in asks {
-            self.lift(ask);
+            self.remove_from_node(ask);
         }
     }
 
@@ -110,8 +110,8 @@ impl Drop for Transaction<'_> {
     fn drop(&mut self) {
         while let Some(undo) = self.undo.pop() {
             match undo {
-                Undo::Unbook(ask) => drop(self.state.unbook(ask)),
-                Undo::Book(ask, placement) => self.state.book(ask, placement),
+                Undo::Unbook(ask) => drop(self.state.remove_from_node(ask)),
+                Undo::Book(ask, placement) => self.state.add_to_node(ask, placement),
                 Undo::Restamp(node, stamp) => self.state.nodes.restamp(node, stamp),
                 Undo::Charge(ask, times) => self.state.charge(ask, times),
                 Undo::CountMember(ask, times) => self.state.count_member(ask, times),

@@ -6,7 +6,7 @@ use moorage_core::ask::{AskOptions, Size};
 use moorage_core::config::{Config, NodeOrder, PartitionConfig, QueueConfig, QueueSettings, Switches};
 use moorage_core::devices::{DeviceSpec, Gpu, WHOLE};
 use moorage_core::engine::{AskSpec, Destination, NodeSpec, NodeUpdate, Options};
-use moorage_core::host::{Finish, Hooks, NoHooks, Pipeline, Plugin};
+use moorage_core::host::{Hooks, NoHooks, Normalization, Pipeline, Plugin};
 use moorage_core::kernels::{Dimension, Fgd, Kernel, Strategy as Scoring, Typical};
 use moorage_core::output::{Decision, Output, Termination};
 use moorage_core::resources::{Amounts, ResourceId, ResourceNames};
@@ -74,7 +74,12 @@ fn kernels() -> Vec<Kernel> {
 }
 
 fn plugins() -> impl Strategy<Value = Vec<Plugin>> {
-    let finish = prop::sample::select(vec![Finish::AsTheyAre, Finish::AsTheyAre, Finish::Max, Finish::Reverse]);
+    let finish = prop::sample::select(vec![
+        Normalization::AsTheyAre,
+        Normalization::AsTheyAre,
+        Normalization::Max,
+        Normalization::Reverse,
+    ]);
     let plugin = (prop::sample::select(kernels()), prop::sample::select(vec![1.0, 0.3, 1e6]), finish).prop_map(
         |(kernel, weight, finish)| Plugin {
             name: "kernel".into(),

@@ -49,9 +49,11 @@ impl Engine {
     fn plan_preemption(&self, key: &Any<'_>) -> PyResult<Option<(String, Vec<String>)>> {
         self.0.change(key.py(), |owned| {
             let ask = find_pending(owned.engine.state(), key)?;
-            let plan = owned.with_host(key.py(), &self.0.shared, |engine, host| engine.plan_preemption(host, ask))?;
+            let attempt =
+                owned.with_host(key.py(), &self.0.shared, |engine, host| engine.plan_preemption(host, ask))?;
             let (state, key) = (owned.engine.state(), |ask: AskId| owned.engine.state().asks[ask].key.to_string());
-            Ok(plan.map(|(node, victims)| (state.nodes[node].name.to_string(), victims.into_iter().map(key).collect())))
+            Ok(attempt
+                .map(|(node, victims)| (state.nodes[node].name.to_string(), victims.into_iter().map(key).collect())))
         })
     }
 

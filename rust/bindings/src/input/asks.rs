@@ -2,7 +2,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use moorage_core::arena::{Id, ProfileId};
-use moorage_core::ask::{AskOptions, Nominal, SharedDemand, Size, Ties};
+use moorage_core::ask::{AskOptions, Constraints, Nominal, SharedDemand, Size};
 use moorage_core::devices::Picks;
 use moorage_core::engine::{AskSpec, Running};
 use moorage_core::output::Termination;
@@ -117,9 +117,9 @@ impl<'py> AskFields<'py> {
         Ok((key, AskSpec { app, demand, options, profile, created, running }, attachments))
     }
 
-    fn tie<T: Default + PartialEq>(&mut self, field: fn(&mut Ties) -> &mut T, value: T) {
-        if value != T::default() || self.options.ties.is_some() {
-            *field(Arc::make_mut(self.options.ties.get_or_insert_default())) = value;
+    fn tie<T: Default + PartialEq>(&mut self, field: fn(&mut Constraints) -> &mut T, value: T) {
+        if value != T::default() || self.options.constraints.is_some() {
+            *field(Arc::make_mut(self.options.constraints.get_or_insert_default())) = value;
         }
     }
 
@@ -140,11 +140,14 @@ impl<'py> AskFields<'py> {
             "allow_preempt_self" => self.options.allow_preempt_self = flag(value, name)?,
             "allow_preempt_other" => self.options.allow_preempt_other = flag(value, name)?,
             "originator" => self.options.originator = flag(value, name)?,
-            "task_group" => self.tie(|ties| &mut ties.task_group, optional_name(value, name)?),
-            "required_node" => self.tie(|ties| &mut ties.required_node, optional_name(value, name)?),
-            "role" => self.tie(|ties| &mut ties.role, optional_name(value, name)?),
-            "nominated_node" => self.tie(|ties| &mut ties.nominated_node, optional_name(value, name)?),
-            "budgets" => self.tie(|ties| &mut ties.budgets, given.map_or(Ok(Vec::new()), |it| names(it, name))?),
+            "task_group" => self.tie(|constraints| &mut constraints.task_group, optional_name(value, name)?),
+            "required_node" => self.tie(|constraints| &mut constraints.required_node, optional_name(value, name)?),
+            "role" => self.tie(|constraints| &mut constraints.role, optional_name(value, name)?),
+            "nominated_node" => self.tie(|constraints| &mut constraints.nominated_node, optional_name(value, name)?),
+            "budgets" => self.tie(
+                |constraints| &mut constraints.disruption_budgets,
+                given.map_or(Ok(Vec::new()), |it| names(it, name))?,
+            ),
             "nominal" => {
                 (self.size.nominal, self.demand) = (given.map(|it| read_nominal(engine, it)).transpose()?, None)
             }

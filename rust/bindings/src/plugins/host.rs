@@ -6,13 +6,13 @@ use std::time::{Duration, Instant};
 use moorage_core::Name;
 use moorage_core::arena::{AppId, AskId, Id, NodeId, PluginId};
 use moorage_core::devices::Picks;
-use moorage_core::host::{Answer, Call, Fault, Finish, Host, Mark, Rank, Verdict};
+use moorage_core::host::{Answer, Call, Fault, Host, Normalization, PluginSignature, PreFilterResult, Rank};
 use moorage_core::state::State;
 use pyo3::exceptions::{PyException, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList};
 
-use super::twins::Twins;
+use super::signature_cache::SignatureCache;
 use super::{HOOK_NAMES, Hook, Plugins, replies};
 use crate::errors::PluginError;
 use crate::session::{Shared, lend};
@@ -36,13 +36,13 @@ pub struct PythonHost<'a, 'py> {
     shared: &'a Shared,
     /// Most calls in a row are about one ask.
     last_ask: Option<Py<Ask>>,
-    twins: Twins,
+    twins: SignatureCache,
     error: std::cell::Cell<Option<PyErr>>,
 }
 
 impl<'a, 'py> PythonHost<'a, 'py> {
     pub fn new(py: Python<'py>, plugins: &'a mut Plugins, shared: &'a Shared) -> Self {
-        Self { py, plugins, shared, last_ask: None, twins: Twins::default(), error: None.into() }
+        Self { py, plugins, shared, last_ask: None, twins: SignatureCache::default(), error: None.into() }
     }
 
     /// The engine's answer, with the exception behind a fault.
@@ -126,13 +126,13 @@ impl<'a, 'py> PythonHost<'a, 'py> {
         self.run(call, hook, node, |_| token)
     }
 
-    fn sign_afresh(&mut self, call: Call) -> Answer<Mark> {
+    fn sign_afresh(&mut self, call: Call) -> Answer<PluginSignature> {
         let ask = self.focus(call.state, call.ask)?;
         let value = self.run(call, Hook::Sign, None, |sign| sign.call1((ask,)))?;
         if self.unblamed(replies::is_skip(&value))? {
-            return Ok(Mark::Skip);
+            return Ok(PluginSignature::Skip);
         }
-        Ok(self.token(call, Hook::Sign, None, &value)?.map_or(Mark::Unsigned, Mark::Token))
+        Ok(self.token(call, Hook::Sign, None, &value)?.map_or(PluginSignature::Unsigned, PluginSignature::Token))
     }
 
     fn domain(&mut self, call: Call, ask: &Py<Ask>, node: NodeId) -> Answer<f64> {
@@ -176,12 +176,12 @@ impl<'py> Host for PythonHost<'_, 'py> {
             stale.extend((0..self.plugins.stages.len()).map(|index| (PluginId::new(index), None)));
         }
         if !stale.is_empty() {
-            self.twins = Twins::default();
+            self.twins = SignatureCache::default();
         }
         stale
     }
 
-    fn sign(&mut self, call: Call) -> Answer<Mark> {
+    fn sign(&mut self, call: Call) -> Answer<PluginSignature> {
         if !self.plugins.stages[call.plugin.index()].signs_twins_alike {
             return self.sign_afresh(call);
         }
@@ -204,7 +204,7 @@ impl<'py> Host for PythonHost<'_, 'py> {
         self.token(call, Hook::SignNode, Some(node), &value)
     }
 
-    fn pre_filter(&mut self, call: Call) -> Answer<Verdict> {
+    fn pre_filter(&mut self, call: Call) -> Answer<PreFilterResult> {
         let ask = self.focus(call.state, call.ask)?;
         self.run(call, Hook::PreFilter, None, |pre_filter| replies::verdict(&pre_filter.call1((ask,))?))
     }
@@ -231,7 +231,7 @@ impl<'py> Host for PythonHost<'_, 'py> {
 
     fn score(&mut self, call: Call, nodes: &[NodeId]) -> Answer<Vec<f64>> {
         let (ask, stage) = (self.focus(call.state, call.ask)?, &self.plugins.stages[call.plugin.index()]);
-        let raw = stage.finish != Finish::AsTheyAre;
+        let raw = stage.finish != Normalization::AsTheyAre;
         if stage.hook(Hook::Domain).is_some() {
             return nodes.iter().map(|&node| self.domain(call, &ask, node)).collect();
         }
@@ -312,10 +312,10 @@ impl<'py> Host for PythonHost<'_, 'py> {
         self.guard(site, || replies::refusal(&predicate.bind(self.py).call1((ask, self.node(state, node)?))?))
     }
 
-    fn reserve(&mut self, state: &State, ask: AskId, marks: &[Mark], node: NodeId) -> Answer<Option<Name>> {
+    fn reserve(&mut self, state: &State, ask: AskId, marks: &[PluginSignature], node: NodeId) -> Answer<Option<Name>> {
         let plugins = state.pipeline.profile(state.asks[ask].profile).plugins.iter().map(|plugin| plugin.index());
         let takes_part = |&(stage, index): &(usize, usize)| {
-            self.plugins.stages[index].books && marks.get(stage) != Some(&Mark::Skip)
+            self.plugins.stages[index].books && marks.get(stage) != Some(&PluginSignature::Skip)
         };
         let parties: Vec<_> = plugins.enumerate().filter(takes_part).map(|(_, index)| index).collect();
         let reserve = self.plugins.reserve.as_ref().filter(|_| !parties.is_empty());

@@ -1,11 +1,11 @@
-//! Python plugins, as `moorage.plugins.profile` has compiled them.
+//! Python plugins, as `moorage.loader.pipeline` has compiled them.
 
 mod host;
 mod replies;
-mod twins;
+mod signature_cache;
 
 use moorage_core::arena::{Id, PluginId};
-use moorage_core::host::{self as core, Finish, Hooks, MAX_PLUGINS_IN_PROFILE, MAX_WEIGHT};
+use moorage_core::host::{self as core, Hooks, MAX_PLUGINS_IN_PROFILE, MAX_WEIGHT, Normalization};
 use moorage_core::{Engine, Name};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
@@ -61,17 +61,17 @@ const HOOK_NAMES: [&str; 16] = [
     "order_victim",
 ];
 
-struct Stage {
+struct CompiledPlugin {
     name: Name,
     hooks: [Option<Py<PyAny>>; HOOK_NAMES.len()],
     pre_score_sees_nodes: bool,
-    finish: Finish,
+    finish: Normalization,
     /// Whether it has any hook that runs when an ask is booked.
     books: bool,
     signs_twins_alike: bool,
 }
 
-impl Stage {
+impl CompiledPlugin {
     fn hook(&self, hook: Hook) -> Option<&Py<PyAny>> {
         self.hooks[hook as usize].as_ref()
     }
@@ -124,7 +124,7 @@ impl Domains {
 
 #[derive(Default)]
 pub struct Plugins {
-    stages: Vec<Stage>,
+    stages: Vec<CompiledPlugin>,
     tokens: Tokens,
     domains: Domains,
     /// The `state` of each plugin that takes one.
@@ -139,7 +139,7 @@ pub struct Plugins {
 impl Plugins {
     pub fn read(engine: &mut Engine, pipeline: &Bound<'_, PyAny>) -> PyResult<(Self, core::Pipeline)> {
         let stages = pipeline.getattr("stages")?.try_iter()?.map(|stage| read_stage(engine, &stage?));
-        let (stages, plugins): (Vec<Stage>, _) = stages.collect::<PyResult<_>>()?;
+        let (stages, plugins): (Vec<CompiledPlugin>, _) = stages.collect::<PyResult<_>>()?;
         let profiles = pipeline.getattr("profiles")?.extract::<Vec<(String, Vec<usize>)>>()?;
         let read = Self {
             tokens: Tokens::default(),
@@ -161,7 +161,7 @@ impl Plugins {
             orders_asks: any(Hook::OrderAsk),
             orders_apps: any(Hook::OrderApp),
             orders_victims: any(Hook::OrderVictim),
-            reserves: read.unreserve.is_some(),
+            has_reserve_hooks: read.unreserve.is_some(),
         };
         Ok((read, pipeline))
     }
@@ -183,7 +183,7 @@ impl Plugins {
     }
 }
 
-fn read_profile((name, plugins): (String, Vec<usize>), stages: &[Stage]) -> PyResult<core::Profile> {
+fn read_profile((name, plugins): (String, Vec<usize>), stages: &[CompiledPlugin]) -> PyResult<core::Profile> {
     if plugins.len() > MAX_PLUGINS_IN_PROFILE {
         return Err(ConfigError::new_err(format!("profile {name} has more than {MAX_PLUGINS_IN_PROFILE} plugins")));
     }
@@ -191,16 +191,16 @@ fn read_profile((name, plugins): (String, Vec<usize>), stages: &[Stage]) -> PyRe
     Ok(core::Profile { post_filters, name: name.into(), plugins: plugins.into_iter().map(PluginId::new).collect() })
 }
 
-fn read_stage(engine: &mut Engine, compiled: &Bound<'_, PyAny>) -> PyResult<(Stage, core::Plugin)> {
+fn read_stage(engine: &mut Engine, compiled: &Bound<'_, PyAny>) -> PyResult<(CompiledPlugin, core::Plugin)> {
     let hooks = compiled.getattr("hooks")?.cast_into::<PyDict>()?;
     let finish = match compiled.getattr("normalize")?.extract::<Option<String>>()?.as_deref() {
-        _ if hooks.contains("score_domains")? => Finish::Domains,
-        _ if hooks.contains("normalize_score")? => Finish::Hook,
-        Some("max") => Finish::Max,
-        Some("reverse") => Finish::Reverse,
-        _ => Finish::AsTheyAre,
+        _ if hooks.contains("score_domains")? => Normalization::Domains,
+        _ if hooks.contains("normalize_score")? => Normalization::Hook,
+        Some("max") => Normalization::Max,
+        Some("reverse") => Normalization::Reverse,
+        _ => Normalization::AsTheyAre,
     };
-    let stage = Stage {
+    let stage = CompiledPlugin {
         finish,
         books: compiled.getattr("books")?.extract()?,
         signs_twins_alike: !compiled.getattr("twin")?.is_none() && !engine.is_full_scan(),

@@ -3,7 +3,7 @@
 use moorage_core::Name;
 use moorage_core::arena::AskId;
 use moorage_core::devices::{Device, Gpu, Picks};
-use moorage_core::host::Verdict;
+use moorage_core::host::PreFilterResult;
 use moorage_core::state::State;
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
@@ -20,7 +20,7 @@ fn wrong_type(reply: &Bound<'_, PyAny>, wanted: &str) -> PyErr {
 
 pub fn is_skip(reply: &Bound<'_, PyAny>) -> PyResult<bool> {
     static SKIP: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
-    Ok(reply.is(SKIP.import(reply.py(), "moorage.plugins.base", "SKIP")?))
+    Ok(reply.is(SKIP.import(reply.py(), "moorage.framework.plugin", "SKIP")?))
 }
 
 pub fn refusal(reply: &Bound<'_, PyAny>) -> PyResult<Option<Name>> {
@@ -31,8 +31,12 @@ pub fn refusal(reply: &Bound<'_, PyAny>) -> PyResult<Option<Name>> {
     }
 }
 
-pub fn verdict(reply: &Bound<'_, PyAny>) -> PyResult<Verdict> {
-    Ok(if is_skip(reply)? { Verdict::Skip } else { refusal(reply)?.map_or(Verdict::Admit, Verdict::Refuse) })
+pub fn verdict(reply: &Bound<'_, PyAny>) -> PyResult<PreFilterResult> {
+    Ok(if is_skip(reply)? {
+        PreFilterResult::Skip
+    } else {
+        refusal(reply)?.map_or(PreFilterResult::Admit, PreFilterResult::Refuse)
+    })
 }
 
 pub fn will_score(reply: &Bound<'_, PyAny>) -> PyResult<bool> {
@@ -62,7 +66,7 @@ pub fn picks(reply: &Bound<'_, PyAny>, gpu: &Gpu, devices: &[Device]) -> PyResul
 pub fn victims(reply: &Bound<'_, PyAny>, state: &State) -> PyResult<Vec<AskId>> {
     let keys: Option<Vec<String>> = reply.extract().map_err(|_| wrong_type(reply, "None or a list of keys"))?;
     let (mut victims, is_ours) =
-        (Vec::new(), |&ask: &AskId| state.asks[ask].app.is_some() && state.asks[ask].is_held());
+        (Vec::new(), |&ask: &AskId| state.asks[ask].app.is_some() && state.asks[ask].is_allocated());
     for key in keys.into_iter().flatten() {
         let victim = state.asks.find(&key).filter(is_ours);
         let victim = victim.ok_or_else(|| PyValueError::new_err(format!("'{key}' is not a running allocation")))?;

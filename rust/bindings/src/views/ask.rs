@@ -2,7 +2,7 @@ use std::sync::{Arc, OnceLock};
 
 use moorage_core::Name;
 use moorage_core::arena::AskId;
-use moorage_core::ask::{self, Hold, Status};
+use moorage_core::ask::{self, LedgerState, Status};
 use moorage_core::resources::ResourceNames;
 use moorage_core::state::State;
 use moorage_core::time::Time;
@@ -133,7 +133,7 @@ impl Ask {
     #[getter]
     fn state(&self) -> &'static str {
         match self.ask.status {
-            Status::Pending if self.ask.hold() == Some(Hold::Pipelined) => "pipelined",
+            Status::Pending if self.ask.ledger_state() == Some(LedgerState::Pipelined) => "pipelined",
             Status::Pending => "pending",
             Status::Replacing(_) => "pipelined",
             Status::Running => "running",

@@ -5,8 +5,8 @@ mod node;
 mod output;
 mod tree;
 
-use moorage_core::arena::{AskId, NodeId, Sidecar};
-use moorage_core::ask::Hold;
+use moorage_core::arena::{AskId, NodeId, SecondaryMap};
+use moorage_core::ask::LedgerState;
 use moorage_core::state::State;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyMappingProxy};
@@ -59,8 +59,8 @@ impl<V> Default for Slot<V> {
 /// The Python side of each ask and node, and its latest snapshot, which serves until it is out of date.
 #[derive(Default)]
 pub struct Views {
-    asks: Sidecar<AskId, Slot<Ask>>,
-    nodes: Sidecar<NodeId, Slot<Node>>,
+    asks: SecondaryMap<AskId, Slot<Ask>>,
+    nodes: SecondaryMap<NodeId, Slot<Node>>,
 }
 
 impl Views {
@@ -112,7 +112,7 @@ impl Views {
                 let work = state.nodes[id]
                     .work
                     .iter()
-                    .filter(|&&ask| state.asks[ask].hold() != Some(Hold::Reserved))
+                    .filter(|&&ask| state.asks[ask].ledger_state() != Some(LedgerState::Held))
                     .map(|&ask| self.ask(py, state, ask))
                     .collect::<PyResult<_>>()?;
                 Py::new(py, Node::new(state, id, work, self.nodes.entry(id).attachments.clone_ref(py)))?

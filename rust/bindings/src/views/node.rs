@@ -2,7 +2,7 @@ use std::sync::{Arc, OnceLock};
 
 use moorage_core::Name;
 use moorage_core::arena::NodeId;
-use moorage_core::ask::Hold;
+use moorage_core::ask::LedgerState;
 use moorage_core::nodes::Ledger;
 use moorage_core::resources::{ResourceId, ResourceNames, Totals};
 use moorage_core::state::State;
@@ -36,7 +36,7 @@ pub struct Node {
 impl Node {
     pub(super) fn new(state: &State, id: NodeId, work: Vec<Py<Ask>>, attachments: Attachments) -> Self {
         let node = &state.nodes[id];
-        let held = if node.ledger.claims > 0 { state.work_on(id, Hold::Reserved) } else { Vec::new() };
+        let held = if node.ledger.earmarks > 0 { state.work_on(id, LedgerState::Held) } else { Vec::new() };
         Self {
             ledger: node.ledger.clone(),
             version: state.nodes.changes().stamp(id).content,
@@ -112,7 +112,7 @@ impl Node {
     /// The room that is held for old asks, or will be as work ends.
     #[getter]
     fn reserved(&self) -> Resources {
-        self.total(&self.ledger.reserved)
+        self.total(&self.ledger.held)
     }
 
     /// Capacity less what is allocated and occupied. It is negative where the node is overcommitted.
@@ -132,7 +132,7 @@ impl Node {
     /// What a new ask may take: `free`, less what is promised to pipelined asks and held for old ones.
     #[getter]
     fn room(&self, py: Python<'_>) -> PyResult<Py<Resources>> {
-        if self.ledger.claims == 0 {
+        if self.ledger.earmarks == 0 {
             return self.free(py);
         }
         let room = self.ledger.capacity.iter().map(|(resource, _)| (resource, self.ledger.room(resource)));

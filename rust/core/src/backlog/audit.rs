@@ -1,4 +1,4 @@
-use super::{Backlog, Listing};
+use super::{Backlog, Position};
 use crate::ask::Status;
 use crate::error::{Discrepancy, verify};
 use crate::state::State;
@@ -15,11 +15,11 @@ impl Backlog {
             let (app, head) = (&state.apps[lane.app], lane.asks.first().map(|(key, _)| key));
             let (flow, leaf) = (self.flows.get(lane.app), self.leaves.get(app.queue));
             let listed = flow.zip(leaf).is_some_and(|(flow, leaf)| match &lane.listing {
-                Some(Listing::Active(key)) => {
+                Some(Position::Active(key)) => {
                     let in_leaf = flow.listed.as_ref().is_some_and(|it| it.0 == app.key && leaf.flows.contains(it));
                     in_leaf && Some(key) == head && flow.active.contains(&(key.clone(), id))
                 }
-                Some(Listing::Parked(bucket, turn)) => {
+                Some(Position::Parked(bucket, turn)) => {
                     let in_bucket = self.buckets[*bucket].lanes.contains(&(turn.clone(), id));
                     in_bucket && Some(&turn.1) == head && turn.0 <= app.key && flow.parked.contains(&id)
                 }

@@ -4,13 +4,13 @@ use smallvec::{SmallVec, smallvec};
 
 use crate::Name;
 use crate::arena::{AccountId, AppId, AskId, NodeId, PartitionId};
-use crate::ranking::Lack;
+use crate::ranking::RetryOn;
 use crate::resources::ResourceId;
-use crate::state::Budget;
+use crate::state::Quota;
 
 /// All that decides what an ordinary ask can do in its leaf.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Likeness {
+pub struct EquivalenceKey {
     pub signature: u64,
     pub may_reserve: bool,
     /// Its priority, if it may preempt.
@@ -19,32 +19,32 @@ pub struct Likeness {
 
 /// The asks of a leaf that are blocked whenever this one is.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Fate {
+pub enum BlockKey {
     /// Those that are alike, and whose applications first need a slot of this budget, or of none.
-    Alike(Likeness, Option<Budget>),
+    Shared(EquivalenceKey, Option<Quota>),
     /// Those of the same size that are charged to the account.
     Account {
         account: AccountId,
         demand: u64,
     },
     /// Those whose applications wait for a slot of this budget.
-    Slot(Budget),
+    Slot(Quota),
     TaskGroup(AppId, Name),
     /// Those that are alike and have room held. A change to its own node wakes each one directly.
-    Holders(Likeness),
+    Held(EquivalenceKey),
     Gang(AppId),
-    Alone(AskId),
+    Singleton(AskId),
 }
 
 /// What to wait for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Watch {
+pub enum RequeueEvent {
     /// An open node has room. The resource is the one that is checked first.
     Room(PartitionId, ResourceId),
     /// A node opens that could hold the ask if it were empty.
     Capacity(PartitionId, ResourceId),
-    Headroom(Budget, ResourceId),
-    Slot(Budget),
+    Headroom(Quota, ResourceId),
+    Slot(Quota),
     FreePlaceholder(AppId),
     Node(NodeId),
     /// A node is added, changed, undrained or no longer reserved.
@@ -65,35 +65,35 @@ pub enum Watch {
 
 #[derive(Clone, Debug)]
 pub struct Block {
-    pub fate: Fate,
+    pub block_key: BlockKey,
     /// Any of these opens it.
-    pub watches: SmallVec<[Watch; 3]>,
+    pub watches: SmallVec<[RequeueEvent; 3]>,
 }
 
 impl Block {
-    pub fn new(fate: Fate, watch: Watch) -> Self {
-        Self { fate, watches: smallvec![watch] }
+    pub fn new(block_key: BlockKey, watch: RequeueEvent) -> Self {
+        Self { block_key, watches: smallvec![watch] }
     }
 
-    /// A further search for the ask has failed with `lack`.
-    pub fn widen(&mut self, ask: AskId, lack: Lack) {
-        self.single_out(ask, lack);
-        match lack {
-            Lack::Room => (),
-            Lack::NodeChange => self.watches.push(Watch::AnyNode),
-            Lack::Anything => self.watches.push(Watch::Anything),
+    /// A further search for the ask has failed with `retry_on`.
+    pub fn widen(&mut self, ask: AskId, retry_on: RetryOn) {
+        self.single_out(ask, retry_on);
+        match retry_on {
+            RetryOn::Room => (),
+            RetryOn::NodeChange => self.watches.push(RequeueEvent::AnyNode),
+            RetryOn::Anything => self.watches.push(RequeueEvent::Anything),
         }
     }
 
     /// What an unsigned hook has refused one ask says nothing about those like it.
-    pub fn single_out(&mut self, ask: AskId, lack: Lack) {
-        if lack == Lack::Anything && matches!(self.fate, Fate::Alike(..)) {
-            self.fate = Fate::Alone(ask);
+    pub fn single_out(&mut self, ask: AskId, retry_on: RetryOn) {
+        if retry_on == RetryOn::Anything && matches!(self.block_key, BlockKey::Shared(..)) {
+            self.block_key = BlockKey::Singleton(ask);
         }
     }
 }
 
-impl Watch {
+impl RequeueEvent {
     pub(super) fn resource(self) -> Option<ResourceId> {
         match self {
             Self::Room(_, resource) | Self::Capacity(_, resource) | Self::Headroom(_, resource) => Some(resource),

@@ -14,50 +14,50 @@ use std::collections::BTreeSet;
 
 use rustc_hash::FxHashMap;
 
-pub use block::{Block, Fate, Likeness, Watch};
+pub use block::{Block, BlockKey, EquivalenceKey, RequeueEvent};
 
 use crate::app::AppKey;
-use crate::arena::{AppId, Arena, AskId, BucketId, LaneId, QueueId, Sidecar};
+use crate::arena::{AppId, Arena, AskId, ClassId, PoolId, QueueId, SecondaryMap};
 use crate::ask::AskKey;
 use crate::config::AppOrder;
-use crate::line::Line;
+use crate::ordered_queue::OrderedQueue;
 use crate::state::State;
-use parking::Bucket;
+use parking::UnschedulablePool;
 use siblings::Siblings;
 
 /// What makes asks of one application interchangeable.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Class {
-    Alike(Likeness),
+pub enum ClassKey {
+    Shared(EquivalenceKey),
     /// The members of a gang that has yet to be whole.
     Gang,
-    Alone(AskId),
+    Singleton(AskId),
 }
 
 /// A lane's turn within its leaf.
-type Turn = (AppKey, AskKey);
+type OrderKey = (AppKey, AskKey);
 
 #[derive(Debug)]
-enum Listing {
+enum Position {
     Active(AskKey),
-    Parked(BucketId, Turn),
+    Parked(PoolId, OrderKey),
 }
 
 #[derive(Debug)]
-struct Lane {
+struct EquivalenceClass {
     app: AppId,
-    class: Class,
-    asks: Line<(AskKey, AskId)>,
-    listing: Option<Listing>,
+    class: ClassKey,
+    asks: OrderedQueue<(AskKey, AskId)>,
+    listing: Option<Position>,
 }
 
 /// An application's lanes.
 #[derive(Debug, Default)]
-struct Flow {
-    active: Line<(AskKey, LaneId)>,
-    parked: BTreeSet<LaneId>,
+struct AppQueue {
+    active: OrderedQueue<(AskKey, ClassId)>,
+    parked: BTreeSet<ClassId>,
     /// Those of them whose fate a change in the application may alter.
-    parked_on_the_app: BTreeSet<LaneId>,
+    parked_on_the_app: BTreeSet<ClassId>,
     /// The key that the parked lanes are filed under. It may flatter the application, which only wakes them early.
     parked_key: AppKey,
     listed: Option<FlowEntry>,
@@ -69,22 +69,22 @@ type FlowEntry = (AppKey, Option<AskKey>, AppId);
 /// What may act in a leaf.
 #[derive(Debug, Default)]
 struct Leaf {
-    flows: Line<FlowEntry>,
-    open_buckets: BTreeSet<(Turn, BucketId)>,
+    flows: OrderedQueue<FlowEntry>,
+    open_buckets: BTreeSet<(OrderKey, PoolId)>,
 }
 
 #[derive(Debug, Default)]
 pub struct Backlog {
-    lanes: Arena<LaneId, Lane>,
-    lane_ids: FxHashMap<(AppId, Class), LaneId>,
-    lane_of: Sidecar<AskId, Option<LaneId>>,
-    flows: Sidecar<AppId, Flow>,
-    leaves: Sidecar<QueueId, Leaf>,
+    lanes: Arena<ClassId, EquivalenceClass>,
+    lane_ids: FxHashMap<(AppId, ClassKey), ClassId>,
+    lane_of: SecondaryMap<AskId, Option<ClassId>>,
+    flows: SecondaryMap<AppId, AppQueue>,
+    leaves: SecondaryMap<QueueId, Leaf>,
     siblings: Siblings,
-    buckets: Arena<BucketId, Bucket>,
-    bucket_ids: FxHashMap<(QueueId, Fate), BucketId>,
+    buckets: Arena<PoolId, UnschedulablePool>,
+    bucket_ids: FxHashMap<(QueueId, BlockKey), PoolId>,
     /// Closed buckets by what they watch for, then by how much of its resource they need.
-    watchers: FxHashMap<Watch, BTreeSet<(i64, BucketId)>>,
+    watchers: FxHashMap<RequeueEvent, BTreeSet<(i64, PoolId)>>,
 }
 
 impl Backlog {
@@ -92,25 +92,26 @@ impl Backlog {
         self.lanes.is_empty()
     }
 
-    pub fn class_of(&self, ask: AskId) -> Option<Class> {
+    pub fn class_of(&self, ask: AskId) -> Option<ClassKey> {
         self.lane(ask).map(|lane| self.lanes[lane].class)
     }
 
     /// Put an ask in the lane of its class, unless it is there.
-    pub fn file(&mut self, state: &State, ask: AskId, class: Class) {
+    pub fn file(&mut self, state: &State, ask: AskId, class: ClassKey) {
         if self.class_of(ask) != Some(class) {
             self.remove(state, ask);
             self.join_lane(state, ask, class);
         }
         // These classes say nothing of age or claims, so the ask may have changed though its class has not.
-        if matches!(class, Class::Gang | Class::Alone(_)) {
+        if matches!(class, ClassKey::Gang | ClassKey::Singleton(_)) {
             self.wake_ask(state, ask);
         }
     }
 
-    fn join_lane(&mut self, state: &State, ask: AskId, class: Class) {
+    fn join_lane(&mut self, state: &State, ask: AskId, class: ClassKey) {
         let (app, key) = (state.asks[ask].owner(), state.asks[ask].order());
-        let new_lane = || self.lanes.insert(Lane { app, class, asks: Line::default(), listing: None });
+        let new_lane =
+            || self.lanes.insert(EquivalenceClass { app, class, asks: OrderedQueue::default(), listing: None });
         let lane = *self.lane_ids.entry((app, class)).or_insert_with(new_lane);
         *self.lane_of.entry(ask) = Some(lane);
         let asks = &mut self.lanes[lane].asks;
@@ -128,7 +129,7 @@ impl Backlog {
         }
     }
 
-    fn leave_lane(&mut self, state: &State, ask: AskId, lane: LaneId) {
+    fn leave_lane(&mut self, state: &State, ask: AskId, lane: ClassId) {
         let asks = &mut self.lanes[lane].asks;
         if asks.first().is_some_and(|&(_, head)| head == ask) {
             asks.pop_first();
@@ -175,25 +176,25 @@ impl Backlog {
         }
     }
 
-    fn lane(&self, ask: AskId) -> Option<LaneId> {
+    fn lane(&self, ask: AskId) -> Option<ClassId> {
         *self.lane_of.get(ask)?
     }
 
-    fn bucket_of(&self, lane: LaneId) -> Option<BucketId> {
+    fn bucket_of(&self, lane: ClassId) -> Option<PoolId> {
         match self.lanes[lane].listing {
-            Some(Listing::Parked(bucket, _)) => Some(bucket),
+            Some(Position::Parked(bucket, _)) => Some(bucket),
             _ => None,
         }
     }
 
     /// File a lane under its present head: in a bucket, or as active. An empty lane is dropped.
-    fn relist_lane(&mut self, state: &State, id: LaneId, bucket: Option<BucketId>) {
+    fn relist_lane(&mut self, state: &State, id: ClassId, bucket: Option<PoolId>) {
         let left = self.bucket_of(id);
         let lane = &mut self.lanes[id];
         let (app, flow) = (lane.app, self.flows.entry(lane.app));
         match lane.listing.take() {
-            Some(Listing::Active(key)) => flow.active.remove(&(key, id)),
-            Some(Listing::Parked(bucket, turn)) => {
+            Some(Position::Active(key)) => flow.active.remove(&(key, id)),
+            Some(Position::Parked(bucket, turn)) => {
                 self.buckets[bucket].lanes.remove(&(turn, id));
                 flow.parked.remove(&id);
                 flow.parked_on_the_app.remove(&id);
@@ -204,7 +205,7 @@ impl Backlog {
             (None, _) => drop(self.lane_ids.remove(&(app, self.lanes.remove(id).class))),
             (Some(head), None) => {
                 flow.active.insert((head.clone(), id));
-                lane.listing = Some(Listing::Active(head));
+                lane.listing = Some(Position::Active(head));
             }
             (Some(head), Some(bucket)) => {
                 if flow.parked.is_empty() {
@@ -214,7 +215,7 @@ impl Backlog {
                 flow.parked.insert(id);
                 flow.parked_on_the_app.extend(self.buckets[bucket].is_about_the_app().then_some(id));
                 self.buckets[bucket].lanes.insert((turn.clone(), id));
-                lane.listing = Some(Listing::Parked(bucket, turn));
+                lane.listing = Some(Position::Parked(bucket, turn));
             }
         }
         self.relist_flow(state, app);

@@ -1,13 +1,13 @@
 //! The children of each queue that have work, as a heap over `Queue::key`.
 
-use crate::arena::{QueueId, Sidecar};
+use crate::arena::{QueueId, SecondaryMap};
 use crate::queues::Queues;
 
 /// It holds no keys, so each change of one must be followed by `settle` before the next.
 #[derive(Debug, Default)]
 pub struct Siblings {
-    heaps: Sidecar<QueueId, Vec<QueueId>>,
-    places: Sidecar<QueueId, Option<usize>>,
+    heaps: SecondaryMap<QueueId, Vec<QueueId>>,
+    places: SecondaryMap<QueueId, Option<usize>>,
 }
 
 impl Siblings {

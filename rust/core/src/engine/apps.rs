@@ -6,11 +6,11 @@ use crate::Name;
 use crate::app::{App, AppSpec, AppState, Step};
 use crate::arena::{AppId, PartitionId, QueueId};
 use crate::ask::Status;
-use crate::backlog::Watch;
+use crate::backlog::RequeueEvent;
 use crate::config::{AppOrder, QueueSettings};
 use crate::output::{EventKind, Termination};
 use crate::resources::quantity;
-use crate::state::Budget;
+use crate::state::Quota;
 
 /// Where the placement rules send an application.
 #[derive(Clone, Debug)]
@@ -100,12 +100,12 @@ impl Engine {
     }
 
     /// The application has been charged for an ask, or refunded with `times` at -1.
-    pub(super) fn holdings_changed(&mut self, id: AppId, times: i64) {
+    pub(super) fn usage_changed(&mut self, id: AppId, times: i64) {
         let app = &self.state.apps[id];
         let queue = &mut self.state.queues[app.queue];
         match (app.allocated.count + app.placeholders.count, times) {
-            (0, _) => drop(queue.holders.remove(&app.arrival)),
-            (1, 1) => drop(queue.holders.insert(app.arrival, id)),
+            (0, _) => drop(queue.allocated_apps.remove(&app.arrival)),
+            (1, 1) => drop(queue.allocated_apps.insert(app.arrival, id)),
             _ => (),
         }
         if matches!(queue.settings.app_order, AppOrder::Fair | AppOrder::Drf) || self.state.pipeline.orders_apps {
@@ -168,7 +168,7 @@ impl Engine {
         }
         // As in YuniKorn, a slot taken before the start is kept to the end; but not by one that has no end.
         let idles_for_ever = next == AppState::Completing && self.state.switches.idle_timeout.is_none();
-        let keeps_slot = app.holds_slot && before != AppState::Running && !idles_for_ever;
+        let keeps_slot = app.has_slot && before != AppState::Running && !idles_for_ever;
         self.set_slot(id, next == AppState::Running || keeps_slot);
         if before == AppState::Accepted {
             self.wake_app(id);
@@ -189,7 +189,7 @@ impl Engine {
 
     /// An application that has yet to start holds a slot from its first placeholder or reservation.
     pub(super) fn take_slot(&mut self, app: AppId) {
-        if self.state.apps[app].state == AppState::Accepted && !self.state.apps[app].holds_slot {
+        if self.state.apps[app].state == AppState::Accepted && !self.state.apps[app].has_slot {
             self.set_slot(app, true);
             self.wake_app(app);
         }
@@ -197,7 +197,7 @@ impl Engine {
 
     pub(super) fn set_slot(&mut self, id: AppId, holds: bool) {
         let app = &mut self.state.apps[id];
-        if std::mem::replace(&mut app.holds_slot, holds) == holds {
+        if std::mem::replace(&mut app.has_slot, holds) == holds {
             return;
         }
         let mut next = Some(app.queue);
@@ -206,21 +206,21 @@ impl Engine {
             queue.slots = if holds { queue.slots + 1 } else { queue.slots - 1 };
             next = queue.parent;
             if !holds {
-                self.wake(Watch::Slot(Budget::Queue(id)));
+                self.wake(RequeueEvent::Slot(Quota::Queue(id)));
             }
         }
     }
 
     pub(super) fn set_account_slot(&mut self, id: AppId, holds: bool) {
         let app = &mut self.state.apps[id];
-        if std::mem::replace(&mut app.holds_account_slot, holds) == holds || app.accounts.is_empty() {
+        if std::mem::replace(&mut app.has_account_slot, holds) == holds || app.accounts.is_empty() {
             return;
         }
         for account in app.accounts.clone() {
             let slots = &mut self.state.accounts[account].slots;
             *slots = if holds { *slots + 1 } else { *slots - 1 };
             if !holds {
-                self.wake(Watch::Slot(Budget::Account(account)));
+                self.wake(RequeueEvent::Slot(Quota::Account(account)));
             }
         }
         self.wake_app(id);

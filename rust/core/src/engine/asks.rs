@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 use super::Engine;
 use crate::app::{AppState, Step};
 use crate::arena::{AppId, AskId, NodeId, ProfileId};
-use crate::ask::{Ask, AskOptions, Hold, Placement, SharedDemand, Status};
+use crate::ask::{Ask, AskOptions, LedgerState, Placement, SharedDemand, Status};
 use crate::devices::{self, Device, DeviceSpec, MAX_DEVICES, Picks};
 use crate::output::{EventKind, Termination};
 use crate::resources::{ResourceId, quantity};
@@ -84,9 +84,9 @@ impl Engine {
             return Err(Error::Duplicate { kind: "key", name: key });
         }
         self.check_size(&key, spec, false)?;
-        let placement = self.found_running(spec, node, Hold::Occupied);
+        let placement = self.found_running(spec, node, LedgerState::Occupied);
         let ask = self.insert_ask(&key, spec, None);
-        self.book(ask, placement);
+        self.add_to_node(ask, placement);
         self.report_node(EventKind::NodeOccupied, node);
         Ok(ask)
     }
@@ -160,7 +160,7 @@ impl Engine {
     }
 
     /// Devices that the node does not report now are booked all the same, so that they are taken when they come back.
-    fn found_running(&mut self, spec: &AskSpec, node: NodeId, hold: Hold) -> Placement {
+    fn found_running(&mut self, spec: &AskSpec, node: NodeId, ledger_state: LedgerState) -> Placement {
         let (stated, since) = spec.running.as_ref().map_or((None, None), |it| (it.devices.clone(), it.since));
         let present = &self.state.nodes[node].ledger.devices;
         let devices = stated.unwrap_or_else(|| {
@@ -172,7 +172,7 @@ impl Engine {
             let absent = Device::idle(DeviceSpec { model: Name::default(), memory: 0, slots: None, healthy: false });
             self.state.nodes.update_spec(node, |node| node.ledger.devices.resize(usize::from(last) + 1, absent));
         }
-        Placement { node, devices, hold, since: since.unwrap_or(self.state.now) }
+        Placement { node, devices, ledger_state, since: since.unwrap_or(self.state.now) }
     }
 
     fn insert_ask(&mut self, key: &Name, spec: &AskSpec, app: Option<AppId>) -> AskId {
@@ -188,7 +188,7 @@ impl Engine {
             rank: None,
             status: Status::Running,
             placement: None,
-            reservation: None,
+            reserved_node: None,
             place_in_node: 0,
             place_in_app: app.map_or(0, |app| self.state.apps[app].asks.len() as u32),
         });
@@ -213,12 +213,12 @@ impl Engine {
         if let Some(pending) = self.state.asks.find(key) {
             self.drop_ask(pending);
         }
-        let placement = self.found_running(spec, node, Hold::Allocated);
+        let placement = self.found_running(spec, node, LedgerState::Allocated);
         let ask = self.insert_own_ask(key, spec, app);
         if self.state.apps[app].state == AppState::New {
             self.step_app(app, Step::Run);
         }
-        self.book(ask, placement);
+        self.add_to_node(ask, placement);
         self.start(ask);
         // Unlike a decision, it may take quota that was promised.
         self.victims_changed = true;

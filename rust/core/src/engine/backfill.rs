@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound::{Excluded, Unbounded};
 
 use super::Engine;
-use crate::arena::{AskId, Id, NodeId, Sidecar};
-use crate::ask::{Demand, Hold};
+use crate::arena::{AskId, Id, NodeId, SecondaryMap};
+use crate::ask::{Demand, LedgerState};
 use crate::devices::Device;
 use crate::host::{Answer, Host};
 use crate::nodes::Ledger;
@@ -17,12 +17,12 @@ use crate::transaction::Transaction;
 
 /// What rules out most held nodes before their ledgers are looked at. An ask needs a node with as much of each.
 #[derive(Clone, Copy, Debug, Default)]
-struct Glance {
+struct RoomSummary {
     /// CPU, memory, shares of all devices, and the share of one.
     amounts: [i64; 4],
 }
 
-impl Glance {
+impl RoomSummary {
     fn new(amount: impl Fn(ResourceId) -> i64, one_device: i64) -> Self {
         let [cpu, memory, devices] = [ResourceId::CPU, ResourceId::MEMORY, ResourceId::DEVICE].map(amount);
         Self { amounts: [cpu, memory, devices, one_device] }
@@ -55,13 +55,13 @@ struct Windows {
 pub(super) struct Backfill {
     by_signature: BTreeMap<u64, BTreeSet<Entry>>,
     /// For each held node, by when its room is needed: with the hold lifted, as of its last change.
-    glances: BTreeMap<(Time, NodeId), Glance>,
+    summaries: BTreeMap<(Time, NodeId), RoomSummary>,
     /// The time that each is listed under there, and its ledger.
-    lifted: Sidecar<NodeId, Option<(Time, Box<Ledger>)>>,
+    lifted: SecondaryMap<NodeId, Option<(Time, Box<Ledger>)>>,
     changed_nodes: BTreeSet<NodeId>,
     changed_signatures: BTreeSet<u64>,
     /// Signatures that would have fitted but for a quota or a hook, which can change while no held node does.
-    hindered: BTreeSet<u64>,
+    quota_or_hook_blocked: BTreeSet<u64>,
 }
 
 impl Backfill {
@@ -69,8 +69,8 @@ impl Backfill {
         self.changed_nodes.insert(node);
     }
 
-    pub fn retry_the_hindered(&mut self) {
-        while let Some(signature) = self.hindered.pop_first() {
+    pub fn retry_quota_or_hook_blocked(&mut self) {
+        while let Some(signature) = self.quota_or_hook_blocked.pop_first() {
             self.changed_signatures.insert(signature);
         }
     }
@@ -85,7 +85,9 @@ impl Engine {
         let asks = self.backfill.by_signature.entry(signature).or_default();
         if !listed {
             asks.remove(&entry);
-        } else if asks.insert(entry) && (asks.first() == Some(&entry) || self.backfill.hindered.contains(&signature)) {
+        } else if asks.insert(entry)
+            && (asks.first() == Some(&entry) || self.backfill.quota_or_hook_blocked.contains(&signature))
+        {
             self.backfill.changed_signatures.insert(signature);
         }
         if asks.is_empty() {
@@ -98,10 +100,10 @@ impl Engine {
     pub(super) fn try_backfill(&mut self, host: &mut dyn Host) -> Answer<bool> {
         for &node in &self.backfill.changed_nodes {
             if let Some((until, _)) = self.backfill.lifted.take(node) {
-                self.backfill.glances.remove(&(until, node));
+                self.backfill.summaries.remove(&(until, node));
             }
             if let Some((until, ledger)) = self.lift_hold(node) {
-                self.backfill.glances.insert((until, node), Glance::of_room(&ledger));
+                self.backfill.summaries.insert((until, node), RoomSummary::of_room(&ledger));
                 *self.backfill.lifted.entry(node) = Some((until, Box::new(ledger)));
             }
         }
@@ -112,10 +114,12 @@ impl Engine {
             if nodes.is_empty() {
                 continue;
             }
-            if self.quota_block(ask).is_none() && self.blaming(ask, |engine| engine.backfill_on(host, ask, &nodes))? {
+            if self.quota_block(ask).is_none()
+                && self.backing_off_on_fault(ask, |engine| engine.backfill_on(host, ask, &nodes))?
+            {
                 return Ok(true);
             }
-            self.backfill.hindered.insert(windows.signature);
+            self.backfill.quota_or_hook_blocked.insert(windows.signature);
             let mut longer = self.backfill.by_signature[&windows.signature].range((Excluded(entry), Unbounded));
             options.extend(longer.next().map(|&next| (next, windows)));
         }
@@ -126,11 +130,11 @@ impl Engine {
 
     /// Until when a held node might be used, and its ledger without the hold.
     fn lift_hold(&self, node: NodeId) -> Option<(Time, Ledger)> {
-        let start = self.claims.start_on(self.state.nodes.get(node)?.partition, node)?;
+        let start = self.earmarks.start_on(self.state.nodes.get(node)?.partition, node)?;
         // A gang's start moves with its other nodes too.
-        let is_for_a_gang = self.state.work_on(node, Hold::Reserved).iter().any(|&ask| self.is_member(ask));
+        let is_for_a_gang = self.state.work_on(node, LedgerState::Held).iter().any(|&ask| self.is_member(ask));
         let until = if is_for_a_gang { Time::LIMIT } else { start };
-        Some((until, self.state.ledger_without(node, &[Hold::Reserved])))
+        Some((until, self.state.ledger_without(node, &[LedgerState::Held])))
     }
 
     /// The shortest ask of each signature that fits some held node in time.
@@ -142,13 +146,14 @@ impl Engine {
         }
         let mut nodes = changed_nodes.clone();
         for &(duration, _, ask) in changed_signatures.iter().filter_map(|it| by_signature.get(it)?.first()) {
-            let needs = Glance::of_needs(&state.asks[ask].demand);
-            let in_time = self.backfill.glances.range((state.now + duration, NodeId::new(0))..);
+            let needs = RoomSummary::of_needs(&state.asks[ask].demand);
+            let in_time = self.backfill.summaries.range((state.now + duration, NodeId::new(0))..);
             nodes.extend(in_time.filter(|(_, has)| has.covers(&needs)).map(|(&(_, node), _)| node));
         }
         for node in nodes {
             let Some((_, ledger)) = self.backfill.lifted.get(node).and_then(Option::as_ref) else { continue };
-            let start = LazyCell::new(|| self.claims.start_on(state.nodes[node].partition, node).unwrap_or(state.now));
+            let start =
+                LazyCell::new(|| self.earmarks.start_on(state.nodes[node].partition, node).unwrap_or(state.now));
             let consider = |&signature: &u64| {
                 if let Some(&first @ (duration, _, ask)) = by_signature.get(&signature).and_then(BTreeSet::first)
                     && ledger.fits(&state.asks[ask].demand)
@@ -169,10 +174,10 @@ impl Engine {
     }
 
     fn backfill_on(&mut self, host: &mut dyn Host, ask: AskId, nodes: &[NodeId]) -> Answer<bool> {
-        let held: Vec<_> = nodes.iter().flat_map(|&node| self.state.work_on(node, Hold::Reserved)).collect();
-        let (plan, mut trial) = (self.plan(host, ask)?, Transaction::new(&mut self.state));
-        trial.lift_all(held);
-        let search = Placer::binding(&mut self.ranker, host).search(&trial, &plan, Some(nodes))?;
+        let held: Vec<_> = nodes.iter().flat_map(|&node| self.state.work_on(node, LedgerState::Held)).collect();
+        let (attempt, mut trial) = (self.attempt(host, ask)?, Transaction::new(&mut self.state));
+        trial.remove_from_nodes(held);
+        let search = Placer::binding(&mut self.ranker, host).search(&trial, &attempt, Some(nodes))?;
         drop(trial);
         Ok(search.map(|placement| self.allocate(ask, placement)).is_ok())
     }

@@ -5,7 +5,7 @@ use super::timers::Timer;
 use crate::Error;
 use crate::app::AppState;
 use crate::arena::{Id, PartitionId, ProfileId, QueueId};
-use crate::ask::{Hold, Status};
+use crate::ask::{LedgerState, Status};
 use crate::config::{Config, PartitionConfig, Preemption, QueueConfig, Reservations};
 use crate::host::Pipeline;
 use crate::queues::{Accounts, Origin, Partition};
@@ -19,8 +19,8 @@ impl Engine {
 
         for ask in self.all_pending() {
             // Pipelined room stays, since work may have been evicted for it.
-            if self.claim_of(ask) == Some(Hold::Reserved) {
-                self.drop_claims(ask);
+            if self.earmark_of(ask) == Some(LedgerState::Held) {
+                self.drop_earmark(ask);
             }
             if config.switches.reservations != Reservations::Node && config.switches.preemption != Preemption::Yunikorn
             {
@@ -48,7 +48,7 @@ impl Engine {
                 self.reset_idle_timer(app);
             }
         }
-        self.all_pending().into_iter().for_each(|ask| self.refile(ask));
+        self.all_pending().into_iter().for_each(|ask| self.requeue(ask));
         Ok(())
     }
 
@@ -154,13 +154,13 @@ impl Engine {
         for id in state.apps.ids() {
             let app = &mut state.apps[id];
             app.accounts = state.accounts.open(&state.queues, app.queue, &app.spec);
-            let (app, promised) = (&state.apps[id], state.promised_to(&state.apps[id]));
+            let (app, earmarked) = (&state.apps[id], state.earmarked_for(&state.apps[id]));
             for &account in &app.accounts {
                 let account = &mut state.accounts[account];
                 let held = app.allocated.total.iter().chain(app.placeholders.total.iter());
                 held.for_each(|(resource, amount)| account.used.add_one(resource, amount));
-                promised.iter().for_each(|(resource, amount)| account.promised.add_one(resource, amount));
-                account.slots += u64::from(app.holds_account_slot);
+                earmarked.iter().for_each(|(resource, amount)| account.earmarked.add_one(resource, amount));
+                account.slots += u64::from(app.has_account_slot);
             }
         }
     }

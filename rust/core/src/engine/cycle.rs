@@ -4,11 +4,11 @@ use super::waking::NodeChange;
 use super::{Engine, Pass};
 use crate::arena::AskId;
 use crate::ask::Status;
-use crate::backlog::{Block, Fate, Watch};
+use crate::backlog::{Block, BlockKey, RequeueEvent};
 use crate::config::{AppOrder, Preemption};
 use crate::host::{Answer, Fault, Host};
-use crate::ranking::Plan;
-use crate::state::{Budget, Excess};
+use crate::ranking::Attempt;
+use crate::state::{Excess, Quota};
 
 const STEPS_PER_POLL: usize = 32;
 const SIGNINGS_PER_STEP: usize = 32;
@@ -16,11 +16,11 @@ const SIGNINGS_PER_STEP: usize = 32;
 /// times nodes pass this, then after one more change, and from then on only once all else is done.
 const MOST_CELLS_FOR_PROMPT_REPLANNING: usize = 4096;
 
-pub(super) enum Attempt {
+pub(super) enum AttemptResult {
     /// Something was allocated, reserved, claimed or released.
     Decided,
     /// Nothing was, but the ask has been filed elsewhere.
-    Refiled,
+    Requeued,
     Blocked(Block),
 }
 
@@ -36,9 +36,9 @@ impl Engine {
         }
         self.replanned_cells = 0;
         self.victims_changed |= std::mem::take(&mut self.victims_are_filtered);
-        self.retry_the_unpredictable(host);
+        self.requeue_uncacheable(host);
         self.reconsider_victims();
-        self.claims.lapsed.clear();
+        self.earmarks.lapsed.clear();
         self.output.reserve(self.unsigned.len());
         let mut steps = 0;
         while self.step(host)? || self.backfill(host)? || self.reconsider_victims() || self.rotate_holds() {
@@ -52,7 +52,7 @@ impl Engine {
     }
 
     fn step(&mut self, host: &mut dyn Host) -> Answer<bool> {
-        self.refile_gangs();
+        self.requeue_changed_gangs();
         if !self.unsigned.is_empty() {
             return self.sign_some(host).map(|()| true);
         }
@@ -60,16 +60,16 @@ impl Engine {
         let Some((pass, ask)) = self.front() else { return Ok(false) };
         self.ranker.apply_invalidations(&mut self.state, host);
         let is_grouped = self.is_grouped(ask);
-        let attempt = self.blaming(ask, |engine| match pass {
+        let result = self.backing_off_on_fault(ask, |engine| match pass {
             Pass::Replacement => engine.try_replacement(host, ask),
             _ if is_grouped => engine.try_group(host, ask),
-            Pass::Reserved => engine.try_reserved(host, ask),
+            Pass::Nominated => engine.try_reserved(host, ask),
             Pass::Normal => engine.try_normal(host, ask),
         })?;
-        match attempt {
-            Attempt::Decided => self.follow_decision(host),
-            Attempt::Refiled => self.replan_if_cheap(),
-            Attempt::Blocked(block) => self.park(pass, ask, block),
+        match result {
+            AttemptResult::Decided => self.follow_decision(host),
+            AttemptResult::Requeued => self.replan_if_cheap(),
+            AttemptResult::Blocked(block) => self.park(pass, ask, block),
         }
         Ok(true)
     }
@@ -78,7 +78,7 @@ impl Engine {
         for _ in 0..SIGNINGS_PER_STEP {
             let Some(&reference @ (ask, _)) = self.unsigned.front() else { break };
             if self.still_there(reference) {
-                self.blaming(ask, |engine| engine.sign(host, ask))?;
+                self.backing_off_on_fault(ask, |engine| engine.sign(host, ask))?;
             }
             self.unsigned.pop_front();
         }
@@ -94,7 +94,7 @@ impl Engine {
     }
 
     fn follow_decision(&mut self, host: &mut dyn Host) {
-        self.retry_the_unpredictable(host);
+        self.requeue_uncacheable(host);
         self.replan_if_cheap();
     }
 
@@ -114,16 +114,20 @@ impl Engine {
     fn reconsider_victims(&mut self) -> bool {
         let changed = std::mem::take(&mut self.victims_changed);
         if changed {
-            self.wake(Watch::Victims);
+            self.wake(RequeueEvent::Victims);
         }
         changed
     }
 
-    pub(super) fn blaming<T>(&mut self, ask: AskId, work: impl FnOnce(&mut Self) -> Answer<T>) -> Answer<T> {
+    pub(super) fn backing_off_on_fault<T>(
+        &mut self,
+        ask: AskId,
+        work: impl FnOnce(&mut Self) -> Answer<T>,
+    ) -> Answer<T> {
         self.state.member_on_trial = None;
         let result = work(self);
         if matches!(result, Err(Fault::Plugin)) {
-            self.set_aside(self.state.member_on_trial.unwrap_or(ask));
+            self.back_off(self.state.member_on_trial.unwrap_or(ask));
         }
         result
     }
@@ -132,19 +136,19 @@ impl Engine {
         if self.state.asks[ask].status != Status::Pending || self.signature(ask).is_some() {
             return Ok(());
         }
-        if self.aside_until(ask).is_none() {
+        if self.backoff_until(ask).is_none() {
             if self.state.pipeline.orders_asks {
                 self.state.asks[ask].rank = host.order_ask(&self.state, ask)?;
             }
             self.waiting.entry(ask).signature = Some(self.ranker.sign(&self.state, host, ask)?);
         }
-        self.refile(ask);
+        self.requeue(ask);
         Ok(())
     }
 
     fn refresh_order(&mut self, host: &mut dyn Host) -> Answer<()> {
         if std::mem::take(&mut self.capacity_changed) {
-            self.wake_the_large();
+            self.requeue_hold_candidates();
             let by_share = self.state.queues.iter().filter(|(_, queue)| queue.settings.app_order == AppOrder::Drf);
             self.stale_apps.extend(by_share.flat_map(|(_, queue)| queue.apps.values().copied()));
         }
@@ -182,23 +186,23 @@ impl Engine {
     }
 
     fn park(&mut self, pass: Pass, ask: AskId, block: Block) {
-        if pass == Pass::Normal && block.fate == Fate::Alone(ask) {
+        if pass == Pass::Normal && block.block_key == BlockKey::Singleton(ask) {
             self.history_mut(ask).alone = true;
-            self.refile(ask);
+            self.requeue(ask);
         }
         // Its like would otherwise follow it one at a time, and come back one at a time once a slot is free.
-        if let (&Fate::Slot(budget), Some(likeness)) = (&block.fate, self.likeness(ask)) {
-            let (leaf, alike) = (self.state.leaf_of(ask), Fate::Alike(likeness, Some(budget)));
-            self.backlogs[pass as usize].close(&self.state, leaf, alike, Watch::Slot(budget));
+        if let (&BlockKey::Slot(quota), Some(equivalence_key)) = (&block.block_key, self.equivalence_key(ask)) {
+            let (leaf, alike) = (self.state.leaf_of(ask), BlockKey::Shared(equivalence_key, Some(quota)));
+            self.backlogs[pass as usize].close(&self.state, leaf, alike, RequeueEvent::Slot(quota));
         }
         self.backlogs[pass as usize].park(&self.state, ask, block);
     }
 
     /// Only at the start and after a decision, so that a plugin that invalidates as it refuses cannot keep us here.
-    fn retry_the_unpredictable(&mut self, host: &mut dyn Host) {
+    fn requeue_uncacheable(&mut self, host: &mut dyn Host) {
         self.wake_for_invalidations(host);
-        self.wake(Watch::Anything);
-        self.backfill.retry_the_hindered();
+        self.wake(RequeueEvent::Anything);
+        self.backfill.retry_quota_or_hook_blocked();
     }
 
     fn wake_for_invalidations(&mut self, host: &mut dyn Host) {
@@ -223,37 +227,37 @@ impl Engine {
         }
     }
 
-    pub(super) fn plan(&mut self, host: &mut dyn Host, ask: AskId) -> Answer<Plan> {
+    pub(super) fn attempt(&mut self, host: &mut dyn Host, ask: AskId) -> Answer<Attempt> {
         let signature = match self.signature(ask) {
             Some(signature) => signature.clone(),
             None => self.ranker.sign(&self.state, host, ask)?,
         };
-        Plan::new(&self.state, host, ask, signature)
+        Attempt::new(&self.state, host, ask, signature)
     }
 
     /// What holds the ask back before nodes come into it, with the excess if that is what it is.
     pub(super) fn quota_block(&self, ask: AskId) -> Option<(Block, Option<Excess>)> {
-        if let Some(budget) = self.state.lacks_slot(self.state.asks[ask].owner()) {
-            return Some((Block::new(Fate::Slot(budget), Watch::Slot(budget)), None));
+        if let Some(quota) = self.state.lacks_slot(self.state.asks[ask].owner()) {
+            return Some((Block::new(BlockKey::Slot(quota), RequeueEvent::Slot(quota)), None));
         }
         self.state.first_excess(ask).map(|excess| (self.block_on_excess(ask, excess), Some(excess)))
     }
 
-    fn try_normal(&mut self, host: &mut dyn Host, ask: AskId) -> Answer<Attempt> {
+    fn try_normal(&mut self, host: &mut dyn Host, ask: AskId) -> Answer<AttemptResult> {
         let (block, nodes_tried) = match self.quota_block(ask) {
-            Some((block, Some(Excess { budget: Budget::Queue(_), .. }))) => (block, false),
-            Some((block, _)) => return Ok(Attempt::Blocked(block)),
+            Some((block, Some(Excess { quota: Quota::Queue(_), .. }))) => (block, false),
+            Some((block, _)) => return Ok(AttemptResult::Blocked(block)),
             None => match self.try_nodes(host, ask)? {
-                Attempt::Blocked(block) => (block, true),
+                AttemptResult::Blocked(block) => (block, true),
                 done => return Ok(done),
             },
         };
         if self.state.switches.preemption == Preemption::Yunikorn && self.may_preempt(ask) {
             return self.try_preemption(host, ask, block, nodes_tried);
         }
-        match self.has_remedies(ask).then(|| self.group_of(ask)) {
-            Some(Ok(group)) => self.seek_remedy(host, &group, block, nodes_tried),
-            _ => Ok(Attempt::Blocked(block)),
+        match self.can_make_room(ask).then(|| self.group_of(ask)) {
+            Some(Ok(group)) => self.handle_unschedulable(host, &group, block, nodes_tried),
+            _ => Ok(AttemptResult::Blocked(block)),
         }
     }
 }

@@ -7,11 +7,11 @@ use crate::ask::Status;
 use crate::config::Preemption;
 use crate::devices::WHOLE;
 use crate::host::{Answer, Host};
-use crate::preemption::Planner;
-use crate::queues::Holder;
+use crate::preemption::YunikornPreemptor;
+use crate::queues::Principal;
 use crate::ranking::Breakdown;
 use crate::resources::{ResourceId, quantity};
-use crate::state::{Budget, Excess};
+use crate::state::{Excess, Quota};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum BlockerKind {
@@ -62,7 +62,7 @@ impl Engine {
             }
             Status::Running | Status::Leaving { .. } => return Ok(Vec::new()),
         }
-        if let Some(until) = self.aside_until(ask) {
+        if let Some(until) = self.backoff_until(ask) {
             let message = format!("set aside until {} s, after a plugin's fault or a refusal", until.as_seconds());
             return Ok(vec![Blocker::new(BlockerKind::Fault, None, message)]);
         }
@@ -77,25 +77,25 @@ impl Engine {
             return Ok(vec![blocker]);
         }
         self.absorb_invalidations(host);
-        let full = self.state.lacks_slot(self.state.asks[ask].owner()).map(|budget| {
-            self.budget_blocker(budget, |holder| format!("{holder} already runs as many applications as it may"))
+        let full = self.state.lacks_slot(self.state.asks[ask].owner()).map(|quota| {
+            self.quota_blocker(quota, |principal| format!("{principal} already runs as many applications as it may"))
         });
         let mut blockers: Vec<_> = full.into_iter().chain(self.gang_blocker(host, ask)?).collect();
-        let (plan, claimed) = (self.plan(host, ask)?, self.claimed_with(ask));
+        let (attempt, earmarked) = (self.attempt(host, ask)?, self.earmarked_with(ask));
         // What is held for the ask is not in its way.
-        let lifted: Vec<_> = claimed.into_iter().map(|ask| (ask, self.state.unbook(ask))).collect();
+        let lifted: Vec<_> = earmarked.into_iter().map(|ask| (ask, self.state.remove_from_node(ask))).collect();
         blockers.extend(self.excess_blockers(ask));
-        let nodes = self.survey_nodes(host, &plan);
-        lifted.into_iter().for_each(|(ask, placement)| self.state.book(ask, placement));
+        let nodes = self.survey_nodes(host, &attempt);
+        lifted.into_iter().for_each(|(ask, placement)| self.state.add_to_node(ask, placement));
         blockers.extend(nodes?);
         if blockers.is_empty() && self.is_parked(ask) {
             let refused = |(reason, _): &(Name, u64)| {
                 Blocker::new(BlockerKind::Nodes, None, format!("a node was refused: {reason}"))
             };
-            blockers.extend(self.refusals(ask).iter().filter(|_| self.state.pipeline.reserves).map(refused));
+            blockers.extend(self.refusals(ask).iter().filter(|_| self.state.pipeline.has_reserve_hooks).map(refused));
         }
-        let was_refused = |fellow| self.history(fellow).is_some_and(|history| history.gang_was_refused);
-        if blockers.is_empty() && self.awaits_gang(ask) && self.fellows_of(ask).into_iter().any(was_refused) {
+        let was_refused = |member| self.history(member).is_some_and(|history| history.gang_was_refused);
+        if blockers.is_empty() && self.awaits_gang(ask) && self.pending_gang_members(ask).into_iter().any(was_refused) {
             let name = &self.state.app_of(ask).spec.name;
             let message = format!("gang {name} has room, but at its last try a plugin refused one of its members");
             blockers.push(Blocker::new(BlockerKind::Gang, Some(name), message));
@@ -109,14 +109,14 @@ impl Engine {
     /// One verdict per node of the ask's partition, in the node order.
     pub fn verdicts(&mut self, host: &mut dyn Host, ask: AskId) -> Answer<Vec<Verdict>> {
         self.absorb_invalidations(host);
-        let (plan, state) = (self.plan(host, ask)?, &self.state);
+        let (attempt, state) = (self.attempt(host, ask)?, &self.state);
         let verdict = |node: NodeId| {
-            let refusal = plan.refusal_of(state, host, node)?.map(|refusal| (refusal.plugin, refusal.reason));
-            let shortfalls = state.nodes[node].ledger.shortfalls(&plan.signature.demand).collect();
-            Ok(Verdict { node, shortfalls, refusal, early: plan.refusal.is_some() })
+            let refusal = attempt.refusal_of(state, host, node)?.map(|refusal| (refusal.plugin, refusal.reason));
+            let shortfalls = state.nodes[node].ledger.shortfalls(&attempt.signature.demand).collect();
+            Ok(Verdict { node, shortfalls, refusal, early: attempt.refusal.is_some() })
         };
         let nodes = state.nodes.in_order().into_iter();
-        nodes.filter(|&node| state.nodes[node].partition == plan.signature.partition).map(verdict).collect()
+        nodes.filter(|&node| state.nodes[node].partition == attempt.signature.partition).map(verdict).collect()
     }
 
     /// Where the ask would go if it preempted now, and the victims; for a gang, those of the whole gang.
@@ -128,13 +128,15 @@ impl Engine {
         Ok(match (self.state.switches.preemption, self.group_of(ask)) {
             (Preemption::None, _) | (_, Err(_)) => None,
             (Preemption::Yunikorn, _) => {
-                let (plan, nodes_tried) = (self.plan(host, ask)?, self.state.first_excess(ask).is_none());
-                Planner::new(&mut self.state, host, &plan).for_queue(nodes_tried)?.map(|it| (it.node, it.victims))
+                let (attempt, nodes_tried) = (self.attempt(host, ask)?, self.state.first_excess(ask).is_none());
+                YunikornPreemptor::new(&mut self.state, host, &attempt)
+                    .for_queue(nodes_tried)?
+                    .map(|it| (it.node, it.victims))
             }
             (Preemption::Priority | Preemption::Reclaim, Ok(group)) => {
-                self.plan_eviction(host, &group)?.ok().map(|proposal| {
-                    let own = proposal.layout.iter().find(|&&(member, _)| member == ask).unwrap_or(&proposal.layout[0]);
-                    (own.1.node, proposal.victims)
+                self.plan_eviction(host, &group)?.ok().map(|plan| {
+                    let own = plan.layout.iter().find(|&&(member, _)| member == ask).unwrap_or(&plan.layout[0]);
+                    (own.1.node, plan.victims)
                 })
             }
         })
@@ -143,8 +145,8 @@ impl Engine {
     /// Sign the ask and the rest of its gang, as the next cycle would.
     pub(super) fn sign_app_of(&mut self, host: &mut dyn Host, ask: AskId) -> Answer<()> {
         self.absorb_invalidations(host);
-        self.refile_gangs();
-        self.fellows_of(ask).into_iter().try_for_each(|ask| self.sign(host, ask))
+        self.requeue_changed_gangs();
+        self.pending_gang_members(ask).into_iter().try_for_each(|ask| self.sign(host, ask))
     }
 
     fn is_parked(&self, ask: AskId) -> bool {
@@ -154,44 +156,44 @@ impl Engine {
     /// The nodes that a pending ask may go to, best first, with each plugin's weighted score.
     pub fn scores(&mut self, host: &mut dyn Host, ask: AskId) -> Answer<Vec<Breakdown>> {
         self.absorb_invalidations(host);
-        let plan = self.plan(host, ask)?;
-        self.ranker.breakdown(&self.state, host, &plan)
+        let attempt = self.attempt(host, ask)?;
+        self.ranker.breakdown(&self.state, host, &attempt)
     }
 
-    fn budget_blocker(&self, budget: Budget, describe: impl FnOnce(&str) -> String) -> Blocker {
-        let (kind, name, holder) = match budget {
-            Budget::Queue(queue) => {
+    fn quota_blocker(&self, quota: Quota, describe: impl FnOnce(&str) -> String) -> Blocker {
+        let (kind, name, principal) = match quota {
+            Quota::Queue(queue) => {
                 let path = &self.state.queues[queue].path;
                 (BlockerKind::Queue, path, format!("queue {path}"))
             }
-            Budget::Account(account) => {
+            Quota::Account(account) => {
                 let account = &self.state.accounts[account];
-                let (kind, name) = match &account.holder {
-                    Holder::User(name) => ("user", name),
-                    Holder::Group(name) => ("group", name),
+                let (kind, name) = match &account.principal {
+                    Principal::User(name) => ("user", name),
+                    Principal::Group(name) => ("group", name),
                 };
                 (BlockerKind::Limit, name, format!("{kind} {name} in queue {}", self.state.queues[account.queue].path))
             }
         };
-        Blocker::new(kind, Some(name), describe(&holder))
+        Blocker::new(kind, Some(name), describe(&principal))
     }
 
     /// A pod's GPUs are charged both by name and as devices, which is said once.
     fn excess_blockers(&self, ask: AskId) -> impl Iterator<Item = Blocker> {
         let is_said_by_name = move |excess: &Excess| {
             let mut by_name = self.state.excesses(ask).filter(|it| self.state.names.name(it.resource).ends_with("gpu"));
-            by_name.any(|it| (it.budget, it.shortfall * i128::from(WHOLE)) == (excess.budget, excess.shortfall))
+            by_name.any(|it| (it.quota, it.shortfall * i128::from(WHOLE)) == (excess.quota, excess.shortfall))
         };
         let excesses =
             self.state.excesses(ask).filter(move |it| it.resource != ResourceId::DEVICE || !is_said_by_name(it));
         excesses.map(|excess| self.excess_blocker(excess))
     }
 
-    fn excess_blocker(&self, Excess { budget, resource, shortfall }: Excess) -> Blocker {
-        let maximum = quantity::format(self.state.maximum(budget, resource).unwrap_or(0), resource.unit());
+    fn excess_blocker(&self, Excess { quota, resource, shortfall }: Excess) -> Blocker {
+        let maximum = quantity::format(self.state.maximum(quota, resource).unwrap_or(0), resource.unit());
         let excess = self.describe(resource, shortfall);
         let blocker =
-            self.budget_blocker(budget, |holder| format!("{holder} would pass its max of {maximum} by {excess}"));
+            self.quota_blocker(quota, |principal| format!("{principal} would pass its max of {maximum} by {excess}"));
         Blocker { shortfall: Some((resource, shortfall)), ..blocker }
     }
 

@@ -7,9 +7,9 @@ use smallvec::{SmallVec, smallvec};
 use super::{Blocker, BlockerKind, Engine};
 use crate::Name;
 use crate::arena::{AskId, NodeId};
-use crate::ask::Hold;
+use crate::ask::LedgerState;
 use crate::host::{Answer, Host};
-use crate::ranking::Plan;
+use crate::ranking::Attempt;
 use crate::resources::ResourceId;
 
 /// What rules one node out.
@@ -25,17 +25,17 @@ enum Cause {
 
 impl Engine {
     /// Empty if some node would take the ask.
-    pub(super) fn survey_nodes(&self, host: &mut dyn Host, plan: &Plan) -> Answer<Vec<Blocker>> {
-        let (state, required) = (&self.state, self.state.asks[plan.ask].options.required_node());
+    pub(super) fn survey_nodes(&self, host: &mut dyn Host, attempt: &Attempt) -> Answer<Vec<Blocker>> {
+        let (state, required) = (&self.state, self.state.asks[attempt.ask].options.required_node());
         let mut nodes = state.nodes.in_order();
-        nodes.retain(|&node| state.nodes[node].partition == plan.signature.partition);
+        nodes.retain(|&node| state.nodes[node].partition == attempt.signature.partition);
         nodes.retain(|&node| required.is_none_or(|name| *name == state.nodes[node].name));
         if nodes.is_empty() {
             let missing = |name| format!("its required node {name} is not registered");
             let message = required.map_or_else(|| "there are no nodes".into(), missing);
             return Ok(vec![Blocker::new(BlockerKind::Nodes, required, message)]);
         }
-        let gpu = &plan.signature.demand.gpu;
+        let gpu = &attempt.signature.demand.gpu;
         let mut devices = nodes.iter().flat_map(|&node| &state.nodes[node].ledger.devices);
         if gpu.count > 0 && !gpu.models.is_empty() && !devices.any(|device| gpu.allows(&device.spec.model)) {
             let message =
@@ -45,7 +45,7 @@ impl Engine {
         // For each cause: how many nodes, and the one that comes nearest.
         let mut tally = BTreeMap::<Cause, (usize, i128, NodeId)>::new();
         for &node in &nodes {
-            let causes = self.causes(host, plan, node)?;
+            let causes = self.causes(host, attempt, node)?;
             if causes.is_empty() {
                 return Ok(Vec::new());
             }
@@ -60,30 +60,30 @@ impl Engine {
         Ok(blockers)
     }
 
-    fn causes(&self, host: &mut dyn Host, plan: &Plan, id: NodeId) -> Answer<SmallVec<[(Cause, i128); 3]>> {
-        let (state, ask, node) = (&self.state, &self.state.asks[plan.ask], &self.state.nodes[id]);
-        let outranks_it = |&other: &AskId| state.is_pinned(other) || !state.is_pinned(plan.ask);
-        if node.drained && !state.is_pinned(plan.ask) {
+    fn causes(&self, host: &mut dyn Host, attempt: &Attempt, id: NodeId) -> Answer<SmallVec<[(Cause, i128); 3]>> {
+        let (state, ask, node) = (&self.state, &self.state.asks[attempt.ask], &self.state.nodes[id]);
+        let outranks_it = |&other: &AskId| state.is_pinned(other) || !state.is_pinned(attempt.ask);
+        if node.drained && !state.is_pinned(attempt.ask) {
             return Ok(smallvec![(Cause::Drained, 0)]);
         }
-        if ask.reservation != Some(id) && node.reservations.iter().any(outranks_it) {
+        if ask.reserved_node != Some(id) && node.reservations.iter().any(outranks_it) {
             return Ok(smallvec![(Cause::Reserved, 0)]);
         }
         let short: SmallVec<_> = node.ledger.shortfalls(&ask.demand).map(|(it, gap)| (Cause::Short(it), gap)).collect();
         if !short.is_empty()
-            && node.ledger.claims > 0
-            && state.ledger_without(id, &[Hold::Reserved, Hold::Pipelined]).fits(&ask.demand)
+            && node.ledger.earmarks > 0
+            && state.ledger_without(id, &[LedgerState::Held, LedgerState::Pipelined]).fits(&ask.demand)
         {
             return Ok(smallvec![(Cause::Claimed, 0)]);
         }
         if !short.is_empty() {
             return Ok(short);
         }
-        let cause = match plan.refusal_of(state, host, id)? {
+        let cause = match attempt.refusal_of(state, host, id)? {
             Some(it) => {
                 Some(Cause::Filter { plugin: state.pipeline.plugin(it.plugin).name.clone(), reason: it.reason })
             }
-            None => host.predicate(state, plan.ask, id)?.map(Cause::Predicate),
+            None => host.predicate(state, attempt.ask, id)?.map(Cause::Predicate),
         };
         Ok(cause.into_iter().map(|cause| (cause, 0)).collect())
     }

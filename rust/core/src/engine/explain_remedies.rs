@@ -3,13 +3,13 @@
 use super::Engine;
 use super::explain::{Blocker, BlockerKind};
 use crate::arena::AskId;
-use crate::ask::Hold;
+use crate::ask::LedgerState;
 use crate::config::{Preemption, Reservations};
-use crate::gang::Headcount;
+use crate::gang::MemberCounts;
 use crate::host::{Answer, Host};
-use crate::placer::{FreeRoom, Group, Holder, Placer};
+use crate::placer::{FreeRoom, Group, HoldFinder, Placer};
 use crate::preemption::Rules;
-use crate::ranking::Lack;
+use crate::ranking::RetryOn;
 use crate::transaction::Transaction;
 
 impl Engine {
@@ -17,13 +17,13 @@ impl Engine {
     pub(super) fn awaited_releases(&self, id: AskId) -> Option<Blocker> {
         let (state, ask) = (&self.state, &self.state.asks[id]);
         let has_preempted = self.history(id).is_some_and(|history| history.has_preempted);
-        let pipelined_on = ask.node().filter(|_| ask.hold() == Some(Hold::Pipelined));
-        let node = pipelined_on.or(ask.reservation.filter(|_| has_preempted))?;
-        let leaving = state.work_on(node, Hold::Releasing);
+        let pipelined_on = ask.node().filter(|_| ask.ledger_state() == Some(LedgerState::Pipelined));
+        let node = pipelined_on.or(ask.reserved_node.filter(|_| has_preempted))?;
+        let leaving = state.work_on(node, LedgerState::Releasing);
         let (name, first) = (&state.nodes[node].name, &state.asks[*leaving.first()?].key);
         let others = if leaving.len() > 1 { format!(" and {} more", leaving.len() - 1) } else { String::new() };
         let message = format!("it waits on node {name} for the release of {first}{others} to be confirmed");
-        (!state.ledger_without(node, &[Hold::Pipelined]).fits(&ask.demand))
+        (!state.ledger_without(node, &[LedgerState::Pipelined]).fits(&ask.demand))
             .then(|| Blocker::new(BlockerKind::Nodes, Some(name), message))
     }
 
@@ -42,21 +42,21 @@ impl Engine {
     }
 
     fn what_stops(&mut self, host: &mut dyn Host, group: &Group) -> Answer<Option<String>> {
-        let (lead, claimed) = (group.lead(), self.claimed_with(group.lead()));
-        let (mut trial, mut holder) = (Transaction::new(&mut self.state), Holder::hypothetical());
-        trial.lift_all(claimed);
+        let (lead, earmarked) = (group.lead(), self.earmarked_with(group.lead()));
+        let (mut trial, mut finder) = (Transaction::new(&mut self.state), HoldFinder::hypothetical());
+        trial.remove_from_nodes(earmarked);
         let mut placer = Placer::on_trial(&mut self.ranker, host, &[]);
         if placer.lay_out(&mut trial, group, &mut FreeRoom)?.is_some() {
             return Ok(None);
         }
         let met_quota = placer.met_quota;
-        let could_ever_fit = placer.lay_out(&mut trial, group, &mut holder)?.is_some();
-        let (is_filtered, nodes) = (placer.lack > Lack::Room, holder.nodes_used());
+        let could_ever_fit = placer.lay_out(&mut trial, group, &mut finder)?.is_some();
+        let (is_filtered, nodes) = (placer.retry_on > RetryOn::Room, finder.nodes_used());
         drop(trial);
 
         let (state, total, allowed) = (&self.state, group.least_total(&self.state), self.holdable_nodes(lead));
-        let over_max = state.budgets(state.asks[lead].owner()).find_map(|budget| {
-            total.iter().find(|&(it, amount)| state.maximum(budget, it).is_some_and(|maximum| amount > maximum))
+        let over_max = state.quotas(state.asks[lead].owner()).find_map(|quota| {
+            total.iter().find(|&(it, amount)| state.maximum(quota, it).is_some_and(|maximum| amount > maximum))
         });
         let spec = state.app_of(lead).spec.gang.as_ref().filter(|spec| !spec.topology_is_preference);
         let within =
@@ -81,12 +81,12 @@ impl Engine {
     /// What is being done for a blocked ask, or why it may not reclaim.
     pub(super) fn remedy_blockers(&mut self, host: &mut dyn Host, id: AskId) -> Answer<Vec<Blocker>> {
         let mut blockers = Vec::new();
-        if let Some(node) = self.state.asks[id].node().filter(|_| self.claim_of(id) == Some(Hold::Reserved)) {
+        if let Some(node) = self.state.asks[id].node().filter(|_| self.earmark_of(id) == Some(LedgerState::Held)) {
             let name = &self.state.nodes[node].name;
             blockers.push(Blocker::new(BlockerKind::Nodes, Some(name), format!("room is held for it on node {name}")));
         }
         let reclaims = self.state.switches.preemption == Preemption::Reclaim && self.may_preempt(id);
-        if reclaims && self.claim_of(id) != Some(Hold::Pipelined) {
+        if reclaims && self.earmark_of(id) != Some(LedgerState::Pipelined) {
             self.sign_app_of(host, id)?;
             blockers.extend(self.group_of(id).ok().and_then(|group| self.share_blocker(&group)));
         }
@@ -101,7 +101,7 @@ impl Engine {
     }
 }
 
-fn describe_absent(absent: &Headcount) -> String {
+fn describe_absent(absent: &MemberCounts) -> String {
     let roles = absent.roles.iter().filter(|&(_, &count)| count > 0).map(|(role, count)| format!("{count} {role}"));
     let roles = roles.collect::<Vec<_>>().join(", ");
     let roles = if roles.is_empty() { roles } else { format!(" ({roles})") };

@@ -1,17 +1,17 @@
 //! Asks that are placed as a group: a gang's members, and any ask that has a claim.
 
 use super::Engine;
-use super::claims::Setback;
-use super::cycle::Attempt;
+use super::cycle::AttemptResult;
+use super::earmarks::GroupFailure;
 use super::waking::NodeChange;
 use crate::Name;
 use crate::arena::{AppId, AskId, NodeId};
-use crate::ask::{Hold, Status};
-use crate::backlog::{Block, Fate, Watch};
-use crate::gang::Headcount;
+use crate::ask::{LedgerState, Status};
+use crate::backlog::{Block, BlockKey, RequeueEvent};
+use crate::gang::MemberCounts;
 use crate::host::{Answer, Host};
 use crate::placer::{FreeRoom, Group, Member, Placer};
-use crate::ranking::Lack;
+use crate::ranking::RetryOn;
 use crate::transaction::Transaction;
 
 #[derive(Clone, Copy, Debug)]
@@ -34,11 +34,11 @@ impl Engine {
         if self.state.topologies.domain(attribute, node) != domain.as_ref() {
             self.state.topologies.set(attribute, node, domain);
             let keeps_within = |ask: AskId| self.state.app_of(ask).spec.gang.as_ref()?.topology.clone();
-            let mut claimed = self.state.by_arrival(&self.state.nodes[node].work);
-            claimed.retain(|&ask| {
+            let mut earmarked = self.state.by_arrival(&self.state.nodes[node].work);
+            earmarked.retain(|&ask| {
                 self.state.asks[ask].status == Status::Pending && keeps_within(ask).as_ref() == Some(attribute)
             });
-            claimed.into_iter().for_each(|ask| self.drop_claims(ask));
+            earmarked.into_iter().for_each(|ask| self.drop_earmark(ask));
             self.node_changed(node, NodeChange::Opened);
         }
     }
@@ -48,7 +48,7 @@ impl Engine {
     }
 
     /// The pending asks that start only together with this one, itself included.
-    pub(super) fn fellows_of(&self, ask: AskId) -> Vec<AskId> {
+    pub(super) fn pending_gang_members(&self, ask: AskId) -> Vec<AskId> {
         if self.awaits_gang(ask) { self.pending_of(self.state.asks[ask].owner()) } else { vec![ask] }
     }
 
@@ -60,7 +60,7 @@ impl Engine {
     /// Whether the ask goes by `try_group`.
     #[inline(always)]
     pub(super) fn is_grouped(&self, ask: AskId) -> bool {
-        self.awaits_gang(ask) || self.keeps_to_a_domain(ask) || self.claim_of(ask).is_some()
+        self.awaits_gang(ask) || self.keeps_to_a_domain(ask) || self.earmark_of(ask).is_some()
     }
 
     pub(super) fn keeps_to_a_domain(&self, ask: AskId) -> bool {
@@ -68,88 +68,89 @@ impl Engine {
     }
 
     /// The asks that are placed together with this signed one, or else how many members its gang has yet to ask for.
-    pub(super) fn group_of(&self, ask: AskId) -> Result<Group, Headcount> {
+    pub(super) fn group_of(&self, ask: AskId) -> Result<Group, MemberCounts> {
         let member = |ask| Some(Member { ask, signature: self.signature(ask)?.clone() });
         let app = self.state.app_of(ask);
         let Some(gang) = app.gang.as_ref().filter(|gang| !gang.is_whole()) else {
-            return Ok(Group { members: member(ask).into_iter().collect(), needed: Headcount::one() });
+            return Ok(Group { members: member(ask).into_iter().collect(), needed: MemberCounts::one() });
         };
-        let ready = app.asks.iter().copied().filter(|&ask| self.aside_until(ask).is_none());
-        let (mut members, mut pending): (Vec<_>, _) = (ready.filter_map(member).collect(), gang.nobody());
+        let ready = app.asks.iter().copied().filter(|&ask| self.backoff_until(ask).is_none());
+        let (mut members, mut pending): (Vec<_>, _) = (ready.filter_map(member).collect(), gang.no_members());
         members.sort_by_cached_key(|member| self.state.asks[member.ask].order());
         members.iter().for_each(|member| pending.add(self.state.asks[member.ask].options.role(), 1));
         Ok(Group { members, needed: gang.to_start(&pending)? })
     }
 
     /// Start the whole group in one transaction, or seek a remedy for all of it.
-    pub(super) fn try_group(&mut self, host: &mut dyn Host, ask: AskId) -> Answer<Attempt> {
+    pub(super) fn try_group(&mut self, host: &mut dyn Host, ask: AskId) -> Answer<AttemptResult> {
         let app = self.state.asks[ask].owner();
-        let fate = if self.awaits_gang(ask) { Fate::Gang(app) } else { Fate::Alone(ask) };
-        if let Some(budget) = self.state.lacks_slot(app) {
-            return Ok(Attempt::Blocked(Block::new(fate, Watch::Slot(budget))));
+        let block_key = if self.awaits_gang(ask) { BlockKey::Gang(app) } else { BlockKey::Singleton(ask) };
+        if let Some(quota) = self.state.lacks_slot(app) {
+            return Ok(AttemptResult::Blocked(Block::new(block_key, RequeueEvent::Slot(quota))));
         }
         let Ok(group) = self.group_of(ask) else {
-            if self.claim_of(ask).is_none() {
-                return Ok(Attempt::Blocked(Block::new(fate, Watch::NewMember)));
+            if self.earmark_of(ask).is_none() {
+                return Ok(AttemptResult::Blocked(Block::new(block_key, RequeueEvent::NewMember)));
             }
-            self.drop_claims(ask);
-            return Ok(Attempt::Refiled);
+            self.drop_earmark(ask);
+            return Ok(AttemptResult::Requeued);
         };
-        let (claimed, mut placer) = (self.claimed_with(ask), Placer::binding(&mut self.ranker, host));
+        let (earmarked, mut placer) = (self.earmarked_with(ask), Placer::binding(&mut self.ranker, host));
         let mut trial = Transaction::new(&mut self.state);
-        placer.hints = claimed.iter().map(|&ask| (ask, trial.lift(ask))).collect();
+        placer.hints = earmarked.iter().map(|&ask| (ask, trial.remove_from_node(ask))).collect();
         let layout = placer.lay_out(&mut trial, &group, &mut FreeRoom)?;
         drop(trial);
-        let Placer { refusals, lack, met_quota, .. } = placer;
-        let claimed_nodes = self.nodes_of(&claimed);
+        let Placer { refusals, retry_on, met_quota, .. } = placer;
+        let claimed_nodes = self.nodes_of(&earmarked);
         let refused_on =
             refusals.iter().map(|&(_, node, _)| node).filter(|node| claimed_nodes.contains(node)).collect();
         self.log_refusals(refusals);
         if let Some(layout) = layout {
-            self.drop_claims(ask);
+            self.drop_earmark(ask);
             for (member, placement) in layout {
                 self.allocate(member, placement);
             }
-            return Ok(Attempt::Decided);
+            return Ok(AttemptResult::Decided);
         }
-        if self.state.pipeline.reserves && self.awaits_gang(ask) {
-            self.history_mut(group.lead()).gang_was_refused = lack > Lack::Room;
+        if self.state.pipeline.has_reserve_hooks && self.awaits_gang(ask) {
+            self.history_mut(group.lead()).gang_was_refused = retry_on > RetryOn::Room;
         }
-        let setback = Setback { lack, quota: met_quota, refused_on };
-        if !claimed.is_empty() && !self.claims_can_be_met(host, &claimed, &setback)? {
-            self.lapse_claim(ask, &setback.refused_on);
-            return Ok(Attempt::Refiled);
+        let failure = GroupFailure { retry_on, quota: met_quota, refused_on };
+        if !earmarked.is_empty() && !self.claims_can_be_met(host, &earmarked, &failure)? {
+            self.lapse_claim(ask, &failure.refused_on);
+            return Ok(AttemptResult::Requeued);
         }
-        let lacks_only_room = lack == Lack::Room && !met_quota && self.claim_of(ask) == Some(Hold::Reserved);
-        let is_ordinary = lacks_only_room && !self.is_member(ask) && !self.has_own_prospects(ask);
-        let fate = self.likeness(ask).filter(|_| is_ordinary).map_or(fate, Fate::Holders);
-        let mut block = self.block_on_setback(&group, fate, &setback);
-        match self.claim_of(ask) {
-            Some(Hold::Pipelined) => {
+        let lacks_only_room =
+            retry_on == RetryOn::Room && !met_quota && self.earmark_of(ask) == Some(LedgerState::Held);
+        let is_ordinary = lacks_only_room && !self.is_member(ask) && !self.has_individual_constraints(ask);
+        let block_key = self.equivalence_key(ask).filter(|_| is_ordinary).map_or(block_key, BlockKey::Held);
+        let mut block = self.block_on_failure(&group, block_key, &failure);
+        match self.earmark_of(ask) {
+            Some(LedgerState::Pipelined) => {
                 // Work that starts elsewhere may take its quota, or turn a filter against it.
-                block.watches.push(Watch::Victims);
-                Ok(Attempt::Blocked(block))
+                block.watches.push(RequeueEvent::Victims);
+                Ok(AttemptResult::Blocked(block))
             }
-            _ => self.seek_remedy(host, &group, block, true),
+            _ => self.handle_unschedulable(host, &group, block, true),
         }
     }
 
     /// Whether nodes other than its held one might take it, or yield to it, where they would not for one like it.
-    fn has_own_prospects(&self, ask: AskId) -> bool {
+    fn has_individual_constraints(&self, ask: AskId) -> bool {
         let options = &self.state.asks[ask].options;
         options.required_node().is_some()
             || options.nominated_node().is_some()
-            || self.history(ask).is_some_and(|history| !history.shunned.is_empty())
+            || self.history(ask).is_some_and(|history| !history.excluded_nodes.is_empty())
             || self.may_preempt(ask)
             || self.has_post_filter(ask)
     }
 
-    fn block_on_setback(&mut self, group: &Group, fate: Fate, setback: &Setback) -> Block {
+    fn block_on_failure(&mut self, group: &Group, block_key: BlockKey, failure: &GroupFailure) -> Block {
         // Only alike members have one size to watch for.
-        if setback.lack == Lack::Room && (setback.quota || !group.is_uniform(&self.state)) {
-            return Block::new(fate, Watch::Freed);
+        if failure.retry_on == RetryOn::Room && (failure.quota || !group.is_uniform(&self.state)) {
+            return Block::new(block_key, RequeueEvent::Freed);
         }
-        Block { fate, ..self.block_on_nodes(group.lead(), setback.lack) }
+        Block { block_key, ..self.block_on_nodes(group.lead(), failure.retry_on) }
     }
 
     /// Count a member in or out of its gang, whose pending members are filed by whether it is whole.
@@ -171,7 +172,7 @@ impl Engine {
         let is_idle = self.state.apps[app].asks.is_empty();
         let Some(gang) = &mut self.state.apps[app].gang else { return };
         match end {
-            MemberEnd::Finished | MemberEnd::Withdrawn if is_idle => gang.finished = gang.nobody(),
+            MemberEnd::Finished | MemberEnd::Withdrawn if is_idle => gang.finished = gang.no_members(),
             MemberEnd::Finished => gang.finished.add(role, 1),
             MemberEnd::Withdrawn | MemberEnd::Lost => (),
         }
@@ -179,11 +180,11 @@ impl Engine {
     }
 
     /// Done between attempts, so that a gang that starts refiles only the members that are left.
-    pub(super) fn refile_gangs(&mut self) {
+    pub(super) fn requeue_changed_gangs(&mut self) {
         while let Some(app) = self.regrouped.pop_first() {
             for ask in self.pending_of(app) {
-                self.drop_claims(ask);
-                self.refile(ask);
+                self.drop_earmark(ask);
+                self.requeue(ask);
             }
         }
     }

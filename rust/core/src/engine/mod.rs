@@ -3,9 +3,10 @@
 mod apps;
 mod asks;
 mod backfill;
-mod claims;
 mod configure;
 mod cycle;
+#[path = "claims.rs"]
+mod earmarks;
 mod evicting;
 mod explain;
 mod explain_nodes;
@@ -34,12 +35,12 @@ pub use asks::{AskSpec, Running};
 pub use explain::{Blocker, BlockerKind, Verdict};
 pub use nodes::{NodeSpec, NodeUpdate};
 
-use crate::arena::{AppId, AskId, NodeId, Sidecar};
+use crate::arena::{AppId, AskId, NodeId, SecondaryMap};
 use crate::ask::{Demand, SharedDemand, Size};
 use crate::backlog::Backlog;
 use crate::error::Discrepancy;
 use crate::interner::Interner;
-use crate::line::Line;
+use crate::ordered_queue::OrderedQueue;
 use crate::output::Output;
 use crate::ranking::Ranker;
 pub use crate::ranking::{Breakdown, Stats};
@@ -52,13 +53,13 @@ use waiting::Waiting;
 /// The passes of a cycle. An earlier one goes first whenever it has an ask that may act.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Pass {
-    Reserved,
+    Nominated,
     Replacement,
     Normal,
 }
 
 impl Pass {
-    const ALL: [Self; 3] = [Self::Reserved, Self::Replacement, Self::Normal];
+    const ALL: [Self; 3] = [Self::Nominated, Self::Replacement, Self::Normal];
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -79,22 +80,22 @@ pub struct Engine {
     state: State,
     ranker: Ranker,
     backlogs: [Backlog; Pass::ALL.len()],
-    waiting: Sidecar<AskId, Waiting>,
+    waiting: SecondaryMap<AskId, Waiting>,
     timers: Timers,
     demands: Interner<Demand>,
     /// Pending asks that plugins have yet to sign.
     unsigned: VecDeque<AskRef>,
     /// Pending asks that need a timer if they outlast this instant. Most do not.
     untimed: Vec<AskRef>,
-    stale_apps: Line<AppId>,
+    stale_apps: OrderedQueue<AppId>,
     /// For each size that found no node, the resource to watch.
     scarcest: FxHashMap<(u64, bool), ResourceId>,
-    claims: claims::Claims,
+    earmarks: earmarks::Earmarks,
     backfill: backfill::Backfill,
     /// Gangs that have become whole, or are no longer.
     regrouped: BTreeSet<AppId>,
     /// Work that took its room back after a loss; see `Rules::find_borrowers`.
-    regained: BTreeSet<AskId>,
+    protected_from_reclaim: BTreeSet<AskId>,
     victims_changed: bool,
     /// A filter has stopped an eviction, and may say otherwise by the next call.
     victims_are_filtered: bool,
@@ -111,7 +112,7 @@ pub struct Engine {
     serial: u64,
     reports_events: bool,
     output: Vec<Output>,
-    ended_bookings: Vec<Name>,
+    to_unreserve: Vec<Name>,
     dropped_asks: Vec<AskId>,
 }
 
@@ -147,9 +148,9 @@ impl Engine {
         std::mem::take(&mut self.output)
     }
 
-    /// The keys of the asks that have left their nodes since the last call, if the pipeline `reserves`.
-    pub fn take_ended_bookings(&mut self) -> Vec<Name> {
-        std::mem::take(&mut self.ended_bookings)
+    /// The keys of the asks that have left their nodes since the last call, if the pipeline `has_reserve_hooks`.
+    pub fn take_to_unreserve(&mut self) -> Vec<Name> {
+        std::mem::take(&mut self.to_unreserve)
     }
 
     /// The slots that have been vacated since the last call, so that the host can let go of what it keeps for them.

@@ -5,11 +5,11 @@ use rustc_hash::FxHashSet;
 use super::Engine;
 use super::waking::NodeChange;
 use crate::arena::{NodeId, PartitionId};
-use crate::ask::{Hold, Status};
+use crate::ask::{LedgerState, Status};
 use crate::devices::{DeviceSpec, MAX_DEVICES};
 use crate::output::{EventKind, Termination};
 use crate::resources::{Amounts, ResourceId, quantity};
-use crate::state::Budget;
+use crate::state::Quota;
 use crate::{Error, Name};
 
 /// What is `None` stays as it is.
@@ -63,7 +63,7 @@ impl Engine {
         let node = self.find_node(name)?;
         if self.state.nodes[node].drained != drained {
             self.state.nodes.update_spec(node, |node| node.drained = drained);
-            self.drop_claims_on(node, |_| true);
+            self.drop_earmarks_on(node, |_| true);
             self.node_changed(node, NodeChange::Opened);
             self.report_node(if drained { EventKind::NodeDrained } else { EventKind::NodeUndrained }, node);
         }
@@ -73,10 +73,10 @@ impl Engine {
     pub fn remove_node(&mut self, name: &str) -> Result<NodeId, Error> {
         let node = self.find_node(name)?;
         self.state.nodes.update_spec(node, |node| node.drained = true);
-        self.drop_claims_on(node, |_| true);
+        self.drop_earmarks_on(node, |_| true);
         for ask in self.state.nodes[node].reservations.clone() {
             self.unreserve(ask);
-            self.refile(ask);
+            self.requeue(ask);
         }
         self.departing_node = Some(node);
         let work = self.state.by_arrival(&self.state.nodes[node].work);
@@ -131,7 +131,7 @@ impl Engine {
         let ledger = &self.state.nodes[id].ledger;
         let same_devices = |specs: &Vec<_>| ledger.devices.iter().map(|device| &device.spec).eq(specs);
         if capacity.as_ref().is_some_and(|it| *it != ledger.capacity) || !devices.as_ref().is_none_or(same_devices) {
-            self.drop_claims_on(id, |claim| claim.hold() == Some(Hold::Reserved));
+            self.drop_earmarks_on(id, |earmark| earmark.ledger_state() == Some(LedgerState::Held));
         }
         let node = &self.state.nodes[id];
         let placements = node.work.iter().filter_map(|&ask| self.state.asks[ask].placement.as_ref());
@@ -144,7 +144,7 @@ impl Engine {
         let (after, partition) = (self.state.nodes[id].offer.clone(), &mut self.state.partitions[partition]);
         partition.capacity.add(&before, -1);
         partition.capacity.add(&after, 1);
-        let root = Budget::Queue(partition.root);
+        let root = Quota::Queue(partition.root);
         if before != after {
             self.state.queues.invalidate_order();
             self.capacity_changed = true;

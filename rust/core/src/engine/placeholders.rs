@@ -4,17 +4,17 @@ use std::ops::Bound::{Excluded, Unbounded};
 
 use super::Engine;
 use super::apps::Ended;
-use super::cycle::Attempt;
+use super::cycle::AttemptResult;
 use super::timers::Timer;
 use crate::Name;
 use crate::app::{AppState, Step, TaskGroup};
 use crate::arena::{AppId, AskId};
-use crate::ask::{Ask, Hold, Placement, Status};
-use crate::backlog::{Block, Fate, Watch};
+use crate::ask::{Ask, LedgerState, Placement, Status};
+use crate::backlog::{Block, BlockKey, RequeueEvent};
 use crate::devices::Picks;
 use crate::host::{Answer, Host};
 use crate::output::{Outcome, Termination};
-use crate::ranking::Plan;
+use crate::ranking::Attempt;
 use crate::resources::Totals;
 use crate::time::Time;
 use crate::transaction::Transaction;
@@ -49,7 +49,7 @@ impl Engine {
         for member in self.state.by_arrival(&self.state.apps[app].asks) {
             let Ask { status, options, .. } = &self.state.asks[member];
             if *status == Status::Pending && !options.placeholder && options.task_group() == Some(&name) {
-                self.refile(member);
+                self.requeue(member);
             }
         }
     }
@@ -67,7 +67,7 @@ impl Engine {
     pub(super) fn placeholder_started(&mut self, ask: AskId) {
         let id = self.state.asks[ask].owner();
         self.set_placeholder_free(ask, true);
-        self.wake(Watch::FreePlaceholder(id));
+        self.wake(RequeueEvent::FreePlaceholder(id));
         let app = &self.state.apps[id];
         if app.placeholders.count == 1 && app.state == AppState::Accepted {
             let timeout = app.spec.placeholder_timeout.filter(|&timeout| timeout > Time::ZERO);
@@ -78,21 +78,21 @@ impl Engine {
         }
     }
 
-    pub(super) fn try_replacement(&mut self, host: &mut dyn Host, ask: AskId) -> Answer<Attempt> {
+    pub(super) fn try_replacement(&mut self, host: &mut dyn Host, ask: AskId) -> Answer<AttemptResult> {
         let (name, group) = self.awaited_group(ask).expect("the replacement pass holds only asks that await a group");
         let Some(&first) = group.free.first() else {
             let app = self.state.asks[ask].owner();
-            let fate = Fate::TaskGroup(app, name.clone());
-            return Ok(Attempt::Blocked(Block::new(fate, Watch::FreePlaceholder(app))));
+            let block_key = BlockKey::TaskGroup(app, name.clone());
+            return Ok(AttemptResult::Blocked(Block::new(block_key, RequeueEvent::FreePlaceholder(app))));
         };
-        let (plan, mut next) = (self.plan(host, ask)?, Some(first));
+        let (attempt, mut next) = (self.attempt(host, ask)?, Some(first));
         while let Some(entry @ (_, placeholder)) = next {
             if !self.state.asks[ask].demand.is_within(&self.state.asks[placeholder].demand) {
                 let reason = format!("too small for {}", self.state.asks[ask].key).into();
                 self.request_release(placeholder, Termination::Timeout, &reason);
-                return Ok(Attempt::Decided);
+                return Ok(AttemptResult::Decided);
             }
-            if let Some(placement) = self.take_over(host, &plan, placeholder)? {
+            if let Some(placement) = self.take_over(host, &attempt, placeholder)? {
                 return Ok(self.replace(placeholder, ask, placement));
             }
             next =
@@ -100,39 +100,44 @@ impl Engine {
         }
         // Every placeholder's node is refused, so the ask takes a placeholder's quota to some other node.
         let search = match (self.state.asks[ask].options.required_node(), self.state.required_node(ask)) {
-            (None, _) => self.search(host, &plan, None)?.ok(),
-            (Some(_), Some(node)) => self.search(host, &plan, Some(node))?.ok(),
+            (None, _) => self.search(host, &attempt, None)?.ok(),
+            (Some(_), Some(node)) => self.search(host, &attempt, Some(node))?.ok(),
             (Some(_), None) => None,
         };
         Ok(match search {
             Some(placement) => self.replace(first.1, ask, placement),
-            None => Attempt::Blocked(Block::new(Fate::Alone(ask), Watch::Anything)),
+            None => AttemptResult::Blocked(Block::new(BlockKey::Singleton(ask), RequeueEvent::Anything)),
         })
     }
 
     /// The placeholder's own place, if the hooks accept it once the placeholder is gone.
-    fn take_over(&mut self, host: &mut dyn Host, plan: &Plan, placeholder: AskId) -> Answer<Option<Placement>> {
+    fn take_over(&mut self, host: &mut dyn Host, attempt: &Attempt, placeholder: AskId) -> Answer<Option<Placement>> {
         let mut trial = Transaction::new(&mut self.state);
-        let held = trial.lift(placeholder);
-        let (ask, node) = (&trial.asks[plan.ask], &trial.nodes[held.node]);
+        let held = trial.remove_from_node(placeholder);
+        let (ask, node) = (&trial.asks[attempt.ask], &trial.nodes[held.node]);
         let allowed = |index: &u16| ask.demand.gpu.allows(&node.ledger.devices[usize::from(*index)].spec.model);
         let devices: Picks = held.devices.iter().copied().filter(allowed).take(ask.demand.gpu.count.into()).collect();
         let accepted = devices.len() == usize::from(ask.demand.gpu.count)
             && ask.options.required_node().is_none_or(|required| *required == node.name)
-            && plan.objection(&trial, host, held.node)?.is_none()
-            && host.reserve(&trial, plan.ask, &plan.signature.marks, held.node)?.is_none();
-        Ok(accepted.then_some(Placement { node: held.node, devices, hold: Hold::Replacing, since: trial.now }))
+            && attempt.objection(&trial, host, held.node)?.is_none()
+            && host.reserve(&trial, attempt.ask, &attempt.signature.marks, held.node)?.is_none();
+        Ok(accepted.then_some(Placement {
+            node: held.node,
+            devices,
+            ledger_state: LedgerState::Replacing,
+            since: trial.now,
+        }))
     }
 
-    fn replace(&mut self, placeholder: AskId, ask: AskId, placement: Placement) -> Attempt {
+    fn replace(&mut self, placeholder: AskId, ask: AskId, placement: Placement) -> AttemptResult {
         let reason = format!("replaced by {}", self.state.asks[ask].key).into();
         self.request_release(placeholder, Termination::PlaceholderReplaced, &reason);
         self.set_successor(placeholder, Some(ask));
-        self.drop_claims(ask);
-        self.book(ask, placement);
+        self.drop_earmark(ask);
+        self.add_to_node(ask, placement);
         self.stop_waiting(ask);
         self.state.asks[ask].status = Status::Replacing(placeholder);
-        Attempt::Decided
+        AttemptResult::Decided
     }
 
     pub(super) fn set_successor(&mut self, placeholder: AskId, ask: Option<AskId>) {
@@ -140,13 +145,13 @@ impl Engine {
             *successor = ask;
         }
         // No room is held on a node on which a successor waits.
-        self.wake(Watch::HoldEnded);
+        self.wake(RequeueEvent::HoldEnded);
     }
 
     /// Start the real ask of a placeholder that is about to be dropped.
     pub(super) fn complete_replacement(&mut self, placeholder: AskId, ask: AskId) {
         self.set_successor(placeholder, None);
-        let (id, devices) = (self.state.asks[ask].owner(), self.rebook(ask, Hold::Allocated));
+        let (id, devices) = (self.state.asks[ask].owner(), self.set_ledger_state(ask, LedgerState::Allocated));
         self.decide(ask, Outcome::Allocation { devices });
         // The first real member of a gang that was never whole does not count as a start, unless it is also the last.
         let app = &self.state.apps[id];

@@ -1,40 +1,40 @@
 //! From a ranking to an allocation.
 
 use super::Engine;
-use super::cycle::Attempt;
+use super::cycle::AttemptResult;
 use super::waking::NodeChange;
 use crate::Name;
 use crate::app::Step;
 use crate::arena::{AskId, NodeId};
-use crate::ask::{Hold, Placement, Status};
+use crate::ask::{LedgerState, Placement, Status};
 use crate::config::Reservations;
 use crate::devices::Picks;
 use crate::host::{Answer, Host};
 use crate::output::{EventKind, Outcome};
 use crate::placer::{Placer, Search};
-use crate::ranking::Plan;
+use crate::ranking::Attempt;
 use crate::transaction::Transaction;
 
 impl Engine {
-    pub(super) fn try_nodes(&mut self, host: &mut dyn Host, ask: AskId) -> Answer<Attempt> {
-        let plan = self.plan(host, ask)?;
+    pub(super) fn try_nodes(&mut self, host: &mut dyn Host, ask: AskId) -> Answer<AttemptResult> {
+        let attempt = self.attempt(host, ask)?;
         if self.state.is_pinned(ask) {
-            return self.try_required_node(host, &plan);
+            return self.try_required_node(host, &attempt);
         }
         let reserves_nodes = self.state.switches.reservations == Reservations::Node;
-        match self.search(host, &plan, None)? {
+        match self.search(host, &attempt, None)? {
             Ok(placement) => Ok(self.allocate(ask, placement)),
-            Err(lack) if reserves_nodes && self.may_reserve(ask) => self.try_reserving(host, &plan, lack),
-            Err(lack) => Ok(Attempt::Blocked(self.block_on_nodes(ask, lack))),
+            Err(retry_on) if reserves_nodes && self.may_reserve(ask) => self.try_reserving(host, &attempt, retry_on),
+            Err(retry_on) => Ok(AttemptResult::Blocked(self.block_on_nodes(ask, retry_on))),
         }
     }
 
     /// A place that must now be booked: on `node`, whether or not it is open, or else on the best one.
-    pub(super) fn search(&mut self, host: &mut dyn Host, plan: &Plan, node: Option<NodeId>) -> Answer<Search> {
+    pub(super) fn search(&mut self, host: &mut dyn Host, attempt: &Attempt, node: Option<NodeId>) -> Answer<Search> {
         let mut placer = Placer::binding(&mut self.ranker, host);
         let search = match node {
-            Some(node) => placer.search_node(&self.state, plan, node)?,
-            None => placer.search(&self.state, plan, None)?,
+            Some(node) => placer.search_node(&self.state, attempt, node)?,
+            None => placer.search(&self.state, attempt, None)?,
         };
         let refusals = placer.refusals;
         self.log_refusals(refusals);
@@ -45,28 +45,28 @@ impl Engine {
         refusals.into_iter().for_each(|(ask, node, reason)| self.log_refusal(ask, node, reason));
     }
 
-    pub(super) fn allocate(&mut self, ask: AskId, placement: Placement) -> Attempt {
+    pub(super) fn allocate(&mut self, ask: AskId, placement: Placement) -> AttemptResult {
         let (app, devices) = (self.state.asks[ask].owner(), Picks::from_slice(&placement.devices));
-        self.book(ask, placement);
+        self.add_to_node(ask, placement);
         self.stop_waiting(ask);
         self.decide(ask, Outcome::Allocation { devices });
         self.start(ask);
         self.take_slot(app);
-        Attempt::Decided
+        AttemptResult::Decided
     }
 
-    pub(super) fn book(&mut self, ask: AskId, placement: Placement) {
+    pub(super) fn add_to_node(&mut self, ask: AskId, placement: Placement) {
         let node = placement.node;
-        self.state.book(ask, placement);
+        self.state.add_to_node(ask, placement);
         self.node_changed(node, NodeChange::Fuller);
     }
 
     /// Change how booked work counts, and say which devices it is on.
-    pub(super) fn rebook(&mut self, ask: AskId, hold: Hold) -> Picks {
+    pub(super) fn set_ledger_state(&mut self, ask: AskId, ledger_state: LedgerState) -> Picks {
         let mut transaction = Transaction::new(&mut self.state);
-        let old = transaction.lift(ask);
-        let since = if hold == Hold::Allocated { transaction.now } else { old.since };
-        transaction.book(ask, Placement { hold, since, ..old.clone() });
+        let old = transaction.remove_from_node(ask);
+        let since = if ledger_state == LedgerState::Allocated { transaction.now } else { old.since };
+        transaction.add_to_node(ask, Placement { ledger_state, since, ..old.clone() });
         transaction.commit();
         self.node_changed(old.node, NodeChange::Emptier);
         old.devices
@@ -89,10 +89,10 @@ impl Engine {
         self.state.charge(ask, 1);
         let priority = self.state.asks[ask].options.priority;
         // No eviction is planned for an ask that outranks nothing.
-        self.victims_changed |= self.state.held_priorities.lowest().is_none_or(|lowest| priority < lowest);
-        self.state.held_priorities.add(priority, 1);
+        self.victims_changed |= self.state.allocated_priorities.lowest().is_none_or(|lowest| priority < lowest);
+        self.state.allocated_priorities.add(priority, 1);
         self.count_member(ask, 1);
-        self.holdings_changed(app, 1);
+        self.usage_changed(app, 1);
         self.set_account_slot(app, true);
         self.report_ask(EventKind::NodeAllocated, ask, self.state.asks[ask].node(), None);
     }

@@ -6,7 +6,7 @@ use super::gangs::MemberEnd;
 use super::timers::Timer;
 use super::waking::NodeChange;
 use crate::arena::AskId;
-use crate::ask::{Hold, Status};
+use crate::ask::{LedgerState, Status};
 use crate::error::{Discrepancy, verify};
 use crate::output::{EventKind, Outcome, Termination};
 use crate::{Error, Name};
@@ -51,7 +51,7 @@ impl Engine {
 
     /// Undo an allocation: its ask waits again, after a pause. Returns whether there was one.
     pub fn refuse(&mut self, key: &str, reason: Name) -> bool {
-        let running = self.own_ask(key).filter(|&ask| self.state.asks[ask].is_held());
+        let running = self.own_ask(key).filter(|&ask| self.state.asks[ask].is_allocated());
         let Some((ask, node)) = running.and_then(|ask| Some((ask, self.state.asks[ask].node()?))) else { return false };
         self.vacate_node(ask);
         self.start_waiting(&[ask]);
@@ -60,7 +60,7 @@ impl Engine {
             self.timers.clear(Timer::Placeholders(app));
         }
         self.log_refusal(ask, node, reason);
-        self.set_aside(ask);
+        self.back_off(ask);
         self.settle_app(app, &Ended::PendingAsk);
         true
     }
@@ -83,14 +83,14 @@ impl Engine {
 
     pub(super) fn start_leaving(&mut self, ask: AskId, termination: Termination) {
         self.set_placeholder_free(ask, false);
-        self.rebook(ask, Hold::Releasing);
+        self.set_ledger_state(ask, LedgerState::Releasing);
         self.count_member(ask, -1);
         let ticket = self.next_serial();
         self.state.asks[ask].status = Status::Leaving { termination, ticket, successor: None };
         self.unconfirmed.insert(ticket, ask);
         if termination == Termination::Preempted {
             self.state.count_preempted(ask, 1);
-            for budget in self.state.asks[ask].options.budgets() {
+            for budget in self.state.asks[ask].options.disruption_budgets() {
                 self.state
                     .disruption_budgets
                     .get_mut(budget)
@@ -109,7 +109,7 @@ impl Engine {
     pub(super) fn report_stopped(&mut self, ask: AskId, termination: Termination) {
         // The other two are the resource manager's answers to releases, which YuniKorn does not echo.
         let is_news = matches!(termination, Termination::StoppedByRm | Termination::PlaceholderReplaced);
-        if is_news && self.state.asks[ask].is_held() {
+        if is_news && self.state.asks[ask].is_allocated() {
             self.decide(ask, Outcome::Release { termination, needs_confirm: false, reason: None });
         }
     }
@@ -124,13 +124,13 @@ impl Engine {
 
     fn end_ask(&mut self, id: AskId, termination: Termination) {
         let ask = &self.state.asks[id];
-        let ended = match (ask.is_held(), ask.options.placeholder) {
+        let ended = match (ask.is_allocated(), ask.options.placeholder) {
             (false, _) => Ended::PendingAsk,
             (true, true) => Ended::Placeholder,
             (true, false) => Ended::Allocation,
         };
         let (app, role) = (ask.owner(), ask.options.role().cloned());
-        let end = match ask.node().filter(|_| ask.is_held()) {
+        let end = match ask.node().filter(|_| ask.is_allocated()) {
             None => MemberEnd::Withdrawn,
             Some(node) if ask.is_preempted() || self.departing_node == Some(node) => MemberEnd::Lost,
             Some(_) if termination == Termination::StoppedByRm => MemberEnd::Finished,
@@ -145,7 +145,7 @@ impl Engine {
     pub(super) fn drop_ask(&mut self, id: AskId) {
         match self.state.asks[id].status {
             Status::Pending => {
-                self.drop_claims(id);
+                self.drop_earmark(id);
                 self.stop_waiting(id);
             }
             _ => self.vacate_node(id),
@@ -159,7 +159,7 @@ impl Engine {
             self.count_placeholder(id, -1);
         }
         self.waiting.take(id);
-        self.regained.remove(&id);
+        self.protected_from_reclaim.remove(&id);
         self.dropped_asks.push(id);
         self.state.asks.remove(id);
     }
@@ -184,17 +184,17 @@ impl Engine {
             }
             Status::Running | Status::Pending => (),
         }
-        let node = self.state.unbook(id).node;
+        let node = self.state.remove_from_node(id).node;
         self.node_changed(node, NodeChange::Emptier);
         let ask = &self.state.asks[id];
         let Some(app) = ask.app else { return };
-        if self.state.pipeline.reserves {
-            self.ended_bookings.push(ask.key.clone());
+        if self.state.pipeline.has_reserve_hooks {
+            self.to_unreserve.push(ask.key.clone());
         }
-        if ask.is_held() {
-            self.state.held_priorities.add(ask.options.priority, -1);
+        if ask.is_allocated() {
+            self.state.allocated_priorities.add(ask.options.priority, -1);
             self.state.charge(id, -1);
-            self.holdings_changed(app, -1);
+            self.usage_changed(app, -1);
             self.refunded(id);
             self.report_ask(EventKind::NodeReleased, id, Some(node), None);
         }

@@ -1,19 +1,19 @@
 //! What is done for an ask or a gang that cannot start now: wait on leaving work, evict, or have room held.
 
 use super::Engine;
-use super::cycle::Attempt;
+use super::cycle::AttemptResult;
 use crate::arena::{AskId, NodeId};
-use crate::ask::Hold;
-use crate::backlog::{Block, Watch};
+use crate::ask::LedgerState;
+use crate::backlog::{Block, RequeueEvent};
 use crate::config::{Preemption, Reservations};
 use crate::host::{Answer, Host};
 use crate::placer::{FreeRoom, Group, Layout, Placer};
-use crate::ranking::Lack;
+use crate::ranking::RetryOn;
 use crate::transaction::Transaction;
 
 impl Engine {
-    /// Whether `seek_remedy` could do anything for this ask. Most blocked asks stop here.
-    pub(super) fn has_remedies(&self, ask: AskId) -> bool {
+    /// Whether `handle_unschedulable` could do anything for this ask. Most blocked asks stop here.
+    pub(super) fn can_make_room(&self, ask: AskId) -> bool {
         let holds = self.state.switches.reservations == Reservations::Hold;
         (holds && (self.may_reserve(ask) || !self.state.nodes.releasing().is_empty()))
             || self.may_preempt(ask)
@@ -22,38 +22,38 @@ impl Engine {
     }
 
     /// The mildest remedy first. Without `nodes_tried`, it is a quota that gave the `block`.
-    pub(super) fn seek_remedy(
+    pub(super) fn handle_unschedulable(
         &mut self,
         host: &mut dyn Host,
         group: &Group,
         mut block: Block,
         nodes_tried: bool,
-    ) -> Answer<Attempt> {
+    ) -> Answer<AttemptResult> {
         let lead = group.lead();
         if nodes_tried && let Some(layout) = self.plan_pipelining(host, group, &mut block)? {
-            return Ok(self.claim(layout, Hold::Pipelined));
+            return Ok(self.earmark(layout, LedgerState::Pipelined));
         }
-        block.watches.extend(self.state.nominated_node(lead).map(Watch::Node));
+        block.watches.extend(self.state.nominated_node(lead).map(RequeueEvent::Node));
         if self.state.switches.preemption != Preemption::Yunikorn && self.may_preempt(lead) {
             match self.plan_eviction(host, group)? {
-                Ok(proposal) => return Ok(self.carry_out(group, proposal)),
-                Err(lack) => {
-                    block.single_out(lead, lack);
-                    self.victims_are_filtered |= lack > Lack::Room;
+                Ok(plan) => return Ok(self.apply_preemption(group, plan)),
+                Err(retry_on) => {
+                    block.single_out(lead, retry_on);
+                    self.victims_are_filtered |= retry_on > RetryOn::Room;
                 }
             }
-            block.watches.push(Watch::Victims);
+            block.watches.push(RequeueEvent::Victims);
         }
         if nodes_tried && self.has_post_filter(lead) {
-            if let Some(proposal) = self.ask_post_filters(host, group)? {
-                return Ok(self.carry_out(group, proposal));
+            if let Some(plan) = self.ask_post_filters(host, group)? {
+                return Ok(self.apply_preemption(group, plan));
             }
-            block.watches.push(Watch::Victims);
+            block.watches.push(RequeueEvent::Victims);
         }
         if nodes_tried && self.is_due_a_hold(group) {
             return self.try_holding(host, group, block);
         }
-        Ok(Attempt::Blocked(block))
+        Ok(AttemptResult::Blocked(block))
     }
 
     /// Where the group would go once the work that is leaving has left. What it lacks is added to `block`.
@@ -63,22 +63,22 @@ impl Engine {
             Reservations::Hold => state.nodes.releasing().iter().collect(),
             _ => state.nominated_node(lead).into_iter().collect(),
         };
-        if group.members.len() == 1 && self.claim_of(lead).is_none() {
-            nodes.retain(|&node| state.ledger_without(node, &[Hold::Releasing]).fits(&state.asks[lead].demand));
+        if group.members.len() == 1 && self.earmark_of(lead).is_none() {
+            nodes.retain(|&node| state.ledger_without(node, &[LedgerState::Releasing]).fits(&state.asks[lead].demand));
         }
         let leaving = state.leaving_from(nodes);
         if leaving.is_empty() {
             return Ok(None);
         }
-        let (claimed, shunned) = (self.claimed_with(lead), self.shunned_by(lead));
+        let (earmarked, excluded_nodes) = (self.earmarked_with(lead), self.excluded_nodes(lead));
         let mut trial = Transaction::new(&mut self.state);
-        trial.lift_all(claimed.into_iter().chain(leaving));
-        let mut placer = Placer::on_trial(&mut self.ranker, host, &shunned);
+        trial.remove_from_nodes(earmarked.into_iter().chain(leaving));
+        let mut placer = Placer::on_trial(&mut self.ranker, host, &excluded_nodes);
         let layout = placer.lay_out(&mut trial, group, &mut FreeRoom)?;
         drop(trial);
         let waits = |layout: &Layout| layout.iter().any(|(_, place)| self.state.nodes[place.node].ledger.leaving > 0);
-        block.widen(lead, placer.lack);
-        block.watches.extend(placer.met_quota.then_some(Watch::Freed));
+        block.widen(lead, placer.retry_on);
+        block.watches.extend(placer.met_quota.then_some(RequeueEvent::Freed));
         Ok(layout.filter(waits))
     }
 }

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use rustc_hash::FxHashMap;
 
 use super::Engine;
-use super::claims::Claimant;
+use super::earmarks::EarmarkOwner;
 use crate::Error;
-use crate::arena::{AppId, AskId, Sidecar};
+use crate::arena::{AppId, AskId, SecondaryMap};
 use crate::time::Time;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -16,7 +16,7 @@ pub(super) enum Timer {
     Ask(AskId),
     Idle(AppId),
     Placeholders(AppId),
-    Hold(Claimant),
+    Hold(EarmarkOwner),
     /// Work that was spared for its youth has run long enough.
     Victims,
 }
@@ -26,7 +26,7 @@ pub(super) enum Timer {
 pub(super) struct Timers {
     by_deadline: BTreeMap<(Time, u64), Timer>,
     /// Every ask's timer is cleared twice, so theirs are found without hashing.
-    of_asks: Sidecar<AskId, Option<(Time, u64)>>,
+    of_asks: SecondaryMap<AskId, Option<(Time, u64)>>,
     of_others: FxHashMap<Timer, (Time, u64)>,
     serial: u64,
 }
@@ -79,8 +79,8 @@ impl Engine {
             self.timers.clear(timer);
             self.state.now = due;
             match timer {
-                Timer::Ask(ask) => self.refile(ask),
-                Timer::Hold(claimant) => self.claims.overdue.push(claimant),
+                Timer::Ask(ask) => self.requeue(ask),
+                Timer::Hold(owner) => self.earmarks.overdue.push(owner),
                 Timer::Victims => self.victims_changed = true,
                 Timer::Idle(app) => self.time_out_idle_app(app),
                 Timer::Placeholders(app) => self.time_out_placeholders(app),

@@ -8,8 +8,8 @@ use super::timers::Timer;
 use super::{Engine, Pass};
 use crate::Name;
 use crate::arena::{AskId, NodeId};
-use crate::ask::{Hold, Status};
-use crate::backlog::{Class, Likeness};
+use crate::ask::{LedgerState, Status};
+use crate::backlog::{ClassKey, EquivalenceKey};
 use crate::config::{Preemption, Reservations, Shares};
 use crate::error::{Discrepancy, verify};
 use crate::interner::Interned;
@@ -19,42 +19,42 @@ use crate::time::Time;
 
 const RESERVE_AFTER: Time = Time::seconds(2);
 pub(super) const PREEMPT_EVERY: Time = Time::seconds(15);
-const LONGEST_ASIDE: i64 = 60;
+const MAX_BACKOFF_SECONDS: i64 = 60;
 const MAX_LOGGED_REASONS: usize = 64;
 
 #[derive(Debug, Default)]
 pub(super) struct Waiting {
     pub signature: Option<Interned<Signature>>,
     /// Most asks are placed before they have any.
-    history: Option<Box<History>>,
+    history: Option<Box<RetryState>>,
 }
 
 #[derive(Debug, Default)]
-pub(super) struct History {
+pub(super) struct RetryState {
     /// It was refused for reasons of its own, so it speaks for no other ask.
     pub alone: bool,
-    pub aside_until: Option<Time>,
-    times_aside: u32,
+    pub backoff_until: Option<Time>,
+    backoffs: u32,
     pub last_preemption: Option<Time>,
     pub has_preempted: bool,
     /// A hook refused some member at the last try of the gang that it led.
     pub gang_was_refused: bool,
     /// It has no timer for its next attempt to preempt, and waits with its like until one could succeed.
-    pub dormant: bool,
+    pub retry_suspended: bool,
     /// How many holds have come to nothing, and the nodes of the last.
     pub expired_holds: u32,
     pub avoid: Arc<[NodeId]>,
     /// The nodes that refused it after it had waited for their room.
-    pub shunned: Arc<[NodeId]>,
+    pub excluded_nodes: Arc<[NodeId]>,
     pub refusals: Vec<(Name, u64)>,
 }
 
 impl Engine {
-    pub(super) fn history(&self, ask: AskId) -> Option<&History> {
+    pub(super) fn history(&self, ask: AskId) -> Option<&RetryState> {
         self.waiting.get(ask)?.history.as_deref()
     }
 
-    pub(super) fn history_mut(&mut self, ask: AskId) -> &mut History {
+    pub(super) fn history_mut(&mut self, ask: AskId) -> &mut RetryState {
         self.waiting.entry(ask).history.get_or_insert_default()
     }
 
@@ -69,7 +69,7 @@ impl Engine {
     }
 
     pub(super) fn stop_waiting(&mut self, ask: AskId) {
-        self.unfile(ask);
+        self.dequeue(ask);
         self.timers.clear(Timer::Ask(ask));
         self.unreserve(ask);
         self.count_pending(ask, -1);
@@ -90,18 +90,18 @@ impl Engine {
 
     /// Have a pending ask signed again.
     pub(super) fn unsign(&mut self, ask: AskId) {
-        self.unfile(ask);
-        self.refile(ask);
+        self.dequeue(ask);
+        self.requeue(ask);
     }
 
-    fn unfile(&mut self, ask: AskId) {
+    fn dequeue(&mut self, ask: AskId) {
         self.backlogs.iter_mut().for_each(|backlog| backlog.remove(&self.state, ask));
         self.list_for_backfill(ask, false);
         self.waiting.entry(ask).signature = None;
     }
 
     /// Put a pending ask where it now belongs.
-    pub(super) fn refile(&mut self, ask: AskId) {
+    pub(super) fn requeue(&mut self, ask: AskId) {
         let classes = self.classes(ask);
         for (backlog, class) in self.backlogs.iter_mut().zip(&classes) {
             match *class {
@@ -113,7 +113,7 @@ impl Engine {
             let waits_plainly = !self.is_grouped(ask) && classes[Pass::Normal as usize].is_some();
             self.list_for_backfill(ask, waits_plainly);
         }
-        if self.aside_until(ask).is_none() && self.signature(ask).is_none() {
+        if self.backoff_until(ask).is_none() && self.signature(ask).is_none() {
             self.unsigned.push_back(self.ask_ref(ask));
         }
         self.timers.clear(Timer::Ask(ask));
@@ -134,14 +134,14 @@ impl Engine {
     }
 
     /// Leave an ask out of the cycles for a second, and for twice as long each further time.
-    pub(super) fn set_aside(&mut self, ask: AskId) {
+    pub(super) fn back_off(&mut self, ask: AskId) {
         let now = self.state.now;
         let history = self.history_mut(ask);
-        history.aside_until = Some(now + Time::seconds(LONGEST_ASIDE.min(1 << history.times_aside.min(32))));
-        history.times_aside = history.times_aside.saturating_add(1);
+        history.backoff_until = Some(now + Time::seconds(MAX_BACKOFF_SECONDS.min(1 << history.backoffs.min(32))));
+        history.backoffs = history.backoffs.saturating_add(1);
         self.unreserve(ask);
-        self.drop_claims(ask);
-        self.refile(ask);
+        self.drop_earmark(ask);
+        self.requeue(ask);
     }
 
     pub(super) fn log_refusal(&mut self, ask: AskId, node: NodeId, reason: Name) {
@@ -162,8 +162,8 @@ impl Engine {
         self.waiting.get(ask)?.signature.as_ref()
     }
 
-    pub(super) fn aside_until(&self, ask: AskId) -> Option<Time> {
-        self.history(ask)?.aside_until.filter(|&until| until > self.state.now)
+    pub(super) fn backoff_until(&self, ask: AskId) -> Option<Time> {
+        self.history(ask)?.backoff_until.filter(|&until| until > self.state.now)
     }
 
     pub(super) fn may_reserve(&self, ask: AskId) -> bool {
@@ -175,39 +175,45 @@ impl Engine {
     }
 
     #[inline(always)]
-    pub(super) fn likeness(&self, ask: AskId) -> Option<Likeness> {
+    pub(super) fn equivalence_key(&self, ask: AskId) -> Option<EquivalenceKey> {
         let preempts_at = self.may_preempt(ask).then_some(self.state.asks[ask].options.priority);
-        Some(Likeness { signature: self.signature(ask)?.serial(), may_reserve: self.may_reserve(ask), preempts_at })
+        Some(EquivalenceKey {
+            signature: self.signature(ask)?.serial(),
+            may_reserve: self.may_reserve(ask),
+            preempts_at,
+        })
     }
 
     /// Whether what becomes of this ask says nothing about others like it.
     #[inline(always)]
-    pub(super) fn is_special(&self, id: AskId) -> bool {
+    pub(super) fn needs_own_class(&self, id: AskId) -> bool {
         let options = &self.state.asks[id].options;
-        let preempts_by_the_clock = || self.state.switches.preemption == Preemption::Yunikorn && !self.is_dormant(id);
+        let preempts_by_the_clock =
+            || self.state.switches.preemption == Preemption::Yunikorn && !self.is_retry_suspended(id);
         options.required_node().is_some()
             || options.nominated_node().is_some()
             || self.has_post_filter(id)
             || self.is_grouped(id)
-            || self.history(id).is_some_and(|history| !history.shunned.is_empty())
+            || self.history(id).is_some_and(|history| !history.excluded_nodes.is_empty())
             || (self.may_preempt(id) && (preempts_by_the_clock() || self.state.app_of(id).gang.is_some()))
     }
 
     /// For each pass that the ask takes part in.
     #[inline(always)]
-    fn classes(&self, id: AskId) -> [Option<Class>; Pass::ALL.len()] {
-        if self.signature(id).is_none() || self.aside_until(id).is_some() {
+    fn classes(&self, id: AskId) -> [Option<ClassKey>; Pass::ALL.len()] {
+        if self.signature(id).is_none() || self.backoff_until(id).is_some() {
             return [None; Pass::ALL.len()];
         }
-        let (is_reserved, alone) = (self.state.asks[id].reservation.is_some(), Class::Alone(id));
-        let (is_pipelined, replaces) = (self.claim_of(id) == Some(Hold::Pipelined), self.awaited_group(id).is_some());
-        let own = if self.awaits_gang(id) { Class::Gang } else { alone };
+        let (is_reserved, alone) = (self.state.asks[id].reserved_node.is_some(), ClassKey::Singleton(id));
+        let (is_pipelined, replaces) =
+            (self.earmark_of(id) == Some(LedgerState::Pipelined), self.awaited_group(id).is_some());
+        let own = if self.awaits_gang(id) { ClassKey::Gang } else { alone };
         let normal = if replaces || is_pipelined || (is_reserved && !self.may_preempt(id)) {
             None
-        } else if self.is_special(id) || self.history(id).is_some_and(|it| it.alone) {
+        } else if self.needs_own_class(id) || self.history(id).is_some_and(|it| it.alone) {
             Some(own)
         } else {
-            self.likeness(id).map(Class::Alike)
+            self.equivalence_key(id).map(ClassKey::Shared)
         };
         [(is_reserved || is_pipelined).then_some(own), replaces.then_some(alone), normal]
     }
@@ -219,7 +225,7 @@ impl Engine {
             Reservations::None => None,
             Reservations::Hold => Some(ask.created + self.state.switches.hold_after),
             Reservations::Node => {
-                let is_free = ask.reservation.is_none() && ask.options.required_node().is_none();
+                let is_free = ask.reserved_node.is_none() && ask.options.required_node().is_none();
                 (is_free && self.state.app_of(id).gang.is_none()).then(|| ask.created + RESERVE_AFTER + Time::TICK)
             }
         }
@@ -248,7 +254,8 @@ impl Engine {
                 let is_barred = state.is_pinned(id)
                     || state.app_of(id).gang.is_some()
                     || history.is_some_and(|it| it.has_preempted);
-                let last = history.filter(|history| !history.dormant).and_then(|history| history.last_preemption);
+                let last =
+                    history.filter(|history| !history.retry_suspended).and_then(|history| history.last_preemption);
                 (!is_barred).then(|| last.map_or(waited, |last| waited.max(last + PREEMPT_EVERY)))
             }
         }
@@ -256,7 +263,7 @@ impl Engine {
 
     fn next_milestone(&self, ask: AskId) -> Option<Time> {
         let coming_of_age = || [self.reserves_from(ask), self.preempts_from(ask)].into_iter().flatten();
-        self.aside_until(ask).or_else(|| coming_of_age().filter(|&time| time > self.state.now).min())
+        self.backoff_until(ask).or_else(|| coming_of_age().filter(|&time| time > self.state.now).min())
     }
 
     pub(super) fn audit_waiting(&self) -> Result<(), Discrepancy> {
@@ -269,8 +276,8 @@ impl Engine {
                 let is_filed = self.backlogs[pass as usize].class_of(id) == expected;
                 verify!(is_filed || is_regrouped, "ask {key} is misfiled in {pass:?}");
             }
-            let has_claim = ask.hold().is_some_and(Hold::is_claim);
-            verify!(!has_claim || self.claimed_with(id).contains(&id), "ask {key} has a stray claim");
+            let has_earmark = ask.ledger_state().is_some_and(LedgerState::is_earmark);
+            verify!(!has_earmark || self.earmarked_with(id).contains(&id), "ask {key} has a stray claim");
             if pending && !queued.contains(&self.ask_ref(id)) {
                 let timed = self.timers.is_set(Timer::Ask(id));
                 verify!(timed == self.next_milestone(id).is_some(), "ask {key} has the wrong timer");

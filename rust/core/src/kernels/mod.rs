@@ -1,11 +1,11 @@
 //! The per-node arithmetic of the built-in policies.
 
 mod fgd;
-mod lanes;
+mod simd;
 mod usage;
 
 pub use fgd::{Fgd, Typical};
-pub(crate) use lanes::Lanes;
+pub(crate) use simd::SimdBuffers;
 pub use usage::{Dimension, Strategy};
 
 use crate::arena::NodeId;

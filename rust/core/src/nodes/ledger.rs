@@ -1,6 +1,6 @@
 //! What one node has, and what is taken of it.
 
-use crate::ask::{Demand, Hold};
+use crate::ask::{Demand, LedgerState};
 use crate::devices::{self, Device, DeviceSpec, WHOLE};
 use crate::resources::{Amounts, ResourceId, Totals};
 
@@ -12,10 +12,10 @@ pub struct Ledger {
     pub occupied: Totals,
     pub releasing: Totals,
     pub pipelined: Totals,
-    pub reserved: Totals,
+    pub held: Totals,
     /// How many asks are releasing, and how many are pipelined or have room held.
     pub leaving: i64,
-    pub claims: i64,
+    pub earmarks: i64,
     pub nominal: [i128; 2],
     pub devices: Vec<Device>,
 }
@@ -38,10 +38,10 @@ impl Ledger {
     /// What a new ask may take: what is free, less what claims need beyond the room being released.
     #[inline]
     pub fn room(&self, resource: ResourceId) -> i64 {
-        let claimed = || self.pipelined.get(resource) + self.reserved.get(resource) - self.releasing.get(resource);
+        let earmarked = || self.pipelined.get(resource) + self.held.get(resource) - self.releasing.get(resource);
         // Each device reckons with its own claims.
-        let promised = if self.claims == 0 || resource == ResourceId::DEVICE { 0 } else { claimed().max(0) };
-        i64::try_from(self.free(resource) - promised).unwrap_or(i64::MIN)
+        let earmarked = if self.earmarks == 0 || resource == ResourceId::DEVICE { 0 } else { earmarked().max(0) };
+        i64::try_from(self.free(resource) - earmarked).unwrap_or(i64::MIN)
     }
 
     /// The CPU or memory in use, as Kubernetes' score counts it.
@@ -80,7 +80,7 @@ impl Ledger {
     }
 
     /// Whether `demand` would fit if the node were empty.
-    pub fn could_hold(&self, demand: &Demand) -> bool {
+    pub fn fits_when_empty(&self, demand: &Demand) -> bool {
         let suitable = self.devices.iter().filter(|device| Device::idle(device.spec.clone()).fits(&demand.gpu));
         demand
             .needs
@@ -90,27 +90,27 @@ impl Ledger {
     }
 
     /// Book work once, or take it off with `times` at -1. Work that is releasing holds its devices until it is gone.
-    pub fn add(&mut self, demand: &Demand, picks: &[u16], hold: Hold, times: i64) {
-        match hold {
-            Hold::Allocated => self.allocated.add(&demand.charge, times),
-            Hold::Occupied => self.occupied.add(&demand.charge, times),
-            Hold::Pipelined | Hold::Replacing => self.pipelined.add(&demand.charge, times),
-            Hold::Reserved => self.reserved.add(&demand.charge, times),
-            Hold::Releasing => {
+    pub fn add(&mut self, demand: &Demand, picks: &[u16], ledger_state: LedgerState, times: i64) {
+        match ledger_state {
+            LedgerState::Allocated => self.allocated.add(&demand.charge, times),
+            LedgerState::Occupied => self.occupied.add(&demand.charge, times),
+            LedgerState::Pipelined | LedgerState::Replacing => self.pipelined.add(&demand.charge, times),
+            LedgerState::Held => self.held.add(&demand.charge, times),
+            LedgerState::Releasing => {
                 self.allocated.add(&demand.charge, times);
                 self.releasing.add(&demand.charge, times);
                 self.leaving += times;
             }
         }
-        let is_there = matches!(hold, Hold::Allocated | Hold::Occupied | Hold::Releasing);
-        self.claims += if is_there { 0 } else { times };
+        let is_there = matches!(ledger_state, LedgerState::Allocated | LedgerState::Occupied | LedgerState::Releasing);
+        self.earmarks += if is_there { 0 } else { times };
         for (total, amount) in self.nominal.iter_mut().zip(demand.nominal.once_bound).filter(|_| is_there) {
             *total += i128::from(amount) * i128::from(times);
         }
         for &index in picks {
             let device = &mut self.devices[usize::from(index)];
-            if is_there { &mut device.used } else { &mut device.claimed }.add(&demand.gpu, times);
-            if hold == Hold::Releasing {
+            if is_there { &mut device.used } else { &mut device.earmarked }.add(&demand.gpu, times);
+            if ledger_state == LedgerState::Releasing {
                 device.releasing.add(&demand.gpu, times);
             }
         }
@@ -141,17 +141,17 @@ mod tests {
     #[test]
     fn pipelined_work_takes_released_room_before_free_room() {
         let mut ledger = Ledger { capacity: cpu(10).resources, ..Ledger::default() };
-        ledger.add(&cpu(4), &[], Hold::Releasing, 1);
-        ledger.add(&cpu(3), &[], Hold::Pipelined, 1);
+        ledger.add(&cpu(4), &[], LedgerState::Releasing, 1);
+        ledger.add(&cpu(3), &[], LedgerState::Pipelined, 1);
         assert_eq!((ledger.free(ResourceId::CPU), ledger.room(ResourceId::CPU)), (6, 6));
-        ledger.add(&cpu(3), &[], Hold::Pipelined, 1);
+        ledger.add(&cpu(3), &[], LedgerState::Pipelined, 1);
         assert_eq!((ledger.free(ResourceId::CPU), ledger.room(ResourceId::CPU)), (6, 4));
     }
 
     #[test]
     fn the_largest_amounts_add_up() {
         let mut ledger = Ledger::default();
-        ledger.add(&cpu(i64::MAX), &[], Hold::Allocated, 3);
+        ledger.add(&cpu(i64::MAX), &[], LedgerState::Allocated, 3);
         assert_eq!(ledger.free(ResourceId::CPU), -3 * i128::from(i64::MAX));
         assert!(!ledger.fits(&cpu(1)) && ledger.fits(&cpu(0)));
     }

@@ -18,7 +18,7 @@ pub use order::{TieBreak, sortable};
 pub use topology::Topologies;
 
 use crate::Name;
-use crate::arena::{Arena, AskId, Id, NodeId, PartitionId, Sidecar};
+use crate::arena::{Arena, AskId, Id, NodeId, PartitionId, SecondaryMap};
 use crate::ask::Demand;
 use crate::config::NodeOrder;
 use crate::devices;
@@ -61,7 +61,7 @@ pub struct Nodes {
     by_name: FxHashMap<Name, NodeId>,
     labels: order::Labels,
     ties: Vec<TieBreak>,
-    partitions: Sidecar<PartitionId, PartitionIndex>,
+    partitions: SecondaryMap<PartitionId, PartitionIndex>,
     capacity: Columns,
     room: Columns,
     nominal: Columns,

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use crate::Name;
-use crate::arena::{NodeId, Sidecar};
+use crate::arena::{NodeId, SecondaryMap};
 
 /// Attributes belong to the host, which reports only those that a gang has named.
 #[derive(Debug, Default)]
-pub struct Topologies(BTreeMap<Name, Sidecar<NodeId, Option<Name>>>);
+pub struct Topologies(BTreeMap<Name, SecondaryMap<NodeId, Option<Name>>>);
 
 impl Topologies {
     pub fn attributes(&self) -> impl Iterator<Item = &Name> {

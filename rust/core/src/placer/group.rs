@@ -5,8 +5,8 @@ use smallvec::SmallVec;
 
 use super::Placer;
 use crate::arena::{AskId, ProfileId};
-use crate::gang::Headcount;
-use crate::host::{Answer, Call, Mark};
+use crate::gang::MemberCounts;
+use crate::host::{Answer, Call, PluginSignature};
 use crate::interner::Interned;
 use crate::ranking::Signature;
 use crate::resources::Totals;
@@ -20,26 +20,26 @@ pub struct Member {
 
 /// Members with the same kin share one list of the nodes on which room could be made.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Kin {
+pub struct FilterKey {
     demand: u64,
     profile: ProfileId,
     /// Of the plugins that filter.
-    marks: SmallVec<[Mark; 2]>,
+    marks: SmallVec<[PluginSignature; 2]>,
 }
 
 impl Member {
     /// `None` if some filter may tell it from any other. Sharing affects the layout, so a full scan shares too.
-    pub(super) fn kin(&self, placer: &mut Placer, state: &State) -> Answer<Option<Kin>> {
+    pub(super) fn filter_key(&self, placer: &mut Placer, state: &State) -> Answer<Option<FilterKey>> {
         let (profile, mut marks) = (self.signature.profile, SmallVec::new());
         for (&plugin, &mark) in state.pipeline.profile(profile).plugins.iter().zip(&self.signature.marks) {
             let hooks = state.pipeline.plugin(plugin).hooks;
             if hooks.pre_filter || hooks.filter || hooks.filter_domain {
-                let is_erased = mark == Mark::Unsigned && hooks.sign && placer.ranker.is_full_scan();
+                let is_erased = mark == PluginSignature::Unsigned && hooks.sign && placer.ranker.is_full_scan();
                 marks.push(if is_erased { placer.host.sign(Call { state, plugin, ask: self.ask })? } else { mark });
             }
         }
-        let is_ordinary = !state.is_pinned(self.ask) && !marks.contains(&Mark::Unsigned);
-        Ok(is_ordinary.then(|| Kin { demand: self.signature.demand.serial(), profile, marks }))
+        let is_ordinary = !state.is_pinned(self.ask) && !marks.contains(&PluginSignature::Unsigned);
+        Ok(is_ordinary.then(|| FilterKey { demand: self.signature.demand.serial(), profile, marks }))
     }
 }
 
@@ -47,7 +47,7 @@ impl Member {
 #[derive(Clone, Debug)]
 pub struct Group {
     pub members: Vec<Member>,
-    pub needed: Headcount,
+    pub needed: MemberCounts,
 }
 
 impl Group {

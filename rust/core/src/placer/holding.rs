@@ -7,13 +7,13 @@ use multiversion::multiversion;
 use ordered_float::OrderedFloat;
 use rustc_hash::FxHashMap;
 
-use super::{Finder, Kin, Placer, Scope, Search};
+use super::{FilterKey, Finder, Placer, Scope, Search};
 use crate::arena::{AskId, Id, NodeId};
-use crate::ask::{Demand, Hold, Placement};
+use crate::ask::{Demand, LedgerState, Placement};
 use crate::devices::{self, Device, Picks};
 use crate::host::Answer;
 use crate::nodes::{Ledger, Nodes};
-use crate::ranking::{Lack, Plan};
+use crate::ranking::{Attempt, RetryOn};
 use crate::state::State;
 use crate::time::Time;
 use crate::transaction::Transaction;
@@ -23,7 +23,7 @@ const NODES_TO_FORECAST: usize = 32;
 
 /// Packs members onto as few nodes as it can, since a limited share of them may be held.
 #[derive(Default)]
-pub struct Holder<'a> {
+pub struct HoldFinder<'a> {
     /// Where an earlier hold came to nothing.
     avoid: &'a [NodeId],
     max_nodes: usize,
@@ -32,11 +32,11 @@ pub struct Holder<'a> {
     /// Each node in use, as it will be when only the held room is left on it.
     used: Vec<(NodeId, Ledger)>,
     /// The nodes still to try, best last.
-    options: FxHashMap<Kin, Vec<NodeId>>,
+    options: FxHashMap<FilterKey, Vec<NodeId>>,
     pub ran_out_of_share: bool,
 }
 
-impl<'a> Holder<'a> {
+impl<'a> HoldFinder<'a> {
     pub fn new(avoid: &'a [NodeId], max_nodes: usize) -> Self {
         Self { avoid, max_nodes, ..Self::default() }
     }
@@ -85,53 +85,64 @@ impl<'a> Holder<'a> {
     fn take(&mut self, state: &State, demand: &Demand, place: usize) -> Placement {
         let (node, ledger) = &mut self.used[place];
         let devices = emptiest_that_fit(&state.nodes[*node].ledger.devices, &ledger.devices, demand);
-        ledger.add(demand, &devices, Hold::Allocated, 1);
-        Placement { node: *node, devices, hold: Hold::Reserved, since: state.now }
+        ledger.add(demand, &devices, LedgerState::Allocated, 1);
+        Placement { node: *node, devices, ledger_state: LedgerState::Held, since: state.now }
     }
 }
 
-impl Finder for Holder<'_> {
+impl Finder for HoldFinder<'_> {
     fn restart(&mut self) {
         self.used.clear();
         self.options.clear();
     }
 
-    fn find(&mut self, placer: &mut Placer, trial: &mut Transaction, plan: &Plan, scope: Scope) -> Answer<Search> {
-        let (demand, mut lack, pinned) = (&plan.signature.demand, Lack::Room, trial.is_pinned(plan.ask));
-        if !self.is_hypothetical && trial.first_excess(plan.ask).is_some() {
+    fn find(
+        &mut self,
+        placer: &mut Placer,
+        trial: &mut Transaction,
+        attempt: &Attempt,
+        scope: Scope,
+    ) -> Answer<Search> {
+        let (demand, mut retry_on, pinned) = (&attempt.signature.demand, RetryOn::Room, trial.is_pinned(attempt.ask));
+        if !self.is_hypothetical && trial.first_excess(attempt.ask).is_some() {
             placer.met_quota = true;
-            return Ok(Err(lack));
+            return Ok(Err(retry_on));
         }
         for place in (0..self.used.len()).rev().take(NODES_TO_FORECAST) {
             let (node, ledger) = &self.used[place];
-            let allowed = !pinned || trial.required_node(plan.ask) == Some(*node);
-            if allowed && ledger.fits(demand) && plan.objection(trial, placer.host, *node)?.is_none() {
+            let allowed = !pinned || trial.required_node(attempt.ask) == Some(*node);
+            if allowed && ledger.fits(demand) && attempt.objection(trial, placer.host, *node)?.is_none() {
                 return Ok(Ok(self.take(trial, demand, place)));
             }
         }
-        let cached = placer.kin.as_ref().and_then(|kin| self.options.remove(kin));
+        let cached = placer.filter_key.as_ref().and_then(|filter_key| self.options.remove(filter_key));
         let mut options = cached.unwrap_or_else(|| {
-            self.ranked(trial, demand, placer.usable_nodes(trial, plan, scope), trial.app_of(plan.ask).gang.is_some())
+            self.ranked(
+                trial,
+                demand,
+                placer.usable_nodes(trial, attempt, scope),
+                trial.app_of(attempt.ask).gang.is_some(),
+            )
         });
         while let Some(node) = options.pop() {
             let ledger = &trial.nodes[node].ledger;
-            let is_ours = ledger.claims > 0 && self.used.iter().any(|&(used, _)| used == node);
-            if is_ours || !ledger.could_hold(demand) {
+            let is_ours = ledger.earmarks > 0 && self.used.iter().any(|&(used, _)| used == node);
+            if is_ours || !ledger.fits_when_empty(demand) {
                 continue;
             }
-            if (ledger.claims > 0 && !self.is_hypothetical) || self.used.len() == self.max_nodes {
+            if (ledger.earmarks > 0 && !self.is_hypothetical) || self.used.len() == self.max_nodes {
                 self.ran_out_of_share = true;
                 continue;
             }
-            if let Some(objection) = plan.objection(trial, placer.host, node)? {
-                lack = lack.max(objection);
+            if let Some(objection) = attempt.objection(trial, placer.host, node)? {
+                retry_on = retry_on.max(objection);
                 continue;
             }
             self.used.push((node, ledger.emptied()));
-            self.options.extend(placer.kin.clone().map(|kin| (kin, options)));
+            self.options.extend(placer.filter_key.clone().map(|filter_key| (filter_key, options)));
             return Ok(Ok(self.take(trial, demand, self.used.len() - 1)));
         }
-        Ok(Err(lack))
+        Ok(Err(retry_on))
     }
 }
 
@@ -164,9 +175,9 @@ fn emptiest_that_fit(now: &[Device], then: &[Device], demand: &Demand) -> Picks 
 
 /// When a node's ledger will first be `ready`, as its work ends. Work that gave no duration ends at `unknown`.
 fn when(state: &State, node: NodeId, unknown: Time, ready: impl Fn(&Ledger) -> bool) -> Option<Time> {
-    let end = |&id: &AskId| match (state.asks[id].hold()?, state.asks[id].expected_end()) {
-        (Hold::Releasing, _) => Some((state.now, id)),
-        (Hold::Allocated | Hold::Occupied, end) => Some((end.unwrap_or(unknown).max(state.now), id)),
+    let end = |&id: &AskId| match (state.asks[id].ledger_state()?, state.asks[id].expected_end()) {
+        (LedgerState::Releasing, _) => Some((state.now, id)),
+        (LedgerState::Allocated | LedgerState::Occupied, end) => Some((end.unwrap_or(unknown).max(state.now), id)),
         _ => None,
     };
     let mut ends: Vec<_> = state.nodes[node].work.iter().filter_map(end).collect();
@@ -184,12 +195,12 @@ fn when(state: &State, node: NodeId, unknown: Time, ready: impl Fn(&Ledger) -> b
 
 /// The earliest that the room held on a node can be free. Work that gave no duration might end at any moment.
 pub fn expected_start(state: &State, node: NodeId) -> Time {
-    let held = state.work_on(node, Hold::Reserved);
+    let held = state.work_on(node, LedgerState::Held);
     when(state, node, state.now, |ledger| all_fit(state, ledger, &held)).unwrap_or(state.now)
 }
 
 pub fn held_room_is_free(state: &State, node: NodeId) -> bool {
-    all_fit(state, &state.nodes[node].ledger, &state.work_on(node, Hold::Reserved))
+    all_fit(state, &state.nodes[node].ledger, &state.work_on(node, LedgerState::Held))
 }
 
 /// Whether the asks that a ledger holds room for could all start on it.
@@ -198,7 +209,7 @@ fn all_fit(state: &State, ledger: &Ledger, held: &[AskId]) -> bool {
     held.iter().for_each(|&ask| state.add_to(&mut ledger, ask, -1));
     held.iter().map(|&ask| &state.asks[ask].demand).all(|demand| {
         let fits = ledger.fits(demand);
-        ledger.add(demand, &devices::pick(&ledger.devices, &demand.gpu), Hold::Allocated, 1);
+        ledger.add(demand, &devices::pick(&ledger.devices, &demand.gpu), LedgerState::Allocated, 1);
         fits
     })
 }

@@ -7,15 +7,15 @@ mod scopes;
 use ordered_float::OrderedFloat;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-pub use group::{Group, Kin, Member};
-pub use holding::{Holder, expected_start, held_room_is_free};
+pub use group::{FilterKey, Group, Member};
+pub use holding::{HoldFinder, expected_start, held_room_is_free};
 
 use crate::Name;
 use crate::arena::{AskId, NodeId};
-use crate::ask::{Hold, Placement};
-use crate::gang::Headcount;
+use crate::ask::{LedgerState, Placement};
+use crate::gang::MemberCounts;
 use crate::host::{Answer, Host};
-use crate::ranking::{Lack, Plan, Ranker};
+use crate::ranking::{Attempt, Ranker, RetryOn};
 use crate::state::State;
 use crate::transaction::Transaction;
 
@@ -25,7 +25,7 @@ const MOST_CELLS_FOR_TIGHT_PACKING: usize = 1_000_000;
 pub type Layout = Vec<(AskId, Placement)>;
 
 /// A place that every hook has agreed to, or else what is lacking.
-pub type Search = Result<Placement, Lack>;
+pub type Search = Result<Placement, RetryOn>;
 
 /// The nodes that may be used; `None` is all.
 pub type Scope<'a> = Option<&'a [NodeId]>;
@@ -35,7 +35,8 @@ pub trait Finder {
     /// The trial has been rolled back, and another starts.
     fn restart(&mut self) {}
 
-    fn find(&mut self, placer: &mut Placer, trial: &mut Transaction, plan: &Plan, scope: Scope) -> Answer<Search>;
+    fn find(&mut self, placer: &mut Placer, trial: &mut Transaction, attempt: &Attempt, scope: Scope)
+    -> Answer<Search>;
 
     /// Whether it can use room that is not free now.
     fn makes_room(&self) -> bool {
@@ -47,12 +48,18 @@ pub trait Finder {
 pub struct FreeRoom;
 
 impl Finder for FreeRoom {
-    fn find(&mut self, placer: &mut Placer, trial: &mut Transaction, plan: &Plan, scope: Scope) -> Answer<Search> {
-        if trial.first_excess(plan.ask).is_some() {
+    fn find(
+        &mut self,
+        placer: &mut Placer,
+        trial: &mut Transaction,
+        attempt: &Attempt,
+        scope: Scope,
+    ) -> Answer<Search> {
+        if trial.first_excess(attempt.ask).is_some() {
             placer.met_quota = true;
-            return Ok(Err(Lack::Room));
+            return Ok(Err(RetryOn::Room));
         }
-        placer.search(trial, plan, scope)
+        placer.search(trial, attempt, scope)
     }
 
     fn makes_room(&self) -> bool {
@@ -65,34 +72,34 @@ pub struct Placer<'a> {
     pub host: &'a mut dyn Host,
     /// Whether what is found will be allocated at once, so that `reserve` hooks run.
     binding: bool,
-    shunned: &'a [NodeId],
+    excluded_nodes: &'a [NodeId],
     /// Where asks were before, which is tried first.
     pub hints: FxHashMap<AskId, Placement>,
     /// What the last word refused.
     pub refusals: Vec<(AskId, NodeId, Name)>,
     /// What the members that found no place lacked, and whether a quota stopped any.
-    pub lack: Lack,
+    pub retry_on: RetryOn,
     pub met_quota: bool,
     /// Of the member whose turn it is to have room made.
-    pub kin: Option<Kin>,
+    pub filter_key: Option<FilterKey>,
     /// Choose the node that a member fits most tightly, in place of the best.
     tight: bool,
 }
 
 impl<'a> Placer<'a> {
-    /// What this one finds is only a plan, and never uses the `shunned` nodes.
-    pub fn on_trial(ranker: &'a mut Ranker, host: &'a mut dyn Host, shunned: &'a [NodeId]) -> Self {
+    /// What this one finds is only a plan, and never uses the `excluded_nodes` nodes.
+    pub fn on_trial(ranker: &'a mut Ranker, host: &'a mut dyn Host, excluded_nodes: &'a [NodeId]) -> Self {
         let (hints, refusals) = Default::default();
         Self {
             ranker,
             host,
             binding: false,
-            shunned,
+            excluded_nodes,
             hints,
             refusals,
-            lack: Lack::Room,
+            retry_on: RetryOn::Room,
             met_quota: false,
-            kin: None,
+            filter_key: None,
             tight: false,
         }
     }
@@ -103,67 +110,68 @@ impl<'a> Placer<'a> {
     }
 
     /// The nodes that the ask might use, however full they are.
-    pub fn usable_nodes(&self, state: &State, plan: &Plan, scope: Scope) -> Vec<NodeId> {
+    pub fn usable_nodes(&self, state: &State, attempt: &Attempt, scope: Scope) -> Vec<NodeId> {
         let mut nodes = Vec::new();
         match scope {
-            _ if state.is_pinned(plan.ask) => nodes.extend(state.required_node(plan.ask)),
+            _ if state.is_pinned(attempt.ask) => nodes.extend(state.required_node(attempt.ask)),
             Some(scope) => nodes.extend(scope.iter().filter(|&&node| state.nodes[node].is_open())),
-            None => state.nodes.open(plan.signature.partition).append_to(&mut nodes),
+            None => state.nodes.open(attempt.signature.partition).append_to(&mut nodes),
         }
-        if scope.is_some() || !self.shunned.is_empty() {
+        if scope.is_some() || !self.excluded_nodes.is_empty() {
             nodes.retain(|&node| self.may_use(node, scope));
         }
         nodes
     }
 
     fn may_use(&self, node: NodeId, scope: Scope) -> bool {
-        scope.is_none_or(|nodes| nodes.binary_search(&node).is_ok()) && !self.shunned.contains(&node)
+        scope.is_none_or(|nodes| nodes.binary_search(&node).is_ok()) && !self.excluded_nodes.contains(&node)
     }
 
     /// A place on the ask's required node; else on its earlier or nominated node; else on the best in `scope`.
-    pub fn search(&mut self, state: &State, plan: &Plan, scope: Scope) -> Answer<Search> {
-        if state.is_pinned(plan.ask) {
-            let node = state.required_node(plan.ask).filter(|&node| self.may_use(node, scope));
-            return node.map_or(Ok(Err(Lack::Room)), |node| self.search_node(state, plan, node));
+    pub fn search(&mut self, state: &State, attempt: &Attempt, scope: Scope) -> Answer<Search> {
+        if state.is_pinned(attempt.ask) {
+            let node = state.required_node(attempt.ask).filter(|&node| self.may_use(node, scope));
+            return node.map_or(Ok(Err(RetryOn::Room)), |node| self.search_node(state, attempt, node));
         }
-        let first = self.hints.get(&plan.ask).map(|hint| hint.node).or_else(|| state.nominated_node(plan.ask));
+        let first = self.hints.get(&attempt.ask).map(|hint| hint.node).or_else(|| state.nominated_node(attempt.ask));
         let first = first.filter(|&node| state.nodes[node].is_open() && self.may_use(node, scope));
-        let mut lack = Lack::Room;
+        let mut retry_on = RetryOn::Room;
         if let Some(node) = first {
-            match self.search_node(state, plan, node)? {
+            match self.search_node(state, attempt, node)? {
                 Ok(placement) => return Ok(Ok(placement)),
-                Err(refused) => lack = refused,
+                Err(refused) => retry_on = refused,
             }
         }
-        let mut ranked = self.ranker.rank(state, self.host, plan, scope)?;
+        let mut ranked = self.ranker.rank(state, self.host, attempt, scope)?;
         let mut tightest_first = Vec::new();
         if self.tight {
             tightest_first.extend(ranked.nodes.by_ref());
-            tightest_first.sort_by_cached_key(|&node| slack(state, plan, node));
+            tightest_first.sort_by_cached_key(|&node| slack(state, attempt, node));
             tightest_first.reverse();
         }
-        let mut last_word = LastWord { host: self.host, binding: self.binding, refusals: &mut self.refusals };
+        let mut final_checks = FinalChecks { host: self.host, binding: self.binding, refusals: &mut self.refusals };
         while let Some(node) = tightest_first.pop().or_else(|| ranked.nodes.next()) {
-            if Some(node) != first && !self.shunned.contains(&node) {
-                match last_word.on(state, plan, node, None)? {
-                    Err(refused) => lack = refused,
+            if Some(node) != first && !self.excluded_nodes.contains(&node) {
+                match final_checks.on(state, attempt, node, None)? {
+                    Err(refused) => retry_on = refused,
                     placed => return Ok(placed),
                 }
             }
         }
-        Ok(Err(lack.max(ranked.lack)))
+        Ok(Err(retry_on.max(ranked.retry_on)))
     }
 
     /// A place on one node, whether or not it is open.
-    pub fn search_node(&mut self, state: &State, plan: &Plan, node: NodeId) -> Answer<Search> {
-        if !state.nodes[node].ledger.fits(&plan.signature.demand) {
-            return Ok(Err(Lack::Room));
+    pub fn search_node(&mut self, state: &State, attempt: &Attempt, node: NodeId) -> Answer<Search> {
+        if !state.nodes[node].ledger.fits(&attempt.signature.demand) {
+            return Ok(Err(RetryOn::Room));
         }
-        if let Some(refusal) = plan.refusal_of(state, self.host, node)? {
-            return Ok(Err(refusal.lack));
+        if let Some(refusal) = attempt.refusal_of(state, self.host, node)? {
+            return Ok(Err(refusal.retry_on));
         }
-        let hint = self.hints.get(&plan.ask).filter(|hint| hint.node == node);
-        LastWord { host: self.host, binding: self.binding, refusals: &mut self.refusals }.on(state, plan, node, hint)
+        let hint = self.hints.get(&attempt.ask).filter(|hint| hint.node == node);
+        FinalChecks { host: self.host, binding: self.binding, refusals: &mut self.refusals }
+            .on(state, attempt, node, hint)
     }
 
     /// Places for as many members as the group needs. The state is left as it was.
@@ -195,14 +203,14 @@ impl<'a> Placer<'a> {
         &mut self,
         state: &mut State,
         members: &[&Member],
-        needed: &Headcount,
+        needed: &MemberCounts,
         scope: Scope,
         finder: &mut dyn Finder,
         layout: &mut Layout,
     ) -> Answer<bool> {
         let (mut trial, mut needed) = (Transaction::new(state), needed.clone());
         let (mut tried, mut untried, mut hopeless) = (vec![false; members.len()], members.len(), FxHashSet::default());
-        let mut hopeless_kin = FxHashSet::default();
+        let mut hopeless_filter_keys = FxHashSet::default();
         let passes: &[bool] = if members.len() as i64 > needed.total { &[true, false] } else { &[false] };
         for &roles_only in passes {
             for (member, tried) in members.iter().zip(&mut tried).filter(|(_, tried)| !**tried) {
@@ -214,8 +222,10 @@ impl<'a> Placer<'a> {
                 }
                 (*tried, untried) = (true, untried - 1);
                 let is_ordinary = !trial.is_pinned(member.ask);
-                self.kin = if finder.makes_room() && members.len() > 1 { member.kin(self, &trial)? } else { None };
-                let is_lost = self.kin.as_ref().is_some_and(|kin| hopeless_kin.contains(kin));
+                self.filter_key =
+                    if finder.makes_room() && members.len() > 1 { member.filter_key(self, &trial)? } else { None };
+                let is_lost =
+                    self.filter_key.as_ref().is_some_and(|filter_key| hopeless_filter_keys.contains(filter_key));
                 if is_lost || (is_ordinary && hopeless.contains(&member.signature)) {
                     continue;
                 }
@@ -224,11 +234,11 @@ impl<'a> Placer<'a> {
                         layout.push((member.ask, placement));
                         needed.add(role.as_ref(), -1);
                     }
-                    Err(lack) => {
-                        self.lack = self.lack.max(lack);
-                        let lacks_free_room = is_ordinary && lack == Lack::Room && !finder.makes_room();
+                    Err(retry_on) => {
+                        self.retry_on = self.retry_on.max(retry_on);
+                        let lacks_free_room = is_ordinary && retry_on == RetryOn::Room && !finder.makes_room();
                         hopeless.extend(lacks_free_room.then(|| member.signature.clone()));
-                        hopeless_kin.extend(self.kin.take());
+                        hopeless_filter_keys.extend(self.filter_key.take());
                     }
                 }
             }
@@ -248,11 +258,11 @@ impl<'a> Placer<'a> {
     ) -> Answer<Search> {
         self.ranker.apply_invalidations(trial, self.host);
         trial.member_on_trial = Some(member.ask);
-        let plan = Plan::new(trial, self.host, member.ask, member.signature.clone())?;
-        let search = finder.find(self, trial, &plan, scope)?;
+        let attempt = Attempt::new(trial, self.host, member.ask, member.signature.clone())?;
+        let search = finder.find(self, trial, &attempt, scope)?;
         trial.member_on_trial = None;
         match &search {
-            Ok(claim) if claim.hold.is_claim() => trial.book(member.ask, claim.clone()),
+            Ok(earmark) if earmark.ledger_state.is_earmark() => trial.add_to_node(member.ask, earmark.clone()),
             Ok(placement) => trial.place(member.ask, placement.clone()),
             Err(_) => (),
         }
@@ -261,36 +271,39 @@ impl<'a> Placer<'a> {
 }
 
 /// The hooks that see only the chosen node.
-struct LastWord<'a> {
+struct FinalChecks<'a> {
     host: &'a mut dyn Host,
     binding: bool,
     refusals: &'a mut Vec<(AskId, NodeId, Name)>,
 }
 
-impl LastWord<'_> {
+impl FinalChecks<'_> {
     #[inline(always)]
-    fn on(&mut self, state: &State, plan: &Plan, node: NodeId, hint: Option<&Placement>) -> Answer<Search> {
-        let (ledger, gpu) = (&state.nodes[node].ledger, &plan.signature.demand.gpu);
+    fn on(&mut self, state: &State, attempt: &Attempt, node: NodeId, hint: Option<&Placement>) -> Answer<Search> {
+        let (ledger, gpu) = (&state.nodes[node].ledger, &attempt.signature.demand.gpu);
         let still_fit = |hint: &&Placement| hint.devices.iter().all(|&it| ledger.devices[usize::from(it)].fits(gpu));
-        let mut refusal = self.host.predicate(state, plan.ask, node)?;
+        let mut refusal = self.host.predicate(state, attempt.ask, node)?;
         if refusal.is_none() {
-            let devices = match hint.filter(still_fit).filter(|hint| hint.hold != Hold::Reserved) {
+            let devices = match hint.filter(still_fit).filter(|hint| hint.ledger_state != LedgerState::Held) {
                 Some(hint) => hint.devices.clone(),
-                None => plan.devices_on(state, self.host, node)?,
+                None => attempt.devices_on(state, self.host, node)?,
             };
-            refusal =
-                if self.binding { self.host.reserve(state, plan.ask, &plan.signature.marks, node)? } else { None };
+            refusal = if self.binding {
+                self.host.reserve(state, attempt.ask, &attempt.signature.marks, node)?
+            } else {
+                None
+            };
             if refusal.is_none() {
-                return Ok(Ok(Placement { node, devices, hold: Hold::Allocated, since: state.now }));
+                return Ok(Ok(Placement { node, devices, ledger_state: LedgerState::Allocated, since: state.now }));
             }
         }
-        self.refusals.extend(refusal.map(|reason| (plan.ask, node, reason)));
-        Ok(Err(Lack::Anything))
+        self.refusals.extend(refusal.map(|reason| (attempt.ask, node, reason)));
+        Ok(Err(RetryOn::Anything))
     }
 }
 
 /// How many times over the ask would fit a node.
-fn slack(state: &State, plan: &Plan, node: NodeId) -> OrderedFloat<f64> {
+fn slack(state: &State, attempt: &Attempt, node: NodeId) -> OrderedFloat<f64> {
     let times = |(resource, amount)| state.nodes.room().get(resource, node) as f64 / amount as f64;
-    OrderedFloat(plan.signature.demand.needs.iter().map(times).sum())
+    OrderedFloat(attempt.signature.demand.needs.iter().map(times).sum())
 }

@@ -1,17 +1,17 @@
 //! Choosing victims. A policy says who may be taken and in what order; the planner tries it and changes nothing.
 
 mod guarantees;
+mod reprieve;
 mod rules;
 mod search;
-mod sparing;
 mod yunikorn;
 
+pub use reprieve::{PreemptionPlan, propose, refine};
 pub use rules::Rules;
-pub use sparing::{Proposal, propose, refine};
 
 use crate::arena::{AskId, NodeId};
 use crate::host::{Answer, Host};
-use crate::ranking::Plan;
+use crate::ranking::Attempt;
 use crate::state::State;
 use crate::transaction::Transaction;
 
@@ -22,15 +22,15 @@ pub struct Eviction {
     pub victims: Vec<AskId>,
 }
 
-pub struct Planner<'a> {
+pub struct YunikornPreemptor<'a> {
     state: &'a mut State,
     host: &'a mut dyn Host,
-    plan: &'a Plan,
+    attempt: &'a Attempt,
 }
 
-impl<'a> Planner<'a> {
-    pub fn new(state: &'a mut State, host: &'a mut dyn Host, plan: &'a Plan) -> Self {
-        Self { state, host, plan }
+impl<'a> YunikornPreemptor<'a> {
+    pub fn new(state: &'a mut State, host: &'a mut dyn Host, attempt: &'a Attempt) -> Self {
+        Self { state, host, attempt }
     }
 
     /// Sort by the plugins' order, then by the policy's `key`, then newest first.
@@ -38,7 +38,7 @@ impl<'a> Planner<'a> {
         let (state, mut keyed) = (&*self.state, Vec::with_capacity(victims.len()));
         for id in victims.drain(..) {
             let rank =
-                if state.pipeline.orders_victims { self.host.order_victim(state, self.plan.ask, id)? } else { None };
+                if state.pipeline.orders_victims { self.host.order_victim(state, self.attempt.ask, id)? } else { None };
             let victim = &state.asks[id];
             keyed.push((rank, key(victim), std::cmp::Reverse((victim.created, victim.arrival)), id));
         }
@@ -52,13 +52,13 @@ impl<'a> Planner<'a> {
         let mut trial = Transaction::new(self.state);
         for count in 0..=victims.len() {
             if count >= at_least
-                && trial.nodes[node].ledger.fits(&self.plan.signature.demand)
-                && self.plan.objection(&trial, self.host, node)?.is_none()
+                && trial.nodes[node].ledger.fits(&self.attempt.signature.demand)
+                && self.attempt.objection(&trial, self.host, node)?.is_none()
             {
                 return Ok(Some(count));
             }
             if let Some(&victim) = victims.get(count) {
-                trial.lift(victim);
+                trial.remove_from_node(victim);
             }
         }
         Ok(None)

@@ -5,7 +5,7 @@ use std::cell::Cell;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::arena::{AppId, AskId, QueueId};
-use crate::ask::{Ask, Hold, Status};
+use crate::ask::{Ask, LedgerState, Status};
 use crate::config::{Preemption, QueuePreemption, Shares};
 use crate::placer::Group;
 use crate::resources::{Amounts, ResourceId, Totals};
@@ -28,8 +28,8 @@ pub struct Rules {
     /// The other leaves within reach that have borrowed something.
     borrowers: FxHashSet<QueueId>,
     /// Their work that may not be reclaimed a second time.
-    regained: FxHashSet<AskId>,
-    ripens: Cell<Option<Time>>,
+    protected_from_reclaim: FxHashSet<AskId>,
+    next_eligible_at: Cell<Option<Time>>,
 }
 
 impl Rules {
@@ -49,16 +49,16 @@ impl Rules {
             deserved: is_weighted.then(|| state.deserved(state.partition_of(lead))),
             reclaims: false,
             borrowers: FxHashSet::default(),
-            regained: FxHashSet::default(),
-            ripens: Cell::new(None),
+            protected_from_reclaim: FxHashSet::default(),
+            next_eligible_at: Cell::new(None),
         }
     }
 
     /// Let the preemptor reclaim, if its leaf is entitled to anything.
     ///
-    /// `regained` is work that took its room back after a loss. It keeps that room while it alone is within its leaf's
+    /// `protected_from_reclaim` is work that took its room back after a loss. It keeps that room while it alone is within its leaf's
     /// entitlement. So each round of a feud settles some work for good, and the feud ends.
-    pub fn find_borrowers(&mut self, state: &State, regained: impl Iterator<Item = AskId> + Clone) {
+    pub fn find_borrowers(&mut self, state: &State, protected_from_reclaim: impl Iterator<Item = AskId> + Clone) {
         if self.by_priority_alone || self.entitlement(state, self.leaf).is_empty() {
             return;
         }
@@ -68,22 +68,25 @@ impl Rules {
             let is_above = |(resource, used): (ResourceId, i128)| used > entitled.or_zero(resource).into();
             id != self.leaf && queue.leaf && (entitled.is_empty() || queue.allocated.iter().any(is_above))
         };
-        let is_in_use = |&id: &QueueId| !state.queues[id].holders.is_empty();
+        let is_in_use = |&id: &QueueId| !state.queues[id].allocated_apps.is_empty();
         self.borrowers = state.queues.subtree(self.top).into_iter().filter(borrows).filter(is_in_use).collect();
 
-        let regained = regained.filter(|&ask| state.asks[ask].status == Status::Running);
+        let protected_from_reclaim = protected_from_reclaim.filter(|&ask| state.asks[ask].status == Status::Running);
         let mut totals = FxHashMap::<QueueId, Totals>::default();
-        regained.clone().for_each(|ask| totals.entry(state.leaf_of(ask)).or_default().add(state.asks[ask].charge(), 1));
+        protected_from_reclaim
+            .clone()
+            .for_each(|ask| totals.entry(state.leaf_of(ask)).or_default().add(state.asks[ask].charge(), 1));
         totals.retain(|&leaf, total| {
             let entitled = self.entitlement(state, leaf);
             !entitled.is_empty() && entitled.iter().all(|(resource, amount)| total.get(resource) <= amount.into())
         });
-        self.regained = regained.filter(|&ask| totals.contains_key(&state.leaf_of(ask))).collect();
+        self.protected_from_reclaim =
+            protected_from_reclaim.filter(|&ask| totals.contains_key(&state.leaf_of(ask))).collect();
     }
 
     /// A quick no, for the many asks that have nobody to evict.
     pub fn anyone_is_exposed(&self, state: &State) -> bool {
-        let anyone_is_lower = state.held_priorities.lowest().is_some_and(|lowest| lowest < self.priority);
+        let anyone_is_lower = state.allocated_priorities.lowest().is_some_and(|lowest| lowest < self.priority);
         let priority_counts = self.by_priority_alone || state.queues[self.leaf].settings.preempt_within;
         !self.borrowers.is_empty() || (anyone_is_lower && priority_counts)
     }
@@ -96,16 +99,16 @@ impl Rules {
         // A share by weight names every resource, so only those that are asked for count.
         let counts = |&(resource, _): &(ResourceId, i64)| self.deserved.is_none() || more.get(resource) > 0;
         self.entitlement(state, self.leaf).iter().filter(counts).find_map(|(it, entitled)| {
-            let used = queue.allocated.get(it) - queue.preempted.get(it) + queue.promised.get(it) - yielding.get(it);
+            let used = queue.allocated.get(it) - queue.preempted.get(it) + queue.earmarked.get(it) - yielding.get(it);
             Some((it, used + more.get(it) - i128::from(entitled))).filter(|&(_, excess)| excess > 0)
         })
     }
 
     /// Held room yields as running work would. As in Kubernetes, so does pipelined room under `priority`.
-    pub fn displaces(&self, state: &State, claimant: AskId) -> bool {
-        match state.asks[claimant].hold() {
-            Some(Hold::Reserved) => self.reclaims || self.outranks(state, claimant),
-            Some(Hold::Pipelined) => self.by_priority_alone && self.outranks(state, claimant),
+    pub fn displaces(&self, state: &State, owner: AskId) -> bool {
+        match state.asks[owner].ledger_state() {
+            Some(LedgerState::Held) => self.reclaims || self.outranks(state, owner),
+            Some(LedgerState::Pipelined) => self.by_priority_alone && self.outranks(state, owner),
             _ => false,
         }
     }
@@ -140,13 +143,13 @@ impl Rules {
         let settings = &state.queues[leaf].settings;
         let is_exposed = if self.by_priority_alone {
             // As in Kubernetes, work that is already leaving is a victim like any other; it is not released twice.
-            victim.is_held() && self.outranks(state, id)
+            victim.is_allocated() && self.outranks(state, id)
         } else if victim.status != Status::Running || !victim.options.allow_preempt_self {
             false
         } else if leaf == self.leaf {
             self.outranks(state, id)
         } else {
-            self.borrowers.contains(&leaf) && !self.regained.contains(&id)
+            self.borrowers.contains(&leaf) && !self.protected_from_reclaim.contains(&id)
         };
         is_exposed
             && settings.preemption != QueuePreemption::Disabled
@@ -157,14 +160,14 @@ impl Rules {
         let ripe = victim.placement.as_ref().map_or(state.now, |placement| placement.since + at_least);
         let is_young = at_least > Time::ZERO && ripe > state.now;
         if is_young {
-            self.ripens.set(Some(self.ripens.get().map_or(ripe, |earlier| earlier.min(ripe))));
+            self.next_eligible_at.set(Some(self.next_eligible_at.get().map_or(ripe, |earlier| earlier.min(ripe))));
         }
         !is_young
     }
 
     /// When the first victim that was spared for its youth comes of age.
-    pub fn ripens(&self) -> Option<Time> {
-        self.ripens.get()
+    pub fn next_eligible_at(&self) -> Option<Time> {
+        self.next_eligible_at.get()
     }
 
     /// Whether the victim's leaf, as it stands, is above its entitlement in something that is `lacking`.

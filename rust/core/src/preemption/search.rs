@@ -7,16 +7,16 @@ use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 
 use super::Rules;
-use super::sparing::{Unit, gang_is_sound};
+use super::reprieve::{Unit, gang_is_whole_or_stopped};
 use crate::Name;
 use crate::arena::{AskId, NodeId};
-use crate::ask::{Hold, Status};
+use crate::ask::{LedgerState, Status};
 use crate::host::{Answer, Host, Rank};
 use crate::nodes::TieBreak;
-use crate::placer::{Finder, Kin, Placer, Scope, Search};
-use crate::ranking::{Lack, Plan};
+use crate::placer::{FilterKey, Finder, Placer, Scope, Search};
+use crate::ranking::{Attempt, RetryOn};
 use crate::resources::ResourceId;
-use crate::state::{Budget, Excess, State};
+use crate::state::{Excess, Quota, State};
 use crate::time::Time;
 use crate::transaction::Transaction;
 
@@ -55,7 +55,7 @@ pub(super) struct Evictor<'a> {
     pub taken: Vec<Unit>,
     /// What `taken` has used of each disruption budget.
     spent: FxHashMap<Name, i64>,
-    by_kin: FxHashMap<Kin, Options>,
+    by_filter_key: FxHashMap<FilterKey, Options>,
 }
 
 impl Finder for Evictor<'_> {
@@ -63,33 +63,40 @@ impl Finder for Evictor<'_> {
         *self = Self::new(self.rules);
     }
 
-    fn find(&mut self, placer: &mut Placer, trial: &mut Transaction, plan: &Plan, scope: Scope) -> Answer<Search> {
-        let search = match placer.search(trial, plan, scope)? {
-            Err(lack) => match self.clear_a_node(placer, trial, plan, scope)? {
-                Some(node) => placer.search_node(trial, plan, node)?,
-                None => Err(lack),
+    fn find(
+        &mut self,
+        placer: &mut Placer,
+        trial: &mut Transaction,
+        attempt: &Attempt,
+        scope: Scope,
+    ) -> Answer<Search> {
+        let search = match placer.search(trial, attempt, scope)? {
+            Err(retry_on) => match self.clear_a_node(placer, trial, attempt, scope)? {
+                Some(node) => placer.search_node(trial, attempt, node)?,
+                None => Err(retry_on),
             },
             found => found,
         };
-        let is_over_quota = search.is_ok() && !self.relieve_quotas(placer.host, trial, plan.ask)?;
-        Ok(if is_over_quota { Err(Lack::Room) } else { search })
+        let is_over_quota = search.is_ok() && !self.relieve_quotas(placer.host, trial, attempt.ask)?;
+        Ok(if is_over_quota { Err(RetryOn::Room) } else { search })
     }
 }
 
 impl<'a> Evictor<'a> {
     pub fn new(rules: &'a Rules) -> Self {
-        Self { rules, taken: Vec::new(), spent: FxHashMap::default(), by_kin: FxHashMap::default() }
+        Self { rules, taken: Vec::new(), spent: FxHashMap::default(), by_filter_key: FxHashMap::default() }
     }
 
     /// Evict work below each queue whose maximum is in the way. A user's limit is never grounds for an eviction.
     fn relieve_quotas(&mut self, host: &mut dyn Host, trial: &mut Transaction, ask: AskId) -> Answer<bool> {
         loop {
-            let Some(Excess { budget, resource, .. }) = trial.first_excess(ask) else { return Ok(true) };
-            let Budget::Queue(top) = budget else { return Ok(false) };
-            let apps = trial.queues.subtree(top).into_iter().flat_map(|queue| trial.queues[queue].holders.values());
+            let Some(Excess { quota, resource, .. }) = trial.first_excess(ask) else { return Ok(true) };
+            let Quota::Queue(top) = quota else { return Ok(false) };
+            let apps =
+                trial.queues.subtree(top).into_iter().flat_map(|queue| trial.queues[queue].allocated_apps.values());
             let mut work: Vec<_> = apps.flat_map(|&app| &trial.apps[app].asks).copied().collect();
             work.retain(|&it| trial.asks[it].placement.is_some() && trial.asks[it].charge().get(resource).is_some());
-            let is_over = |state: &State| state.excesses(ask).any(|it| (it.budget, it.resource) == (budget, resource));
+            let is_over = |state: &State| state.excesses(ask).any(|it| (it.quota, it.resource) == (quota, resource));
             for candidate in self.in_order(host, trial, ask, &work)? {
                 if is_over(trial)
                     && let Some(unit) = self.take(trial, candidate.ask, &[resource])
@@ -107,16 +114,17 @@ impl<'a> Evictor<'a> {
         &mut self,
         placer: &mut Placer,
         trial: &mut Transaction,
-        plan: &Plan,
+        attempt: &Attempt,
         scope: Scope,
     ) -> Answer<Option<NodeId>> {
-        let mut options = match placer.kin.as_ref().and_then(|kin| self.by_kin.remove(kin)) {
+        let mut options = match placer.filter_key.as_ref().and_then(|filter_key| self.by_filter_key.remove(filter_key))
+        {
             Some(options) => options,
-            None => self.price_nodes(placer, trial, plan, scope)?,
+            None => self.price_nodes(placer, trial, attempt, scope)?,
         };
         // Earlier members may have changed what a node costs, so the cheapest is priced again before it is used.
         while let Some(Reverse((listed, node))) = options.pop() {
-            let Some((cost, taken)) = self.victims_on(placer, trial, plan, node)? else { continue };
+            let Some((cost, taken)) = self.victims_on(placer, trial, attempt, node)? else { continue };
             let is_still_cheapest = cost <= listed;
             options.push(Reverse((cost, node)));
             if is_still_cheapest {
@@ -124,18 +132,18 @@ impl<'a> Evictor<'a> {
                     trial.remove_all(unit.iter().map(|&(victim, _)| victim));
                     self.record(trial, unit);
                 }
-                self.by_kin.extend(placer.kin.clone().map(|kin| (kin, options)));
+                self.by_filter_key.extend(placer.filter_key.clone().map(|filter_key| (filter_key, options)));
                 return Ok(Some(node));
             }
         }
         Ok(None)
     }
 
-    fn price_nodes(&self, placer: &mut Placer, state: &mut State, plan: &Plan, scope: Scope) -> Answer<Options> {
-        let nodes = placer.usable_nodes(state, plan, scope);
+    fn price_nodes(&self, placer: &mut Placer, state: &mut State, attempt: &Attempt, scope: Scope) -> Answer<Options> {
+        let nodes = placer.usable_nodes(state, attempt, scope);
         let mut options = Vec::with_capacity(nodes.len());
         for node in nodes {
-            let victims = self.victims_on(placer, state, plan, node)?;
+            let victims = self.victims_on(placer, state, attempt, node)?;
             options.extend(victims.map(|(cost, _)| Reverse((cost, node))));
         }
         Ok(options.into())
@@ -146,18 +154,18 @@ impl<'a> Evictor<'a> {
         &self,
         placer: &mut Placer,
         state: &mut State,
-        plan: &Plan,
+        attempt: &Attempt,
         node: NodeId,
     ) -> Answer<Option<(Cost, Taken)>> {
-        let demand = &plan.signature.demand;
-        let mut candidates = self.in_order(placer.host, state, plan.ask, &state.nodes[node].work)?;
-        if candidates.is_empty() || !state.nodes[node].ledger.could_hold(demand) {
+        let demand = &attempt.signature.demand;
+        let mut candidates = self.in_order(placer.host, state, attempt.ask, &state.nodes[node].work)?;
+        if candidates.is_empty() || !state.nodes[node].ledger.fits_when_empty(demand) {
             return Ok(None);
         }
         let mut fits = |state: &State| {
             let has_room = state.nodes[node].ledger.fits(demand);
-            let objection = if has_room { plan.objection(state, placer.host, node)? } else { Some(Lack::Room) };
-            placer.lack = placer.lack.max(objection.unwrap_or(Lack::Room));
+            let objection = if has_room { attempt.objection(state, placer.host, node)? } else { Some(RetryOn::Room) };
+            placer.retry_on = placer.retry_on.max(objection.unwrap_or(RetryOn::Room));
             Ok(objection.is_none())
         };
         loop {
@@ -166,7 +174,7 @@ impl<'a> Evictor<'a> {
                 if !self.rules.by_priority_alone && fits(&trial)? {
                     break;
                 }
-                let lacking = lacking_on(&trial, plan, node);
+                let lacking = lacking_on(&trial, attempt, node);
                 match self.take(&mut trial, candidate.ask, &lacking) {
                     Some(unit) => taken.push((candidate.clone(), unit)),
                     None => passed_over.push(candidate.ask),
@@ -198,10 +206,11 @@ impl<'a> Evictor<'a> {
             return None;
         }
         let mut unit: Unit = smallvec![(victim, trial.remove(victim))];
-        if !gang_is_sound(trial, victim) {
+        if !gang_is_whole_or_stopped(trial, victim) {
             let mut rest = trial.by_arrival(&trial.app_of(victim).asks);
             rest.retain(|&it| {
-                (trial.asks[it].status, trial.asks[it].hold()) == (Status::Running, Some(Hold::Allocated))
+                (trial.asks[it].status, trial.asks[it].ledger_state())
+                    == (Status::Running, Some(LedgerState::Allocated))
             });
             if !rest.iter().all(|&member| self.rules.may_take(trial, member)) {
                 trial.place_all(&unit);
@@ -213,7 +222,7 @@ impl<'a> Evictor<'a> {
     }
 
     fn record(&mut self, state: &State, unit: Unit) {
-        for budget in unit.iter().flat_map(|&(victim, _)| state.asks[victim].options.budgets()) {
+        for budget in unit.iter().flat_map(|&(victim, _)| state.asks[victim].options.disruption_budgets()) {
             *self.spent.entry(budget.clone()).or_default() += 1;
         }
         self.taken.push(unit);
@@ -245,7 +254,7 @@ impl<'a> Evictor<'a> {
         }
         let mut spent = self.spent.clone();
         for candidate in candidates {
-            for budget in state.asks[candidate.ask].options.budgets() {
+            for budget in state.asks[candidate.ask].options.disruption_budgets() {
                 let spent = spent.entry(budget.clone()).or_default();
                 *spent += 1;
                 candidate.breaks_budget |= state.disruption_budgets.get(budget).is_some_and(|left| *spent > *left);
@@ -255,8 +264,8 @@ impl<'a> Evictor<'a> {
 }
 
 /// What the ask is short of on a node. If only a filter refuses, that may be anything it wants.
-fn lacking_on(state: &State, plan: &Plan, node: NodeId) -> SmallVec<[ResourceId; 4]> {
-    let demand = &plan.signature.demand;
+fn lacking_on(state: &State, attempt: &Attempt, node: NodeId) -> SmallVec<[ResourceId; 4]> {
+    let demand = &attempt.signature.demand;
     let short: SmallVec<_> = state.nodes[node].ledger.shortfalls(demand).map(|(resource, _)| resource).collect();
     if short.is_empty() { demand.needs.iter().map(|(resource, _)| resource).collect() } else { short }
 }
@@ -266,7 +275,7 @@ fn put_back(trial: &mut Transaction, taken: Taken, mut fits: impl FnMut(&State) 
     let mut needed = Taken::new();
     for (candidate, unit) in taken.into_iter().rev() {
         trial.place_all(&unit);
-        if !(gang_is_sound(trial, candidate.ask) && fits(trial)?) {
+        if !(gang_is_whole_or_stopped(trial, candidate.ask) && fits(trial)?) {
             trial.remove_all(unit.iter().map(|&(victim, _)| victim));
             needed.push((candidate, unit));
         }

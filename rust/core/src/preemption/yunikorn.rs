@@ -3,31 +3,31 @@
 use std::collections::BTreeMap;
 
 use super::guarantees::Guarantees;
-use super::{Eviction, Planner};
+use super::{Eviction, YunikornPreemptor};
 use crate::arena::{AskId, NodeId, QueueId};
 use crate::ask::{Ask, Demand, Status};
 use crate::config::QueuePreemption;
 use crate::host::Answer;
 use crate::resources::{Amounts, Totals};
-use crate::state::{Budget, State};
+use crate::state::{Quota, State};
 
 /// Lower is better: no candidates at all, then any that opted out, then any originator, then how many.
 type NodeCost = (bool, bool, bool, usize);
 
-impl Planner<'_> {
+impl YunikornPreemptor<'_> {
     /// Victims for an ask that its queue's headroom or, if `nodes_tried`, the nodes hold back.
     pub fn for_queue(&mut self, nodes_tried: bool) -> Answer<Option<Eviction>> {
-        let ask = self.plan.ask;
+        let ask = self.attempt.ask;
         if Guarantees::new(self.state, self.state.leaf_of(ask)).remaining(self.state.leaf_of(ask)).is_absent() {
             return Ok(None);
         }
-        let mut candidates = Reckoning::new(self.state, ask).candidates();
-        if !Reckoning::new(self.state, ask).stays_within_guarantee(&candidates) {
+        let mut candidates = VictimScan::new(self.state, ask).candidates();
+        if !VictimScan::new(self.state, ask).stays_within_guarantee(&candidates) {
             return Ok(None);
         }
         self.sort_victims(&mut candidates, |it| (!it.options.allow_preempt_self, it.options.originator))?;
         let Some(Eviction { node, mut victims }) = self.best_node(&candidates, nodes_tried)? else { return Ok(None) };
-        let Some(extras) = Reckoning::new(self.state, ask).extras(&candidates, &victims) else { return Ok(None) };
+        let Some(extras) = VictimScan::new(self.state, ask).extras(&candidates, &victims) else { return Ok(None) };
 
         // Free room does not count here, so more may be evicted than is needed.
         let (state, anywhere) = (&*self.state, victims.is_empty());
@@ -45,7 +45,7 @@ impl Planner<'_> {
 
     /// Victims for an ask that requires this node, whatever the queues say.
     pub fn for_required_node(&mut self, node: NodeId) -> Answer<Option<Eviction>> {
-        let (state, ask) = (&*self.state, &self.state.asks[self.plan.ask]);
+        let (state, ask) = (&*self.state, &self.state.asks[self.attempt.ask]);
         let mut victims = state.by_arrival(&state.nodes[node].work);
         victims.retain(|&it| {
             is_candidate(state, &state.asks[it], ask) && state.asks[it].options.priority <= ask.options.priority
@@ -56,7 +56,7 @@ impl Planner<'_> {
         let mut freed = Totals::default();
         let covering = victims.iter().position(|&victim| {
             freed.add(self.state.asks[victim].charge(), 1);
-            freed.covers(&self.plan.signature.demand.charge)
+            freed.covers(&self.attempt.signature.demand.charge)
         });
         let count = self.shortest_prefix(node, &victims, covering.map_or(victims.len(), |last| last + 1))?;
         victims.truncate(count.unwrap_or(0));
@@ -64,19 +64,19 @@ impl Planner<'_> {
     }
 
     fn best_node(&mut self, candidates: &[AskId], nodes_tried: bool) -> Answer<Option<Eviction>> {
-        let (state, ask) = (&*self.state, self.plan.ask);
+        let (state, ask) = (&*self.state, self.attempt.ask);
         let mut by_node = BTreeMap::<Option<NodeId>, Vec<AskId>>::new();
         candidates.iter().for_each(|&it| by_node.entry(state.asks[it].node()).or_default().push(it));
         let mut options = Vec::new();
-        for (id, node) in state.nodes.iter().filter(|(_, node)| node.partition == self.plan.signature.partition) {
+        for (id, node) in state.nodes.iter().filter(|(_, node)| node.partition == self.attempt.signature.partition) {
             let kept_for_another = !node.reservations.is_empty() && !node.reservations.contains(&ask);
-            if node.drained || kept_for_another || !node.ledger.could_hold(&state.asks[ask].demand) {
+            if node.drained || kept_for_another || !node.ledger.fits_when_empty(&state.asks[ask].demand) {
                 continue;
             }
             let here = by_node.remove(&Some(id)).unwrap_or_default();
             let found = match node.ledger.fits(&state.asks[ask].demand) {
                 true => (!nodes_tried).then(|| (Vec::new(), 0)),
-                false => Reckoning::new(state, ask).victims_on(id, &here),
+                false => VictimScan::new(state, ask).victims_on(id, &here),
             };
             if let Some((victims, count)) = found {
                 options.push((node_cost(state, &here, count), &node.name, id, here, victims));
@@ -126,7 +126,7 @@ fn falls_short(freed: &Totals, wanted: &Amounts) -> bool {
 }
 
 /// One walk over candidates, with the guarantees as that walk leaves them.
-struct Reckoning<'a> {
+struct VictimScan<'a> {
     state: &'a State,
     ask: &'a Ask,
     leaf: QueueId,
@@ -139,7 +139,7 @@ enum Step {
     Moved,
 }
 
-impl<'a> Reckoning<'a> {
+impl<'a> VictimScan<'a> {
     fn new(state: &'a State, ask: AskId) -> Self {
         let leaf = state.leaf_of(ask);
         Self { state, ask: &state.asks[ask], leaf, guarantees: Guarantees::new(state, leaf) }
@@ -165,7 +165,7 @@ impl<'a> Reckoning<'a> {
 
     fn would_pass_max(&self, queue: QueueId) -> bool {
         self.state.queues[queue].settings.max.iter().any(|(resource, _)| {
-            self.state.headroom(Budget::Queue(queue), resource) < Some(self.ask.charge().or_zero(resource).into())
+            self.state.headroom(Quota::Queue(queue), resource) < Some(self.ask.charge().or_zero(resource).into())
         })
     }
 
@@ -177,7 +177,7 @@ impl<'a> Reckoning<'a> {
         }
         let (priority, fenced) = (if fence { priority } else { priority - offset }, fenced || fence);
         queue.children.iter().for_each(|&child| self.descend(child, priority, fenced, found));
-        if queue.holders.is_empty() || queue.settings.preemption == QueuePreemption::Disabled {
+        if queue.allocated_apps.is_empty() || queue.settings.preemption == QueuePreemption::Disabled {
             return;
         }
         let remaining = self.guarantees.remaining(id);
@@ -185,14 +185,14 @@ impl<'a> Reckoning<'a> {
             let exposed = |it: &Ask| {
                 is_candidate(self.state, it, self.ask) && (fenced || i64::from(it.options.priority) <= priority)
             };
-            let asks = queue.holders.values().flat_map(|&app| &self.state.apps[app].asks);
+            let asks = queue.allocated_apps.values().flat_map(|&app| &self.state.apps[app].asks);
             found.extend(asks.filter(|&&ask| exposed(&self.state.asks[ask])));
         }
     }
 
     /// Whether the ask fits what remains of its guarantee, now or with every candidate gone.
     fn stays_within_guarantee(mut self, candidates: &[AskId]) -> bool {
-        candidates.iter().for_each(|&candidate| self.lift(candidate, 1));
+        candidates.iter().for_each(|&candidate| self.refund(candidate, 1));
         self.guarantees.remaining(self.leaf).covers(self.ask.charge())
     }
 
@@ -223,7 +223,7 @@ impl<'a> Reckoning<'a> {
         let (mut victims, mut enough) = (Vec::new(), None);
         for victim in useful.into_iter().chain(useless) {
             if self.is_exposed(victim) {
-                self.lift(victim, 1);
+                self.refund(victim, 1);
                 state.add_to(&mut ledger, victim, -1);
                 victims.push(victim);
                 enough = enough.or(ledger.fits(demand).then_some(victims.len()));
@@ -234,7 +234,7 @@ impl<'a> Reckoning<'a> {
 
     /// Further victims that the asking leaf's guarantee has room for. `None` if they overdraw it.
     fn extras(mut self, candidates: &[AskId], taken: &[AskId]) -> Option<Vec<AskId>> {
-        taken.iter().for_each(|&victim| self.lift(victim, 1));
+        taken.iter().for_each(|&victim| self.refund(victim, 1));
         let mut extras = Vec::new();
         for &victim in candidates.iter().filter(|victim| !taken.contains(victim)) {
             match self.transfer(victim) {
@@ -264,9 +264,9 @@ impl<'a> Reckoning<'a> {
             return Step::Skip;
         }
         let amounts = self.state.asks[victim].charge();
-        self.lift(victim, 1);
+        self.refund(victim, 1);
         if !self.guarantees.remaining(self.leaf).covers(amounts) {
-            self.lift(victim, -1);
+            self.refund(victim, -1);
             return Step::Stop;
         }
         self.guarantees.add(self.leaf, amounts, 1);
@@ -275,10 +275,10 @@ impl<'a> Reckoning<'a> {
 
     fn transfer_back(&mut self, victim: AskId) {
         self.guarantees.add(self.leaf, self.state.asks[victim].charge(), -1);
-        self.lift(victim, -1);
+        self.refund(victim, -1);
     }
 
-    fn lift(&mut self, victim: AskId, times: i64) {
+    fn refund(&mut self, victim: AskId, times: i64) {
         self.guarantees.add(self.state.leaf_of(victim), self.state.asks[victim].charge(), -times);
     }
 }

@@ -15,7 +15,7 @@ use crate::resources::{Amounts, Totals};
 const ANYONE: &str = "*";
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Holder {
+pub enum Principal {
     User(Name),
     Group(Name),
 }
@@ -23,11 +23,11 @@ pub enum Holder {
 #[derive(Debug)]
 pub struct Account {
     pub queue: QueueId,
-    pub holder: Holder,
+    pub principal: Principal,
     pub max: Amounts,
     pub max_applications: Option<u64>,
     pub used: Totals,
-    pub promised: Totals,
+    pub earmarked: Totals,
     pub slots: u64,
     apps: usize,
 }
@@ -36,7 +36,7 @@ pub struct Account {
 #[derive(Debug, Default)]
 pub struct Accounts {
     accounts: Arena<AccountId, Account>,
-    by_holder: FxHashMap<(QueueId, Holder), AccountId>,
+    by_principal: FxHashMap<(QueueId, Principal), AccountId>,
 }
 
 impl Accounts {
@@ -48,12 +48,12 @@ impl Accounts {
             let limits = &queues[queue].limits;
             let for_user = |user: &str| limits.iter().rfind(|limit| limit.users.iter().any(|named| **named == *user));
             if let Some(limit) = for_user(&app.user).or_else(|| for_user(ANYONE)) {
-                opened.push(self.join(queue, Holder::User(app.user.clone()), limit));
+                opened.push(self.join(queue, Principal::User(app.user.clone()), limit));
             }
             if let Some(group) = group
                 && let Some(limit) = limits.iter().rfind(|limit| limit.groups.contains(group))
             {
-                opened.push(self.join(queue, Holder::Group(group.clone()), limit));
+                opened.push(self.join(queue, Principal::Group(group.clone()), limit));
             }
         }
         opened
@@ -63,7 +63,7 @@ impl Accounts {
         self.accounts[id].apps -= 1;
         if self.accounts[id].apps == 0 {
             let account = self.accounts.remove(id);
-            self.by_holder.remove(&(account.queue, account.holder));
+            self.by_principal.remove(&(account.queue, account.principal));
         }
     }
 
@@ -71,11 +71,20 @@ impl Accounts {
         self.accounts.iter()
     }
 
-    fn join(&mut self, queue: QueueId, holder: Holder, limit: &Limit) -> AccountId {
-        let id = *self.by_holder.entry((queue, holder.clone())).or_insert_with(|| {
+    fn join(&mut self, queue: QueueId, principal: Principal, limit: &Limit) -> AccountId {
+        let id = *self.by_principal.entry((queue, principal.clone())).or_insert_with(|| {
             let (max, max_applications) = (limit.max.clone(), limit.max_applications);
-            let (used, promised) = Default::default();
-            self.accounts.insert(Account { queue, holder, max, max_applications, used, promised, slots: 0, apps: 0 })
+            let (used, earmarked) = Default::default();
+            self.accounts.insert(Account {
+                queue,
+                principal,
+                max,
+                max_applications,
+                used,
+                earmarked,
+                slots: 0,
+                apps: 0,
+            })
         });
         self.accounts[id].apps += 1;
         id

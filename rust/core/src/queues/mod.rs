@@ -10,7 +10,7 @@ use std::ops::{Index, IndexMut};
 
 use rustc_hash::FxHashMap;
 
-pub use accounts::{Account, Accounts, Holder};
+pub use accounts::{Account, Accounts, Principal};
 pub use order::QueueKey;
 pub use priorities::Priorities;
 
@@ -50,13 +50,13 @@ pub struct Queue {
     /// By arrival.
     pub apps: BTreeMap<u64, AppId>,
     /// Those of them that hold work, so that a search for victims need not look at a backlog.
-    pub holders: BTreeMap<u64, AppId>,
+    pub allocated_apps: BTreeMap<u64, AppId>,
     pub allocated: Totals,
     pub pending: Totals,
     /// The part of `allocated` that has been evicted and is not yet gone.
     pub preempted: Totals,
     /// The part of `pending` that has a claim on a node.
-    pub promised: Totals,
+    pub earmarked: Totals,
     /// `allocated` by resource, averaged over the past with a half-life.
     pub remembered: Vec<f64>,
     pub slots: u64,
@@ -118,11 +118,11 @@ impl Queues {
             settings: QueueSettings::default(),
             limits: Vec::new(),
             apps: BTreeMap::new(),
-            holders: BTreeMap::new(),
+            allocated_apps: BTreeMap::new(),
             allocated: Totals::default(),
             pending: Totals::default(),
             preempted: Totals::default(),
-            promised: Totals::default(),
+            earmarked: Totals::default(),
             remembered: Vec::new(),
             slots: 0,
             below: Priorities::default(),

@@ -23,8 +23,8 @@ impl State {
             let base = |it| stated(&settings.guaranteed, it).or_else(|| max(it)).or_else(|| cluster(it));
             return (true, self.largest_fraction(queue, base).into());
         }
-        for promised in [&settings.guaranteed, &settings.deserved].into_iter().filter(|it| !it.is_empty()) {
-            let share = self.largest_fraction(queue, |resource| stated(promised, resource).filter(|&it| it > 0.0));
+        for earmarked in [&settings.guaranteed, &settings.deserved].into_iter().filter(|it| !it.is_empty()) {
+            let share = self.largest_fraction(queue, |resource| stated(earmarked, resource).filter(|&it| it > 0.0));
             if share < 1.0 {
                 return (false, share.into());
             }
@@ -68,8 +68,9 @@ impl State {
         for parent in self.queues.subtree(partition.root) {
             let children = &self.queues[parent].children;
             for (resource, amount) in deserved.entry(parent).or_default().clone().iter() {
-                let claims: Vec<_> = children.iter().map(|&child| Claim::of(&self.queues[child], resource)).collect();
-                for (&child, part) in children.iter().zip(divide(amount as f64, &claims)) {
+                let bounds: Vec<_> =
+                    children.iter().map(|&child| ShareBounds::of(&self.queues[child], resource)).collect();
+                for (&child, part) in children.iter().zip(divide(amount as f64, &bounds)) {
                     deserved.entry(child).or_default().set(resource, part.round() as i64);
                 }
             }
@@ -79,13 +80,13 @@ impl State {
 }
 
 /// A queue's part of one resource lies between `least` and `most`, and in between goes by weight.
-struct Claim {
+struct ShareBounds {
     least: f64,
     most: f64,
     weight: f64,
 }
 
-impl Claim {
+impl ShareBounds {
     fn of(queue: &Queue, resource: ResourceId) -> Self {
         let settings = &queue.settings;
         let wanted = (queue.allocated.get(resource) + queue.pending.get(resource)) as f64;
@@ -103,13 +104,13 @@ impl Claim {
 }
 
 /// Raise one level for all until `amount` is used up, so that what a queue does not want goes to the others.
-fn divide(amount: f64, claims: &[Claim]) -> impl Iterator<Item = f64> {
-    let weighted = claims.iter().filter(|claim| claim.weight > 0.0);
-    let (mut low, mut high) = (0.0, weighted.map(|claim| claim.most / claim.weight).fold(0.0, f64::max));
+fn divide(amount: f64, bounds: &[ShareBounds]) -> impl Iterator<Item = f64> {
+    let weighted = bounds.iter().filter(|child| child.weight > 0.0);
+    let (mut low, mut high) = (0.0, weighted.map(|child| child.most / child.weight).fold(0.0, f64::max));
     for _ in 0..f64::MANTISSA_DIGITS + 10 {
         let level = f64::midpoint(low, high);
-        let is_enough = claims.iter().map(|claim| claim.at(level)).sum::<f64>() <= amount;
+        let is_enough = bounds.iter().map(|child| child.at(level)).sum::<f64>() <= amount;
         (low, high) = if is_enough { (level, high) } else { (low, level) };
     }
-    claims.iter().map(move |claim| claim.at(low))
+    bounds.iter().map(move |child| child.at(low))
 }

@@ -3,7 +3,7 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::lru::Lru;
-use crate::arena::{Id, NodeId, PluginId, Sidecar};
+use crate::arena::{Id, NodeId, PluginId, SecondaryMap};
 use crate::host::{Answer, Call, Host, Plugin};
 use crate::nodes::{NodeSet, gather};
 
@@ -48,12 +48,12 @@ impl Table {
 }
 
 /// Each node's token from `sign_node`, and the stamp that it was taken at.
-type Kinds = Sidecar<NodeId, (u64, Option<u64>)>;
+type Kinds = SecondaryMap<NodeId, (u64, Option<u64>)>;
 
 #[derive(Debug, Default)]
 pub struct Answers {
     tables: Lru<(PluginId, u64), Table>,
-    kinds: Sidecar<PluginId, Kinds>,
+    kinds: SecondaryMap<PluginId, Kinds>,
 }
 
 /// One table, open for questions about some nodes.

@@ -2,9 +2,9 @@
 
 use rustc_hash::FxHashSet;
 
+use super::attempt::{RetryOn, Signature};
 use super::evaluate::{Candidates, Evaluator};
 use super::groups::Groups;
-use super::plan::{Lack, Signature};
 use super::tournament::Entry;
 use crate::arena::NodeId;
 use crate::error::{Discrepancy, verify};
@@ -13,7 +13,7 @@ use crate::interner::Interned;
 use crate::nodes::Nodes;
 
 /// The interner, the ranking, the ask and its plan.
-const HOLDERS_OF_A_LONE_SIGNATURE: usize = 4;
+const REFS_OF_A_LONE_SIGNATURE: usize = 4;
 
 #[derive(Debug, Default)]
 pub struct Ranking {
@@ -33,11 +33,11 @@ impl Ranking {
 
     /// Many signatures come only once, and a scan is cheaper than a ranking that is never used again.
     pub fn is_worth_building(&mut self, signature: &Interned<Signature>) -> bool {
-        self.signature.is_some() || self.signature.insert(signature.clone()).holders() > HOLDERS_OF_A_LONE_SIGNATURE
+        self.signature.is_some() || self.signature.insert(signature.clone()).ref_count() > REFS_OF_A_LONE_SIGNATURE
     }
 
-    pub fn lack(&self) -> Lack {
-        if self.refused.is_empty() { Lack::Room } else { Lack::NodeChange }
+    pub fn retry_on(&self) -> RetryOn {
+        if self.refused.is_empty() { RetryOn::Room } else { RetryOn::NodeChange }
     }
 
     /// Returns how many nodes it looked at. Nothing is written until every hook has answered.
@@ -47,7 +47,7 @@ impl Ranking {
         changed: &mut Vec<NodeId>,
         candidates: &mut Candidates,
     ) -> Answer<usize> {
-        let (nodes, plan) = (&evaluator.state.nodes, evaluator.plan);
+        let (nodes, attempt) = (&evaluator.state.nodes, evaluator.attempt);
         let worth_patching = nodes.slots() / 2 + 16;
         changed.clear();
         changed.extend(self.seen.iter().flat_map(|&seen| nodes.changes().since(seen)).take(worth_patching));
@@ -55,7 +55,7 @@ impl Ranking {
         if rebuild {
             evaluator.scan(candidates)?;
         } else {
-            if plan.may_ask_about_changes {
+            if attempt.may_ask_about_changes {
                 // In the order of a scan, so that a fault names the same node.
                 changed.sort_unstable();
             }
@@ -70,7 +70,7 @@ impl Ranking {
             (self.groups, self.refused) = Default::default();
         }
         self.groups.reach(nodes.slots());
-        let width = plan.grouped.count();
+        let width = attempt.grouped.count();
         let mut admitted = candidates.iter().enumerate().peekable();
         for &node in if rebuild { &candidates.nodes } else { &*changed } {
             match admitted.next_if(|&(_, (admitted, _))| admitted == node) {

@@ -5,11 +5,11 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::answers::Answers;
+use super::attempt::{Attempt, Phase, RetryOn, Signature};
 use super::groups::Group;
-use super::plan::{Lack, Phase, Plan, Signature};
 use crate::arena::NodeId;
-use crate::host::{Answer, Call, Finish, Host, Mark, Plugin};
-use crate::kernels::Lanes;
+use crate::host::{Answer, Call, Host, Normalization, Plugin, PluginSignature};
+use crate::kernels::SimdBuffers;
 use crate::nodes::NodeSet;
 use crate::state::State;
 
@@ -41,7 +41,7 @@ pub struct Candidates {
     pub nodes: Vec<NodeId>,
     pub points: Vec<i64>,
     /// The nodes that a filter took out, unless only a change to the node itself could bring them back.
-    pub refused: Vec<(NodeId, Lack)>,
+    pub refused: Vec<(NodeId, RetryOn)>,
     /// Each node's group key, one after another.
     pub keys: Vec<u64>,
     /// After a scan, a set that holds all of `nodes`.
@@ -63,14 +63,15 @@ impl Candidates {
     }
 
     /// Keep the nodes that `admits`, which is given each one's place.
-    fn retain(&mut self, lack: Lack, admits: impl Fn(usize, NodeId) -> bool) {
+    fn retain(&mut self, retry_on: RetryOn, admits: impl Fn(usize, NodeId) -> bool) {
         let Self { nodes, points, refused, .. } = self;
         let Some(first_refused) = nodes.iter().enumerate().position(|(place, &node)| !admits(place, node)) else {
             return;
         };
-        if lack > Lack::Room {
-            refused
-                .extend(nodes.iter().enumerate().filter(|&(place, &it)| !admits(place, it)).map(|(_, &it)| (it, lack)));
+        if retry_on > RetryOn::Room {
+            refused.extend(
+                nodes.iter().enumerate().filter(|&(place, &it)| !admits(place, it)).map(|(_, &it)| (it, retry_on)),
+            );
         }
         let mut kept = first_refused;
         for place in first_refused..nodes.len() {
@@ -85,13 +86,13 @@ impl Candidates {
 
 /// The distinct raw values among some nodes, and how many nodes have each.
 #[derive(Default)]
-struct Census {
+struct ValueCounts {
     values: SmallVec<[(f64, usize); 8]>,
     /// Kept only once there are too many values to search.
     places: FxHashMap<u64, usize>,
 }
 
-impl Census {
+impl ValueCounts {
     /// Count one node per value, and note where each is listed.
     fn count_all(&mut self, values: &[f64], places: &mut Vec<u32>) {
         places.clear();
@@ -121,9 +122,9 @@ impl Census {
 pub struct Evaluator<'a> {
     pub state: &'a State,
     pub host: &'a mut dyn Host,
-    pub plan: &'a Plan,
+    pub attempt: &'a Attempt,
     pub answers: &'a mut Answers,
-    pub lanes: &'a mut Lanes,
+    pub lanes: &'a mut SimdBuffers,
     pub max_tables: usize,
     /// Read each node's own ledger rather than the columns.
     pub plain: bool,
@@ -132,10 +133,13 @@ pub struct Evaluator<'a> {
 impl<'a> Evaluator<'a> {
     /// Run the kept phase over all nodes with room. The static filters that lead it go 64 nodes at a step.
     pub fn scan(&mut self, candidates: &mut Candidates) -> Answer<()> {
-        let (mut phase, signature) = (self.plan.kept, &self.plan.signature);
+        let (mut phase, signature) = (self.attempt.kept, &self.attempt.signature);
         let mut nodes = self.state.nodes.scan(signature.partition, &signature.demand);
         for stage in phase.filters {
-            let (call, plugin @ Plugin { is_static: true, .. }, Mark::Token(token)) = self.stage(stage) else { break };
+            let (call, plugin @ Plugin { is_static: true, .. }, PluginSignature::Token(token)) = self.stage(stage)
+            else {
+                break;
+            };
             self.answers.open(call, plugin, token, self.max_tables, &[]).keep_admitted(self.host, &mut nodes)?;
             phase.filters.remove(stage);
         }
@@ -147,9 +151,9 @@ impl<'a> Evaluator<'a> {
     /// Run the kept phase over those of these nodes that have room.
     #[inline]
     pub fn run_among(&mut self, nodes: &[NodeId], candidates: &mut Candidates) -> Answer<()> {
-        let Signature { partition, demand, .. } = &*self.plan.signature;
+        let Signature { partition, demand, .. } = &*self.attempt.signature;
         candidates.nodes.extend(nodes.iter().filter(|&&node| self.state.nodes.takes(node, *partition, demand)));
-        self.run(self.plan.kept, candidates)
+        self.run(self.attempt.kept, candidates)
     }
 
     pub fn run(&mut self, phase: Phase, candidates: &mut Candidates) -> Answer<()> {
@@ -167,9 +171,9 @@ impl<'a> Evaluator<'a> {
 
     /// Fill in each candidate's group key.
     pub fn group(&mut self, candidates: &mut Candidates) -> Answer<()> {
-        let width = self.plan.grouped.count();
+        let width = self.attempt.grouped.count();
         candidates.keys.resize(width * candidates.nodes.len(), 0);
-        for (column, stage) in self.plan.grouped.enumerate() {
+        for (column, stage) in self.attempt.grouped.enumerate() {
             self.raw_values(stage, candidates)?;
             let Candidates { keys, values, .. } = candidates;
             keys.iter_mut().skip(column).step_by(width).zip(&*values).for_each(|(key, value)| *key = value.to_bits());
@@ -179,33 +183,33 @@ impl<'a> Evaluator<'a> {
 
     /// What `run` does node by node for the fresh phase, done group by group: each group's points, or `None`.
     #[inline]
-    pub fn judge_groups(&mut self, groups: &[Group], bonuses: &mut Vec<Option<i64>>) -> Answer<Lack> {
+    pub fn judge_groups(&mut self, groups: &[Group], bonuses: &mut Vec<Option<i64>>) -> Answer<RetryOn> {
         bonuses.clear();
         bonuses.extend(groups.iter().map(|group| (group.size() > 0).then_some(0)));
-        if self.plan.grouped.is_empty() { Ok(Lack::Room) } else { self.run_by_group(groups, bonuses) }
+        if self.attempt.grouped.is_empty() { Ok(RetryOn::Room) } else { self.run_by_group(groups, bonuses) }
     }
 
-    fn run_by_group(&mut self, groups: &[Group], bonuses: &mut [Option<i64>]) -> Answer<Lack> {
-        let (Plan { fresh, grouped, .. }, mut lack) = (self.plan, Lack::Room);
+    fn run_by_group(&mut self, groups: &[Group], bonuses: &mut [Option<i64>]) -> Answer<RetryOn> {
+        let (Attempt { fresh, grouped, .. }, mut retry_on) = (self.attempt, RetryOn::Room);
         for filtering in [true, false] {
             let stages = if filtering { fresh.domain_filters } else { fresh.scorers };
             for (column, stage) in grouped.enumerate().filter(|&(_, stage)| stages.contains(stage)) {
-                let mut census = Census::default();
-                let count = |(group, _): (&Group, _)| census.count(f64::from_bits(group.key[column]), group.size());
+                let mut counts = ValueCounts::default();
+                let count = |(group, _): (&Group, _)| counts.count(f64::from_bits(group.key[column]), group.size());
                 let places: SmallVec<[usize; 16]> =
                     groups.iter().zip(&*bonuses).filter(|(_, it)| it.is_some()).map(count).collect();
                 let alive = bonuses.iter_mut().filter(|bonus| bonus.is_some()).zip(places);
                 if filtering {
-                    let admitted = self.admitted(stage, &census)?;
+                    let admitted = self.admitted(stage, &counts)?;
                     for (bonus, _) in alive.filter(|&(_, place)| !admitted[place]) {
-                        (*bonus, lack) = (None, Lack::NodeChange);
+                        (*bonus, retry_on) = (None, RetryOn::NodeChange);
                     }
-                } else if let Some(points) = self.finished(stage, &census)? {
+                } else if let Some(points) = self.finished(stage, &counts)? {
                     alive.for_each(|(bonus, place)| *bonus = bonus.map(|bonus| bonus + points[place]));
                 }
             }
         }
-        Ok(lack)
+        Ok(retry_on)
     }
 
     /// Add one plugin's points. Returns whether it took part.
@@ -218,57 +222,57 @@ impl<'a> Evaluator<'a> {
         self.raw_values(stage, candidates)?;
         let Candidates { nodes, points, values, places, .. } = candidates;
         if plugin.finish.goes_by_value() {
-            let mut census = Census::default();
-            census.count_all(values, places);
-            let Some(finished) = self.finished(stage, &census)? else { return Ok(false) };
+            let mut counts = ValueCounts::default();
+            counts.count_all(values, places);
+            let Some(finished) = self.finished(stage, &counts)? else { return Ok(false) };
             match finished.as_slice() {
                 &[only] => points.iter_mut().for_each(|points| *points += only),
                 finished => points.iter_mut().zip(&*places).for_each(|(points, &it)| *points += finished[it as usize]),
             }
             return Ok(true);
         }
-        if plugin.finish == Finish::Hook {
+        if plugin.finish == Normalization::Hook {
             self.host.normalize(call, nodes, values)?;
         }
         add_points(plugin, values, points);
         Ok(true)
     }
 
-    fn stage(&self, stage: usize) -> (Call<'a>, &'a Plugin, Mark) {
-        let plugin = self.plan.plugin(self.state, stage);
-        let call = Call { state: self.state, plugin, ask: self.plan.ask };
-        (call, self.state.pipeline.plugin(plugin), self.plan.signature.marks[stage])
+    fn stage(&self, stage: usize) -> (Call<'a>, &'a Plugin, PluginSignature) {
+        let plugin = self.attempt.plugin(self.state, stage);
+        let call = Call { state: self.state, plugin, ask: self.attempt.ask };
+        (call, self.state.pipeline.plugin(plugin), self.attempt.signature.marks[stage])
     }
 
     fn filter(&mut self, stage: usize, candidates: &mut Candidates) -> Answer<()> {
-        let ((call, plugin, mark), lack) = (self.stage(stage), self.plan.lack(self.state, stage));
-        if let Mark::Token(token) = mark {
+        let ((call, plugin, mark), retry_on) = (self.stage(stage), self.attempt.retry_on(self.state, stage));
+        if let PluginSignature::Token(token) = mark {
             let mut memo = self.answers.open(call, plugin, token, self.max_tables, &candidates.nodes);
             let admitted = memo.admitted(self.host, candidates.nodes.iter().copied())?;
-            candidates.retain(lack, |_, node| admitted.contains(node));
+            candidates.retain(retry_on, |_, node| admitted.contains(node));
         } else {
             let ask = |&node: &NodeId| Ok(self.host.filter(call, node)?.is_none());
             let admits: Vec<bool> = candidates.nodes.iter().map(ask).collect::<Answer<_>>()?;
-            candidates.retain(lack, |place, _| admits[place]);
+            candidates.retain(retry_on, |place, _| admits[place]);
         }
         Ok(())
     }
 
     fn filter_by_domain(&mut self, stage: usize, candidates: &mut Candidates) -> Answer<()> {
         self.raw_values(stage, candidates)?;
-        let mut census = Census::default();
+        let mut counts = ValueCounts::default();
         let mut places = Vec::new();
-        census.count_all(&candidates.values, &mut places);
-        let admitted = self.admitted(stage, &census)?;
-        let lack = self.plan.lack(self.state, stage).max(Lack::NodeChange);
-        candidates.retain(lack, |index, _| admitted[places[index] as usize]);
+        counts.count_all(&candidates.values, &mut places);
+        let admitted = self.admitted(stage, &counts)?;
+        let retry_on = self.attempt.retry_on(self.state, stage).max(RetryOn::NodeChange);
+        candidates.retain(retry_on, |index, _| admitted[places[index] as usize]);
         Ok(())
     }
 
     /// Scores before they are finished, or the tokens of domains.
     fn raw_values(&mut self, stage: usize, Candidates { nodes, within, values, .. }: &mut Candidates) -> Answer<()> {
         let (call, plugin, mark) = self.stage(stage);
-        let (all, demand) = (&self.state.nodes, &*self.plan.signature.demand);
+        let (all, demand) = (&self.state.nodes, &*self.attempt.signature.demand);
         values.clear();
         match (plugin.kernel.as_ref().filter(|_| !plugin.hooks.score), mark) {
             _ if nodes.is_empty() => (),
@@ -277,7 +281,7 @@ impl<'a> Evaluator<'a> {
             }
             (Some(kernel), _) if self.lanes.score(kernel, demand, all, nodes, values) => (),
             (Some(kernel), _) => values.extend(nodes.iter().map(|&node| kernel.score(demand, &(all, node)) as f64)),
-            (None, Mark::Token(token)) => {
+            (None, PluginSignature::Token(token)) => {
                 let mut memo = self.answers.open(call, plugin, token, self.max_tables, nodes);
                 memo.scores(self.host, nodes, within.as_ref(), values)?;
             }
@@ -286,25 +290,29 @@ impl<'a> Evaluator<'a> {
         Ok(())
     }
 
-    fn admitted(&mut self, stage: usize, census: &Census) -> Answer<SmallVec<[bool; 16]>> {
+    fn admitted(&mut self, stage: usize, counts: &ValueCounts) -> Answer<SmallVec<[bool; 16]>> {
         let (call, ..) = self.stage(stage);
-        census.values.iter().map(|&(domain, _)| Ok(self.host.filter_domain(call, domain)?.is_none())).collect()
+        counts.values.iter().map(|&(domain, _)| Ok(self.host.filter_domain(call, domain)?.is_none())).collect()
     }
 
     /// The points for each distinct raw value, or `None` if the plugin skips.
-    fn finished(&mut self, stage: usize, Census { values, .. }: &Census) -> Answer<Option<SmallVec<[i64; 8]>>> {
+    fn finished(
+        &mut self,
+        stage: usize,
+        ValueCounts { values, .. }: &ValueCounts,
+    ) -> Answer<Option<SmallVec<[i64; 8]>>> {
         let (call, plugin, _) = self.stage(stage);
         if values.is_empty() {
             return Ok(None);
         }
-        if plugin.finish == Finish::Domains {
+        if plugin.finish == Normalization::Domains {
             let scores = self.host.score_domains(call, values)?;
             return Ok(scores.map(|scores| scores.into_iter().map(|score| to_points(plugin, score)).collect()));
         }
         let highest = values.iter().map(|&(value, _)| value).fold(0.0, f64::max);
         let points = |&(value, _): &(f64, usize)| {
             let score = if highest > 0.0 { (100.0 * value / highest).floor().clamp(0.0, 100.0) } else { 0.0 };
-            to_points(plugin, if plugin.finish == Finish::Reverse { 100.0 - score } else { score })
+            to_points(plugin, if plugin.finish == Normalization::Reverse { 100.0 - score } else { score })
         };
         Ok(Some(values.iter().map(points).collect()))
     }

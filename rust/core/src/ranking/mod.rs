@@ -1,30 +1,30 @@
 //! Choosing a node: filters say where an ask may go, the highest weighted score wins, the node order settles ties.
 
 mod answers;
+mod attempt;
 mod best_first;
 mod cached;
 mod evaluate;
 mod groups;
 mod lru;
-mod plan;
 mod tournament;
 
-pub use plan::{Lack, Plan, Refusal, Signature};
+pub use attempt::{Attempt, Refusal, RetryOn, Signature};
 
 use crate::Name;
 use crate::arena::{AskId, NodeId, PluginId};
 use crate::devices::{self, Picks};
 use crate::error::Discrepancy;
-use crate::host::{Answer, Call, Host, Mark};
+use crate::host::{Answer, Call, Host, PluginSignature};
 use crate::interner::{Interned, Interner};
-use crate::kernels::Lanes;
+use crate::kernels::SimdBuffers;
 use crate::state::State;
 use answers::Answers;
+use attempt::{Phase, PluginMask};
 use best_first::BestFirst;
 use cached::Ranking;
 use evaluate::{Candidates, Evaluator, POINTS_PER_SCORE};
 use lru::Lru;
-use plan::{Phase, Stages};
 use tournament::Entry;
 
 /// On a small cluster the bookkeeping of a ranking outweighs its cells.
@@ -45,7 +45,7 @@ pub struct Stats {
 /// The nodes that an ask may go to, and what it lacks if none of them will do.
 pub struct Ranked<'a> {
     pub nodes: BestFirst<'a>,
-    pub lack: Lack,
+    pub retry_on: RetryOn,
 }
 
 /// A node's weighted score from each plugin that took part.
@@ -64,12 +64,12 @@ pub struct Ranker {
     max_cells: Option<usize>,
     signatures: Interner<Signature>,
     /// By the signature's serial.
-    rankings: Lru<(u64, Phase, Stages), Ranking>,
+    rankings: Lru<(u64, Phase, PluginMask), Ranking>,
     answers: Answers,
-    lanes: Lanes,
+    lanes: SimdBuffers,
     stats: Stats,
     candidates: Candidates,
-    marks: Vec<Mark>,
+    marks: Vec<PluginSignature>,
     changed: Vec<NodeId>,
     bonuses: Vec<Option<i64>>,
     invalidated: Option<Invalidated>,
@@ -88,8 +88,8 @@ impl Ranker {
         let profile = state.asks[ask].profile;
         let mut mark = |&plugin: &PluginId| {
             let signs = state.pipeline.plugin(plugin).hooks.sign;
-            let mark = if signs { host.sign(Call { state, plugin, ask })? } else { Mark::Unsigned };
-            Ok(if self.full_scan && mark != Mark::Skip { Mark::Unsigned } else { mark })
+            let mark = if signs { host.sign(Call { state, plugin, ask })? } else { PluginSignature::Unsigned };
+            Ok(if self.full_scan && mark != PluginSignature::Skip { PluginSignature::Unsigned } else { mark })
         };
         self.marks.clear();
         for plugin in &state.pipeline.profile(profile).plugins {
@@ -107,26 +107,26 @@ impl Ranker {
         &'a mut self,
         state: &'a State,
         host: &mut dyn Host,
-        plan: &Plan,
+        attempt: &Attempt,
         among: Option<&[NodeId]>,
     ) -> Answer<Ranked<'a>> {
         self.stats.attempts += 1;
-        if let Some(refusal) = &plan.refusal {
-            return Ok(Ranked { nodes: BestFirst::default(), lack: refusal.lack });
+        if let Some(refusal) = &attempt.refusal {
+            return Ok(Ranked { nodes: BestFirst::default(), retry_on: refusal.retry_on });
         }
         let (nodes, capacity, plain) = (&state.nodes, self.capacity(state), self.full_scan);
         let Self { answers, lanes, candidates, stats, .. } = self;
-        let mut evaluator = Evaluator { state, host, plan, answers, lanes, max_tables: capacity, plain };
+        let mut evaluator = Evaluator { state, host, attempt, answers, lanes, max_tables: capacity, plain };
         let ranking = (!plain && among.is_none())
-            .then(|| self.rankings.entry((plan.signature.serial(), plan.kept, plan.grouped), capacity));
-        let mut lack = Lack::Room;
+            .then(|| self.rankings.entry((attempt.signature.serial(), attempt.kept, attempt.grouped), capacity));
+        let mut retry_on = RetryOn::Room;
         candidates.clear();
-        if let Some(ranking) = ranking.and_then(|it| it.is_worth_building(&plan.signature).then_some(it)) {
+        if let Some(ranking) = ranking.and_then(|it| it.is_worth_building(&attempt.signature).then_some(it)) {
             stats.nodes_evaluated += ranking.refresh(&mut evaluator, &mut self.changed, candidates)?;
-            lack = ranking.lack();
-            if plan.is_kept_whole() {
-                let lack = lack.max(evaluator.judge_groups(ranking.groups.all(), &mut self.bonuses)?);
-                return Ok(Ranked { nodes: BestFirst::of_groups(&ranking.groups, &self.bonuses), lack });
+            retry_on = ranking.retry_on();
+            if attempt.is_kept_whole() {
+                let retry_on = retry_on.max(evaluator.judge_groups(ranking.groups.all(), &mut self.bonuses)?);
+                return Ok(Ranked { nodes: BestFirst::of_groups(&ranking.groups, &self.bonuses), retry_on });
             }
             candidates.clear();
             candidates.nodes.extend(ranking.groups.by_slot().map(|entry| entry.node));
@@ -137,40 +137,40 @@ impl Ranker {
             match among {
                 Some(among) => evaluator.run_among(among, candidates)?,
                 None if plain => {
-                    scan_ledgers(state, &plan.signature, &mut candidates.nodes);
-                    evaluator.run(plan.kept, candidates)?;
+                    scan_ledgers(state, &attempt.signature, &mut candidates.nodes);
+                    evaluator.run(attempt.kept, candidates)?;
                 }
                 None => evaluator.scan(candidates)?,
             }
         }
-        evaluator.run(plan.fresh, candidates)?;
-        let lack = candidates.refused.iter().map(|&(_, lack)| lack).fold(lack, Lack::max);
-        Ok(Ranked { nodes: BestFirst::of_list(nodes, candidates), lack })
+        evaluator.run(attempt.fresh, candidates)?;
+        let retry_on = candidates.refused.iter().map(|&(_, retry_on)| retry_on).fold(retry_on, RetryOn::max);
+        Ok(Ranked { nodes: BestFirst::of_list(nodes, candidates), retry_on })
     }
 
     /// What `rank` adds up, best node first.
-    pub fn breakdown(&mut self, state: &State, host: &mut dyn Host, plan: &Plan) -> Answer<Vec<Breakdown>> {
+    pub fn breakdown(&mut self, state: &State, host: &mut dyn Host, attempt: &Attempt) -> Answer<Vec<Breakdown>> {
         let (max_tables, mut candidates) = (self.capacity(state), Candidates::default());
-        if plan.refusal.is_none() {
-            scan_ledgers(state, &plan.signature, &mut candidates.nodes);
+        if attempt.refusal.is_none() {
+            scan_ledgers(state, &attempt.signature, &mut candidates.nodes);
         }
         let mut evaluator = Evaluator {
             state,
             host,
-            plan,
+            attempt,
             answers: &mut self.answers,
             lanes: &mut self.lanes,
             max_tables,
             plain: true,
         };
-        let filters = plan.kept.filters.union(plan.fresh.filters);
-        evaluator.run(Phase { filters, scorers: Stages::default(), ..plan.fresh }, &mut candidates)?;
+        let filters = attempt.kept.filters.union(attempt.fresh.filters);
+        evaluator.run(Phase { filters, scorers: PluginMask::default(), ..attempt.fresh }, &mut candidates)?;
         let mut rows = vec![Vec::new(); candidates.nodes.len()];
-        for stage in plan.kept.scorers.union(plan.fresh.scorers) {
+        for stage in attempt.kept.scorers.union(attempt.fresh.scorers) {
             let before = candidates.points.clone();
             if evaluator.score(stage, &mut candidates)? {
                 for ((row, after), before) in rows.iter_mut().zip(&candidates.points).zip(before) {
-                    row.push((plan.plugin(state, stage), (after - before) as f64 / POINTS_PER_SCORE));
+                    row.push((attempt.plugin(state, stage), (after - before) as f64 / POINTS_PER_SCORE));
                 }
             }
         }
@@ -236,7 +236,7 @@ fn scan_ledgers(state: &State, Signature { partition, demand, .. }: &Signature, 
     found.extend(open.filter(|(_, node)| node.ledger.fits(demand)).map(|(id, _)| id));
 }
 
-impl Plan {
+impl Attempt {
     /// The first filter that refuses one node as it is now, asked afresh. Room is not checked.
     pub fn refusal_of(&self, state: &State, host: &mut dyn Host, node: NodeId) -> Answer<Option<Refusal>> {
         if self.refusal.is_some() {
@@ -244,17 +244,17 @@ impl Plan {
         }
         let (filters, domain_filters) = (self.kept.filters.union(self.fresh.filters), self.fresh.domain_filters);
         for stage in filters.union(domain_filters) {
-            let (plugin, lack) = (self.plugin(state, stage), self.lack(state, stage));
+            let (plugin, retry_on) = (self.plugin(state, stage), self.retry_on(state, stage));
             let call = Call { state, plugin, ask: self.ask };
             if filters.contains(stage)
                 && let Some(reason) = host.filter(call, node)?
             {
-                return Ok(Some(Refusal { plugin, reason, lack }));
+                return Ok(Some(Refusal { plugin, reason, retry_on }));
             }
             if domain_filters.contains(stage) {
                 let domain = host.score(call, &[node])?[0];
                 if let Some(reason) = host.filter_domain(call, domain)? {
-                    return Ok(Some(Refusal { plugin, reason, lack: lack.max(Lack::NodeChange) }));
+                    return Ok(Some(Refusal { plugin, reason, retry_on: retry_on.max(RetryOn::NodeChange) }));
                 }
             }
         }
@@ -262,10 +262,10 @@ impl Plan {
     }
 
     /// What the filters or the resource manager hold against one node, if anything.
-    pub fn objection(&self, state: &State, host: &mut dyn Host, node: NodeId) -> Answer<Option<Lack>> {
+    pub fn objection(&self, state: &State, host: &mut dyn Host, node: NodeId) -> Answer<Option<RetryOn>> {
         Ok(match self.refusal_of(state, host, node)? {
-            Some(refusal) => Some(refusal.lack),
-            None => host.predicate(state, self.ask, node)?.map(|_| Lack::Anything),
+            Some(refusal) => Some(refusal.retry_on),
+            None => host.predicate(state, self.ask, node)?.map(|_| RetryOn::Anything),
         })
     }
 
@@ -275,7 +275,7 @@ impl Plan {
         if demand.gpu.count == 0 {
             return Ok(Picks::new());
         }
-        for (stage, _) in self.signature.marks.iter().enumerate().filter(|&(_, &mark)| mark != Mark::Skip) {
+        for (stage, _) in self.signature.marks.iter().enumerate().filter(|&(_, &mark)| mark != PluginSignature::Skip) {
             let id = self.plugin(state, stage);
             let choice = match state.pipeline.plugin(id) {
                 plugin if plugin.hooks.choose_devices => {

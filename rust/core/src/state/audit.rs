@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::State;
 use crate::app::{App, Tally, TaskGroup};
 use crate::arena::{AccountId, AppId, NodeId, QueueId};
-use crate::ask::{Hold, Status};
+use crate::ask::{LedgerState, Status};
 use crate::error::{Discrepancy, verify};
 use crate::nodes::Node;
 use crate::queues::{Priorities, Queue};
@@ -41,12 +41,12 @@ impl State {
             let kept = |node| ask.status == Status::Pending && self.nodes[node].reservations.contains(&id);
             verify!(self.asks.find(key) == Some(id), "ask {key} is not found by its key");
             verify!(
-                ask.hold().is_none_or(Hold::is_claim) == (ask.status == Status::Pending),
+                ask.ledger_state().is_none_or(LedgerState::is_earmark) == (ask.status == Status::Pending),
                 "ask {key} is half placed"
             );
             verify!(ask.node().is_none_or(on_node), "ask {key} is missing from its node");
             verify!(ask.app.is_none_or(in_app), "ask {key} is missing from its application");
-            verify!(ask.reservation.is_none_or(kept), "ask {key} has a reservation that its node lacks");
+            verify!(ask.reserved_node.is_none_or(kept), "ask {key} has a reservation that its node lacks");
             if let Status::Replacing(placeholder) = ask.status {
                 let awaited = self.asks.get(placeholder).map(|placeholder| placeholder.status);
                 let linked = matches!(awaited, Some(Status::Leaving { successor, .. }) if successor == Some(id));
@@ -61,10 +61,10 @@ impl State {
         let mut ledger = node.ledger.emptied();
         for ask in node.work.iter().map(|&ask| &self.asks[ask]) {
             verify!(ask.node() == Some(id), "node {name} lists {}, which is elsewhere", ask.key);
-            ask.placement.iter().for_each(|place| ledger.add(&ask.demand, &place.devices, place.hold, 1));
+            ask.placement.iter().for_each(|place| ledger.add(&ask.demand, &place.devices, place.ledger_state, 1));
         }
         verify!(ledger == node.ledger, "node {name} holds {:?}, but its work adds up to {ledger:?}", node.ledger);
-        let kept = node.reservations.iter().all(|&ask| self.asks[ask].reservation == Some(id));
+        let kept = node.reservations.iter().all(|&ask| self.asks[ask].reserved_node == Some(id));
         verify!(kept, "node {name} is kept for an ask that has not reserved it");
         Ok(())
     }
@@ -78,7 +78,7 @@ impl State {
             if ask.status == Status::Pending {
                 pending.add(ask.charge(), 1);
                 priorities.add(ask.options.priority, 1);
-            } else if ask.is_held() {
+            } else if ask.is_allocated() {
                 let tally = if ask.options.placeholder { &mut placeholders } else { &mut allocated };
                 tally.add(ask.charge(), 1);
             }
@@ -91,7 +91,7 @@ impl State {
         let listed = [&app.pending, &app.allocated, &app.placeholders];
         verify!(listed == [&pending, &allocated, &placeholders], "application {name} has the wrong totals");
         if let Some(gang) = &app.gang {
-            let (mut running, members) = (gang.nobody(), app.asks.iter().map(|&ask| &self.asks[ask]));
+            let (mut running, members) = (gang.no_members(), app.asks.iter().map(|&ask| &self.asks[ask]));
             members.filter(|ask| ask.status == Status::Running).for_each(|ask| running.add(ask.options.role(), 1));
             verify!(running == gang.running, "gang {name} has the wrong count of running members");
         }
@@ -103,7 +103,7 @@ impl State {
 
     fn audit_queue(&self, id: QueueId, queue: &Queue) -> Result<(), Discrepancy> {
         let path = &queue.path;
-        let [mut allocated, mut pending, mut preempted, mut promised] = [(); 4].map(|()| Totals::default());
+        let [mut allocated, mut pending, mut preempted, mut earmarked] = [(); 4].map(|()| Totals::default());
         let (mut slots, mut below) = (0, Vec::new());
         for app in queue.apps.values().map(|&app| &self.apps[app]) {
             add_totals(&mut allocated, &app.allocated.total);
@@ -111,48 +111,49 @@ impl State {
             add_totals(&mut pending, &app.pending.total);
             let evicted = app.asks.iter().map(|&ask| &self.asks[ask]).filter(|ask| ask.is_preempted());
             evicted.for_each(|ask| preempted.add(ask.charge(), 1));
-            add_totals(&mut promised, &self.promised_to(app));
-            slots += u64::from(app.holds_slot);
+            add_totals(&mut earmarked, &self.earmarked_for(app));
+            slots += u64::from(app.has_slot);
             below.extend(app.priorities.highest());
         }
         for child in queue.children.iter().map(|&child| &self.queues[child]) {
             add_totals(&mut allocated, &child.allocated);
             add_totals(&mut pending, &child.pending);
             add_totals(&mut preempted, &child.preempted);
-            add_totals(&mut promised, &child.promised);
+            add_totals(&mut earmarked, &child.earmarked);
             slots += child.slots;
             below.extend(child.priority());
         }
-        let listed = [&queue.allocated, &queue.pending, &queue.preempted, &queue.promised];
-        verify!(listed == [&allocated, &pending, &preempted, &promised], "queue {path} has the wrong totals");
-        let holders = queue.apps.iter().filter(|&(_, &app)| self.apps[app].holds_work());
-        verify!(holders.eq(&queue.holders), "queue {path} lists the wrong applications as holding work");
+        let listed = [&queue.allocated, &queue.pending, &queue.preempted, &queue.earmarked];
+        verify!(listed == [&allocated, &pending, &preempted, &earmarked], "queue {path} has the wrong totals");
+        let allocated_apps = queue.apps.iter().filter(|&(_, &app)| self.apps[app].has_allocations());
+        verify!(allocated_apps.eq(&queue.allocated_apps), "queue {path} lists the wrong applications as holding work");
         verify!(slots == queue.slots, "queue {path} counts {} running applications, not {slots}", queue.slots);
         verify!(Priorities::from_iter(below) == queue.below, "queue {path} has the wrong priorities");
         verify!(self.queues.is_stale(id) || queue.key == self.queue_order(id), "queue {path} is out of order");
         Ok(())
     }
 
-    pub(crate) fn promised_to(&self, app: &App) -> Totals {
-        let (mut promised, asks) = (Totals::default(), app.asks.iter().map(|&ask| &self.asks[ask]));
-        asks.filter(|ask| ask.hold().is_some_and(Hold::is_claim)).for_each(|ask| promised.add(ask.charge(), 1));
-        promised
+    pub(crate) fn earmarked_for(&self, app: &App) -> Totals {
+        let (mut earmarked, asks) = (Totals::default(), app.asks.iter().map(|&ask| &self.asks[ask]));
+        asks.filter(|ask| ask.ledger_state().is_some_and(LedgerState::is_earmark))
+            .for_each(|ask| earmarked.add(ask.charge(), 1));
+        earmarked
     }
 
     fn audit_accounts(&self) -> Result<(), Discrepancy> {
         let mut recount = BTreeMap::<AccountId, (Totals, Totals, u64)>::new();
         for (_, app) in self.apps.iter() {
             for &account in &app.accounts {
-                let (used, promised, slots) = recount.entry(account).or_default();
+                let (used, earmarked, slots) = recount.entry(account).or_default();
                 add_totals(used, &app.allocated.total);
                 add_totals(used, &app.placeholders.total);
-                add_totals(promised, &self.promised_to(app));
-                *slots += u64::from(app.holds_account_slot);
+                add_totals(earmarked, &self.earmarked_for(app));
+                *slots += u64::from(app.has_account_slot);
             }
         }
         for (id, account) in self.accounts.iter() {
-            let listed = (account.used.clone(), account.promised.clone(), account.slots);
-            verify!(recount.get(&id) == Some(&listed), "the account of {:?} has the wrong totals", account.holder);
+            let listed = (account.used.clone(), account.earmarked.clone(), account.slots);
+            verify!(recount.get(&id) == Some(&listed), "the account of {:?} has the wrong totals", account.principal);
         }
         Ok(())
     }

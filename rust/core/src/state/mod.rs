@@ -9,12 +9,12 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 pub use asks::Asks;
-pub use quota::{Budget, Excess};
+pub use quota::{Excess, Quota};
 
 use crate::Name;
 use crate::app::{App, AppKey};
 use crate::arena::{AppId, Arena, AskId, NodeId, PartitionId, QueueId};
-use crate::ask::{Hold, Placement, Status};
+use crate::ask::{LedgerState, Placement, Status};
 use crate::config::Switches;
 use crate::host::Pipeline;
 use crate::nodes::{Ledger, Nodes, Topologies};
@@ -41,7 +41,7 @@ pub struct State {
     /// The member of a group that plugins are being asked about, which a fault is blamed on.
     pub(crate) member_on_trial: Option<AskId>,
     /// Of all that is held, so that an ask can tell at once that nothing is below it.
-    pub(crate) held_priorities: Priorities,
+    pub(crate) allocated_priorities: Priorities,
     pub(crate) app_ids: FxHashMap<Name, AppId>,
 }
 
@@ -89,21 +89,23 @@ impl State {
     }
 
     pub fn leaving_from(&self, nodes: impl IntoIterator<Item = NodeId>) -> Vec<AskId> {
-        nodes.into_iter().flat_map(|node| self.work_on(node, Hold::Releasing)).collect()
+        nodes.into_iter().flat_map(|node| self.work_on(node, LedgerState::Releasing)).collect()
     }
 
     /// The work on a node that is booked in this way, by arrival.
-    pub fn work_on(&self, node: NodeId, hold: Hold) -> Vec<AskId> {
+    pub fn work_on(&self, node: NodeId, ledger_state: LedgerState) -> Vec<AskId> {
         let mut work = self.by_arrival(&self.nodes[node].work);
-        work.retain(|&ask| self.asks[ask].hold() == Some(hold));
+        work.retain(|&ask| self.asks[ask].ledger_state() == Some(ledger_state));
         work
     }
 
     /// A copy of a node's ledger without the work that is booked in these ways.
-    pub fn ledger_without(&self, node: NodeId, holds: &[Hold]) -> Ledger {
+    pub fn ledger_without(&self, node: NodeId, holds: &[LedgerState]) -> Ledger {
         let mut ledger = self.nodes[node].ledger.clone();
-        let lifted =
-            self.nodes[node].work.iter().filter(|&&ask| holds.iter().any(|&it| self.asks[ask].hold() == Some(it)));
+        let lifted = self.nodes[node]
+            .work
+            .iter()
+            .filter(|&&ask| holds.iter().any(|&it| self.asks[ask].ledger_state() == Some(it)));
         lifted.for_each(|&ask| self.add_to(&mut ledger, ask, -1));
         ledger
     }
@@ -111,7 +113,7 @@ impl State {
     /// Add booked work to a copy of its node's ledger. That is cheaper than a transaction where no hook looks.
     pub fn add_to(&self, ledger: &mut Ledger, ask: AskId, times: i64) {
         let ask = &self.asks[ask];
-        ask.placement.iter().for_each(|place| ledger.add(&ask.demand, &place.devices, place.hold, times));
+        ask.placement.iter().for_each(|place| ledger.add(&ask.demand, &place.devices, place.ledger_state, times));
     }
 
     pub fn by_arrival(&self, asks: &[AskId]) -> Vec<AskId> {
@@ -139,31 +141,31 @@ impl State {
     }
 
     /// Enter an ask in a node's ledger.
-    pub(crate) fn book(&mut self, id: AskId, placement: Placement) {
+    pub(crate) fn add_to_node(&mut self, id: AskId, placement: Placement) {
         let ask = &mut self.asks[id];
         ask.place_in_node = self.nodes.update(placement.node, |node| {
-            node.ledger.add(&ask.demand, &placement.devices, placement.hold, 1);
+            node.ledger.add(&ask.demand, &placement.devices, placement.ledger_state, 1);
             node.work.push(id);
             node.work.len() as u32 - 1
         });
-        if ask.placement.insert(placement).hold.is_claim() {
+        if ask.placement.insert(placement).ledger_state.is_earmark() {
             self.promise(id, 1);
         }
     }
 
-    /// Reverse exactly what `book` entered.
-    pub(crate) fn unbook(&mut self, id: AskId) -> Placement {
+    /// Reverse exactly what `add_to_node` entered.
+    pub(crate) fn remove_from_node(&mut self, id: AskId) -> Placement {
         let ask = &mut self.asks[id];
         let (placement, place) = (ask.placement.take().expect("only booked work is unbooked"), ask.place_in_node);
         let moved = self.nodes.update(placement.node, |node| {
-            node.ledger.add(&ask.demand, &placement.devices, placement.hold, -1);
+            node.ledger.add(&ask.demand, &placement.devices, placement.ledger_state, -1);
             node.work.swap_remove(place as usize);
             node.work.get(place as usize).copied()
         });
         if let Some(moved) = moved {
             self.asks[moved].place_in_node = place;
         }
-        if placement.hold.is_claim() {
+        if placement.ledger_state.is_earmark() {
             self.promise(id, -1);
         }
         placement
@@ -206,8 +208,8 @@ impl State {
 
     fn promise(&mut self, id: AskId, times: i64) {
         let (ask, app) = (&self.asks[id], &self.apps[self.asks[id].owner()]);
-        self.queues.update_path(app.queue, |queue| queue.promised.add(ask.charge(), times));
-        app.accounts.iter().for_each(|&account| self.accounts[account].promised.add(ask.charge(), times));
+        self.queues.update_path(app.queue, |queue| queue.earmarked.add(ask.charge(), times));
+        app.accounts.iter().for_each(|&account| self.accounts[account].earmarked.add(ask.charge(), times));
     }
 
     pub(crate) fn count_preempted(&mut self, id: AskId, times: i64) {

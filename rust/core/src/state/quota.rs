@@ -7,31 +7,31 @@ use crate::resources::ResourceId;
 
 /// Something with a maximum that applications are charged to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Budget {
+pub enum Quota {
     Queue(QueueId),
     Account(AccountId),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Excess {
-    pub budget: Budget,
+    pub quota: Quota,
     pub resource: ResourceId,
     pub shortfall: i128,
 }
 
 impl State {
     /// An application's accounts, then its queues from the leaf up.
-    pub fn budgets(&self, app: AppId) -> impl Iterator<Item = Budget> + '_ {
+    pub fn quotas(&self, app: AppId) -> impl Iterator<Item = Quota> + '_ {
         let app = &self.apps[app];
-        app.accounts.iter().copied().map(Budget::Account).chain(self.queues.path(app.queue).map(Budget::Queue))
+        app.accounts.iter().copied().map(Quota::Account).chain(self.queues.path(app.queue).map(Quota::Queue))
     }
 
     /// `None` is unlimited.
     #[inline]
-    pub fn maximum(&self, budget: Budget, resource: ResourceId) -> Option<i128> {
-        match budget {
-            Budget::Account(account) => self.accounts[account].max.get(resource).map(i128::from),
-            Budget::Queue(queue) => match &self.queues[queue] {
+    pub fn maximum(&self, quota: Quota, resource: ResourceId) -> Option<i128> {
+        match quota {
+            Quota::Account(account) => self.accounts[account].max.get(resource).map(i128::from),
+            Quota::Queue(queue) => match &self.queues[queue] {
                 root if root.parent.is_none() && self.switches.cluster_quota => {
                     Some(self.partitions[root.partition].capacity.get(resource)).filter(|&total| total > 0)
                 }
@@ -41,60 +41,59 @@ impl State {
     }
 
     #[inline]
-    pub fn headroom(&self, budget: Budget, resource: ResourceId) -> Option<i128> {
-        let maximum = self.maximum(budget, resource)?;
-        let (used, promised) = match budget {
-            Budget::Account(account) => (&self.accounts[account].used, &self.accounts[account].promised),
-            Budget::Queue(queue) => (&self.queues[queue].allocated, &self.queues[queue].promised),
+    pub fn headroom(&self, quota: Quota, resource: ResourceId) -> Option<i128> {
+        let maximum = self.maximum(quota, resource)?;
+        let (used, earmarked) = match quota {
+            Quota::Account(account) => (&self.accounts[account].used, &self.accounts[account].earmarked),
+            Quota::Queue(queue) => (&self.queues[queue].allocated, &self.queues[queue].earmarked),
         };
-        Some(maximum - used.get(resource) - promised.get(resource))
+        Some(maximum - used.get(resource) - earmarked.get(resource))
     }
 
     /// The first of `excesses`, which every decision asks for.
     pub fn first_excess(&self, ask: AskId) -> Option<Excess> {
         let (charge, app) = (self.asks[ask].charge(), self.app_of(ask));
-        let of_account = |&account| charge.iter().find_map(|it| self.excess(Budget::Account(account), it));
-        let of_queue = |queue| charge.iter().find_map(|it| self.excess(Budget::Queue(queue), it));
+        let of_account = |&account| charge.iter().find_map(|it| self.excess(Quota::Account(account), it));
+        let of_queue = |queue| charge.iter().find_map(|it| self.excess(Quota::Queue(queue), it));
         app.accounts.iter().find_map(of_account).or_else(|| self.queues.path(app.queue).find_map(of_queue))
     }
 
-    /// Each maximum that placing this ask would pass, in the order of `budgets`.
+    /// Each maximum that placing this ask would pass, in the order of `quotas`.
     pub fn excesses(&self, ask: AskId) -> impl Iterator<Item = Excess> + '_ {
         let ask = &self.asks[ask];
-        self.budgets(ask.owner())
-            .flat_map(move |budget| ask.charge().iter().filter_map(move |it| self.excess(budget, it)))
+        self.quotas(ask.owner()).flat_map(move |quota| ask.charge().iter().filter_map(move |it| self.excess(quota, it)))
     }
 
     #[inline]
-    fn excess(&self, budget: Budget, (resource, amount): (ResourceId, i64)) -> Option<Excess> {
-        let shortfall = i128::from(amount) - self.headroom(budget, resource)?;
-        (shortfall > 0).then_some(Excess { budget, resource, shortfall })
+    fn excess(&self, quota: Quota, (resource, amount): (ResourceId, i64)) -> Option<Excess> {
+        let shortfall = i128::from(amount) - self.headroom(quota, resource)?;
+        (shortfall > 0).then_some(Excess { quota, resource, shortfall })
     }
 
     /// The first budget that limits how many applications run, if this one has yet to start there.
-    pub fn needs_slot(&self, app: AppId) -> Option<Budget> {
+    pub fn needs_slot(&self, app: AppId) -> Option<Quota> {
         self.slot_where(app, |_, _| true)
     }
 
     /// A budget that already runs as many applications as it may, if this one has yet to start there.
-    pub fn lacks_slot(&self, app: AppId) -> Option<Budget> {
+    pub fn lacks_slot(&self, app: AppId) -> Option<Quota> {
         self.slot_where(app, |taken, maximum| taken >= maximum)
     }
 
     #[inline]
-    fn slot_where(&self, id: AppId, matters: impl Fn(u64, u64) -> bool) -> Option<Budget> {
+    fn slot_where(&self, id: AppId, matters: impl Fn(u64, u64) -> bool) -> Option<Quota> {
         let app = &self.apps[id];
         if app.state != AppState::Accepted {
             return None;
         }
-        self.budgets(id).find(|&budget| {
-            let (holds, taken, maximum) = match budget {
-                Budget::Account(account) => {
+        self.quotas(id).find(|&quota| {
+            let (holds, taken, maximum) = match quota {
+                Quota::Account(account) => {
                     let account = &self.accounts[account];
-                    (app.holds_account_slot, account.slots, account.max_applications)
+                    (app.has_account_slot, account.slots, account.max_applications)
                 }
-                Budget::Queue(queue) => {
-                    (app.holds_slot, self.queues[queue].slots, self.queues[queue].settings.max_applications)
+                Quota::Queue(queue) => {
+                    (app.has_slot, self.queues[queue].slots, self.queues[queue].settings.max_applications)
                 }
             };
             !holds && maximum.is_some_and(|maximum| matters(taken, maximum))

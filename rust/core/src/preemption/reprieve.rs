@@ -16,7 +16,7 @@ use crate::transaction::Transaction;
 pub(super) type Unit = SmallVec<[(AskId, Placement); 1]>;
 
 #[derive(Debug)]
-pub struct Proposal {
+pub struct PreemptionPlan {
     /// Least important first.
     pub victims: Vec<AskId>,
     pub layout: Layout,
@@ -25,45 +25,50 @@ pub struct Proposal {
 /// Victims after which the whole group fits on real nodes, with none to spare.
 ///
 /// `state` must already be without whatever gives way for free.
-pub fn propose(placer: &mut Placer, state: &mut State, group: &Group, rules: &Rules) -> Answer<Option<Proposal>> {
+pub fn propose(placer: &mut Placer, state: &mut State, group: &Group, rules: &Rules) -> Answer<Option<PreemptionPlan>> {
     let mut evictor = Evictor::new(rules);
     let Some(layout) = placer.lay_out(state, group, &mut evictor)? else { return Ok(None) };
     let mut trial = Transaction::new(state);
     trial.remove_all(evictor.taken.iter().flatten().map(|&(victim, _)| victim));
-    let proposal = Sparing { placer, trial: &mut trial, group, layout }.spare(evictor.taken)?;
+    let plan = Reprieve { placer, trial: &mut trial, group, layout }.spare(evictor.taken)?;
 
     let mut total = Totals::default();
-    proposal.layout.iter().for_each(|&(ask, _)| total.add(trial.asks[ask].charge(), 1));
-    let reclaims = proposal.victims.iter().any(|&victim| rules.is_reclaimed(&trial, victim));
-    Ok((!reclaims || rules.overdraft(&trial, &total, &Totals::default()).is_none()).then_some(proposal))
+    plan.layout.iter().for_each(|&(ask, _)| total.add(trial.asks[ask].charge(), 1));
+    let reclaims = plan.victims.iter().any(|&victim| rules.is_reclaimed(&trial, victim));
+    Ok((!reclaims || rules.overdraft(&trial, &total, &Totals::default()).is_none()).then_some(plan))
 }
 
 /// Of victims that a plugin has named, those that are needed; or `None` if they are not enough or would break a gang.
-pub fn refine(placer: &mut Placer, state: &mut State, group: &Group, victims: &[AskId]) -> Answer<Option<Proposal>> {
+pub fn refine(
+    placer: &mut Placer,
+    state: &mut State,
+    group: &Group,
+    victims: &[AskId],
+) -> Answer<Option<PreemptionPlan>> {
     let mut trial = Transaction::new(state);
     let units = victims.iter().map(|&victim| smallvec![(victim, trial.remove(victim))]).collect();
     let Some(layout) = placer.lay_out(&mut trial, group, &mut FreeRoom)? else { return Ok(None) };
-    let proposal = Sparing { placer, trial: &mut trial, group, layout }.spare(units)?;
-    Ok(proposal.victims.iter().all(|&victim| gang_is_sound(&trial, victim)).then_some(proposal))
+    let plan = Reprieve { placer, trial: &mut trial, group, layout }.spare(units)?;
+    Ok(plan.victims.iter().all(|&victim| gang_is_whole_or_stopped(&trial, victim)).then_some(plan))
 }
 
 /// Whether the victim's gang, if it has one, is whole or gone. Work that was leaving anyway breaks none.
-pub(super) fn gang_is_sound(state: &State, victim: AskId) -> bool {
+pub(super) fn gang_is_whole_or_stopped(state: &State, victim: AskId) -> bool {
     let gang = state.app_of(victim).gang.as_ref();
-    state.asks[victim].status != Status::Running || gang.is_none_or(|gang| gang.is_sound())
+    state.asks[victim].status != Status::Running || gang.is_none_or(|gang| gang.is_whole_or_stopped())
 }
 
 /// A trial in which the victims are gone and `layout` fits.
-struct Sparing<'a, 'p, 't> {
+struct Reprieve<'a, 'p, 't> {
     placer: &'a mut Placer<'p>,
     trial: &'a mut Transaction<'t>,
     group: &'a Group,
     layout: Layout,
 }
 
-impl Sparing<'_, '_, '_> {
+impl Reprieve<'_, '_, '_> {
     /// Put back all that can be, most important first. The trial ends up without those that are left.
-    fn spare(mut self, units: Vec<Unit>) -> Answer<Proposal> {
+    fn spare(mut self, units: Vec<Unit>) -> Answer<PreemptionPlan> {
         let mut needed = Vec::new();
         for unit in units.into_iter().rev() {
             if !self.put_back(&unit, true)? {
@@ -80,7 +85,7 @@ impl Sparing<'_, '_, '_> {
         }
         let victims = needed.into_iter().rev().map(|(victim, _)| victim);
         let victims = victims.filter(|&victim| self.trial.asks[victim].placement.is_none()).collect();
-        Ok(Proposal { victims, layout: self.layout })
+        Ok(PreemptionPlan { victims, layout: self.layout })
     }
 
     /// A gang that was taken whole stays after all, if enough of its members are not in the way.
@@ -91,7 +96,7 @@ impl Sparing<'_, '_, '_> {
                 spared.push(member.0);
             }
         }
-        if !spared.iter().all(|&member| gang_is_sound(self.trial, member)) {
+        if !spared.iter().all(|&member| gang_is_whole_or_stopped(self.trial, member)) {
             self.trial.remove_all(spared);
             self.layout = layout;
         }
@@ -101,7 +106,7 @@ impl Sparing<'_, '_, '_> {
     /// Returns whether the group still fits, so that the unit stays.
     fn put_back(&mut self, unit: &[(AskId, Placement)], gang_must_be_sound: bool) -> Answer<bool> {
         self.trial.place_all(unit);
-        if !gang_must_be_sound || gang_is_sound(self.trial, unit[0].0) {
+        if !gang_must_be_sound || gang_is_whole_or_stopped(self.trial, unit[0].0) {
             self.placer.hints = self.layout.iter().cloned().collect();
             if let Some(layout) = self.placer.lay_out(self.trial, self.group, &mut FreeRoom)? {
                 self.layout = layout;

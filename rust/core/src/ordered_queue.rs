@@ -4,18 +4,18 @@ use std::collections::{BTreeSet, VecDeque};
 
 /// All of `early` comes before all of `run`. An item moves from the second to the first at most once.
 #[derive(Debug)]
-pub struct Line<T> {
+pub struct OrderedQueue<T> {
     early: BTreeSet<T>,
     run: VecDeque<T>,
 }
 
-impl<T> Default for Line<T> {
+impl<T> Default for OrderedQueue<T> {
     fn default() -> Self {
         Self { early: BTreeSet::new(), run: VecDeque::new() }
     }
 }
 
-impl<T: Ord> Line<T> {
+impl<T: Ord> OrderedQueue<T> {
     pub fn is_empty(&self) -> bool {
         self.early.is_empty() && self.run.is_empty()
     }
@@ -64,7 +64,7 @@ impl<T: Ord> Line<T> {
     }
 }
 
-impl<T: Ord> Extend<T> for Line<T> {
+impl<T: Ord> Extend<T> for OrderedQueue<T> {
     fn extend<I: IntoIterator<Item = T>>(&mut self, items: I) {
         items.into_iter().for_each(|item| self.insert(item));
     }
@@ -82,7 +82,7 @@ mod tests {
 
         #[test]
         fn behaves_as_a_tree(steps in prop::collection::vec((0..4, 0..12), 0..60)) {
-            let (mut line, mut tree) = (Line::default(), BTreeSet::new());
+            let (mut line, mut tree) = (OrderedQueue::default(), BTreeSet::new());
             for (step, item) in steps {
                 match step {
                     0 => prop_assert_eq!(line.pop_first(), tree.pop_first()),

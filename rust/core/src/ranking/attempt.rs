@@ -5,7 +5,7 @@ use smallvec::SmallVec;
 use crate::Name;
 use crate::arena::{AskId, PartitionId, PluginId, ProfileId};
 use crate::ask::SharedDemand;
-use crate::host::{Answer, Call, Finish, Host, Mark, Verdict};
+use crate::host::{Answer, Call, Host, Normalization, PluginSignature, PreFilterResult};
 use crate::interner::Interned;
 use crate::state::State;
 
@@ -16,12 +16,12 @@ pub struct Signature {
     pub partition: PartitionId,
     pub profile: ProfileId,
     /// One per plugin of the profile.
-    pub marks: SmallVec<[Mark; 2]>,
+    pub marks: SmallVec<[PluginSignature; 2]>,
 }
 
 /// What would have to happen for an ask that found no node to find one. Each includes the ones before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Lack {
+pub enum RetryOn {
     /// A node gains room, or is itself changed.
     Room,
     /// Anything happens on any node.
@@ -32,9 +32,9 @@ pub enum Lack {
 
 /// Places in a profile.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Stages(u64);
+pub struct PluginMask(u64);
 
-impl Stages {
+impl PluginMask {
     pub fn is_empty(self) -> bool {
         self.0 == 0
     }
@@ -56,7 +56,7 @@ impl Stages {
     }
 }
 
-impl Iterator for Stages {
+impl Iterator for PluginMask {
     type Item = usize;
 
     fn next(&mut self) -> Option<usize> {
@@ -68,20 +68,20 @@ impl Iterator for Stages {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Phase {
-    pub filters: Stages,
-    pub domain_filters: Stages,
-    pub scorers: Stages,
+    pub filters: PluginMask,
+    pub domain_filters: PluginMask,
+    pub scorers: PluginMask,
 }
 
 #[derive(Clone, Debug)]
 pub struct Refusal {
     pub plugin: PluginId,
     pub reason: Name,
-    pub lack: Lack,
+    pub retry_on: RetryOn,
 }
 
 #[derive(Debug)]
-pub struct Plan {
+pub struct Attempt {
     pub ask: AskId,
     pub signature: Interned<Signature>,
     /// From a `pre_filter`.
@@ -91,30 +91,31 @@ pub struct Plan {
     /// Runs on every attempt, over the nodes that `kept` lets through.
     pub(super) fresh: Phase,
     /// The stages of `fresh`, if each goes by a raw value that can be kept. It then runs per group, not per node.
-    pub(super) grouped: Stages,
+    pub(super) grouped: PluginMask,
     /// Whether any hook looks at what runs on a node.
     pub(super) may_ask_about_changes: bool,
 }
 
-impl Plan {
+impl Attempt {
     pub fn new(state: &State, host: &mut dyn Host, ask: AskId, signature: Interned<Signature>) -> Answer<Self> {
         let (kept, fresh, grouped) = Default::default();
-        let mut plan = Self { ask, signature, refusal: None, kept, fresh, grouped, may_ask_about_changes: false };
+        let mut attempt = Self { ask, signature, refusal: None, kept, fresh, grouped, may_ask_about_changes: false };
         host.begin();
-        plan.add_filters(state, host)?;
-        if plan.refusal.is_none() {
-            plan.add_scorers(state, host)?;
+        attempt.add_filters(state, host)?;
+        if attempt.refusal.is_none() {
+            attempt.add_scorers(state, host)?;
         }
-        let stages = plan.fresh.domain_filters.union(plan.fresh.scorers);
-        if plan.fresh.filters.is_empty() && stages.into_iter().all(|stage| plan.can_group(state, stage)) {
-            plan.grouped = stages;
+        let stages = attempt.fresh.domain_filters.union(attempt.fresh.scorers);
+        if attempt.fresh.filters.is_empty() && stages.into_iter().all(|stage| attempt.can_group(state, stage)) {
+            attempt.grouped = stages;
         }
         let looks = |stage| {
-            Some(state.pipeline.plugin(plan.plugin(state, stage)))
+            Some(state.pipeline.plugin(attempt.plugin(state, stage)))
                 .is_some_and(|it| !it.is_static && (it.hooks.filter || it.hooks.score))
         };
-        plan.may_ask_about_changes = plan.kept.filters.union(plan.kept.scorers).union(plan.grouped).any(looks);
-        Ok(plan)
+        attempt.may_ask_about_changes =
+            attempt.kept.filters.union(attempt.kept.scorers).union(attempt.grouped).any(looks);
+        Ok(attempt)
     }
 
     pub(super) fn plugin(&self, state: &State, stage: usize) -> PluginId {
@@ -122,11 +123,11 @@ impl Plan {
     }
 
     /// What a refusal by the filter at this stage waits for.
-    pub(super) fn lack(&self, state: &State, stage: usize) -> Lack {
+    pub(super) fn retry_on(&self, state: &State, stage: usize) -> RetryOn {
         match self.signature.marks[stage] {
-            Mark::Unsigned => Lack::Anything,
-            _ if state.pipeline.plugin(self.plugin(state, stage)).is_static => Lack::Room,
-            _ => Lack::NodeChange,
+            PluginSignature::Unsigned => RetryOn::Anything,
+            _ if state.pipeline.plugin(self.plugin(state, stage)).is_static => RetryOn::Room,
+            _ => RetryOn::NodeChange,
         }
     }
 
@@ -136,7 +137,11 @@ impl Plan {
             let hooks = state.pipeline.plugin(self.plugin(state, stage)).hooks;
             hooks.pre_filter || hooks.filter || hooks.filter_domain
         };
-        self.signature.marks.iter().enumerate().all(|(stage, &mark)| mark != Mark::Unsigned || !filters(stage))
+        self.signature
+            .marks
+            .iter()
+            .enumerate()
+            .all(|(stage, &mark)| mark != PluginSignature::Unsigned || !filters(stage))
     }
 
     /// Whether nothing has to be asked about each node on every attempt.
@@ -146,52 +151,58 @@ impl Plan {
 
     fn can_group(&self, state: &State, stage: usize) -> bool {
         let plugin = state.pipeline.plugin(self.plugin(state, stage));
-        (self.signature.marks[stage] != Mark::Unsigned || !plugin.hooks.score)
+        (self.signature.marks[stage] != PluginSignature::Unsigned || !plugin.hooks.score)
             && (!self.fresh.scorers.contains(stage)
                 || (plugin.finish.goes_by_value() && !plugin.hooks.pre_score_sees_nodes))
     }
 
     fn add_filters(&mut self, state: &State, host: &mut dyn Host) -> Answer<()> {
-        for (stage, &mark) in self.signature.marks.iter().enumerate().filter(|&(_, &mark)| mark != Mark::Skip) {
+        for (stage, &mark) in
+            self.signature.marks.iter().enumerate().filter(|&(_, &mark)| mark != PluginSignature::Skip)
+        {
             let plugin = self.plugin(state, stage);
             let hooks = state.pipeline.plugin(plugin).hooks;
             let call = Call { state, plugin, ask: self.ask };
-            let verdict = if hooks.pre_filter { host.pre_filter(call)? } else { Verdict::Admit };
-            if hooks.filter_domain && verdict == Verdict::Admit {
+            let verdict = if hooks.pre_filter { host.pre_filter(call)? } else { PreFilterResult::Admit };
+            if hooks.filter_domain && verdict == PreFilterResult::Admit {
                 self.fresh.domain_filters.insert(stage);
             }
             match verdict {
-                Verdict::Refuse(reason) => {
-                    let lack = if mark == Mark::Unsigned { Lack::Anything } else { Lack::Room };
-                    self.refusal = Some(Refusal { plugin, reason, lack });
+                PreFilterResult::Refuse(reason) => {
+                    let retry_on = if mark == PluginSignature::Unsigned { RetryOn::Anything } else { RetryOn::Room };
+                    self.refusal = Some(Refusal { plugin, reason, retry_on });
                     break;
                 }
                 // No hook may see a node that an earlier filter would have refused, so one fresh filter makes
                 // every later hook fresh too. The signed ones among them still answer from memory.
-                Verdict::Admit if hooks.filter && (mark == Mark::Unsigned || !self.fresh.filters.is_empty()) => {
+                PreFilterResult::Admit
+                    if hooks.filter && (mark == PluginSignature::Unsigned || !self.fresh.filters.is_empty()) =>
+                {
                     self.fresh.filters.insert(stage);
                 }
-                Verdict::Admit if hooks.filter => self.kept.filters.insert(stage),
-                Verdict::Admit | Verdict::Skip => (),
+                PreFilterResult::Admit if hooks.filter => self.kept.filters.insert(stage),
+                PreFilterResult::Admit | PreFilterResult::Skip => (),
             }
         }
         Ok(())
     }
 
     fn add_scorers(&mut self, state: &State, host: &mut dyn Host) -> Answer<()> {
-        for (stage, &mark) in self.signature.marks.iter().enumerate().filter(|&(_, &mark)| mark != Mark::Skip) {
+        for (stage, &mark) in
+            self.signature.marks.iter().enumerate().filter(|&(_, &mark)| mark != PluginSignature::Skip)
+        {
             let id = self.plugin(state, stage);
             let (plugin, call) = (state.pipeline.plugin(id), Call { state, plugin: id, ask: self.ask });
             let hooks = plugin.hooks;
             let has_score = match &plugin.kernel {
-                _ if hooks.score => !hooks.domain || plugin.finish == Finish::Domains,
+                _ if hooks.score => !hooks.domain || plugin.finish == Normalization::Domains,
                 kernel => kernel.as_ref().is_some_and(|kernel| !kernel.skips(&self.signature.demand)),
             };
             if !has_score || (hooks.pre_score && !hooks.pre_score_sees_nodes && !host.pre_score(call, &[])?) {
                 continue;
             }
-            let across_nodes = hooks.pre_score_sees_nodes || plugin.finish != Finish::AsTheyAre;
-            let asked_afresh = hooks.score && (mark == Mark::Unsigned || !self.fresh.filters.is_empty());
+            let across_nodes = hooks.pre_score_sees_nodes || plugin.finish != Normalization::AsTheyAre;
+            let asked_afresh = hooks.score && (mark == PluginSignature::Unsigned || !self.fresh.filters.is_empty());
             let phase = if across_nodes || asked_afresh { &mut self.fresh } else { &mut self.kept };
             phase.scorers.insert(stage);
         }

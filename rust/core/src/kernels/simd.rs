@@ -53,13 +53,13 @@ impl<'a> Column<'a> {
 
 /// Buffers that are kept between calls.
 #[derive(Debug, Default)]
-pub struct Lanes {
+pub struct SimdBuffers {
     gathered: Vec<i64>,
     scores: Vec<f64>,
     weights: Vec<f64>,
 }
 
-impl Lanes {
+impl SimdBuffers {
     /// Append the score of each of `nodes`. Returns false, and appends nothing, where there is no vector form.
     pub fn score(
         &mut self,
