@@ -122,6 +122,11 @@ class Scheduler:
         self._engine.update_node(id, {"capacity": capacity, "attributes": attributes, "devices": devices, "data": data})
         self._deliver()
 
+    def set_overhead(self, id: str, resources: Amounts) -> None:
+        """Replace the amounts that are in use on a node but belong to no ask. They count as occupied."""
+        self._engine.set_overhead(id, resources)
+        self._deliver()
+
     def drain_node(self, id: str) -> None:
         """Stop placing on a node."""
         self._engine.set_drained(id, True)
@@ -163,8 +168,8 @@ class Scheduler:
         gang_style: Literal["Soft", "Hard"] = "Soft",
         placeholder_timeout: float | None = None,
         partition: str = "default",
-    ) -> None:
-        """Submit an application. If no queue takes it, a `rejection` decision says why.
+    ) -> str | None:
+        """Submit an application. If no queue takes it, the reason is returned and a `rejection` decision follows.
 
         With `gang`, its asks start together or not at all. That is a number of members, or a mapping of `min_members`,
         `roles` (a minimum for each), and `topology` or `preferred_topology` (a node attribute that they share).
@@ -182,8 +187,9 @@ class Scheduler:
             "partition": partition,
         }
         submission = Submission(partition, queue or "", user, groups or (user,), tags or {})
-        self._engine.add_app(fields, lambda: place(self._config, submission, self._engine.queue))
+        rejection = self._engine.add_app(fields, lambda: place(self._config, submission, self._engine.queue))
         self._deliver()
+        return rejection
 
     def remove_app(self, id: str) -> bool:
         """Withdraw an application with all it asked for and holds. Returns whether it was known."""
@@ -223,6 +229,15 @@ class Scheduler:
         count = self._engine.release(keys, None, termination)
         self._deliver()
         return count
+
+    def withdraw(self, key: str) -> bool:
+        """Take an ask or allocation back as if it had never been made. Returns whether it was there.
+
+        Unlike `release`, it causes no decision, and a gang does not count it as a member that has finished.
+        """
+        known = self._engine.withdraw(key)
+        self._deliver()
+        return known
 
     def confirm(self, key: str | None = None) -> int:
         """Confirm one release that the scheduler asked for, or all in the order issued. Returns how many."""
@@ -297,6 +312,10 @@ class Scheduler:
     def nodes(self) -> list[Node]:
         """Every node, in the order that settles ties."""
         return self._engine.nodes()
+
+    def changes(self, cursor: int) -> tuple[int, list[tuple[int, Node | None]]]:
+        """A new cursor, and each slot whose node has changed since `cursor`, which starts at 0. `None` has gone."""
+        return self._engine.changes(cursor)
 
     def app(self, id: str) -> App:
         """One application."""

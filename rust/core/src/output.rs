@@ -28,9 +28,19 @@ impl Termination {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Outcome {
-    Allocation { devices: Picks },
-    Release { termination: Termination, needs_confirm: bool, reason: Option<Name> },
-    Rejection { reason: Name },
+    Allocation {
+        devices: Picks,
+    },
+    /// `preemptor` is the key of the ask that a victim is evicted for.
+    Release {
+        termination: Termination,
+        needs_confirm: bool,
+        reason: Option<Name>,
+        preemptor: Option<Name>,
+    },
+    Rejection {
+        reason: Name,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -43,7 +53,8 @@ pub struct Decision {
     pub time: Time,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 pub enum EventKind {
     NodeAdded,
     NodeRemoved,
@@ -59,27 +70,6 @@ pub enum EventKind {
     AppState,
     AppRemoved,
     AskRefused,
-}
-
-impl EventKind {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::NodeAdded => "node_added",
-            Self::NodeRemoved => "node_removed",
-            Self::NodeUpdated => "node_updated",
-            Self::NodeOccupied => "node_occupied",
-            Self::NodeDrained => "node_drained",
-            Self::NodeUndrained => "node_undrained",
-            Self::NodeAllocated => "node_allocated",
-            Self::NodeReleased => "node_released",
-            Self::NodeReserved => "node_reserved",
-            Self::NodeUnreserved => "node_unreserved",
-            Self::AppAdded => "app_added",
-            Self::AppState => "app_state",
-            Self::AppRemoved => "app_removed",
-            Self::AskRefused => "ask_refused",
-        }
-    }
 }
 
 #[derive(Clone, Debug)]

@@ -12,6 +12,7 @@ use crate::input::{
     AskFields, Bulk, NodeFields, check_work_fields, expect, items, read_app, read_queue_settings, read_termination,
     text,
 };
+use crate::resources::read_amounts;
 use crate::session::Owned;
 use crate::views::{Attachments, Views};
 
@@ -79,6 +80,13 @@ impl Engine {
         })
     }
 
+    fn set_overhead(&self, id: &Any<'_>, resources: &Any<'_>) -> PyResult<()> {
+        self.0.change(id.py(), |Owned { engine, .. }| {
+            let overhead = read_amounts(engine, resources)?;
+            engine.set_overhead(text(id, "a node's id")?, overhead).map_err(to_python)
+        })
+    }
+
     fn set_drained(&self, id: &Any<'_>, drained: bool) -> PyResult<()> {
         self.0.change(id.py(), |owned| owned.engine.set_drained(text(id, "a node's id")?, drained).map_err(to_python))
     }
@@ -110,7 +118,7 @@ impl Engine {
     }
 
     /// `place` runs once the fields are known to be sound, and may look at the queues.
-    fn add_app(&self, fields: &Any<'_>, place: &Any<'_>) -> PyResult<()> {
+    fn add_app(&self, fields: &Any<'_>, place: &Any<'_>) -> PyResult<Option<String>> {
         self.0.change(fields.py(), |Owned { engine, .. }| {
             let (spec, partition) = read_app(engine, fields)?;
             let placed = crate::session::lend(engine.state(), || place.call0())?;
@@ -125,8 +133,7 @@ impl Engine {
                 let nodes: Vec<_> = engine.state().nodes.iter().map(|(node, _)| node).collect();
                 report_domains(fields.py(), engine, &*self.0.shared.views()?, &nodes)?;
             }
-            engine.add_app(spec, destination);
-            Ok(())
+            Ok(engine.add_app(spec, destination))
         })
     }
 
@@ -175,6 +182,10 @@ impl Engine {
         self.0.change(app.py(), |Owned { engine, .. }| {
             keys.iter().map(|key| engine.release(key, owner, termination).map(usize::from).map_err(to_python)).sum()
         })
+    }
+
+    fn withdraw(&self, key: &Any<'_>) -> PyResult<bool> {
+        self.0.change(key.py(), |owned| Ok(owned.engine.withdraw(text(key, "key")?)))
     }
 
     fn confirm(&self, key: &Any<'_>) -> PyResult<usize> {

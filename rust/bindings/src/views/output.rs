@@ -1,7 +1,7 @@
 //! Decisions, events and explanations.
 
 use moorage_core::Name;
-use moorage_core::engine::{self, BlockerKind};
+use moorage_core::engine;
 use moorage_core::output::{self, Outcome, Output};
 use moorage_core::resources::ResourceNames;
 use moorage_core::state::State;
@@ -98,6 +98,15 @@ impl Decision {
         }
     }
 
+    /// The key of the ask that a victim is evicted for.
+    #[getter]
+    fn preemptor(&self) -> Option<&str> {
+        match &self.0.outcome {
+            Outcome::Release { preemptor, .. } => preemptor.as_deref(),
+            _ => None,
+        }
+    }
+
     #[getter]
     fn time(&self) -> f64 {
         self.0.time.as_seconds()
@@ -113,6 +122,7 @@ impl Decision {
     }
 
     #[staticmethod]
+    #[pyo3(signature = (kind, key, app, node, devices, termination, needs_confirm, reason, time, preemptor=None))]
     #[expect(clippy::too_many_arguments)]
     fn _restore(
         kind: &str,
@@ -124,11 +134,13 @@ impl Decision {
         needs_confirm: bool,
         reason: Option<&str>,
         time: &Bound<'_, PyAny>,
+        preemptor: Option<&str>,
     ) -> PyResult<Self> {
         let outcome = match (kind, reason.map(Name::from)) {
             ("allocation", _) => Outcome::Allocation { devices: devices.into() },
             ("release", reason) => {
-                Outcome::Release { termination: read_termination(termination)?, needs_confirm, reason }
+                let (termination, preemptor) = (read_termination(termination)?, preemptor.map(Name::from));
+                Outcome::Release { termination, needs_confirm, reason, preemptor }
             }
             (_, reason) => Outcome::Rejection { reason: reason.unwrap_or_default() },
         };
@@ -137,7 +149,8 @@ impl Decision {
     }
 
     fn __reduce__<'py>(this: &Bound<'py, Self>) -> PyResult<(Bound<'py, PyAny>, Bound<'py, PyTuple>)> {
-        let fields = ["kind", "key", "app", "node", "devices", "termination", "needs_confirm", "reason", "time"];
+        let fields =
+            ["kind", "key", "app", "node", "devices", "termination", "needs_confirm", "reason", "time", "preemptor"];
         let values = fields.iter().map(|field| this.getattr(field)).collect::<PyResult<Vec<_>>>()?;
         Ok((this.get_type().getattr("_restore")?, PyTuple::new(this.py(), values)?))
     }
@@ -159,7 +172,7 @@ pub struct Event {
 impl Event {
     #[getter]
     fn kind(&self) -> &'static str {
-        self.event.kind.name()
+        self.event.kind.into()
     }
 
     #[getter]
@@ -198,6 +211,8 @@ impl Event {
 pub struct Blocker {
     #[pyo3(get)]
     kind: String,
+    #[pyo3(get)]
+    cause: String,
     /// The queue, user, group, task group, plugin or nearest node.
     #[pyo3(get)]
     name: Option<String>,
@@ -208,21 +223,18 @@ pub struct Blocker {
     /// How many nodes it rules out.
     #[pyo3(get)]
     nodes: usize,
+    /// The reason that a plugin or the resource manager gave, or the GPU models that no node has.
+    #[pyo3(get)]
+    detail: Option<String>,
     message: String,
 }
 
 impl Blocker {
     pub fn from_engine(py: Python<'_>, names: &ResourceNames, blocker: engine::Blocker) -> PyResult<Self> {
         Ok(Self {
-            kind: match blocker.kind {
-                BlockerKind::Queue => "queue",
-                BlockerKind::Limit => "limit",
-                BlockerKind::Gang => "gang",
-                BlockerKind::Nodes => "nodes",
-                BlockerKind::Share => "share",
-                BlockerKind::Fault => "fault",
-            }
-            .into(),
+            kind: blocker.kind.to_string(),
+            cause: blocker.cause.to_string(),
+            detail: blocker.detail.map(|detail| detail.to_string()),
             name: blocker.name.map(|name| name.to_string()),
             resource: blocker.shortfall.map(|(resource, _)| names.name(resource).to_string()),
             shortfall: blocker.shortfall.map(|(resource, gap)| to_number(py, gap, resource.unit())).transpose()?,
@@ -235,8 +247,9 @@ impl Blocker {
 #[pymethods]
 impl Blocker {
     #[new]
-    fn new(kind: String, name: Option<String>, message: String) -> Self {
-        Self { kind, name, resource: None, shortfall: None, nodes: 0, message }
+    #[pyo3(signature = (kind, name, message, detail=None))]
+    fn new(kind: String, name: Option<String>, message: String, detail: Option<String>) -> Self {
+        Self { cause: kind.clone(), kind, name, resource: None, shortfall: None, nodes: 0, detail, message }
     }
 
     fn __str__(&self) -> &str {

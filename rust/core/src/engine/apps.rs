@@ -30,15 +30,18 @@ pub(super) enum Ended {
 }
 
 impl Engine {
-    /// Add an application where it was placed, or reject it for the reason given.
-    pub fn add_app(&mut self, spec: AppSpec, destination: Result<Destination, String>) {
+    /// Add an application to the queue that the placement rules chose. Returns the reason if it is rejected.
+    pub fn add_app(&mut self, spec: AppSpec, destination: Result<Destination, String>) -> Option<String> {
         let leaf = match self.state.find_app(&spec.name) {
             Some(_) => Err(format!("application '{}' already exists", spec.name)),
             None => destination.and_then(|destination| self.leaf_for(destination)),
         };
         let leaf = match leaf.and_then(|leaf| self.check_gang(&spec, leaf).map(|()| leaf)) {
             Ok(leaf) => leaf,
-            Err(reason) => return self.reject(spec.name, None, &reason),
+            Err(reason) => {
+                self.reject(spec.name, None, &reason);
+                return Some(reason);
+            }
         };
         let (name, arrival) = (spec.name.clone(), self.next_serial());
         let mut app = App::new(spec, leaf, self.state.now, arrival);
@@ -47,6 +50,7 @@ impl Engine {
         self.state.app_ids.insert(name, id);
         self.state.queues[leaf].apps.insert(arrival, id);
         self.report_app(EventKind::AppAdded, id);
+        None
     }
 
     /// Returns whether the application was there.

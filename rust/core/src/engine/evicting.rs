@@ -8,7 +8,6 @@ use crate::arena::{AskId, NodeId};
 use crate::ask::{LedgerState, Status};
 use crate::config::Reservations;
 use crate::host::{Answer, Call, Host};
-use crate::output::Termination;
 use crate::placer::{Group, Layout, Placer};
 use crate::preemption::{self, PreemptionPlan, Rules};
 use crate::ranking::RetryOn;
@@ -146,11 +145,10 @@ impl Engine {
         if reclaimed.any(|&victim| self.state.app_of(lead).was_evicted || rules.is_disputed(&self.state, victim)) {
             self.protected_from_reclaim.extend(layout.iter().map(|&(ask, _)| ask));
         }
-        let reason = format!("preempted for {}", self.state.asks[lead].key).into();
         for victim in victims {
             let app = self.state.asks[victim].owner();
             self.state.apps[app].was_evicted = true;
-            self.request_release(victim, Termination::Preempted, &reason);
+            self.evict(victim, lead);
         }
         self.earmark(layout, LedgerState::Pipelined)
     }

@@ -13,7 +13,8 @@ use crate::ranking::Breakdown;
 use crate::resources::{ResourceId, quantity};
 use crate::state::{Excess, Quota};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "snake_case")]
 pub enum BlockerKind {
     Queue,
     Limit,
@@ -23,20 +24,61 @@ pub enum BlockerKind {
     Fault,
 }
 
+/// What exactly is in the way. Code reads this, never a blocker's message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "snake_case")]
+pub enum Cause {
+    MaxResources,
+    MaxApplications,
+    Placeholder,
+    MissingMembers,
+    GangOverMax,
+    GangQuota,
+    GangFiltered,
+    GangTooLarge,
+    GangRoom,
+    GangRefused,
+    NoNodes,
+    GpuModel,
+    Insufficient,
+    Filter,
+    Predicate,
+    Drained,
+    Earmarked,
+    Reserved,
+    Refused,
+    Releasing,
+    Held,
+    Share,
+    Backoff,
+}
+
 #[derive(Clone, Debug)]
 pub struct Blocker {
     pub kind: BlockerKind,
+    pub cause: Cause,
     /// The queue, user, group, task group, plugin or nearest node.
     pub name: Option<Name>,
     pub shortfall: Option<(ResourceId, i128)>,
     /// How many nodes it rules out.
     pub nodes: usize,
+    /// The reason that a plugin or the resource manager gave, or the GPU models that no node has.
+    pub detail: Option<Name>,
     pub message: String,
 }
 
 impl Blocker {
-    pub(super) fn new(kind: BlockerKind, name: Option<&Name>, message: String) -> Self {
-        Self { kind, name: name.cloned(), shortfall: None, nodes: 0, message }
+    pub(super) fn new(cause: Cause, name: Option<&Name>, message: String) -> Self {
+        use Cause::*;
+        let kind = match cause {
+            MaxResources | MaxApplications => BlockerKind::Queue,
+            Placeholder | MissingMembers | GangOverMax | GangQuota => BlockerKind::Gang,
+            GangFiltered | GangTooLarge | GangRoom | GangRefused => BlockerKind::Gang,
+            Share => BlockerKind::Share,
+            Backoff => BlockerKind::Fault,
+            _ => BlockerKind::Nodes,
+        };
+        Self { kind, cause, name: name.cloned(), shortfall: None, nodes: 0, detail: None, message }
     }
 }
 
@@ -58,27 +100,29 @@ impl Engine {
             Status::Replacing(placeholder) => {
                 let message =
                     format!("it starts once the release of {} is confirmed", self.state.asks[placeholder].key);
-                return Ok(vec![Blocker::new(BlockerKind::Gang, self.state.asks[ask].options.task_group(), message)]);
+                return Ok(vec![Blocker::new(Cause::Placeholder, self.state.asks[ask].options.task_group(), message)]);
             }
             Status::Running | Status::Leaving { .. } => return Ok(Vec::new()),
         }
         if let Some(until) = self.backoff_until(ask) {
             let message = format!("set aside until {} s, after a plugin's fault or a refusal", until.as_seconds());
-            return Ok(vec![Blocker::new(BlockerKind::Fault, None, message)]);
+            return Ok(vec![Blocker::new(Cause::Backoff, None, message)]);
         }
         if let Some((name, group)) = self.awaited_group(ask) {
             let message = match (group.placeholders, group.free.len()) {
                 (all, 0) => format!("task group {name} has {all} placeholder(s) pending or leaving, and none to take"),
                 (_, free) => format!("it must replace one of the {free} placeholder(s) of task group {name}"),
             };
-            return Ok(vec![Blocker::new(BlockerKind::Gang, Some(name), message)]);
+            return Ok(vec![Blocker::new(Cause::Placeholder, Some(name), message)]);
         }
         if let Some(blocker) = self.awaited_releases(ask) {
             return Ok(vec![blocker]);
         }
         self.absorb_invalidations(host);
         let full = self.state.lacks_slot(self.state.asks[ask].owner()).map(|quota| {
-            self.quota_blocker(quota, |principal| format!("{principal} already runs as many applications as it may"))
+            self.quota_blocker(Cause::MaxApplications, quota, |principal| {
+                format!("{principal} already runs as many applications as it may")
+            })
         });
         let mut blockers: Vec<_> = full.into_iter().chain(self.gang_blocker(host, ask)?).collect();
         let (attempt, earmarked) = (self.attempt(host, ask)?, self.earmarked_with(ask));
@@ -90,7 +134,8 @@ impl Engine {
         blockers.extend(nodes?);
         if blockers.is_empty() && self.is_parked(ask) {
             let refused = |(reason, _): &(Name, u64)| {
-                Blocker::new(BlockerKind::Nodes, None, format!("a node was refused: {reason}"))
+                let blocker = Blocker::new(Cause::Refused, None, format!("a node was refused: {reason}"));
+                Blocker { detail: Some(reason.clone()), ..blocker }
             };
             blockers.extend(self.refusals(ask).iter().filter(|_| self.state.pipeline.has_reserve_hooks).map(refused));
         }
@@ -98,7 +143,7 @@ impl Engine {
         if blockers.is_empty() && self.awaits_gang(ask) && self.pending_gang_members(ask).into_iter().any(was_refused) {
             let name = &self.state.app_of(ask).spec.name;
             let message = format!("gang {name} has room, but at its last try a plugin refused one of its members");
-            blockers.push(Blocker::new(BlockerKind::Gang, Some(name), message));
+            blockers.push(Blocker::new(Cause::GangRefused, Some(name), message));
         }
         if !blockers.is_empty() {
             blockers.extend(self.remedy_blockers(host, ask)?);
@@ -160,7 +205,7 @@ impl Engine {
         self.ranker.breakdown(&self.state, host, &attempt)
     }
 
-    fn quota_blocker(&self, quota: Quota, describe: impl FnOnce(&str) -> String) -> Blocker {
+    fn quota_blocker(&self, cause: Cause, quota: Quota, describe: impl FnOnce(&str) -> String) -> Blocker {
         let (kind, name, principal) = match quota {
             Quota::Queue(queue) => {
                 let path = &self.state.queues[queue].path;
@@ -175,7 +220,7 @@ impl Engine {
                 (BlockerKind::Limit, name, format!("{kind} {name} in queue {}", self.state.queues[account.queue].path))
             }
         };
-        Blocker::new(kind, Some(name), describe(&principal))
+        Blocker { kind, ..Blocker::new(cause, Some(name), describe(&principal)) }
     }
 
     /// A pod's GPUs are charged both by name and as devices, which is said once.
@@ -192,8 +237,9 @@ impl Engine {
     fn excess_blocker(&self, Excess { quota, resource, shortfall }: Excess) -> Blocker {
         let maximum = quantity::format(self.state.maximum(quota, resource).unwrap_or(0), resource.unit());
         let excess = self.describe(resource, shortfall);
-        let blocker =
-            self.quota_blocker(quota, |principal| format!("{principal} would pass its max of {maximum} by {excess}"));
+        let blocker = self.quota_blocker(Cause::MaxResources, quota, |principal| {
+            format!("{principal} would pass its max of {maximum} by {excess}")
+        });
         Blocker { shortfall: Some((resource, shortfall)), ..blocker }
     }
 

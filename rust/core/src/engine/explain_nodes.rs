@@ -1,10 +1,10 @@
-//! What the nodes have against an ask, summed up by cause.
+//! What the nodes have against an ask, summed up by obstacle.
 
 use std::collections::BTreeMap;
 
 use smallvec::{SmallVec, smallvec};
 
-use super::{Blocker, BlockerKind, Engine};
+use super::{Blocker, Cause, Engine};
 use crate::Name;
 use crate::arena::{AskId, NodeId};
 use crate::ask::LedgerState;
@@ -14,12 +14,12 @@ use crate::resources::ResourceId;
 
 /// What rules one node out.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Cause {
+enum Obstacle {
     Short(ResourceId),
     Filter { plugin: Name, reason: Name },
     Predicate(Name),
     Drained,
-    Claimed,
+    Earmarked,
     Reserved,
 }
 
@@ -33,24 +33,28 @@ impl Engine {
         if nodes.is_empty() {
             let missing = |name| format!("its required node {name} is not registered");
             let message = required.map_or_else(|| "there are no nodes".into(), missing);
-            return Ok(vec![Blocker::new(BlockerKind::Nodes, required, message)]);
+            return Ok(vec![Blocker::new(Cause::NoNodes, required, message)]);
         }
         let gpu = &attempt.signature.demand.gpu;
         let mut devices = nodes.iter().flat_map(|&node| &state.nodes[node].ledger.devices);
         if gpu.count > 0 && !gpu.models.is_empty() && !devices.any(|device| gpu.allows(&device.spec.model)) {
-            let message =
-                format!("{0} of {0} nodes have no GPU of the model {1}", nodes.len(), gpu.models.join(" or "));
-            return Ok(vec![Blocker { nodes: nodes.len(), ..Blocker::new(BlockerKind::Nodes, None, message) }]);
+            let (nodes, models) = (nodes.len(), gpu.models.join(" or "));
+            let message = format!("{nodes} of {nodes} nodes have no GPU of the model {models}");
+            return Ok(vec![Blocker {
+                nodes,
+                detail: Some(models.into()),
+                ..Blocker::new(Cause::GpuModel, None, message)
+            }]);
         }
-        // For each cause: how many nodes, and the one that comes nearest.
-        let mut tally = BTreeMap::<Cause, (usize, i128, NodeId)>::new();
+        // For each obstacle: how many nodes, and the one that comes nearest.
+        let mut tally = BTreeMap::<Obstacle, (usize, i128, NodeId)>::new();
         for &node in &nodes {
-            let causes = self.causes(host, attempt, node)?;
-            if causes.is_empty() {
+            let obstacles = self.obstacles(host, attempt, node)?;
+            if obstacles.is_empty() {
                 return Ok(Vec::new());
             }
-            for (cause, gap) in causes {
-                let seen = tally.entry(cause).or_insert((0, gap, node));
+            for (obstacle, gap) in obstacles {
+                let seen = tally.entry(obstacle).or_insert((0, gap, node));
                 *seen = if gap < seen.1 { (seen.0 + 1, gap, node) } else { (seen.0 + 1, seen.1, seen.2) };
             }
         }
@@ -60,48 +64,57 @@ impl Engine {
         Ok(blockers)
     }
 
-    fn causes(&self, host: &mut dyn Host, attempt: &Attempt, id: NodeId) -> Answer<SmallVec<[(Cause, i128); 3]>> {
+    fn obstacles(&self, host: &mut dyn Host, attempt: &Attempt, id: NodeId) -> Answer<SmallVec<[(Obstacle, i128); 3]>> {
         let (state, ask, node) = (&self.state, &self.state.asks[attempt.ask], &self.state.nodes[id]);
         let outranks_it = |&other: &AskId| state.is_pinned(other) || !state.is_pinned(attempt.ask);
         if node.drained && !state.is_pinned(attempt.ask) {
-            return Ok(smallvec![(Cause::Drained, 0)]);
+            return Ok(smallvec![(Obstacle::Drained, 0)]);
         }
         if ask.reserved_node != Some(id) && node.reservations.iter().any(outranks_it) {
-            return Ok(smallvec![(Cause::Reserved, 0)]);
+            return Ok(smallvec![(Obstacle::Reserved, 0)]);
         }
-        let short: SmallVec<_> = node.ledger.shortfalls(&ask.demand).map(|(it, gap)| (Cause::Short(it), gap)).collect();
+        let short: SmallVec<_> =
+            node.ledger.shortfalls(&ask.demand).map(|(it, gap)| (Obstacle::Short(it), gap)).collect();
         if !short.is_empty()
             && node.ledger.earmarks > 0
             && state.ledger_without(id, &[LedgerState::Held, LedgerState::Pipelined]).fits(&ask.demand)
         {
-            return Ok(smallvec![(Cause::Claimed, 0)]);
+            return Ok(smallvec![(Obstacle::Earmarked, 0)]);
         }
         if !short.is_empty() {
             return Ok(short);
         }
-        let cause = match attempt.refusal_of(state, host, id)? {
+        let obstacle = match attempt.refusal_of(state, host, id)? {
             Some(it) => {
-                Some(Cause::Filter { plugin: state.pipeline.plugin(it.plugin).name.clone(), reason: it.reason })
+                Some(Obstacle::Filter { plugin: state.pipeline.plugin(it.plugin).name.clone(), reason: it.reason })
             }
-            None => host.predicate(state, attempt.ask, id)?.map(Cause::Predicate),
+            None => host.predicate(state, attempt.ask, id)?.map(Obstacle::Predicate),
         };
-        Ok(cause.into_iter().map(|cause| (cause, 0)).collect())
+        Ok(obstacle.into_iter().map(|obstacle| (obstacle, 0)).collect())
     }
 
-    fn node_blocker(&self, cause: Cause, (count, gap, nearest): (usize, i128, NodeId), all: usize) -> Blocker {
+    fn node_blocker(&self, obstacle: Obstacle, (count, gap, nearest): (usize, i128, NodeId), all: usize) -> Blocker {
         let nearest = &self.state.nodes[nearest].name;
-        let (name, shortfall, what) = match &cause {
-            Cause::Short(resource) => {
-                let what = format!("lack room; the nearest, {nearest}, is short of {}", self.describe(*resource, gap));
-                (Some(nearest), Some((*resource, gap)), what)
-            }
-            Cause::Filter { plugin, reason } => (Some(plugin), None, format!("are refused by {plugin}: {reason}")),
-            Cause::Predicate(reason) => (None, None, format!("are refused by the resource manager: {reason}")),
-            Cause::Claimed => (None, None, "have room, but it is promised to other asks".into()),
-            Cause::Drained => (None, None, "are drained".into()),
-            Cause::Reserved => (None, None, "are reserved for other asks".into()),
+        let blocker = |cause, name: Option<&Name>, what: &str| Blocker {
+            nodes: count,
+            ..Blocker::new(cause, name, format!("{count} of {all} nodes {what}"))
         };
-        let message = format!("{count} of {all} nodes {what}");
-        Blocker { shortfall, nodes: count, ..Blocker::new(BlockerKind::Nodes, name, message) }
+        match obstacle {
+            Obstacle::Short(resource) => {
+                let what = format!("lack room; the nearest, {nearest}, is short of {}", self.describe(resource, gap));
+                Blocker { shortfall: Some((resource, gap)), ..blocker(Cause::Insufficient, Some(nearest), &what) }
+            }
+            Obstacle::Filter { plugin, reason } => {
+                let what = format!("are refused by {plugin}: {reason}");
+                Blocker { detail: Some(reason), ..blocker(Cause::Filter, Some(&plugin), &what) }
+            }
+            Obstacle::Predicate(reason) => {
+                let what = format!("are refused by the resource manager: {reason}");
+                Blocker { detail: Some(reason), ..blocker(Cause::Predicate, None, &what) }
+            }
+            Obstacle::Earmarked => blocker(Cause::Earmarked, None, "have room, but it is promised to other asks"),
+            Obstacle::Drained => blocker(Cause::Drained, None, "are drained"),
+            Obstacle::Reserved => blocker(Cause::Reserved, None, "are reserved for other asks"),
+        }
     }
 }

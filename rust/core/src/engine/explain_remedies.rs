@@ -1,7 +1,7 @@
 //! The part of `why_pending` that is about gangs, shares, and room that is promised.
 
 use super::Engine;
-use super::explain::{Blocker, BlockerKind};
+use super::explain::{Blocker, Cause};
 use crate::arena::AskId;
 use crate::ask::LedgerState;
 use crate::config::{Preemption, Reservations};
@@ -24,7 +24,7 @@ impl Engine {
         let others = if leaving.len() > 1 { format!(" and {} more", leaving.len() - 1) } else { String::new() };
         let message = format!("it waits on node {name} for the release of {first}{others} to be confirmed");
         (!state.ledger_without(node, &[LedgerState::Pipelined]).fits(&ask.demand))
-            .then(|| Blocker::new(BlockerKind::Nodes, Some(name), message))
+            .then(|| Blocker::new(Cause::Releasing, Some(name), message))
     }
 
     /// Why the ask's gang cannot start, or cannot grow within its domain.
@@ -35,13 +35,13 @@ impl Engine {
         self.sign_app_of(host, ask)?;
         let problem = match self.group_of(ask) {
             Ok(group) => self.what_stops(host, &group)?,
-            Err(absent) => Some(describe_absent(&absent)),
+            Err(absent) => Some((Cause::MissingMembers, describe_absent(&absent))),
         };
         let name = &self.state.app_of(ask).spec.name;
-        Ok(problem.map(|problem| Blocker::new(BlockerKind::Gang, Some(name), format!("gang {name} {problem}"))))
+        Ok(problem.map(|(cause, problem)| Blocker::new(cause, Some(name), format!("gang {name} {problem}"))))
     }
 
-    fn what_stops(&mut self, host: &mut dyn Host, group: &Group) -> Answer<Option<String>> {
+    fn what_stops(&mut self, host: &mut dyn Host, group: &Group) -> Answer<Option<(Cause, String)>> {
         let (lead, earmarked) = (group.lead(), self.earmarked_with(group.lead()));
         let (mut trial, mut finder) = (Transaction::new(&mut self.state), HoldFinder::hypothetical());
         trial.remove_from_nodes(earmarked);
@@ -64,17 +64,25 @@ impl Engine {
         let members =
             format!("{} member{}{within}", group.needed.total, if group.needed.total == 1 { "" } else { "s" });
         Ok(Some(if let Some((resource, amount)) = over_max {
-            format!("can never fit: it needs {}, more than its quota", self.describe(resource, amount))
+            (
+                Cause::GangOverMax,
+                format!("can never fit: it needs {}, more than its quota", self.describe(resource, amount)),
+            )
         } else if !could_ever_fit && is_filtered {
-            format!("needs room for {members} at once, and too few nodes pass its filters")
+            (Cause::GangFiltered, format!("needs room for {members} at once, and too few nodes pass its filters"))
         } else if !could_ever_fit {
-            format!("can never fit: even empty, the nodes could not take {members}")
+            (Cause::GangTooLarge, format!("can never fit: even empty, the nodes could not take {members}"))
         } else if met_quota {
-            format!("needs room for {members} at once, and its quota does not have it")
+            (Cause::GangQuota, format!("needs room for {members} at once, and its quota does not have it"))
         } else if state.switches.reservations == Reservations::Hold && nodes > allowed {
-            format!("needs room for {members} at once; that takes {nodes} nodes, and room is held on at most {allowed}")
+            (
+                Cause::GangRoom,
+                format!(
+                    "needs room for {members} at once; that takes {nodes} nodes, and room is held on at most {allowed}"
+                ),
+            )
         } else {
-            format!("needs room for {members} at once, and the nodes do not have it")
+            (Cause::GangRoom, format!("needs room for {members} at once, and the nodes do not have it"))
         }))
     }
 
@@ -83,7 +91,7 @@ impl Engine {
         let mut blockers = Vec::new();
         if let Some(node) = self.state.asks[id].node().filter(|_| self.earmark_of(id) == Some(LedgerState::Held)) {
             let name = &self.state.nodes[node].name;
-            blockers.push(Blocker::new(BlockerKind::Nodes, Some(name), format!("room is held for it on node {name}")));
+            blockers.push(Blocker::new(Cause::Held, Some(name), format!("room is held for it on node {name}")));
         }
         let reclaims = self.state.switches.preemption == Preemption::Reclaim && self.may_preempt(id);
         if reclaims && self.earmark_of(id) != Some(LedgerState::Pipelined) {
@@ -97,7 +105,7 @@ impl Engine {
         let (resource, excess) = self.overdraft(&Rules::new(&self.state, group), group)?;
         let (leaf, by) = (&self.state.queues[self.state.leaf_of(group.lead())].path, self.describe(resource, excess));
         let message = format!("it may not reclaim: queue {leaf} would pass its share by {by}");
-        Some(Blocker { shortfall: Some((resource, excess)), ..Blocker::new(BlockerKind::Share, Some(leaf), message) })
+        Some(Blocker { shortfall: Some((resource, excess)), ..Blocker::new(Cause::Share, Some(leaf), message) })
     }
 }
 

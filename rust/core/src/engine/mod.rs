@@ -32,7 +32,7 @@ use rustc_hash::FxHashMap;
 
 pub use apps::Destination;
 pub use asks::{AskSpec, Running};
-pub use explain::{Blocker, BlockerKind, Verdict};
+pub use explain::{Blocker, BlockerKind, Cause, Verdict};
 pub use nodes::{NodeSpec, NodeUpdate};
 
 use crate::arena::{AppId, AskId, NodeId, SecondaryMap};

@@ -59,6 +59,20 @@ impl Engine {
         Ok(node)
     }
 
+    /// Replace the amounts that are in use on a node but belong to no ask.
+    pub fn set_overhead(&mut self, name: &str, overhead: Amounts) -> Result<(), Error> {
+        let id = self.find_node(name)?;
+        self.check_amounts(name, &overhead)?;
+        self.state.nodes.update(id, |node| {
+            node.ledger.occupied.add(&node.overhead, -1);
+            node.ledger.occupied.add(&overhead, 1);
+            node.overhead = overhead;
+        });
+        self.node_changed(id, NodeChange::Emptier);
+        self.report_node(EventKind::NodeOccupied, id);
+        Ok(())
+    }
+
     pub fn set_drained(&mut self, name: &str, drained: bool) -> Result<(), Error> {
         let node = self.find_node(name)?;
         if self.state.nodes[node].drained != drained {
@@ -110,8 +124,8 @@ impl Engine {
         self.state.nodes.find(name).ok_or_else(|| Error::not_found("node", name))
     }
 
-    fn check_offer(&self, node: &str, offer: &NodeUpdate) -> Result<(), Error> {
-        for (resource, amount) in offer.capacity.iter().flat_map(Amounts::iter) {
+    fn check_amounts(&self, node: &str, amounts: &Amounts) -> Result<(), Error> {
+        for (resource, amount) in amounts.iter() {
             let name = self.state.names.name(resource);
             if resource == ResourceId::DEVICE {
                 return Err(Error::Invalid(format!("node '{node}': give its devices with devices=, not as {name}")));
@@ -121,6 +135,11 @@ impl Engine {
                 return Err(Error::Quantity(format!("node '{node}': {name} is negative ({amount})")));
             }
         }
+        Ok(())
+    }
+
+    fn check_offer(&self, node: &str, offer: &NodeUpdate) -> Result<(), Error> {
+        offer.capacity.iter().try_for_each(|capacity| self.check_amounts(node, capacity))?;
         match offer.devices.as_ref().map_or(0, Vec::len) {
             0..=MAX_DEVICES => Ok(()),
             count => Err(Error::Invalid(format!("node '{node}': {count} devices are past the limit of {MAX_DEVICES}"))),

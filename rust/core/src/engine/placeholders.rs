@@ -174,7 +174,7 @@ impl Engine {
                 Status::Running => self.request_release(ask, Termination::Timeout, &reason),
                 Status::Pending | Status::Replacing(_) => {
                     let (termination, reason) = (Termination::Timeout, Some(reason.clone()));
-                    self.decide(ask, Outcome::Release { termination, needs_confirm: false, reason });
+                    self.decide(ask, Outcome::Release { termination, needs_confirm: false, reason, preemptor: None });
                     self.drop_ask(ask);
                 }
                 Status::Leaving { .. } => (),

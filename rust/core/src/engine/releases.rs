@@ -28,6 +28,12 @@ impl Engine {
         Ok(true)
     }
 
+    /// Take an ask or allocation back as if it had never been made: nothing is reported, and a gang does not count it
+    /// as a finished member. Returns whether it was there.
+    pub fn withdraw(&mut self, key: &str) -> bool {
+        self.own_ask(key).map(|ask| self.end_ask(ask, false)).is_some()
+    }
+
     /// Confirm the release of one key, or all releases in the order issued. Returns how many.
     pub fn confirm(&mut self, key: Option<&str>) -> usize {
         let asks: Vec<_> = match key {
@@ -78,7 +84,18 @@ impl Engine {
     /// Ask the resource manager to end a running allocation. It holds its room until that is confirmed.
     pub(super) fn request_release(&mut self, ask: AskId, termination: Termination, reason: &Name) {
         self.start_leaving(ask, termination);
-        self.decide(ask, Outcome::Release { termination, needs_confirm: true, reason: Some(reason.clone()) });
+        self.decide(
+            ask,
+            Outcome::Release { termination, needs_confirm: true, reason: Some(reason.clone()), preemptor: None },
+        );
+    }
+
+    /// Like `request_release`, for the victim of a preemption.
+    pub(super) fn evict(&mut self, victim: AskId, preemptor: AskId) {
+        let (termination, key) = (Termination::Preempted, self.state.asks[preemptor].key.clone());
+        let reason = Some(format!("preempted for {key}").into());
+        self.start_leaving(victim, termination);
+        self.decide(victim, Outcome::Release { termination, needs_confirm: true, reason, preemptor: Some(key) });
     }
 
     pub(super) fn start_leaving(&mut self, ask: AskId, termination: Termination) {
@@ -103,14 +120,14 @@ impl Engine {
     /// The resource manager, or the loss of a node, has ended an ask.
     pub(super) fn stop(&mut self, ask: AskId, termination: Termination) {
         self.report_stopped(ask, termination);
-        self.end_ask(ask, termination);
+        self.end_ask(ask, termination == Termination::StoppedByRm);
     }
 
     pub(super) fn report_stopped(&mut self, ask: AskId, termination: Termination) {
         // The other two are the resource manager's answers to releases, which YuniKorn does not echo.
         let is_news = matches!(termination, Termination::StoppedByRm | Termination::PlaceholderReplaced);
         if is_news && self.state.asks[ask].is_allocated() {
-            self.decide(ask, Outcome::Release { termination, needs_confirm: false, reason: None });
+            self.decide(ask, Outcome::Release { termination, needs_confirm: false, reason: None, preemptor: None });
         }
     }
 
@@ -119,10 +136,10 @@ impl Engine {
         if let Some(successor) = successor {
             self.complete_replacement(ask, successor);
         }
-        self.end_ask(ask, termination);
+        self.end_ask(ask, termination == Termination::StoppedByRm);
     }
 
-    fn end_ask(&mut self, id: AskId, termination: Termination) {
+    fn end_ask(&mut self, id: AskId, has_finished: bool) {
         let ask = &self.state.asks[id];
         let ended = match (ask.is_allocated(), ask.options.placeholder) {
             (false, _) => Ended::PendingAsk,
@@ -133,7 +150,7 @@ impl Engine {
         let end = match ask.node().filter(|_| ask.is_allocated()) {
             None => MemberEnd::Withdrawn,
             Some(node) if ask.is_preempted() || self.departing_node == Some(node) => MemberEnd::Lost,
-            Some(_) if termination == Termination::StoppedByRm => MemberEnd::Finished,
+            Some(_) if has_finished => MemberEnd::Finished,
             Some(_) => MemberEnd::Lost,
         };
         self.drop_ask(id);

@@ -11,7 +11,7 @@ use crate::backlog::{Block, BlockKey, RequeueEvent};
 use crate::config::{Preemption, Reservations};
 use crate::host::{Answer, Host};
 use crate::nodes::Node;
-use crate::output::{EventKind, Termination};
+use crate::output::EventKind;
 use crate::preemption::{Eviction, YunikornPreemptor};
 use crate::ranking::{Attempt, RetryOn};
 
@@ -23,7 +23,7 @@ impl Engine {
         let node = self.state.asks[ask].reserved_node.expect("the reserved pass holds only asks with a reservation");
         let (attempt, pinned) = (self.attempt(host, ask)?, self.state.is_pinned(ask));
         if pinned && let Some(eviction) = self.plan_pinned_eviction(host, &attempt, node)? {
-            return Ok(self.evict(ask, eviction));
+            return Ok(self.evict_for(ask, eviction));
         }
         let usable = pinned || !self.state.nodes[node].drained;
         let own_retry_on = match if usable { self.search(host, &attempt, Some(node))? } else { Err(RetryOn::Room) } {
@@ -111,9 +111,8 @@ impl Engine {
         YunikornPreemptor::new(&mut self.state, host, attempt).for_required_node(node)
     }
 
-    pub(super) fn evict(&mut self, ask: AskId, Eviction { node, victims }: Eviction) -> AttemptResult {
-        let reason: crate::Name = format!("preempted for {}", self.state.asks[ask].key).into();
-        victims.into_iter().for_each(|victim| self.request_release(victim, Termination::Preempted, &reason));
+    pub(super) fn evict_for(&mut self, ask: AskId, Eviction { node, victims }: Eviction) -> AttemptResult {
+        victims.into_iter().for_each(|victim| self.evict(victim, ask));
         self.history_mut(ask).has_preempted = true;
         self.reserve(ask, node);
         AttemptResult::Decided

@@ -27,7 +27,7 @@ impl Engine {
         if self.may_preempt(ask) {
             self.history_mut(ask).last_preemption = Some(self.state.now);
             if let Some(eviction) = eviction {
-                return Ok(self.evict(ask, eviction));
+                return Ok(self.evict_for(ask, eviction));
             }
             let fares_like_others = attempt.is_signed(&self.state)
                 && !self.state.pipeline.orders_victims

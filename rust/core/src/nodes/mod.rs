@@ -36,6 +36,8 @@ pub struct Node {
     /// The asks that this node is kept for.
     pub reservations: Vec<AskId>,
     pub arrival: u64,
+    /// What is in use here but belongs to no ask. It is part of `ledger.occupied`.
+    pub overhead: Amounts,
     /// `ledger.offer()`, kept at hand.
     pub offer: Amounts,
 }
@@ -175,6 +177,7 @@ impl Nodes {
             work: SmallVec::new(),
             reservations: Vec::new(),
             arrival,
+            overhead: Amounts::default(),
             offer: Amounts::default(),
         });
         self.partitions.entry(partition).size += 1;

@@ -59,6 +59,7 @@ impl State {
     fn audit_node(&self, id: NodeId, node: &Node) -> Result<(), Discrepancy> {
         let name = &node.name;
         let mut ledger = node.ledger.emptied();
+        ledger.occupied.add(&node.overhead, 1);
         for ask in node.work.iter().map(|&ask| &self.asks[ask]) {
             verify!(ask.node() == Some(id), "node {name} lists {}, which is elsewhere", ask.key);
             ask.placement.iter().for_each(|place| ledger.add(&ask.demand, &place.devices, place.ledger_state, 1));
