@@ -1,4 +1,4 @@
-# moorage as a second scheduler: it binds the pods that have `schedulerName: moorage`. See docs/operating.md.
+# moorage as a second scheduler: it binds the pods that have `schedulerName: moorage`. See docs/kubernetes/operating.md.
 apiVersion: v1
 kind: ServiceAccount
 metadata: {name: moorage, namespace: kube-system}

@@ -20,7 +20,7 @@ from tests.manual.pages import PAGES, PATHS, ROOT
 
 CODE = re.compile(r"^```.*?^```", re.MULTILINE | re.DOTALL)
 EXTRAS = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]["optional-dependencies"]
-PAGE_OF = {"explain": "kubernetes", "validate": "configuration", "check": "testing", "kube": "operating"}
+PAGE_OF = {"replay": "scenarios", "validate": "configuration", "check": "testing", "kube": "operating"}
 
 
 def public(*owners):
@@ -84,4 +84,5 @@ def test_links_and_files_lead_somewhere(page):
 
 
 def test_the_readme_links_to_every_page():
-    assert [name for name in PAGES if name != "README" and f"(docs/{name}.md)" not in PAGES["README"]] == []
+    links = {name: f"({path.relative_to(ROOT).as_posix()})" for name, path in PATHS.items() if name != "README"}
+    assert [name for name, link in links.items() if link not in PAGES["README"]] == []

@@ -13,7 +13,7 @@ from moorage.plugins import LeastAllocated
 from moorage.testing import SchedulerMachine, Vocabulary, machine
 from tests.testing import faulty, honest
 
-MANUAL = Path(__file__).parents[2] / "docs" / "testing.md"
+MANUAL = Path(__file__).parents[2] / "docs" / "guides" / "testing.md"
 
 
 def run(cls, examples=50):

@@ -1,4 +1,4 @@
-"""Where docs/yunikorn.md says that moorage decides differently, and no other test shows it."""
+"""Where docs/kubernetes/yunikorn.md says that moorage decides differently, and no other test shows it."""
 
 from tests.scheduler.manager.helpers import FOUR, ONE, PREEMPTED, REPLACED, TWO, cluster, decide, queue
 
