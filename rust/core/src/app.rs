@@ -1,4 +1,4 @@
-//! An application: its lifecycle, and what it holds and waits for.
+//! An application: its lifecycle, and what it has allocated and pending.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -69,12 +69,12 @@ pub struct AppSpec {
 
 /// A number of asks and their sum.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Tally {
+pub struct AskTotals {
     pub count: i64,
     pub total: Totals,
 }
 
-impl Tally {
+impl AskTotals {
     pub fn add(&mut self, amounts: &Amounts, times: i64) {
         self.count += times;
         self.total.add(amounts, times);
@@ -88,9 +88,9 @@ impl Tally {
 /// The placeholders of one task group.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct TaskGroup {
-    /// Pending, held or leaving.
+    /// How many are pending, running or leaving.
     pub placeholders: usize,
-    /// Running and not yet spoken for, by arrival.
+    /// The running ones that no real ask is replacing yet, by arrival.
     pub free: BTreeSet<(u64, AskId)>,
 }
 
@@ -103,9 +103,9 @@ pub struct App {
     pub arrival: u64,
     /// All of its asks, in no order.
     pub asks: Vec<AskId>,
-    pub pending: Tally,
-    pub allocated: Tally,
-    pub placeholders: Tally,
+    pub pending: AskTotals,
+    pub allocated: AskTotals,
+    pub placeholders: AskTotals,
     pub priorities: Priorities,
     pub task_groups: BTreeMap<Name, TaskGroup>,
     pub gang: Option<Box<Gang>>,
@@ -119,7 +119,7 @@ pub struct App {
     pub key: AppKey,
 }
 
-/// Lower goes first. Priority stands in one of two places, and the leaf's policy fills `shares` or `submitted`.
+/// Lower goes first. One of the two priority fields is set, and the leaf's policy sets `shares` or `submitted`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct AppKey {
     rank: Rank,
@@ -140,9 +140,9 @@ impl App {
             submitted,
             arrival,
             asks: Vec::new(),
-            pending: Tally::default(),
-            allocated: Tally::default(),
-            placeholders: Tally::default(),
+            pending: AskTotals::default(),
+            allocated: AskTotals::default(),
+            placeholders: AskTotals::default(),
             priorities: Priorities::default(),
             task_groups: BTreeMap::new(),
             accounts: SmallVec::new(),
@@ -158,7 +158,7 @@ impl App {
         !self.allocated.is_empty() || !self.placeholders.is_empty()
     }
 
-    /// Nothing pending, and nothing real held.
+    /// Whether nothing is pending, and nothing but placeholders is allocated.
     pub fn is_idle(&self) -> bool {
         self.pending.is_empty() && self.allocated.is_empty()
     }

@@ -47,7 +47,7 @@ impl<I: Id, T> Arena<I, T> {
         I::new(self.slab.insert(value))
     }
 
-    /// It grows as it would one insertion at a time, but is moved at most once.
+    /// Grow to the capacity that single insertions would reach, with at most one reallocation.
     pub fn reserve(&mut self, more: usize) {
         self.slab.reserve((self.len() + more).next_power_of_two() - self.len());
     }

@@ -56,7 +56,7 @@ impl Demand {
         self.charge.is_empty() && self.gpu.count == 0
     }
 
-    /// Whether this could take over the room, devices included, that `other` holds.
+    /// Whether an ask of this size could take over the room and devices of `other`.
     pub fn is_within(&self, other: &Self) -> bool {
         self.charge.iter().all(|(resource, amount)| amount <= other.charge.or_zero(resource))
             && (self.gpu.count == 0
@@ -123,7 +123,7 @@ pub enum LedgerState {
     Releasing,
     /// Not allocated yet: it waits for room that is being released.
     Pipelined,
-    /// The same, on the room and the quota of a placeholder.
+    /// Pipelined on the room and the quota of a placeholder.
     Replacing,
     /// Not allocated yet: room is held for it as other work ends.
     Held,
@@ -132,7 +132,7 @@ pub enum LedgerState {
 }
 
 impl LedgerState {
-    /// Whether the ask is still pending, with room and quota promised to it.
+    /// Whether the ask is still pending, with room and quota set apart for it.
     pub fn is_earmark(self) -> bool {
         matches!(self, Self::Pipelined | Self::Held)
     }
@@ -174,7 +174,7 @@ pub struct Ask {
     pub rank: Rank,
     pub status: Status,
     pub placement: Option<Placement>,
-    /// The node that is kept for it while it waits.
+    /// The whole node that is reserved for the ask while it is pending.
     pub reserved_node: Option<NodeId>,
     pub(crate) place_in_node: u32,
     pub(crate) place_in_app: u32,
@@ -209,6 +209,14 @@ impl Ask {
 
     pub fn ledger_state(&self) -> Option<LedgerState> {
         self.placement.as_ref().map(|placement| placement.ledger_state)
+    }
+
+    pub fn is(&self, state: LedgerState) -> bool {
+        self.ledger_state() == Some(state)
+    }
+
+    pub fn has_earmark(&self) -> bool {
+        self.ledger_state().is_some_and(LedgerState::is_earmark)
     }
 
     /// When its allocation should end, if it has said how long it runs.

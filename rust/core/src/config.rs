@@ -136,10 +136,10 @@ pub enum Preemption {
 /// What orders sibling queues, and what `Preemption::Reclaim` takes a queue to be entitled to.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Shares {
-    /// Use against the guarantee; the guarantee.
+    /// Siblings are ordered by use against their guarantee, and each is entitled to its guarantee.
     #[default]
     Guarantee,
-    /// The dominant share of the cluster against the weight; what the queue deserves.
+    /// Siblings are ordered by dominant share against their weight, and each is entitled to what it deserves.
     Weighted,
 }
 
@@ -150,9 +150,9 @@ pub struct Switches {
     /// How long an idle application lives; `None` is until it is removed.
     pub idle_timeout: Option<Time>,
     pub reject_empty_asks: bool,
-    /// Whether the capacity of all nodes is the root's `max`, so that one overcommitted node holds back the others.
+    /// Whether the root's `max` is the capacity of all nodes, so that an overcommitted node uses up others' quota.
     pub cluster_quota: bool,
-    /// Whether a cycle runs at every deadline, so that an ask's attempts to preempt keep to a beat.
+    /// Whether the owner runs a cycle at every deadline, which lets futile preemption retries be skipped exactly.
     pub punctual: bool,
     /// How old an ask must be for room to be held, and on what fraction of the nodes at most.
     pub hold_after: Time,

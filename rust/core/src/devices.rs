@@ -64,7 +64,7 @@ pub struct Device {
     /// Includes `releasing`.
     pub used: DeviceUse,
     pub releasing: DeviceUse,
-    /// By asks that are pipelined, or that the device is held for.
+    /// What pipelined asks and holds will use.
     pub earmarked: DeviceUse,
 }
 
@@ -73,7 +73,7 @@ impl Device {
         Self { spec, used: DeviceUse::default(), releasing: DeviceUse::default(), earmarked: DeviceUse::default() }
     }
 
-    /// What is used, and what claims need beyond what is being released.
+    /// What is used, plus what earmarks need beyond what is being released.
     fn taken(&self, part: impl Fn(&DeviceUse) -> i128) -> i128 {
         part(&self.used)
             + if self.earmarked.asks == 0 { 0 } else { (part(&self.earmarked) - part(&self.releasing)).max(0) }
@@ -106,7 +106,7 @@ impl Device {
             && self.taken(|it| it.memory_share.into()) as i64 + gpu.memory_share <= WHOLE
     }
 
-    /// A whole device is exclusive both ways, even towards asks that want only memory.
+    /// An ask for a whole device shares it with no other, not even one that wants only memory.
     #[inline]
     pub fn fits(&self, gpu: &Gpu) -> bool {
         self.free_share() >= gpu.share.max(1)
@@ -125,7 +125,7 @@ pub fn missing(devices: &[Device], gpu: &Gpu) -> usize {
 
 /// The fullest devices that fit, lowest index on ties.
 ///
-/// Work that already runs must be booked somewhere, so where too few fit, the emptiest of the others make up the count.
+/// Work that already runs must be put somewhere, so if too few fit, the emptiest of the others make up the count.
 pub fn pick(devices: &[Device], gpu: &Gpu) -> Picks {
     if gpu.count == 0 {
         return Picks::new();

@@ -33,7 +33,7 @@ impl MemberCounts {
         }
     }
 
-    /// What is left to find of this after `found`. Nothing is below zero.
+    /// How many of these members are still missing after `found`. No count goes below zero.
     pub fn less(&self, found: &Self) -> Self {
         let mut roles = self.roles.clone();
         for (role, left) in &mut roles {
@@ -69,8 +69,8 @@ impl Gang {
             && roles.values().zip(self.spec.min_per_role.values()).all(|(has, min)| has >= min)
     }
 
-    /// Whole, or not running at all: all that a decision may leave it as.
-    pub fn is_whole_or_stopped(&self) -> bool {
+    /// A decision may leave a gang at or above its minimum, or not running at all, but never in between.
+    pub fn is_whole_or_idle(&self) -> bool {
         self.running.total == 0 || self.is_whole()
     }
 
@@ -81,7 +81,7 @@ impl Gang {
 
     /// How many of the `pending` members must start together, or else how many more have to be asked for first.
     ///
-    /// Finished members stand in only for those that nobody has asked for, so the last few of a long job still run.
+    /// Finished members count only in place of members that are not pending, so the last few of a long job still run.
     pub fn to_start(&self, pending: &MemberCounts) -> Result<MemberCounts, MemberCounts> {
         let (missing, unasked) = (self.missing(), self.missing().less(pending));
         let (absent, needed) = (unasked.less(&self.finished), missing.less(&unasked));

@@ -47,7 +47,7 @@ pub enum Normalization {
 }
 
 impl Normalization {
-    /// Whether it needs only the distinct raw values, so that nodes can be kept in groups.
+    /// Whether only the distinct raw values are needed, so that nodes with the same value can be grouped.
     pub fn goes_by_value(self) -> bool {
         matches!(self, Self::Max | Self::Reverse | Self::Domains)
     }
@@ -81,7 +81,7 @@ pub struct Pipeline {
     pub orders_asks: bool,
     pub orders_apps: bool,
     pub orders_victims: bool,
-    /// Whether the host wants to hear of bookings that end.
+    /// Whether the host must be told when an ask leaves its node, to run `unreserve`.
     pub has_reserve_hooks: bool,
 }
 
@@ -112,14 +112,14 @@ impl Default for Pipeline {
     }
 }
 
-/// What a plugin says about an ask ahead of any node.
+/// What a plugin's `sign` says about an ask.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum PluginSignature {
-    /// It must be asked afresh each time.
+    /// The plugin must be asked again at each attempt.
     Unsigned,
-    /// It has nothing to say.
+    /// The plugin takes no part for this ask.
     Skip,
-    /// It answers alike for all asks with this token.
+    /// The plugin gives the same answers for all asks with this token.
     Token(u64),
 }
 
@@ -133,9 +133,9 @@ pub enum PreFilterResult {
 /// Why a call gave no answer. The host keeps the details.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fault {
-    /// The plugin is to blame, and the ask is set aside.
+    /// A plugin has failed, and the ask backs off.
     Plugin,
-    /// The user wants to stop; nothing is to blame.
+    /// The user has interrupted the call, and no ask backs off.
     Interrupt,
 }
 
@@ -220,10 +220,16 @@ pub trait Host {
         Ok(None)
     }
 
-    /// Run every `reserve` hook, or none that lasts: on a refusal or a fault the host undoes the earlier ones.
+    /// Run every `reserve` hook. On a refusal or a fault, the host undoes those that have already run.
     ///
-    /// `marks` are the ask's, so that plugins that skip it are left out. Work that already runs has none.
-    fn reserve(&mut self, state: &State, ask: AskId, marks: &[PluginSignature], node: NodeId) -> Answer<Option<Name>> {
+    /// Plugins whose entry in `signatures` skips the ask are left out. Work that already runs has no entries.
+    fn reserve(
+        &mut self,
+        state: &State,
+        ask: AskId,
+        signatures: &[PluginSignature],
+        node: NodeId,
+    ) -> Answer<Option<Name>> {
         Ok(None)
     }
 

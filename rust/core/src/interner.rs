@@ -23,7 +23,7 @@ impl<T> Interned<T> {
         Arc::strong_count(&self.0)
     }
 
-    /// Never reused by this value's interner.
+    /// A number that this value's interner never reuses.
     pub fn serial(&self) -> u64 {
         self.0.serial
     }

@@ -26,6 +26,19 @@ pub mod state;
 pub mod time;
 mod transaction;
 
+/// The ids and types that nearly every part of the engine uses.
+mod prelude {
+    pub use crate::arena::{
+        AccountId, AppId, AskId, Id, NodeId, PartitionId, PluginId, ProfileId, QueueId, SecondaryMap,
+    };
+    pub use crate::ask::{Ask, Demand, LedgerState, Placement, Status};
+    pub use crate::host::{Answer, Host};
+    pub use crate::resources::{Amounts, ResourceId, Totals};
+    pub use crate::state::State;
+    pub use crate::time::Time;
+    pub use crate::{Error, Name};
+}
+
 pub use engine::Engine;
 pub use error::Error;
 

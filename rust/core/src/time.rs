@@ -21,8 +21,8 @@ impl Time {
         (seconds.abs() <= Self::LIMIT.as_seconds()).then(|| Self((seconds * 1e6).round() as i64))
     }
 
-    /// Of the beats that start at this time, the latest before `end`, or else the first.
-    pub fn last_beat_before(self, end: Self, every: Self) -> Self {
+    /// Of the times `self`, `self + every` and so on, the latest before `end`, or else `self`.
+    pub fn last_tick_before(self, end: Self, every: Self) -> Self {
         Self(self.0 + (end.0 - self.0 - 1).max(0) / every.0 * every.0)
     }
 

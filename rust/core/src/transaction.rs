@@ -10,17 +10,17 @@ use crate::nodes::Stamp;
 use crate::state::State;
 
 enum Undo {
-    Unbook(AskId),
-    Book(AskId, Placement),
+    RemoveFromNode(AskId),
+    AddToNode(AskId, Placement),
     Restamp(NodeId, Stamp),
     Charge(AskId, i64),
     CountMember(AskId, i64),
     CountPreempted(AskId, i64),
 }
 
-/// Dropping it rolls back, so an early return or a plugin's fault cannot leave a change half made.
+/// Dropping a transaction rolls it back, so an early return or a plugin's fault cannot leave a change half made.
 ///
-/// One may be opened on another.
+/// Transactions can be nested.
 pub struct Transaction<'a> {
     state: &'a mut State,
     undo: SmallVec<[Undo; 4]>,
@@ -35,25 +35,25 @@ impl<'a> Transaction<'a> {
     pub fn add_to_node(&mut self, ask: AskId, placement: Placement) {
         self.undo.push(Undo::Restamp(placement.node, self.state.nodes.changes().stamp(placement.node)));
         self.state.add_to_node(ask, placement);
-        self.undo.push(Undo::Unbook(ask));
+        self.undo.push(Undo::RemoveFromNode(ask));
     }
 
     /// Take work out of its node's ledger only, and say where it was.
     pub fn remove_from_node(&mut self, ask: AskId) -> Placement {
-        let node = self.state.asks[ask].node().expect("only booked work is lifted");
+        let node = self.state.asks[ask].node().expect("only work on a node is removed");
         self.undo.push(Undo::Restamp(node, self.state.nodes.changes().stamp(node)));
         let placement = self.state.remove_from_node(ask);
-        self.undo.push(Undo::Book(ask, placement.clone()));
+        self.undo.push(Undo::AddToNode(ask, placement.clone()));
         placement
     }
 
-    /// As if the ask ran here: on its node, in its queues and in its gang.
+    /// Count the ask as running here: on its node, in its queues and in its gang.
     pub fn place(&mut self, ask: AskId, placement: Placement) {
         self.add_to_node(ask, placement);
         self.account(ask, 1);
     }
 
-    /// As if an allocation had ended.
+    /// Count an allocation as ended: on its node, in its queues and in its gang.
     pub fn remove(&mut self, ask: AskId) -> Placement {
         self.account(ask, -1);
         self.remove_from_node(ask)
@@ -110,8 +110,8 @@ impl Drop for Transaction<'_> {
     fn drop(&mut self) {
         while let Some(undo) = self.undo.pop() {
             match undo {
-                Undo::Unbook(ask) => drop(self.state.remove_from_node(ask)),
-                Undo::Book(ask, placement) => self.state.add_to_node(ask, placement),
+                Undo::RemoveFromNode(ask) => drop(self.state.remove_from_node(ask)),
+                Undo::AddToNode(ask, placement) => self.state.add_to_node(ask, placement),
                 Undo::Restamp(node, stamp) => self.state.nodes.restamp(node, stamp),
                 Undo::Charge(ask, times) => self.state.charge(ask, times),
                 Undo::CountMember(ask, times) => self.state.count_member(ask, times),

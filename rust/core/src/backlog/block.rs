@@ -1,47 +1,45 @@
-//! Why an ask could not act, who shares its fate, and what would change that.
+//! Why an attempt failed: which other asks would fail too, and which events could change that.
 
 use smallvec::{SmallVec, smallvec};
 
-use crate::Name;
-use crate::arena::{AccountId, AppId, AskId, NodeId, PartitionId};
+use crate::prelude::*;
 use crate::ranking::RetryOn;
-use crate::resources::ResourceId;
 use crate::state::Quota;
 
-/// All that decides what an ordinary ask can do in its leaf.
+/// Two asks of one leaf with the same key get the same result from an attempt.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct EquivalenceKey {
     pub signature: u64,
     pub may_reserve: bool,
-    /// Its priority, if it may preempt.
+    /// The ask's priority, if it may preempt.
     pub preempts_at: Option<i32>,
 }
 
-/// The asks of a leaf that are blocked whenever this one is.
+/// Names the asks of a leaf that are blocked whenever one of them is.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum BlockKey {
-    /// Those that are alike, and whose applications first need a slot of this budget, or of none.
+    /// Equivalent asks, whose applications need a slot of this quota to start, or of none.
     Shared(EquivalenceKey, Option<Quota>),
-    /// Those of the same size that are charged to the account.
+    /// Asks of one size that are charged to this account.
     Account {
         account: AccountId,
         demand: u64,
     },
-    /// Those whose applications wait for a slot of this budget.
+    /// Asks whose applications wait for a slot of this quota.
     Slot(Quota),
     TaskGroup(AppId, Name),
-    /// Those that are alike and have room held. A change to its own node wakes each one directly.
+    /// Equivalent asks that each have a hold. A change to an ask's own held node wakes it directly.
     Held(EquivalenceKey),
     Gang(AppId),
     Singleton(AskId),
 }
 
-/// What to wait for.
+/// What a parked pool waits for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum RequeueEvent {
-    /// An open node has room. The resource is the one that is checked first.
+    /// An open node gets enough room. Pools are indexed by how much of this one resource they need.
     Room(PartitionId, ResourceId),
-    /// A node opens that could hold the ask if it were empty.
+    /// A node opens that would fit the ask if it were empty.
     Capacity(PartitionId, ResourceId),
     Headroom(Quota, ResourceId),
     Slot(Quota),
@@ -51,13 +49,13 @@ pub enum RequeueEvent {
     NodeOpened,
     /// Any room or quota is freed.
     Freed,
-    /// A claim is given up, so that another ask may have room held.
+    /// An earmark is given up, so that another ask may get a hold.
     HoldEnded,
-    /// The average node shrinks, so that the ask is large enough to have room held.
+    /// The average node shrinks, so that the ask is large enough to get a hold.
     Smaller(PartitionId),
-    /// Preemption may find what it did not.
+    /// A preemption plan that failed may now succeed.
     Victims,
-    /// Its gang gains a member, which wakes it directly.
+    /// The gang gets another member. Adding the member wakes the gang directly.
     NewMember,
     AnyNode,
     Anything,
@@ -65,30 +63,30 @@ pub enum RequeueEvent {
 
 #[derive(Clone, Debug)]
 pub struct Block {
-    pub block_key: BlockKey,
-    /// Any of these opens it.
-    pub watches: SmallVec<[RequeueEvent; 3]>,
+    pub key: BlockKey,
+    /// Any one of these events wakes the ask.
+    pub events: SmallVec<[RequeueEvent; 3]>,
 }
 
 impl Block {
-    pub fn new(block_key: BlockKey, watch: RequeueEvent) -> Self {
-        Self { block_key, watches: smallvec![watch] }
+    pub fn new(key: BlockKey, event: RequeueEvent) -> Self {
+        Self { key, events: smallvec![event] }
     }
 
-    /// A further search for the ask has failed with `retry_on`.
-    pub fn widen(&mut self, ask: AskId, retry_on: RetryOn) {
-        self.single_out(ask, retry_on);
+    /// Also wait for what a further search for the same ask was missing.
+    pub fn also_retry_on(&mut self, ask: AskId, retry_on: RetryOn) {
+        self.make_singleton_if_uncacheable(ask, retry_on);
         match retry_on {
             RetryOn::Room => (),
-            RetryOn::NodeChange => self.watches.push(RequeueEvent::AnyNode),
-            RetryOn::Anything => self.watches.push(RequeueEvent::Anything),
+            RetryOn::NodeChange => self.events.push(RequeueEvent::AnyNode),
+            RetryOn::Anything => self.events.push(RequeueEvent::Anything),
         }
     }
 
-    /// What an unsigned hook has refused one ask says nothing about those like it.
-    pub fn single_out(&mut self, ask: AskId, retry_on: RetryOn) {
-        if retry_on == RetryOn::Anything && matches!(self.block_key, BlockKey::Shared(..)) {
-            self.block_key = BlockKey::Singleton(ask);
+    /// An unsigned hook's refusal of one ask says nothing about equivalent asks, so only that ask is parked.
+    pub fn make_singleton_if_uncacheable(&mut self, ask: AskId, retry_on: RetryOn) {
+        if retry_on == RetryOn::Anything && matches!(self.key, BlockKey::Shared(..)) {
+            self.key = BlockKey::Singleton(ask);
         }
     }
 }

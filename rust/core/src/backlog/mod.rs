@@ -1,9 +1,9 @@
-//! The asks that may act, in order; and those that may not, out of the way.
+//! The asks of one pass, in order, with the blocked ones parked so that they cost nothing.
 //!
-//! Asks of one application that would fare alike share a *lane*, of which only the head is tried. A lane that is
-//! blocked is parked in a *bucket* with the lanes that share its fate, and costs nothing until what the bucket watches
-//! for happens. An opened bucket hands its lanes back one at a time, as their turns come, and the first that fails
-//! closes it again. So one release in a deep backlog costs two attempts, not one per ask.
+//! Equivalent asks of one application share an *equivalence class*, of which only the first is tried. A blocked class
+//! is parked in an *unschedulable pool* with the classes that are blocked for the same reason, and the pool subscribes
+//! to the events that could help. A woken pool hands back one class at a time, in order, and the first that fails parks
+//! the pool again. So one release in a deep backlog costs two attempts, not one per ask.
 
 mod audit;
 mod block;
@@ -17,11 +17,11 @@ use rustc_hash::FxHashMap;
 pub use block::{Block, BlockKey, EquivalenceKey, RequeueEvent};
 
 use crate::app::AppKey;
-use crate::arena::{AppId, Arena, AskId, ClassId, PoolId, QueueId, SecondaryMap};
+use crate::arena::{Arena, ClassId, PoolId};
 use crate::ask::AskKey;
 use crate::config::AppOrder;
 use crate::ordered_queue::OrderedQueue;
-use crate::state::State;
+use crate::prelude::*;
 use parking::UnschedulablePool;
 use siblings::Siblings;
 
@@ -29,12 +29,12 @@ use siblings::Siblings;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum ClassKey {
     Shared(EquivalenceKey),
-    /// The members of a gang that has yet to be whole.
+    /// The members of a gang that is below its minimum.
     Gang,
     Singleton(AskId),
 }
 
-/// A lane's turn within its leaf.
+/// A class's place in the order of its leaf.
 type OrderKey = (AppKey, AskKey);
 
 #[derive(Debug)]
@@ -46,126 +46,127 @@ enum Position {
 #[derive(Debug)]
 struct EquivalenceClass {
     app: AppId,
-    class: ClassKey,
+    class_key: ClassKey,
     asks: OrderedQueue<(AskKey, AskId)>,
-    listing: Option<Position>,
+    position: Option<Position>,
 }
 
-/// An application's lanes.
+/// One application's equivalence classes.
 #[derive(Debug, Default)]
 struct AppQueue {
     active: OrderedQueue<(AskKey, ClassId)>,
     parked: BTreeSet<ClassId>,
-    /// Those of them whose fate a change in the application may alter.
-    parked_on_the_app: BTreeSet<ClassId>,
-    /// The key that the parked lanes are filed under. It may flatter the application, which only wakes them early.
+    /// The parked classes that a change in the application's own state may unblock.
+    parked_on_app_state: BTreeSet<ClassId>,
+    /// The key under which the parked classes are ordered. It may sort earlier than the application's current key,
+    /// which is safe: that only causes an early retry.
     parked_key: AppKey,
-    listed: Option<FlowEntry>,
+    listed: Option<AppEntry>,
 }
 
-/// The ask's key matters only where asks are ordered across applications.
-type FlowEntry = (AppKey, Option<AskKey>, AppId);
+/// The ask's key is set only in a leaf that orders asks across applications.
+type AppEntry = (AppKey, Option<AskKey>, AppId);
 
-/// What may act in a leaf.
+/// The applications and pools of a leaf that have something to try.
 #[derive(Debug, Default)]
 struct Leaf {
-    flows: OrderedQueue<FlowEntry>,
-    open_buckets: BTreeSet<(OrderKey, PoolId)>,
+    apps: OrderedQueue<AppEntry>,
+    woken_pools: BTreeSet<(OrderKey, PoolId)>,
 }
 
 #[derive(Debug, Default)]
 pub struct Backlog {
-    lanes: Arena<ClassId, EquivalenceClass>,
-    lane_ids: FxHashMap<(AppId, ClassKey), ClassId>,
-    lane_of: SecondaryMap<AskId, Option<ClassId>>,
-    flows: SecondaryMap<AppId, AppQueue>,
+    classes: Arena<ClassId, EquivalenceClass>,
+    class_ids: FxHashMap<(AppId, ClassKey), ClassId>,
+    class_of_ask: SecondaryMap<AskId, Option<ClassId>>,
+    apps: SecondaryMap<AppId, AppQueue>,
     leaves: SecondaryMap<QueueId, Leaf>,
     siblings: Siblings,
-    buckets: Arena<PoolId, UnschedulablePool>,
-    bucket_ids: FxHashMap<(QueueId, BlockKey), PoolId>,
-    /// Closed buckets by what they watch for, then by how much of its resource they need.
-    watchers: FxHashMap<RequeueEvent, BTreeSet<(i64, PoolId)>>,
+    pools: Arena<PoolId, UnschedulablePool>,
+    pool_ids: FxHashMap<(QueueId, BlockKey), PoolId>,
+    /// Parked pools by the event that they wait for, then by how much of its resource they need.
+    subscribers: FxHashMap<RequeueEvent, BTreeSet<(i64, PoolId)>>,
 }
 
 impl Backlog {
     pub fn is_empty(&self) -> bool {
-        self.lanes.is_empty()
+        self.classes.is_empty()
     }
 
-    pub fn class_of(&self, ask: AskId) -> Option<ClassKey> {
-        self.lane(ask).map(|lane| self.lanes[lane].class)
+    pub fn class_key_of(&self, ask: AskId) -> Option<ClassKey> {
+        self.class(ask).map(|class| self.classes[class].class_key)
     }
 
-    /// Put an ask in the lane of its class, unless it is there.
-    pub fn file(&mut self, state: &State, ask: AskId, class: ClassKey) {
-        if self.class_of(ask) != Some(class) {
+    /// Put an ask in the class with this key, unless it is already there.
+    pub fn enqueue(&mut self, state: &State, ask: AskId, class_key: ClassKey) {
+        if self.class_key_of(ask) != Some(class_key) {
             self.remove(state, ask);
-            self.join_lane(state, ask, class);
+            self.join_class(state, ask, class_key);
         }
-        // These classes say nothing of age or claims, so the ask may have changed though its class has not.
-        if matches!(class, ClassKey::Gang | ClassKey::Singleton(_)) {
+        // These keys do not include age or earmarks, so the ask may have changed although its key has not.
+        if matches!(class_key, ClassKey::Gang | ClassKey::Singleton(_)) {
             self.wake_ask(state, ask);
         }
     }
 
-    fn join_lane(&mut self, state: &State, ask: AskId, class: ClassKey) {
+    fn join_class(&mut self, state: &State, ask: AskId, class_key: ClassKey) {
         let (app, key) = (state.asks[ask].owner(), state.asks[ask].order());
-        let new_lane =
-            || self.lanes.insert(EquivalenceClass { app, class, asks: OrderedQueue::default(), listing: None });
-        let lane = *self.lane_ids.entry((app, class)).or_insert_with(new_lane);
-        *self.lane_of.entry(ask) = Some(lane);
-        let asks = &mut self.lanes[lane].asks;
+        let new_class =
+            || self.classes.insert(EquivalenceClass { app, class_key, asks: OrderedQueue::default(), position: None });
+        let class = *self.class_ids.entry((app, class_key)).or_insert_with(new_class);
+        *self.class_of_ask.entry(ask) = Some(class);
+        let asks = &mut self.classes[class].asks;
         let is_head = asks.first().is_none_or(|(head, _)| key < *head);
         asks.insert((key, ask));
         if is_head {
-            self.relist_lane(state, lane, self.bucket_of(lane));
+            self.reposition_class(state, class, self.pool_of(class));
         }
     }
 
     #[inline]
     pub fn remove(&mut self, state: &State, ask: AskId) {
-        if let Some(lane) = self.lane_of.take(ask) {
-            self.leave_lane(state, ask, lane);
+        if let Some(class) = self.class_of_ask.take(ask) {
+            self.leave_class(state, ask, class);
         }
     }
 
-    fn leave_lane(&mut self, state: &State, ask: AskId, lane: ClassId) {
-        let asks = &mut self.lanes[lane].asks;
+    fn leave_class(&mut self, state: &State, ask: AskId, class: ClassId) {
+        let asks = &mut self.classes[class].asks;
         if asks.first().is_some_and(|&(_, head)| head == ask) {
             asks.pop_first();
-            self.relist_lane(state, lane, self.bucket_of(lane));
+            self.reposition_class(state, class, self.pool_of(class));
         } else {
             asks.remove(&(state.asks[ask].order(), ask));
         }
     }
 
-    /// The ask whose turn it is below `root`.
+    /// The next ask to try in the queues below `root`.
     pub fn front(&mut self, state: &State, root: QueueId) -> Option<AskId> {
         let leaf = std::iter::successors(Some(root), |&queue| self.siblings.first(queue)).last()?;
         loop {
-            let Leaf { flows, open_buckets } = self.leaves.get(leaf)?;
-            let active = flows.first().and_then(|(app_key, _, app)| {
-                self.flows.get(*app)?.active.first().map(|(ask_key, lane)| ((app_key, ask_key), *lane))
+            let Leaf { apps, woken_pools } = self.leaves.get(leaf)?;
+            let active = apps.first().and_then(|(app_key, _, app)| {
+                self.apps.get(*app)?.active.first().map(|(ask_key, class)| ((app_key, ask_key), *class))
             });
-            match open_buckets.first() {
-                Some((turn, bucket)) if active.is_none_or(|(active, _)| (&turn.0, &turn.1) < active) => {
-                    self.relist_lane(state, self.buckets[*bucket].head(), None);
+            match woken_pools.first() {
+                Some((order_key, pool)) if active.is_none_or(|(active, _)| (&order_key.0, &order_key.1) < active) => {
+                    self.reposition_class(state, self.pools[*pool].head(), None);
                 }
-                _ => return self.lanes[active?.1].asks.first().map(|&(_, ask)| ask),
+                _ => return self.classes[active?.1].asks.first().map(|&(_, ask)| ask),
             }
         }
     }
 
     /// `App::key` has changed.
     pub fn rekey_app(&mut self, state: &State, app: AppId) {
-        let Some(flow) = self.flows.get(app) else { return };
-        if !flow.parked.is_empty() && state.apps[app].key < flow.parked_key {
-            self.flows.entry(app).parked_key = state.apps[app].key.clone();
-            for lane in self.flows.entry(app).parked.clone() {
-                self.relist_lane(state, lane, self.bucket_of(lane));
+        let Some(app_queue) = self.apps.get(app) else { return };
+        if !app_queue.parked.is_empty() && state.apps[app].key < app_queue.parked_key {
+            self.apps.entry(app).parked_key = state.apps[app].key.clone();
+            for class in self.apps.entry(app).parked.clone() {
+                self.reposition_class(state, class, self.pool_of(class));
             }
         }
-        self.relist_flow(state, app);
+        self.reposition_app(state, app);
     }
 
     /// `Queue::key` has changed.
@@ -176,70 +177,70 @@ impl Backlog {
         }
     }
 
-    fn lane(&self, ask: AskId) -> Option<ClassId> {
-        *self.lane_of.get(ask)?
+    fn class(&self, ask: AskId) -> Option<ClassId> {
+        *self.class_of_ask.get(ask)?
     }
 
-    fn bucket_of(&self, lane: ClassId) -> Option<PoolId> {
-        match self.lanes[lane].listing {
-            Some(Position::Parked(bucket, _)) => Some(bucket),
+    fn pool_of(&self, class: ClassId) -> Option<PoolId> {
+        match self.classes[class].position {
+            Some(Position::Parked(pool, _)) => Some(pool),
             _ => None,
         }
     }
 
-    /// File a lane under its present head: in a bucket, or as active. An empty lane is dropped.
-    fn relist_lane(&mut self, state: &State, id: ClassId, bucket: Option<PoolId>) {
-        let left = self.bucket_of(id);
-        let lane = &mut self.lanes[id];
-        let (app, flow) = (lane.app, self.flows.entry(lane.app));
-        match lane.listing.take() {
-            Some(Position::Active(key)) => flow.active.remove(&(key, id)),
-            Some(Position::Parked(bucket, turn)) => {
-                self.buckets[bucket].lanes.remove(&(turn, id));
-                flow.parked.remove(&id);
-                flow.parked_on_the_app.remove(&id);
+    /// Order a class by its current first ask, in `pool` or else among the active classes. An empty class is dropped.
+    fn reposition_class(&mut self, state: &State, id: ClassId, pool: Option<PoolId>) {
+        let left = self.pool_of(id);
+        let class = &mut self.classes[id];
+        let (app, app_queue) = (class.app, self.apps.entry(class.app));
+        match class.position.take() {
+            Some(Position::Active(key)) => app_queue.active.remove(&(key, id)),
+            Some(Position::Parked(pool, order_key)) => {
+                self.pools[pool].classes.remove(&(order_key, id));
+                app_queue.parked.remove(&id);
+                app_queue.parked_on_app_state.remove(&id);
             }
             None => (),
         }
-        match (lane.asks.first().map(|(key, _)| key.clone()), bucket) {
-            (None, _) => drop(self.lane_ids.remove(&(app, self.lanes.remove(id).class))),
+        match (class.asks.first().map(|(key, _)| key.clone()), pool) {
+            (None, _) => drop(self.class_ids.remove(&(app, self.classes.remove(id).class_key))),
             (Some(head), None) => {
-                flow.active.insert((head.clone(), id));
-                lane.listing = Some(Position::Active(head));
+                app_queue.active.insert((head.clone(), id));
+                class.position = Some(Position::Active(head));
             }
-            (Some(head), Some(bucket)) => {
-                if flow.parked.is_empty() {
-                    flow.parked_key = state.apps[app].key.clone();
+            (Some(head), Some(pool)) => {
+                if app_queue.parked.is_empty() {
+                    app_queue.parked_key = state.apps[app].key.clone();
                 }
-                let turn = (flow.parked_key.clone(), head);
-                flow.parked.insert(id);
-                flow.parked_on_the_app.extend(self.buckets[bucket].is_about_the_app().then_some(id));
-                self.buckets[bucket].lanes.insert((turn.clone(), id));
-                lane.listing = Some(Position::Parked(bucket, turn));
+                let order_key = (app_queue.parked_key.clone(), head);
+                app_queue.parked.insert(id);
+                app_queue.parked_on_app_state.extend(self.pools[pool].depends_on_app().then_some(id));
+                self.pools[pool].classes.insert((order_key.clone(), id));
+                class.position = Some(Position::Parked(pool, order_key));
             }
         }
-        self.relist_flow(state, app);
-        left.into_iter().chain(bucket.filter(|_| bucket != left)).for_each(|it| self.relist_bucket(state, it));
+        self.reposition_app(state, app);
+        left.into_iter().chain(pool.filter(|_| pool != left)).for_each(|it| self.reposition_pool(state, it));
     }
 
-    fn relist_flow(&mut self, state: &State, id: AppId) {
-        let (app, flow) = (&state.apps[id], self.flows.entry(id));
+    fn reposition_app(&mut self, state: &State, id: AppId) {
+        let (app, app_queue) = (&state.apps[id], self.apps.entry(id));
         let by_ask = state.queues[app.queue].settings.app_order == AppOrder::ByAsk;
-        let wanted = flow.active.first().map(|(head, _)| (&app.key, by_ask.then_some(head)));
-        if wanted == flow.listed.as_ref().map(|(app_key, head, _)| (app_key, head.as_ref())) {
+        let wanted = app_queue.active.first().map(|(head, _)| (&app.key, by_ask.then_some(head)));
+        if wanted == app_queue.listed.as_ref().map(|(app_key, head, _)| (app_key, head.as_ref())) {
             return;
         }
         let wanted = wanted.map(|(app_key, head)| (app_key.clone(), head.cloned(), id));
-        let flows = &mut self.leaves.entry(app.queue).flows;
-        if let Some(old) = std::mem::replace(&mut flow.listed, wanted.clone()) {
-            flows.remove(&old);
+        let apps = &mut self.leaves.entry(app.queue).apps;
+        if let Some(old) = std::mem::replace(&mut app_queue.listed, wanted.clone()) {
+            apps.remove(&old);
         }
-        flows.extend(wanted);
-        self.relist_path(state, app.queue);
+        apps.extend(wanted);
+        self.reposition_path(state, app.queue);
     }
 
-    /// List each queue from `leaf` up in its parent if, and only if, something may act below it.
-    fn relist_path(&mut self, state: &State, leaf: QueueId) {
+    /// List each queue from `leaf` up among its siblings exactly when it has an ask to try.
+    fn reposition_path(&mut self, state: &State, leaf: QueueId) {
         for (queue, parent) in state.queues.path(leaf).zip(state.queues.path(leaf).skip(1)) {
             let has_work = self.has_work(queue);
             if has_work == self.siblings.is_listed(queue) {
@@ -250,8 +251,7 @@ impl Backlog {
     }
 
     fn has_work(&self, queue: QueueId) -> bool {
-        let in_leaf =
-            self.leaves.get(queue).is_some_and(|leaf| !leaf.flows.is_empty() || !leaf.open_buckets.is_empty());
+        let in_leaf = self.leaves.get(queue).is_some_and(|leaf| !leaf.apps.is_empty() || !leaf.woken_pools.is_empty());
         in_leaf || self.siblings.first(queue).is_some()
     }
 }

@@ -1,4 +1,4 @@
-//! Buckets of blocked lanes, and what opens them.
+//! Pools of blocked classes, and how events wake them.
 
 use std::collections::BTreeSet;
 use std::collections::hash_map::Entry;
@@ -6,32 +6,33 @@ use std::collections::hash_map::Entry;
 use smallvec::{SmallVec, smallvec};
 
 use super::{Backlog, Block, BlockKey, OrderKey, RequeueEvent};
-use crate::arena::{AppId, AskId, ClassId, PoolId, QueueId};
-use crate::ask::{Demand, SharedDemand};
-use crate::state::State;
+use crate::arena::{ClassId, PoolId};
+use crate::ask::SharedDemand;
+use crate::prelude::*;
 
-/// Each watch, with how much of its resource is needed.
-type Watching = SmallVec<[(RequeueEvent, i64); 1]>;
+/// Each event, with how much of its resource the pool needs.
+type Subscriptions = SmallVec<[(RequeueEvent, i64); 1]>;
 
 #[derive(Debug)]
 pub(super) struct UnschedulablePool {
     pub leaf: QueueId,
     block_key: BlockKey,
-    /// Of the ask that closed it. Where a watch looks at a size, the fate makes all sizes in the bucket the same.
+    /// The size of the ask that last parked the pool. If an event depends on size, all of the pool's asks have this
+    /// one.
     demand: SharedDemand,
-    pub lanes: BTreeSet<(OrderKey, ClassId)>,
-    /// Empty while it is open.
-    pub watching: Watching,
-    /// Its entry in the leaf while it is open.
+    pub classes: BTreeSet<(OrderKey, ClassId)>,
+    /// Empty while the pool is awake.
+    pub subscriptions: Subscriptions,
+    /// The pool's entry in its leaf while it is awake.
     pub listed: Option<OrderKey>,
 }
 
 impl UnschedulablePool {
     pub fn head(&self) -> ClassId {
-        self.lanes.first().expect("an empty bucket is dropped").1
+        self.classes.first().expect("an empty pool is dropped").1
     }
 
-    pub fn is_about_the_app(&self) -> bool {
+    pub fn depends_on_app(&self) -> bool {
         matches!(
             self.block_key,
             BlockKey::Slot(_) | BlockKey::Shared(_, Some(_)) | BlockKey::Gang(_) | BlockKey::Singleton(_)
@@ -40,108 +41,110 @@ impl UnschedulablePool {
 }
 
 impl Backlog {
-    /// Set aside the lane of this ask, and keep every lane of the same fate aside with it.
-    pub fn park(&mut self, state: &State, ask: AskId, Block { block_key, watches }: Block) {
-        let Some(lane) = self.lane(ask) else { return };
+    /// Park this ask's class in the pool of its block key, which parks the other classes in that pool too.
+    pub fn park(&mut self, state: &State, ask: AskId, Block { key: block_key, events }: Block) {
+        let Some(class) = self.class(ask) else { return };
         let (leaf, demand) = (state.leaf_of(ask), &state.asks[ask].demand);
-        let id = *self.bucket_ids.entry((leaf, block_key.clone())).or_insert_with(|| {
-            let (demand, lanes) = (demand.clone(), BTreeSet::new());
-            self.buckets.insert(UnschedulablePool {
+        let id = *self.pool_ids.entry((leaf, block_key.clone())).or_insert_with(|| {
+            let (demand, classes) = (demand.clone(), BTreeSet::new());
+            self.pools.insert(UnschedulablePool {
                 leaf,
                 block_key,
                 demand,
-                lanes,
-                watching: Watching::new(),
+                classes,
+                subscriptions: Subscriptions::new(),
                 listed: None,
             })
         });
         let needed =
-            |watch: RequeueEvent| (watch, watch.resource().map_or(0, |resource| demand.needs.or_zero(resource)));
-        self.buckets[id].demand = demand.clone();
-        self.watch(id, watches.into_iter().map(needed).collect());
-        self.relist_lane(state, lane, Some(id));
+            |event: RequeueEvent| (event, event.resource().map_or(0, |resource| demand.needs.or_zero(resource)));
+        self.pools[id].demand = demand.clone();
+        self.subscribe(id, events.into_iter().map(needed).collect());
+        self.reposition_class(state, class, Some(id));
     }
 
-    /// Close the bucket of this fate, if there is one and it is open.
-    pub fn close(&mut self, state: &State, leaf: QueueId, block_key: BlockKey, watch: RequeueEvent) {
-        if let Some(&id) = self.bucket_ids.get(&(leaf, block_key)).filter(|&&id| self.buckets[id].watching.is_empty()) {
-            self.watch(id, smallvec![(watch, 0)]);
-            self.relist_bucket(state, id);
+    /// Park the pool with this key, if there is one and it is awake.
+    pub fn park_pool(&mut self, state: &State, leaf: QueueId, block_key: BlockKey, event: RequeueEvent) {
+        if let Some(&id) = self.pool_ids.get(&(leaf, block_key)).filter(|&&id| self.pools[id].subscriptions.is_empty())
+        {
+            self.subscribe(id, smallvec![(event, 0)]);
+            self.reposition_pool(state, id);
         }
     }
 
     pub fn is_parked(&self, ask: AskId) -> bool {
-        self.lane(ask).and_then(|lane| self.bucket_of(lane)).is_some_and(|it| !self.buckets[it].watching.is_empty())
+        self.class(ask).and_then(|class| self.pool_of(class)).is_some_and(|it| !self.pools[it].subscriptions.is_empty())
     }
 
-    /// Whether any bucket is closed.
-    pub fn is_watching(&self) -> bool {
-        !self.watchers.is_empty()
+    /// Whether any pool is parked.
+    pub fn has_parked(&self) -> bool {
+        !self.subscribers.is_empty()
     }
 
-    /// Open the buckets that watch for this, need at most `available` of its resource, and are `helped`.
-    pub fn open(&mut self, state: &State, watch: RequeueEvent, available: i64, helped: impl Fn(&Demand) -> bool) {
-        let Some(watchers) = self.watchers.get(&watch) else { return };
-        let watchers =
-            watchers.iter().take_while(|&&(needed, _)| needed <= available.max(0)).map(|&(_, bucket)| bucket);
-        let opened: Vec<_> = watchers.filter(|&bucket| helped(&self.buckets[bucket].demand)).collect();
-        opened.into_iter().for_each(|bucket| self.open_bucket(state, bucket));
+    /// Wake the pools that wait for `event`, need at most `available` of its resource, and whose size is `helped`.
+    pub fn wake(&mut self, state: &State, event: RequeueEvent, available: i64, helped: impl Fn(&Demand) -> bool) {
+        let Some(subscribers) = self.subscribers.get(&event) else { return };
+        let subscribers =
+            subscribers.iter().take_while(|&&(needed, _)| needed <= available.max(0)).map(|&(_, pool)| pool);
+        let opened: Vec<_> = subscribers.filter(|&pool| helped(&self.pools[pool].demand)).collect();
+        opened.into_iter().for_each(|pool| self.wake_pool(state, pool));
     }
 
-    pub fn open_all(&mut self, state: &State) {
-        let closed: Vec<_> = self.buckets.iter().filter(|(_, it)| !it.watching.is_empty()).map(|(id, _)| id).collect();
-        closed.into_iter().for_each(|bucket| self.open_bucket(state, bucket));
+    pub fn wake_all(&mut self, state: &State) {
+        let closed: Vec<_> =
+            self.pools.iter().filter(|(_, it)| !it.subscriptions.is_empty()).map(|(id, _)| id).collect();
+        closed.into_iter().for_each(|pool| self.wake_pool(state, pool));
     }
 
     pub fn wake_ask(&mut self, state: &State, ask: AskId) {
-        if let Some(lane) = self.lane(ask).filter(|&lane| self.bucket_of(lane).is_some()) {
-            self.relist_lane(state, lane, None);
+        if let Some(class) = self.class(ask).filter(|&class| self.pool_of(class).is_some()) {
+            self.reposition_class(state, class, None);
         }
     }
 
-    /// The application has started, or may no longer need a slot to.
+    /// Wake the classes that were blocked by the state of their application, such as its need for a slot.
     pub fn wake_app(&mut self, state: &State, app: AppId) {
-        let woken = self.flows.get(app).map(|flow| flow.parked_on_the_app.clone()).unwrap_or_default();
-        woken.into_iter().for_each(|lane| self.relist_lane(state, lane, None));
+        let woken = self.apps.get(app).map(|app_queue| app_queue.parked_on_app_state.clone()).unwrap_or_default();
+        woken.into_iter().for_each(|class| self.reposition_class(state, class, None));
     }
 
-    fn open_bucket(&mut self, state: &State, bucket: PoolId) {
-        self.watch(bucket, Watching::new());
-        self.relist_bucket(state, bucket);
+    fn wake_pool(&mut self, state: &State, pool: PoolId) {
+        self.subscribe(pool, Subscriptions::new());
+        self.reposition_pool(state, pool);
     }
 
-    fn watch(&mut self, id: PoolId, watching: Watching) {
-        for (watch, needed) in std::mem::replace(&mut self.buckets[id].watching, watching) {
-            if let Entry::Occupied(mut watchers) = self.watchers.entry(watch) {
-                watchers.get_mut().remove(&(needed, id));
-                if watchers.get().is_empty() {
-                    watchers.remove();
+    fn subscribe(&mut self, id: PoolId, subscriptions: Subscriptions) {
+        for (event, needed) in std::mem::replace(&mut self.pools[id].subscriptions, subscriptions) {
+            if let Entry::Occupied(mut subscribers) = self.subscribers.entry(event) {
+                subscribers.get_mut().remove(&(needed, id));
+                if subscribers.get().is_empty() {
+                    subscribers.remove();
                 }
             }
         }
-        for &(watch, needed) in &self.buckets[id].watching {
-            self.watchers.entry(watch).or_default().insert((needed, id));
+        for &(event, needed) in &self.pools[id].subscriptions {
+            self.subscribers.entry(event).or_default().insert((needed, id));
         }
     }
 
-    /// List an open bucket in its leaf under its first turn. An empty one is dropped.
-    pub(super) fn relist_bucket(&mut self, state: &State, id: PoolId) {
-        let bucket = &mut self.buckets[id];
-        let (leaf, listed) = (bucket.leaf, &mut self.leaves.entry(bucket.leaf).open_buckets);
-        if let Some(turn) = bucket.listed.take() {
-            listed.remove(&(turn, id));
+    /// List a woken pool in its leaf under the key of its first class. An empty pool is dropped.
+    pub(super) fn reposition_pool(&mut self, state: &State, id: PoolId) {
+        let pool = &mut self.pools[id];
+        let (leaf, listed) = (pool.leaf, &mut self.leaves.entry(pool.leaf).woken_pools);
+        if let Some(order_key) = pool.listed.take() {
+            listed.remove(&(order_key, id));
         }
-        match bucket.lanes.first() {
-            Some((turn, _)) if bucket.watching.is_empty() => {
-                listed.insert((turn.clone(), id));
-                bucket.listed = Some(turn.clone());
+        match pool.classes.first() {
+            Some((order_key, _)) if pool.subscriptions.is_empty() => {
+                listed.insert((order_key.clone(), id));
+                pool.listed = Some(order_key.clone());
             }
             Some(_) => (),
             None => {
-                self.watch(id, Watching::new());
-                self.bucket_ids.remove(&(leaf, self.buckets.remove(id).block_key));
+                self.subscribe(id, Subscriptions::new());
+                self.pool_ids.remove(&(leaf, self.pools.remove(id).block_key));
             }
         }
-        self.relist_path(state, leaf);
+        self.reposition_path(state, leaf);
     }
 }

@@ -3,7 +3,7 @@
 use crate::arena::{QueueId, SecondaryMap};
 use crate::queues::Queues;
 
-/// It holds no keys, so each change of one must be followed by `settle` before the next.
+/// The heaps store no keys, so each change to a queue's key must be followed by `settle` before the next.
 #[derive(Debug, Default)]
 pub struct Siblings {
     heaps: SecondaryMap<QueueId, Vec<QueueId>>,

@@ -4,20 +4,17 @@ use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 
-use super::Engine;
-use super::earmarks::EarmarkOwner;
-use crate::Error;
-use crate::arena::{AppId, AskId, SecondaryMap};
-use crate::time::Time;
+use super::{ClusterEvent, EarmarkOwner, Engine};
+use crate::prelude::*;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Timer {
-    /// A pending ask comes of age to reserve or preempt, or has been set aside long enough.
+    /// A pending ask becomes old enough to reserve or preempt, or its backoff ends.
     Ask(AskId),
     Idle(AppId),
     Placeholders(AppId),
     Hold(EarmarkOwner),
-    /// Work that was spared for its youth has run long enough.
+    /// Work that `preemption.minruntime` protected becomes evictable.
     Victims,
 }
 
@@ -25,7 +22,7 @@ pub(super) enum Timer {
 #[derive(Debug, Default)]
 pub(super) struct Timers {
     by_deadline: BTreeMap<(Time, u64), Timer>,
-    /// Every ask's timer is cleared twice, so theirs are found without hashing.
+    /// Asks' timers are cleared on every decision, so they are found without hashing.
     of_asks: SecondaryMap<AskId, Option<(Time, u64)>>,
     of_others: FxHashMap<Timer, (Time, u64)>,
     serial: u64,
@@ -80,8 +77,8 @@ impl Engine {
             self.state.now = due;
             match timer {
                 Timer::Ask(ask) => self.requeue(ask),
-                Timer::Hold(owner) => self.earmarks.overdue.push(owner),
-                Timer::Victims => self.victims_changed = true,
+                Timer::Hold(owner) => self.earmarks.hold_timed_out(owner),
+                Timer::Victims => self.notify(ClusterEvent::VictimBecameEvictable),
                 Timer::Idle(app) => self.time_out_idle_app(app),
                 Timer::Placeholders(app) => self.time_out_placeholders(app),
             }

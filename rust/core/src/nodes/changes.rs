@@ -2,11 +2,11 @@
 
 use crate::arena::{Id, NodeId};
 
-/// The versions at which a node came to be as it is. A trial that is rolled back restores them.
+/// The versions at which a node last really changed. A trial that is rolled back restores them.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Stamp {
     pub content: u64,
-    /// Unmoved by work that comes and goes.
+    /// The last change to the node itself, as opposed to the work on it.
     pub spec: u64,
 }
 
@@ -47,7 +47,7 @@ impl Changes {
         self.links[node.index()].stamp
     }
 
-    /// The node is again as it was at `stamp`, unless it has itself been changed since.
+    /// Restore a stamp after a rollback, unless the node's spec has changed since.
     pub(super) fn restamp(&mut self, node: NodeId, stamp: Stamp) {
         if self.stamp(node).spec == stamp.spec {
             self.links[node.index()].stamp = stamp;

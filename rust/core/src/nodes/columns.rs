@@ -115,7 +115,7 @@ impl Columns {
         keep_at_least(&mut nodes.0, chunks, amount);
     }
 
-    /// It may end before the last slot.
+    /// The column may be shorter than the number of slots.
     #[inline]
     pub fn column(&self, resource: ResourceId) -> &[i64] {
         self.0.get(resource.index()).map_or(&[], |column| &column.amounts)

@@ -35,11 +35,11 @@ impl Ledger {
         self.devices.iter().map(Device::free_share).sum()
     }
 
-    /// What a new ask may take: what is free, less what claims need beyond the room being released.
+    /// What a new ask may take: what is free, less what earmarks need beyond the room being released.
     #[inline]
     pub fn room(&self, resource: ResourceId) -> i64 {
         let earmarked = || self.pipelined.get(resource) + self.held.get(resource) - self.releasing.get(resource);
-        // Each device reckons with its own claims.
+        // Each device's free share already allows for its own earmarks.
         let earmarked = if self.earmarks == 0 || resource == ResourceId::DEVICE { 0 } else { earmarked().max(0) };
         i64::try_from(self.free(resource) - earmarked).unwrap_or(i64::MIN)
     }
@@ -89,7 +89,7 @@ impl Ledger {
             && (demand.gpu.count == 0 || suitable.count() >= demand.gpu.count.into())
     }
 
-    /// Book work once, or take it off with `times` at -1. Work that is releasing holds its devices until it is gone.
+    /// Add work, or remove it with `times` at -1. Work that is releasing uses its devices until it is gone.
     pub fn add(&mut self, demand: &Demand, picks: &[u16], ledger_state: LedgerState, times: i64) {
         match ledger_state {
             LedgerState::Allocated => self.allocated.add(&demand.charge, times),
@@ -116,7 +116,7 @@ impl Ledger {
         }
     }
 
-    /// Devices are known by their place. One that has gone while `keep` are still referred to stays, as unhealthy.
+    /// Devices are known by their index. One of the first `keep` that is no longer reported stays, as unhealthy.
     pub fn set_devices(&mut self, specs: Vec<DeviceSpec>, keep: usize) {
         self.devices.truncate(keep.max(specs.len()));
         self.devices.iter_mut().for_each(|device| device.spec.healthy = false);

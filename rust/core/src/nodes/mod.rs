@@ -31,9 +31,9 @@ pub struct Node {
     pub partition: PartitionId,
     pub ledger: Ledger,
     pub drained: bool,
-    /// All that is booked here, in no order.
+    /// All work in this node's ledger, in no order.
     pub work: SmallVec<[AskId; 4]>,
-    /// The asks that this node is kept for.
+    /// The asks that have reserved this whole node.
     pub reservations: Vec<AskId>,
     pub arrival: u64,
     /// What is in use here but belongs to no ask. It is part of `ledger.occupied`.
@@ -61,7 +61,7 @@ struct PartitionIndex {
 pub struct Nodes {
     nodes: Arena<NodeId, Node>,
     by_name: FxHashMap<Name, NodeId>,
-    labels: order::Labels,
+    name_order: order::NameOrder,
     ties: Vec<TieBreak>,
     partitions: SecondaryMap<PartitionId, PartitionIndex>,
     capacity: Columns,
@@ -144,7 +144,7 @@ impl Nodes {
             && self.has_devices(node, demand)
     }
 
-    /// Every node for which `takes` holds.
+    /// Every node for which `takes` is true.
     pub fn scan(&self, partition: PartitionId, demand: &Demand) -> NodeSet {
         let mut nodes = self.open(partition).clone();
         demand.needs.iter().for_each(|(resource, amount)| self.room.narrow(&mut nodes, resource, amount));
@@ -183,8 +183,8 @@ impl Nodes {
         self.partitions.entry(partition).size += 1;
         self.ties.resize(self.ties.len().max(node.index() + 1), TieBreak::default());
         self.by_name.insert(name.clone(), node);
-        for (moved, label) in self.labels.insert(name, node) {
-            self.ties[moved.index()].label = label;
+        for (moved, name_rank) in self.name_order.insert(name, node) {
+            self.ties[moved.index()].name_rank = name_rank;
             self.changes.record(moved);
         }
         self.update_spec(node, |_| ());
@@ -196,7 +196,7 @@ impl Nodes {
         let removed = self.nodes.remove(node);
         self.partitions.entry(removed.partition).size -= 1;
         self.by_name.remove(&removed.name);
-        self.labels.remove(&removed.name);
+        self.name_order.remove(&removed.name);
         removed
     }
 
@@ -247,8 +247,14 @@ impl Nodes {
 
     pub(crate) fn audit(&self, resources: &[ResourceId]) -> Result<(), Discrepancy> {
         verify!(self.by_name.len() == self.nodes.len(), "the index of node ids has the wrong size");
-        verify!(self.labels.iter().map(|(_, label)| label).is_sorted_by(|a, b| a < b), "node labels are out of order");
-        verify!(self.labels.iter().all(|(id, label)| self.tie_break(id).label == label), "a node has a stale label");
+        verify!(
+            self.name_order.iter().map(|(_, name_rank)| name_rank).is_sorted_by(|a, b| a < b),
+            "node labels are out of order"
+        );
+        verify!(
+            self.name_order.iter().all(|(id, name_rank)| self.tie_break(id).name_rank == name_rank),
+            "a node has a stale label"
+        );
         verify!(self.changes.since(0).count() == self.slots(), "the list of changed nodes has lost a node");
         let open: usize = self.partitions.values().map(|partition| partition.open.count()).sum();
         verify!(open == self.iter().filter(|(_, node)| node.is_open()).count(), "a closed node is listed as open");

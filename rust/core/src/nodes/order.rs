@@ -14,7 +14,7 @@ use crate::resources::to_float;
 pub struct TieBreak {
     pub order: u64,
     /// Compares as the nodes' ids do.
-    pub label: u32,
+    pub name_rank: u32,
 }
 
 impl NodeOrder {
@@ -49,23 +49,23 @@ pub fn sortable(value: f64) -> u64 {
 
 /// Node ids in order, numbered with gaps so that a new one rarely moves the others.
 #[derive(Debug, Default)]
-pub(super) struct Labels(BTreeMap<Name, (NodeId, u32)>);
+pub(super) struct NameOrder(BTreeMap<Name, (NodeId, u32)>);
 
-impl Labels {
-    /// Returns the nodes that have a new label, the new node among them.
+impl NameOrder {
+    /// Returns the nodes that have a new rank, the new node among them.
     pub fn insert(&mut self, name: Name, node: NodeId) -> Vec<(NodeId, u32)> {
         let below = self.0.range::<str, _>((Unbounded, Excluded(&*name))).next_back().map(|(_, entry)| entry.1);
         let above = self.0.range::<str, _>((Excluded(&*name), Unbounded)).next().map(|(_, entry)| entry.1);
         let (low, high) = (below.unwrap_or(0), above.unwrap_or(u32::MAX));
         // Ids often come in order, so the ends are used up slowly.
         let step = ((high - low) / 2).min(1 << 12);
-        let label = match (below, above) {
+        let name_rank = match (below, above) {
             (Some(_), None) => low + step,
             (None, Some(_)) => high - step,
             _ => low + (high - low) / 2,
         };
-        self.0.insert(name, (node, label));
-        if step > 0 { vec![(node, label)] } else { self.spread() }
+        self.0.insert(name, (node, name_rank));
+        if step > 0 { vec![(node, name_rank)] } else { self.spread() }
     }
 
     pub fn remove(&mut self, name: &str) {
@@ -78,8 +78,8 @@ impl Labels {
 
     fn spread(&mut self) -> Vec<(NodeId, u32)> {
         let gap = u32::MAX / 2 / self.0.len() as u32;
-        for (place, (_, label)) in (0..).zip(self.0.values_mut()) {
-            *label = u32::MAX / 4 + place * gap;
+        for (place, (_, name_rank)) in (0..).zip(self.0.values_mut()) {
+            *name_rank = u32::MAX / 4 + place * gap;
         }
         self.iter().collect()
     }
@@ -92,12 +92,12 @@ mod tests {
 
     #[test]
     fn labels_stay_in_order_when_one_gap_is_filled_again_and_again() {
-        let mut labels = Labels::default();
-        labels.insert("z".into(), NodeId::new(0));
-        labels.insert("a".into(), NodeId::new(1));
+        let mut name_order = NameOrder::default();
+        name_order.insert("z".into(), NodeId::new(0));
+        name_order.insert("a".into(), NodeId::new(1));
         for index in 2..500 {
-            labels.insert(format!("m{index:04}").into(), NodeId::new(index));
-            assert!(labels.iter().map(|(_, label)| label).is_sorted_by(|a, b| a < b));
+            name_order.insert(format!("m{index:04}").into(), NodeId::new(index));
+            assert!(name_order.iter().map(|(_, name_rank)| name_rank).is_sorted_by(|a, b| a < b));
         }
     }
 }

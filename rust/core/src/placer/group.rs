@@ -4,13 +4,11 @@ use ordered_float::OrderedFloat;
 use smallvec::SmallVec;
 
 use super::Placer;
-use crate::arena::{AskId, ProfileId};
 use crate::gang::MemberCounts;
-use crate::host::{Answer, Call, PluginSignature};
+use crate::host::{Call, PluginSignature};
 use crate::interner::Interned;
+use crate::prelude::*;
 use crate::ranking::Signature;
-use crate::resources::Totals;
-use crate::state::State;
 
 #[derive(Clone, Debug)]
 pub struct Member {
@@ -18,24 +16,24 @@ pub struct Member {
     pub signature: Interned<Signature>,
 }
 
-/// Members with the same kin share one list of the nodes on which room could be made.
+/// Members with the same key pass the same filters, so they share one list of the nodes where room could be made.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct FilterKey {
     demand: u64,
     profile: ProfileId,
-    /// Of the plugins that filter.
+    /// The signatures of the plugins that filter.
     marks: SmallVec<[PluginSignature; 2]>,
 }
 
 impl Member {
-    /// `None` if some filter may tell it from any other. Sharing affects the layout, so a full scan shares too.
+    /// `None` if a filter may tell this member from any other. Sharing affects the layout, so a full scan shares too.
     pub(super) fn filter_key(&self, placer: &mut Placer, state: &State) -> Answer<Option<FilterKey>> {
         let (profile, mut marks) = (self.signature.profile, SmallVec::new());
-        for (&plugin, &mark) in state.pipeline.profile(profile).plugins.iter().zip(&self.signature.marks) {
+        for (&plugin, &signed) in state.pipeline.profile(profile).plugins.iter().zip(&self.signature.marks) {
             let hooks = state.pipeline.plugin(plugin).hooks;
             if hooks.pre_filter || hooks.filter || hooks.filter_domain {
-                let is_erased = mark == PluginSignature::Unsigned && hooks.sign && placer.ranker.is_full_scan();
-                marks.push(if is_erased { placer.host.sign(Call { state, plugin, ask: self.ask })? } else { mark });
+                let is_erased = signed == PluginSignature::Unsigned && hooks.sign && placer.ranker.is_full_scan();
+                marks.push(if is_erased { placer.host.sign(Call { state, plugin, ask: self.ask })? } else { signed });
             }
         }
         let is_ordinary = !state.is_pinned(self.ask) && !marks.contains(&PluginSignature::Unsigned);

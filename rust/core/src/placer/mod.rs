@@ -1,22 +1,18 @@
 //! Laying out one ask, or a whole gang, on trial. Starting, pipelining, preempting and holding all search this way.
 
 mod group;
-mod holding;
+mod holds;
 mod scopes;
 
 use ordered_float::OrderedFloat;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 pub use group::{FilterKey, Group, Member};
-pub use holding::{HoldFinder, expected_start, held_room_is_free};
+pub use holds::{HoldFinder, expected_start, held_room_is_free};
 
-use crate::Name;
-use crate::arena::{AskId, NodeId};
-use crate::ask::{LedgerState, Placement};
 use crate::gang::MemberCounts;
-use crate::host::{Answer, Host};
+use crate::prelude::*;
 use crate::ranking::{Attempt, Ranker, RetryOn};
-use crate::state::State;
 use crate::transaction::Transaction;
 
 /// Tight packing looks at every node for every member.
@@ -24,7 +20,7 @@ const MOST_CELLS_FOR_TIGHT_PACKING: usize = 1_000_000;
 
 pub type Layout = Vec<(AskId, Placement)>;
 
-/// A place that every hook has agreed to, or else what is lacking.
+/// A placement that every hook has agreed to, or else what would have to change.
 pub type Search = Result<Placement, RetryOn>;
 
 /// The nodes that may be used; `None` is all.
@@ -38,7 +34,7 @@ pub trait Finder {
     fn find(&mut self, placer: &mut Placer, trial: &mut Transaction, attempt: &Attempt, scope: Scope)
     -> Answer<Search>;
 
-    /// Whether it can use room that is not free now.
+    /// Whether this finder can use room that is not free now.
     fn makes_room(&self) -> bool {
         true
     }
@@ -72,29 +68,29 @@ pub struct Placer<'a> {
     pub host: &'a mut dyn Host,
     /// Whether what is found will be allocated at once, so that `reserve` hooks run.
     binding: bool,
-    excluded_nodes: &'a [NodeId],
-    /// Where asks were before, which is tried first.
+    excluded: &'a [NodeId],
+    /// An earlier placement for each ask, which is tried first.
     pub hints: FxHashMap<AskId, Placement>,
-    /// What the last word refused.
+    /// The nodes that `FinalChecks` refused.
     pub refusals: Vec<(AskId, NodeId, Name)>,
-    /// What the members that found no place lacked, and whether a quota stopped any.
+    /// What would have to change for the members that found no node, and whether a quota stopped any.
     pub retry_on: RetryOn,
     pub met_quota: bool,
-    /// Of the member whose turn it is to have room made.
+    /// The key of the member that room is being made for.
     pub filter_key: Option<FilterKey>,
     /// Choose the node that a member fits most tightly, in place of the best.
     tight: bool,
 }
 
 impl<'a> Placer<'a> {
-    /// What this one finds is only a plan, and never uses the `excluded_nodes` nodes.
-    pub fn on_trial(ranker: &'a mut Ranker, host: &'a mut dyn Host, excluded_nodes: &'a [NodeId]) -> Self {
+    /// A placer whose result is only a plan: it runs no `reserve` hook, and never uses the excluded nodes.
+    pub fn on_trial(ranker: &'a mut Ranker, host: &'a mut dyn Host, excluded: &'a [NodeId]) -> Self {
         let (hints, refusals) = Default::default();
         Self {
             ranker,
             host,
             binding: false,
-            excluded_nodes,
+            excluded,
             hints,
             refusals,
             retry_on: RetryOn::Room,
@@ -104,7 +100,7 @@ impl<'a> Placer<'a> {
         }
     }
 
-    /// What this one finds must be allocated.
+    /// A placer that runs `reserve` hooks, so its result must be allocated.
     pub fn binding(ranker: &'a mut Ranker, host: &'a mut dyn Host) -> Self {
         Self { binding: true, ..Self::on_trial(ranker, host, &[]) }
     }
@@ -117,14 +113,14 @@ impl<'a> Placer<'a> {
             Some(scope) => nodes.extend(scope.iter().filter(|&&node| state.nodes[node].is_open())),
             None => state.nodes.open(attempt.signature.partition).append_to(&mut nodes),
         }
-        if scope.is_some() || !self.excluded_nodes.is_empty() {
+        if scope.is_some() || !self.excluded.is_empty() {
             nodes.retain(|&node| self.may_use(node, scope));
         }
         nodes
     }
 
     fn may_use(&self, node: NodeId, scope: Scope) -> bool {
-        scope.is_none_or(|nodes| nodes.binary_search(&node).is_ok()) && !self.excluded_nodes.contains(&node)
+        scope.is_none_or(|nodes| nodes.binary_search(&node).is_ok()) && !self.excluded.contains(&node)
     }
 
     /// A place on the ask's required node; else on its earlier or nominated node; else on the best in `scope`.
@@ -151,7 +147,7 @@ impl<'a> Placer<'a> {
         }
         let mut final_checks = FinalChecks { host: self.host, binding: self.binding, refusals: &mut self.refusals };
         while let Some(node) = tightest_first.pop().or_else(|| ranked.nodes.next()) {
-            if Some(node) != first && !self.excluded_nodes.contains(&node) {
+            if Some(node) != first && !self.excluded.contains(&node) {
                 match final_checks.on(state, attempt, node, None)? {
                     Err(refused) => retry_on = refused,
                     placed => return Ok(placed),
@@ -209,8 +205,9 @@ impl<'a> Placer<'a> {
         layout: &mut Layout,
     ) -> Answer<bool> {
         let (mut trial, mut needed) = (Transaction::new(state), needed.clone());
-        let (mut tried, mut untried, mut hopeless) = (vec![false; members.len()], members.len(), FxHashSet::default());
-        let mut hopeless_filter_keys = FxHashSet::default();
+        let (mut tried, mut untried, mut failed_signatures) =
+            (vec![false; members.len()], members.len(), FxHashSet::default());
+        let mut failed_filter_keys = FxHashSet::default();
         let passes: &[bool] = if members.len() as i64 > needed.total { &[true, false] } else { &[false] };
         for &roles_only in passes {
             for (member, tried) in members.iter().zip(&mut tried).filter(|(_, tried)| !**tried) {
@@ -225,8 +222,8 @@ impl<'a> Placer<'a> {
                 self.filter_key =
                     if finder.makes_room() && members.len() > 1 { member.filter_key(self, &trial)? } else { None };
                 let is_lost =
-                    self.filter_key.as_ref().is_some_and(|filter_key| hopeless_filter_keys.contains(filter_key));
-                if is_lost || (is_ordinary && hopeless.contains(&member.signature)) {
+                    self.filter_key.as_ref().is_some_and(|filter_key| failed_filter_keys.contains(filter_key));
+                if is_lost || (is_ordinary && failed_signatures.contains(&member.signature)) {
                     continue;
                 }
                 match self.place_member(&mut trial, member, scope, finder)? {
@@ -237,8 +234,8 @@ impl<'a> Placer<'a> {
                     Err(retry_on) => {
                         self.retry_on = self.retry_on.max(retry_on);
                         let lacks_free_room = is_ordinary && retry_on == RetryOn::Room && !finder.makes_room();
-                        hopeless.extend(lacks_free_room.then(|| member.signature.clone()));
-                        hopeless_filter_keys.extend(self.filter_key.take());
+                        failed_signatures.extend(lacks_free_room.then(|| member.signature.clone()));
+                        failed_filter_keys.extend(self.filter_key.take());
                     }
                 }
             }
@@ -270,7 +267,7 @@ impl<'a> Placer<'a> {
     }
 }
 
-/// The hooks that see only the chosen node.
+/// The predicate, device choice and `reserve` hooks, which run only for the chosen node.
 struct FinalChecks<'a> {
     host: &'a mut dyn Host,
     binding: bool,

@@ -3,13 +3,11 @@
 use std::collections::BTreeMap;
 
 use super::Group;
-use crate::arena::NodeId;
-use crate::ask::Status;
-use crate::state::State;
+use crate::prelude::*;
 
 /// Topology domains, each sorted by slot, and then `None` for the whole partition if the gang may spread.
 ///
-/// The tightest domain goes first, which keeps the roomy ones for larger gangs; but the roomiest if room is to be made.
+/// The tightest domain goes first, to keep the roomy ones for larger gangs. To make room, the roomiest goes first.
 pub(super) fn of(state: &State, group: &Group, makes_room: bool) -> Vec<Option<Vec<NodeId>>> {
     let (app, partition) = (state.app_of(group.lead()), state.partition_of(group.lead()));
     let Some((spec, attribute)) = app.spec.gang.as_ref().and_then(|spec| Some((spec, spec.topology.as_ref()?))) else {

@@ -1,11 +1,9 @@
-//! What remains of each queue's guarantee while victims are moved about on paper, as YuniKorn reckons it.
+//! What remains of each queue's guarantee as victims are counted out on trial, computed as YuniKorn does.
 
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use crate::arena::QueueId;
-use crate::resources::{Amounts, ResourceId, Totals};
-use crate::state::State;
+use crate::prelude::*;
 
 /// Guarantee less use, for the resources that have a guarantee. Empty if none does.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

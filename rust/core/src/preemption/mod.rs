@@ -1,4 +1,4 @@
-//! Choosing victims. A policy says who may be taken and in what order; the planner tries it and changes nothing.
+//! Choosing victims. Every policy gives a `PreemptionPlan` and changes nothing; the engine applies the plan.
 
 mod guarantees;
 mod reprieve;
@@ -6,61 +6,35 @@ mod rules;
 mod search;
 mod yunikorn;
 
-pub use reprieve::{PreemptionPlan, propose, refine};
+pub use reprieve::{propose, refine};
 pub use rules::Rules;
+pub use yunikorn::YunikornPreemptor;
 
 use crate::arena::{AskId, NodeId};
-use crate::host::{Answer, Host};
-use crate::ranking::Attempt;
-use crate::state::State;
-use crate::transaction::Transaction;
+use crate::placer::Layout;
 
 #[derive(Debug)]
-pub struct Eviction {
-    /// Where the ask will go.
-    pub node: NodeId,
+pub struct PreemptionPlan {
+    /// Least important first.
     pub victims: Vec<AskId>,
+    pub room: KeptRoom,
 }
 
-pub struct YunikornPreemptor<'a> {
-    state: &'a mut State,
-    host: &'a mut dyn Host,
-    attempt: &'a Attempt,
+/// How the victims' room is kept for the preemptor until they have left.
+#[derive(Debug)]
+pub enum KeptRoom {
+    /// As in YuniKorn, the preemptor reserves the node, and nothing else may start there.
+    WholeNode(NodeId),
+    /// Each member is pipelined on its node, and what it does not need stays open to others.
+    Amounts(Layout),
 }
 
-impl<'a> YunikornPreemptor<'a> {
-    pub fn new(state: &'a mut State, host: &'a mut dyn Host, attempt: &'a Attempt) -> Self {
-        Self { state, host, attempt }
-    }
-
-    /// Sort by the plugins' order, then by the policy's `key`, then newest first.
-    fn sort_victims<K: Ord>(&mut self, victims: &mut Vec<AskId>, key: impl Fn(&crate::ask::Ask) -> K) -> Answer<()> {
-        let (state, mut keyed) = (&*self.state, Vec::with_capacity(victims.len()));
-        for id in victims.drain(..) {
-            let rank =
-                if state.pipeline.orders_victims { self.host.order_victim(state, self.attempt.ask, id)? } else { None };
-            let victim = &state.asks[id];
-            keyed.push((rank, key(victim), std::cmp::Reverse((victim.created, victim.arrival)), id));
+impl PreemptionPlan {
+    /// Where the ask would go; for a gang's member that is not needed, where the first member would.
+    pub fn node_of(&self, ask: AskId) -> NodeId {
+        match &self.room {
+            KeptRoom::WholeNode(node) => *node,
+            KeptRoom::Amounts(layout) => layout.iter().find(|it| it.0 == ask).unwrap_or(&layout[0]).1.node,
         }
-        keyed.sort_unstable();
-        victims.extend(keyed.into_iter().map(|(_, _, _, id)| id));
-        Ok(())
-    }
-
-    /// The shortest prefix of `victims`, of `at_least`, whose leaving lets the ask fit and pass every filter.
-    fn shortest_prefix(&mut self, node: NodeId, victims: &[AskId], at_least: usize) -> Answer<Option<usize>> {
-        let mut trial = Transaction::new(self.state);
-        for count in 0..=victims.len() {
-            if count >= at_least
-                && trial.nodes[node].ledger.fits(&self.attempt.signature.demand)
-                && self.attempt.objection(&trial, self.host, node)?.is_none()
-            {
-                return Ok(Some(count));
-            }
-            if let Some(&victim) = victims.get(count) {
-                trial.remove_from_node(victim);
-            }
-        }
-        Ok(None)
     }
 }

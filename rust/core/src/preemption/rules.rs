@@ -4,20 +4,16 @@ use std::cell::Cell;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::arena::{AppId, AskId, QueueId};
-use crate::ask::{Ask, LedgerState, Status};
 use crate::config::{Preemption, QueuePreemption, Shares};
 use crate::placer::Group;
-use crate::resources::{Amounts, ResourceId, Totals};
-use crate::state::State;
-use crate::time::Time;
+use crate::prelude::*;
 
 /// The rules for one preemptor. They start out with no leaf to reclaim from; see `find_borrowers`.
 pub struct Rules {
     pub by_priority_alone: bool,
     app: AppId,
     leaf: QueueId,
-    /// Of the lowest member, so that no victim can come back for it.
+    /// The priority of the lowest member, so that no victim can preempt the group in return.
     priority: i32,
     /// The nearest fence, or root.
     top: QueueId,
@@ -25,9 +21,9 @@ pub struct Rules {
     deserved: Option<FxHashMap<QueueId, Amounts>>,
     /// Whether the leaf is entitled to what it asks for.
     reclaims: bool,
-    /// The other leaves within reach that have borrowed something.
+    /// The other leaves inside the fence that use more than they are entitled to.
     borrowers: FxHashSet<QueueId>,
-    /// Their work that may not be reclaimed a second time.
+    /// The borrowers' work that may not be reclaimed a second time.
     protected_from_reclaim: FxHashSet<AskId>,
     next_eligible_at: Cell<Option<Time>>,
 }
@@ -56,9 +52,9 @@ impl Rules {
 
     /// Let the preemptor reclaim, if its leaf is entitled to anything.
     ///
-    /// `protected_from_reclaim` is work that took its room back after a loss. It keeps that room while it alone is within its leaf's
-    /// entitlement. So each round of a feud settles some work for good, and the feud ends.
-    pub fn find_borrowers(&mut self, state: &State, protected_from_reclaim: impl Iterator<Item = AskId> + Clone) {
+    /// `protected` is work that reclaimed its room after being evicted. It cannot be reclaimed while it
+    /// alone is within its leaf's entitlement, so two leaves cannot evict each other for ever.
+    pub fn find_borrowers(&mut self, state: &State, protected: impl Iterator<Item = AskId> + Clone) {
         if self.by_priority_alone || self.entitlement(state, self.leaf).is_empty() {
             return;
         }
@@ -71,21 +67,20 @@ impl Rules {
         let is_in_use = |&id: &QueueId| !state.queues[id].allocated_apps.is_empty();
         self.borrowers = state.queues.subtree(self.top).into_iter().filter(borrows).filter(is_in_use).collect();
 
-        let protected_from_reclaim = protected_from_reclaim.filter(|&ask| state.asks[ask].status == Status::Running);
+        let protected = protected.filter(|&ask| state.asks[ask].status == Status::Running);
         let mut totals = FxHashMap::<QueueId, Totals>::default();
-        protected_from_reclaim
+        protected
             .clone()
             .for_each(|ask| totals.entry(state.leaf_of(ask)).or_default().add(state.asks[ask].charge(), 1));
         totals.retain(|&leaf, total| {
             let entitled = self.entitlement(state, leaf);
             !entitled.is_empty() && entitled.iter().all(|(resource, amount)| total.get(resource) <= amount.into())
         });
-        self.protected_from_reclaim =
-            protected_from_reclaim.filter(|&ask| totals.contains_key(&state.leaf_of(ask))).collect();
+        self.protected_from_reclaim = protected.filter(|&ask| totals.contains_key(&state.leaf_of(ask))).collect();
     }
 
-    /// A quick no, for the many asks that have nobody to evict.
-    pub fn anyone_is_exposed(&self, state: &State) -> bool {
+    /// A cheap check that rules out the many asks that have nothing to evict.
+    pub fn may_have_victims(&self, state: &State) -> bool {
         let anyone_is_lower = state.allocated_priorities.lowest().is_some_and(|lowest| lowest < self.priority);
         let priority_counts = self.by_priority_alone || state.queues[self.leaf].settings.preempt_within;
         !self.borrowers.is_empty() || (anyone_is_lower && priority_counts)
@@ -93,7 +88,7 @@ impl Rules {
 
     /// A resource in which `more` would take the asking leaf past what it is entitled to, and by how much.
     ///
-    /// `yielding` is promised to the leaf's pending asks, but would be given up.
+    /// `yielding` is earmarked for the leaf's pending asks, but would be given up.
     pub fn overdraft(&self, state: &State, more: &Totals, yielding: &Totals) -> Option<(ResourceId, i128)> {
         let queue = &state.queues[self.leaf];
         // A share by weight names every resource, so only those that are asked for count.
@@ -104,7 +99,7 @@ impl Rules {
         })
     }
 
-    /// Held room yields as running work would. As in Kubernetes, so does pipelined room under `priority`.
+    /// A hold can be displaced as running work could. Under `priority`, as in Kubernetes, so can a pipelined ask.
     pub fn displaces(&self, state: &State, owner: AskId) -> bool {
         match state.asks[owner].ledger_state() {
             Some(LedgerState::Held) => self.reclaims || self.outranks(state, owner),
@@ -127,13 +122,14 @@ impl Rules {
         !self.by_priority_alone && state.leaf_of(victim) != self.leaf
     }
 
-    /// Whether the victim's leaf has a guarantee that leaves out some resource of ours, so that each has a case.
+    /// Whether the victim's leaf has a guarantee without some resource of ours, so that each could reclaim from the
+    /// other.
     pub fn is_disputed(&self, state: &State, victim: AskId) -> bool {
         let theirs = self.entitlement(state, state.leaf_of(victim));
         !theirs.is_empty() && self.entitlement(state, self.leaf).iter().any(|(it, _)| theirs.get(it).is_none())
     }
 
-    /// All that does not depend on who else is taken.
+    /// Whether this work may be a victim, by every rule that does not depend on the other victims.
     pub fn may_take(&self, state: &State, id: AskId) -> bool {
         let victim = &state.asks[id];
         let Some(app) = victim.app.filter(|&app| app != self.app || state.apps[app].gang.is_none()) else {
@@ -157,15 +153,16 @@ impl Rules {
     }
 
     fn has_run(&self, state: &State, victim: &Ask, at_least: Time) -> bool {
-        let ripe = victim.placement.as_ref().map_or(state.now, |placement| placement.since + at_least);
-        let is_young = at_least > Time::ZERO && ripe > state.now;
+        let eligible_at = victim.placement.as_ref().map_or(state.now, |placement| placement.since + at_least);
+        let is_young = at_least > Time::ZERO && eligible_at > state.now;
         if is_young {
-            self.next_eligible_at.set(Some(self.next_eligible_at.get().map_or(ripe, |earlier| earlier.min(ripe))));
+            self.next_eligible_at
+                .set(Some(self.next_eligible_at.get().map_or(eligible_at, |earlier| earlier.min(eligible_at))));
         }
         !is_young
     }
 
-    /// When the first victim that was spared for its youth comes of age.
+    /// When the first candidate protected by `preemption.minruntime` becomes evictable.
     pub fn next_eligible_at(&self) -> Option<Time> {
         self.next_eligible_at.get()
     }

@@ -7,20 +7,16 @@ use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 
 use super::Rules;
-use super::reprieve::{Unit, gang_is_whole_or_stopped};
-use crate::Name;
-use crate::arena::{AskId, NodeId};
-use crate::ask::{LedgerState, Status};
-use crate::host::{Answer, Host, Rank};
+use super::reprieve::{VictimSet, breaks_no_gang};
+use crate::host::Rank;
 use crate::nodes::TieBreak;
 use crate::placer::{FilterKey, Finder, Placer, Scope, Search};
+use crate::prelude::*;
 use crate::ranking::{Attempt, RetryOn};
-use crate::resources::ResourceId;
-use crate::state::{Excess, Quota, State};
-use crate::time::Time;
+use crate::state::{Excess, Quota};
 use crate::transaction::Transaction;
 
-/// By start, then by creation, then by arrival.
+/// Newer work sorts first: by start, then by creation, then by arrival.
 type Newness = Reverse<(Time, Time, u64)>;
 
 /// Lower is taken first.
@@ -45,20 +41,20 @@ struct Cost {
 }
 
 /// Candidates that were taken on trial, in that order.
-type Taken = Vec<(Candidate, Unit)>;
+type Taken = Vec<(Candidate, VictimSet)>;
 
-/// Nodes by what they cost when last looked at.
-type Options = BinaryHeap<Reverse<(Cost, NodeId)>>;
+/// The nodes, by what clearing each cost when it was last priced.
+type NodeCosts = BinaryHeap<Reverse<(Cost, NodeId)>>;
 
-pub(super) struct Evictor<'a> {
+pub(super) struct VictimFinder<'a> {
     rules: &'a Rules,
-    pub taken: Vec<Unit>,
+    pub taken: Vec<VictimSet>,
     /// What `taken` has used of each disruption budget.
     spent: FxHashMap<Name, i64>,
-    by_filter_key: FxHashMap<FilterKey, Options>,
+    by_filter_key: FxHashMap<FilterKey, NodeCosts>,
 }
 
-impl Finder for Evictor<'_> {
+impl Finder for VictimFinder<'_> {
     fn restart(&mut self) {
         *self = Self::new(self.rules);
     }
@@ -82,7 +78,7 @@ impl Finder for Evictor<'_> {
     }
 }
 
-impl<'a> Evictor<'a> {
+impl<'a> VictimFinder<'a> {
     pub fn new(rules: &'a Rules) -> Self {
         Self { rules, taken: Vec::new(), spent: FxHashMap::default(), by_filter_key: FxHashMap::default() }
     }
@@ -99,9 +95,9 @@ impl<'a> Evictor<'a> {
             let is_over = |state: &State| state.excesses(ask).any(|it| (it.quota, it.resource) == (quota, resource));
             for candidate in self.in_order(host, trial, ask, &work)? {
                 if is_over(trial)
-                    && let Some(unit) = self.take(trial, candidate.ask, &[resource])
+                    && let Some(set) = self.take(trial, candidate.ask, &[resource])
                 {
-                    self.record(trial, unit);
+                    self.record(trial, set);
                 }
             }
             if is_over(trial) {
@@ -128,9 +124,9 @@ impl<'a> Evictor<'a> {
             let is_still_cheapest = cost <= listed;
             options.push(Reverse((cost, node)));
             if is_still_cheapest {
-                for (_, unit) in taken {
-                    trial.remove_all(unit.iter().map(|&(victim, _)| victim));
-                    self.record(trial, unit);
+                for (_, set) in taken {
+                    trial.remove_all(set.iter().map(|&(victim, _)| victim));
+                    self.record(trial, set);
                 }
                 self.by_filter_key.extend(placer.filter_key.clone().map(|filter_key| (filter_key, options)));
                 return Ok(Some(node));
@@ -139,7 +135,13 @@ impl<'a> Evictor<'a> {
         Ok(None)
     }
 
-    fn price_nodes(&self, placer: &mut Placer, state: &mut State, attempt: &Attempt, scope: Scope) -> Answer<Options> {
+    fn price_nodes(
+        &self,
+        placer: &mut Placer,
+        state: &mut State,
+        attempt: &Attempt,
+        scope: Scope,
+    ) -> Answer<NodeCosts> {
         let nodes = placer.usable_nodes(state, attempt, scope);
         let mut options = Vec::with_capacity(nodes.len());
         for node in nodes {
@@ -176,22 +178,22 @@ impl<'a> Evictor<'a> {
                 }
                 let lacking = lacking_on(&trial, attempt, node);
                 match self.take(&mut trial, candidate.ask, &lacking) {
-                    Some(unit) => taken.push((candidate.clone(), unit)),
+                    Some(set) => taken.push((candidate.clone(), set)),
                     None => passed_over.push(candidate.ask),
                 }
             }
             if fits(&trial)? {
-                let needed = put_back(&mut trial, taken, fits)?;
+                let needed = reprieve(&mut trial, taken, fits)?;
                 return Ok(Some((cost_of(&trial, node, &needed), needed)));
             }
-            // A small victim may have used up what its leaf had borrowed, where a larger one would have been enough.
+            // A small victim may have used up its leaf's borrowing where a larger one would have been enough.
             let Some(small) = self.in_the_way(&trial, &taken, &passed_over) else { return Ok(None) };
             let kind = |ask: AskId| (trial.leaf_of(ask), trial.asks[ask].demand.serial());
             candidates.retain(|it| it < small || kind(it.ask) != kind(small.ask));
         }
     }
 
-    /// The last victim of a leaf that then gave no more, if work of another size was passed over for that.
+    /// The last victim taken from a leaf before its work of another size had to be passed over.
     fn in_the_way<'t>(&self, state: &State, taken: &'t Taken, passed_over: &[AskId]) -> Option<&'t Candidate> {
         let is_there = |&&ask: &&AskId| state.asks[ask].placement.is_some() && self.rules.is_reclaimed(state, ask);
         passed_over.iter().filter(is_there).find_map(|&other| {
@@ -201,31 +203,31 @@ impl<'a> Evictor<'a> {
     }
 
     /// Remove a victim on trial, with the rest of its gang if need be.
-    fn take(&self, trial: &mut Transaction, victim: AskId, lacking: &[ResourceId]) -> Option<Unit> {
+    fn take(&self, trial: &mut Transaction, victim: AskId, lacking: &[ResourceId]) -> Option<VictimSet> {
         if trial.asks[victim].placement.is_none() || !self.rules.is_borrowed(trial, victim, lacking) {
             return None;
         }
-        let mut unit: Unit = smallvec![(victim, trial.remove(victim))];
-        if !gang_is_whole_or_stopped(trial, victim) {
+        let mut set: VictimSet = smallvec![(victim, trial.remove(victim))];
+        if !breaks_no_gang(trial, victim) {
             let mut rest = trial.by_arrival(&trial.app_of(victim).asks);
             rest.retain(|&it| {
                 (trial.asks[it].status, trial.asks[it].ledger_state())
                     == (Status::Running, Some(LedgerState::Allocated))
             });
             if !rest.iter().all(|&member| self.rules.may_take(trial, member)) {
-                trial.place_all(&unit);
+                trial.place_all(&set);
                 return None;
             }
-            unit.extend(rest.into_iter().rev().map(|member| (member, trial.remove(member))));
+            set.extend(rest.into_iter().rev().map(|member| (member, trial.remove(member))));
         }
-        Some(unit)
+        Some(set)
     }
 
-    fn record(&mut self, state: &State, unit: Unit) {
-        for budget in unit.iter().flat_map(|&(victim, _)| state.asks[victim].options.disruption_budgets()) {
+    fn record(&mut self, state: &State, set: VictimSet) {
+        for budget in set.iter().flat_map(|&(victim, _)| state.asks[victim].options.disruption_budgets()) {
             *self.spent.entry(budget.clone()).or_default() += 1;
         }
-        self.taken.push(unit);
+        self.taken.push(set);
     }
 
     /// Those of `work` that may be taken, least important first.
@@ -270,14 +272,14 @@ fn lacking_on(state: &State, attempt: &Attempt, node: NodeId) -> SmallVec<[Resou
     if short.is_empty() { demand.needs.iter().map(|(resource, _)| resource).collect() } else { short }
 }
 
-/// Returns those that could not go back.
-fn put_back(trial: &mut Transaction, taken: Taken, mut fits: impl FnMut(&State) -> Answer<bool>) -> Answer<Taken> {
+/// Put back each victim that the ask fits beside, most important first. Returns the others.
+fn reprieve(trial: &mut Transaction, taken: Taken, mut fits: impl FnMut(&State) -> Answer<bool>) -> Answer<Taken> {
     let mut needed = Taken::new();
-    for (candidate, unit) in taken.into_iter().rev() {
-        trial.place_all(&unit);
-        if !(gang_is_whole_or_stopped(trial, candidate.ask) && fits(trial)?) {
-            trial.remove_all(unit.iter().map(|&(victim, _)| victim));
-            needed.push((candidate, unit));
+    for (candidate, set) in taken.into_iter().rev() {
+        trial.place_all(&set);
+        if !(breaks_no_gang(trial, candidate.ask) && fits(trial)?) {
+            trial.remove_all(set.iter().map(|&(victim, _)| victim));
+            needed.push((candidate, set));
         }
     }
     needed.reverse();
@@ -286,7 +288,7 @@ fn put_back(trial: &mut Transaction, taken: Taken, mut fits: impl FnMut(&State) 
 
 fn cost_of(state: &State, node: NodeId, taken: &Taken) -> Cost {
     let candidates = || taken.iter().map(|(candidate, _)| candidate);
-    let priorities = || taken.iter().flat_map(|(_, unit)| unit).map(|&(victim, _)| state.asks[victim].options.priority);
+    let priorities = || taken.iter().flat_map(|(_, set)| set).map(|&(victim, _)| state.asks[victim].options.priority);
     Cost {
         broken_budgets: candidates().filter(|candidate| candidate.breaks_budget).count(),
         rank: candidates().map(|candidate| candidate.rank.clone()).max().flatten(),

@@ -3,20 +3,60 @@
 use std::collections::BTreeMap;
 
 use super::guarantees::Guarantees;
-use super::{Eviction, YunikornPreemptor};
-use crate::arena::{AskId, NodeId, QueueId};
-use crate::ask::{Ask, Demand, Status};
+use super::{KeptRoom, PreemptionPlan};
 use crate::config::QueuePreemption;
-use crate::host::Answer;
-use crate::resources::{Amounts, Totals};
-use crate::state::{Quota, State};
+use crate::prelude::*;
+use crate::ranking::Attempt;
+use crate::state::Quota;
+use crate::transaction::Transaction;
 
 /// Lower is better: no candidates at all, then any that opted out, then any originator, then how many.
 type NodeCost = (bool, bool, bool, usize);
 
-impl YunikornPreemptor<'_> {
-    /// Victims for an ask that its queue's headroom or, if `nodes_tried`, the nodes hold back.
-    pub fn for_queue(&mut self, nodes_tried: bool) -> Answer<Option<Eviction>> {
+pub struct YunikornPreemptor<'a> {
+    state: &'a mut State,
+    host: &'a mut dyn Host,
+    attempt: &'a Attempt,
+}
+
+impl<'a> YunikornPreemptor<'a> {
+    pub fn new(state: &'a mut State, host: &'a mut dyn Host, attempt: &'a Attempt) -> Self {
+        Self { state, host, attempt }
+    }
+
+    /// Sort by the plugins' order, then by the policy's `key`, then newest first.
+    fn sort_victims<K: Ord>(&mut self, victims: &mut Vec<AskId>, key: impl Fn(&Ask) -> K) -> Answer<()> {
+        let (state, mut keyed) = (&*self.state, Vec::with_capacity(victims.len()));
+        for id in victims.drain(..) {
+            let rank =
+                if state.pipeline.orders_victims { self.host.order_victim(state, self.attempt.ask, id)? } else { None };
+            let victim = &state.asks[id];
+            keyed.push((rank, key(victim), std::cmp::Reverse((victim.created, victim.arrival)), id));
+        }
+        keyed.sort_unstable();
+        victims.extend(keyed.into_iter().map(|(_, _, _, id)| id));
+        Ok(())
+    }
+
+    /// The fewest of `victims`, in order and no fewer than `at_least`, that let the ask fit and pass every filter.
+    fn shortest_prefix(&mut self, node: NodeId, victims: &[AskId], at_least: usize) -> Answer<Option<usize>> {
+        let mut trial = Transaction::new(self.state);
+        for count in 0..=victims.len() {
+            if count >= at_least
+                && trial.nodes[node].ledger.fits(&self.attempt.signature.demand)
+                && self.attempt.objection(&trial, self.host, node)?.is_none()
+            {
+                return Ok(Some(count));
+            }
+            if let Some(&victim) = victims.get(count) {
+                trial.remove_from_node(victim);
+            }
+        }
+        Ok(None)
+    }
+
+    /// A plan for an ask that is blocked by its queue's headroom or, if `nodes_tried`, by the nodes.
+    pub fn for_queue(&mut self, nodes_tried: bool) -> Answer<Option<PreemptionPlan>> {
         let ask = self.attempt.ask;
         if Guarantees::new(self.state, self.state.leaf_of(ask)).remaining(self.state.leaf_of(ask)).is_absent() {
             return Ok(None);
@@ -26,7 +66,7 @@ impl YunikornPreemptor<'_> {
             return Ok(None);
         }
         self.sort_victims(&mut candidates, |it| (!it.options.allow_preempt_self, it.options.originator))?;
-        let Some(Eviction { node, mut victims }) = self.best_node(&candidates, nodes_tried)? else { return Ok(None) };
+        let Some((node, mut victims)) = self.best_node(&candidates, nodes_tried)? else { return Ok(None) };
         let Some(extras) = VictimScan::new(self.state, ask).extras(&candidates, &victims) else { return Ok(None) };
 
         // Free room does not count here, so more may be evicted than is needed.
@@ -40,11 +80,12 @@ impl YunikornPreemptor<'_> {
                 victims.push(extra);
             }
         }
-        Ok((!victims.is_empty() && !falls_short(&freed, wanted)).then_some(Eviction { node, victims }))
+        Ok((!victims.is_empty() && !falls_short(&freed, wanted))
+            .then_some(PreemptionPlan { victims, room: KeptRoom::WholeNode(node) }))
     }
 
     /// Victims for an ask that requires this node, whatever the queues say.
-    pub fn for_required_node(&mut self, node: NodeId) -> Answer<Option<Eviction>> {
+    pub fn for_required_node(&mut self, node: NodeId) -> Answer<Option<PreemptionPlan>> {
         let (state, ask) = (&*self.state, &self.state.asks[self.attempt.ask]);
         let mut victims = state.by_arrival(&state.nodes[node].work);
         victims.retain(|&it| {
@@ -60,10 +101,10 @@ impl YunikornPreemptor<'_> {
         });
         let count = self.shortest_prefix(node, &victims, covering.map_or(victims.len(), |last| last + 1))?;
         victims.truncate(count.unwrap_or(0));
-        Ok((!victims.is_empty()).then_some(Eviction { node, victims }))
+        Ok((!victims.is_empty()).then_some(PreemptionPlan { victims, room: KeptRoom::WholeNode(node) }))
     }
 
-    fn best_node(&mut self, candidates: &[AskId], nodes_tried: bool) -> Answer<Option<Eviction>> {
+    fn best_node(&mut self, candidates: &[AskId], nodes_tried: bool) -> Answer<Option<(NodeId, Vec<AskId>)>> {
         let (state, ask) = (&*self.state, self.attempt.ask);
         let mut by_node = BTreeMap::<Option<NodeId>, Vec<AskId>>::new();
         candidates.iter().for_each(|&it| by_node.entry(state.asks[it].node()).or_default().push(it));
@@ -87,7 +128,7 @@ impl YunikornPreemptor<'_> {
             options.into_iter().map(|(cost, _, id, here, victims)| (cost, id, here, victims)).collect();
 
         // Filters can only add victims, so the search ends at the first node that could not win even without them.
-        let mut best: Option<(NodeCost, Eviction)> = None;
+        let mut best: Option<(NodeCost, _)> = None;
         for (least, node, here, mut victims) in options {
             if best.as_ref().is_some_and(|(cost, _)| *cost <= least) {
                 break;
@@ -96,14 +137,14 @@ impl YunikornPreemptor<'_> {
             let cost = node_cost(self.state, &here, count);
             if best.as_ref().is_none_or(|(best, _)| cost < *best) {
                 victims.truncate(count);
-                best = Some((cost, Eviction { node, victims }));
+                best = Some((cost, (node, victims)));
             }
         }
         Ok(best.map(|(_, eviction)| eviction))
     }
 }
 
-/// It looks at the node's first `count` candidates, not at the victims.
+/// As in YuniKorn, the cost looks at the node's first `count` candidates, not at the actual victims.
 fn node_cost(state: &State, candidates: &[AskId], count: usize) -> NodeCost {
     let first = || candidates[..count].iter().map(|&it| &state.asks[it].options);
     (candidates.is_empty(), first().any(|it| !it.allow_preempt_self), first().any(|it| it.originator), count)
@@ -117,7 +158,7 @@ fn is_candidate(state: &State, victim: &Ask, ask: &Ask) -> bool {
         && victim.charge().shares_a_resource_with(ask.charge())
 }
 
-/// In no resource above what is wanted, and in some below. Once any is freed, those that are not do not count.
+/// Whether `freed` is nowhere above `wanted` and somewhere below. Resources of which nothing is freed are ignored.
 fn falls_short(freed: &Totals, wanted: &Amounts) -> bool {
     let pairs =
         || wanted.iter().map(|(it, amount)| (freed.get(it), i128::from(amount))).filter(|&(freed, _)| freed > 0);
@@ -133,7 +174,7 @@ struct VictimScan<'a> {
     guarantees: Guarantees<'a>,
 }
 
-enum Step {
+enum Transfer {
     Skip,
     Stop,
     Moved,
@@ -203,9 +244,9 @@ impl<'a> VictimScan<'a> {
         let (mut useful, mut useless) = (Vec::new(), Vec::new());
         for &victim in candidates {
             match self.transfer(victim) {
-                Step::Skip => continue,
-                Step::Stop => break,
-                Step::Moved => (),
+                Transfer::Skip => continue,
+                Transfer::Stop => break,
+                Transfer::Moved => (),
             }
             let before: i128 = ledger.shortfalls(demand).map(|(_, gap)| gap).sum();
             state.add_to(&mut ledger, victim, -1);
@@ -238,10 +279,10 @@ impl<'a> VictimScan<'a> {
         let mut extras = Vec::new();
         for &victim in candidates.iter().filter(|victim| !taken.contains(victim)) {
             match self.transfer(victim) {
-                Step::Skip => (),
-                Step::Stop => break,
-                Step::Moved if self.counts_against_guarantee(victim) => extras.push(victim),
-                Step::Moved => self.transfer_back(victim),
+                Transfer::Skip => (),
+                Transfer::Stop => break,
+                Transfer::Moved if self.counts_against_guarantee(victim) => extras.push(victim),
+                Transfer::Moved => self.transfer_back(victim),
             }
         }
         let overdrawn = self.guarantees.remaining(self.leaf).is_overdrawn_in(self.ask.charge());
@@ -252,25 +293,26 @@ impl<'a> VictimScan<'a> {
         self.guarantees.remaining(self.leaf).names_any_of(self.state.asks[victim].charge())
     }
 
-    /// Judged before the victim is taken, so its queue can end below its guarantee.
+    /// Whether the victim's leaf is over its guarantee. It is checked before the eviction, so the leaf can end below
+    /// it.
     fn is_exposed(&self, victim: AskId) -> bool {
         let remaining = self.guarantees.remaining(self.state.leaf_of(victim));
         remaining.is_absent() || remaining.is_overdrawn_in(self.ask.charge())
     }
 
     /// Move a victim's resources from its leaf to the asking leaf, if both guarantees allow it.
-    fn transfer(&mut self, victim: AskId) -> Step {
+    fn transfer(&mut self, victim: AskId) -> Transfer {
         if !self.is_exposed(victim) {
-            return Step::Skip;
+            return Transfer::Skip;
         }
         let amounts = self.state.asks[victim].charge();
         self.refund(victim, 1);
         if !self.guarantees.remaining(self.leaf).covers(amounts) {
             self.refund(victim, -1);
-            return Step::Stop;
+            return Transfer::Stop;
         }
         self.guarantees.add(self.leaf, amounts, 1);
-        Step::Moved
+        Transfer::Moved
     }
 
     fn transfer_back(&mut self, victim: AskId) {

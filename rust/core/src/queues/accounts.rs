@@ -6,11 +6,10 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::Queues;
-use crate::Name;
 use crate::app::AppSpec;
-use crate::arena::{AccountId, Arena, QueueId};
+use crate::arena::Arena;
 use crate::config::Limit;
-use crate::resources::{Amounts, Totals};
+use crate::prelude::*;
 
 const ANYONE: &str = "*";
 

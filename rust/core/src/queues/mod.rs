@@ -14,10 +14,9 @@ pub use accounts::{Account, Accounts, Principal};
 pub use order::QueueKey;
 pub use priorities::Priorities;
 
-use crate::Name;
-use crate::arena::{AppId, Arena, PartitionId, QueueId};
+use crate::arena::Arena;
 use crate::config::{Limit, QueueSettings};
-use crate::resources::Totals;
+use crate::prelude::*;
 
 #[derive(Debug)]
 pub struct Partition {
@@ -49,13 +48,13 @@ pub struct Queue {
     pub limits: Vec<Limit>,
     /// By arrival.
     pub apps: BTreeMap<u64, AppId>,
-    /// Those of them that hold work, so that a search for victims need not look at a backlog.
+    /// The applications that have allocations, so that a search for victims need not look at the backlog.
     pub allocated_apps: BTreeMap<u64, AppId>,
     pub allocated: Totals,
     pub pending: Totals,
     /// The part of `allocated` that has been evicted and is not yet gone.
     pub preempted: Totals,
-    /// The part of `pending` that has a claim on a node.
+    /// The part of `pending` that is earmarked on a node.
     pub earmarked: Totals,
     /// `allocated` by resource, averaged over the past with a half-life.
     pub remembered: Vec<f64>,
@@ -132,7 +131,7 @@ impl Queues {
         self.by_path.insert((partition, path), id);
         if let Some(parent) = parent {
             self[parent].children.push(id);
-            // An only child has no key.
+            // An only child needs no key, so the first child gets one when it gets a sibling.
             self.update_path(self[parent].children[0], |_| ());
         }
         self.update_path(id, |_| ());

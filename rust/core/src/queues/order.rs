@@ -5,10 +5,9 @@ use std::cmp::Reverse;
 use ordered_float::OrderedFloat;
 use smallvec::{SmallVec, smallvec};
 
-use crate::arena::QueueId;
-use crate::state::State;
+use crate::prelude::*;
 
-/// Lower goes first, and paths settle ties. Priority stands in one of two places, as the parent says.
+/// Lower goes first, and paths settle ties. The parent's settings say which of the two priority fields is set.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct QueueKey {
     priority_first: Reverse<i32>,

@@ -1,6 +1,6 @@
 use std::collections::BTreeMap;
 
-/// A bag of priorities. Most hold one, many times over, so the highest is kept apart from the tree.
+/// A multiset of priorities. Most contain one value many times, so the highest is kept outside the tree.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Priorities {
     highest: Option<(i32, i64)>,

@@ -4,11 +4,9 @@ use ordered_float::OrderedFloat;
 use rustc_hash::FxHashMap;
 
 use super::Queue;
-use crate::arena::{PartitionId, QueueId};
 use crate::config::Shares;
-use crate::resources::{Amounts, ResourceId, to_float};
-use crate::state::State;
-use crate::time::Time;
+use crate::prelude::*;
+use crate::resources::to_float;
 
 impl State {
     /// Lower is served first: whether it has all that it is guaranteed, then its share.
@@ -38,13 +36,13 @@ impl State {
         if self.switches.half_life.is_none() {
             return queue.allocated.iter().filter_map(|(it, used)| fraction(it, to_float(used))).fold(0.0, f64::max);
         }
-        // The present counts too, or one queue would win every decision until the clock moves.
+        // Current use counts too, or one queue would win every decision until the clock moves.
         let used = |it: ResourceId| queue.allocated.get(it) as f64 + queue.remembered.get(it.index()).unwrap_or(&0.0);
         let in_use = self.names.alphabetical().iter().filter(|&&resource| used(resource) > 0.0);
         in_use.filter_map(|&resource| fraction(resource, used(resource) / 2.0)).fold(0.0, f64::max)
     }
 
-    /// Let `span` pass at the present use.
+    /// Update each queue's remembered use for `span` more of its current use.
     pub(crate) fn remember_use(&mut self, span: Time) {
         let Some(half_life) = self.switches.half_life.filter(|_| span > Time::ZERO) else { return };
         let kept = (-span.as_seconds() / half_life.as_seconds()).exp2();

@@ -1,11 +1,11 @@
-//! What signed plugins have already said, so that each is asked as rarely as its own signatures allow.
+//! The cached answers of signed plugins, so that each is asked as rarely as its own signatures allow.
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::lru::Lru;
-use crate::arena::{Id, NodeId, PluginId, SecondaryMap};
-use crate::host::{Answer, Call, Host, Plugin};
+use crate::host::{Call, Plugin};
 use crate::nodes::{NodeSet, gather};
+use crate::prelude::*;
 
 /// One plugin's answers for one of its signatures: by node slot, and by the nodes' tokens from `sign_node`.
 #[derive(Debug, Default)]
@@ -17,10 +17,10 @@ struct Table {
     scores: Vec<f64>,
     /// The lowest and the highest score ever given.
     range: Option<(f64, f64)>,
-    /// For a static plugin, the latest change to any node itself that the answers reflect.
+    /// For a static plugin, the last change to any node's spec that the answers reflect.
     seen: u64,
-    admits_by_kind: FxHashMap<u64, bool>,
-    scores_by_kind: FxHashMap<u64, f64>,
+    admits_by_signature: FxHashMap<u64, bool>,
+    scores_by_signature: FxHashMap<u64, f64>,
 }
 
 impl Table {
@@ -38,22 +38,22 @@ impl Table {
     }
 
     fn shared(&self) -> usize {
-        self.admits_by_kind.len().max(self.scores_by_kind.len())
+        self.admits_by_signature.len().max(self.scores_by_signature.len())
     }
 
     fn forget_shared(&mut self) {
-        self.admits_by_kind.clear();
-        self.scores_by_kind.clear();
+        self.admits_by_signature.clear();
+        self.scores_by_signature.clear();
     }
 }
 
 /// Each node's token from `sign_node`, and the stamp that it was taken at.
-type Kinds = SecondaryMap<NodeId, (u64, Option<u64>)>;
+type NodeSignatures = SecondaryMap<NodeId, (u64, Option<u64>)>;
 
 #[derive(Debug, Default)]
-pub struct Answers {
+pub struct AnswerCache {
     tables: Lru<(PluginId, u64), Table>,
-    kinds: SecondaryMap<PluginId, Kinds>,
+    node_signatures: SecondaryMap<PluginId, NodeSignatures>,
 }
 
 /// One table, open for questions about some nodes.
@@ -61,10 +61,10 @@ pub struct Memo<'a> {
     call: Call<'a>,
     plugin: &'a Plugin,
     table: &'a mut Table,
-    kinds: &'a mut Kinds,
+    node_signatures: &'a mut NodeSignatures,
 }
 
-impl Answers {
+impl AnswerCache {
     pub fn open<'a>(
         &'a mut self,
         call: Call<'a>,
@@ -88,15 +88,15 @@ impl Answers {
         if table.shared() > 2 * all.slots() + 256 {
             table.forget_shared();
         }
-        Memo { call, plugin, table, kinds: self.kinds.entry(call.plugin) }
+        Memo { call, plugin, table, node_signatures: self.node_signatures.entry(call.plugin) }
     }
 
     pub fn forget(&mut self, plugin: PluginId) {
         self.tables.retain(|&(owner, _), _| owner != plugin);
-        self.kinds.take(plugin);
+        self.node_signatures.take(plugin);
     }
 
-    /// Forget what was shared between nodes. Answers about one node go when its stamp moves.
+    /// Forget the answers that were shared between nodes. Those about one node are dropped when its stamp changes.
     pub fn forget_shared(&mut self, plugin: PluginId) {
         self.tables.retain(|&(owner, _), table| {
             if owner == plugin {
@@ -112,7 +112,7 @@ impl Answers {
 }
 
 impl Memo<'_> {
-    /// Ask about those of `nodes` that have no answer yet. The answer holds for `nodes` only.
+    /// Ask about those of `nodes` that have no answer yet. The result is valid for `nodes` only.
     pub fn admitted(&mut self, host: &mut dyn Host, nodes: impl Iterator<Item = NodeId>) -> Answer<&NodeSet> {
         for node in nodes {
             if !self.table.filtered.contains(node) {
@@ -130,7 +130,7 @@ impl Memo<'_> {
         Ok(())
     }
 
-    /// `within` holds all of `nodes`, and spares a look at each.
+    /// Append each node's score. `within` is a superset of `nodes`, which can be checked a word at a time.
     pub fn scores(
         &mut self,
         host: &mut dyn Host,
@@ -152,22 +152,27 @@ impl Memo<'_> {
 
     #[cold]
     fn ask_filter(&mut self, host: &mut dyn Host, node: NodeId) -> Answer<bool> {
-        let kind = self.kind(host, node)?;
-        if let Some(&admits) = kind.and_then(|kind| self.table.admits_by_kind.get(&kind)) {
+        let node_signature = self.node_signature(host, node)?;
+        if let Some(&admits) =
+            node_signature.and_then(|node_signature| self.table.admits_by_signature.get(&node_signature))
+        {
             return Ok(admits);
         }
         let admits = host.filter(self.call, node)?.is_none();
-        self.table.admits_by_kind.extend(kind.map(|kind| (kind, admits)));
+        self.table.admits_by_signature.extend(node_signature.map(|node_signature| (node_signature, admits)));
         Ok(admits)
     }
 
-    /// One call for all, in which one node stands for the others of its kind.
+    /// One call for all nodes, in which one node stands for the others with the same `sign_node` token.
     fn ask_scores(&mut self, host: &mut dyn Host, nodes: Vec<NodeId>) -> Answer<()> {
-        let (mut asked, mut alike, mut new_kinds) = (Vec::new(), Vec::new(), FxHashSet::default());
+        let (mut asked, mut alike, mut new_signatures) = (Vec::new(), Vec::new(), FxHashSet::default());
         for node in nodes {
-            match self.kind(host, node)? {
-                Some(kind) if self.table.scores_by_kind.contains_key(&kind) || !new_kinds.insert(kind) => {
-                    alike.push((node, kind))
+            match self.node_signature(host, node)? {
+                Some(node_signature)
+                    if self.table.scores_by_signature.contains_key(&node_signature)
+                        || !new_signatures.insert(node_signature) =>
+                {
+                    alike.push((node, node_signature))
                 }
                 _ => asked.push(node),
             }
@@ -175,21 +180,23 @@ impl Memo<'_> {
         let scores = if asked.is_empty() { Vec::new() } else { host.score(self.call, &asked)? };
         for (node, score) in asked.into_iter().zip(scores) {
             self.table.set_score(node, score);
-            let kind = self.kind(host, node)?;
-            self.table.scores_by_kind.extend(kind.map(|kind| (kind, score)));
+            let node_signature = self.node_signature(host, node)?;
+            self.table.scores_by_signature.extend(node_signature.map(|node_signature| (node_signature, score)));
         }
-        alike.into_iter().for_each(|(node, kind)| self.table.set_score(node, self.table.scores_by_kind[&kind]));
+        alike.into_iter().for_each(|(node, node_signature)| {
+            self.table.set_score(node, self.table.scores_by_signature[&node_signature])
+        });
         Ok(())
     }
 
-    fn kind(&mut self, host: &mut dyn Host, node: NodeId) -> Answer<Option<u64>> {
+    fn node_signature(&mut self, host: &mut dyn Host, node: NodeId) -> Answer<Option<u64>> {
         if !self.plugin.hooks.sign_node {
             return Ok(None);
         }
-        let (stamp, kind) = (self.table.stamps[node.index()], self.kinds.entry(node));
-        if kind.0 != stamp {
-            *kind = (stamp, host.sign_node(self.call, node)?);
+        let (stamp, node_signature) = (self.table.stamps[node.index()], self.node_signatures.entry(node));
+        if node_signature.0 != stamp {
+            *node_signature = (stamp, host.sign_node(self.call, node)?);
         }
-        Ok(kind.1)
+        Ok(node_signature.1)
     }
 }

@@ -1,13 +1,11 @@
-//! Which plugins take part in one attempt, and which of their answers a ranking may keep.
+//! Which plugins take part in one attempt, and which of their answers a ranking may cache.
 
 use smallvec::SmallVec;
 
-use crate::Name;
-use crate::arena::{AskId, PartitionId, PluginId, ProfileId};
 use crate::ask::SharedDemand;
-use crate::host::{Answer, Call, Host, Normalization, PluginSignature, PreFilterResult};
+use crate::host::{Call, Normalization, PluginSignature, PreFilterResult};
 use crate::interner::Interned;
-use crate::state::State;
+use crate::prelude::*;
 
 /// All that a ranking depends on besides the nodes.
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -26,11 +24,11 @@ pub enum RetryOn {
     Room,
     /// Anything happens on any node.
     NodeChange,
-    /// Anything at all: it was refused by something that promises nothing, and for this ask alone.
+    /// Anything at all: an unsigned hook refused this one ask, and may answer differently at any time.
     Anything,
 }
 
-/// Places in a profile.
+/// A set of positions in a profile's list of plugins.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct PluginMask(u64);
 
@@ -43,16 +41,16 @@ impl PluginMask {
         Self(self.0 | other.0)
     }
 
-    pub fn contains(self, stage: usize) -> bool {
-        self.0 >> stage & 1 == 1
+    pub fn contains(self, position: usize) -> bool {
+        self.0 >> position & 1 == 1
     }
 
-    pub fn remove(&mut self, stage: usize) {
-        self.0 &= !(1 << stage);
+    pub fn remove(&mut self, position: usize) {
+        self.0 &= !(1 << position);
     }
 
-    fn insert(&mut self, stage: usize) {
-        self.0 |= 1 << stage;
+    fn insert(&mut self, position: usize) {
+        self.0 |= 1 << position;
     }
 }
 
@@ -60,9 +58,9 @@ impl Iterator for PluginMask {
     type Item = usize;
 
     fn next(&mut self) -> Option<usize> {
-        let stage = (self.0 != 0).then(|| self.0.trailing_zeros() as usize)?;
+        let position = (self.0 != 0).then(|| self.0.trailing_zeros() as usize)?;
         self.0 &= self.0 - 1;
-        Some(stage)
+        Some(position)
     }
 }
 
@@ -87,10 +85,10 @@ pub struct Attempt {
     /// From a `pre_filter`.
     pub refusal: Option<Refusal>,
     /// Depends on the signature and one node only.
-    pub(super) kept: Phase,
-    /// Runs on every attempt, over the nodes that `kept` lets through.
-    pub(super) fresh: Phase,
-    /// The stages of `fresh`, if each goes by a raw value that can be kept. It then runs per group, not per node.
+    pub(super) cached: Phase,
+    /// Runs on every attempt, over the nodes that `cached` lets through.
+    pub(super) uncached: Phase,
+    /// The plugins of `uncached`, if each depends only on a raw value that can be cached. They then run per group.
     pub(super) grouped: PluginMask,
     /// Whether any hook looks at what runs on a node.
     pub(super) may_ask_about_changes: bool,
@@ -98,89 +96,92 @@ pub struct Attempt {
 
 impl Attempt {
     pub fn new(state: &State, host: &mut dyn Host, ask: AskId, signature: Interned<Signature>) -> Answer<Self> {
-        let (kept, fresh, grouped) = Default::default();
-        let mut attempt = Self { ask, signature, refusal: None, kept, fresh, grouped, may_ask_about_changes: false };
+        let (cached, uncached, grouped) = Default::default();
+        let mut attempt =
+            Self { ask, signature, refusal: None, cached, uncached, grouped, may_ask_about_changes: false };
         host.begin();
         attempt.add_filters(state, host)?;
         if attempt.refusal.is_none() {
             attempt.add_scorers(state, host)?;
         }
-        let stages = attempt.fresh.domain_filters.union(attempt.fresh.scorers);
-        if attempt.fresh.filters.is_empty() && stages.into_iter().all(|stage| attempt.can_group(state, stage)) {
-            attempt.grouped = stages;
+        let positions = attempt.uncached.domain_filters.union(attempt.uncached.scorers);
+        if attempt.uncached.filters.is_empty()
+            && positions.into_iter().all(|position| attempt.can_group(state, position))
+        {
+            attempt.grouped = positions;
         }
-        let looks = |stage| {
-            Some(state.pipeline.plugin(attempt.plugin(state, stage)))
+        let looks = |position| {
+            Some(state.pipeline.plugin(attempt.plugin(state, position)))
                 .is_some_and(|it| !it.is_static && (it.hooks.filter || it.hooks.score))
         };
         attempt.may_ask_about_changes =
-            attempt.kept.filters.union(attempt.kept.scorers).union(attempt.grouped).any(looks);
+            attempt.cached.filters.union(attempt.cached.scorers).union(attempt.grouped).any(looks);
         Ok(attempt)
     }
 
-    pub(super) fn plugin(&self, state: &State, stage: usize) -> PluginId {
-        state.pipeline.profile(self.signature.profile).plugins[stage]
+    pub(super) fn plugin(&self, state: &State, position: usize) -> PluginId {
+        state.pipeline.profile(self.signature.profile).plugins[position]
     }
 
-    /// What a refusal by the filter at this stage waits for.
-    pub(super) fn retry_on(&self, state: &State, stage: usize) -> RetryOn {
-        match self.signature.marks[stage] {
+    /// What would have to change for the filter at this position to stop refusing.
+    pub(super) fn retry_on(&self, state: &State, position: usize) -> RetryOn {
+        match self.signature.marks[position] {
             PluginSignature::Unsigned => RetryOn::Anything,
-            _ if state.pipeline.plugin(self.plugin(state, stage)).is_static => RetryOn::Room,
+            _ if state.pipeline.plugin(self.plugin(state, position)).is_static => RetryOn::Room,
             _ => RetryOn::NodeChange,
         }
     }
 
     /// Whether every filter answers alike for all asks of this signature.
     pub fn is_signed(&self, state: &State) -> bool {
-        let filters = |stage: usize| {
-            let hooks = state.pipeline.plugin(self.plugin(state, stage)).hooks;
+        let filters = |position: usize| {
+            let hooks = state.pipeline.plugin(self.plugin(state, position)).hooks;
             hooks.pre_filter || hooks.filter || hooks.filter_domain
         };
         self.signature
             .marks
             .iter()
             .enumerate()
-            .all(|(stage, &mark)| mark != PluginSignature::Unsigned || !filters(stage))
+            .all(|(position, &signed)| signed != PluginSignature::Unsigned || !filters(position))
     }
 
     /// Whether nothing has to be asked about each node on every attempt.
-    pub(super) fn is_kept_whole(&self) -> bool {
-        !self.grouped.is_empty() || self.fresh == Phase::default()
+    pub(super) fn is_fully_cached(&self) -> bool {
+        !self.grouped.is_empty() || self.uncached == Phase::default()
     }
 
-    fn can_group(&self, state: &State, stage: usize) -> bool {
-        let plugin = state.pipeline.plugin(self.plugin(state, stage));
-        (self.signature.marks[stage] != PluginSignature::Unsigned || !plugin.hooks.score)
-            && (!self.fresh.scorers.contains(stage)
+    fn can_group(&self, state: &State, position: usize) -> bool {
+        let plugin = state.pipeline.plugin(self.plugin(state, position));
+        (self.signature.marks[position] != PluginSignature::Unsigned || !plugin.hooks.score)
+            && (!self.uncached.scorers.contains(position)
                 || (plugin.finish.goes_by_value() && !plugin.hooks.pre_score_sees_nodes))
     }
 
     fn add_filters(&mut self, state: &State, host: &mut dyn Host) -> Answer<()> {
-        for (stage, &mark) in
-            self.signature.marks.iter().enumerate().filter(|&(_, &mark)| mark != PluginSignature::Skip)
+        for (position, &signed) in
+            self.signature.marks.iter().enumerate().filter(|&(_, &signed)| signed != PluginSignature::Skip)
         {
-            let plugin = self.plugin(state, stage);
+            let plugin = self.plugin(state, position);
             let hooks = state.pipeline.plugin(plugin).hooks;
             let call = Call { state, plugin, ask: self.ask };
             let verdict = if hooks.pre_filter { host.pre_filter(call)? } else { PreFilterResult::Admit };
             if hooks.filter_domain && verdict == PreFilterResult::Admit {
-                self.fresh.domain_filters.insert(stage);
+                self.uncached.domain_filters.insert(position);
             }
             match verdict {
                 PreFilterResult::Refuse(reason) => {
-                    let retry_on = if mark == PluginSignature::Unsigned { RetryOn::Anything } else { RetryOn::Room };
+                    let retry_on = if signed == PluginSignature::Unsigned { RetryOn::Anything } else { RetryOn::Room };
                     self.refusal = Some(Refusal { plugin, reason, retry_on });
                     break;
                 }
-                // No hook may see a node that an earlier filter would have refused, so one fresh filter makes
-                // every later hook fresh too. The signed ones among them still answer from memory.
+                // No hook may see a node that an earlier filter would have refused, so one uncached filter makes every
+                // later hook uncached too. The signed ones among them still answer from `AnswerCache`.
                 PreFilterResult::Admit
-                    if hooks.filter && (mark == PluginSignature::Unsigned || !self.fresh.filters.is_empty()) =>
+                    if hooks.filter && (signed == PluginSignature::Unsigned || !self.uncached.filters.is_empty()) =>
                 {
-                    self.fresh.filters.insert(stage);
+                    self.uncached.filters.insert(position);
                 }
-                PreFilterResult::Admit if hooks.filter => self.kept.filters.insert(stage),
+                PreFilterResult::Admit if hooks.filter => self.cached.filters.insert(position),
                 PreFilterResult::Admit | PreFilterResult::Skip => (),
             }
         }
@@ -188,10 +189,10 @@ impl Attempt {
     }
 
     fn add_scorers(&mut self, state: &State, host: &mut dyn Host) -> Answer<()> {
-        for (stage, &mark) in
-            self.signature.marks.iter().enumerate().filter(|&(_, &mark)| mark != PluginSignature::Skip)
+        for (position, &signed) in
+            self.signature.marks.iter().enumerate().filter(|&(_, &signed)| signed != PluginSignature::Skip)
         {
-            let id = self.plugin(state, stage);
+            let id = self.plugin(state, position);
             let (plugin, call) = (state.pipeline.plugin(id), Call { state, plugin: id, ask: self.ask });
             let hooks = plugin.hooks;
             let has_score = match &plugin.kernel {
@@ -202,9 +203,10 @@ impl Attempt {
                 continue;
             }
             let across_nodes = hooks.pre_score_sees_nodes || plugin.finish != Normalization::AsTheyAre;
-            let asked_afresh = hooks.score && (mark == PluginSignature::Unsigned || !self.fresh.filters.is_empty());
-            let phase = if across_nodes || asked_afresh { &mut self.fresh } else { &mut self.kept };
-            phase.scorers.insert(stage);
+            let asked_afresh =
+                hooks.score && (signed == PluginSignature::Unsigned || !self.uncached.filters.is_empty());
+            let phase = if across_nodes || asked_afresh { &mut self.uncached } else { &mut self.cached };
+            phase.scorers.insert(position);
         }
         Ok(())
     }

@@ -6,7 +6,7 @@ use std::collections::BinaryHeap;
 use multiversion::multiversion;
 
 use super::evaluate::Candidates;
-use super::groups::{Group, Groups};
+use super::groups::{NodeGroup, NodeGroups};
 use super::tournament::{ARITY, Entry};
 use crate::arena::NodeId;
 use crate::nodes::Nodes;
@@ -18,7 +18,7 @@ type Found = (Entry, usize, usize, usize);
 #[derive(Default)]
 pub struct BestFirst<'a> {
     list: Option<(&'a Nodes, &'a Candidates)>,
-    groups: &'a [Group],
+    groups: &'a [NodeGroup],
     /// The points that each group adds, or `None` if it is refused.
     bonuses: &'a [Option<i64>],
     has_begun: bool,
@@ -26,7 +26,7 @@ pub struct BestFirst<'a> {
 }
 
 impl<'a> BestFirst<'a> {
-    pub fn of_groups(groups: &'a Groups, bonuses: &'a [Option<i64>]) -> Self {
+    pub fn of_groups(groups: &'a NodeGroups, bonuses: &'a [Option<i64>]) -> Self {
         Self { groups: groups.all(), bonuses, ..Self::default() }
     }
 

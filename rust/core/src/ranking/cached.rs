@@ -4,25 +4,24 @@ use rustc_hash::FxHashSet;
 
 use super::attempt::{RetryOn, Signature};
 use super::evaluate::{Candidates, Evaluator};
-use super::groups::Groups;
+use super::groups::NodeGroups;
 use super::tournament::Entry;
-use crate::arena::NodeId;
 use crate::error::{Discrepancy, verify};
-use crate::host::Answer;
 use crate::interner::Interned;
 use crate::nodes::Nodes;
+use crate::prelude::*;
 
-/// The interner, the ranking, the ask and its plan.
+/// The interner, the ranking, the ask and its attempt each have a reference.
 const REFS_OF_A_LONE_SIGNATURE: usize = 4;
 
 #[derive(Debug, Default)]
 pub struct Ranking {
-    pub groups: Groups,
+    pub groups: NodeGroups,
     /// The clock of the nodes' changes when this was last brought up to date.
     seen: Option<u64>,
-    /// Nodes with room that a filter refused and that any change might redeem.
+    /// Nodes with room that a filter refused, but might admit after any change to their work.
     refused: FxHashSet<NodeId>,
-    /// From the first time that it is wanted. It keeps the interner from forgetting its serial.
+    /// Set on first use. The reference keeps the interner from forgetting the signature's serial.
     signature: Option<Interned<Signature>>,
 }
 
@@ -56,7 +55,7 @@ impl Ranking {
             evaluator.scan(candidates)?;
         } else {
             if attempt.may_ask_about_changes {
-                // In the order of a scan, so that a fault names the same node.
+                // Use the order of a scan, so that a plugin's fault names the same node.
                 changed.sort_unstable();
             }
             if changed.len() > 1 {

@@ -4,14 +4,13 @@ use multiversion::multiversion;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::answers::Answers;
+use super::answers::AnswerCache;
 use super::attempt::{Attempt, Phase, RetryOn, Signature};
-use super::groups::Group;
-use crate::arena::NodeId;
-use crate::host::{Answer, Call, Host, Normalization, Plugin, PluginSignature};
+use super::groups::NodeGroup;
+use crate::host::{Call, Normalization, Plugin, PluginSignature};
 use crate::kernels::SimdBuffers;
 use crate::nodes::NodeSet;
-use crate::state::State;
+use crate::prelude::*;
 
 /// Scores are summed as integers, so that the total does not depend on the order of the terms.
 pub const POINTS_PER_SCORE: f64 = 1e9;
@@ -22,7 +21,7 @@ fn to_points(plugin: &Plugin, score: f64) -> i64 {
 }
 
 fn add_points(plugin: &Plugin, scores: &[f64], points: &mut [i64]) {
-    /// From here to twice this, a float's last bits count units, so adding it converts without a branch.
+    /// Between 2^52 and 2^53 a float's low bits are its integer part, so adding this converts without a branch.
     const UNITS: f64 = (1_u64 << 52) as f64;
     #[multiversion(targets("x86_64+avx512f+avx512bw+avx512dq+avx512vl", "x86_64+avx2"))]
     fn add_small(scale: f64, scores: &[f64], points: &mut [i64]) {
@@ -123,88 +122,89 @@ pub struct Evaluator<'a> {
     pub state: &'a State,
     pub host: &'a mut dyn Host,
     pub attempt: &'a Attempt,
-    pub answers: &'a mut Answers,
-    pub lanes: &'a mut SimdBuffers,
+    pub answers: &'a mut AnswerCache,
+    pub simd: &'a mut SimdBuffers,
     pub max_tables: usize,
     /// Read each node's own ledger rather than the columns.
     pub plain: bool,
 }
 
 impl<'a> Evaluator<'a> {
-    /// Run the kept phase over all nodes with room. The static filters that lead it go 64 nodes at a step.
+    /// Run the cached phase over all nodes with room. Leading static filters are applied 64 nodes at a time.
     pub fn scan(&mut self, candidates: &mut Candidates) -> Answer<()> {
-        let (mut phase, signature) = (self.attempt.kept, &self.attempt.signature);
+        let (mut phase, signature) = (self.attempt.cached, &self.attempt.signature);
         let mut nodes = self.state.nodes.scan(signature.partition, &signature.demand);
-        for stage in phase.filters {
-            let (call, plugin @ Plugin { is_static: true, .. }, PluginSignature::Token(token)) = self.stage(stage)
+        for position in phase.filters {
+            let (call, plugin @ Plugin { is_static: true, .. }, PluginSignature::Token(token)) =
+                self.position(position)
             else {
                 break;
             };
             self.answers.open(call, plugin, token, self.max_tables, &[]).keep_admitted(self.host, &mut nodes)?;
-            phase.filters.remove(stage);
+            phase.filters.remove(position);
         }
         nodes.append_to(&mut candidates.nodes);
         candidates.within = Some(nodes);
         self.run(phase, candidates)
     }
 
-    /// Run the kept phase over those of these nodes that have room.
+    /// Run the cached phase over those of these nodes that have room.
     #[inline]
     pub fn run_among(&mut self, nodes: &[NodeId], candidates: &mut Candidates) -> Answer<()> {
         let Signature { partition, demand, .. } = &*self.attempt.signature;
         candidates.nodes.extend(nodes.iter().filter(|&&node| self.state.nodes.takes(node, *partition, demand)));
-        self.run(self.attempt.kept, candidates)
+        self.run(self.attempt.cached, candidates)
     }
 
     pub fn run(&mut self, phase: Phase, candidates: &mut Candidates) -> Answer<()> {
         candidates.points.resize(candidates.nodes.len(), 0);
-        for stage in phase.filters.union(phase.domain_filters) {
-            if phase.filters.contains(stage) {
-                self.filter(stage, candidates)?;
+        for position in phase.filters.union(phase.domain_filters) {
+            if phase.filters.contains(position) {
+                self.filter(position, candidates)?;
             }
-            if phase.domain_filters.contains(stage) {
-                self.filter_by_domain(stage, candidates)?;
+            if phase.domain_filters.contains(position) {
+                self.filter_by_domain(position, candidates)?;
             }
         }
-        phase.scorers.into_iter().try_for_each(|stage| self.score(stage, candidates).map(drop))
+        phase.scorers.into_iter().try_for_each(|position| self.score(position, candidates).map(drop))
     }
 
     /// Fill in each candidate's group key.
     pub fn group(&mut self, candidates: &mut Candidates) -> Answer<()> {
         let width = self.attempt.grouped.count();
         candidates.keys.resize(width * candidates.nodes.len(), 0);
-        for (column, stage) in self.attempt.grouped.enumerate() {
-            self.raw_values(stage, candidates)?;
+        for (column, position) in self.attempt.grouped.enumerate() {
+            self.raw_values(position, candidates)?;
             let Candidates { keys, values, .. } = candidates;
             keys.iter_mut().skip(column).step_by(width).zip(&*values).for_each(|(key, value)| *key = value.to_bits());
         }
         Ok(())
     }
 
-    /// What `run` does node by node for the fresh phase, done group by group: each group's points, or `None`.
+    /// Run the uncached phase per group and not per node. Each group gets its points, or `None` if it is refused.
     #[inline]
-    pub fn judge_groups(&mut self, groups: &[Group], bonuses: &mut Vec<Option<i64>>) -> Answer<RetryOn> {
+    pub fn evaluate_groups(&mut self, groups: &[NodeGroup], bonuses: &mut Vec<Option<i64>>) -> Answer<RetryOn> {
         bonuses.clear();
         bonuses.extend(groups.iter().map(|group| (group.size() > 0).then_some(0)));
         if self.attempt.grouped.is_empty() { Ok(RetryOn::Room) } else { self.run_by_group(groups, bonuses) }
     }
 
-    fn run_by_group(&mut self, groups: &[Group], bonuses: &mut [Option<i64>]) -> Answer<RetryOn> {
-        let (Attempt { fresh, grouped, .. }, mut retry_on) = (self.attempt, RetryOn::Room);
+    fn run_by_group(&mut self, groups: &[NodeGroup], bonuses: &mut [Option<i64>]) -> Answer<RetryOn> {
+        let (Attempt { uncached, grouped, .. }, mut retry_on) = (self.attempt, RetryOn::Room);
         for filtering in [true, false] {
-            let stages = if filtering { fresh.domain_filters } else { fresh.scorers };
-            for (column, stage) in grouped.enumerate().filter(|&(_, stage)| stages.contains(stage)) {
+            let positions = if filtering { uncached.domain_filters } else { uncached.scorers };
+            for (column, position) in grouped.enumerate().filter(|&(_, position)| positions.contains(position)) {
                 let mut counts = ValueCounts::default();
-                let count = |(group, _): (&Group, _)| counts.count(f64::from_bits(group.key[column]), group.size());
+                let count = |(group, _): (&NodeGroup, _)| counts.count(f64::from_bits(group.key[column]), group.size());
                 let places: SmallVec<[usize; 16]> =
                     groups.iter().zip(&*bonuses).filter(|(_, it)| it.is_some()).map(count).collect();
                 let alive = bonuses.iter_mut().filter(|bonus| bonus.is_some()).zip(places);
                 if filtering {
-                    let admitted = self.admitted(stage, &counts)?;
+                    let admitted = self.admitted(position, &counts)?;
                     for (bonus, _) in alive.filter(|&(_, place)| !admitted[place]) {
                         (*bonus, retry_on) = (None, RetryOn::NodeChange);
                     }
-                } else if let Some(points) = self.finished(stage, &counts)? {
+                } else if let Some(points) = self.normalized(position, &counts)? {
                     alive.for_each(|(bonus, place)| *bonus = bonus.map(|bonus| bonus + points[place]));
                 }
             }
@@ -213,21 +213,23 @@ impl<'a> Evaluator<'a> {
     }
 
     /// Add one plugin's points. Returns whether it took part.
-    pub fn score(&mut self, stage: usize, candidates: &mut Candidates) -> Answer<bool> {
-        let (call, plugin, _) = self.stage(stage);
+    pub fn score(&mut self, position: usize, candidates: &mut Candidates) -> Answer<bool> {
+        let (call, plugin, _) = self.position(position);
         let nodes = &candidates.nodes;
         if nodes.is_empty() || (plugin.hooks.pre_score_sees_nodes && !self.host.pre_score(call, nodes)?) {
             return Ok(false);
         }
-        self.raw_values(stage, candidates)?;
+        self.raw_values(position, candidates)?;
         let Candidates { nodes, points, values, places, .. } = candidates;
         if plugin.finish.goes_by_value() {
             let mut counts = ValueCounts::default();
             counts.count_all(values, places);
-            let Some(finished) = self.finished(stage, &counts)? else { return Ok(false) };
-            match finished.as_slice() {
+            let Some(normalized) = self.normalized(position, &counts)? else { return Ok(false) };
+            match normalized.as_slice() {
                 &[only] => points.iter_mut().for_each(|points| *points += only),
-                finished => points.iter_mut().zip(&*places).for_each(|(points, &it)| *points += finished[it as usize]),
+                normalized => {
+                    points.iter_mut().zip(&*places).for_each(|(points, &it)| *points += normalized[it as usize])
+                }
             }
             return Ok(true);
         }
@@ -238,15 +240,15 @@ impl<'a> Evaluator<'a> {
         Ok(true)
     }
 
-    fn stage(&self, stage: usize) -> (Call<'a>, &'a Plugin, PluginSignature) {
-        let plugin = self.attempt.plugin(self.state, stage);
+    fn position(&self, position: usize) -> (Call<'a>, &'a Plugin, PluginSignature) {
+        let plugin = self.attempt.plugin(self.state, position);
         let call = Call { state: self.state, plugin, ask: self.attempt.ask };
-        (call, self.state.pipeline.plugin(plugin), self.attempt.signature.marks[stage])
+        (call, self.state.pipeline.plugin(plugin), self.attempt.signature.marks[position])
     }
 
-    fn filter(&mut self, stage: usize, candidates: &mut Candidates) -> Answer<()> {
-        let ((call, plugin, mark), retry_on) = (self.stage(stage), self.attempt.retry_on(self.state, stage));
-        if let PluginSignature::Token(token) = mark {
+    fn filter(&mut self, position: usize, candidates: &mut Candidates) -> Answer<()> {
+        let ((call, plugin, signed), retry_on) = (self.position(position), self.attempt.retry_on(self.state, position));
+        if let PluginSignature::Token(token) = signed {
             let mut memo = self.answers.open(call, plugin, token, self.max_tables, &candidates.nodes);
             let admitted = memo.admitted(self.host, candidates.nodes.iter().copied())?;
             candidates.retain(retry_on, |_, node| admitted.contains(node));
@@ -258,28 +260,28 @@ impl<'a> Evaluator<'a> {
         Ok(())
     }
 
-    fn filter_by_domain(&mut self, stage: usize, candidates: &mut Candidates) -> Answer<()> {
-        self.raw_values(stage, candidates)?;
+    fn filter_by_domain(&mut self, position: usize, candidates: &mut Candidates) -> Answer<()> {
+        self.raw_values(position, candidates)?;
         let mut counts = ValueCounts::default();
         let mut places = Vec::new();
         counts.count_all(&candidates.values, &mut places);
-        let admitted = self.admitted(stage, &counts)?;
-        let retry_on = self.attempt.retry_on(self.state, stage).max(RetryOn::NodeChange);
+        let admitted = self.admitted(position, &counts)?;
+        let retry_on = self.attempt.retry_on(self.state, position).max(RetryOn::NodeChange);
         candidates.retain(retry_on, |index, _| admitted[places[index] as usize]);
         Ok(())
     }
 
-    /// Scores before they are finished, or the tokens of domains.
-    fn raw_values(&mut self, stage: usize, Candidates { nodes, within, values, .. }: &mut Candidates) -> Answer<()> {
-        let (call, plugin, mark) = self.stage(stage);
+    /// Scores before they are normalized, or the tokens of domains.
+    fn raw_values(&mut self, position: usize, Candidates { nodes, within, values, .. }: &mut Candidates) -> Answer<()> {
+        let (call, plugin, signed) = self.position(position);
         let (all, demand) = (&self.state.nodes, &*self.attempt.signature.demand);
         values.clear();
-        match (plugin.kernel.as_ref().filter(|_| !plugin.hooks.score), mark) {
+        match (plugin.kernel.as_ref().filter(|_| !plugin.hooks.score), signed) {
             _ if nodes.is_empty() => (),
             (Some(kernel), _) if self.plain => {
                 values.extend(nodes.iter().map(|&node| kernel.score(demand, &all[node].ledger) as f64));
             }
-            (Some(kernel), _) if self.lanes.score(kernel, demand, all, nodes, values) => (),
+            (Some(kernel), _) if self.simd.score(kernel, demand, all, nodes, values) => (),
             (Some(kernel), _) => values.extend(nodes.iter().map(|&node| kernel.score(demand, &(all, node)) as f64)),
             (None, PluginSignature::Token(token)) => {
                 let mut memo = self.answers.open(call, plugin, token, self.max_tables, nodes);
@@ -290,18 +292,18 @@ impl<'a> Evaluator<'a> {
         Ok(())
     }
 
-    fn admitted(&mut self, stage: usize, counts: &ValueCounts) -> Answer<SmallVec<[bool; 16]>> {
-        let (call, ..) = self.stage(stage);
+    fn admitted(&mut self, position: usize, counts: &ValueCounts) -> Answer<SmallVec<[bool; 16]>> {
+        let (call, ..) = self.position(position);
         counts.values.iter().map(|&(domain, _)| Ok(self.host.filter_domain(call, domain)?.is_none())).collect()
     }
 
     /// The points for each distinct raw value, or `None` if the plugin skips.
-    fn finished(
+    fn normalized(
         &mut self,
-        stage: usize,
+        position: usize,
         ValueCounts { values, .. }: &ValueCounts,
     ) -> Answer<Option<SmallVec<[i64; 8]>>> {
-        let (call, plugin, _) = self.stage(stage);
+        let (call, plugin, _) = self.position(position);
         if values.is_empty() {
             return Ok(None);
         }

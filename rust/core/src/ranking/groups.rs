@@ -1,4 +1,4 @@
-//! A ranking's nodes, in groups that rise and fall together.
+//! A ranking's nodes, grouped so that a score that depends on other nodes is computed once per group.
 
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
@@ -11,12 +11,12 @@ pub type GroupKey = SmallVec<[u64; 4]>;
 
 /// Nodes that those plugins cannot tell apart.
 #[derive(Debug)]
-pub struct Group {
+pub struct NodeGroup {
     pub key: GroupKey,
     pub nodes: Tournament,
 }
 
-impl Group {
+impl NodeGroup {
     pub fn size(&self) -> usize {
         self.nodes.entries().len()
     }
@@ -32,15 +32,15 @@ const ABSENT: Place = Place { group: u32::MAX, index: 0 };
 
 /// Any node can be found, moved or removed. Call `settle` after the last change.
 #[derive(Debug, Default)]
-pub struct Groups {
-    groups: Vec<Group>,
+pub struct NodeGroups {
+    groups: Vec<NodeGroup>,
     group_ids: FxHashMap<GroupKey, u32>,
     places: Vec<Place>,
     /// The group that a node last joined, which the next one most likely joins too.
     latest: u32,
 }
 
-impl Groups {
+impl NodeGroups {
     /// Make places for this many node slots.
     pub fn reach(&mut self, slots: usize) {
         if self.places.len() < slots {
@@ -48,8 +48,8 @@ impl Groups {
         }
     }
 
-    /// Read these nodes' entries in one go. A ranking has mostly left the processor's cache since its last use, and
-    /// in so short a loop the misses overlap.
+    /// Prefetch these nodes' entries. A ranking has mostly left the processor's cache since its last use, and in so
+    /// short a loop the cache misses overlap.
     pub fn warm(&self, nodes: &[NodeId]) {
         let entries = nodes.iter().filter_map(|node| self.at(*self.places.get(node.index())?));
         std::hint::black_box(entries.fold(0, |mixed, entry| mixed ^ entry.points()));
@@ -73,7 +73,7 @@ impl Groups {
     #[inline]
     pub fn remove(&mut self, node: NodeId) {
         let place = self.places[node.index()];
-        if let Some(Group { nodes, .. }) = self.groups.get_mut(place.group as usize) {
+        if let Some(NodeGroup { nodes, .. }) = self.groups.get_mut(place.group as usize) {
             self.places[node.index()] = ABSENT;
             nodes.swap_remove(place.index as usize);
             nodes.entries().get(place.index as usize).into_iter().for_each(|it| self.places[it.node.index()] = place);
@@ -84,7 +84,7 @@ impl Groups {
         self.groups.iter_mut().filter(|group| !group.nodes.is_settled()).for_each(|group| group.nodes.settle());
     }
 
-    pub fn all(&self) -> &[Group] {
+    pub fn all(&self) -> &[NodeGroup] {
         &self.groups
     }
 
@@ -92,17 +92,17 @@ impl Groups {
         self.places.iter().filter_map(|&place| self.at(place))
     }
 
-    /// Groups that have emptied are only dropped by starting afresh.
+    /// Empty groups are dropped only when the ranking is rebuilt.
     pub fn is_mostly_empty(&self) -> bool {
         self.groups.len() > 64 && 2 * self.groups.iter().filter(|it| it.size() == 0).count() > self.groups.len()
     }
 
     pub fn is_sound(&self) -> bool {
-        let is_sound = |(group, Group { nodes, .. }): (u32, &Group)| {
+        let is_sound = |(group, NodeGroup { nodes, .. }): (u32, &NodeGroup)| {
             let is_listed = |(index, entry): (u32, &Entry)| self.places[entry.node.index()] == Place { group, index };
             nodes.is_sound() && (0..).zip(nodes.entries()).all(is_listed)
         };
-        let listed: usize = self.groups.iter().map(Group::size).sum();
+        let listed: usize = self.groups.iter().map(NodeGroup::size).sum();
         (0..).zip(&self.groups).all(is_sound) && self.places.iter().filter(|&&it| it != ABSENT).count() == listed
     }
 
@@ -120,7 +120,7 @@ impl Groups {
             return known;
         }
         self.group_ids.insert(key.into(), self.groups.len() as u32);
-        self.groups.push(Group { key: key.into(), nodes: Tournament::default() });
+        self.groups.push(NodeGroup { key: key.into(), nodes: Tournament::default() });
         self.groups.len() as u32 - 1
     }
 }

@@ -11,15 +11,13 @@ mod tournament;
 
 pub use attempt::{Attempt, Refusal, RetryOn, Signature};
 
-use crate::Name;
-use crate::arena::{AskId, NodeId, PluginId};
 use crate::devices::{self, Picks};
 use crate::error::Discrepancy;
-use crate::host::{Answer, Call, Host, PluginSignature};
+use crate::host::{Call, PluginSignature};
 use crate::interner::{Interned, Interner};
 use crate::kernels::SimdBuffers;
-use crate::state::State;
-use answers::Answers;
+use crate::prelude::*;
+use answers::AnswerCache;
 use attempt::{Phase, PluginMask};
 use best_first::BestFirst;
 use cached::Ranking;
@@ -27,7 +25,7 @@ use evaluate::{Candidates, Evaluator, POINTS_PER_SCORE};
 use lru::Lru;
 use tournament::Entry;
 
-/// On a small cluster the bookkeeping of a ranking outweighs its cells.
+/// On a small cluster, the overhead of each ranking costs more memory than its cells.
 const MAX_CACHED: usize = 4096;
 const DEFAULT_CELLS: usize = 8_000_000;
 /// On a large cluster a signature that misses the cache costs the most.
@@ -42,7 +40,7 @@ pub struct Stats {
     pub cached_cells: usize,
 }
 
-/// The nodes that an ask may go to, and what it lacks if none of them will do.
+/// The nodes that an ask may go to, and what would have to change if none of them will do.
 pub struct Ranked<'a> {
     pub nodes: BestFirst<'a>,
     pub retry_on: RetryOn,
@@ -51,7 +49,7 @@ pub struct Ranked<'a> {
 /// A node's weighted score from each plugin that took part.
 pub type Breakdown = (NodeId, Vec<(PluginId, f64)>);
 
-/// What plugins have invalidated, for whoever has parked asks on the strength of the old answers.
+/// What plugins have invalidated, so that the asks parked on the old answers can be woken.
 #[derive(Debug, Default)]
 pub struct Invalidated {
     pub everything: bool,
@@ -65,8 +63,8 @@ pub struct Ranker {
     signatures: Interner<Signature>,
     /// By the signature's serial.
     rankings: Lru<(u64, Phase, PluginMask), Ranking>,
-    answers: Answers,
-    lanes: SimdBuffers,
+    answers: AnswerCache,
+    simd: SimdBuffers,
     stats: Stats,
     candidates: Candidates,
     marks: Vec<PluginSignature>,
@@ -86,14 +84,14 @@ impl Ranker {
 
     pub fn sign(&mut self, state: &State, host: &mut dyn Host, ask: AskId) -> Answer<Interned<Signature>> {
         let profile = state.asks[ask].profile;
-        let mut mark = |&plugin: &PluginId| {
+        let mut signed = |&plugin: &PluginId| {
             let signs = state.pipeline.plugin(plugin).hooks.sign;
-            let mark = if signs { host.sign(Call { state, plugin, ask })? } else { PluginSignature::Unsigned };
-            Ok(if self.full_scan && mark != PluginSignature::Skip { PluginSignature::Unsigned } else { mark })
+            let signed = if signs { host.sign(Call { state, plugin, ask })? } else { PluginSignature::Unsigned };
+            Ok(if self.full_scan && signed != PluginSignature::Skip { PluginSignature::Unsigned } else { signed })
         };
         self.marks.clear();
         for plugin in &state.pipeline.profile(profile).plugins {
-            self.marks.push(mark(plugin)?);
+            self.marks.push(signed(plugin)?);
         }
         let (demand, partition) = (&state.asks[ask].demand, state.partition_of(ask));
         let wanted = (demand, partition, profile, &self.marks[..]);
@@ -115,17 +113,17 @@ impl Ranker {
             return Ok(Ranked { nodes: BestFirst::default(), retry_on: refusal.retry_on });
         }
         let (nodes, capacity, plain) = (&state.nodes, self.capacity(state), self.full_scan);
-        let Self { answers, lanes, candidates, stats, .. } = self;
-        let mut evaluator = Evaluator { state, host, attempt, answers, lanes, max_tables: capacity, plain };
+        let Self { answers, simd, candidates, stats, .. } = self;
+        let mut evaluator = Evaluator { state, host, attempt, answers, simd, max_tables: capacity, plain };
         let ranking = (!plain && among.is_none())
-            .then(|| self.rankings.entry((attempt.signature.serial(), attempt.kept, attempt.grouped), capacity));
+            .then(|| self.rankings.entry((attempt.signature.serial(), attempt.cached, attempt.grouped), capacity));
         let mut retry_on = RetryOn::Room;
         candidates.clear();
         if let Some(ranking) = ranking.and_then(|it| it.is_worth_building(&attempt.signature).then_some(it)) {
             stats.nodes_evaluated += ranking.refresh(&mut evaluator, &mut self.changed, candidates)?;
             retry_on = ranking.retry_on();
-            if attempt.is_kept_whole() {
-                let retry_on = retry_on.max(evaluator.judge_groups(ranking.groups.all(), &mut self.bonuses)?);
+            if attempt.is_fully_cached() {
+                let retry_on = retry_on.max(evaluator.evaluate_groups(ranking.groups.all(), &mut self.bonuses)?);
                 return Ok(Ranked { nodes: BestFirst::of_groups(&ranking.groups, &self.bonuses), retry_on });
             }
             candidates.clear();
@@ -138,12 +136,12 @@ impl Ranker {
                 Some(among) => evaluator.run_among(among, candidates)?,
                 None if plain => {
                     scan_ledgers(state, &attempt.signature, &mut candidates.nodes);
-                    evaluator.run(attempt.kept, candidates)?;
+                    evaluator.run(attempt.cached, candidates)?;
                 }
                 None => evaluator.scan(candidates)?,
             }
         }
-        evaluator.run(attempt.fresh, candidates)?;
+        evaluator.run(attempt.uncached, candidates)?;
         let retry_on = candidates.refused.iter().map(|&(_, retry_on)| retry_on).fold(retry_on, RetryOn::max);
         Ok(Ranked { nodes: BestFirst::of_list(nodes, candidates), retry_on })
     }
@@ -159,18 +157,18 @@ impl Ranker {
             host,
             attempt,
             answers: &mut self.answers,
-            lanes: &mut self.lanes,
+            simd: &mut self.simd,
             max_tables,
             plain: true,
         };
-        let filters = attempt.kept.filters.union(attempt.fresh.filters);
-        evaluator.run(Phase { filters, scorers: PluginMask::default(), ..attempt.fresh }, &mut candidates)?;
+        let filters = attempt.cached.filters.union(attempt.uncached.filters);
+        evaluator.run(Phase { filters, scorers: PluginMask::default(), ..attempt.uncached }, &mut candidates)?;
         let mut rows = vec![Vec::new(); candidates.nodes.len()];
-        for stage in attempt.kept.scorers.union(attempt.fresh.scorers) {
+        for position in attempt.cached.scorers.union(attempt.uncached.scorers) {
             let before = candidates.points.clone();
-            if evaluator.score(stage, &mut candidates)? {
+            if evaluator.score(position, &mut candidates)? {
                 for ((row, after), before) in rows.iter_mut().zip(&candidates.points).zip(before) {
-                    row.push((attempt.plugin(state, stage), (after - before) as f64 / POINTS_PER_SCORE));
+                    row.push((attempt.plugin(state, position), (after - before) as f64 / POINTS_PER_SCORE));
                 }
             }
         }
@@ -180,7 +178,7 @@ impl Ranker {
         Ok(rows.into_iter().map(|(entry, row)| (entry.node, row)).collect())
     }
 
-    /// Forget the answers that plugins have disowned.
+    /// Forget the answers that plugins have invalidated.
     #[inline]
     pub fn apply_invalidations(&mut self, state: &mut State, host: &mut dyn Host) {
         let invalidations = host.invalidations();
@@ -237,21 +235,22 @@ fn scan_ledgers(state: &State, Signature { partition, demand, .. }: &Signature, 
 }
 
 impl Attempt {
-    /// The first filter that refuses one node as it is now, asked afresh. Room is not checked.
+    /// The first filter that refuses one node as it is now, without the cache. Room is not checked.
     pub fn refusal_of(&self, state: &State, host: &mut dyn Host, node: NodeId) -> Answer<Option<Refusal>> {
         if self.refusal.is_some() {
             return Ok(self.refusal.clone());
         }
-        let (filters, domain_filters) = (self.kept.filters.union(self.fresh.filters), self.fresh.domain_filters);
-        for stage in filters.union(domain_filters) {
-            let (plugin, retry_on) = (self.plugin(state, stage), self.retry_on(state, stage));
+        let (filters, domain_filters) =
+            (self.cached.filters.union(self.uncached.filters), self.uncached.domain_filters);
+        for position in filters.union(domain_filters) {
+            let (plugin, retry_on) = (self.plugin(state, position), self.retry_on(state, position));
             let call = Call { state, plugin, ask: self.ask };
-            if filters.contains(stage)
+            if filters.contains(position)
                 && let Some(reason) = host.filter(call, node)?
             {
                 return Ok(Some(Refusal { plugin, reason, retry_on }));
             }
-            if domain_filters.contains(stage) {
+            if domain_filters.contains(position) {
                 let domain = host.score(call, &[node])?[0];
                 if let Some(reason) = host.filter_domain(call, domain)? {
                     return Ok(Some(Refusal { plugin, reason, retry_on: retry_on.max(RetryOn::NodeChange) }));
@@ -261,7 +260,7 @@ impl Attempt {
         Ok(None)
     }
 
-    /// What the filters or the resource manager hold against one node, if anything.
+    /// If a filter or the resource manager refuses this node, what would have to change.
     pub fn objection(&self, state: &State, host: &mut dyn Host, node: NodeId) -> Answer<Option<RetryOn>> {
         Ok(match self.refusal_of(state, host, node)? {
             Some(refusal) => Some(refusal.retry_on),
@@ -275,8 +274,10 @@ impl Attempt {
         if demand.gpu.count == 0 {
             return Ok(Picks::new());
         }
-        for (stage, _) in self.signature.marks.iter().enumerate().filter(|&(_, &mark)| mark != PluginSignature::Skip) {
-            let id = self.plugin(state, stage);
+        for (position, _) in
+            self.signature.marks.iter().enumerate().filter(|&(_, &signed)| signed != PluginSignature::Skip)
+        {
+            let id = self.plugin(state, position);
             let choice = match state.pipeline.plugin(id) {
                 plugin if plugin.hooks.choose_devices => {
                     host.choose_devices(Call { state, plugin: id, ask: self.ask }, node)?

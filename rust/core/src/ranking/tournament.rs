@@ -13,15 +13,15 @@ pub const ARITY: usize = 4;
 pub struct Entry {
     cost: i64,
     order: u64,
-    label: u32,
+    name_rank: u32,
     pub node: NodeId,
 }
 
 impl Entry {
     #[inline]
     pub fn new(nodes: &Nodes, node: NodeId, points: i64) -> Self {
-        let TieBreak { order, label } = nodes.tie_break(node);
-        Self { cost: -points, order, label, node }
+        let TieBreak { order, name_rank } = nodes.tie_break(node);
+        Self { cost: -points, order, name_rank, node }
     }
 
     pub fn points(&self) -> i64 {
@@ -32,11 +32,11 @@ impl Entry {
         Self { cost: self.cost - points, ..self }
     }
 
-    /// The lesser without a branch, which ties would keep mispredicting.
+    /// The lesser of two entries without a branch, which the processor would often mispredict.
     #[inline]
     fn better<'a>(&'a self, other: &'a Self) -> &'a Self {
         let leading = |entry: &Self| i128::from(entry.cost) << 64 | i128::from(entry.order);
-        select_unpredictable(leading(self) < leading(other) + i128::from(self.label < other.label), self, other)
+        select_unpredictable(leading(self) < leading(other) + i128::from(self.name_rank < other.name_rank), self, other)
     }
 }
 
@@ -179,11 +179,11 @@ mod tests {
 
         #[test]
         fn every_round_holds_the_winners(steps in prop::collection::vec((0..4, 0..999_usize, 1..30_u32, 0..9_i64), 0..60)) {
-            let (mut tournament, mut labels) = (Tournament::default(), 0..);
+            let (mut tournament, mut name_order) = (Tournament::default(), 0..);
             for (step, index, times, cost) in steps {
-                for label in labels.by_ref().take(times as usize) {
-                    let entry = Entry { cost, order: u64::from(label % 3), label, node: NodeId::new(0) };
-                    match (step, (index * label as usize).checked_rem(tournament.entries().len())) {
+                for name_rank in name_order.by_ref().take(times as usize) {
+                    let entry = Entry { cost, order: u64::from(name_rank % 3), name_rank, node: NodeId::new(0) };
+                    match (step, (index * name_rank as usize).checked_rem(tournament.entries().len())) {
                         (0, Some(index)) => tournament.swap_remove(index),
                         (1, Some(index)) => tournament.set(index, entry),
                         (0 | 1, None) => (),

@@ -6,8 +6,8 @@ use std::ops::{Index, IndexMut};
 use hashbrown::HashTable;
 use rustc_hash::FxBuildHasher;
 
-use crate::arena::{Arena, AskId};
-use crate::ask::Ask;
+use crate::arena::Arena;
+use crate::prelude::*;
 
 #[derive(Debug, Default)]
 pub struct Asks {

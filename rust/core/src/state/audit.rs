@@ -3,13 +3,11 @@
 use std::collections::BTreeMap;
 
 use super::State;
-use crate::app::{App, Tally, TaskGroup};
-use crate::arena::{AccountId, AppId, NodeId, QueueId};
-use crate::ask::{LedgerState, Status};
+use crate::app::{App, AskTotals, TaskGroup};
 use crate::error::{Discrepancy, verify};
 use crate::nodes::Node;
+use crate::prelude::*;
 use crate::queues::{Priorities, Queue};
-use crate::resources::Totals;
 
 fn add_totals(sum: &mut Totals, term: &Totals) {
     term.iter().for_each(|(resource, amount)| sum.add_one(resource, amount));
@@ -72,7 +70,7 @@ impl State {
 
     fn audit_app(&self, id: AppId, app: &App) -> Result<(), Discrepancy> {
         let name = &app.spec.name;
-        let [mut pending, mut allocated, mut placeholders] = [(); 3].map(|()| Tally::default());
+        let [mut pending, mut allocated, mut placeholders] = [(); 3].map(|()| AskTotals::default());
         let (mut priorities, mut groups) = (Priorities::default(), BTreeMap::<_, TaskGroup>::new());
         for (ask_id, ask) in app.asks.iter().map(|&ask| (ask, &self.asks[ask])) {
             verify!(ask.app == Some(id), "application {name} lists {}, which is another's", ask.key);
@@ -80,8 +78,8 @@ impl State {
                 pending.add(ask.charge(), 1);
                 priorities.add(ask.options.priority, 1);
             } else if ask.is_allocated() {
-                let tally = if ask.options.placeholder { &mut placeholders } else { &mut allocated };
-                tally.add(ask.charge(), 1);
+                let totals = if ask.options.placeholder { &mut placeholders } else { &mut allocated };
+                totals.add(ask.charge(), 1);
             }
             if let Some(group) = ask.options.task_group().cloned().filter(|_| ask.options.placeholder) {
                 let group = groups.entry(group).or_default();
@@ -127,7 +125,10 @@ impl State {
         let listed = [&queue.allocated, &queue.pending, &queue.preempted, &queue.earmarked];
         verify!(listed == [&allocated, &pending, &preempted, &earmarked], "queue {path} has the wrong totals");
         let allocated_apps = queue.apps.iter().filter(|&(_, &app)| self.apps[app].has_allocations());
-        verify!(allocated_apps.eq(&queue.allocated_apps), "queue {path} lists the wrong applications as holding work");
+        verify!(
+            allocated_apps.eq(&queue.allocated_apps),
+            "queue {path} lists the wrong applications as having allocations"
+        );
         verify!(slots == queue.slots, "queue {path} counts {} running applications, not {slots}", queue.slots);
         verify!(Priorities::from_iter(below) == queue.below, "queue {path} has the wrong priorities");
         verify!(self.queues.is_stale(id) || queue.key == self.queue_order(id), "queue {path} is out of order");
@@ -136,8 +137,7 @@ impl State {
 
     pub(crate) fn earmarked_for(&self, app: &App) -> Totals {
         let (mut earmarked, asks) = (Totals::default(), app.asks.iter().map(|&ask| &self.asks[ask]));
-        asks.filter(|ask| ask.ledger_state().is_some_and(LedgerState::is_earmark))
-            .for_each(|ask| earmarked.add(ask.charge(), 1));
+        asks.filter(|ask| ask.has_earmark()).for_each(|ask| earmarked.add(ask.charge(), 1));
         earmarked
     }
 

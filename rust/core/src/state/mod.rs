@@ -11,16 +11,14 @@ use rustc_hash::FxHashMap;
 pub use asks::Asks;
 pub use quota::{Excess, Quota};
 
-use crate::Name;
 use crate::app::{App, AppKey};
-use crate::arena::{AppId, Arena, AskId, NodeId, PartitionId, QueueId};
-use crate::ask::{LedgerState, Placement, Status};
+use crate::arena::Arena;
 use crate::config::Switches;
 use crate::host::Pipeline;
 use crate::nodes::{Ledger, Nodes, Topologies};
+use crate::prelude::*;
 use crate::queues::{Accounts, Partition, Priorities, Queues};
 use crate::resources::ResourceNames;
-use crate::time::Time;
 
 #[derive(Debug, Default)]
 pub struct State {
@@ -38,9 +36,9 @@ pub struct State {
     pub topologies: Topologies,
     /// How many more evictions each disruption budget allows.
     pub disruption_budgets: FxHashMap<Name, i64>,
-    /// The member of a group that plugins are being asked about, which a fault is blamed on.
+    /// The member of a group that plugins are being asked about, which backs off if one of them fails.
     pub(crate) member_on_trial: Option<AskId>,
-    /// Of all that is held, so that an ask can tell at once that nothing is below it.
+    /// The priorities of all allocations, so that an ask can tell at once that it outranks none.
     pub(crate) allocated_priorities: Priorities,
     pub(crate) app_ids: FxHashMap<Name, AppId>,
 }
@@ -92,25 +90,22 @@ impl State {
         nodes.into_iter().flat_map(|node| self.work_on(node, LedgerState::Releasing)).collect()
     }
 
-    /// The work on a node that is booked in this way, by arrival.
+    /// The work on a node that is in this ledger state, by arrival.
     pub fn work_on(&self, node: NodeId, ledger_state: LedgerState) -> Vec<AskId> {
         let mut work = self.by_arrival(&self.nodes[node].work);
-        work.retain(|&ask| self.asks[ask].ledger_state() == Some(ledger_state));
+        work.retain(|&ask| self.asks[ask].is(ledger_state));
         work
     }
 
-    /// A copy of a node's ledger without the work that is booked in these ways.
-    pub fn ledger_without(&self, node: NodeId, holds: &[LedgerState]) -> Ledger {
+    /// A copy of a node's ledger without the work that is in these states.
+    pub fn ledger_without(&self, node: NodeId, states: &[LedgerState]) -> Ledger {
         let mut ledger = self.nodes[node].ledger.clone();
-        let lifted = self.nodes[node]
-            .work
-            .iter()
-            .filter(|&&ask| holds.iter().any(|&it| self.asks[ask].ledger_state() == Some(it)));
-        lifted.for_each(|&ask| self.add_to(&mut ledger, ask, -1));
+        let left_out = self.nodes[node].work.iter().filter(|&&ask| states.iter().any(|&it| self.asks[ask].is(it)));
+        left_out.for_each(|&ask| self.add_to(&mut ledger, ask, -1));
         ledger
     }
 
-    /// Add booked work to a copy of its node's ledger. That is cheaper than a transaction where no hook looks.
+    /// Add work to a copy of its node's ledger, which is cheaper than a transaction if no hook needs to see it.
     pub fn add_to(&self, ledger: &mut Ledger, ask: AskId, times: i64) {
         let ask = &self.asks[ask];
         ask.placement.iter().for_each(|place| ledger.add(&ask.demand, &place.devices, place.ledger_state, times));
@@ -149,14 +144,14 @@ impl State {
             node.work.len() as u32 - 1
         });
         if ask.placement.insert(placement).ledger_state.is_earmark() {
-            self.promise(id, 1);
+            self.count_earmarked(id, 1);
         }
     }
 
     /// Reverse exactly what `add_to_node` entered.
     pub(crate) fn remove_from_node(&mut self, id: AskId) -> Placement {
         let ask = &mut self.asks[id];
-        let (placement, place) = (ask.placement.take().expect("only booked work is unbooked"), ask.place_in_node);
+        let (placement, place) = (ask.placement.take().expect("only work on a node is removed"), ask.place_in_node);
         let moved = self.nodes.update(placement.node, |node| {
             node.ledger.add(&ask.demand, &placement.devices, placement.ledger_state, -1);
             node.work.swap_remove(place as usize);
@@ -166,7 +161,7 @@ impl State {
             self.asks[moved].place_in_node = place;
         }
         if placement.ledger_state.is_earmark() {
-            self.promise(id, -1);
+            self.count_earmarked(id, -1);
         }
         placement
     }
@@ -192,8 +187,8 @@ impl State {
     pub(crate) fn charge(&mut self, id: AskId, times: i64) {
         let ask = &self.asks[id];
         let app = &mut self.apps[ask.owner()];
-        let tally = if ask.options.placeholder { &mut app.placeholders } else { &mut app.allocated };
-        tally.add(ask.charge(), times);
+        let totals = if ask.options.placeholder { &mut app.placeholders } else { &mut app.allocated };
+        totals.add(ask.charge(), times);
         self.queues.update_path(app.queue, |queue| queue.allocated.add(ask.charge(), times));
         app.accounts.iter().for_each(|&account| self.accounts[account].used.add(ask.charge(), times));
     }
@@ -206,7 +201,7 @@ impl State {
         }
     }
 
-    fn promise(&mut self, id: AskId, times: i64) {
+    fn count_earmarked(&mut self, id: AskId, times: i64) {
         let (ask, app) = (&self.asks[id], &self.apps[self.asks[id].owner()]);
         self.queues.update_path(app.queue, |queue| queue.earmarked.add(ask.charge(), times));
         app.accounts.iter().for_each(|&account| self.accounts[account].earmarked.add(ask.charge(), times));

@@ -2,8 +2,7 @@
 
 use super::State;
 use crate::app::AppState;
-use crate::arena::{AccountId, AppId, AskId, QueueId};
-use crate::resources::ResourceId;
+use crate::prelude::*;
 
 /// Something with a maximum that applications are charged to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -70,12 +69,12 @@ impl State {
         (shortfall > 0).then_some(Excess { quota, resource, shortfall })
     }
 
-    /// The first budget that limits how many applications run, if this one has yet to start there.
+    /// The first quota that limits how many applications run, if this application has no slot there yet.
     pub fn needs_slot(&self, app: AppId) -> Option<Quota> {
         self.slot_where(app, |_, _| true)
     }
 
-    /// A budget that already runs as many applications as it may, if this one has yet to start there.
+    /// A quota that already runs as many applications as it may, if this application has no slot there yet.
     pub fn lacks_slot(&self, app: AppId) -> Option<Quota> {
         self.slot_where(app, |taken, maximum| taken >= maximum)
     }
@@ -87,7 +86,7 @@ impl State {
             return None;
         }
         self.quotas(id).find(|&quota| {
-            let (holds, taken, maximum) = match quota {
+            let (has_slot, taken, maximum) = match quota {
                 Quota::Account(account) => {
                     let account = &self.accounts[account];
                     (app.has_account_slot, account.slots, account.max_applications)
@@ -96,7 +95,7 @@ impl State {
                     (app.has_slot, self.queues[queue].slots, self.queues[queue].settings.max_applications)
                 }
             };
-            !holds && maximum.is_some_and(|maximum| matters(taken, maximum))
+            !has_slot && maximum.is_some_and(|maximum| matters(taken, maximum))
         })
     }
 }

@@ -4,13 +4,9 @@ use std::collections::BTreeMap;
 
 use smallvec::{SmallVec, smallvec};
 
-use super::{Blocker, Cause, Engine};
-use crate::Name;
-use crate::arena::{AskId, NodeId};
-use crate::ask::LedgerState;
-use crate::host::{Answer, Host};
+use crate::engine::{Blocker, Cause, Engine};
+use crate::prelude::*;
 use crate::ranking::Attempt;
-use crate::resources::ResourceId;
 
 /// What rules one node out.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -25,7 +21,7 @@ enum Obstacle {
 
 impl Engine {
     /// Empty if some node would take the ask.
-    pub(super) fn survey_nodes(&self, host: &mut dyn Host, attempt: &Attempt) -> Answer<Vec<Blocker>> {
+    pub(crate) fn node_blockers(&self, host: &mut dyn Host, attempt: &Attempt) -> Answer<Vec<Blocker>> {
         let (state, required) = (&self.state, self.state.asks[attempt.ask].options.required_node());
         let mut nodes = state.nodes.in_order();
         nodes.retain(|&node| state.nodes[node].partition == attempt.signature.partition);
@@ -47,19 +43,19 @@ impl Engine {
             }]);
         }
         // For each obstacle: how many nodes, and the one that comes nearest.
-        let mut tally = BTreeMap::<Obstacle, (usize, i128, NodeId)>::new();
+        let mut totals = BTreeMap::<Obstacle, (usize, i128, NodeId)>::new();
         for &node in &nodes {
             let obstacles = self.obstacles(host, attempt, node)?;
             if obstacles.is_empty() {
                 return Ok(Vec::new());
             }
             for (obstacle, gap) in obstacles {
-                let seen = tally.entry(obstacle).or_insert((0, gap, node));
+                let seen = totals.entry(obstacle).or_insert((0, gap, node));
                 *seen = if gap < seen.1 { (seen.0 + 1, gap, node) } else { (seen.0 + 1, seen.1, seen.2) };
             }
         }
         let mut blockers: Vec<_> =
-            tally.into_iter().map(|(it, seen)| self.node_blocker(it, seen, nodes.len())).collect();
+            totals.into_iter().map(|(it, seen)| self.node_blocker(it, seen, nodes.len())).collect();
         blockers.sort_by_key(|blocker| std::cmp::Reverse(blocker.nodes));
         Ok(blockers)
     }

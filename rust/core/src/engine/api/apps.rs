@@ -1,14 +1,10 @@
 //! Applications coming, changing state, and going.
 
-use super::Engine;
-use super::timers::Timer;
-use crate::Name;
 use crate::app::{App, AppSpec, AppState, Step};
-use crate::arena::{AppId, PartitionId, QueueId};
-use crate::ask::Status;
-use crate::backlog::RequeueEvent;
 use crate::config::{AppOrder, QueueSettings};
+use crate::engine::{ClusterEvent, Engine, Timer};
 use crate::output::{EventKind, Termination};
+use crate::prelude::*;
 use crate::resources::quantity;
 use crate::state::Quota;
 
@@ -17,13 +13,13 @@ use crate::state::Quota;
 pub struct Destination {
     pub partition: Name,
     pub leaf: Name,
-    /// For a leaf that does not exist yet.
+    /// The settings of the leaf, if it has to be created.
     pub create: Option<QueueSettings>,
 }
 
-/// What an application has just lost.
+/// Which kind of ask an application has just lost.
 #[derive(Debug, PartialEq, Eq)]
-pub(super) enum Ended {
+pub(crate) enum Ended {
     PendingAsk,
     Placeholder,
     Allocation,
@@ -58,7 +54,7 @@ impl Engine {
         self.state.find_app(name).map(|app| self.drop_app(app, true)).is_some()
     }
 
-    /// Its work has already ended, so no releases are reported. Returns whether the application was there.
+    /// The application's work has already ended, so no releases are reported. Returns whether it was there.
     pub fn fail_app(&mut self, name: &str) -> bool {
         let Some(app) = self.state.find_app(name) else { return false };
         self.set_app_state(app, AppState::Failing);
@@ -104,7 +100,7 @@ impl Engine {
     }
 
     /// The application has been charged for an ask, or refunded with `times` at -1.
-    pub(super) fn usage_changed(&mut self, id: AppId, times: i64) {
+    pub(crate) fn usage_changed(&mut self, id: AppId, times: i64) {
         let app = &self.state.apps[id];
         let queue = &mut self.state.queues[app.queue];
         match (app.allocated.count + app.placeholders.count, times) {
@@ -113,13 +109,13 @@ impl Engine {
             _ => (),
         }
         if matches!(queue.settings.app_order, AppOrder::Fair | AppOrder::Drf) || self.state.pipeline.orders_apps {
-            self.stale_apps.insert(id);
+            self.notify(ClusterEvent::AppOrderChanged(id));
         }
     }
 
-    pub(super) fn app_asked(&mut self, app: AppId) {
+    pub(crate) fn app_asked(&mut self, app: AppId) {
         match self.state.apps[app].state {
-            // One that never ends would otherwise pass `max_applications` for ever after its first start.
+            // Without an idle timeout the application never ends, so it must compete for a slot again.
             AppState::Completing if self.state.switches.idle_timeout.is_none() => {
                 self.set_app_state(app, AppState::Accepted);
             }
@@ -128,8 +124,8 @@ impl Engine {
         }
     }
 
-    /// Move an application on after one of its asks has ended.
-    pub(super) fn settle_app(&mut self, id: AppId, ended: &Ended) {
+    /// Update an application's state after one of its asks has ended.
+    pub(crate) fn settle_app(&mut self, id: AppId, ended: &Ended) {
         let app = &self.state.apps[id];
         let (idle, no_placeholders) = (app.is_idle(), app.placeholders.is_empty());
         let last_placeholder = *ended == Ended::Placeholder && no_placeholders;
@@ -148,7 +144,7 @@ impl Engine {
         step.into_iter().for_each(|step| self.step_app(id, step));
     }
 
-    pub(super) fn time_out_idle_app(&mut self, app: AppId) {
+    pub(crate) fn time_out_idle_app(&mut self, app: AppId) {
         match self.state.apps[app].placeholders.is_empty() {
             true => self.step_app(app, Step::Complete),
             false => self.release_free_placeholders(app, &"the application has finished".into()),
@@ -156,7 +152,7 @@ impl Engine {
     }
 
     /// The application is gone afterwards if the step ends it.
-    pub(super) fn step_app(&mut self, app: AppId, step: Step) {
+    pub(crate) fn step_app(&mut self, app: AppId, step: Step) {
         let next = self.state.apps[app].state.after(step);
         self.set_app_state(app, next);
         if matches!(next, AppState::Completed | AppState::Failed) {
@@ -170,12 +166,12 @@ impl Engine {
         if before == next {
             return;
         }
-        // As in YuniKorn, a slot taken before the start is kept to the end; but not by one that has no end.
+        // As in YuniKorn, a slot taken before the start is kept until the application ends, if it ever does.
         let idles_for_ever = next == AppState::Completing && self.state.switches.idle_timeout.is_none();
         let keeps_slot = app.has_slot && before != AppState::Running && !idles_for_ever;
         self.set_slot(id, next == AppState::Running || keeps_slot);
         if before == AppState::Accepted {
-            self.wake_app(id);
+            self.notify(ClusterEvent::AppChanged(id));
         }
         if next == AppState::Completing {
             self.set_account_slot(id, false);
@@ -184,50 +180,50 @@ impl Engine {
         self.report_app(EventKind::AppState, id);
     }
 
-    pub(super) fn reset_idle_timer(&mut self, app: AppId) {
+    pub(crate) fn reset_idle_timer(&mut self, app: AppId) {
         match self.state.switches.idle_timeout.filter(|_| self.state.apps[app].state == AppState::Completing) {
             Some(timeout) => self.timers.set(Timer::Idle(app), self.state.now + timeout),
             None => self.timers.clear(Timer::Idle(app)),
         }
     }
 
-    /// An application that has yet to start holds a slot from its first placeholder or reservation.
-    pub(super) fn take_slot(&mut self, app: AppId) {
+    /// An application that has yet to start takes a slot with its first placeholder or reservation.
+    pub(crate) fn take_slot(&mut self, app: AppId) {
         if self.state.apps[app].state == AppState::Accepted && !self.state.apps[app].has_slot {
             self.set_slot(app, true);
-            self.wake_app(app);
+            self.notify(ClusterEvent::AppChanged(app));
         }
     }
 
-    pub(super) fn set_slot(&mut self, id: AppId, holds: bool) {
+    pub(crate) fn set_slot(&mut self, id: AppId, has_slot: bool) {
         let app = &mut self.state.apps[id];
-        if std::mem::replace(&mut app.has_slot, holds) == holds {
+        if std::mem::replace(&mut app.has_slot, has_slot) == has_slot {
             return;
         }
         let mut next = Some(app.queue);
         while let Some(id) = next {
             let queue = &mut self.state.queues[id];
-            queue.slots = if holds { queue.slots + 1 } else { queue.slots - 1 };
+            queue.slots = if has_slot { queue.slots + 1 } else { queue.slots - 1 };
             next = queue.parent;
-            if !holds {
-                self.wake(RequeueEvent::Slot(Quota::Queue(id)));
+            if !has_slot {
+                self.notify(ClusterEvent::SlotFreed(Quota::Queue(id)));
             }
         }
     }
 
-    pub(super) fn set_account_slot(&mut self, id: AppId, holds: bool) {
+    pub(crate) fn set_account_slot(&mut self, id: AppId, has_slot: bool) {
         let app = &mut self.state.apps[id];
-        if std::mem::replace(&mut app.has_account_slot, holds) == holds || app.accounts.is_empty() {
+        if std::mem::replace(&mut app.has_account_slot, has_slot) == has_slot || app.accounts.is_empty() {
             return;
         }
         for account in app.accounts.clone() {
             let slots = &mut self.state.accounts[account].slots;
-            *slots = if holds { *slots + 1 } else { *slots - 1 };
-            if !holds {
-                self.wake(RequeueEvent::Slot(Quota::Account(account)));
+            *slots = if has_slot { *slots + 1 } else { *slots - 1 };
+            if !has_slot {
+                self.notify(ClusterEvent::SlotFreed(Quota::Account(account)));
             }
         }
-        self.wake_app(id);
+        self.notify(ClusterEvent::AppChanged(id));
     }
 
     fn drop_app(&mut self, id: AppId, report_releases: bool) {
@@ -241,8 +237,7 @@ impl Engine {
         self.set_account_slot(id, false);
         self.timers.clear(Timer::Idle(id));
         self.timers.clear(Timer::Placeholders(id));
-        self.stale_apps.remove(&id);
-        self.regrouped.remove(&id);
+        self.queue.forget_app(id);
         self.report_app(EventKind::AppRemoved, id);
         let app = self.state.apps.remove(id);
         app.accounts.iter().for_each(|&account| self.state.accounts.leave(account));

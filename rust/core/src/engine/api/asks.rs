@@ -3,15 +3,13 @@
 use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 
-use super::Engine;
 use crate::app::{AppState, Step};
-use crate::arena::{AppId, AskId, NodeId, ProfileId};
-use crate::ask::{Ask, AskOptions, LedgerState, Placement, SharedDemand, Status};
+use crate::ask::{AskOptions, SharedDemand};
 use crate::devices::{self, Device, DeviceSpec, MAX_DEVICES, Picks};
+use crate::engine::{ClusterEvent, Engine};
 use crate::output::{EventKind, Termination};
-use crate::resources::{ResourceId, quantity};
-use crate::time::Time;
-use crate::{Error, Name};
+use crate::prelude::*;
+use crate::resources::quantity;
 
 /// Where work already runs. Without `devices`, the engine assumes the ones that it would have chosen.
 #[derive(Clone, Debug)]
@@ -65,7 +63,7 @@ impl Engine {
             Ok((app, Some(node))) => keys.iter().map(|key| self.recover(key, spec, app, node)).collect(),
             Ok((app, None)) => {
                 let asks: SmallVec<_> = keys.iter().map(|key| self.insert_own_ask(key, spec, app)).collect();
-                self.start_waiting(&asks);
+                self.add_pending(&asks);
                 self.app_asked(app);
                 asks
             }
@@ -76,7 +74,7 @@ impl Engine {
         }
     }
 
-    /// Book another scheduler's work. `spec.app` is not looked at.
+    /// Add another scheduler's work to its node. `spec.app` is ignored.
     pub fn occupy(&mut self, key: Name, spec: &AskSpec) -> Result<AskId, Error> {
         let name = spec.running.as_ref().map_or("", |running| &running.node);
         let node = self.find_node(name)?;
@@ -159,7 +157,8 @@ impl Engine {
         Ok((app, Some(node.ok_or_else(|| format!("it runs on node '{name}', which is unknown"))?)))
     }
 
-    /// Devices that the node does not report now are booked all the same, so that they are taken when they come back.
+    /// Where recovered work runs. Devices that its node does not report are added as unhealthy, so that they count as
+    /// used when they come back.
     fn found_running(&mut self, spec: &AskSpec, node: NodeId, ledger_state: LedgerState) -> Placement {
         let (stated, since) = spec.running.as_ref().map_or((None, None), |it| (it.devices.clone(), it.since));
         let present = &self.state.nodes[node].ledger.devices;
@@ -196,7 +195,7 @@ impl Engine {
             self.state.apps[app].asks.push(id);
             if created < self.state.apps[app].submitted {
                 self.state.apps[app].submitted = created;
-                self.stale_apps.insert(app);
+                self.notify(ClusterEvent::AppOrderChanged(app));
             }
         }
         id
@@ -220,8 +219,7 @@ impl Engine {
         }
         self.add_to_node(ask, placement);
         self.start(ask);
-        // Unlike a decision, it may take quota that was promised.
-        self.victims_changed = true;
+        self.notify(ClusterEvent::WorkRecovered);
         if spec.running.as_ref().is_some_and(|running| running.terminating) {
             self.start_leaving(ask, Termination::StoppedByRm);
         }

@@ -2,15 +2,12 @@
 
 use rustc_hash::FxHashSet;
 
-use super::Engine;
-use super::waking::NodeChange;
-use crate::arena::{NodeId, PartitionId};
-use crate::ask::{LedgerState, Status};
 use crate::devices::{DeviceSpec, MAX_DEVICES};
+use crate::engine::{ClusterEvent, Engine, NodeChange};
 use crate::output::{EventKind, Termination};
-use crate::resources::{Amounts, ResourceId, quantity};
+use crate::prelude::*;
+use crate::resources::quantity;
 use crate::state::Quota;
-use crate::{Error, Name};
 
 /// What is `None` stays as it is.
 #[derive(Clone, Debug, Default)]
@@ -41,8 +38,8 @@ impl Engine {
         let add = |(spec, partition): (NodeSpec, PartitionId)| {
             let arrival = self.next_serial();
             let node = self.state.nodes.insert(spec.name, partition, arrival);
-            // Even a node that offers nothing changes the average.
-            self.capacity_changed = true;
+            // Even a node with no capacity changes the size of the average node.
+            self.notify(ClusterEvent::CapacityChanged);
             self.set_offer(node, spec.offer);
             self.report_node(EventKind::NodeAdded, node);
             node
@@ -68,7 +65,7 @@ impl Engine {
             node.ledger.occupied.add(&overhead, 1);
             node.overhead = overhead;
         });
-        self.node_changed(id, NodeChange::Emptier);
+        self.notify(ClusterEvent::Node(id, NodeChange::Emptier));
         self.report_node(EventKind::NodeOccupied, id);
         Ok(())
     }
@@ -78,7 +75,7 @@ impl Engine {
         if self.state.nodes[node].drained != drained {
             self.state.nodes.update_spec(node, |node| node.drained = drained);
             self.drop_earmarks_on(node, |_| true);
-            self.node_changed(node, NodeChange::Opened);
+            self.notify(ClusterEvent::Node(node, NodeChange::Opened));
             self.report_node(if drained { EventKind::NodeDrained } else { EventKind::NodeUndrained }, node);
         }
         Ok(())
@@ -103,7 +100,7 @@ impl Engine {
                 _ if self.state.asks[id].app.is_none() => self.drop_ask(id),
                 Status::Replacing(_) => {
                     self.vacate_node(id);
-                    self.start_waiting(&[id]);
+                    self.add_pending(&[id]);
                     self.app_asked(self.state.asks[id].owner());
                 }
                 Status::Leaving { successor: Some(next), .. } if self.state.asks[next].node() != Some(node) => {
@@ -120,7 +117,7 @@ impl Engine {
         Ok(node)
     }
 
-    pub(super) fn find_node(&self, name: &str) -> Result<NodeId, Error> {
+    pub(crate) fn find_node(&self, name: &str) -> Result<NodeId, Error> {
         self.state.nodes.find(name).ok_or_else(|| Error::not_found("node", name))
     }
 
@@ -150,7 +147,7 @@ impl Engine {
         let ledger = &self.state.nodes[id].ledger;
         let same_devices = |specs: &Vec<_>| ledger.devices.iter().map(|device| &device.spec).eq(specs);
         if capacity.as_ref().is_some_and(|it| *it != ledger.capacity) || !devices.as_ref().is_none_or(same_devices) {
-            self.drop_earmarks_on(id, |earmark| earmark.ledger_state() == Some(LedgerState::Held));
+            self.drop_earmarks_on(id, |earmark| earmark.is(LedgerState::Held));
         }
         let node = &self.state.nodes[id];
         let placements = node.work.iter().filter_map(|&ask| self.state.asks[ask].placement.as_ref());
@@ -166,10 +163,10 @@ impl Engine {
         let root = Quota::Queue(partition.root);
         if before != after {
             self.state.queues.invalidate_order();
-            self.capacity_changed = true;
-            // A resource that no node has any more is unlimited, so a loss can open the quota too.
-            self.headroom_grew(root, &before.iter().chain(after.iter()).collect());
+            self.notify(ClusterEvent::CapacityChanged);
+            // A resource that no node has is unlimited, so even a loss of capacity can give the root headroom.
+            self.notify(ClusterEvent::HeadroomGrew(root, &before.iter().chain(after.iter()).collect()));
         }
-        self.node_changed(id, NodeChange::Opened);
+        self.notify(ClusterEvent::Node(id, NodeChange::Opened));
     }
 }

@@ -1,15 +1,11 @@
 //! The ways in which an ask ends. They all finish in `drop_ask`.
 
-use super::Engine;
-use super::apps::Ended;
-use super::gangs::MemberEnd;
-use super::timers::Timer;
-use super::waking::NodeChange;
-use crate::arena::AskId;
-use crate::ask::{LedgerState, Status};
+use crate::engine::api::Ended;
+use crate::engine::cycle::MemberEnd;
+use crate::engine::{ClusterEvent, Engine, NodeChange, Timer};
 use crate::error::{Discrepancy, verify};
 use crate::output::{EventKind, Outcome, Termination};
-use crate::{Error, Name};
+use crate::prelude::*;
 
 impl Engine {
     /// End an allocation or withdraw a pending ask. Returns whether it was there.
@@ -55,12 +51,12 @@ impl Engine {
         confirmed
     }
 
-    /// Undo an allocation: its ask waits again, after a pause. Returns whether there was one.
+    /// Undo an allocation: its ask is pending again after a backoff. Returns whether there was one.
     pub fn refuse(&mut self, key: &str, reason: Name) -> bool {
         let running = self.own_ask(key).filter(|&ask| self.state.asks[ask].is_allocated());
         let Some((ask, node)) = running.and_then(|ask| Some((ask, self.state.asks[ask].node()?))) else { return false };
         self.vacate_node(ask);
-        self.start_waiting(&[ask]);
+        self.add_pending(&[ask]);
         let app = self.state.asks[ask].owner();
         if self.state.apps[app].placeholders.is_empty() {
             self.timers.clear(Timer::Placeholders(app));
@@ -71,7 +67,7 @@ impl Engine {
         true
     }
 
-    /// Running work is on its way out of its own accord, so others may wait on its room. Returns whether it was running.
+    /// Mark running work as terminating, so that asks may be pipelined on its room. Returns whether it was running.
     pub fn terminate(&mut self, key: &str) -> bool {
         let running = self.own_ask(key).filter(|&ask| self.state.asks[ask].status == Status::Running);
         running.map(|ask| self.start_leaving(ask, Termination::StoppedByRm)).is_some()
@@ -81,8 +77,8 @@ impl Engine {
         !matches!(self.state.asks[ask].status, Status::Leaving { termination: Termination::StoppedByRm, .. })
     }
 
-    /// Ask the resource manager to end a running allocation. It holds its room until that is confirmed.
-    pub(super) fn request_release(&mut self, ask: AskId, termination: Termination, reason: &Name) {
+    /// Ask the resource manager to end a running allocation, which keeps its room until that is confirmed.
+    pub(crate) fn request_release(&mut self, ask: AskId, termination: Termination, reason: &Name) {
         self.start_leaving(ask, termination);
         self.decide(
             ask,
@@ -91,14 +87,14 @@ impl Engine {
     }
 
     /// Like `request_release`, for the victim of a preemption.
-    pub(super) fn evict(&mut self, victim: AskId, preemptor: AskId) {
+    pub(crate) fn evict(&mut self, victim: AskId, preemptor: AskId) {
         let (termination, key) = (Termination::Preempted, self.state.asks[preemptor].key.clone());
         let reason = Some(format!("preempted for {key}").into());
         self.start_leaving(victim, termination);
         self.decide(victim, Outcome::Release { termination, needs_confirm: true, reason, preemptor: Some(key) });
     }
 
-    pub(super) fn start_leaving(&mut self, ask: AskId, termination: Termination) {
+    pub(crate) fn start_leaving(&mut self, ask: AskId, termination: Termination) {
         self.set_placeholder_free(ask, false);
         self.set_ledger_state(ask, LedgerState::Releasing);
         self.count_member(ask, -1);
@@ -118,13 +114,13 @@ impl Engine {
     }
 
     /// The resource manager, or the loss of a node, has ended an ask.
-    pub(super) fn stop(&mut self, ask: AskId, termination: Termination) {
+    pub(crate) fn stop(&mut self, ask: AskId, termination: Termination) {
         self.report_stopped(ask, termination);
         self.end_ask(ask, termination == Termination::StoppedByRm);
     }
 
-    pub(super) fn report_stopped(&mut self, ask: AskId, termination: Termination) {
-        // The other two are the resource manager's answers to releases, which YuniKorn does not echo.
+    pub(crate) fn report_stopped(&mut self, ask: AskId, termination: Termination) {
+        // A timeout or preemption from the resource manager answers our own release, and YuniKorn does not echo it.
         let is_news = matches!(termination, Termination::StoppedByRm | Termination::PlaceholderReplaced);
         if is_news && self.state.asks[ask].is_allocated() {
             self.decide(ask, Outcome::Release { termination, needs_confirm: false, reason: None, preemptor: None });
@@ -159,11 +155,11 @@ impl Engine {
     }
 
     /// Take every trace of an ask away. Its application's state is left to the caller.
-    pub(super) fn drop_ask(&mut self, id: AskId) {
+    pub(crate) fn drop_ask(&mut self, id: AskId) {
         match self.state.asks[id].status {
             Status::Pending => {
                 self.drop_earmark(id);
-                self.stop_waiting(id);
+                self.remove_pending(id);
             }
             _ => self.vacate_node(id),
         }
@@ -175,14 +171,14 @@ impl Engine {
             }
             self.count_placeholder(id, -1);
         }
-        self.waiting.take(id);
-        self.protected_from_reclaim.remove(&id);
-        self.dropped_asks.push(id);
+        self.queue.forget_ask(id);
+        self.preemption.forget_ask(id);
+        self.outbox.ask_dropped(id);
         self.state.asks.remove(id);
     }
 
-    /// The one undo of a booking, whatever ends it.
-    pub(super) fn vacate_node(&mut self, id: AskId) {
+    /// Take an ask off its node and refund it. Every way of ending an allocation goes through here.
+    pub(crate) fn vacate_node(&mut self, id: AskId) {
         match self.state.asks[id].status {
             Status::Replacing(placeholder) => self.set_successor(placeholder, None),
             Status::Leaving { termination, ticket, successor } => {
@@ -192,7 +188,7 @@ impl Engine {
                 }
                 if let Some(successor) = successor {
                     self.vacate_node(successor);
-                    self.start_waiting(&[successor]);
+                    self.add_pending(&[successor]);
                 }
             }
             Status::Running if self.state.asks[id].app.is_some() => {
@@ -202,17 +198,17 @@ impl Engine {
             Status::Running | Status::Pending => (),
         }
         let node = self.state.remove_from_node(id).node;
-        self.node_changed(node, NodeChange::Emptier);
+        self.notify(ClusterEvent::Node(node, NodeChange::Emptier));
         let ask = &self.state.asks[id];
         let Some(app) = ask.app else { return };
         if self.state.pipeline.has_reserve_hooks {
-            self.to_unreserve.push(ask.key.clone());
+            self.outbox.unreserve(ask.key.clone());
         }
         if ask.is_allocated() {
             self.state.allocated_priorities.add(ask.options.priority, -1);
             self.state.charge(id, -1);
             self.usage_changed(app, -1);
-            self.refunded(id);
+            self.notify(ClusterEvent::Refunded(id));
             self.report_ask(EventKind::NodeReleased, id, Some(node), None);
         }
     }
@@ -221,7 +217,7 @@ impl Engine {
         self.state.asks.find(key).filter(|&ask| self.state.asks[ask].app.is_some())
     }
 
-    pub(super) fn audit_releases(&self) -> Result<(), Discrepancy> {
+    pub(crate) fn audit_releases(&self) -> Result<(), Discrepancy> {
         let leaving = self.state.asks.iter().filter_map(|(id, ask)| match ask.status {
             Status::Leaving { ticket, .. } => Some((ticket, id)),
             _ => None,

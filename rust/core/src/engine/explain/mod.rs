@@ -1,16 +1,16 @@
 //! Why an ask waits, from the same checks that the cycle makes.
 
-use super::Engine;
-use crate::Name;
-use crate::arena::{AskId, NodeId, PluginId};
-use crate::ask::Status;
+mod gangs;
+mod nodes;
+
 use crate::config::Preemption;
 use crate::devices::WHOLE;
-use crate::host::{Answer, Host};
+use crate::engine::Engine;
 use crate::preemption::YunikornPreemptor;
+use crate::prelude::*;
 use crate::queues::Principal;
 use crate::ranking::Breakdown;
-use crate::resources::{ResourceId, quantity};
+use crate::resources::quantity;
 use crate::state::{Excess, Quota};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
@@ -68,7 +68,7 @@ pub struct Blocker {
 }
 
 impl Blocker {
-    pub(super) fn new(cause: Cause, name: Option<&Name>, message: String) -> Self {
+    pub(crate) fn new(cause: Cause, name: Option<&Name>, message: String) -> Self {
         use Cause::*;
         let kind = match cause {
             MaxResources | MaxApplications => BlockerKind::Queue,
@@ -126,27 +126,27 @@ impl Engine {
         });
         let mut blockers: Vec<_> = full.into_iter().chain(self.gang_blocker(host, ask)?).collect();
         let (attempt, earmarked) = (self.attempt(host, ask)?, self.earmarked_with(ask));
-        // What is held for the ask is not in its way.
-        let lifted: Vec<_> = earmarked.into_iter().map(|ask| (ask, self.state.remove_from_node(ask))).collect();
+        // Room that is earmarked for the ask itself does not count against it.
+        let unheld: Vec<_> = earmarked.into_iter().map(|ask| (ask, self.state.remove_from_node(ask))).collect();
         blockers.extend(self.excess_blockers(ask));
-        let nodes = self.survey_nodes(host, &attempt);
-        lifted.into_iter().for_each(|(ask, placement)| self.state.add_to_node(ask, placement));
+        let nodes = self.node_blockers(host, &attempt);
+        unheld.into_iter().for_each(|(ask, placement)| self.state.add_to_node(ask, placement));
         blockers.extend(nodes?);
-        if blockers.is_empty() && self.is_parked(ask) {
+        if blockers.is_empty() && self.queue.is_parked(ask) {
             let refused = |(reason, _): &(Name, u64)| {
                 let blocker = Blocker::new(Cause::Refused, None, format!("a node was refused: {reason}"));
                 Blocker { detail: Some(reason.clone()), ..blocker }
             };
             blockers.extend(self.refusals(ask).iter().filter(|_| self.state.pipeline.has_reserve_hooks).map(refused));
         }
-        let was_refused = |member| self.history(member).is_some_and(|history| history.gang_was_refused);
+        let was_refused = |member| self.retry_state(member).is_some_and(|retry| retry.gang_was_refused);
         if blockers.is_empty() && self.awaits_gang(ask) && self.pending_gang_members(ask).into_iter().any(was_refused) {
             let name = &self.state.app_of(ask).spec.name;
             let message = format!("gang {name} has room, but at its last try a plugin refused one of its members");
             blockers.push(Blocker::new(Cause::GangRefused, Some(name), message));
         }
         if !blockers.is_empty() {
-            blockers.extend(self.remedy_blockers(host, ask)?);
+            blockers.extend(self.hold_and_share_blockers(host, ask)?);
         }
         Ok(blockers)
     }
@@ -170,32 +170,22 @@ impl Engine {
         if !self.state.asks[ask].options.allow_preempt_other || self.signature(ask).is_none() {
             return Ok(None);
         }
-        Ok(match (self.state.switches.preemption, self.group_of(ask)) {
+        let plan = match (self.state.switches.preemption, self.group_of(ask)) {
             (Preemption::None, _) | (_, Err(_)) => None,
             (Preemption::Yunikorn, _) => {
                 let (attempt, nodes_tried) = (self.attempt(host, ask)?, self.state.first_excess(ask).is_none());
-                YunikornPreemptor::new(&mut self.state, host, &attempt)
-                    .for_queue(nodes_tried)?
-                    .map(|it| (it.node, it.victims))
+                YunikornPreemptor::new(&mut self.state, host, &attempt).for_queue(nodes_tried)?
             }
-            (Preemption::Priority | Preemption::Reclaim, Ok(group)) => {
-                self.plan_eviction(host, &group)?.ok().map(|plan| {
-                    let own = plan.layout.iter().find(|&&(member, _)| member == ask).unwrap_or(&plan.layout[0]);
-                    (own.1.node, plan.victims)
-                })
-            }
-        })
+            (Preemption::Priority | Preemption::Reclaim, Ok(group)) => self.plan_eviction(host, &group)?.ok(),
+        };
+        Ok(plan.map(|plan| (plan.node_of(ask), plan.victims)))
     }
 
     /// Sign the ask and the rest of its gang, as the next cycle would.
-    pub(super) fn sign_app_of(&mut self, host: &mut dyn Host, ask: AskId) -> Answer<()> {
+    pub(crate) fn sign_app_of(&mut self, host: &mut dyn Host, ask: AskId) -> Answer<()> {
         self.absorb_invalidations(host);
         self.requeue_changed_gangs();
         self.pending_gang_members(ask).into_iter().try_for_each(|ask| self.sign(host, ask))
-    }
-
-    fn is_parked(&self, ask: AskId) -> bool {
-        self.backlogs.iter().any(|backlog| backlog.is_parked(ask))
     }
 
     /// The nodes that a pending ask may go to, best first, with each plugin's weighted score.
@@ -223,14 +213,14 @@ impl Engine {
         Blocker { kind, ..Blocker::new(cause, Some(name), describe(&principal)) }
     }
 
-    /// A pod's GPUs are charged both by name and as devices, which is said once.
+    /// A pod's GPUs are charged both by resource name and as devices. Only the first is reported.
     fn excess_blockers(&self, ask: AskId) -> impl Iterator<Item = Blocker> {
-        let is_said_by_name = move |excess: &Excess| {
+        let is_reported_by_name = move |excess: &Excess| {
             let mut by_name = self.state.excesses(ask).filter(|it| self.state.names.name(it.resource).ends_with("gpu"));
             by_name.any(|it| (it.quota, it.shortfall * i128::from(WHOLE)) == (excess.quota, excess.shortfall))
         };
         let excesses =
-            self.state.excesses(ask).filter(move |it| it.resource != ResourceId::DEVICE || !is_said_by_name(it));
+            self.state.excesses(ask).filter(move |it| it.resource != ResourceId::DEVICE || !is_reported_by_name(it));
         excesses.map(|excess| self.excess_blocker(excess))
     }
 
@@ -243,7 +233,7 @@ impl Engine {
         Blocker { shortfall: Some((resource, shortfall)), ..blocker }
     }
 
-    pub(super) fn describe(&self, resource: ResourceId, amount: i128) -> String {
+    pub(crate) fn describe(&self, resource: ResourceId, amount: i128) -> String {
         match resource {
             ResourceId::DEVICE => format!("{} GPU(s)", amount as f64 / WHOLE as f64),
             _ => format!("{} {}", quantity::format(amount, resource.unit()), self.state.names.name(resource)),

@@ -1,15 +1,11 @@
 //! Replacing the configuration while running, whole or not at all.
 
-use super::Engine;
-use super::timers::Timer;
-use crate::Error;
 use crate::app::AppState;
-use crate::arena::{Id, PartitionId, ProfileId, QueueId};
-use crate::ask::{LedgerState, Status};
 use crate::config::{Config, PartitionConfig, Preemption, QueueConfig, Reservations};
+use crate::engine::{ClusterEvent, Engine, Timer};
 use crate::host::Pipeline;
+use crate::prelude::*;
 use crate::queues::{Accounts, Origin, Partition};
-use crate::resources::Totals;
 
 impl Engine {
     /// Without a `pipeline`, the plugins stay as they are.
@@ -27,7 +23,8 @@ impl Engine {
                 self.unreserve(ask);
             }
         }
-        (self.backlogs, self.backfill) = Default::default();
+        self.queue.clear_backlogs();
+        self.earmarks.clear_backfill();
         let idle_timeout = std::mem::replace(&mut self.state.switches, config.switches).idle_timeout;
         for id in self.state.partitions.ids() {
             if config.partitions.iter().all(|kept| kept.name != self.state.partitions[id].name) {
@@ -41,7 +38,7 @@ impl Engine {
             self.apply_pipeline(pipeline);
         }
         for app in self.state.apps.ids() {
-            self.stale_apps.insert(app);
+            self.notify(ClusterEvent::AppOrderChanged(app));
             let timer_is_wrong = idle_timeout.is_some() != self.state.switches.idle_timeout.is_some();
             if timer_is_wrong && self.state.apps[app].state == AppState::Completing {
                 self.timers.clear(Timer::Idle(app));
@@ -97,7 +94,7 @@ impl Engine {
         for id in self.state.asks.ids() {
             let profile = self.profile_in(&pipeline, self.state.asks[id].profile).unwrap_or(ProfileId::new(0));
             (self.state.asks[id].profile, self.state.asks[id].rank) = (profile, None);
-            self.waiting.entry(id).signature = None;
+            self.queue.forget_signature(id);
         }
         self.state.apps.ids().into_iter().for_each(|app| self.state.apps[app].rank = None);
         self.state.pipeline = pipeline;
@@ -138,7 +135,7 @@ impl Engine {
         id
     }
 
-    /// Offsets and fences may have changed.
+    /// Recompute the parents' pending priorities, since offsets and fences may have changed.
     fn recount_priorities(&mut self, root: QueueId) {
         let queues = &mut self.state.queues;
         for id in queues.subtree(root).into_iter().rev() {

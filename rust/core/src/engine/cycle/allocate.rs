@@ -1,22 +1,17 @@
-//! From a ranking to an allocation.
+//! Finding a node for one ask, and committing the allocation.
 
-use super::Engine;
-use super::cycle::AttemptResult;
-use super::waking::NodeChange;
-use crate::Name;
 use crate::app::Step;
-use crate::arena::{AskId, NodeId};
-use crate::ask::{LedgerState, Placement, Status};
 use crate::config::Reservations;
 use crate::devices::Picks;
-use crate::host::{Answer, Host};
+use crate::engine::{AttemptResult, ClusterEvent, Engine, NodeChange};
 use crate::output::{EventKind, Outcome};
 use crate::placer::{Placer, Search};
+use crate::prelude::*;
 use crate::ranking::Attempt;
 use crate::transaction::Transaction;
 
 impl Engine {
-    pub(super) fn try_nodes(&mut self, host: &mut dyn Host, ask: AskId) -> Answer<AttemptResult> {
+    pub(crate) fn try_nodes(&mut self, host: &mut dyn Host, ask: AskId) -> Answer<AttemptResult> {
         let attempt = self.attempt(host, ask)?;
         if self.state.is_pinned(ask) {
             return self.try_required_node(host, &attempt);
@@ -29,8 +24,8 @@ impl Engine {
         }
     }
 
-    /// A place that must now be booked: on `node`, whether or not it is open, or else on the best one.
-    pub(super) fn search(&mut self, host: &mut dyn Host, attempt: &Attempt, node: Option<NodeId>) -> Answer<Search> {
+    /// Search `node`, open or not, or else all nodes. `reserve` hooks have run for the result, so it must be used.
+    pub(crate) fn search(&mut self, host: &mut dyn Host, attempt: &Attempt, node: Option<NodeId>) -> Answer<Search> {
         let mut placer = Placer::binding(&mut self.ranker, host);
         let search = match node {
             Some(node) => placer.search_node(&self.state, attempt, node)?,
@@ -41,39 +36,39 @@ impl Engine {
         Ok(search)
     }
 
-    pub(super) fn log_refusals(&mut self, refusals: Vec<(AskId, NodeId, Name)>) {
+    pub(crate) fn log_refusals(&mut self, refusals: Vec<(AskId, NodeId, Name)>) {
         refusals.into_iter().for_each(|(ask, node, reason)| self.log_refusal(ask, node, reason));
     }
 
-    pub(super) fn allocate(&mut self, ask: AskId, placement: Placement) -> AttemptResult {
+    pub(crate) fn allocate(&mut self, ask: AskId, placement: Placement) -> AttemptResult {
         let (app, devices) = (self.state.asks[ask].owner(), Picks::from_slice(&placement.devices));
         self.add_to_node(ask, placement);
-        self.stop_waiting(ask);
+        self.remove_pending(ask);
         self.decide(ask, Outcome::Allocation { devices });
         self.start(ask);
         self.take_slot(app);
         AttemptResult::Decided
     }
 
-    pub(super) fn add_to_node(&mut self, ask: AskId, placement: Placement) {
+    pub(crate) fn add_to_node(&mut self, ask: AskId, placement: Placement) {
         let node = placement.node;
         self.state.add_to_node(ask, placement);
-        self.node_changed(node, NodeChange::Fuller);
+        self.notify(ClusterEvent::Node(node, NodeChange::Fuller));
     }
 
-    /// Change how booked work counts, and say which devices it is on.
-    pub(super) fn set_ledger_state(&mut self, ask: AskId, ledger_state: LedgerState) -> Picks {
+    /// Change how work counts in its node's ledger. Returns the devices that it is on.
+    pub(crate) fn set_ledger_state(&mut self, ask: AskId, ledger_state: LedgerState) -> Picks {
         let mut transaction = Transaction::new(&mut self.state);
         let old = transaction.remove_from_node(ask);
         let since = if ledger_state == LedgerState::Allocated { transaction.now } else { old.since };
         transaction.add_to_node(ask, Placement { ledger_state, since, ..old.clone() });
         transaction.commit();
-        self.node_changed(old.node, NodeChange::Emptier);
+        self.notify(ClusterEvent::Node(old.node, NodeChange::Emptier));
         old.devices
     }
 
-    /// A booked ask starts to run, and moves its application on.
-    pub(super) fn start(&mut self, ask: AskId) {
+    /// Start an ask that has been added to its node, and update its application's state.
+    pub(crate) fn start(&mut self, ask: AskId) {
         let app = self.state.asks[ask].owner();
         self.start_charging(ask);
         if self.state.asks[ask].options.placeholder {
@@ -83,13 +78,12 @@ impl Engine {
         }
     }
 
-    pub(super) fn start_charging(&mut self, ask: AskId) {
+    pub(crate) fn start_charging(&mut self, ask: AskId) {
         let app = self.state.asks[ask].owner();
         self.state.asks[ask].status = Status::Running;
         self.state.charge(ask, 1);
         let priority = self.state.asks[ask].options.priority;
-        // No eviction is planned for an ask that outranks nothing.
-        self.victims_changed |= self.state.allocated_priorities.lowest().is_none_or(|lowest| priority < lowest);
+        self.notify(ClusterEvent::WorkStarted(priority));
         self.state.allocated_priorities.add(priority, 1);
         self.count_member(ask, 1);
         self.usage_changed(app, 1);

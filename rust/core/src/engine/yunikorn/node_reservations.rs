@@ -2,28 +2,24 @@
 
 use ordered_float::OrderedFloat;
 
-use super::Engine;
-use super::cycle::AttemptResult;
-use super::waking::NodeChange;
-use crate::arena::{AskId, NodeId};
-use crate::ask::Demand;
 use crate::backlog::{Block, BlockKey, RequeueEvent};
 use crate::config::{Preemption, Reservations};
-use crate::host::{Answer, Host};
+use crate::engine::{AttemptResult, ClusterEvent, Engine, NodeChange};
 use crate::nodes::Node;
 use crate::output::EventKind;
-use crate::preemption::{Eviction, YunikornPreemptor};
+use crate::preemption::{PreemptionPlan, YunikornPreemptor};
+use crate::prelude::*;
 use crate::ranking::{Attempt, RetryOn};
 
 impl Engine {
-    pub(super) fn try_reserved(&mut self, host: &mut dyn Host, ask: AskId) -> Answer<AttemptResult> {
+    pub(crate) fn try_reserved(&mut self, host: &mut dyn Host, ask: AskId) -> Answer<AttemptResult> {
         if let Some((block, _)) = self.quota_block(ask) {
             return Ok(AttemptResult::Blocked(block));
         }
-        let node = self.state.asks[ask].reserved_node.expect("the reserved pass holds only asks with a reservation");
+        let node = self.state.asks[ask].reserved_node.expect("the nominated pass has only asks with a reservation");
         let (attempt, pinned) = (self.attempt(host, ask)?, self.state.is_pinned(ask));
-        if pinned && let Some(eviction) = self.plan_pinned_eviction(host, &attempt, node)? {
-            return Ok(self.evict_for(ask, eviction));
+        if pinned && let Some(plan) = self.plan_pinned_eviction(host, &attempt, node)? {
+            return Ok(self.apply_preemption(ask, plan));
         }
         let usable = pinned || !self.state.nodes[node].drained;
         let own_retry_on = match if usable { self.search(host, &attempt, Some(node))? } else { Err(RetryOn::Room) } {
@@ -34,13 +30,13 @@ impl Engine {
         Ok(match self.search(host, &attempt, None)? {
             Ok(placement) => self.allocate(ask, placement),
             Err(retry_on) => AttemptResult::Blocked(Block {
-                block_key: BlockKey::Singleton(ask),
+                key: BlockKey::Singleton(ask),
                 ..self.block_on_nodes(ask, retry_on.max(own_retry_on))
             }),
         })
     }
 
-    pub(super) fn try_reserving(
+    pub(crate) fn try_reserving(
         &mut self,
         host: &mut dyn Host,
         attempt: &Attempt,
@@ -54,7 +50,7 @@ impl Engine {
             .map(|node| std::cmp::Reverse((spare(&nodes[node], demand), nodes.tie_break(node), node)))
             .collect();
         while let Some(std::cmp::Reverse((_, _, node))) = candidates.pop() {
-            // A node with room has already been refused, perhaps by `reserve`, which cannot be asked on trial.
+            // A node with room has already refused the ask, perhaps in `reserve`, which a trial does not run.
             if self.state.nodes[node].ledger.fits(demand) {
                 continue;
             }
@@ -69,7 +65,7 @@ impl Engine {
         Ok(AttemptResult::Blocked(self.block_on_nodes(attempt.ask, retry_on)))
     }
 
-    pub(super) fn try_required_node(&mut self, host: &mut dyn Host, attempt: &Attempt) -> Answer<AttemptResult> {
+    pub(crate) fn try_required_node(&mut self, host: &mut dyn Host, attempt: &Attempt) -> Answer<AttemptResult> {
         let ask = attempt.ask;
         let Some(node) = self.state.required_node(ask) else {
             return Ok(AttemptResult::Blocked(Block::new(BlockKey::Singleton(ask), RequeueEvent::NodeOpened)));
@@ -101,9 +97,9 @@ impl Engine {
         host: &mut dyn Host,
         attempt: &Attempt,
         node: NodeId,
-    ) -> Answer<Option<Eviction>> {
+    ) -> Answer<Option<PreemptionPlan>> {
         if self.state.switches.preemption != Preemption::Yunikorn
-            || self.history(attempt.ask).is_some_and(|history| history.has_preempted)
+            || self.retry_state(attempt.ask).is_some_and(|retry| retry.has_preempted)
             || self.state.nodes[node].ledger.fits(&attempt.signature.demand)
         {
             return Ok(None);
@@ -111,44 +107,37 @@ impl Engine {
         YunikornPreemptor::new(&mut self.state, host, attempt).for_required_node(node)
     }
 
-    pub(super) fn evict_for(&mut self, ask: AskId, Eviction { node, victims }: Eviction) -> AttemptResult {
-        victims.into_iter().for_each(|victim| self.evict(victim, ask));
-        self.history_mut(ask).has_preempted = true;
-        self.reserve(ask, node);
-        AttemptResult::Decided
-    }
-
-    fn reserve(&mut self, ask: AskId, node: NodeId) {
+    pub(crate) fn reserve(&mut self, ask: AskId, node: NodeId) {
         if self.state.asks[ask].reserved_node != Some(node) {
             self.unreserve(ask);
             self.resume_retries(ask);
             self.state.asks[ask].reserved_node = Some(node);
             self.state.nodes.update(node, |node| node.reservations.push(ask));
             self.report_ask(EventKind::NodeReserved, ask, Some(node), None);
-            self.node_changed(node, NodeChange::Fuller);
+            self.notify(ClusterEvent::Node(node, NodeChange::Fuller));
         }
         self.take_slot(self.state.asks[ask].owner());
         self.requeue(ask);
     }
 
-    /// The caller refiles the ask if it still waits.
-    pub(super) fn unreserve(&mut self, ask: AskId) {
+    /// The caller requeues the ask if it is still pending.
+    pub(crate) fn unreserve(&mut self, ask: AskId) {
         if let Some(node) = self.state.asks[ask].reserved_node.take() {
             self.state.nodes.update(node, |node| node.reservations.retain(|&other| other != ask));
             self.report_ask(EventKind::NodeUnreserved, ask, Some(node), None);
-            self.node_changed(node, NodeChange::Opened);
+            self.notify(ClusterEvent::Node(node, NodeChange::Opened));
         }
     }
 }
 
 fn block_on_one_node(ask: AskId, node: NodeId, retry_on: RetryOn) -> Block {
     let mut block = Block::new(BlockKey::Singleton(ask), RequeueEvent::Node(node));
-    // A filter that looks across nodes may be swayed by any of them.
-    block.widen(ask, retry_on);
+    // A filter that looks across nodes may change its answer when any of them changes.
+    block.also_retry_on(ask, retry_on);
     block
 }
 
-/// The fractions of each free resource that the ask would leave, summed. The lowest, so the fullest node, is reserved.
+/// The sum of the fractions of each free resource that the ask would leave. The node with the lowest is reserved.
 fn spare(node: &Node, demand: &Demand) -> OrderedFloat<f64> {
     let free = node.offer.iter().map(|(resource, _)| (node.ledger.room(resource), demand.charge.or_zero(resource)));
     OrderedFloat(

@@ -1,21 +1,17 @@
-//! Short work on held room: what will end before the room is needed may use it meanwhile, shortest first.
+//! Backfill: an ask that will end before held room is needed may use that room meanwhile, shortest first.
 
 use std::cell::LazyCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound::{Excluded, Unbounded};
 
-use super::Engine;
-use crate::arena::{AskId, Id, NodeId, SecondaryMap};
-use crate::ask::{Demand, LedgerState};
 use crate::devices::Device;
-use crate::host::{Answer, Host};
+use crate::engine::{Earmarks, Engine};
 use crate::nodes::Ledger;
 use crate::placer::Placer;
-use crate::resources::ResourceId;
-use crate::time::Time;
+use crate::prelude::*;
 use crate::transaction::Transaction;
 
-/// What rules out most held nodes before their ledgers are looked at. An ask needs a node with as much of each.
+/// A few amounts that rule out most held nodes for an ask without a look at their ledgers.
 #[derive(Clone, Copy, Debug, Default)]
 struct RoomSummary {
     /// CPU, memory, shares of all devices, and the share of one.
@@ -50,61 +46,67 @@ struct Windows {
     nodes: Vec<(NodeId, Time)>,
 }
 
-/// The pending asks that say how long they run, and what has changed since none of them could backfill.
+/// The pending asks that have a duration, and what has changed since none of them could backfill.
 #[derive(Debug, Default)]
 pub(super) struct Backfill {
     by_signature: BTreeMap<u64, BTreeSet<Entry>>,
-    /// For each held node, by when its room is needed: with the hold lifted, as of its last change.
+    /// Each held node's room without its hold, ordered by when the hold needs it.
     summaries: BTreeMap<(Time, NodeId), RoomSummary>,
-    /// The time that each is listed under there, and its ledger.
-    lifted: SecondaryMap<NodeId, Option<(Time, Box<Ledger>)>>,
+    /// Each held node's time in `summaries`, and its ledger without the hold.
+    unheld: SecondaryMap<NodeId, Option<(Time, Box<Ledger>)>>,
     changed_nodes: BTreeSet<NodeId>,
     changed_signatures: BTreeSet<u64>,
-    /// Signatures that would have fitted but for a quota or a hook, which can change while no held node does.
-    quota_or_hook_blocked: BTreeSet<u64>,
+    /// Signatures that fitted but were stopped by a quota or a hook, which can change while no held node does.
+    blocked: BTreeSet<u64>,
 }
 
 impl Backfill {
     pub fn node_changed(&mut self, node: NodeId) {
         self.changed_nodes.insert(node);
     }
+}
 
-    pub fn retry_quota_or_hook_blocked(&mut self) {
-        while let Some(signature) = self.quota_or_hook_blocked.pop_first() {
-            self.changed_signatures.insert(signature);
+impl Earmarks {
+    pub fn retry_blocked_backfill(&mut self) {
+        while let Some(signature) = self.backfill.blocked.pop_first() {
+            self.backfill.changed_signatures.insert(signature);
         }
+    }
+
+    pub fn clear_backfill(&mut self) {
+        self.backfill = Backfill::default();
     }
 }
 
 impl Engine {
-    /// List or unlist a signed ask.
-    pub(super) fn list_for_backfill(&mut self, id: AskId, listed: bool) {
+    /// Add a signed ask to the candidates for backfill, or remove it.
+    pub(crate) fn list_for_backfill(&mut self, id: AskId, listed: bool) {
         let Some(duration) = self.state.asks[id].options.duration else { return };
         let Some(signature) = self.signature(id).map(|signature| signature.serial()) else { return };
         let entry = (duration, self.state.asks[id].arrival, id);
-        let asks = self.backfill.by_signature.entry(signature).or_default();
+        let asks = self.earmarks.backfill.by_signature.entry(signature).or_default();
         if !listed {
             asks.remove(&entry);
         } else if asks.insert(entry)
-            && (asks.first() == Some(&entry) || self.backfill.quota_or_hook_blocked.contains(&signature))
+            && (asks.first() == Some(&entry) || self.earmarks.backfill.blocked.contains(&signature))
         {
-            self.backfill.changed_signatures.insert(signature);
+            self.earmarks.backfill.changed_signatures.insert(signature);
         }
         if asks.is_empty() {
-            self.backfill.by_signature.remove(&signature);
-            self.backfill.changed_signatures.remove(&signature);
+            self.earmarks.backfill.by_signature.remove(&signature);
+            self.earmarks.backfill.changed_signatures.remove(&signature);
         }
     }
 
     /// Returns whether an ask was placed.
-    pub(super) fn try_backfill(&mut self, host: &mut dyn Host) -> Answer<bool> {
-        for &node in &self.backfill.changed_nodes {
-            if let Some((until, _)) = self.backfill.lifted.take(node) {
-                self.backfill.summaries.remove(&(until, node));
+    pub(crate) fn try_backfill(&mut self, host: &mut dyn Host) -> Answer<bool> {
+        for &node in &self.earmarks.backfill.changed_nodes {
+            if let Some((until, _)) = self.earmarks.backfill.unheld.take(node) {
+                self.earmarks.backfill.summaries.remove(&(until, node));
             }
-            if let Some((until, ledger)) = self.lift_hold(node) {
-                self.backfill.summaries.insert((until, node), RoomSummary::of_room(&ledger));
-                *self.backfill.lifted.entry(node) = Some((until, Box::new(ledger)));
+            if let Some((until, ledger)) = self.ledger_without_hold(node) {
+                self.earmarks.backfill.summaries.insert((until, node), RoomSummary::of_room(&ledger));
+                *self.earmarks.backfill.unheld.entry(node) = Some((until, Box::new(ledger)));
             }
         }
         let mut options = self.backfill_options();
@@ -119,19 +121,20 @@ impl Engine {
             {
                 return Ok(true);
             }
-            self.backfill.quota_or_hook_blocked.insert(windows.signature);
-            let mut longer = self.backfill.by_signature[&windows.signature].range((Excluded(entry), Unbounded));
+            self.earmarks.backfill.blocked.insert(windows.signature);
+            let mut longer =
+                self.earmarks.backfill.by_signature[&windows.signature].range((Excluded(entry), Unbounded));
             options.extend(longer.next().map(|&next| (next, windows)));
         }
-        self.backfill.changed_nodes.clear();
-        self.backfill.changed_signatures.clear();
+        self.earmarks.backfill.changed_nodes.clear();
+        self.earmarks.backfill.changed_signatures.clear();
         Ok(false)
     }
 
-    /// Until when a held node might be used, and its ledger without the hold.
-    fn lift_hold(&self, node: NodeId) -> Option<(Time, Ledger)> {
+    /// Until when backfill might use a held node, and the node's ledger without the hold.
+    fn ledger_without_hold(&self, node: NodeId) -> Option<(Time, Ledger)> {
         let start = self.earmarks.start_on(self.state.nodes.get(node)?.partition, node)?;
-        // A gang's start moves with its other nodes too.
+        // A gang's start also depends on its other nodes, which can change while this one does not.
         let is_for_a_gang = self.state.work_on(node, LedgerState::Held).iter().any(|&ask| self.is_member(ask));
         let until = if is_for_a_gang { Time::LIMIT } else { start };
         Some((until, self.state.ledger_without(node, &[LedgerState::Held])))
@@ -139,7 +142,8 @@ impl Engine {
 
     /// The shortest ask of each signature that fits some held node in time.
     fn backfill_options(&self) -> BTreeMap<Entry, Windows> {
-        let (state, Backfill { by_signature, changed_nodes, changed_signatures, .. }) = (&self.state, &self.backfill);
+        let (state, Backfill { by_signature, changed_nodes, changed_signatures, .. }) =
+            (&self.state, &self.earmarks.backfill);
         let mut options = BTreeMap::<_, Windows>::new();
         if by_signature.is_empty() || (changed_nodes.is_empty() && changed_signatures.is_empty()) {
             return options;
@@ -147,11 +151,11 @@ impl Engine {
         let mut nodes = changed_nodes.clone();
         for &(duration, _, ask) in changed_signatures.iter().filter_map(|it| by_signature.get(it)?.first()) {
             let needs = RoomSummary::of_needs(&state.asks[ask].demand);
-            let in_time = self.backfill.summaries.range((state.now + duration, NodeId::new(0))..);
+            let in_time = self.earmarks.backfill.summaries.range((state.now + duration, NodeId::new(0))..);
             nodes.extend(in_time.filter(|(_, has)| has.covers(&needs)).map(|(&(_, node), _)| node));
         }
         for node in nodes {
-            let Some((_, ledger)) = self.backfill.lifted.get(node).and_then(Option::as_ref) else { continue };
+            let Some((_, ledger)) = self.earmarks.backfill.unheld.get(node).and_then(Option::as_ref) else { continue };
             let start =
                 LazyCell::new(|| self.earmarks.start_on(state.nodes[node].partition, node).unwrap_or(state.now));
             let consider = |&signature: &u64| {

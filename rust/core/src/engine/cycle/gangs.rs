@@ -1,25 +1,20 @@
-//! Asks that are placed as a group: a gang's members, and any ask that has a claim.
+//! Asks that are placed as a group: a gang's members, and any ask that has an earmark.
 
-use super::Engine;
-use super::cycle::AttemptResult;
-use super::earmarks::GroupFailure;
-use super::waking::NodeChange;
-use crate::Name;
-use crate::arena::{AppId, AskId, NodeId};
-use crate::ask::{LedgerState, Status};
 use crate::backlog::{Block, BlockKey, RequeueEvent};
+use crate::engine::earmarks::GroupFailure;
+use crate::engine::{AttemptResult, ClusterEvent, Engine, NodeChange};
 use crate::gang::MemberCounts;
-use crate::host::{Answer, Host};
 use crate::placer::{FreeRoom, Group, Member, Placer};
+use crate::prelude::*;
 use crate::ranking::RetryOn;
 use crate::transaction::Transaction;
 
 #[derive(Clone, Copy, Debug)]
-pub(super) enum MemberEnd {
+pub(crate) enum MemberEnd {
     Finished,
-    /// It had not started.
+    /// The member had not started.
     Withdrawn,
-    /// It was evicted, or its node went.
+    /// The member was evicted or withdrawn while it ran, or its node was removed.
     Lost,
 }
 
@@ -39,36 +34,36 @@ impl Engine {
                 self.state.asks[ask].status == Status::Pending && keeps_within(ask).as_ref() == Some(attribute)
             });
             earmarked.into_iter().for_each(|ask| self.drop_earmark(ask));
-            self.node_changed(node, NodeChange::Opened);
+            self.notify(ClusterEvent::Node(node, NodeChange::Opened));
         }
     }
 
-    pub(super) fn is_member(&self, ask: AskId) -> bool {
+    pub(crate) fn is_member(&self, ask: AskId) -> bool {
         self.state.app_of(ask).gang.is_some()
     }
 
     /// The pending asks that start only together with this one, itself included.
-    pub(super) fn pending_gang_members(&self, ask: AskId) -> Vec<AskId> {
+    pub(crate) fn pending_gang_members(&self, ask: AskId) -> Vec<AskId> {
         if self.awaits_gang(ask) { self.pending_of(self.state.asks[ask].owner()) } else { vec![ask] }
     }
 
     /// Whether the ask belongs to a gang that is short of its minimum.
-    pub(super) fn awaits_gang(&self, ask: AskId) -> bool {
+    pub(crate) fn awaits_gang(&self, ask: AskId) -> bool {
         self.state.app_of(ask).gang.as_ref().is_some_and(|gang| !gang.is_whole())
     }
 
-    /// Whether the ask goes by `try_group`.
+    /// Whether the ask is attempted with `try_group`.
     #[inline(always)]
-    pub(super) fn is_grouped(&self, ask: AskId) -> bool {
+    pub(crate) fn is_grouped(&self, ask: AskId) -> bool {
         self.awaits_gang(ask) || self.keeps_to_a_domain(ask) || self.earmark_of(ask).is_some()
     }
 
-    pub(super) fn keeps_to_a_domain(&self, ask: AskId) -> bool {
+    pub(crate) fn keeps_to_a_domain(&self, ask: AskId) -> bool {
         self.state.app_of(ask).spec.gang.as_ref().is_some_and(|gang| gang.topology.is_some())
     }
 
     /// The asks that are placed together with this signed one, or else how many members its gang has yet to ask for.
-    pub(super) fn group_of(&self, ask: AskId) -> Result<Group, MemberCounts> {
+    pub(crate) fn group_of(&self, ask: AskId) -> Result<Group, MemberCounts> {
         let member = |ask| Some(Member { ask, signature: self.signature(ask)?.clone() });
         let app = self.state.app_of(ask);
         let Some(gang) = app.gang.as_ref().filter(|gang| !gang.is_whole()) else {
@@ -81,8 +76,8 @@ impl Engine {
         Ok(Group { members, needed: gang.to_start(&pending)? })
     }
 
-    /// Start the whole group in one transaction, or seek a remedy for all of it.
-    pub(super) fn try_group(&mut self, host: &mut dyn Host, ask: AskId) -> Answer<AttemptResult> {
+    /// Start the whole group in one transaction, or else try to make room for all of it.
+    pub(crate) fn try_group(&mut self, host: &mut dyn Host, ask: AskId) -> Answer<AttemptResult> {
         let app = self.state.asks[ask].owner();
         let block_key = if self.awaits_gang(ask) { BlockKey::Gang(app) } else { BlockKey::Singleton(ask) };
         if let Some(quota) = self.state.lacks_slot(app) {
@@ -101,9 +96,9 @@ impl Engine {
         let layout = placer.lay_out(&mut trial, &group, &mut FreeRoom)?;
         drop(trial);
         let Placer { refusals, retry_on, met_quota, .. } = placer;
-        let claimed_nodes = self.nodes_of(&earmarked);
+        let earmarked_nodes = self.nodes_of(&earmarked);
         let refused_on =
-            refusals.iter().map(|&(_, node, _)| node).filter(|node| claimed_nodes.contains(node)).collect();
+            refusals.iter().map(|&(_, node, _)| node).filter(|node| earmarked_nodes.contains(node)).collect();
         self.log_refusals(refusals);
         if let Some(layout) = layout {
             self.drop_earmark(ask);
@@ -113,11 +108,11 @@ impl Engine {
             return Ok(AttemptResult::Decided);
         }
         if self.state.pipeline.has_reserve_hooks && self.awaits_gang(ask) {
-            self.history_mut(group.lead()).gang_was_refused = retry_on > RetryOn::Room;
+            self.retry_state_mut(group.lead()).gang_was_refused = retry_on > RetryOn::Room;
         }
         let failure = GroupFailure { retry_on, quota: met_quota, refused_on };
-        if !earmarked.is_empty() && !self.claims_can_be_met(host, &earmarked, &failure)? {
-            self.lapse_claim(ask, &failure.refused_on);
+        if !earmarked.is_empty() && !self.earmark_can_be_met(host, &earmarked, &failure)? {
+            self.abandon_earmark(ask, &failure.refused_on);
             return Ok(AttemptResult::Requeued);
         }
         let lacks_only_room =
@@ -127,48 +122,47 @@ impl Engine {
         let mut block = self.block_on_failure(&group, block_key, &failure);
         match self.earmark_of(ask) {
             Some(LedgerState::Pipelined) => {
-                // Work that starts elsewhere may take its quota, or turn a filter against it.
-                block.watches.push(RequeueEvent::Victims);
+                // Work that starts elsewhere may take the group's quota, or make a filter refuse its nodes.
+                block.events.push(RequeueEvent::Victims);
                 Ok(AttemptResult::Blocked(block))
             }
             _ => self.handle_unschedulable(host, &group, block, true),
         }
     }
 
-    /// Whether nodes other than its held one might take it, or yield to it, where they would not for one like it.
+    /// Whether this ask could start or preempt on a node where an equivalent ask could not.
     fn has_individual_constraints(&self, ask: AskId) -> bool {
         let options = &self.state.asks[ask].options;
         options.required_node().is_some()
             || options.nominated_node().is_some()
-            || self.history(ask).is_some_and(|history| !history.excluded_nodes.is_empty())
+            || self.retry_state(ask).is_some_and(|retry| !retry.excluded.is_empty())
             || self.may_preempt(ask)
             || self.has_post_filter(ask)
     }
 
     fn block_on_failure(&mut self, group: &Group, block_key: BlockKey, failure: &GroupFailure) -> Block {
-        // Only alike members have one size to watch for.
+        // Waiting for room of one size works only if all members have that size.
         if failure.retry_on == RetryOn::Room && (failure.quota || !group.is_uniform(&self.state)) {
             return Block::new(block_key, RequeueEvent::Freed);
         }
-        Block { block_key, ..self.block_on_nodes(group.lead(), failure.retry_on) }
+        Block { key: block_key, ..self.block_on_nodes(group.lead(), failure.retry_on) }
     }
 
-    /// Count a member in or out of its gang, whose pending members are filed by whether it is whole.
-    pub(super) fn count_member(&mut self, ask: AskId, times: i64) {
+    /// Count a running member in or out of its gang. Reaching the minimum changes the class of the pending members.
+    pub(crate) fn count_member(&mut self, ask: AskId, times: i64) {
         let app = self.state.asks[ask].owner();
         let Some(was_whole) = self.state.apps[app].gang.as_ref().map(|gang| gang.is_whole()) else { return };
         self.state.count_member(ask, times);
-        // Which of its members can be evicted without the others has changed.
-        self.victims_changed = true;
+        self.notify(ClusterEvent::MembersChanged);
         if was_whole == self.awaits_gang(ask) {
-            self.regrouped.insert(app);
+            self.notify(ClusterEvent::GangChanged(app));
         } else if !was_whole || self.keeps_to_a_domain(ask) {
-            self.wake_app(app);
+            self.notify(ClusterEvent::AppChanged(app));
         }
     }
 
-    /// A member that has finished still counts towards the minimum of those that come after it, until all is done.
-    pub(super) fn member_ended(&mut self, app: AppId, role: Option<&Name>, end: MemberEnd) {
+    /// A finished member still counts towards the minimum for later members, until the gang has no asks left.
+    pub(crate) fn member_ended(&mut self, app: AppId, role: Option<&Name>, end: MemberEnd) {
         let is_idle = self.state.apps[app].asks.is_empty();
         let Some(gang) = &mut self.state.apps[app].gang else { return };
         match end {
@@ -176,20 +170,10 @@ impl Engine {
             MemberEnd::Finished => gang.finished.add(role, 1),
             MemberEnd::Withdrawn | MemberEnd::Lost => (),
         }
-        self.wake_app(app);
+        self.notify(ClusterEvent::AppChanged(app));
     }
 
-    /// Done between attempts, so that a gang that starts refiles only the members that are left.
-    pub(super) fn requeue_changed_gangs(&mut self) {
-        while let Some(app) = self.regrouped.pop_first() {
-            for ask in self.pending_of(app) {
-                self.drop_earmark(ask);
-                self.requeue(ask);
-            }
-        }
-    }
-
-    pub(super) fn pending_of(&self, app: AppId) -> Vec<AskId> {
+    pub(crate) fn pending_of(&self, app: AppId) -> Vec<AskId> {
         let mut asks = self.state.apps[app].asks.clone();
         asks.retain(|&ask| self.state.asks[ask].status == Status::Pending);
         self.state.by_arrival(&asks)

@@ -1,41 +1,34 @@
-//! Gangs that hold their room with placeholders, which real asks then replace.
+//! YuniKorn's gangs, which take their room with placeholders that real asks then replace.
 
 use std::ops::Bound::{Excluded, Unbounded};
 
-use super::Engine;
-use super::apps::Ended;
-use super::cycle::AttemptResult;
-use super::timers::Timer;
-use crate::Name;
 use crate::app::{AppState, Step, TaskGroup};
-use crate::arena::{AppId, AskId};
-use crate::ask::{Ask, LedgerState, Placement, Status};
 use crate::backlog::{Block, BlockKey, RequeueEvent};
 use crate::devices::Picks;
-use crate::host::{Answer, Host};
+use crate::engine::api::Ended;
+use crate::engine::{AttemptResult, ClusterEvent, Engine, Timer};
 use crate::output::{Outcome, Termination};
+use crate::prelude::*;
 use crate::ranking::Attempt;
-use crate::resources::Totals;
-use crate::time::Time;
 use crate::transaction::Transaction;
 
 const DEFAULT_TIMEOUT: Time = Time::seconds(900);
 
-fn group_held_by(ask: &Ask) -> Option<&Name> {
+fn placeholder_group(ask: &Ask) -> Option<&Name> {
     ask.options.task_group().filter(|_| ask.options.placeholder)
 }
 
 impl Engine {
-    /// The task group of a real ask, while it has placeholders pending, held or leaving.
-    pub(super) fn awaited_group(&self, id: AskId) -> Option<(&Name, &TaskGroup)> {
+    /// The task group of a real ask, while it has placeholders that are pending, running or leaving.
+    pub(crate) fn awaited_group(&self, id: AskId) -> Option<(&Name, &TaskGroup)> {
         let options = &self.state.asks[id].options;
         let name = options.task_group().filter(|_| !options.placeholder)?;
         self.state.app_of(id).task_groups.get_key_value(name)
     }
 
     /// Count an ask in its task group, or no longer with `times` at -1, if it is a placeholder.
-    pub(super) fn count_placeholder(&mut self, id: AskId, times: isize) {
-        let Some(name) = group_held_by(&self.state.asks[id]).cloned() else { return };
+    pub(crate) fn count_placeholder(&mut self, id: AskId, times: isize) {
+        let Some(name) = placeholder_group(&self.state.asks[id]).cloned() else { return };
         let app = self.state.asks[id].owner();
         let groups = &mut self.state.apps[app].task_groups;
         let group = groups.entry(name.clone()).or_default();
@@ -54,20 +47,21 @@ impl Engine {
         }
     }
 
-    /// Offer a placeholder to its group, or withdraw the offer.
-    pub(super) fn set_placeholder_free(&mut self, id: AskId, free: bool) {
+    /// Mark a placeholder as available for a real ask to replace, or as not.
+    pub(crate) fn set_placeholder_free(&mut self, id: AskId, free: bool) {
         let ask = &self.state.asks[id];
-        let Some(group) = group_held_by(ask).and_then(|name| self.state.apps[ask.owner()].task_groups.get_mut(name))
+        let Some(group) =
+            placeholder_group(ask).and_then(|name| self.state.apps[ask.owner()].task_groups.get_mut(name))
         else {
             return;
         };
         let _ = if free { group.free.insert((ask.arrival, id)) } else { group.free.remove(&(ask.arrival, id)) };
     }
 
-    pub(super) fn placeholder_started(&mut self, ask: AskId) {
+    pub(crate) fn placeholder_started(&mut self, ask: AskId) {
         let id = self.state.asks[ask].owner();
         self.set_placeholder_free(ask, true);
-        self.wake(RequeueEvent::FreePlaceholder(id));
+        self.notify(ClusterEvent::PlaceholderStarted(id));
         let app = &self.state.apps[id];
         if app.placeholders.count == 1 && app.state == AppState::Accepted {
             let timeout = app.spec.placeholder_timeout.filter(|&timeout| timeout > Time::ZERO);
@@ -78,8 +72,8 @@ impl Engine {
         }
     }
 
-    pub(super) fn try_replacement(&mut self, host: &mut dyn Host, ask: AskId) -> Answer<AttemptResult> {
-        let (name, group) = self.awaited_group(ask).expect("the replacement pass holds only asks that await a group");
+    pub(crate) fn try_replacement(&mut self, host: &mut dyn Host, ask: AskId) -> Answer<AttemptResult> {
+        let (name, group) = self.awaited_group(ask).expect("the replacement pass has only asks that await a group");
         let Some(&first) = group.free.first() else {
             let app = self.state.asks[ask].owner();
             let block_key = BlockKey::TaskGroup(app, name.clone());
@@ -135,21 +129,21 @@ impl Engine {
         self.set_successor(placeholder, Some(ask));
         self.drop_earmark(ask);
         self.add_to_node(ask, placement);
-        self.stop_waiting(ask);
+        self.remove_pending(ask);
         self.state.asks[ask].status = Status::Replacing(placeholder);
         AttemptResult::Decided
     }
 
-    pub(super) fn set_successor(&mut self, placeholder: AskId, ask: Option<AskId>) {
+    pub(crate) fn set_successor(&mut self, placeholder: AskId, ask: Option<AskId>) {
         if let Status::Leaving { successor, .. } = &mut self.state.asks[placeholder].status {
             *successor = ask;
         }
-        // No room is held on a node on which a successor waits.
-        self.wake(RequeueEvent::HoldEnded);
+        // A node on which a successor waits cannot get a hold, so this change may allow one.
+        self.notify(ClusterEvent::HoldsAllowed);
     }
 
     /// Start the real ask of a placeholder that is about to be dropped.
-    pub(super) fn complete_replacement(&mut self, placeholder: AskId, ask: AskId) {
+    pub(crate) fn complete_replacement(&mut self, placeholder: AskId, ask: AskId) {
         self.set_successor(placeholder, None);
         let (id, devices) = (self.state.asks[ask].owner(), self.set_ledger_state(ask, LedgerState::Allocated));
         self.decide(ask, Outcome::Allocation { devices });
@@ -163,7 +157,7 @@ impl Engine {
         }
     }
 
-    pub(super) fn time_out_placeholders(&mut self, id: AppId) {
+    pub(crate) fn time_out_placeholders(&mut self, id: AppId) {
         let reason = "the gang's placeholders timed out".into();
         if matches!(self.state.apps[id].state, AppState::Running | AppState::Completing) {
             return self.release_free_placeholders(id, &reason);
@@ -183,7 +177,7 @@ impl Engine {
         self.settle_app(id, &Ended::PendingAsk);
     }
 
-    pub(super) fn release_free_placeholders(&mut self, app: AppId, reason: &Name) {
+    pub(crate) fn release_free_placeholders(&mut self, app: AppId, reason: &Name) {
         let groups = self.state.apps[app].task_groups.values();
         let free: Vec<_> = groups.flat_map(|group| group.free.iter().map(|&(_, ask)| ask)).collect();
         free.into_iter().for_each(|ask| self.request_release(ask, Termination::Timeout, reason));

@@ -8,26 +8,22 @@ use ordered_float::OrderedFloat;
 use rustc_hash::FxHashMap;
 
 use super::{FilterKey, Finder, Placer, Scope, Search};
-use crate::arena::{AskId, Id, NodeId};
-use crate::ask::{Demand, LedgerState, Placement};
 use crate::devices::{self, Device, Picks};
-use crate::host::Answer;
 use crate::nodes::{Ledger, Nodes};
+use crate::prelude::*;
 use crate::ranking::{Attempt, RetryOn};
-use crate::state::State;
-use crate::time::Time;
 use crate::transaction::Transaction;
 
-/// Working out when a node will have room means sorting its work, so it is done for the nearest nodes only.
+/// Forecasting when a node will have room sorts its work, so it is done only for the nodes that lack the least.
 const NODES_TO_FORECAST: usize = 32;
 
 /// Packs members onto as few nodes as it can, since a limited share of them may be held.
 #[derive(Default)]
 pub struct HoldFinder<'a> {
-    /// Where an earlier hold came to nothing.
-    avoid: &'a [NodeId],
+    /// The nodes of an earlier hold that expired, which are tried last.
+    last_held_nodes: &'a [NodeId],
     max_nodes: usize,
-    /// Disregard quotas and the claims of others, to learn whether the group could ever fit.
+    /// Ignore quotas and others' earmarks, to learn whether the group could ever fit.
     is_hypothetical: bool,
     /// Each node in use, as it will be when only the held room is left on it.
     used: Vec<(NodeId, Ledger)>,
@@ -37,11 +33,11 @@ pub struct HoldFinder<'a> {
 }
 
 impl<'a> HoldFinder<'a> {
-    pub fn new(avoid: &'a [NodeId], max_nodes: usize) -> Self {
-        Self { avoid, max_nodes, ..Self::default() }
+    pub fn new(last_held_nodes: &'a [NodeId], max_nodes: usize) -> Self {
+        Self { last_held_nodes, max_nodes, ..Self::default() }
     }
 
-    /// One that lays a group out as if all nodes were empty.
+    /// A finder that lays a group out as if all nodes were empty.
     pub fn hypothetical() -> Self {
         Self { max_nodes: usize::MAX, is_hypothetical: true, ..Self::default() }
     }
@@ -60,7 +56,7 @@ impl<'a> HoldFinder<'a> {
             if missing > cutoff {
                 continue;
             }
-            let option = (self.avoid.contains(&node), OrderedFloat(missing), nodes.tie_break(node), node);
+            let option = (self.last_held_nodes.contains(&node), OrderedFloat(missing), nodes.tie_break(node), node);
             if first.len() < sorted {
                 first.push(option);
             } else if let Some(mut worst) = first.peek_mut().filter(|worst| option < **worst) {

@@ -1,23 +1,20 @@
-//! The part of `why_pending` that is about gangs, shares, and room that is promised.
+//! The part of `why_pending` that is about gangs, shares and earmarks.
 
-use super::Engine;
-use super::explain::{Blocker, Cause};
-use crate::arena::AskId;
-use crate::ask::LedgerState;
 use crate::config::{Preemption, Reservations};
+use crate::engine::{Blocker, Cause, Engine};
 use crate::gang::MemberCounts;
-use crate::host::{Answer, Host};
 use crate::placer::{FreeRoom, Group, HoldFinder, Placer};
 use crate::preemption::Rules;
+use crate::prelude::*;
 use crate::ranking::RetryOn;
 use crate::transaction::Transaction;
 
 impl Engine {
-    /// For an ask that has its place, and waits only for work to leave it.
-    pub(super) fn awaited_releases(&self, id: AskId) -> Option<Blocker> {
+    /// The blocker of an ask that has a node and waits only for work to leave it.
+    pub(crate) fn awaited_releases(&self, id: AskId) -> Option<Blocker> {
         let (state, ask) = (&self.state, &self.state.asks[id]);
-        let has_preempted = self.history(id).is_some_and(|history| history.has_preempted);
-        let pipelined_on = ask.node().filter(|_| ask.ledger_state() == Some(LedgerState::Pipelined));
+        let has_preempted = self.retry_state(id).is_some_and(|retry| retry.has_preempted);
+        let pipelined_on = ask.node().filter(|_| ask.is(LedgerState::Pipelined));
         let node = pipelined_on.or(ask.reserved_node.filter(|_| has_preempted))?;
         let leaving = state.work_on(node, LedgerState::Releasing);
         let (name, first) = (&state.nodes[node].name, &state.asks[*leaving.first()?].key);
@@ -28,7 +25,7 @@ impl Engine {
     }
 
     /// Why the ask's gang cannot start, or cannot grow within its domain.
-    pub(super) fn gang_blocker(&mut self, host: &mut dyn Host, ask: AskId) -> Answer<Option<Blocker>> {
+    pub(crate) fn gang_blocker(&mut self, host: &mut dyn Host, ask: AskId) -> Answer<Option<Blocker>> {
         if !self.awaits_gang(ask) && !self.keeps_to_a_domain(ask) {
             return Ok(None);
         }
@@ -86,8 +83,8 @@ impl Engine {
         }))
     }
 
-    /// What is being done for a blocked ask, or why it may not reclaim.
-    pub(super) fn remedy_blockers(&mut self, host: &mut dyn Host, id: AskId) -> Answer<Vec<Blocker>> {
+    /// The hold that a blocked ask has, and the share that keeps it from reclaiming.
+    pub(crate) fn hold_and_share_blockers(&mut self, host: &mut dyn Host, id: AskId) -> Answer<Vec<Blocker>> {
         let mut blockers = Vec::new();
         if let Some(node) = self.state.asks[id].node().filter(|_| self.earmark_of(id) == Some(LedgerState::Held)) {
             let name = &self.state.nodes[node].name;

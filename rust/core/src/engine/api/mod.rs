@@ -1,0 +1,12 @@
+//! The calls with which a resource manager reports what has happened.
+
+mod apps;
+mod asks;
+mod configure;
+mod nodes;
+mod releases;
+
+pub use apps::Destination;
+pub(super) use apps::Ended;
+pub use asks::{AskSpec, Running};
+pub use nodes::{NodeSpec, NodeUpdate};

@@ -1,0 +1,128 @@
+//! The scheduling cycle: take the next ask from the queue, attempt it, and park it if it is blocked.
+
+mod allocate;
+mod gangs;
+mod unschedulable;
+
+pub(super) use gangs::MemberEnd;
+
+use crate::backlog::{Block, BlockKey, RequeueEvent};
+use crate::config::Preemption;
+use crate::engine::{ClusterEvent, Engine, Pass};
+use crate::prelude::*;
+use crate::ranking::Attempt;
+use crate::state::{Excess, Quota};
+
+const STEPS_PER_POLL: usize = 32;
+
+pub(crate) enum AttemptResult {
+    /// Something was allocated, reserved, earmarked or released.
+    Decided,
+    /// Nothing was decided, but the ask now belongs to another class or pass.
+    Requeued,
+    Blocked(Block),
+}
+
+impl Engine {
+    /// Decide until nothing more can happen at this instant.
+    ///
+    /// The loop ends because each step signs an ask, decides something about one, or parks a class, and only a decision
+    /// wakes a parked class. After a fault, what was decided stands and the next call goes on from there.
+    pub fn schedule(&mut self, host: &mut dyn Host) -> Answer<()> {
+        self.absorb_invalidations(host);
+        if self.ranker.is_full_scan() {
+            self.wake_all();
+        }
+        self.requeue_uncacheable(host);
+        self.start_preemption_cycle();
+        self.earmarks.start_cycle();
+        self.outbox.expect(self.queue.unsigned());
+        let mut steps = 0;
+        while self.step(host)? || self.backfill(host)? || self.retry_preemption() || self.rotate_holds() {
+            steps += 1;
+            if steps % STEPS_PER_POLL == 0 {
+                host.poll()?;
+            }
+        }
+        self.set_ask_timers();
+        Ok(())
+    }
+
+    /// Make one attempt. Returns false if every pending ask is parked or backing off.
+    fn step(&mut self, host: &mut dyn Host) -> Answer<bool> {
+        self.requeue_changed_gangs();
+        if self.queue.unsigned() > 0 {
+            return self.sign_some(host).map(|()| true);
+        }
+        self.refresh_order(host)?;
+        let Some((pass, ask)) = self.front() else { return Ok(false) };
+        self.ranker.apply_invalidations(&mut self.state, host);
+        let is_grouped = self.is_grouped(ask);
+        let result = self.backing_off_on_fault(ask, |engine| match pass {
+            Pass::Replacement => engine.try_replacement(host, ask),
+            _ if is_grouped => engine.try_group(host, ask),
+            Pass::Nominated => engine.try_reserved(host, ask),
+            Pass::Normal => engine.try_normal(host, ask),
+        })?;
+        match result {
+            AttemptResult::Decided => self.follow_decision(host),
+            AttemptResult::Requeued => self.retry_preemption_if_cheap(),
+            AttemptResult::Blocked(block) => self.park(pass, ask, block),
+        }
+        Ok(true)
+    }
+
+    fn backfill(&mut self, host: &mut dyn Host) -> Answer<bool> {
+        let placed = self.try_backfill(host)?;
+        if placed {
+            self.follow_decision(host);
+        }
+        Ok(placed)
+    }
+
+    fn follow_decision(&mut self, host: &mut dyn Host) {
+        self.requeue_uncacheable(host);
+        self.retry_preemption_if_cheap();
+    }
+
+    /// Called only at the start and after a decision. Otherwise a plugin that invalidates its answers each time it
+    /// refuses would keep the cycle going for ever.
+    fn requeue_uncacheable(&mut self, host: &mut dyn Host) {
+        self.wake_for_invalidations(host);
+        self.notify(ClusterEvent::CycleProgressed);
+    }
+
+    pub(crate) fn attempt(&mut self, host: &mut dyn Host, ask: AskId) -> Answer<Attempt> {
+        let signature = match self.signature(ask) {
+            Some(signature) => signature.clone(),
+            None => self.ranker.sign(&self.state, host, ask)?,
+        };
+        Attempt::new(&self.state, host, ask, signature)
+    }
+
+    /// The block, if a quota stops the ask before any node is looked at; with the excess, if a maximum is the cause.
+    pub(crate) fn quota_block(&self, ask: AskId) -> Option<(Block, Option<Excess>)> {
+        if let Some(quota) = self.state.lacks_slot(self.state.asks[ask].owner()) {
+            return Some((Block::new(BlockKey::Slot(quota), RequeueEvent::Slot(quota)), None));
+        }
+        self.state.first_excess(ask).map(|excess| (self.block_on_excess(ask, excess), Some(excess)))
+    }
+
+    fn try_normal(&mut self, host: &mut dyn Host, ask: AskId) -> Answer<AttemptResult> {
+        let (block, nodes_tried) = match self.quota_block(ask) {
+            Some((block, Some(Excess { quota: Quota::Queue(_), .. }))) => (block, false),
+            Some((block, _)) => return Ok(AttemptResult::Blocked(block)),
+            None => match self.try_nodes(host, ask)? {
+                AttemptResult::Blocked(block) => (block, true),
+                done => return Ok(done),
+            },
+        };
+        if self.state.switches.preemption == Preemption::Yunikorn && self.may_preempt(ask) {
+            return self.try_preemption(host, ask, block, nodes_tried);
+        }
+        match self.can_make_room(ask).then(|| self.group_of(ask)) {
+            Some(Ok(group)) => self.handle_unschedulable(host, &group, block, nodes_tried),
+            _ => Ok(AttemptResult::Blocked(block)),
+        }
+    }
+}

@@ -1,0 +1,63 @@
+//! Parking a blocked ask: which asks are blocked with it, and which events they wait for.
+
+use crate::backlog::{Block, BlockKey, RequeueEvent};
+use crate::config::Reservations;
+use crate::engine::{Engine, Pass};
+use crate::prelude::*;
+use crate::ranking::RetryOn;
+use crate::state::{Excess, Quota};
+
+const MAX_REMEMBERED_SIZES: usize = 4096;
+
+impl Engine {
+    pub(crate) fn park(&mut self, pass: Pass, ask: AskId, block: Block) {
+        if pass == Pass::Normal && block.key == BlockKey::Singleton(ask) {
+            self.retry_state_mut(ask).is_singleton = true;
+            self.requeue(ask);
+        }
+        // Also park the pool of equivalent asks, so that they are not each tried while `maxapplications` is full.
+        if let (&BlockKey::Slot(quota), Some(key)) = (&block.key, self.equivalence_key(ask)) {
+            let (leaf, alike) = (self.state.leaf_of(ask), BlockKey::Shared(key, Some(quota)));
+            self.queue.backlogs[pass as usize].park_pool(&self.state, leaf, alike, RequeueEvent::Slot(quota));
+        }
+        self.queue.backlogs[pass as usize].park(&self.state, ask, block);
+    }
+
+    pub(crate) fn block_on_excess(&self, ask: AskId, Excess { quota, resource, .. }: Excess) -> Block {
+        let block_key = match quota {
+            Quota::Account(account) => BlockKey::Account { account, demand: self.state.asks[ask].demand.serial() },
+            Quota::Queue(_) => self.shared_block_key(ask),
+        };
+        Block::new(block_key, RequeueEvent::Headroom(quota, resource))
+    }
+
+    pub(crate) fn block_on_nodes(&mut self, ask: AskId, retry_on: RetryOn) -> Block {
+        let partition = self.state.partition_of(ask);
+        let may_reserve = self.state.switches.reservations == Reservations::Node && self.may_reserve(ask);
+        let event = match retry_on {
+            RetryOn::Room if may_reserve => RequeueEvent::Capacity(partition, self.scarcest_for(ask, true)),
+            RetryOn::Room => RequeueEvent::Room(partition, self.scarcest_for(ask, false)),
+            RetryOn::NodeChange => RequeueEvent::AnyNode,
+            RetryOn::Anything => return Block::new(BlockKey::Singleton(ask), RequeueEvent::Anything),
+        };
+        Block::new(self.shared_block_key(ask), event)
+    }
+
+    fn shared_block_key(&self, ask: AskId) -> BlockKey {
+        match self.equivalence_key(ask).filter(|_| !self.needs_own_class(ask)) {
+            Some(key) => BlockKey::Shared(key, self.state.needs_slot(self.state.asks[ask].owner())),
+            None => BlockKey::Singleton(ask),
+        }
+    }
+
+    /// Subscribing to any resource that the ask needs is correct. The scarcest causes the fewest false wake-ups.
+    pub(crate) fn scarcest_for(&mut self, ask: AskId, by_capacity: bool) -> ResourceId {
+        if self.queue.scarcest.len() >= MAX_REMEMBERED_SIZES {
+            self.queue.scarcest.clear();
+        }
+        let (nodes, demand) = (&self.state.nodes, &self.state.asks[ask].demand);
+        let columns = if by_capacity { nodes.capacity() } else { nodes.room() };
+        let find = || nodes.scarcest(columns, self.state.partition_of(ask), demand);
+        *self.queue.scarcest.entry((demand.serial(), by_capacity)).or_insert_with(find)
+    }
+}

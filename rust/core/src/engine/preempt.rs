@@ -1,0 +1,250 @@
+//! When preemption is tried, how `priority`, `reclaim` and `post_filter` get a plan, and how any plan is applied.
+
+use std::collections::BTreeSet;
+
+use super::{AttemptResult, ClusterEvent, Engine, NodeChange, Timer};
+use crate::config::{Preemption, Reservations, Shares};
+use crate::host::Call;
+use crate::placer::{Group, Layout, Placer};
+use crate::preemption::{self, KeptRoom, PreemptionPlan, Rules};
+use crate::prelude::*;
+use crate::ranking::RetryOn;
+use crate::state::Quota;
+use crate::transaction::Transaction;
+
+/// A preemption plan looks at every node, so plans that failed are retried sparingly. They are retried after each
+/// decision until the cycle's decisions times the nodes pass this number, then once more, and from then on only when
+/// the cycle has nothing else to do.
+const MOST_CELLS_FOR_PROMPT_RETRY: usize = 4096;
+
+#[derive(Default)]
+pub(super) struct PreemptionState {
+    /// Something has happened that may let a failed plan succeed.
+    victims_changed: bool,
+    /// A filter has stopped a plan. It may answer differently later without any event to say so.
+    stopped_by_filter: bool,
+    retried_cells: usize,
+    /// Work that reclaimed its room after being evicted itself; see `Rules::find_borrowers`.
+    protected_from_reclaim: BTreeSet<AskId>,
+}
+
+impl PreemptionState {
+    /// Note whether the event can give a preemptor new victims.
+    #[inline(always)]
+    pub fn observe(&mut self, state: &State, event: ClusterEvent) {
+        self.victims_changed |= match event {
+            // New work can take its leaf past its guarantee. Under `priority` it never helps a preemptor.
+            ClusterEvent::Node(_, NodeChange::Fuller) => {
+                matches!(state.switches.preemption, Preemption::Reclaim | Preemption::Yunikorn)
+            }
+            ClusterEvent::Node(..) | ClusterEvent::VictimBecameEvictable => true,
+            // No plan is made for an ask that outranks nothing, so a new lowest priority matters.
+            ClusterEvent::WorkStarted(priority) => state.allocated_priorities.lowest().is_none_or(|it| priority < it),
+            // What each queue deserves depends on what the others want.
+            ClusterEvent::DemandChanged => state.switches.shares == Shares::Weighted,
+            // Recovered work may take quota that was earmarked, a gang's spare members may be evicted alone, and a
+            // preemptor may take over the earmark of an ask that it outranks.
+            ClusterEvent::WorkRecovered | ClusterEvent::MembersChanged | ClusterEvent::EarmarkMade => true,
+            _ => false,
+        };
+    }
+
+    pub fn plan_failed(&mut self, retry_on: RetryOn) {
+        self.stopped_by_filter |= retry_on > RetryOn::Room;
+    }
+
+    pub fn forget_ask(&mut self, ask: AskId) {
+        self.protected_from_reclaim.remove(&ask);
+    }
+}
+
+impl Engine {
+    pub(crate) fn start_preemption_cycle(&mut self) {
+        self.preemption.retried_cells = 0;
+        self.retry_preemption_with_filters();
+    }
+
+    /// Wake the preemptors whose plans failed, if anything has changed since. Returns whether it has.
+    pub(crate) fn retry_preemption(&mut self) -> bool {
+        let changed = std::mem::take(&mut self.preemption.victims_changed);
+        if changed {
+            self.notify(ClusterEvent::RetryPreemption);
+        }
+        changed
+    }
+
+    fn retry_preemption_with_filters(&mut self) {
+        self.preemption.victims_changed |= std::mem::take(&mut self.preemption.stopped_by_filter);
+        self.retry_preemption();
+    }
+
+    pub(crate) fn retry_preemption_if_cheap(&mut self) {
+        let cells = self.preemption.retried_cells + self.state.nodes.slots();
+        if cells <= MOST_CELLS_FOR_PROMPT_RETRY {
+            self.retry_preemption_with_filters();
+            self.preemption.retried_cells = cells;
+        } else if self.preemption.retried_cells <= MOST_CELLS_FOR_PROMPT_RETRY && self.retry_preemption() {
+            // This last retry wakes the plans that failed in earlier cycles, which a full scan wakes at the start.
+            self.preemption.retried_cells = cells;
+        }
+    }
+
+    /// `allowed` is how many more evictions the budget can bear; `None` forgets it.
+    pub fn set_disruption_budget(&mut self, name: Name, allowed: Option<i64>) {
+        match allowed {
+            Some(allowed) => self.state.disruption_budgets.insert(name, allowed),
+            None => self.state.disruption_budgets.remove(&name),
+        };
+    }
+
+    pub(crate) fn has_post_filter(&self, ask: AskId) -> bool {
+        self.state.pipeline.profile(self.state.asks[ask].profile).post_filters
+    }
+
+    /// A resource in which the group would take its leaf past what that is entitled to, and by how much.
+    pub(crate) fn overdraft(&self, rules: &Rules, group: &Group) -> Option<(ResourceId, i128)> {
+        let (state, lead, mut yielding) = (&self.state, group.lead(), Totals::default());
+        if state.queues[state.leaf_of(lead)].earmarked.iter().next().is_some() {
+            let is_held_here =
+                |&ask: &AskId| state.asks[ask].is(LedgerState::Held) && state.leaf_of(ask) == state.leaf_of(lead);
+            let neighbours = self.earmarks.all().flatten().copied().filter(is_held_here);
+            neighbours.for_each(|ask| yielding.add(state.asks[ask].charge(), 1));
+        }
+        rules.overdraft(state, &group.least_total(state), &yielding)
+    }
+
+    fn rules_for(&self, group: &Group) -> Rules {
+        let mut rules = Rules::new(&self.state, group);
+        if !rules.by_priority_alone && self.overdraft(&rules, group).is_none() {
+            rules.find_borrowers(&self.state, self.preemption.protected_from_reclaim.iter().copied());
+        }
+        rules
+    }
+
+    /// The asks whose earmarks are not in a preemptor's way: its own, and those that it displaces.
+    fn yielding_to(&self, rules: &Rules, lead: AskId) -> impl Iterator<Item = AskId> {
+        let own = self.earmarked_with(lead).first().copied();
+        let yields =
+            move |asks: &&[AskId]| Some(asks[0]) == own || asks.iter().all(|&ask| rules.displaces(&self.state, ask));
+        self.earmarks.all().filter(yields).flatten().copied()
+    }
+
+    /// What `priority` or `reclaim` would evict for this group, or else what to retry on. Nothing is evicted.
+    pub(crate) fn plan_eviction(
+        &mut self,
+        host: &mut dyn Host,
+        group: &Group,
+    ) -> Answer<Result<PreemptionPlan, RetryOn>> {
+        let (lead, rules) = (group.lead(), self.rules_for(group));
+        let outranks_an_earmark = || self.earmarks.all().any(|asks| rules.displaces(&self.state, asks[0]));
+        if !(rules.may_have_victims(&self.state) || (rules.by_priority_alone && outranks_an_earmark())) {
+            return Ok(Err(RetryOn::Room));
+        }
+        let (yielding, excluded): (Vec<_>, _) = (self.yielding_to(&rules, lead).collect(), self.excluded_nodes(lead));
+        let waits_for_leaving = !rules.by_priority_alone || self.state.switches.reservations == Reservations::Hold;
+        let leaving = self.state.leaving_from(self.state.nodes.releasing().iter().filter(|_| waits_for_leaving));
+
+        let mut trial = Transaction::new(&mut self.state);
+        trial.remove_from_nodes(yielding);
+        trial.remove_all(leaving);
+        let mut placer = Placer::on_trial(&mut self.ranker, host, &excluded);
+        let plan = preemption::propose(&mut placer, &mut trial, group, &rules)?;
+        let retry_on = placer.retry_on;
+        drop(trial);
+
+        if let Some(time) = rules.next_eligible_at()
+            && self.timers.due(Timer::Victims).is_none_or(|due| time < due)
+        {
+            self.timers.set(Timer::Victims, time);
+        }
+        Ok(plan.filter(|it| !it.victims.is_empty() || self.waits_on_others(&it.room)).ok_or(retry_on))
+    }
+
+    /// Whether a layout without victims is worth an earmark. If it is free already, a `reserve` hook has refused it.
+    fn waits_on_others(&self, room: &KeptRoom) -> bool {
+        let KeptRoom::Amounts(layout) = room else { return true };
+        let own = self.earmarked_with(layout[0].0);
+        let is_contested = |node: NodeId| {
+            let is_passing =
+                |ledger_state: LedgerState| ledger_state == LedgerState::Releasing || ledger_state.is_earmark();
+            let mut work = self.state.nodes[node].work.iter();
+            work.any(|ask| self.state.asks[*ask].ledger_state().is_some_and(is_passing) && !own.contains(ask))
+        };
+        layout.iter().any(|(_, place)| is_contested(place.node)) || !self.quotas_too_tight_for(layout).is_empty()
+    }
+
+    fn quotas_too_tight_for(&self, layout: &Layout) -> Vec<Quota> {
+        let (state, mut total) = (&self.state, Totals::default());
+        layout.iter().for_each(|&(ask, _)| total.add(state.asks[ask].charge(), 1));
+        let is_short = |quota, (resource, amount)| state.headroom(quota, resource).is_some_and(|left| left < amount);
+        let quotas = state.quotas(state.asks[layout[0].0].owner());
+        quotas.filter(|&quota| total.iter().any(|wanted| is_short(quota, wanted))).collect()
+    }
+
+    pub(crate) fn ask_post_filters(&mut self, host: &mut dyn Host, group: &Group) -> Answer<Option<PreemptionPlan>> {
+        let (ask, pipeline) = (group.lead(), &self.state.pipeline);
+        let mut plugins = pipeline.profile(self.state.asks[ask].profile).plugins.clone();
+        plugins.retain(|plugin| pipeline.plugin(*plugin).hooks.post_filter);
+        for plugin in plugins {
+            let mut victims = host.post_filter(Call { state: &self.state, plugin, ask })?;
+            victims.retain(|&victim| self.state.asks[victim].app != self.state.asks[ask].app || !self.is_member(ask));
+            if victims.is_empty() {
+                continue;
+            }
+            let (earmarked, excluded) = (self.earmarked_with(ask), self.excluded_nodes(ask));
+            let mut trial = Transaction::new(&mut self.state);
+            trial.remove_from_nodes(earmarked);
+            let mut placer = Placer::on_trial(&mut self.ranker, host, &excluded);
+            let plan = preemption::refine(&mut placer, &mut trial, group, &victims)?;
+            if let Some(plan) = plan.filter(|plan| !plan.victims.is_empty()) {
+                return Ok(Some(plan));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Evict the victims of any policy's plan, and keep their room for the preemptor.
+    pub(crate) fn apply_preemption(
+        &mut self,
+        ask: AskId,
+        PreemptionPlan { victims, room }: PreemptionPlan,
+    ) -> AttemptResult {
+        match room {
+            KeptRoom::WholeNode(node) => {
+                victims.into_iter().for_each(|victim| self.evict(victim, ask));
+                self.retry_state_mut(ask).has_preempted = true;
+                self.reserve(ask, node);
+                AttemptResult::Decided
+            }
+            KeptRoom::Amounts(layout) => {
+                let rules = self.rules_for(&self.group_of(ask).expect("a plan is made for a complete group"));
+                self.displace_earmarks(&rules, &layout);
+                let (state, lead) = (&self.state, layout[0].0);
+                let victims: Vec<_> =
+                    victims.into_iter().filter(|&it| state.asks[it].status == Status::Running).collect();
+                let mut reclaimed = victims.iter().filter(|&&victim| rules.is_reclaimed(state, victim));
+                if reclaimed.any(|&victim| state.app_of(lead).was_evicted || rules.is_disputed(state, victim)) {
+                    self.preemption.protected_from_reclaim.extend(layout.iter().map(|&(ask, _)| ask));
+                }
+                for victim in victims {
+                    let app = self.state.asks[victim].owner();
+                    self.state.apps[app].was_evicted = true;
+                    self.evict(victim, lead);
+                }
+                self.earmark(layout, LedgerState::Pipelined)
+            }
+        }
+    }
+
+    /// Drop the displaced earmarks that are on the layout's nodes, or that use a quota which the layout needs.
+    fn displace_earmarks(&mut self, rules: &Rules, layout: &Layout) {
+        let (state, lead, tight) = (&self.state, layout[0].0, self.quotas_too_tight_for(layout));
+        let is_in_the_way = |&ask: &AskId| {
+            layout.iter().any(|(_, place)| state.asks[ask].node() == Some(place.node))
+                || state.quotas(state.asks[ask].owner()).any(|quota| tight.contains(&quota))
+        };
+        for ask in self.yielding_to(rules, lead).filter(is_in_the_way).collect::<Vec<_>>() {
+            self.drop_earmark(ask);
+        }
+    }
+}
