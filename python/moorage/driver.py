@@ -52,9 +52,9 @@ class Driver:
         self._on_error = on_error
         self._origin = 0.0
         self._timer: asyncio.TimerHandle | None = None
-        # Other threads see only the inbox and the loop, which is None unless the driver runs.
+        # Other threads touch only `_calls` and `_loop`, under the lock. `_loop` is None unless the driver runs.
         self._lock = threading.Lock()
-        self._inbox: list[tuple[Future[Any], Callable[[], Any]]] = []
+        self._calls: list[tuple[Future[Any], Callable[[], Any]]] = []
         self._loop: asyncio.AbstractEventLoop | None = None
 
     async def __aenter__(self) -> Self:
@@ -72,8 +72,8 @@ class Driver:
         with self._lock:
             self._loop = None
         self._cancel_timer()
-        self._turn()
-        await asyncio.sleep(0)  # Lets `on_error` hear of the last cycle.
+        self._run_cycle()
+        await asyncio.sleep(0)  # Lets `on_error` run for errors of the last cycle.
 
     def submit(self, function: Callable[_P, _T], /, *args: _P.args, **kwargs: _P.kwargs) -> Future[_T]:
         """From any thread: run a method of the scheduler, or a function that makes several calls at one instant.
@@ -86,9 +86,9 @@ class Driver:
         with self._lock:
             if self._loop is None:
                 raise RuntimeError("the driver is not running; use it inside `async with`")
-            if not self._inbox:
+            if not self._calls:
                 self._loop.call_soon_threadsafe(self._wake)
-            self._inbox.append((future, partial(function, *args, **kwargs)))
+            self._calls.append((future, partial(function, *args, **kwargs)))
         return future
 
     async def call(self, function: Callable[_P, _T], /, *args: _P.args, **kwargs: _P.kwargs) -> _T:
@@ -99,9 +99,9 @@ class Driver:
         if self._loop is None:
             return
         self._cancel_timer()
-        self._timer = self._loop.call_later(self._turn(), self._wake)
+        self._timer = self._loop.call_later(self._run_cycle(), self._wake)
 
-    def _turn(self) -> float:
+    def _run_cycle(self) -> float:
         """Move the clock, run the calls that wait, and schedule. Returns how long to pause."""
         try:
             self._scheduler.advance(max(0.0, self._real_time() - self._scheduler.now))
@@ -115,13 +115,13 @@ class Driver:
             deadline = self._scheduler.next_deadline
         except Exception as error:
             self._report(error)
-            # After these two the next cycle gets further. Anything else would only happen again.
+            # The next cycle gets past a plugin's or a callback's error. Any other error would repeat at once.
             return 0.0 if isinstance(error, PluginError | CallbackError) else self._interval
         return self._interval if deadline is None else min(self._interval, deadline - self._real_time())
 
     def _run_calls(self) -> None:
         with self._lock:
-            calls, self._inbox = self._inbox, []
+            calls, self._calls = self._calls, []
         for future, call in calls:
             if future.set_running_or_notify_cancel():
                 try:
@@ -136,7 +136,7 @@ class Driver:
                     future.set_result(result)
 
     def _report(self, error: Exception) -> None:
-        # Later, so that a handler that raises interrupts nothing here.
+        # `on_error` is deferred, so that an exception from it cannot interrupt the cycle.
         asyncio.get_running_loop().call_soon(self._on_error, error)
 
     def _real_time(self) -> float:

@@ -5,8 +5,8 @@ import pytest
 
 from moorage import Gpu, InputError, sim
 from moorage.kube.api.objects import decode
-from moorage.kube.recording.format import Recorder
-from moorage.kube.recording.session import Policy
+from moorage.kube.live.recorder import Recorder
+from moorage.kube.recording.session import ClusterOptions
 from tests.kube.build import node, pod
 
 
@@ -21,7 +21,7 @@ def record(tmp_path):
 
     def record(*steps):
         recorder = Recorder(path)
-        recorder.begin(Policy(None, (), "moorage"), None)
+        recorder.begin(ClusterOptions(None, (), "moorage"), None)
         for step, value in steps:
             recorder.write(step, decode(value) if isinstance(value, dict) else value)
         recorder.close()

@@ -13,7 +13,7 @@ from typer import Argument, Option
 from moorage._util.files import is_live_recording
 from moorage.cli.main import show_warning
 from moorage.cli.options import Plugins
-from moorage.cli.render.replay import tell
+from moorage.cli.render.replay import describe_recording, tell
 from moorage.scenario import Scenario, trace
 
 
@@ -26,10 +26,10 @@ def replay(
 ) -> None:
     """Run a scripted conversation with the scheduler, and print what it decides."""
     if is_live_recording(file):
-        from moorage.kube.recording import replay as replaying
+        from moorage.kube.recording.replay import replay as replay_recording
 
-        decisions = replaying.replay(file, config, plugin or (), full_scan, warn=show_warning)
-        lines = replaying.tell(decisions)
+        decisions = replay_recording(file, config, plugin or (), full_scan, warn=show_warning)
+        lines = describe_recording(decisions)
     else:
         turns = Scenario.load(file).play(config, plugin or (), full_scan)
         decisions, lines = (decision for turn in turns for decision in turn.decisions), tell(turns)

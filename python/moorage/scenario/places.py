@@ -1,4 +1,4 @@
-"""Where the values of a scenario stand in its file."""
+"""Finds the line of a value in a scenario's file, and words the errors about such values."""
 
 from __future__ import annotations
 

@@ -39,7 +39,7 @@ class Scenario:
 
     def __init__(self, document: Mapping[str, Any], _places: Places | None = None) -> None:
         self._places = places = _places or Places()
-        _check_outline(document, places)
+        _check_top_level(document, places)
         self.config: str | Mapping[str, Any] | None = document.get("config")
         self.preemption: str | None = document.get("preemption")
         self.labels = {key: document[key] for key in _LABELS if key in document}
@@ -74,20 +74,20 @@ class Scenario:
         self, config: ConfigSource | None = None, plugins: Iterable[PluginSource] = (), full_scan: bool = False
     ) -> Iterator[Turn]:
         """Like `run`, but pause after each step."""
-        with self._blaming("config", ("config",)):
+        with self._locating_errors("config", ("config",)):
             own = self._read_config(self.config) if config is None else None
-        current = self._with_policy(own or load_config(config))
-        # Each restart goes through the plugins again.
+        current = self._with_preemption(own or load_config(config))
+        # A `restart` step iterates over the plugins again, so an iterator is copied to a list.
         start = partial(Scheduler, plugins=list(plugins) if isinstance(plugins, Iterator) else plugins)
         scheduler = start(current, full_scan=full_scan)
         for step in self.steps:
             decisions: list[Decision] = []
-            with self._blaming(str(step), ("steps", step.number - 1)):
+            with self._locating_errors(str(step), ("steps", step.number - 1)):
                 match step.name:
                     case "schedule":
                         decisions = scheduler.schedule(**step.fields)
                     case "reconfigure":
-                        current = self._with_policy(self._read_config(step.fields["config"]))
+                        current = self._with_preemption(self._read_config(step.fields["config"]))
                         scheduler.reconfigure(current)
                     case "restart":
                         now, scheduler = scheduler.now, start(current, full_scan=full_scan)
@@ -103,12 +103,12 @@ class Scenario:
             raise InputError(expected("a configuration as a mapping or YAML text (a file needs --config)", source))
         return parse_config(source, allow_code=False, file=self._places.file)
 
-    def _with_policy(self, config: Config) -> Config:
+    def _with_preemption(self, config: Config) -> Config:
         return config if self.preemption is None else structs.replace(config, preemption=self.preemption)
 
     @contextmanager
-    def _blaming(self, subject: str, keys: Keys) -> Iterator[None]:
-        """Add its place in the scenario to an error, which keeps its type."""
+    def _locating_errors(self, subject: str, keys: Keys) -> Iterator[None]:
+        """Add the step, file and line to any error raised inside, without changing the error's type."""
         try:
             yield
         except InputError as error:
@@ -135,7 +135,7 @@ def _entry(decision: Decision) -> dict[str, Any]:
     return {**subject, "rejected": True}
 
 
-def _check_outline(document: Any, places: Places) -> None:
+def _check_top_level(document: Any, places: Places) -> None:
     if not isinstance(document, Mapping):
         raise places.error(expected("a scenario: a mapping with the key 'steps'", document), ())
     if document.get("version") not in (None, VERSION, str(VERSION)):

@@ -39,7 +39,7 @@ class _Field(NamedTuple):
 
 
 def read_step(index: int, written: Any, places: Places) -> Step:
-    """Check a step's name and the names of its fields. Their values are the scheduler's to judge."""
+    """Check a step's name and the names of its fields. The scheduler validates the values when it runs."""
     keys: Keys = ("steps", index)
     written = {written: None} if isinstance(written, str) else written
     if not isinstance(written, Mapping) or len(written) != 1:
@@ -58,7 +58,7 @@ def read_step(index: int, written: Any, places: Places) -> Step:
         if field not in fields:
             raise places.error(f"{step}: {unknown('field', field, fields)}", (*keys, field))
         if value is not None:
-            values[field] = _as_meant(value, fields[field].type, places, (*keys, field))
+            values[field] = _coerce(value, fields[field].type, places, (*keys, field))
     if missing := [field for field in fields if fields[field].required and field not in values]:
         raise places.error(f"{step}: it needs {' and '.join(missing)}", keys)
     return step
@@ -80,8 +80,8 @@ def _fields_of(name: str) -> dict[str, _Field]:
     return fields
 
 
-def _as_meant(value: Any, hint: Any, places: Places, keys: Keys) -> Any:
-    """YAML guesses a value's type from its looks, and the parameter knows better: the id 7 is text."""
+def _coerce(value: Any, hint: Any, places: Places, keys: Keys) -> Any:
+    """Convert a value from the type that YAML guessed to the parameter's type: the id 7 becomes text."""
     if get_origin(hint) in (Union, UnionType):
         choices = [each for each in get_args(hint) if each is not NoneType]
         hint = choices[0] if len(choices) == 1 else Any
@@ -93,7 +93,7 @@ def _as_meant(value: Any, hint: Any, places: Places, keys: Keys) -> Any:
         with suppress(msgspec.ValidationError, UnicodeEncodeError):
             return msgspec.convert(value, hint, strict=False)
     if get_origin(hint) is Sequence and isinstance(value, list):
-        return [_as_meant(item, get_args(hint)[0], places, (*keys, index)) for index, item in enumerate(value)]
+        return [_coerce(item, get_args(hint)[0], places, (*keys, index)) for index, item in enumerate(value)]
     if get_origin(hint) is Mapping and isinstance(value, Mapping):
-        return {key: _as_meant(item, get_args(hint)[1], places, (*keys, key)) for key, item in value.items()}
+        return {key: _coerce(item, get_args(hint)[1], places, (*keys, key)) for key, item in value.items()}
     return value

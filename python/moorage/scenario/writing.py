@@ -1,4 +1,4 @@
-"""A scenario as the text of a file."""
+"""Writes a scenario as YAML or JSON."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ def _line(step: Mapping[str, Any]) -> str:
 
 
 def gpu_fields(gpu: Gpu) -> dict[str, Any]:
-    """The mapping that `ask` takes in its place."""
+    """A `Gpu` as the equivalent mapping, which `Scheduler.ask` also accepts."""
     fields = {"count": gpu.count, "share": gpu.share, "memory": gpu.memory, "models": list(gpu.models)}
     return fields | ({"memory_share": gpu.memory_share} if gpu.memory_share else {})
 

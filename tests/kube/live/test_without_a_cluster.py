@@ -1,7 +1,9 @@
 """Bad input and recordings, which need no server."""
 
+import asyncio
 import json
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -11,15 +13,16 @@ from moorage.kube.api.kinds import Pod
 from moorage.kube.api.objects import decode
 from moorage.kube.cluster.dumps import read_objects
 from moorage.kube.live.api import path_of
-from moorage.kube.live.informer import Source
-from moorage.kube.live.reading import read_object
-from moorage.kube.recording.format import Recorder
-from moorage.kube.recording.session import Mirror, Policy
-from tests.kube.build import pod
+from moorage.kube.live.informer import ApiResource, read_object
+from moorage.kube.live.recorder import Recorder
+from moorage.kube.live.status import StatusUpdater
+from moorage.kube.recording.session import ClusterOptions, ClusterSession
+from tests.kube.batch.batch import group, member
+from tests.kube.build import node, pod
 
 ROOT = Path(__file__).parents[3]
 EXAMPLE = ROOT / "examples" / "cluster.yaml"
-POLICY = Policy(None, (), "default-scheduler")
+OPTIONS = ClusterOptions(None, (), "default-scheduler")
 
 
 @pytest.fixture
@@ -38,8 +41,8 @@ def run(capsys, monkeypatch):
 @pytest.fixture
 def recording(tmp_path):
     recorder = Recorder(path := tmp_path / "day.jsonl")
-    recorder.begin(POLICY, None)
-    Mirror(POLICY, read_objects(EXAMPLE), 2e9, pytest.fail, recorder.write).schedule(2e9 + 1)
+    recorder.begin(OPTIONS, None)
+    ClusterSession(OPTIONS, read_objects(EXAMPLE), 2e9, pytest.fail, recorder.write).schedule(2e9 + 1)
     recorder.close()
     return path
 
@@ -82,11 +85,49 @@ def test_names_stay_text_in_urls():
 
 
 def test_a_running_pod_that_cannot_be_read_still_takes_its_room():
-    source, odd = Source(Pod, "v1", "pods"), {"preemptionPolicy": "Sometimes"}
+    source, odd = ApiResource(Pod, "v1", "pods"), {"preemptionPolicy": "Sometimes"}
     found, problem = read_object(source, pod("running", cpu=3, on="n1", **odd))
     assert (found.spec.node_name, found.demand.resources["cpu"]) == ("n1", 3)
     assert "spec.preemptionPolicy" in problem
     assert read_object(source, pod("pending", **odd))[0] is None
+
+
+class Patches(nullcontext):
+    """A writer that queues the conditions that it is given."""
+
+    def __init__(self):
+        super().__init__()
+        self.conditions = asyncio.Queue()
+
+    async def patch_status(self, pod, status, version):
+        self.conditions.put_nowait(status["conditions"][0])
+
+    def event(self, pod, reason, message):
+        pass
+
+
+@pytest.mark.parametrize(
+    ("roles", "reason", "words"),
+    [(["worker"], "Waiting", "1 datanodes"), (["worker", "datanodes"], "Unschedulable", "could not take 2 members")],
+)
+def test_a_gang_is_unschedulable_only_if_it_lacks_nodes_whatever_its_roles_are_called(roles, reason, words):
+    pods = [member(role, "g", role) for role in roles]
+    objects = [node("n1", cpu=1), group("g", minMember=2, minTaskMember={"worker": 1, "datanodes": 1}), *pods]
+    session = ClusterSession(ClusterOptions(None, (), "volcano"), list(map(decode, objects)), 0, pytest.fail, None)
+    assert session.schedule(1) == ([], False)
+    updater = StatusUpdater(writer := Patches(), cluster_quota=False)
+    updater.observe("default/worker", {"metadata": {"uid": "1", "resourceVersion": "1"}})
+
+    async def first_condition():
+        async with asyncio.timeout(60), asyncio.TaskGroup() as tasks:
+            running = tasks.create_task(updater.run(session))
+            condition = await writer.conditions.get()
+            running.cancel()
+        return condition
+
+    condition = asyncio.run(first_condition())
+    assert condition["reason"] == reason
+    assert words in condition["message"]
 
 
 @pytest.mark.parametrize("family", ["dra", "volumes", "mixed", "preemption", "fit-requests"])

@@ -1,4 +1,4 @@
-"""A replay as people read it."""
+"""The text that `moorage replay` prints for a scenario or a recording."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ MAX_EXPLAINED = 20
 
 
 def tell(turns: Iterable[Turn]) -> Iterator[str]:
-    """Lines of text: each decision under the step that made it, then the totals and what still waits."""
+    """A scenario's lines: each decision under the step that made it, then the totals and what still waits."""
     counts: Counter[str] = Counter()
     turn = None
     for turn in turns:
@@ -27,21 +27,36 @@ def tell(turns: Iterable[Turn]) -> Iterator[str]:
     totals = ", ".join(counted(counts[kind], kind) for kind in ("allocation", "release", "rejection"))
     yield f"{counted(turn.step.number if turn else 0, 'step')}: {totals}"
     if turn:
-        yield from _loose_ends(turn.scheduler)
+        yield from _unfinished(turn.scheduler)
+
+
+def describe_recording(decisions: Iterable[Decision]) -> Iterator[str]:
+    """A recording's lines: one for each bind or eviction, then the totals."""
+    counts: Counter[str] = Counter()
+    for each in decisions:
+        counts[each.kind] += 1
+        if each.kind == "allocation":
+            yield f"bind   {each.key} to {each.node}{_devices(each)}"
+        else:
+            yield f"evict  {each.key} from {each.node}: {each.reason}"
+    yield f"Binds: {counts['allocation']:,}. Evictions: {counts['release']:,}."
+
+
+def _devices(decision: Decision) -> str:
+    return f", GPU {', '.join(map(str, decision.devices))}" if decision.devices else ""
 
 
 def _describe(decision: Decision) -> str:
     subject = f"application {decision.app}" if decision.key is None else f"{decision.app}/{decision.key}"
     reason = f": {decision.reason}" if decision.reason else ""
     if decision.kind == "allocation":
-        devices = f", GPU {', '.join(map(str, decision.devices))}" if decision.devices else ""
-        return f"allocate  {subject} on {decision.node}{devices}"
+        return f"allocate  {subject} on {decision.node}{_devices(decision)}"
     if decision.kind == "release":
         return f"release   {subject}{f' on {decision.node}' if decision.node else ''} ({decision.termination}){reason}"
     return f"reject    {subject}{reason}"
 
 
-def _loose_ends(scheduler: Scheduler) -> Iterator[str]:
+def _unfinished(scheduler: Scheduler) -> Iterator[str]:
     leaving = sum(each.state == "releasing" for node in scheduler.nodes() for each in node.allocations)
     if leaving:
         yield f"{counted(leaving, 'release')} not confirmed"

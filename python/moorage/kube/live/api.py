@@ -1,4 +1,4 @@
-"""Requests to the API server."""
+"""The HTTP client for the API server: requests, watches, errors and backoff."""
 
 from __future__ import annotations
 
@@ -25,9 +25,9 @@ Json = dict[str, Any]
 
 REQUEST_SECONDS = 15.0
 RENEW_SECONDS = 60.0
-LEAST_RENEW_SECONDS = 5.0
-LONGEST_PAUSE = 10.0
-LONGEST_RETRY_AFTER = 60.0
+MIN_RENEW_SECONDS = 5.0
+MAX_BACKOFF_SECONDS = 10.0
+MAX_RETRY_AFTER_SECONDS = 60.0
 
 UNAUTHORIZED, FORBIDDEN, NOT_FOUND, CONFLICT, GONE, TOO_MANY_REQUESTS = 401, 403, 404, 409, 410, 429
 MERGE_PATCH = "application/merge-patch+json"
@@ -46,17 +46,17 @@ class ApiError(MoorageError):
 
     @property
     def in_doubt(self) -> bool:
-        """Whether the request may have taken effect, or may yet."""
+        """Whether the request may have taken effect on the server despite the error, or still may."""
         return self.status in (0, 408) or self.status >= 500
 
     @property
-    def passing(self) -> bool:
+    def retryable(self) -> bool:
         """Whether the same request may well succeed later."""
         return self.in_doubt or self.status in (UNAUTHORIZED, TOO_MANY_REQUESTS)
 
 
-def refusal(message: str) -> ApiError:
-    """A failure that trying again will not mend."""
+def permanent_error(message: str) -> ApiError:
+    """An error that is not retryable, for a failure that moorage itself has found."""
     return ApiError(message, HTTPStatus.UNPROCESSABLE_ENTITY)
 
 
@@ -68,7 +68,7 @@ class Backoff:
 
     async def pause(self, error: ApiError | None = None) -> None:
         await asyncio.sleep(max(self._seconds * random.uniform(0.75, 1.25), error.retry_after if error else 0))
-        self._seconds = min(2 * self._seconds, LONGEST_PAUSE)
+        self._seconds = min(2 * self._seconds, MAX_BACKOFF_SECONDS)
 
 
 def path_of(api_version: str, plural: str, namespace: str = "", name: str = "", subresource: str = "") -> str:
@@ -79,7 +79,7 @@ def path_of(api_version: str, plural: str, namespace: str = "", name: str = "", 
 
 
 def timestamp() -> str:
-    """The present, as the API writes it."""
+    """The current time in the API's format."""
     return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
@@ -88,12 +88,12 @@ class Api:
 
     def __init__(self, kubeconfig: Path | None, credentials: Credentials, session: aiohttp.ClientSession) -> None:
         self.server = credentials.server
-        self.on_answer: Callable[[str, int], None] = lambda _method, _status: None
+        self.on_response: Callable[[str, int], None] = lambda _method, _status: None
         self._kubeconfig = kubeconfig
         self._credentials = credentials
         self._session = session
-        self._loaded = time.monotonic()
-        self._calm_at = 0.0
+        self._loaded_at = time.monotonic()
+        self._throttled_until = 0.0
 
     async def request(
         self,
@@ -110,7 +110,7 @@ class Api:
             return _parse(await response.read())
 
     async def watch(self, path: str, query: Mapping[str, str | int], seconds: int) -> AsyncGenerator[list[Json]]:
-        """Events as they come, in batches. The first is empty, and says that the watch is open."""
+        """Yield watch events in batches. The first batch is empty, and signals that the watch is open."""
         query = {**query, "watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": seconds}
         async with self._open("GET", path, None, query, "application/json", seconds + REQUEST_SECONDS) as response:
             yield []
@@ -119,9 +119,9 @@ class Api:
                 *lines, rest = (rest + chunk).split(b"\n")
                 yield [_parse(line) for line in lines if line]
 
-    async def calm(self) -> None:
+    async def wait_while_throttled(self) -> None:
         """Wait until the last Retry-After has run out, whichever request it answered."""
-        while (seconds := self._calm_at - time.monotonic()) > 0:
+        while (seconds := self._throttled_until - time.monotonic()) > 0:
             await asyncio.sleep(seconds)
 
     @asynccontextmanager
@@ -134,7 +134,7 @@ class Api:
         content_type: str,
         seconds: float,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        if self._kubeconfig is None and time.monotonic() - self._loaded > RENEW_SECONDS:
+        if self._kubeconfig is None and time.monotonic() - self._loaded_at > RENEW_SECONDS:
             await self._renew()
         credentials = self._credentials
         headers = {"Content-Type": content_type}
@@ -153,29 +153,29 @@ class Api:
                 allow_redirects=False,
                 timeout=aiohttp.ClientTimeout(total=seconds),
             ) as response:
-                self.on_answer(method, response.status)
+                self.on_response(method, response.status)
                 if response.status >= 300:
-                    raise await self._refusal(f"{method} {path}", response)
+                    raise await self._error_from(f"{method} {path}", response)
                 yield response
         except (aiohttp.ClientError, OSError) as cause:
-            self.on_answer(method, 0)
-            raise ApiError(_unanswered(self.server, cause, seconds)) from None
+            self.on_response(method, 0)
+            raise ApiError(_describe_no_answer(self.server, cause, seconds)) from None
 
-    async def _refusal(self, request: str, response: aiohttp.ClientResponse) -> ApiError:
-        said, retry_after = response.reason, 0.0
+    async def _error_from(self, request: str, response: aiohttp.ClientResponse) -> ApiError:
+        message, retry_after = response.reason, 0.0
         with suppress(ApiError):
-            said = _parse(await response.read()).get("message") or said
-        if (asked := response.headers.get("Retry-After", "")).isdecimal():
-            retry_after = min(float(asked), LONGEST_RETRY_AFTER)
+            message = _parse(await response.read()).get("message") or message
+        if (header := response.headers.get("Retry-After", "")).isdecimal():
+            retry_after = min(float(header), MAX_RETRY_AFTER_SECONDS)
         if response.status == TOO_MANY_REQUESTS:
-            self._calm_at = max(self._calm_at, time.monotonic() + retry_after)
-        if response.status == UNAUTHORIZED and time.monotonic() - self._loaded > LEAST_RENEW_SECONDS:
+            self._throttled_until = max(self._throttled_until, time.monotonic() + retry_after)
+        if response.status == UNAUTHORIZED and time.monotonic() - self._loaded_at > MIN_RENEW_SECONDS:
             await self._renew()
         cause = _CAUSES.get(response.status, "the API server refuses")
-        return ApiError(f"{cause}: {said} ({response.status} to {request})", response.status, retry_after)
+        return ApiError(f"{cause}: {message} ({response.status} to {request})", response.status, retry_after)
 
     async def _renew(self) -> None:
-        self._loaded = time.monotonic()
+        self._loaded_at = time.monotonic()
         try:
             new = await load_credentials(self._kubeconfig)
         except InputError as error:
@@ -205,7 +205,7 @@ def _parse(data: bytes) -> Json:
         raise ApiError("the answer is not the JSON of a Kubernetes API server") from None
 
 
-def _unanswered(server: str, cause: Exception, seconds: float) -> str:
+def _describe_no_answer(server: str, cause: Exception, seconds: float) -> str:
     if isinstance(cause, aiohttp.ClientConnectorCertificateError):
         return f"the TLS certificate of {server} cannot be verified: {cause.certificate_error}"
     if isinstance(cause, aiohttp.ClientConnectorError):

@@ -1,4 +1,4 @@
-"""Where the API server is, and how to prove who we are."""
+"""The API server's address and the credentials for it, from a kubeconfig or the pod's service account."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ class Credentials(msgspec.Struct, frozen=True):
 
 
 async def load_credentials(kubeconfig: Path | None) -> Credentials:
-    """Those of the file's current context or, without a file, of the pod's service account. Nothing else is tried."""
+    """Use the file's current context or, without a file, the pod's service account. Nothing else is tried."""
     try:
         found = _of_this_pod() if kubeconfig is None else await asyncio.to_thread(_of_kubeconfig, kubeconfig)
         _check(found)
@@ -89,12 +89,12 @@ def _check(found: Credentials) -> None:
         raise InputError(f"the server must be an https:// address, not {found.server!r}")
     if not (found.authorization.isascii() and found.authorization.strip().isprintable()):
         raise InputError("the token must be one line of ASCII text")
-    _ = found.tls
+    _ = found.tls  # Raises if a certificate or key is malformed.
 
 
 @lru_cache(maxsize=2)
 def _tls(authority: str | None, identity: str, verify: bool) -> ssl.SSLContext:
-    """Connections are kept for as long as this returns the same object."""
+    """Cached, because aiohttp reuses a connection only for the same context object."""
     tls = ssl.create_default_context(cadata=authority)
     if not verify:
         tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE

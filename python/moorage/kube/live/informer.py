@@ -1,29 +1,31 @@
-"""Listing and watching every kind that moorage reads."""
+"""Discovers, lists and watches the kinds that moorage reads, and decodes their objects."""
 
 from __future__ import annotations
 
 import random
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from typing import NamedTuple, Protocol, TypeVar
 from urllib.parse import quote
 
-from moorage.kube.api.objects import KubeObject, registered_kinds
+from moorage.kube.api.kinds import Pod
+from moorage.kube.api.objects import FieldError, KubeObject, convert, registered_kinds
 from moorage.kube.live.api import GONE, NOT_FOUND, TOO_MANY_REQUESTS, Api, ApiError, Backoff, Json, path_of
 from moorage.kube.live.logs import log
 from moorage.kube.storage.dra.kinds import ClaimTemplate
 
-PAGE = 500
+PAGE_SIZE = 500
 LIST_SECONDS = 60.0
 WATCH_SECONDS = (60, 120)
-PATIENCE_SECONDS = 3.0
+UNREACHABLE_SECONDS = 3.0
 
+_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _T = TypeVar("_T")
 
 
-class Source(NamedTuple):
-    """A kind, as this API server serves it."""
+class ApiResource(NamedTuple):
+    """A kind, with the version and the plural name under which this API server serves it."""
 
     model: type[KubeObject]
     api_version: str
@@ -33,14 +35,14 @@ class Source(NamedTuple):
         return path_of(self.api_version, self.plural, namespace, name, subresource)
 
 
-class Sink(Protocol):
-    def put(self, source: Source, document: Json) -> None: ...
+class EventHandler(Protocol):
+    def put(self, source: ApiResource, document: Json) -> None: ...
 
-    def remove(self, source: Source, namespace: str, name: str) -> None: ...
+    def remove(self, source: ApiResource, namespace: str, name: str) -> None: ...
 
 
-async def patiently(attempt: Callable[[], Awaitable[_T]], *, forever: bool) -> _T:
-    """Try until it works. Unless `forever`, give up where the cause looks like a mistake in the set-up."""
+async def with_retries(attempt: Callable[[], Awaitable[_T]], *, retry_forever: bool) -> _T:
+    """Retry with backoff. Unless `retry_forever`, retry only a busy or unreachable server, and only for a while."""
     backoff, start = Backoff(), time.monotonic()
     while True:
         try:
@@ -48,16 +50,16 @@ async def patiently(attempt: Callable[[], Awaitable[_T]], *, forever: bool) -> _
         except ApiError as error:
             waited = time.monotonic() - start
             is_busy = error.status in (GONE, TOO_MANY_REQUESTS) or error.status >= 500
-            patience = LIST_SECONDS if is_busy else PATIENCE_SECONDS if error.status == 0 else 0
-            if not forever and waited >= patience:
+            limit = LIST_SECONDS if is_busy else UNREACHABLE_SECONDS if error.status == 0 else 0
+            if not retry_forever and waited >= limit:
                 raise
-            if forever or is_busy:
+            if retry_forever or is_busy:
                 log("warning", "a request failed and will be tried again", error=error)
             await backoff.pause(error)
 
 
-async def discover(api: Api, known: Iterable[type[KubeObject]] = ()) -> list[Source]:
-    """The kinds that the server has, but for those `known`, each in the most preferred version that serves it."""
+async def discover(api: Api, known: Iterable[type[KubeObject]] = ()) -> list[ApiResource]:
+    """The served kinds that moorage reads, except those `known`, each in the server's most preferred version."""
     # With templates in the store, a pod would be placed before the controller has made its claims.
     wanted = {name: model for name, model in registered_kinds().items() if model not in (*known, ClaimTemplate)}
     groups = (await api.request("GET", "/apis")).get("groups")
@@ -70,13 +72,13 @@ async def discover(api: Api, known: Iterable[type[KubeObject]] = ()) -> list[Sou
             served = await api.request("GET", f"/{'apis' if group else 'api'}/{quote(api_version)}")
             for resource in served["resources"]:
                 if "/" not in resource["name"] and (model := wanted.pop((group, resource["kind"]), None)):
-                    sources.append(Source(model, api_version, resource["name"]))
+                    sources.append(ApiResource(model, api_version, resource["name"]))
     return sources
 
 
-async def pages(api: Api, source: Source) -> AsyncIterator[Json]:
-    """A consistent list: all its pages are of one resource version, which is the newest."""
-    query: dict[str, str | int] = {"limit": PAGE}
+async def pages(api: Api, source: ApiResource) -> AsyncIterator[Json]:
+    """List a kind page by page. All the pages are of one resource version, the newest."""
+    query: dict[str, str | int] = {"limit": PAGE_SIZE}
     while True:
         page = await api.request("GET", source.path(), query=query, seconds=LIST_SECONDS)
         yield page
@@ -89,21 +91,38 @@ def name_of(document: Json) -> tuple[str, str]:
     return document["metadata"].get("namespace", ""), document["metadata"]["name"]
 
 
-class Watcher:
-    """Keeps a sink in step with one kind. `current` is false while it may be missing changes."""
+def read_object(source: ApiResource, document: Json) -> tuple[KubeObject | None, str | None]:
+    """The decoded object, and the error if it is invalid. An invalid bound pod is cut down to what takes room."""
+    # This annotation copies the whole manifest, so it is large and may hold secrets.
+    document["metadata"].get("annotations", {}).pop(_LAST_APPLIED, None)
+    try:
+        return convert(document, source.model), None
+    except FieldError as error:
+        problem = f"moorage cannot read this {source.model.KIND}: {error}"
+    if source.model is Pod and document["spec"].get("nodeName"):
+        kept = ("containers", "initContainers", "resources", "overhead", "nodeName", "priority", "schedulerName")
+        spec = {name: document["spec"].get(name) for name in kept}
+        status = {"phase": document.get("status", {}).get("phase")}
+        with suppress(FieldError):
+            return convert({"metadata": document["metadata"], "spec": spec, "status": status}, Pod), problem
+    return None, problem
 
-    def __init__(self, api: Api, source: Source, sink: Sink, changed: Callable[[], None]) -> None:
+
+class Informer:
+    """Lists and watches one kind, and passes each change to a handler. `synced` is false while it may miss some."""
+
+    def __init__(self, api: Api, source: ApiResource, handler: EventHandler, changed: Callable[[], None]) -> None:
         self.source = source
-        self.current = False
+        self.synced = False
         self._api = api
-        self._sink = sink
+        self._handler = handler
         self._changed = changed
         self._names: set[tuple[str, str]] = set()
         self._version = ""
 
     async def relist(self) -> None:
-        """Pass on every object, and remove those that have gone unseen."""
-        self.current = False
+        """Give the handler every object, and remove those that were known before and are missing from the list."""
+        self.synced = False
         seen, version = set(), ""
         try:
             async for page in pages(self._api, self.source):
@@ -111,16 +130,16 @@ class Watcher:
                 for document in page["items"] or ():
                     seen.add(name := name_of(document))
                     self._names.add(name)
-                    self._sink.put(self.source, document)
+                    self._handler.put(self.source, document)
         except ApiError as error:
             if error.status != NOT_FOUND:
                 raise
         for name in sorted(self._names - seen):
-            self._sink.remove(self.source, *name)
-        self._names, self._version, self.current = seen, version, True
+            self._handler.remove(self.source, *name)
+        self._names, self._version, self.synced = seen, version, True
         self._changed()
 
-    async def follow(self) -> None:
+    async def run_watch(self) -> None:
         """Watch from the last list on. Returns if the server no longer has the kind, as when a CRD is deleted."""
         backoff, must_list = Backoff(), False
         while self._version:
@@ -134,13 +153,13 @@ class Watcher:
             except ApiError as error:
                 must_list, failure = must_list or error.status in (GONE, NOT_FOUND), error
                 log("warning", "a watch broke", kind=self.source.model.KIND, error=error)
-            self.current = not (must_list or failure)
+            self.synced = not (must_list or failure)
             if time.monotonic() - start > 1:
                 backoff = Backoff()
             await backoff.pause(failure)
 
     async def _watch(self) -> bool:
-        """Returns whether the next watch can go on from where this one ended."""
+        """Run one watch request. Returns whether the next can resume from its last resource version."""
         stream = self._api.watch(self.source.path(), {"resourceVersion": self._version}, random.randint(*WATCH_SECONDS))
         async with aclosing(stream):
             async for events in stream:
@@ -148,16 +167,16 @@ class Watcher:
                     if event["type"] == "ERROR":
                         log("info", "listing again", kind=self.source.model.KIND, cause=event["object"].get("message"))
                         return False
-                    self._take(event["type"], event["object"])
-                self.current = True
+                    self._dispatch(event["type"], event["object"])
+                self.synced = True
                 self._changed()
         return True
 
-    def _take(self, change: str, document: Json) -> None:
+    def _dispatch(self, change: str, document: Json) -> None:
         if change == "DELETED":
             self._names.discard(name := name_of(document))
-            self._sink.remove(self.source, *name)
+            self._handler.remove(self.source, *name)
         elif change != "BOOKMARK":
             self._names.add(name_of(document))
-            self._sink.put(self.source, document)
+            self._handler.put(self.source, document)
         self._version = document["metadata"]["resourceVersion"]

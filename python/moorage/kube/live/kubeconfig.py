@@ -1,6 +1,6 @@
 """A script that resolves a kubeconfig: the parsed file on standard input, what a connection needs on standard output.
 
-The loader comes with a generated client of 40 MiB. In a process of its own, it takes that for a moment only.
+It runs in a process of its own because the loader imports a generated client of 40 MiB, which is freed on exit.
 """
 
 import asyncio

@@ -10,7 +10,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 
 from moorage.kube.live.api import CONFLICT, NOT_FOUND, Api, ApiError, Json, path_of
-from moorage.kube.live.informer import patiently
+from moorage.kube.live.informer import with_retries
 from moorage.kube.live.logs import log
 
 _VERSION = "coordination.k8s.io/v1"
@@ -19,7 +19,7 @@ _VERSION = "coordination.k8s.io/v1"
 class Lease:
     """Expiry is judged by how long the Lease has been seen unchanged, so the replicas' clocks need not agree.
 
-    The holder stops writing two thirds of the way through its lease, and others wait for all of it.
+    Without a renewal, the leader stops writing after two thirds of the duration. Standbys wait for all of it.
     """
 
     def __init__(self, api: Api, namespace: str, name: str, seconds: int) -> None:
@@ -29,34 +29,34 @@ class Lease:
         self._path = path_of(_VERSION, "leases", namespace, name)
         self._seconds = seconds
         self._interval = seconds / 7.5
-        self._seen: Json = {}
-        self._seen_at = self._held_until = 0.0
+        self._observed: Json = {}
+        self._observed_at = self._held_until = 0.0
 
     def held(self) -> bool:
         return time.monotonic() < self._held_until
 
-    async def claim(self, *, forever: bool) -> bool:
+    async def try_acquire(self, *, retry_forever: bool) -> bool:
         """Take the Lease if it is free."""
-        return await patiently(self._claim, forever=forever)
+        return await with_retries(self._acquire_or_renew, retry_forever=retry_forever)
 
-    async def acquire(self) -> None:
-        log("info", "standing by", holder=self._seen.get("holderIdentity"))
-        while not await self.claim(forever=True):
+    async def wait_to_acquire(self) -> None:
+        log("info", "standing by", holder=self._observed.get("holderIdentity"))
+        while not await self.try_acquire(retry_forever=True):
             await asyncio.sleep(self._interval)
 
-    async def keep(self) -> None:
+    async def keep_renewing(self) -> None:
         """Renew until the Lease is lost."""
         while True:
             await asyncio.sleep(self._interval)
             try:
-                if not (self.held() and await self._claim()):
+                if not (self.held() and await self._acquire_or_renew()):
                     self._held_until = 0
                     return
             except ApiError as error:
                 log("warning", "cannot renew the lease", error=error)
 
     async def release(self) -> None:
-        """Let the next replica lead at once."""
+        """Clear the Lease's holder, so that a standby need not wait for it to expire."""
         if self.held():
             self._held_until = 0
             with suppress(ApiError):
@@ -64,7 +64,7 @@ class Lease:
                 if lease["spec"].get("holderIdentity") == self.identity:
                     await self._send("PUT", self._path, lease | {"spec": lease["spec"] | {"holderIdentity": None}})
 
-    async def _claim(self) -> bool:
+    async def _acquire_or_renew(self) -> bool:
         start = time.monotonic()
         try:
             lease = await self._send("GET", self._path)
@@ -74,13 +74,13 @@ class Lease:
                 raise
             lease = {"metadata": {"name": self._name}}
             method, path = "POST", path_of(_VERSION, "leases", self._namespace)
-        # A Lease that is deleted under its holder still has to run out.
-        spec = lease.get("spec", {}) if method == "PUT" else self._seen
-        if spec != self._seen:
-            self._seen, self._seen_at = spec, time.monotonic()
+        # If the Lease was deleted, its last holder may still be writing, so the last observed spec has to expire.
+        spec = lease.get("spec", {}) if method == "PUT" else self._observed
+        if spec != self._observed:
+            self._observed, self._observed_at = spec, time.monotonic()
         holder, now = spec.get("holderIdentity"), datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
         if holder != self.identity:
-            if holder and time.monotonic() < self._seen_at + spec.get("leaseDurationSeconds", self._seconds):
+            if holder and time.monotonic() < self._observed_at + spec.get("leaseDurationSeconds", self._seconds):
                 return False
             spec = {
                 "holderIdentity": self.identity,
@@ -89,13 +89,13 @@ class Lease:
             }
         spec = spec | {"renewTime": now, "leaseDurationSeconds": self._seconds}
         try:
-            # The resource version in its metadata lets only one of two claims succeed.
+            # The resource version in its metadata lets only one of two competing replicas succeed.
             await self._send(method, path, lease | {"spec": spec})
         except ApiError as error:
             if error.status != CONFLICT:
                 raise
             return False
-        self._seen, self._held_until = spec, start + self._seconds * 2 / 3
+        self._observed, self._held_until = spec, start + self._seconds * 2 / 3
         return True
 
     async def _send(self, method: str, path: str, body: Json | None = None) -> Json:

@@ -1,4 +1,4 @@
-"""One JSON object a line, on standard error."""
+"""The log of `moorage kube`: one JSON object a line, on standard error."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""One stretch of scheduling, under one configuration and one lease: list, then watch, decide and act."""
+"""The main loop: applies watch events to the `Cluster`, runs cycles, and hands their decisions to the binder."""
 
 from __future__ import annotations
 
@@ -16,28 +16,27 @@ from moorage.kube.api.kinds import KubeNode, Pod
 from moorage.kube.api.objects import KubeObject
 from moorage.kube.diagnosis.notes import batch_notes
 from moorage.kube.live.api import Api, Json
-from moorage.kube.live.binder import Actor
-from moorage.kube.live.informer import Source, Watcher, discover, name_of, patiently
+from moorage.kube.live.binder import Binder
+from moorage.kube.live.informer import ApiResource, Informer, discover, name_of, read_object, with_retries
 from moorage.kube.live.logs import log
 from moorage.kube.live.monitoring import Monitor
-from moorage.kube.live.prebind import Claims
-from moorage.kube.live.reading import read_object
-from moorage.kube.live.status import Teller
-from moorage.kube.live.writer import Subject, Writer
-from moorage.kube.recording.session import Mirror, Policy, Record
+from moorage.kube.live.prebind import PreBinder
+from moorage.kube.live.status import StatusUpdater
+from moorage.kube.live.writer import PodRef, Writer
+from moorage.kube.recording.session import ClusterOptions, ClusterSession, Record
 
 BATCH_SECONDS = 0.01
 DISCOVERY_SECONDS = 15.0
-FINISH_SECONDS = 10.0
+DRAIN_SECONDS = 10.0
 
 
-class Run:
-    """It keeps nothing that the next run could not list again."""
+class SchedulingLoop:
+    """Lasts for one configuration and one term as leader. The next loop rebuilds all state by listing again."""
 
     def __init__(
         self,
         api: Api,
-        policy: Policy,
+        options: ClusterOptions,
         monitor: Monitor,
         leading: Callable[[], bool],
         record: Record | None,
@@ -46,172 +45,161 @@ class Run:
         gang_seconds: float,
     ) -> None:
         self._api = api
-        self._policy = policy
+        self._options = options
         self._monitor = monitor
         self._record = record
         self._dry_run = dry_run
         self._gang_seconds = gang_seconds
-        self._writer = Writer(api, leading, policy.scheduler_name)
-        self._teller = Teller(self._writer, bool(policy.config and policy.config.cluster_quota))
-        self._names = {each.name for each in policy.config.profiles} if policy.config else set()
-        self._names = self._names - {DEFAULT_SCHEDULER} | {policy.scheduler_name}
-        self._watchers: dict[type[KubeObject], Watcher] = {}
-        self._sources: dict[type[KubeObject], Source] = {}
+        self._writer = Writer(api, leading, options.scheduler_name)
+        self._status = StatusUpdater(self._writer, bool(options.config and options.config.cluster_quota))
+        self._scheduler_names = {each.name for each in options.config.profiles} if options.config else set()
+        self._scheduler_names = self._scheduler_names - {DEFAULT_SCHEDULER} | {options.scheduler_name}
+        self._informers: dict[type[KubeObject], Informer] = {}
+        self._sources: dict[type[KubeObject], ApiResource] = {}
         self._listed: dict[tuple[type[KubeObject], str, str], KubeObject] = {}
         self._problems: dict[tuple[type[KubeObject], str, str], str] = {}
-        self._mirror: Mirror | None = None
-        self._actor: Actor | None = None
-        self._news = asyncio.Event()
-        self._finishing = False
+        self._session: ClusterSession | None = None
+        self._binder: Binder | None = None
+        self._changed = asyncio.Event()
+        self._draining = False
 
     @property
     def started(self) -> bool:
-        return self._mirror is not None
+        return self._session is not None
 
-    def unready(self) -> str | None:
-        if self._mirror is None:
+    def why_not_ready(self) -> str | None:
+        if self._session is None:
             return "the first lists are not complete"
-        behind = [each.source.plural for each in self._watchers.values() if not each.current]
+        behind = [each.source.plural for each in self._informers.values() if not each.synced]
         return f"not watching {', '.join(behind)}" if behind else None
 
-    async def run(self, *, forever: bool) -> None:
-        """Until cancelled. Unless `forever`, a failure to read the cluster at the start is raised."""
-        for source in await patiently(partial(discover, self._api), forever=forever):
-            await self._list(source, forever=forever)
-        mirror = self._mirror = Mirror(
-            self._policy, list(self._listed.values()), time.time(), self._fault, self._record
-        )
-        log("info", "scheduling", objects=len(self._listed), pending=len(self._teller.unbound), dry_run=self._dry_run)
+    async def run(self, *, retry_forever: bool) -> None:
+        """List, then schedule until cancelled. Unless `retry_forever`, a failure of the first lists is raised."""
+        for source in await with_retries(partial(discover, self._api), retry_forever=retry_forever):
+            await self._list(source, retry_forever=retry_forever)
+        listed = list(self._listed.values())
+        session = self._session = ClusterSession(self._options, listed, time.time(), self._on_fault, self._record)
+        log("info", "scheduling", objects=len(listed), pending=len(self._status.unbound), dry_run=self._dry_run)
+        del listed
         self._listed.clear()
-        gc.freeze()  # Collecting would find nothing in the objects of the first lists. The run's end undoes this.
-        for note in batch_notes(mirror.cluster, []):
+        gc.freeze()  # The listed objects live long, so the collector can skip them. `service` unfreezes them.
+        for note in batch_notes(session.cluster, []):
             log("warning", "part of an object is not used", note=note)
-        self._monitor.scheduler = mirror.cluster.scheduler
+        self._monitor.scheduler = session.cluster.scheduler
         async with asyncio.TaskGroup() as tasks:
-            for watcher in self._watchers.values():
-                tasks.create_task(self._follow(watcher))
-            tasks.create_task(self._find_new_kinds(tasks))
+            for informer in self._informers.values():
+                tasks.create_task(self._watch(informer))
+            tasks.create_task(self._discover_new_kinds(tasks))
             if not self._dry_run:
-                claims = Claims(self._writer, mirror.cluster.store, self._sources)
-                self._actor = Actor(
-                    mirror,
-                    self._writer,
-                    self._teller,
-                    claims,
-                    self._monitor,
-                    tasks.create_task,
-                    self._news.set,
-                    self._gang_seconds,
+                prebinder = PreBinder(self._writer, session.cluster.store, self._sources)
+                spawn, wake = tasks.create_task, self._changed.set
+                self._binder = Binder(
+                    session, self._writer, self._status, prebinder, self._monitor, spawn, wake, self._gang_seconds
                 )
-                tasks.create_task(self._teller.run(mirror))
+                tasks.create_task(self._status.run(session))
                 tasks.create_task(self._writer.send_events())
-            await self._decide(mirror)
+            await self._run_cycles(session)
 
-    async def finish(self) -> None:
-        """Decide no more, and let the writes under way end."""
-        self._finishing = True
-        if self._actor is not None:
-            await self._actor.finish(FINISH_SECONDS)
+    async def drain(self) -> None:
+        """Stop running cycles, and wait for the binds and evictions under way."""
+        self._draining = True
+        if self._binder is not None:
+            await self._binder.drain(DRAIN_SECONDS)
 
-    def put(self, source: Source, document: Json) -> None:
+    def put(self, source: ApiResource, document: Json) -> None:
         namespace, name = name_of(document)
-        thing, problem = read_object(source, document)
+        decoded, problem = read_object(source, document)
         if source.model is Pod:
             key, spec = f"{namespace}/{name}", document["spec"]
-            if spec.get("nodeName") or spec.get("schedulerName") not in self._names:
-                self._teller.forget(key)
+            if spec.get("nodeName") or spec.get("schedulerName") not in self._scheduler_names:
+                self._status.forget(key)
             else:
-                self._teller.note(key, document, problem)
+                self._status.observe(key, document, problem)
         identity = source.model, namespace, name
         if problem is None:
             self._problems.pop(identity, None)
         elif self._problems.get(identity) != problem:
             self._problems[identity] = problem
             self._monitor.faults.inc()
-            log(
-                "warning",
-                "an object is set aside",
-                kind=source.model.KIND,
-                namespace=namespace,
-                name=name,
-                error=problem,
-            )
+            kind = source.model.KIND
+            log("warning", "an object is set aside", kind=kind, namespace=namespace, name=name, error=problem)
             if source.model is Pod:
-                self._tell(f"{namespace}/{name}", problem)
-        if thing is None:
+                self._report_failure(f"{namespace}/{name}", problem)
+        if decoded is None:
             self._drop(*identity)
-        elif self._mirror is None:
-            self._listed[identity] = thing
+        elif self._session is None:
+            self._listed[identity] = decoded
         else:
-            self._mirror.apply(thing)
+            self._session.apply(decoded)
 
-    def remove(self, source: Source, namespace: str, name: str) -> None:
+    def remove(self, source: ApiResource, namespace: str, name: str) -> None:
         if source.model is Pod:
-            self._teller.forget(f"{namespace}/{name}")
+            self._status.forget(f"{namespace}/{name}")
         self._problems.pop((source.model, namespace, name), None)
         self._drop(source.model, namespace, name)
 
     def _drop(self, model: type[KubeObject], namespace: str, name: str) -> None:
-        if self._mirror is None:
+        if self._session is None:
             self._listed.pop((model, namespace, name), None)
-        elif old := self._mirror.cluster.store.get(model, name, namespace):
-            self._mirror.delete(old)
+        elif old := self._session.cluster.store.get(model, name, namespace):
+            self._session.delete(old)
 
-    async def _list(self, source: Source, *, forever: bool) -> Watcher:
+    async def _list(self, source: ApiResource, *, retry_forever: bool) -> Informer:
         self._sources[source.model] = source
-        watcher = Watcher(self._api, source, self, self._news.set)
-        await patiently(watcher.relist, forever=forever)
-        self._watchers[source.model] = watcher
-        return watcher
+        informer = Informer(self._api, source, self, self._changed.set)
+        await with_retries(informer.relist, retry_forever=retry_forever)
+        self._informers[source.model] = informer
+        return informer
 
-    async def _follow(self, watcher: Watcher) -> None:
-        await watcher.follow()
-        del self._watchers[watcher.source.model]
+    async def _watch(self, informer: Informer) -> None:
+        await informer.run_watch()
+        del self._informers[informer.source.model]
 
-    async def _find_new_kinds(self, tasks: asyncio.TaskGroup) -> None:
+    async def _discover_new_kinds(self, tasks: asyncio.TaskGroup) -> None:
         """A CRD may be installed at any time."""
         while True:
             await asyncio.sleep(DISCOVERY_SECONDS)
-            for source in await patiently(partial(discover, self._api, self._watchers), forever=True):
-                tasks.create_task(self._follow(await self._list(source, forever=True)))
+            for source in await with_retries(partial(discover, self._api, self._informers), retry_forever=True):
+                tasks.create_task(self._watch(await self._list(source, retry_forever=True)))
 
-    async def _decide(self, mirror: Mirror) -> None:
-        scheduler = mirror.cluster.scheduler
+    async def _run_cycles(self, session: ClusterSession) -> None:
+        scheduler = session.cluster.scheduler
         while True:
-            self._news.clear()
+            self._changed.clear()
             deadline = None
-            if not self._finishing and all(self._knows(kind) for kind in (Pod, KubeNode)):
+            if not self._draining and all(self._is_synced(kind) for kind in (Pod, KubeNode)):
                 with self._monitor.cycle.time():
-                    decisions, cut_short = mirror.schedule(time.time())
+                    decisions, cut_short = session.schedule(time.time())
                 for decision in decisions:
-                    self._act(decision)
+                    self._execute(decision)
+                # Preemptors are pipelined on their victims' nodes, and need their nominatedNodeName at once.
                 for node in {str(each.node) for each in decisions if each.kind == "release"}:
                     for ask in scheduler.node(node).allocations:
-                        self._teller.hurry(ask.key)
+                        self._status.update_now(ask.key)
                 deadline = scheduler.now if cut_short else scheduler.next_deadline
-            self._monitor.pending.set(len(self._teller.unbound))
+            self._monitor.pending.set(len(self._status.unbound))
             with suppress(TimeoutError):
                 async with asyncio.timeout(None if deadline is None else deadline - time.time()):
-                    await self._news.wait()
+                    await self._changed.wait()
             await asyncio.sleep(BATCH_SECONDS)
 
-    def _knows(self, kind: type[KubeObject]) -> bool:
-        return kind in self._watchers and self._watchers[kind].current
+    def _is_synced(self, kind: type[KubeObject]) -> bool:
+        return kind in self._informers and self._informers[kind].synced
 
-    def _act(self, decision: Decision) -> None:
-        if self._actor is not None:
-            self._actor.act(decision)
+    def _execute(self, decision: Decision) -> None:
+        if self._binder is not None:
+            self._binder.execute(decision)
         else:
             what = "would bind" if decision.kind == "allocation" else "would evict"
             log("info", what, pod=decision.key, node=decision.node, devices=decision.devices, reason=decision.reason)
 
-    def _fault(self, key: str | None, error: MoorageError) -> None:
+    def _on_fault(self, key: str | None, error: MoorageError) -> None:
         self._monitor.faults.inc()
         log("error", "a fault in scheduling", pod=key, error=error)
-        if key is not None and (known := self._teller.unbound.get(key)) and known.error != str(error):
-            self._teller.explain_with(key, str(error))
-            self._tell(key, str(error))
+        if key is not None and (known := self._status.unbound.get(key)) and known.error != str(error):
+            self._status.set_error(key, str(error))
+            self._report_failure(key, str(error))
 
-    def _tell(self, key: str, problem: str) -> None:
-        if known := self._teller.unbound.get(key):
-            self._writer.event(Subject(key, known.uid), "FailedScheduling", problem)
+    def _report_failure(self, key: str, problem: str) -> None:
+        if known := self._status.unbound.get(key):
+            self._writer.event(PodRef(key, known.uid), "FailedScheduling", problem)

@@ -41,7 +41,7 @@ class Monitor:
         self._queues = Gauge(
             "moorage_queue_resources", "In cores and base units.", ["queue", "state", "resource"], registry=registry
         )
-        self.unready: Callable[[], str | None] = lambda: "starting"
+        self.why_not_ready: Callable[[], str | None] = lambda: "starting"
         """Why this replica is not ready, if it is not."""
         self.scheduler: Scheduler | None = None
 
@@ -72,11 +72,11 @@ class Monitor:
             await runner.cleanup()
 
     async def _health(self, _request: web.Request) -> web.Response:
-        """It shares a thread with the scheduler, so it goes unanswered if a plugin hangs."""
+        """This handler shares a thread with the scheduler, so the probe times out if a plugin hangs."""
         return web.Response(text="ok\n")
 
     async def _readiness(self, _request: web.Request) -> web.Response:
-        problem = self.unready()
+        problem = self.why_not_ready()
         return web.Response(text=f"{problem or 'ok'}\n", status=503 if problem else 200)
 
     async def _metrics(self, _request: web.Request) -> web.Response:
@@ -88,7 +88,7 @@ class Monitor:
         return web.Response(body=generate_latest(self.registry), headers={"Content-Type": CONTENT_TYPE_LATEST})
 
     async def _ledger(self, request: web.Request) -> web.Response:
-        """It names every pod, so it is not for the network that scrapes the metrics."""
+        """Each node's free room and pods, as the engine has them. Loopback only, because it names every pod."""
         if request.remote not in (LOOPBACK, "::1"):
             raise web.HTTPForbidden(text="the ledger is served on loopback only\n")
         if self.scheduler is None:

@@ -1,4 +1,4 @@
-"""What has to be written to a pod's volumes and device claims before it is bound."""
+"""PreBind: writes the volumes and devices chosen for a pod to its claims, before the binder sends the Binding."""
 
 from __future__ import annotations
 
@@ -11,10 +11,10 @@ import msgspec
 from moorage.kube.api.kinds import KubeNode
 from moorage.kube.api.objects import KubeObject
 from moorage.kube.api.store import Store
-from moorage.kube.live.api import MERGE_PATCH, ApiError, Json, refusal
-from moorage.kube.live.informer import Source
+from moorage.kube.live.api import MERGE_PATCH, ApiError, Json, permanent_error
+from moorage.kube.live.informer import ApiResource
 from moorage.kube.live.logs import log
-from moorage.kube.live.writer import Subject, Writer
+from moorage.kube.live.writer import PodRef, Writer
 from moorage.kube.storage.dra.cache import DeviceChoice
 from moorage.kube.storage.dra.kinds import ResourceClaim
 from moorage.kube.storage.store import Choices
@@ -28,45 +28,47 @@ _FINALIZER = "resource.kubernetes.io/delete-protection"
 _BOUND_BY_CONTROLLER = "pv.kubernetes.io/bound-by-controller"
 
 
-class Claims:
-    """Each write follows a fresh read and carries its resource version, so that any can be repeated."""
+class PreBinder:
+    """Each write follows a fresh read and carries its resource version, so a retry is safe."""
 
-    def __init__(self, writer: Writer, store: Store, sources: Mapping[type[KubeObject], Source]) -> None:
+    def __init__(self, writer: Writer, store: Store, sources: Mapping[type[KubeObject], ApiResource]) -> None:
         self._writer = writer
         self._store = store
         self._sources = sources
 
-    async def prepare(self, pod: Subject, choices: Choices, is_wanted: Callable[[], bool]) -> None:
-        """Returns when the pod may be bound, or is no longer to be."""
+    async def prebind(self, pod: PodRef, choices: Choices, is_wanted: Callable[[], bool]) -> None:
+        """Write the choices, then wait until the pod's volume claims are bound or `is_wanted` turns false."""
         async with self._writer:
             if not is_wanted():
                 return
             for device in choices.devices:
-                await self._reserve(pod, device)
+                await self._reserve_devices(pod, device)
             for volume in choices.volumes:
-                await (self._select_node(volume) if volume.volume is None else self._give_volume(volume, volume.volume))
+                await (self._select_node(volume) if volume.volume is None else self._bind_volume(volume, volume.volume))
         deadline = time.monotonic() + VOLUME_SECONDS
         for volume in choices.volumes:
             await self._await_volume(volume, deadline, is_wanted)
 
-    async def undo(self, pod: Subject, choices: Choices) -> None:
+    async def unreserve(self, pod: PodRef, choices: Choices) -> None:
         """Free the devices of a pod that was not bound. As with kube-scheduler, a volume stays with its claim."""
         for choice in (each for each in choices.devices if each.claim is not None):
             path = self._path(ResourceClaim, choice.key)
             try:
                 async with self._writer:
                     claim = await self._writer.api.request("GET", path)
-                    users = claim.get("status", {}).get("reservedFor", [])
-                    if (others := [each for each in users if each["uid"] != pod.uid]) != users:
+                    consumers = claim.get("status", {}).get("reservedFor", [])
+                    if (others := [each for each in consumers if each["uid"] != pod.uid]) != consumers:
                         freed = {} if others or choice.allocation is None else {"allocation": None}
                         await self._patch(f"{path}/status", claim, {"status": {"reservedFor": others} | freed})
             except ApiError as error:
                 log("warning", "a claim stays reserved", claim=choice.key, pod=pod.key, error=error)
 
-    async def _reserve(self, pod: Subject, choice: DeviceChoice) -> None:
+    async def _reserve_devices(self, pod: PodRef, choice: DeviceChoice) -> None:
         if choice.claim is None:
             resources = ", ".join(sorted({each.resource for each in choice.backed}))
-            raise refusal(f"moorage cannot create the ResourceClaim for {resources}; give the pod a claim instead")
+            raise permanent_error(
+                f"moorage cannot create the ResourceClaim for {resources}; give the pod a claim instead"
+            )
         path = self._path(ResourceClaim, choice.key)
         claim = await self._read(path, choice.key, choice.claim.metadata.uid)
         status: Json = claim.get("status", {})
@@ -75,11 +77,11 @@ class Claims:
         if (chosen and has_devices and _devices(status["allocation"]) != _devices(msgspec.to_builtins(chosen))) or not (
             has_devices or choice.allocation
         ):
-            raise refusal(f"the allocation of ResourceClaim {choice.key} has changed")
+            raise permanent_error(f"the allocation of ResourceClaim {choice.key} has changed")
         if any(each["uid"] == pod.uid for each in status.get("reservedFor", ())):
             return
-        user = {"resource": "pods", "name": pod.key.partition("/")[2], "uid": pod.uid}
-        change = {"reservedFor": [*status.get("reservedFor", ()), user]}
+        consumer = {"resource": "pods", "name": pod.key.partition("/")[2], "uid": pod.uid}
+        change = {"reservedFor": [*status.get("reservedFor", ()), consumer]}
         if not has_devices:
             change["allocation"] = msgspec.to_builtins(choice.allocation)
             if _FINALIZER not in (finalizers := claim["metadata"].get("finalizers", [])):
@@ -92,19 +94,19 @@ class Claims:
         if (selected := claim["metadata"].get("annotations", {}).get(SELECTED_NODE)) is None:
             await self._patch(path, claim, {"metadata": {"annotations": {SELECTED_NODE: choice.node}}})
         elif selected != choice.node:
-            raise refusal(f"claim {choice.key} has selected the node {selected}")
+            raise permanent_error(f"claim {choice.key} has selected the node {selected}")
 
-    async def _give_volume(self, choice: VolumeChoice, name: str) -> None:
+    async def _bind_volume(self, choice: VolumeChoice, name: str) -> None:
         path = self._path(PersistentVolume, name)
         volume = await self._writer.api.request("GET", path)
         namespace, _, claim = choice.key.partition("/")
         ours = {"apiVersion": "v1", "kind": VolumeClaim.KIND, "namespace": namespace, "name": claim, "uid": choice.uid}
-        if (given := volume["spec"].get("claimRef")) is None:
+        if (claim_ref := volume["spec"].get("claimRef")) is None:
             marked = {"annotations": {_BOUND_BY_CONTROLLER: "yes"}}
             await self._patch(path, volume, {"metadata": marked, "spec": {"claimRef": ours}})
-        elif any(given.get(field, ours[field]) != ours[field] for field in ("namespace", "name", "uid")):
-            raise refusal(f"the volume {name} has gone to another claim")
-        elif "uid" not in given:
+        elif any(claim_ref.get(field, ours[field]) != ours[field] for field in ("namespace", "name", "uid")):
+            raise permanent_error(f"the volume {name} has gone to another claim")
+        elif "uid" not in claim_ref:
             await self._patch(path, volume, {"spec": {"claimRef": ours}})
 
     async def _await_volume(self, choice: VolumeChoice, deadline: float, is_wanted: Callable[[], bool]) -> None:
@@ -112,19 +114,19 @@ class Claims:
         while is_wanted():
             claim, node = self._store.get(VolumeClaim, name, namespace), self._store.get(KubeNode, choice.node)
             if claim is None or claim.metadata.uid != choice.uid:
-                raise refusal(f"claim {choice.key} was deleted")
+                raise permanent_error(f"claim {choice.key} was deleted")
             if claim.is_bound and node and (volume := self._store.get(PersistentVolume, claim.spec.volume_name)):
                 if volume.nodes is not None and not volume.nodes.matches(node.name, node.metadata.labels):
-                    raise refusal(f"the volume of claim {choice.key} cannot be reached from the node")
+                    raise permanent_error(f"the volume of claim {choice.key} cannot be reached from the node")
                 return
             if time.monotonic() > deadline:
-                raise refusal(f"claim {choice.key} was not bound in {VOLUME_SECONDS:g} s")
+                raise permanent_error(f"claim {choice.key} was not bound in {VOLUME_SECONDS:g} s")
             await asyncio.sleep(POLL_SECONDS)
             if choice.volume is None and SELECTED_NODE not in claim.metadata.annotations:
                 # Either the watch is behind, or the provisioner has taken the annotation off to ask for another node.
                 fresh = await self._read(self._path(VolumeClaim, choice.key), choice.key, choice.uid)
                 if SELECTED_NODE not in fresh["metadata"].get("annotations", {}):
-                    raise refusal(f"no volume could be provisioned there for claim {choice.key}")
+                    raise permanent_error(f"no volume could be provisioned there for claim {choice.key}")
 
     def _path(self, kind: type[KubeObject], key: str) -> str:
         namespace, _, name = key.rpartition("/")
@@ -133,7 +135,7 @@ class Claims:
     async def _read(self, path: str, key: str, uid: str) -> Json:
         claim = await self._writer.api.request("GET", path)
         if claim["metadata"]["uid"] != uid or "deletionTimestamp" in claim["metadata"]:
-            raise refusal(f"claim {key} was deleted")
+            raise permanent_error(f"claim {key} was deleted")
         return claim
 
     async def _patch(self, path: str, read: Json, change: Json) -> Json:

@@ -1,4 +1,4 @@
-"""The process: it leads or stands by, reloads its configuration, and stops on a signal."""
+"""The `moorage kube` process: runs a `SchedulingLoop` while it leads, and restarts that when the config changes."""
 
 from __future__ import annotations
 
@@ -20,10 +20,10 @@ from moorage.errors import InputError, MoorageError
 from moorage.kube.live.api import Api, connect
 from moorage.kube.live.lease import Lease
 from moorage.kube.live.logs import log
-from moorage.kube.live.loop import Run
+from moorage.kube.live.loop import SchedulingLoop
 from moorage.kube.live.monitoring import Monitor
-from moorage.kube.recording.format import Recorder
-from moorage.kube.recording.session import Policy
+from moorage.kube.live.recorder import Recorder
+from moorage.kube.recording.session import ClusterOptions
 
 RELOAD_SECONDS = 1.0
 
@@ -59,12 +59,12 @@ def serve(settings: Settings) -> None:
 class _Service:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._text = self._read_config()
-        self._policy = self._load_policy()
+        self._config_text = self._read_config()
+        self._options = self._load_options()
         self._monitor = Monitor()
         self._recorder: Recorder | None = None
         self._stop, self._reloaded = asyncio.Event(), asyncio.Event()
-        self._has_worked = False
+        self._has_started = False
 
     async def serve(self) -> None:
         settings = self._settings
@@ -72,7 +72,7 @@ class _Service:
             asyncio.get_running_loop().add_signal_handler(number, self._stop.set)
         async with AsyncExitStack() as stack:
             api = await stack.enter_async_context(connect(settings.kubeconfig))
-            api.on_answer = lambda method, status: self._monitor.requests.labels(method, status).inc()
+            api.on_response = lambda method, status: self._monitor.requests.labels(method, status).inc()
             await stack.enter_async_context(self._monitor.serving(settings.listen))
             if settings.record is not None:
                 self._recorder = Recorder(settings.record)
@@ -81,39 +81,39 @@ class _Service:
             if settings.leader_elect and not settings.dry_run:
                 lease = Lease(api, settings.lease_namespace, settings.scheduler_name, settings.lease_seconds)
                 stack.push_async_callback(lease.release)
-            await _first(self._take_turns(api, lease), self._follow_config())
+            await _race(self._run_elections(api, lease), self._watch_config())
         log("info", "stopped")
 
-    async def _take_turns(self, api: Api, lease: Lease | None) -> None:
+    async def _run_elections(self, api: Api, lease: Lease | None) -> None:
         while not self._stop.is_set():
             if lease is None:
                 await self._run(api, None)
                 continue
-            await _first(self._stand_by(lease), self._stop.wait())
+            await _race(self._stand_by(lease), self._stop.wait())
             if lease.held():
                 log("info", "leading", identity=lease.identity)
-                await _first(self._lead(api, lease), lease.keep())
+                await _race(self._lead(api, lease), lease.keep_renewing())
                 if not lease.held():
                     log("warning", "the lease is lost")
 
     async def _stand_by(self, lease: Lease) -> None:
-        if not await lease.claim(forever=self._has_worked):
-            # Were a standby not ready, a rolling update would never end.
-            self._monitor.unready = lambda: None
-            await lease.acquire()
+        if not await lease.try_acquire(retry_forever=self._has_started):
+            # A standby reports ready, because a rolling update would otherwise wait for it for ever.
+            self._monitor.why_not_ready = lambda: None
+            await lease.wait_to_acquire()
 
     async def _lead(self, api: Api, lease: Lease) -> None:
         while not self._stop.is_set():
             await self._run(api, lease)
 
     async def _run(self, api: Api, lease: Lease | None) -> None:
-        """Until the process stops or the configuration changes."""
+        """Run one `SchedulingLoop` until the process stops or the configuration changes."""
         self._reloaded.clear()
         if self._recorder is not None:
-            self._recorder.begin(self._policy, self._text)
-        run = Run(
+            self._recorder.begin(self._options, self._config_text)
+        run = SchedulingLoop(
             api,
-            self._policy,
+            self._options,
             self._monitor,
             (lambda: True) if lease is None else lease.held,
             None if self._recorder is None else self._recorder.write,
@@ -122,37 +122,37 @@ class _Service:
         )
 
         async def end_when_asked() -> None:
-            await _first(self._stop.wait(), self._reloaded.wait())
-            await run.finish()
+            await _race(self._stop.wait(), self._reloaded.wait())
+            await run.drain()
 
-        self._monitor.unready = run.unready
+        self._monitor.why_not_ready = run.why_not_ready
         self._monitor.leader.set(1)
         try:
-            await _first(run.run(forever=self._has_worked), end_when_asked())
+            await _race(run.run(retry_forever=self._has_started), end_when_asked())
         finally:
-            self._has_worked = self._has_worked or run.started
-            self._monitor.unready, self._monitor.scheduler = lambda: "not scheduling", None
+            self._has_started = self._has_started or run.started
+            self._monitor.why_not_ready, self._monitor.scheduler = lambda: "not scheduling", None
             self._monitor.leader.set(0)
             gc.unfreeze()
             self._monitor.pending.set(0)
 
-    async def _follow_config(self) -> None:
-        """Contents are compared, as a mounted ConfigMap changes by a link. A file must hold still before it counts."""
-        seen = judged = self._text
+    async def _watch_config(self) -> None:
+        """Poll the text, as a mounted ConfigMap changes by a symlink. Reload when two polls agree on new text."""
+        seen = handled = self._config_text
         while True:
             await asyncio.sleep(RELOAD_SECONDS)
             try:
                 text = self._read_config()
             except InputError as error:
                 text = str(error)
-            if text == seen and text != judged:
-                judged = text
+            if text == seen and text != handled:
+                handled = text
                 self._reload()
             seen = text
 
     def _reload(self) -> None:
         try:
-            self._text, self._policy = self._read_config(), self._load_policy()
+            self._config_text, self._options = self._read_config(), self._load_options()
         except MoorageError as error:
             self._monitor.reloads.labels("refused").inc()
             log("error", "the new configuration is refused, and the old one stays", error=error)
@@ -165,17 +165,17 @@ class _Service:
         path = self._settings.config
         return None if path is None else read_text(path, max_mib=MAX_MIB)
 
-    def _load_policy(self) -> Policy:
+    def _load_options(self) -> ClusterOptions:
         settings = self._settings
         config = None if settings.config is None else load_config(settings.config)
-        policy = Policy(config, settings.plugins, settings.scheduler_name, settings.kube_version)
-        policy.cluster()  # A plugin that cannot be loaded fails now, and not when this replica comes to lead.
-        return policy
+        options = ClusterOptions(config, settings.plugins, settings.scheduler_name, settings.kube_version)
+        options.cluster()  # A plugin that cannot be loaded fails now, and not when this replica comes to lead.
+        return options
 
 
-async def _first(*rivals: Awaitable[object]) -> None:
-    """Run them until one ends, and cancel the others."""
-    tasks = [asyncio.ensure_future(each) for each in rivals]
+async def _race(*awaitables: Awaitable[object]) -> None:
+    """Run the awaitables until one ends, and cancel the others."""
+    tasks = [asyncio.ensure_future(each) for each in awaitables]
     try:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
     finally:

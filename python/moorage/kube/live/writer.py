@@ -1,4 +1,4 @@
-"""What everything that writes to the cluster shares."""
+"""Every write to pods, claims and events goes through here, to limit concurrency and to check the Lease."""
 
 from __future__ import annotations
 
@@ -17,8 +17,8 @@ MAX_QUEUED_EVENTS = 1000
 MAX_MESSAGE = 1000
 
 
-class Subject(NamedTuple):
-    """One pod, and not a later one of the same name."""
+class PodRef(NamedTuple):
+    """A pod's `NAMESPACE/NAME`, and the UID that tells it from a later pod of the same name."""
 
     key: str
     uid: str
@@ -29,21 +29,21 @@ class Subject(NamedTuple):
 
 
 class Writer:
-    """Sends a few requests at a time, and none once `leading` is false."""
+    """`async with writer` takes one of a few slots for requests. No write is sent once `leading` is false."""
 
     def __init__(self, api: Api, leading: Callable[[], bool], scheduler_name: str) -> None:
         self.api = api
         self._leading = leading
         self._name = scheduler_name
         self._slots = asyncio.Semaphore(CONCURRENT_WRITES)
-        self._urgent: deque[tuple[Subject, str, str]] = deque(maxlen=MAX_QUEUED_EVENTS)
-        self._routine: deque[tuple[Subject, str, str]] = deque(maxlen=MAX_QUEUED_EVENTS)
+        self._other_events: deque[tuple[PodRef, str, str]] = deque(maxlen=MAX_QUEUED_EVENTS)
+        self._scheduled_events: deque[tuple[PodRef, str, str]] = deque(maxlen=MAX_QUEUED_EVENTS)
 
     async def __aenter__(self) -> None:
-        """Wait for a turn. What was true before the wait may be no longer."""
+        """Wait for a slot and for any Retry-After. The cluster may change meanwhile, so callers check again."""
         await self._slots.acquire()
         try:
-            await self.api.calm()
+            await self.api.wait_while_throttled()
         except BaseException:
             self._slots.release()
             raise
@@ -56,27 +56,27 @@ class Writer:
             raise ApiError("this replica no longer holds the lease")
         return await self.api.request(method, path, body, content_type=content_type)
 
-    async def patch_status(self, pod: Subject, status: Json, version: str | None = None) -> Json:
+    async def patch_status(self, pod: PodRef, status: Json, version: str | None = None) -> Json:
         """Conditions are merged by their type. With a `version`, it fails if the pod has changed since."""
         metadata = {"uid": pod.uid} | ({"resourceVersion": version} if version else {})
         return await self.send("PATCH", pod.path("status"), {"metadata": metadata, "status": status}, STRATEGIC_PATCH)
 
-    def event(self, pod: Subject, reason: str, message: str) -> None:
-        """Queue an event. Of too many, the oldest are dropped."""
-        (self._routine if reason == "Scheduled" else self._urgent).append((pod, reason, message))
+    def event(self, pod: PodRef, reason: str, message: str) -> None:
+        """Queue an event. A full queue drops its oldest."""
+        (self._scheduled_events if reason == "Scheduled" else self._other_events).append((pod, reason, message))
 
     async def send_events(self) -> None:
-        """For ever. News of success waits while binds do."""
+        """Send queued events until cancelled. Scheduled events go last, and only while a write slot is free."""
         while True:
-            await asyncio.sleep(1 / EVENTS_PER_SECOND if self._urgent or self._routine else 0.2)
-            if queue := self._urgent or (None if self._slots.locked() else self._routine):
-                await self.api.calm()
+            await asyncio.sleep(1 / EVENTS_PER_SECOND if self._other_events or self._scheduled_events else 0.2)
+            if queue := self._other_events or (None if self._slots.locked() else self._scheduled_events):
+                await self.api.wait_while_throttled()
                 try:
                     await self._send_event(*queue.popleft())
                 except ApiError as error:
                     log("warning", "an event was not written", error=error)
 
-    async def _send_event(self, pod: Subject, reason: str, message: str) -> None:
+    async def _send_event(self, pod: PodRef, reason: str, message: str) -> None:
         (namespace, _, name), now = pod.key.partition("/"), timestamp()
         event = {
             "metadata": {"name": f"{name[:230].rstrip('.-')}.{time.time_ns():x}"},

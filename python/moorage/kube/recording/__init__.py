@@ -1,1 +1,1 @@
-"""What the live driver was told and what it decided, kept so that it can be replayed."""
+"""Recordings: the calls that `moorage kube` made on its `Cluster`, saved so that they can be replayed."""

@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-from pathlib import Path
-from typing import Any, BinaryIO
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, pairwise
+from typing import Any, TypeVar
 
 import msgspec
 
-from moorage._core import Resources
-from moorage._util.files import is_live_recording
+from moorage._util.files import RECORDING_MARK, StrPath
 from moorage.errors import InputError
-from moorage.kube.api.objects import KubeObject, registered_kinds
-from moorage.kube.live.logs import log
-from moorage.kube.recording.session import Policy
 
 VERSION = 1
+
+_T = TypeVar("_T")
 
 
 class Header(msgspec.Struct):
@@ -24,11 +23,11 @@ class Header(msgspec.Struct):
     kube_version: str | None
     config: str | None
     plugins: list[str]
-    """For the reader to see. Code is never loaded because a recording names it."""
+    """For information only. Code is never loaded because a recording names it."""
 
 
 class Line(msgspec.Struct, forbid_unknown_fields=True):
-    """A step of a run. One field is set."""
+    """One call on a `ClusterSession`. Exactly one field is set; `start` and `schedule` hold a time."""
 
     listed: dict[str, Any] | None = None
     start: float | None = None
@@ -38,59 +37,42 @@ class Line(msgspec.Struct, forbid_unknown_fields=True):
     schedule: float | None = None
 
 
-def read_header(text: bytes) -> Header:
+def read_lines(
+    lines: Iterable[bytes], path: StrPath, handle: Callable[[Header | Line], _T], warn: Callable[[str], None] | None
+) -> Iterator[_T]:
+    """Yield what `handle` returns for each decoded line. An `InputError` from either gets the line's number.
+
+    A killed run may end in half a line, which is skipped. Without `warn`, half a line and a final newline is an error.
+    """
+    for number, (text, following) in enumerate(pairwise(chain(lines, [b""])), 1):
+        ends_run = following.startswith(RECORDING_MARK) or (not following and (warn or not text.endswith(b"\n")))
+        if not text.strip():
+            continue
+        try:
+            if number == 1 or not ends_run or _is_json(text):
+                yield handle(_decode(text))
+            elif warn:
+                warn(f"{path}, line {number}: the last line of a run is cut short, and is skipped")
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+            raise InputError(f"not a line of a recording: {error}", file=path, line=number) from None
+        except InputError as error:
+            if error.file is None:
+                error.file, error.line = path, number
+            raise
+
+
+def _decode(text: bytes) -> Header | Line:
+    if not text.startswith(RECORDING_MARK):
+        return msgspec.json.decode(text, type=Line)
     header = msgspec.json.decode(text, type=Header)
     if header.version != VERSION:
         raise InputError(f"this moorage reads version {VERSION}, not {header.version}")
     return header
 
 
-class Recorder:
-    """Adds to a file, so that a restart loses nothing. If a write fails, scheduling goes on without it."""
-
-    def __init__(self, path: Path) -> None:
-        if path.is_file() and path.stat().st_size and not is_live_recording(path):
-            raise InputError("--record would add to a file that is not a recording", file=path)
-        try:
-            self._file: BinaryIO | None = path.open("ab", buffering=0)
-        except OSError as error:
-            raise InputError(f"cannot write the file: {error.strerror}", file=path) from None
-        self._unwritten = bytearray()
-        self._encode = msgspec.json.Encoder(enc_hook=_plain).encode
-        # The group alone tells kinds apart.
-        self._types = {model: f"{group}/v1".lstrip("/") for (group, _), model in registered_kinds().items()}
-
-    def begin(self, policy: Policy, config_text: str | None) -> None:
-        plugins = [str(each) for each in policy.plugins]
-        header = Header("moorage kube", VERSION, policy.scheduler_name, policy.kube_version, config_text, plugins)
-        if self._file is not None and self._file.seekable() and self._file.tell():
-            self._unwritten += b"\n"  # The last run may have been killed in the middle of a line.
-        self._unwritten += self._encode(header) + b"\n"
-
-    def write(self, step: str, value: Any) -> None:
-        if isinstance(value, KubeObject):
-            kind = {"apiVersion": self._types[type(value)], "kind": value.KIND}
-            value = kind | msgspec.to_builtins(value, enc_hook=_plain)
-        self._unwritten += self._encode({step: value}) + b"\n"
-        if step == "schedule" or len(self._unwritten) > 1 << 20:
-            self._flush()
-
-    def close(self) -> None:
-        self._flush()
-        if self._file is not None:
-            self._file.close()
-
-    def _flush(self) -> None:
-        try:
-            while self._file is not None and self._unwritten:
-                del self._unwritten[: self._file.write(self._unwritten)]
-        except OSError as error:
-            log("error", "the recording has stopped", error=error.strerror)
-            self._file = None
-        self._unwritten.clear()
-
-
-def _plain(value: object) -> object:
-    if isinstance(value, Resources):
-        return dict(value.items())
-    raise TypeError(f"{type(value).__name__} cannot be recorded")
+def _is_json(text: bytes) -> bool:
+    try:
+        msgspec.json.decode(text, type=msgspec.Raw)
+    except msgspec.DecodeError:
+        return False
+    return True

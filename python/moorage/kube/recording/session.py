@@ -1,4 +1,4 @@
-"""All that the live driver tells a `Cluster`. A recording holds the same calls, so a replay decides alike."""
+"""The calls that `moorage kube` makes on a `Cluster`. A replay repeats them, and so gets the same decisions."""
 
 from __future__ import annotations
 
@@ -14,11 +14,11 @@ from moorage.kube.cluster.cluster import Cluster
 from moorage.loader.specs import PluginSource
 
 Record = Callable[[str, Any], None]
-Fault = Callable[[str | None, MoorageError], None]
-"""Called with the key of the pod that is to blame, if one is."""
+OnFault = Callable[[str | None, MoorageError], None]
+"""Called with the key of the pod that caused the error, or None if no pod did."""
 
 
-class Policy(NamedTuple):
+class ClusterOptions(NamedTuple):
     """The arguments of `Cluster`."""
 
     config: Config | None
@@ -31,26 +31,26 @@ class Policy(NamedTuple):
         return Cluster(**self._asdict(), **options)
 
 
-class Mirror:
-    """Starts from the objects of the first lists. A fault over one object is reported, and stops nothing else."""
+class ClusterSession:
+    """A `Cluster` built from the first lists. Each call is recorded, and errors go to `report`, not the caller."""
 
     def __init__(
-        self, policy: Policy, listed: Sequence[KubeObject], now: float, fault: Fault, record: Record | None = None
+        self, options: ClusterOptions, listed: list[KubeObject], now: float, report: OnFault, record: Record | None
     ) -> None:
-        self._fault = fault
+        self._on_fault = report
         self._record = record or (lambda _step, _value: None)
         for each in listed:
             self._record("listed", each)
         self._record("start", now)
-        self.cluster = policy.cluster(workload=[it.demand for it in listed if isinstance(it, Pod) and not it.finished])
+        self.cluster = options.cluster(workload=[it.demand for it in listed if isinstance(it, Pod) and not it.finished])
         self.cluster.scheduler.advance(now)
-        # An object that faults stays in the store, so each round gets past one more.
+        # An object that raises is stored all the same, so each retry gets past one more such object.
         for _ in listed:
             try:
                 self.cluster.apply_all(listed)
                 break
             except MoorageError as error:
-                fault(error.ask if isinstance(error, PluginError) else None, error)
+                report(error.ask if isinstance(error, PluginError) else None, error)
 
     def apply(self, new: KubeObject) -> None:
         if self.cluster.store.get(type(new), new.name, new.namespace) != new:
@@ -66,7 +66,7 @@ class Mirror:
         try:
             self.cluster.scheduler.refuse(key, reason)
         except PluginError as error:
-            self._fault(key, error)
+            self._on_fault(key, error)
 
     def schedule(self, now: float) -> tuple[list[Decision], bool]:
         """The decisions, and whether a fault cut the cycle short."""
@@ -76,7 +76,7 @@ class Mirror:
             scheduler.advance(max(now - scheduler.now, 0))
             return self.cluster.schedule(), False
         except PluginError as error:
-            self._fault(error.ask, error)
+            self._on_fault(error.ask, error)
             return [each for each in error.decisions if each.kind == "allocation" or each.needs_confirm], True
 
     def pod(self, key: str) -> Pod | None:
@@ -89,9 +89,9 @@ class Mirror:
         except NotFoundError:
             return None
 
-    def _change(self, change: Callable[[KubeObject], None], thing: KubeObject) -> None:
+    def _change(self, change: Callable[[KubeObject], None], decoded: KubeObject) -> None:
         try:
-            change(thing)
+            change(decoded)
         except MoorageError as error:
-            blamed = error.ask if isinstance(error, PluginError) else None
-            self._fault(blamed or (thing.key if isinstance(thing, Pod) else None), error)
+            culprit = error.ask if isinstance(error, PluginError) else None
+            self._on_fault(culprit or (decoded.key if isinstance(decoded, Pod) else None), error)
