@@ -33,7 +33,7 @@ def admin(plane):
     admin = Admin(plane)
     admin.clear()
     yield admin
-    admin.hang_up()
+    admin.reconnect()
 
 
 @pytest.fixture
@@ -60,18 +60,21 @@ def kubeconfig(plane, proxy, token, tmp_path):
 
 
 @pytest.fixture
-def start(kubeconfig, token, tmp_path):
-    """Starts `moorage kube`, and waits for a line of its log."""
+def start(plane, proxy, token, tmp_path):
+    """Starts `moorage kube` with the service account, by way of the proxy, and waits for a line of its log."""
     replicas = []
+    (account := tmp_path / "serviceaccount").mkdir()
+    (account / "token").write_text(token)
+    (account / "ca.crt").write_text(plane.ca_file.read_text())
 
-    def start(*arguments, awaiting="scheduling"):
-        replicas.append(Replica(kubeconfig, tmp_path / f"replica-{len(replicas)}.log", arguments))
+    def start(*arguments, awaiting="scheduling", discovery_seconds=None):
+        log = tmp_path / f"replica-{len(replicas)}.log"
+        replicas.append(Replica(arguments, log, account, proxy.port, discovery_seconds))
         return replicas[-1].wait_for(awaiting)
 
     yield start
     for replica in replicas:
-        replica.process.kill()
-        replica.process.wait()
+        replica.kill()
         print(replica.text()[-4000:])
     for replica in replicas:
         assert token not in replica.text()

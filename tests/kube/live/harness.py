@@ -1,6 +1,7 @@
 """A real cluster without kubelets, and `moorage kube` as a process that acts on it."""
 
 import json
+import multiprocessing
 import os
 import subprocess
 import sys
@@ -13,6 +14,7 @@ from urllib.request import ProxyHandler, build_opener
 
 from benches.peers.control_plane import HOST, ApiError
 from moorage import Resources
+from tests.kube.live.launch import launch
 
 PODS = "/api/v1/namespaces/default/pods"
 NODES = "/api/v1/nodes"
@@ -20,20 +22,23 @@ EVENTS = "/api/v1/namespaces/default/events"
 LEASE = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/moorage"
 GPU_MEMORY, GPU_INDEX = "volcano.sh/gpu-memory", "volcano.sh/gpu-index"
 CARD_MIB = 1000
-PATIENCE = 60
+TIMEOUT = 60
 
 # No test may reach a cluster that it did not start.
 ENVIRONMENT = {name: value for name, value in os.environ.items() if not name.startswith("KUBE")}
 
+_FORKS = multiprocessing.get_context("forkserver")
+_FORKS.set_forkserver_preload(["pytest", launch.__module__])
 
-def until(check, seconds=PATIENCE):
+
+def until(check, seconds=TIMEOUT):
     """The first true result. A failed assertion counts as false, until the time is up."""
     deadline = time.monotonic() + seconds
     while time.monotonic() < deadline:
         with suppress(AssertionError):
             if result := check():
                 return result
-        time.sleep(0.1)
+        time.sleep(0.05)
     result = check()
     assert result
     return result
@@ -41,7 +46,7 @@ def until(check, seconds=PATIENCE):
 
 def moorage(*arguments):
     command = [sys.executable, "-m", "moorage", *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True, env=ENVIRONMENT, timeout=2 * PATIENCE)
+    return subprocess.run(command, capture_output=True, text=True, env=ENVIRONMENT, timeout=2 * TIMEOUT)
 
 
 class Admin:
@@ -54,7 +59,7 @@ class Admin:
         with self._lock:
             return self._client.request(method, path, body)
 
-    def hang_up(self):
+    def reconnect(self):
         """The next request connects again."""
         self._client.close()
 
@@ -109,30 +114,32 @@ class Admin:
 
 
 class Replica:
-    def __init__(self, kubeconfig, log, arguments):
+    def __init__(self, arguments, log, service_account, port, discovery_seconds):
         self._log = log
-        command = [sys.executable, "-m", "moorage", "kube", "--kubeconfig", kubeconfig, *arguments]
-        with log.open("wb") as file:
-            self.process = subprocess.Popen(list(map(str, command)), stderr=file, env=ENVIRONMENT)
+        log.touch()
+        self.process = _FORKS.Process(
+            target=launch, args=(arguments, log, service_account, HOST, port, discovery_seconds)
+        )
+        self.process.start()
 
     def text(self):
         return self._log.read_text()
 
-    def said(self, message):
+    def logged(self, message):
         """Its log entries with this message."""
         entries = [json.loads(line) for line in self.text().split("\n")[:-1] if line.startswith("{")]
         return [entry for entry in entries if entry["message"] == message]
 
     def wait_for(self, message, times=1):
-        until(lambda: len(self.said(message)) >= times or self.process.poll() is not None)
-        assert len(self.said(message)) >= times, self.text()
+        until(lambda: len(self.logged(message)) >= times or not self.process.is_alive())
+        assert len(self.logged(message)) >= times, self.text()
         return self
 
     def page(self, path):
         """The status and the text."""
-        url = f"http://{HOST}:{self.said('listening')[0]['port']}{path}"
+        url = f"http://{HOST}:{self.logged('listening')[0]['port']}{path}"
         try:
-            response = build_opener(ProxyHandler({})).open(url, timeout=PATIENCE)
+            response = build_opener(ProxyHandler({})).open(url, timeout=TIMEOUT)
         except HTTPError as refusal:
             response = refusal
         with response:
@@ -145,7 +152,12 @@ class Replica:
 
     def stop(self):
         self.process.terminate()
-        return self.process.wait(PATIENCE)
+        self.process.join(TIMEOUT)
+        return self.process.exitcode
+
+    def kill(self):
+        self.process.kill()
+        self.process.join()
 
 
 def settled(admin, replica, waiting=()):
@@ -154,16 +166,16 @@ def settled(admin, replica, waiting=()):
     assert sorted(name for name, pod in pods.items() if "nodeName" not in pod["spec"]) == sorted(waiting)
     expected = {}
     for node in admin.send("GET", NODES)["items"]:
-        free, cards, booked = Resources(node["status"]["allocatable"]), Counter(), {}
+        free, cards, running = Resources(node["status"]["allocatable"]), Counter(), {}
         for name, pod in pods.items():
             if pod["spec"].get("nodeName") == node["metadata"]["name"]:
                 requests = Resources(pod["spec"]["containers"][0]["resources"]["requests"])
                 free -= requests + {"pods": 1}
                 devices = [int(pod["metadata"]["annotations"][GPU_INDEX])] if requests[GPU_MEMORY] else []
                 cards.update(dict.fromkeys(devices, requests[GPU_MEMORY]))
-                booked[f"default/{name}"] = {"state": "running", "devices": devices}
+                running[f"default/{name}"] = {"state": "running", "devices": devices}
         assert min(free.values()) >= 0
         assert max(cards.values(), default=0) <= CARD_MIB
-        expected[node["metadata"]["name"]] = free["cpu"], booked
+        expected[node["metadata"]["name"]] = free["cpu"], running
     assert {name: (it["free"].get("cpu", 0), it["pods"]) for name, it in replica.ledger().items()} == expected
     return True

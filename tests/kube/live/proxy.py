@@ -21,6 +21,7 @@ class Seen(NamedTuple):
     path: str
     query: dict
     body: bytes
+    token: str
 
     @property
     def is_watch(self):
@@ -69,7 +70,8 @@ class Proxy:
         self._runner = web.ServerRunner(web.Server(self._handle, handler_cancellation=True), shutdown_timeout=0.1)
         await self._runner.setup()
         await web.TCPSite(self._runner, HOST, 0, ssl_context=own).start()
-        self.url = f"https://{HOST}:{self._runner.addresses[0][1]}"
+        self.port = self._runner.addresses[0][1]
+        self.url = f"https://{HOST}:{self.port}"
 
     async def _stop(self):
         await self._runner.cleanup()
@@ -78,7 +80,8 @@ class Proxy:
         await asyncio.sleep(0.05)  # TLS connections take a moment to close.
 
     async def _handle(self, request):
-        seen = Seen(request.method, request.path, dict(request.query), await request.read())
+        token = request.headers["Authorization"].removeprefix("Bearer ")
+        seen = Seen(request.method, request.path, dict(request.query), await request.read(), token)
         self.seen.append(seen)
         action = await asyncio.to_thread(self.rule, seen)
         if isinstance(action, int):

@@ -1,6 +1,7 @@
-"""Whatever fails under a flow of pods, it ends with all bound, nothing overcommitted and a true ledger."""
+"""Failures while pods arrive. In the end all are bound, no node is overcommitted, and the ledger is correct."""
 
 import json
+import os
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -10,12 +11,12 @@ from threading import Event
 
 import pytest
 
-from tests.kube.live.harness import CARD_MIB, GPU_MEMORY, NODES, PATIENCE, PODS, settled, until
+from tests.kube.live.harness import CARD_MIB, GPU_MEMORY, NODES, PODS, TIMEOUT, settled, until
 from tests.kube.live.proxy import EXPIRE, LOSE_ANSWER
 
 pytestmark = pytest.mark.xdist_group("live")
 
-SHORT_LEASE = ("--lease-seconds", 6)
+SHORT_LEASE = ("--lease-seconds", 4)
 
 
 def add_pods(admin, numbers):
@@ -42,7 +43,7 @@ def flow(admin):
 def test_kill_and_restart(admin, start):
     first = start("--no-leader-elect")
     with flow(admin):
-        first.process.kill()
+        first.kill()
         second = start("--no-leader-elect")
     until(lambda: settled(admin, second))
 
@@ -53,26 +54,26 @@ def test_api_server_restart(admin, plane, proxy, start):
         admin.node(f"n{number}", cpu=4, cards=2)
     add_pods(admin, range(10))
     restarting = Event()
-    proxy.rule = lambda seen: restarting.wait(PATIENCE) and None if seen.binds else None
+    proxy.rule = lambda seen: restarting.wait(TIMEOUT) and None if seen.binds else None
     add_pods(admin, range(10, 25))
     restarting.set()
     plane.restart_apiserver()
-    admin.hang_up()
+    admin.reconnect()
     add_pods(admin, range(25, 40))
     until(lambda: settled(admin, replica))
-    assert replica.said("a watch broke")
+    assert replica.logged("a watch broke")
 
 
 def test_dropped_watches_and_410(admin, proxy, start):
     replica = start()
     with flow(admin):
         proxy.drop_watches()
-        until(lambda: replica.said("a watch broke"))
+        until(lambda: replica.logged("a watch broke"))
         proxy.rule = lambda seen: EXPIRE if seen.is_watch and seen.path.endswith(("/pods", "/nodes")) else None
-        until(lambda: proxy.drop_watches() or len(replica.said("listing again")) >= 2)
+        until(lambda: proxy.drop_watches() or len(replica.logged("listing again")) >= 2)
         proxy.rule = lambda seen: None
     until(lambda: settled(admin, replica))
-    assert "too old resource version" in replica.said("listing again")[0]["cause"]
+    assert "too old resource version" in replica.logged("listing again")[0]["cause"]
 
 
 def test_a_pod_deleted_while_the_watch_is_down_frees_its_room(admin, proxy, start):
@@ -116,7 +117,7 @@ def test_binds_whose_answers_are_lost(admin, proxy, start):
     with flow(admin):
         pass
     until(lambda: settled(admin, replica))
-    until(lambda: len(replica.said("bound")) == 40)
+    until(lambda: len(replica.logged("bound")) == 40)
     targets = {(seen.binds, json.loads(seen.body)["target"]["name"]) for seen in proxy.seen if seen.binds}
     assert targets == set(admin.placements().items())
 
@@ -165,8 +166,8 @@ def test_the_standby_takes_over_from_a_killed_leader(admin, start):
     standby = start(*SHORT_LEASE, awaiting="standing by")
     assert standby.page("/readyz")[0] == 200
     with flow(admin):
-        leader.process.kill()
-        assert not standby.said("bound")
+        leader.kill()
+        assert not standby.logged("bound")
     until(lambda: settled(admin, standby))
 
 
@@ -178,13 +179,13 @@ def test_a_leader_paused_past_its_lease_writes_no_more(admin, proxy, start):
         proxy.rule = lambda seen: 429 if seen.binds else None
         admin.pod("extra", cpu=0)
         leader.wait_for("a bind failed")
-        leader.process.send_signal(signal.SIGSTOP)
+        os.kill(leader.process.pid, signal.SIGSTOP)
         proxy.rule = lambda seen: None
     until(lambda: settled(admin, standby))
-    identity, lost = admin.leader(), len(leader.said("standing by"))
+    identity, lost = admin.leader(), len(leader.logged("standing by"))
     admin.pod("surplus")
     proxy.seen.clear()
-    leader.process.send_signal(signal.SIGCONT)
+    os.kill(leader.process.pid, signal.SIGCONT)
     leader.wait_for("standing by", lost + 1)
     until(lambda: settled(admin, standby, waiting=["surplus"]))
     assert not any(seen.binds for seen in proxy.seen)

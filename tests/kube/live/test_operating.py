@@ -7,7 +7,8 @@ import sys
 import pytest
 
 from benches.peers.control_plane import HOST
-from moorage.kube.live import credentials
+from moorage.cli.main import main
+from moorage.kube.live import credentials, informer
 from moorage.kube.live.reading import read_cluster
 from tests.kube.live.harness import CARD_MIB, GPU_MEMORY, moorage, settled, until
 
@@ -30,7 +31,7 @@ def failure(*arguments):
 
 def test_sigterm_stops_cleanly_and_hands_over_the_lease(admin, start):
     replica = start()
-    assert replica.said("listening")[0]["host"] == HOST
+    assert replica.logged("listening")[0]["host"] == HOST
     assert replica.page("/healthz") == replica.page("/readyz") == (200, "ok\n")
     assert admin.leader()
     assert replica.stop() == 0
@@ -53,7 +54,7 @@ def test_a_dry_run_writes_nothing(admin, proxy, start):
     admin.pod("later", cpu=0)
     replica.wait_for("would bind", 2)
     assert replica.stop() == 0
-    assert [(it["pod"], it["node"]) for it in replica.said("would bind")] == [
+    assert [(it["pod"], it["node"]) for it in replica.logged("would bind")] == [
         ("default/fits", "n1"),
         ("default/later", "n1"),
     ]
@@ -73,8 +74,7 @@ def test_a_recording_replays_to_the_same_decisions(admin, proxy, start, tmp_path
         for number in range(3 * run, 3 * run + 3):
             admin.pod(f"p{number}", cpu="700m", limits={GPU_MEMORY: CARD_MIB // 2})
         until(lambda replica=replica: settled(admin, replica))
-        replica.process.kill()
-        replica.process.wait()
+        replica.kill()
         with recording.open("a") as file:
             file.write('{"apply":{"apiVer')
     assert "hunter2" not in recording.read_text()
@@ -102,19 +102,18 @@ def test_explain_reads_the_live_cluster(admin, proxy, kubeconfig):
 
 
 def test_a_token_is_read_again_when_it_stops_working(admin, proxy, kubeconfig, token, start, tmp_path):
-    secrets = "/api/v1/namespaces/kube-system/secrets"
-    admin.send("POST", secrets, {"metadata": {"name": "anchor"}})
-    request = {"spec": {"boundObjectRef": {"apiVersion": "v1", "kind": "Secret", "name": "anchor"}}}
-    answer = admin.send("POST", "/api/v1/namespaces/kube-system/serviceaccounts/moorage/token", request)
-    (tmp_path / "token").write_text(answer["status"]["token"])
+    answer = admin.send("POST", "/api/v1/namespaces/kube-system/serviceaccounts/moorage/token", {"spec": {}})
+    (tmp_path / "token").write_text(revoked := answer["status"]["token"])
+    assert revoked != token
     edit(kubeconfig, user={"tokenFile": "token"})
-    replica = start()
+    replica = start("--kubeconfig", kubeconfig)
     (tmp_path / "token").write_text(f"{token}\n")
-    admin.send("DELETE", f"{secrets}/anchor")
-    until(lambda: 'code="401"' in replica.page("/metrics")[1])
+    # The API server itself would go on accepting a revoked token from its cache for 10 s.
+    proxy.rule = lambda seen: 401 if seen.token == revoked else None
     admin.node("n1")
     admin.pod("after")
     until(lambda: settled(admin, replica))
+    assert 'code="401"' in replica.page("/metrics")[1]
 
 
 def test_a_credential_plugin_supplies_the_token(admin, kubeconfig, token):
@@ -162,8 +161,14 @@ def test_a_certificate_that_cannot_be_verified_gets_no_token(proxy, kubeconfig):
     assert not proxy.seen
 
 
-def test_an_unreachable_server_is_named(kubeconfig):
+def test_an_unreachable_server_is_named(kubeconfig, monkeypatch, capsys):
+    monkeypatch.setattr(informer, "UNREACHABLE_SECONDS", 0.2)
     with socket.socket() as deaf:
         deaf.bind((HOST, 0))
         edit(kubeconfig, {"server": (server := f"https://{HOST}:{deaf.getsockname()[1]}")})
-        assert f"cannot reach the API server at {server}" in failure("explain", "--kubeconfig", kubeconfig)
+        with pytest.raises(SystemExit) as stopped:
+            main(["explain", "--kubeconfig", str(kubeconfig)])
+    out, message = capsys.readouterr()
+    assert (stopped.value.code, out) == (2, "")
+    assert f"cannot reach the API server at {server}" in message
+    assert "Traceback" not in message

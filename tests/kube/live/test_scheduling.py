@@ -6,7 +6,7 @@ from threading import Event
 
 import pytest
 
-from tests.kube.live.harness import CARD_MIB, GPU_INDEX, GPU_MEMORY, NODES, PATIENCE, PODS, moorage, settled, until
+from tests.kube.live.harness import CARD_MIB, GPU_INDEX, GPU_MEMORY, NODES, PODS, TIMEOUT, moorage, settled, until
 
 pytestmark = pytest.mark.xdist_group("live")
 
@@ -89,7 +89,7 @@ def test_preemption_holds_the_room_before_the_nomination_is_echoed(admin, proxy,
     admin.pod("victim", cpu=3, nodeName="n1")
     admin.pod("large", cpu=4, **urgent)
     echo = Event()
-    proxy.rule = lambda seen: echo.wait(PATIENCE) and None if seen.path.endswith("/large/status") else None
+    proxy.rule = lambda seen: echo.wait(TIMEOUT) and None if seen.path.endswith("/large/status") else None
     replica = start()
     until(lambda: admin.get("victim")["metadata"].get("deletionTimestamp"))
     assert admin.condition("victim", "DisruptionTarget")["reason"] == "PreemptionByScheduler"
@@ -133,7 +133,7 @@ def test_a_quota_is_not_unschedulable_and_reloads(admin, start, tmp_path):
 
     config.write_text("queues: [{name: default, resources: {max: {cpu: plenty}}}]")
     replica.wait_for("the new configuration is refused, and the old one stays")
-    assert "plenty" in replica.said("the new configuration is refused, and the old one stays")[0]["error"]
+    assert "plenty" in replica.logged("the new configuration is refused, and the old one stays")[0]["error"]
     assert settled(admin, replica, waiting="bc")
 
     config.write_text("queues: [{name: default, resources: {max: {cpu: 3}}}]")
@@ -142,7 +142,7 @@ def test_a_quota_is_not_unschedulable_and_reloads(admin, start, tmp_path):
 
 
 def test_a_gang_starts_whole_and_its_crd_may_come_late(admin, start):
-    replica = start()
+    replica = start(discovery_seconds=0.5)
     admin.node("n1", cpu=2)
     member = add_gang(admin, "whole", 3)
     admin.pod("w0", **member)
@@ -161,7 +161,7 @@ def test_a_gang_whose_bind_fails_half_way(admin, proxy, start):
     lucky, unlucky = add_gang(admin, "lucky", 2), add_gang(admin, "unlucky", 2)
     refusals = [403, 403]
     proxy.rule = lambda seen: 403 if seen.binds == "u1" else refusals.pop() if seen.binds == "l1" and refusals else None
-    replica = start("--gang-seconds", 3)
+    replica = start("--gang-seconds", 2)
     for name in ("l0", "l1"):
         admin.pod(name, **lucky)
     until(lambda: settled(admin, replica))
