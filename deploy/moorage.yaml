@@ -7,7 +7,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {name: moorage}
 rules:
-  # What decisions rest on.
+  # The objects that the scheduler reads.
   - apiGroups: [""]
     resources: [namespaces, nodes, persistentvolumeclaims, persistentvolumes, pods, replicationcontrollers, services]
     verbs: [list, watch]
@@ -46,7 +46,7 @@ rules:
   - apiGroups: [""]
     resources: [persistentvolumeclaims, persistentvolumes]
     verbs: [get, patch]
-  # Device claims. Newer API servers ask for resourceclaims/binding as well.
+  # ResourceClaims. Newer API servers ask for resourceclaims/binding as well.
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims]
     verbs: [get, patch]
@@ -86,7 +86,7 @@ apiVersion: v1
 kind: ConfigMap
 metadata: {name: moorage, namespace: kube-system}
 data:
-  # Plugin files may stand beside it, and be listed under `plugins`.
+  # Plugin files may be further entries of this ConfigMap. List them under `plugins`.
   config.yaml: |
     dialect: kubernetes
 ---

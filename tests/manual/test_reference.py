@@ -38,10 +38,12 @@ def options(command):
 @pytest.mark.parametrize(
     ("page", "names"),
     [
-        ("plugins", [*HOOKS, *BUILT_IN, *public(moorage.Plugin, moorage.Context)]),
+        ("hooks", [*HOOKS, *public(moorage.Plugin, moorage.Context)]),
+        ("policies", BUILT_IN),
+        ("blockers", public(moorage.Blocker)),
         ("api", [*public(moorage.Scheduler), *inspect.signature(moorage.Scheduler).parameters]),
         ("api", AskOptions.__annotations__),
-        ("api", public(moorage.Node, moorage.Device, moorage.Ask, moorage.App, moorage.Queue)),
+        ("api", public(moorage.Node, moorage.Device, moorage.Ask, moorage.App, moorage.Queue, moorage.Decision)),
         ("api", [name for name in moorage.__all__ if name.endswith("Error")]),
         ("embedding", public(moorage.ResourceManager)),
         ("configuration", json_schema()["properties"]),
@@ -83,6 +85,21 @@ def test_links_and_files_lead_somewhere(page):
     assert broken == []
 
 
-def test_the_readme_links_to_every_page():
-    links = {name: f"({path.relative_to(ROOT).as_posix()})" for name, path in PATHS.items() if name != "README"}
-    assert [name for name, link in links.items() if link not in PAGES["README"]] == []
+@pytest.mark.parametrize("contents", ["README", "index"])
+def test_the_contents_link_to_every_page(contents):
+    others = [path for name, path in PATHS.items() if name not in ("README", contents)]
+    links = [f"({path.relative_to(PATHS[contents].parent).as_posix()})" for path in others]
+    assert [link for link in links if link not in PAGES[contents]] == []
+
+
+def test_no_two_pages_share_a_name():
+    """These tests find a page by its name alone, so they would miss one of the two."""
+    assert set((ROOT / "docs").rglob("*.md")) <= set(PATHS.values())
+
+
+def test_the_table_of_causes_is_the_engines():
+    source = "".join(path.read_text("utf-8") for path in (ROOT / "rust" / "core" / "src").rglob("*.rs"))
+    [variants] = re.findall(r"pub enum Cause \{(.*?)^\}", source, re.MULTILINE | re.DOTALL)
+    causes = [re.sub(r"\B([A-Z])", r"_\1", name).lower() for name in re.findall(r"^ +(\w+),", variants, re.MULTILINE)]
+    listed = re.findall(r"^\| `(\w+)` \| `", PAGES["blockers"].rpartition("| --- |")[2], re.MULTILINE)
+    assert sorted(listed) == sorted([*causes, "permit"])
