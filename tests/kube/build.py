@@ -28,7 +28,7 @@ def pod(name, cpu=1, on=None, labels=(), gpus=None, metadata=(), status=(), **sp
     }
 
 
-def shunning(app, key=HOSTNAME):
+def anti_affinity(app, key=HOSTNAME):
     term = {"topologyKey": key, "labelSelector": {"matchLabels": {"app": app}}}
     return {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
 

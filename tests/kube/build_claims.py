@@ -115,13 +115,13 @@ def devices(name, listed, zone=None, pool=(), **spec):
     return thing("resource.k8s.io/v1", "ResourceSlice", name, spec=spec)
 
 
-def wish(name="r", count=1, where=None, **fields):
+def subrequest(name="r", count=1, where=None, **fields):
     amount = {"allocationMode": "All"} if count == "All" else {"count": count}
     return {"name": name, "deviceClassName": "gpu", "selectors": cel(where) if where else [], **amount, **fields}
 
 
 def request(name="r", count=1, where=None, **fields):
-    exactly = wish(name, count, where, **fields)
+    exactly = subrequest(name, count, where, **fields)
     return {"name": exactly.pop("name"), "exactly": exactly}
 
 

@@ -3,7 +3,7 @@ import itertools
 import pytest
 
 from moorage import InputError, Plugin
-from tests.kube.build import HOSTNAME, ZONE, cluster_of, decide, kube_config, node, pod, shunning
+from tests.kube.build import HOSTNAME, ZONE, anti_affinity, cluster_of, decide, kube_config, node, pod
 
 DELETED = {"deletionTimestamp": "2026-01-01T00:00:00Z"}
 
@@ -24,7 +24,7 @@ def priority_class(name, value, **fields):
     }
 
 
-class Ledger(Plugin):
+class ReserveSpy(Plugin):
     def __init__(self):
         self.calls = []
 
@@ -57,9 +57,9 @@ def test_a_pod_whose_node_goes_before_it_is_bound_is_placed_again():
     assert decide(cluster) == {"a": "n2"}
 
 
-def test_a_placed_pod_keeps_its_booking_until_it_finishes():
-    ledger = Ledger()
-    cluster = cluster_of(node("n1"), pod("a"), plugins=[ledger])
+def test_a_placed_pod_stays_reserved_until_it_finishes():
+    spy = ReserveSpy()
+    cluster = cluster_of(node("n1"), pod("a"), plugins=[spy])
     assert decide(cluster) == {"a": "n1"}
     for update in (
         pod("a", status={"conditions": [{"type": "PodScheduled", "reason": "Unschedulable"}]}),
@@ -68,10 +68,10 @@ def test_a_placed_pod_keeps_its_booking_until_it_finishes():
         pod("a", on="n1", metadata=DELETED),
     ):
         cluster.apply(update)
-        assert (decide(cluster), free(cluster), ledger.calls) == ({}, 3, ["reserve"])
+        assert (decide(cluster), free(cluster), spy.calls) == ({}, 3, ["reserve"])
     assert cluster.scheduler.find("default/a").state == "releasing"
     cluster.apply(pod("a", on="n1", metadata=DELETED, status={"phase": "Failed"}))
-    assert (free(cluster), ledger.calls, cluster.scheduler.apps()) == (4, ["reserve", "unreserve"], [])
+    assert (free(cluster), spy.calls, cluster.scheduler.apps()) == (4, ["reserve", "unreserve"], [])
 
 
 def test_the_node_in_the_object_wins_over_the_one_decided():
@@ -107,11 +107,12 @@ def test_a_resize_counts_the_larger_size_unless_it_is_infeasible(wanted, granted
         ({"schedulingGroup": {"podGroupName": "g"}}, "its PodGroup default/g (Kubernetes) is not among the objects"),
     ],
 )
-def test_a_held_pod_says_why_and_is_placed_once_that_ends(fields, reason):
+def test_a_gated_pod_says_why_and_is_placed_once_that_ends(fields, reason):
     cluster = cluster_of(node("n1"), pod("a", **fields))
-    assert (decide(cluster), cluster.held("default/a")) == ({}, reason)
+    assert (decide(cluster), cluster.gated_reason("default/a")) == ({}, reason)
+    assert cluster.held("default/a") == reason
     cluster.apply(pod("a"))
-    assert (decide(cluster), cluster.held("default/a")) == ({"a": "n1"}, None)
+    assert (decide(cluster), cluster.gated_reason("default/a")) == ({"a": "n1"}, None)
 
 
 def test_a_manifest_takes_its_priority_from_its_class():
@@ -134,7 +135,7 @@ def test_pods_go_by_priority_then_age_across_namespaces():
 
 
 def test_a_change_of_labels_lets_a_waiting_pod_in():
-    cluster = cluster_of(node("n1"), pod("a", on="n1", labels={"app": "db"}), pod("b", affinity=shunning("db")))
+    cluster = cluster_of(node("n1"), pod("a", on="n1", labels={"app": "db"}), pod("b", affinity=anti_affinity("db")))
     cluster.apply(pod("c", nodeSelector={"disk": "ssd"}))
     assert decide(cluster) == {}
     cluster.apply(pod("a", on="n1", labels={"app": "web"}))
@@ -146,7 +147,7 @@ def test_a_change_of_labels_lets_a_waiting_pod_in():
 def test_a_pod_that_waits_respects_anti_affinity_that_comes_later():
     cluster = cluster_of(node("n1", labels={ZONE: "a"}), pod("web", 5, labels={"app": "web"}))
     assert decide(cluster) == {}
-    cluster.apply(pod("hermit", on="n1", affinity=shunning("web", ZONE)))
+    cluster.apply(pod("hermit", on="n1", affinity=anti_affinity("web", ZONE)))
     cluster.apply(node("n2", 8, labels={ZONE: "a"}))
     assert decide(cluster) == {}
     cluster.delete(pod("hermit"))
@@ -162,6 +163,23 @@ def test_a_preemptor_starts_once_its_victim_is_gone():
     assert decide(cluster) == {}
     cluster.delete(pod("low"))
     assert decide(cluster) == {"high": "n1"}
+
+
+def test_a_rejected_application_does_not_swallow_earlier_decisions():
+    cluster = cluster_of(node("n1"), pod("a", labels={"queue": "root.ml"}), config={"queues": [{"name": "ml"}]})
+    cluster.scheduler.add_app("lost", "root.missing")
+    cluster.apply(pod("b", labels={"queue": "root.missing"}))
+    earlier, own = cluster.scheduler.take_decisions()
+    assert (earlier.app, own.kind) == ("lost", "rejection")
+    assert cluster.gated_reason("default/b") == f"its application {own.app!r} is rejected: {own.reason}"
+    assert decide(cluster) == {"a": "n1"}
+
+
+def test_resubmitting_or_deleting_a_pod_causes_no_release():
+    cluster = cluster_of(node("n1"), pod("a", on="n1"), pod("b", on="n1"), pod("c", on="n1"))
+    cluster.apply(pod("a", 2, on="n1"))
+    cluster.delete(pod("b"))
+    assert (cluster.scheduler.take_decisions(), free(cluster)) == ([], 1)
 
 
 def test_a_budget_that_comes_later_steers_preemption():
@@ -221,14 +239,14 @@ def test_a_malformed_update_changes_nothing():
     assert free(cluster) == 3
 
 
-def test_counts_stay_right_when_old_plans_are_thrown_away():
+def test_counts_stay_right_when_old_pre_filter_states_are_thrown_away():
     cluster = cluster_of(node("n1"), node("n2"), pod("db", on="n1", labels={"app": "db"}))
     for index in range(1100):
-        passing = pod("passing", labels={"run": str(index)}, affinity=shunning("db"))
+        passing = pod("passing", labels={"run": str(index)}, affinity=anti_affinity("db"))
         cluster.apply(passing)
         assert decide(cluster) == {"passing": "n2"}
         cluster.delete(passing)
-    assert len(cluster.profiles["default-scheduler"].filters["InterPodAffinity"]._plans) < 1000
+    assert len(cluster.profiles["default-scheduler"].filters["InterPodAffinity"]._states) < 1000
 
 
 def test_half_a_surrogate_pair_is_bad_input():
@@ -255,8 +273,8 @@ def test_the_first_cordon_reaches_a_pod_that_already_waits():
     assert [each.node for each in cluster.schedule()] == ["n2"]
 
 
-def test_pods_that_differ_only_in_their_requests_share_a_shape():
+def test_pods_that_differ_only_in_their_requests_share_a_pod_info():
     scheduler = cluster_of(node("n1"), pod("small", 1), pod("large", 2), pod("other", 1, labels={"a": "b"})).scheduler
-    small, large, other = (scheduler.find(f"default/{name}").data.shape for name in ("small", "large", "other"))
-    assert small is large
+    small, large, other = (scheduler.find(f"default/{name}").data.info for name in ("small", "large", "other"))
+    assert small is large is scheduler.find("default/small").data.shape
     assert small is not other

@@ -17,8 +17,8 @@ from tests.kube.build_claims import (
     nodes_with,
     owned_by,
     request,
+    subrequest,
     thing,
-    wish,
 )
 
 BASE = [node("n1", labels={ZONE: "a"}), node("n2", labels={ZONE: "a"}), device_class()]
@@ -62,7 +62,7 @@ def test_constraints_hold_among_the_requests_that_they_name():
 
 
 def test_the_first_alternative_that_leaves_enough_for_the_rest_is_used():
-    either = {"name": "r", "firstAvailable": [wish("two", 2), wish("one")]}
+    either = {"name": "r", "firstAvailable": [subrequest("two", 2), subrequest("one")]}
     assert outcome(devices("n1", 2), device_claim("c", either)) == ["r/two:d0", "r/two:d1"]
     assert outcome(devices("n1", 2), device_claim("c", either, request("s"))) == ["r/one:d0", "s:d1"]
 
@@ -104,7 +104,7 @@ def test_devices_may_name_their_own_nodes():
 
 def test_reads_v1beta1():
     old = devices("n1", [{"basic": device(bus=1)}, {"basic": device(bus=2)}])
-    claim = device_claim("c", wish(where=f"{attribute('bus')} == 2"))
+    claim = device_claim("c", subrequest(where=f"{attribute('bus')} == 2"))
     assert outcome(*({**each, "apiVersion": "resource.k8s.io/v1beta1"} for each in (old, claim))) == ["r:d1"]
 
 
@@ -175,7 +175,7 @@ def test_a_device_stays_taken_from_the_decision_until_its_claim_gives_it_up():
 def test_the_allocation_is_what_the_api_server_takes():
     opaque = {"driver": DRIVER, "parameters": {"mode": ["fast"]}}
     config = [{"requests": ["r/never"], "opaque": opaque}, {"requests": ["r"], "opaque": opaque}]
-    claim = device_claim("c", {"name": "r", "firstAvailable": [wish("one"), wish("never")]}, config=config)
+    claim = device_claim("c", {"name": "r", "firstAvailable": [subrequest("one"), subrequest("never")]}, config=config)
     objects = device_class(config=[{"opaque": opaque}]), devices("zonal", 1, zone="a"), claim
     cluster = cluster_of(*BASE, *objects, pod("p", resourceClaims=claiming("c")))
     decide(cluster)
@@ -246,6 +246,22 @@ def test_a_device_in_use_counts_once_whoever_holds_it():
     assert balance(claim, asking(pod("holder", 0, on="n1"), {EXTENDED: 3}), version="1.34") == {"n1": 64}
 
 
+def test_devices_that_other_claims_use_occupy_a_node_without_counting_as_a_pod():
+    term = {"topologyKey": ZONE, "labelSelector": {}, "namespaceSelector": {}}
+    alone = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
+    other = device_claim("other", holds=("n1", "d0"))
+    objects = device_class(extendedResourceName=EXTENDED), devices("n1", 2), other
+    cluster = cluster_of(BASE[0], *objects, asking(pod("p", affinity=alone), {EXTENDED: 1}))
+    view = cluster.scheduler.node("n1")
+    assert (view.occupied[EXTENDED], list(view.allocations)) == (1, [])
+    assert decide(cluster) == {"p": "n1"}
+    cluster.delete(BASE[0])
+    cluster.apply(BASE[0])
+    assert cluster.scheduler.node("n1").occupied[EXTENDED] == 1
+    cluster.delete(other)
+    assert cluster.scheduler.node("n1").occupied[EXTENDED] == 0
+
+
 @pytest.mark.parametrize("name", [EXTENDED, "nvidia.com/gpu"])
 def test_an_extended_resource_comes_from_the_node_or_else_from_devices_that_claims_want_too(name):
     pods = [pod("claimer", resourceClaims=claiming("c")), *(asking(pod(f"p{it}"), {name: 1}) for it in range(3))]
@@ -285,7 +301,8 @@ def test_init_containers_use_the_devices_of_the_others():
     cluster = cluster_of(node("n1"), device_class(extendedResourceName=EXTENDED), devices("n1", 3), waiting)
     assert decide(cluster) == {"p": "n1"}
     (choice,) = cluster.choices("default/p").devices
-    assert [(each.container, each.wish.wanted) for each in choice.backed] == [("main", 2), ("warm", 1)]
+    assert [(each.container, each.request.wanted) for each in choice.backed] == [("main", 2), ("warm", 1)]
+    assert choice.backed[0].wish is choice.backed[0].request
 
 
 def test_replicas_with_claims_of_their_own_share_a_ranking():

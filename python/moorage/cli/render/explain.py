@@ -1,4 +1,4 @@
-"""Explanations as a person reads them. Names from a cluster are never read as markup."""
+"""Prints explanations to the terminal. Names from a cluster are never interpreted as markup."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A pod's priority, which the API server fills in and a manifest leaves to its class."""
+"""Resolves a pod's priority from its PriorityClass, as the API server's admission does."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ _SYSTEM_CLASSES = {
 
 
 def priority_of(pod: Pod, store: Store) -> tuple[int, bool] | None:
-    """The priority, and whether the pod may preempt. None if it depends on a class that is missing."""
+    """The pod's priority and whether it may preempt, or None if the PriorityClass that it names is missing."""
     spec = pod.spec
     if spec.priority is not None:
         return spec.priority, spec.preemption_policy != "Never"

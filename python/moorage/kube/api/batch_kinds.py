@@ -87,7 +87,7 @@ class GangPolicy(Model, frozen=True):
 
 
 class GroupPolicy(Model, frozen=True):
-    """Without `gang` it is `basic`."""
+    """A group without `gang` has the `basic` policy, which sets no minimum."""
 
     gang: GangPolicy = GangPolicy()
 
@@ -123,6 +123,6 @@ class WorkloadSpec(Model, frozen=True):
 
 @register("scheduling.k8s.io", "Workload", namespaced=True)
 class Workload(KubeObject, frozen=True):
-    """Kubernetes 1.35 defines groups here."""
+    """The object in which Kubernetes 1.35 defines pod groups."""
 
     spec: WorkloadSpec = WorkloadSpec()

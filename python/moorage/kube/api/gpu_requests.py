@@ -19,8 +19,8 @@ MAX_MIB = 2**32
 MAX_DEVICES = 1024
 
 
-class Slice(NamedTuple):
-    """What one container takes of each of its cards: `memory` or a `percentage` of it, and a percentage of `cores`."""
+class VgpuRequest(NamedTuple):
+    """One container's vgpu request per card: `memory` in MiB or as a `percentage`, and a percentage of `cores`."""
 
     cards: int
     memory: int
@@ -29,16 +29,16 @@ class Slice(NamedTuple):
 
 
 class SharedRequest(NamedTuple):
-    """vgpu has `slices`, and gpushare has none. With a `fault` it cannot be met."""
+    """A pod's request for shared GPUs. `vgpu` is empty under gpushare, and `fault` says why the request is invalid."""
 
     gpu: Gpu
-    slices: tuple[Slice, ...] = ()
+    vgpu: tuple[VgpuRequest, ...] = ()
     fault: str | None = None
 
 
 def shared_request(containers: Sequence[Container], init_containers: Sequence[Container]) -> SharedRequest | None:
-    if slices := tuple(filter(None, map(_slice, containers))):
-        return _vgpu(slices)
+    if vgpu := tuple(filter(None, map(_container_request, containers))):
+        return _combine_vgpu(vgpu)
 
     def total(name: str) -> int:
         starting = (each.resources.limits[name] for each in init_containers)
@@ -49,22 +49,24 @@ def shared_request(containers: Sequence[Container], init_containers: Sequence[Co
     return SharedRequest(Gpu(min(count, MAX_DEVICES))) if (count := total(GPU_NUMBER)) else None
 
 
-def _slice(container: Container) -> Slice | None:
+def _container_request(container: Container) -> VgpuRequest | None:
     limits, requests = container.resources.limits, container.resources.requests
     if not (cards := int(limits.get(VGPU_NUMBER, VGPU_MEMORY in limits))):
         return None
     memory, percentage, cores = (int(limits.get(it, requests[it])) for it in (VGPU_MEMORY, VGPU_PERCENTAGE, VGPU_CORES))
-    return Slice(cards, 0, percentage or 100, cores) if percentage or not memory else Slice(cards, memory, 0, cores)
+    if memory and not percentage:
+        return VgpuRequest(cards, memory, 0, cores)
+    return VgpuRequest(cards, 0, percentage or 100, cores)
 
 
-def _vgpu(slices: tuple[Slice, ...]) -> SharedRequest:
-    """An ask takes the same of each of its devices, so containers get different cards, at the size of the largest."""
-    _, memory, percentage, cores = map(max, zip(*slices, strict=True))
+def _combine_vgpu(vgpu: tuple[VgpuRequest, ...]) -> SharedRequest:
+    """An ask takes equal amounts of all its devices, so each container gets its own cards, sized for the largest."""
+    _, memory, percentage, cores = map(max, zip(*vgpu, strict=True))
     over = VGPU_CORES if cores > 100 else VGPU_PERCENTAGE if percentage > 100 else None
     gpu = Gpu(
-        count=min(sum(each.cards for each in slices), MAX_DEVICES),
+        count=min(sum(each.cards for each in vgpu), MAX_DEVICES),
         share=min(cores, 100) / 100,
         memory=0 if percentage >= 100 else min(memory, MAX_MIB) * MIB,
         memory_share=min(percentage, 100) / 100,
     )
-    return SharedRequest(gpu, slices, over and f"{over} is a percentage of one card, so it cannot be over 100")
+    return SharedRequest(gpu, vgpu, over and f"{over} is a percentage of one card, so it cannot be over 100")

@@ -10,7 +10,7 @@ from msgspec import Meta
 from moorage._core import Resources
 from moorage.config.dialects.kube import DEFAULT_SCHEDULER
 from moorage.kube.api.objects import NO_LABELS, NOTHING, Int32, KubeObject, Labels, Model, register
-from moorage.kube.api.pod_info import Shape, shape_of
+from moorage.kube.api.pod_info import PodInfo, pod_info_of
 from moorage.kube.api.requests import Demand, demand_of
 from moorage.kube.api.selectors import LabelSelector, Taint
 from moorage.kube.api.specs import PodSpec, PodStatus, PreemptionPolicy, Volume
@@ -24,20 +24,22 @@ class Pod(KubeObject, frozen=True):
     status: PodStatus = PodStatus()
 
     def __post_init__(self) -> None:
-        # Requests that overflow when added make the pod malformed, and neither costs time in a decision.
-        _ = self.demand, self.shape
+        # Computed at decode time, so that an overflow is reported as a malformed pod and no cycle pays for the work.
+        _ = self.demand, self.info
 
     @cached_property
     def demand(self) -> Demand:
         return demand_of(self.spec, self.status)
 
     @cached_property
-    def shape(self) -> Shape:
-        return shape_of(self.namespace, self.metadata.labels, self.metadata.owner_references, self.spec)
+    def info(self) -> PodInfo:
+        return pod_info_of(self.namespace, self.metadata.labels, self.metadata.owner_references, self.spec)
+
+    shape = property(lambda self: self.info, doc="An alias of `info`, kept for compatibility.")
 
     @cached_property
     def storage(self) -> tuple[Volume, ...]:
-        """The volumes that bear on where it may go."""
+        """The pod's volumes that affect scheduling: PVCs, ephemeral volumes and in-tree disks."""
         return tuple(each for each in self.spec.volumes if each != Volume(each.name))
 
     @property
@@ -108,7 +110,7 @@ class DisruptionBudget(KubeObject, frozen=True):
     status: BudgetStatus = BudgetStatus()
 
     def covers(self, pod: Pod) -> bool:
-        """For a pod of its namespace. One that it already counts as disrupted is not counted twice."""
+        """Whether evicting `pod`, of the same namespace, uses this budget. A pod in `disruptedPods` does not."""
         selector, labels = self.spec.selector, pod.metadata.labels
         return bool(selector and labels and selector.matches(labels)) and pod.name not in self.status.disrupted_pods
 

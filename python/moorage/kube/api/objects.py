@@ -27,7 +27,7 @@ _kinds: dict[tuple[str | None, str], type[KubeObject]] = {}
 
 
 class Labels(dict[str, str]):
-    """Text by name. It is never changed, so it can be part of a signature."""
+    """Labels or annotations. They are never mutated, so they can be hashed into a plugin's signature."""
 
     __slots__ = ()
 
@@ -80,7 +80,7 @@ class KubeObject(Model, frozen=True, dict=True):
 
     @property
     def namespace(self) -> str:
-        """Empty for a kind that has none."""
+        """The namespace, or an empty string for a cluster-scoped kind."""
         return (self.metadata.namespace or "default") if self.NAMESPACED else ""
 
     @property
@@ -125,7 +125,7 @@ def decode(document: Mapping[str, Any]) -> KubeObject | None:
 
 
 class FieldError(InputError):
-    """A malformed field. `keys` lead to it."""
+    """A malformed field. `keys` is its path within the document."""
 
     def __init__(self, message: str, keys: tuple[str | int, ...] = ()) -> None:
         super().__init__(message)
@@ -133,7 +133,7 @@ class FieldError(InputError):
 
 
 def convert(data: Any, model: type[_T]) -> _T:
-    """Parsed data as a model. As in Kubernetes, a field that is null counts as absent."""
+    """Convert parsed data to a model. As in Kubernetes, a field that is null counts as absent."""
     try:
         try:
             return msgspec.convert(data, model, dec_hook=_convert_mapping)

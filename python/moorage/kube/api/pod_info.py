@@ -1,4 +1,4 @@
-"""What the default plugins read of a pod, worked out once and shared between pods that are alike."""
+"""The fields of a pod that the default plugins read, computed once and shared by pods that agree on them."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ class NodeRules(Model, frozen=True):
     def __bool__(self) -> bool:
         return bool(self.selector or self.required or self.preferred)
 
-    def admit(self, name: str, labels: Mapping[str, str]) -> bool:
+    def matches(self, name: str, labels: Mapping[str, str]) -> bool:
         return self.selector.items() <= labels.items() and (not self.required or self.required.matches(name, labels))
 
 
@@ -42,18 +42,18 @@ class PodSelector(Model, frozen=True):
     namespace_selector: LabelSelector | None = None
 
 
-class Term(Model, frozen=True):
-    """A term of pod affinity, or of anti-affinity if it `repels`. One without a weight is required."""
+class AffinityTerm(Model, frozen=True):
+    """A pod affinity or anti-affinity term. It is required if `weight` is None, and otherwise preferred."""
 
     pods: PodSelector
     topology_key: str
-    repels: bool
+    is_anti: bool
     weight: int | None
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Shape:
-    """Compared by identity, so it is a cheap key for what a plugin works out from it."""
+class PodInfo:
+    """Like kube-scheduler's PodInfo. Instances are interned and compared by identity, so they are cheap cache keys."""
 
     namespace: str
     labels: Labels
@@ -63,12 +63,12 @@ class Shape:
     host_ports: frozenset[HostPort]
     images: tuple[str, ...]
     spread: tuple[SpreadConstraint, ...]
-    terms: tuple[Term, ...]
+    terms: tuple[AffinityTerm, ...]
 
 
-def shape_of(namespace: str, labels: Labels, owners: tuple[OwnerReference, ...], spec: PodSpec) -> Shape:
-    """Pods that differ only in what no shape holds, such as their requests, get the same one."""
-    return _shape(
+def pod_info_of(namespace: str, labels: Labels, owners: tuple[OwnerReference, ...], spec: PodSpec) -> PodInfo:
+    """Pods that differ only in fields outside `PodInfo`, such as their requests, get the same instance."""
+    return _pod_info(
         namespace,
         labels,
         next((owner for owner in owners if owner.controller), None),
@@ -81,7 +81,7 @@ def shape_of(namespace: str, labels: Labels, owners: tuple[OwnerReference, ...],
 
 
 @lru_cache(maxsize=4096)
-def _shape(
+def _pod_info(
     namespace: str,
     labels: Labels,
     controller: OwnerReference | None,
@@ -91,18 +91,10 @@ def _shape(
     affinity: Affinity,
     tolerations: tuple[Toleration, ...],
     spread: tuple[SpreadConstraint, ...],
-) -> Shape:
-    return Shape(
-        namespace=namespace,
-        labels=labels,
-        controller=controller,
-        tolerations=tolerations,
-        node_rules=NodeRules(node_selector, affinity.node_affinity.required, affinity.node_affinity.preferred),
-        host_ports=host_ports,
-        images=images,
-        spread=spread,
-        terms=tuple(_terms(affinity, namespace, labels)),
-    )
+) -> PodInfo:
+    node_rules = NodeRules(node_selector, affinity.node_affinity.required, affinity.node_affinity.preferred)
+    terms = tuple(_terms(affinity, namespace, labels))
+    return PodInfo(namespace, labels, controller, tolerations, node_rules, host_ports, images, spread, terms)
 
 
 @lru_cache(maxsize=4096)
@@ -123,17 +115,17 @@ def _with_tag(image: str) -> str:
     return image if image.rfind(":") > image.rfind("/") else f"{image}:latest"
 
 
-def _terms(affinity: Affinity, namespace: str, labels: Labels) -> Iterator[Term]:
-    for repels, rules in ((False, affinity.pod_affinity), (True, affinity.pod_anti_affinity)):
+def _terms(affinity: Affinity, namespace: str, labels: Labels) -> Iterator[AffinityTerm]:
+    for is_anti, rules in ((False, affinity.pod_affinity), (True, affinity.pod_anti_affinity)):
         required = ((None, term) for term in rules.required)
         for weight, term in (*required, *((each.weight, each.pod_affinity_term) for each in rules.preferred)):
             namespaces = term.namespaces or ((namespace,) if term.namespace_selector is None else ())
             pods = PodSelector(_with_label_keys(term, labels), namespaces, term.namespace_selector)
-            yield Term(pods, term.topology_key, repels, weight)
+            yield AffinityTerm(pods, term.topology_key, is_anti, weight)
 
 
 def _with_label_keys(term: PodAffinityTerm, labels: Labels) -> LabelSelector | None:
-    """The API server folds the keys into the selector when it creates the pod; a manifest has them still apart."""
+    """Merge `matchLabelKeys` and `mismatchLabelKeys` into the selector, unless the API server has already done so."""
     if (selector := term.label_selector) is None:
         return None
     folded = {(each.key, each.operator) for each in selector.match_expressions}

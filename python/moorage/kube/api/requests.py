@@ -1,4 +1,4 @@
-"""What a pod asks of a node."""
+"""A pod's total resource requests, computed as kube-scheduler does."""
 
 from __future__ import annotations
 
@@ -19,13 +19,13 @@ _INFEASIBLE_RESIZE = PodCondition("PodResizePending", "Infeasible")
 
 class Demand(NamedTuple):
     resources: Resources
-    """With one of `pods`, and without amounts of 0."""
+    """The total requests, including `pods: 1` and leaving out amounts of 0."""
     gpu: Gpu
     nominal: tuple[Resources, Resources]
     """The CPU and memory that NodeResourcesFit's score charges: while the pod is pending, and once it is bound."""
     shared: SharedRequest | None
     extended: tuple[str, ...]
-    """The names of the extended ones among `resources`."""
+    """The names of the extended resources in `resources`."""
 
 
 def demand_of(spec: PodSpec, status: PodStatus) -> Demand:
@@ -48,25 +48,25 @@ def _demand(
     }
 
     def requests(container: Container, *, resizable: bool) -> Resources:
-        wanted = _over(container.resources.limits, container.resources.requests)
+        wanted = _overlay(container.resources.limits, container.resources.requests)
         if not resizable or container.name not in granted:
             return wanted
         return granted[container.name] if resize_infeasible else _larger(wanted, granted[container.name])
 
     def total(defaults: Resources) -> Resources:
-        running = sum((_over(defaults, requests(each, resizable=True)) for each in containers), NOTHING)
+        running = sum((_overlay(defaults, requests(each, resizable=True)) for each in containers), NOTHING)
         sidecars = starting = NOTHING
         for each in init_containers:
-            own = _over(defaults, requests(each, resizable=each.is_sidecar))
+            own = _overlay(defaults, requests(each, resizable=each.is_sidecar))
             starting = _larger(starting, sidecars + own)
             sidecars += own if each.is_sidecar else NOTHING
         return _larger(running + sidecars, starting)
 
     of_containers, pending = total(NOTHING), total(_NOMINAL) + overhead
     # A pod-level limit stands in for a request only where no container has one.
-    of_pod = _over(_without(pod_level.limits, of_containers), pod_level.requests)
-    real = _over(of_containers, of_pod) + overhead
-    bound = _over(total(_without(_NOMINAL, real)), of_pod) + overhead if of_pod else pending
+    of_pod = _overlay(_without(pod_level.limits, of_containers), pod_level.requests)
+    real = _overlay(of_containers, of_pod) + overhead
+    bound = _overlay(total(_without(_NOMINAL, real)), of_pod) + overhead if of_pod else pending
     shared = shared_request(containers, init_containers)
     amounts = ((name, amount) for name, amount in (real + _ONE_POD).items() if name != VGPU_PERCENTAGE)
     resources = Resources({name: amount for name, amount in amounts if amount})
@@ -79,7 +79,7 @@ def _demand(
     )
 
 
-def _over(under: Resources, over: Resources) -> Resources:
+def _overlay(under: Resources, over: Resources) -> Resources:
     return Resources(dict(under.items()) | dict(over.items())) if under else over
 
 

@@ -20,7 +20,7 @@ _INTEGER = re.compile(r"[-+]?0*[0-9]{1,19}")
 
 
 def _compares(operator: str, value: str, bound: str) -> bool:
-    """`Gt` or `Lt`, which hold only between 64-bit integers."""
+    """Evaluate `Gt` or `Lt`. Both are false unless the two operands are 64-bit integers."""
     if not all(len(text) < 256 and _INTEGER.fullmatch(text) and abs(int(text)) < 2**63 for text in (value, bound)):
         return False
     return int(value) > int(bound) if operator == "Gt" else int(value) < int(bound)
@@ -55,7 +55,7 @@ class Requirement(Model, frozen=True):
 
 
 class LabelSelector(Model, frozen=True):
-    """An empty one is false, and matches everything."""
+    """An empty selector matches every object, and is falsy."""
 
     match_labels: Labels = NO_LABELS
     match_expressions: tuple[Requirement, ...] = ()
@@ -69,13 +69,13 @@ class LabelSelector(Model, frozen=True):
         )
 
     def narrowed(self, keys: Iterable[str], operator: Literal["In", "NotIn"], labels: Labels) -> LabelSelector:
-        """With a requirement on the value that `labels` has for each of `keys`."""
+        """A copy of this selector with one more requirement for each of `keys`, on the value that `labels` gives it."""
         added = (Requirement(key, operator, (labels[key],)) for key in keys if key in labels)
         return LabelSelector(self.match_labels, tuple(dict.fromkeys((*self.match_expressions, *added))))
 
 
 class NodeSelectorTerm(Model, frozen=True):
-    """An empty one matches no node."""
+    """An empty term matches no node."""
 
     match_expressions: tuple[Requirement, ...] = ()
     match_fields: tuple[Requirement, ...] = ()
@@ -128,6 +128,6 @@ class Toleration(Model, frozen=True):
         return self.operator == "Exists" or self.value == taint.value
 
 
-def repels(taints: Iterable[Taint], tolerations: tuple[Toleration, ...]) -> bool:
+def has_untolerated_taint(taints: Iterable[Taint], tolerations: tuple[Toleration, ...]) -> bool:
     """Whether a taint keeps a pod with these tolerations off a node."""
     return any(taint.effect != "PreferNoSchedule" and not taint.is_tolerated_by(tolerations) for taint in taints)

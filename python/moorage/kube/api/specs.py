@@ -1,4 +1,4 @@
-"""The parts of a pod."""
+"""The types that make up a pod's spec and status."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ class Container(Model, frozen=True):
 
     @property
     def is_sidecar(self) -> bool:
-        """Of an init container: whether it keeps running."""
+        """Whether this init container keeps running beside the main containers."""
         return self.restart_policy == "Always"
 
 
@@ -85,7 +85,7 @@ class SpreadConstraint(Model, frozen=True):
     match_label_keys: tuple[str, ...] = ()
 
 
-class Gate(Model, frozen=True):
+class SchedulingGate(Model, frozen=True):
     name: str
 
 
@@ -95,7 +95,7 @@ class ClaimVolume(Model, frozen=True):
 
 
 class Disk(Model, frozen=True):
-    """A source that is built into Kubernetes. Each kind has its own field for what it names."""
+    """An in-tree volume source. Each type of source identifies its disk by a different field."""
 
     volume_id: str = field(default="", name="volumeID")
     pd_name: str = ""
@@ -108,7 +108,7 @@ class Disk(Model, frozen=True):
 
 
 class DiskSources(Model, frozen=True, kw_only=True):
-    """Those of a pod's volume or of a PersistentVolume. At most one is set."""
+    """The in-tree sources of a pod's volume or of a PersistentVolume. At most one is set."""
 
     aws_elastic_block_store: Disk | None = None
     azure_disk: Disk | None = None
@@ -155,7 +155,7 @@ class PodSpec(Model, frozen=True):
     topology_spread_constraints: tuple[SpreadConstraint, ...] = ()
     host_network: bool = False
     scheduler_name: str = ""
-    scheduling_gates: tuple[Gate, ...] = ()
+    scheduling_gates: tuple[SchedulingGate, ...] = ()
     priority: Int32 | None = None
     priority_class_name: str = ""
     preemption_policy: PreemptionPolicy | None = None

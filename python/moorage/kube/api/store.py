@@ -23,7 +23,7 @@ class Store:
         return names.get(name) if names else None
 
     def all(self, kind: type[_Object], namespace: str | None = None) -> Iterator[_Object]:
-        """Those of one namespace, or of all."""
+        """The objects of a kind in one namespace, or in all namespaces."""
         namespaces = self._objects[kind]
         for names in namespaces.values() if namespace is None else (namespaces.get(namespace, {}),):
             yield from names.values()

@@ -1,4 +1,4 @@
-"""A node's GPUs and room as Volcano's agents report them, and the annotations that say which pod has which card."""
+"""A node's GPUs and allocatable resources as Volcano's agents report them, and the annotations that assign cards."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ _USE = re.compile(rf"([^,]+),[^,]*,{_NUMBER},{_NUMBER}")
 
 
 class Card(NamedTuple):
-    """`memory` is in MiB. Only vgpu gives a `uuid`, `slots` and a `mode`."""
+    """One physical GPU. `memory` is in MiB. Only vgpu reports a `uuid`, `slots` and a `mode`."""
 
     model: str
     memory: int = 0
@@ -53,30 +53,30 @@ class Card(NamedTuple):
         return {"model": self.model, "memory": self.memory * MIB, "slots": self.slots, "healthy": self.healthy}
 
 
-class Offer(NamedTuple):
-    """What a node has for pods. What a malformed annotation describes is left out, and named in `faults`."""
+class NodeAllocatable(NamedTuple):
+    """A node's allocatable resources and GPUs. A malformed annotation is ignored, and described in `faults`."""
 
     capacity: Resources
     cards: tuple[Card, ...]
     faults: tuple[str, ...]
 
 
-class Seat(NamedTuple):
-    """What a pod takes of its node's cards and, if it says so, of which."""
+class GpuAssignment(NamedTuple):
+    """A pod's GPU usage and, if its annotations name them, the indexes of its cards."""
 
     gpu: Gpu
     devices: tuple[int, ...] | None = None
     fault: str | None = None
 
 
-def offer_of(node: KubeNode) -> Offer:
+def offer_of(node: KubeNode) -> NodeAllocatable:
     annotations = node.metadata.annotations
-    said = Labels({key: annotations[key] for key in _NODE_KEYS if key in annotations})
-    return _offer(node.allocatable, node.status.capacity, node.metadata.labels.get(GPU_MODEL_LABEL, ""), said)
+    relevant = Labels({key: annotations[key] for key in _NODE_KEYS if key in annotations})
+    return _allocatable(node.allocatable, node.status.capacity, node.metadata.labels.get(GPU_MODEL_LABEL, ""), relevant)
 
 
 @lru_cache(maxsize=8192)
-def _offer(allocatable: Resources, capacity: Resources, model: str, annotations: Labels) -> Offer:
+def _allocatable(allocatable: Resources, capacity: Resources, model: str, annotations: Labels) -> NodeAllocatable:
     amounts, faults = dict(allocatable.items()), []
     cards: tuple[Card, ...] = ()
     try:
@@ -97,7 +97,7 @@ def _offer(allocatable: Resources, capacity: Resources, model: str, annotations:
             faults.append(f"{key} is {annotations[key]!r:.60}, not a plain number, so it is ignored")
         elif extra and allocatable[name] < 2**52:
             amounts[name] = (allocatable + {name: f"{extra}m" if name == "cpu" else extra})[name]
-    return Offer(Resources(amounts), cards, tuple(faults))
+    return NodeAllocatable(Resources(amounts), cards, tuple(faults))
 
 
 def _amount(text: str) -> int | None:
@@ -139,25 +139,25 @@ def _indexes(key: str, text: str) -> set[int]:
     return set(map(int, entries))
 
 
-def seat_of(pod: Pod, node: KubeNode | None) -> Seat:
-    """Read back which cards a bound pod was given. Where that cannot be told, the engine assumes some."""
+def assigned_gpus(pod: Pod, node: KubeNode | None) -> GpuAssignment:
+    """Read a bound pod's cards from its annotations. If they name none, the engine picks the cards."""
     gpu, shared, annotations = pod.demand.gpu, pod.demand.shared, pod.metadata.annotations
     if shared is None or node is None:
-        return Seat(gpu)
+        return GpuAssignment(gpu)
     try:
-        if shared.slices and annotations.get(_ASSIGNED):
-            return _vgpu_seat(annotations[_ASSIGNED], offer_of(node).cards)
-        if not shared.slices and (indexes := _indexes(_INDEXES, annotations.get(_INDEXES, ""))):
+        if shared.vgpu and annotations.get(_ASSIGNED):
+            return _vgpu_assignment(annotations[_ASSIGNED], offer_of(node).cards)
+        if not shared.vgpu and (indexes := _indexes(_INDEXES, annotations.get(_INDEXES, ""))):
             if len(indexes) != gpu.count:
                 raise ValueError(f"{_INDEXES} names {len(indexes)} card(s), but it asks for {gpu.count}")
-            return Seat(gpu, tuple(sorted(indexes)))
+            return GpuAssignment(gpu, tuple(sorted(indexes)))
     except ValueError as error:
-        return Seat(gpu, fault=f"{error}, so its cards are a guess")
-    return Seat(gpu)
+        return GpuAssignment(gpu, fault=f"{error}, so its cards are a guess")
+    return GpuAssignment(gpu)
 
 
-def _vgpu_seat(text: str, cards: Sequence[Card]) -> Seat:
-    places = {card.uuid: index for index, card in enumerate(cards)}
+def _vgpu_assignment(text: str, cards: Sequence[Card]) -> GpuAssignment:
+    indexes = {card.uuid: index for index, card in enumerate(cards)}
     memory: Counter[int] = Counter()
     cores: Counter[int] = Counter()
     fault = None
@@ -165,25 +165,25 @@ def _vgpu_seat(text: str, cards: Sequence[Card]) -> Seat:
         if not (found := _USE.fullmatch(entry)):
             raise ValueError(f"{_ASSIGNED} has {entry!r:.100} in place of uuid,type,memory,cores")
         # The uuid of a MIG instance is its card's, with a part in brackets.
-        if (index := places.get(found[1].partition("[")[0])) is None:
+        if (index := indexes.get(found[1].partition("[")[0])) is None:
             fault = f"{_ASSIGNED} names the card {found[1]!r:.60}, which its node does not list"
         else:
             memory[index] += int(found[2])
             cores[index] += int(found[3])
     if not memory:
-        return Seat(Gpu(0), fault=fault)
+        return GpuAssignment(Gpu(0), fault=fault)
     gpu = Gpu(len(memory), min(max(cores.values()), 100) / 100, min(max(memory.values()), MAX_MIB) * MIB)
-    return Seat(gpu, tuple(sorted(memory)), fault)
+    return GpuAssignment(gpu, tuple(sorted(memory)), fault)
 
 
 def device_annotations(pod: Pod, node: KubeNode, devices: Sequence[int], now: float) -> dict[str, str]:
     """What Volcano's device plugins expect on a pod that is given these devices; empty unless it shares GPUs.
 
-    They belong on the Binding, so that they land together with the node. `now` is in seconds since 1970.
+    The annotations go on the Binding, so that they are written atomically with the node. `now` is a Unix time.
     """
     if (shared := pod.demand.shared) is None:
         return {}
-    if not shared.slices:
+    if not shared.vgpu:
         return {_INDEXES: ",".join(map(str, devices)), "volcano.sh/predicate-time": str(int(now * 1e9))}
     cards = map(offer_of(node).cards.__getitem__, devices)
     assigned = ";".join(
@@ -191,7 +191,7 @@ def device_annotations(pod: Pod, node: KubeNode, devices: Sequence[int], now: fl
             f"{card.uuid},NVIDIA,{each.memory or card.memory * each.percentage // 100},{each.cores}:"
             for card in islice(cards, each.cards)
         )
-        for each in shared.slices
+        for each in shared.vgpu
     )
     return {
         _ASSIGNED: assigned,

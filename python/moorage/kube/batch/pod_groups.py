@@ -1,4 +1,4 @@
-"""What a pod says of its application, queue and gang, in the words of Volcano, Coscheduling, Kubernetes or YuniKorn."""
+"""Reads a pod's application, queue and gang by the conventions of Volcano, Coscheduling, Kubernetes or YuniKorn."""
 
 from __future__ import annotations
 
@@ -57,22 +57,22 @@ class Application(NamedTuple):
     gang: Gang | None = None
 
 
-class Statement(NamedTuple):
-    """What one pod, with the objects that it names, says."""
+class PodGroupInfo(NamedTuple):
+    """A pod's application, queue and gang, as the pod and the objects that it names define them."""
 
     app: Application
-    reads: Reference | None = None
-    """The object that defines its group, whether or not it is there."""
+    defined_by: Reference | None = None
+    """The object that defines the pod's group. It may not exist yet."""
     role: str | None = None
     for_volcano: bool = False
-    """Its queue is the name of a Queue object."""
+    """Whether `app.queue` is the name of a Volcano Queue object."""
     min_resources: Resources = NOTHING
     priority_class: str = ""
     preemptable: bool = True
-    leads: bool = False
-    """It need not wait for the gang, whose other pods it may have yet to create."""
-    hold: str | None = None
-    """Why it may not be placed."""
+    starts_alone: bool = False
+    """Whether the pod may start before its gang is complete, as a Spark driver must to create its executors."""
+    gated_reason: str | None = None
+    """Why the pod is kept out of the scheduler, if it is."""
     note: str | None = None
 
 
@@ -86,22 +86,22 @@ class _UserInfo(Model, frozen=True):
     groups: tuple[str, ...] | None = None
 
 
-def read_statement(pod: Pod, store: Store, *, volcano_by_default: bool) -> Statement:
-    """The first convention that the pod uses decides its group. YuniKorn's words fill in what that leaves open."""
-    said = _yunikorn(pod, store)
+def read_statement(pod: Pod, store: Store, *, volcano_by_default: bool) -> PodGroupInfo:
+    """The first convention that the pod uses decides its group. YuniKorn's labels and annotations supply the rest."""
+    info = _yunikorn(pod, store)
     if (group := pod.spec.scheduling_group) is not None:
-        return _kubernetes(said, pod.namespace, group.pod_group_name, store)
+        return _kubernetes(info, pod.namespace, group.pod_group_name, store)
     if pod.spec.workload_ref is not None:
-        return _workload(said, pod, store)
+        return _workload(info, pod, store)
     if name := volcano_group(pod):
-        return _volcano(said, pod, name, store)
+        return _volcano(info, pod, name, store)
     if name := pod.metadata.labels.get(_COSCHEDULING_GROUP):
         found = store.get(CoschedulingGroup, name, pod.namespace)
-        said = _in_group(said, (CoschedulingGroup, pod.namespace, name), "Coscheduling", found)
-        return said if found is None else _with_gang(said, Gang(found.spec.min_member))
-    if said.app.gang is None and said.role is None and (volcano_by_default or names_volcano(pod)):
-        return _volcano_without_group(said, pod, store)
-    return said
+        info = _in_group(info, (CoschedulingGroup, pod.namespace, name), "Coscheduling", found)
+        return info if found is None else _with_gang(info, Gang(found.spec.min_member))
+    if info.app.gang is None and info.role is None and (volcano_by_default or names_volcano(pod)):
+        return _volcano_without_group(info, pod, store)
+    return info
 
 
 def volcano_group(pod: Pod) -> str | None:
@@ -116,133 +116,133 @@ def names_volcano(pod: Pod) -> bool:
 
 def allows_preemption(thing: KubeObject) -> bool:
     """Whether a pod, its PodGroup or its PriorityClass leaves the pod open to eviction."""
-    said = (
+    values = (
         _annotation_or_label(thing, _VOLCANO_PREEMPTABLE),
         thing.metadata.annotations.get(YUNIKORN + "allow-preemption"),
     )
-    return not any(each and each.lower() in _FALSE for each in said)
+    return not any(each and each.lower() in _FALSE for each in values)
 
 
 def _annotation_or_label(thing: KubeObject, key: str) -> str | None:
     return thing.metadata.annotations.get(key) or thing.metadata.labels.get(key)
 
 
-def _in_group(said: Statement, reference: Reference, convention: str, found: KubeObject | None) -> Statement:
+def _in_group(info: PodGroupInfo, reference: Reference, convention: str, found: KubeObject | None) -> PodGroupInfo:
     kind, namespace, name = reference
-    app = said.app._replace(id=f"{namespace}/{name} ({convention})", gang=None)
+    app = info.app._replace(id=f"{namespace}/{name} ({convention})", gang=None)
     missing = f"its {kind.KIND} {app.id} is not among the objects" if found is None else None
-    return Statement(app, reference, preemptable=said.preemptable, hold=missing or said.hold)
+    return PodGroupInfo(app, reference, preemptable=info.preemptable, gated_reason=missing or info.gated_reason)
 
 
-def _with_gang(said: Statement, gang: Gang) -> Statement:
+def _with_gang(info: PodGroupInfo, gang: Gang) -> PodGroupInfo:
     if (least := min((gang.min_members, *(count for _, count in gang.roles)))) < 0:
-        return said._replace(hold=f"its group {said.app.id} has a minimum of {least} members")
-    return said._replace(app=said.app._replace(gang=gang)) if gang.min_members > 1 or gang.topology else said
+        return info._replace(gated_reason=f"its group {info.app.id} has a minimum of {least} members")
+    return info._replace(app=info.app._replace(gang=gang)) if gang.min_members > 1 or gang.topology else info
 
 
-def _kubernetes(said: Statement, namespace: str, name: str, store: Store) -> Statement:
+def _kubernetes(info: PodGroupInfo, namespace: str, name: str, store: Store) -> PodGroupInfo:
     found = store.get(KubeGroup, name, namespace)
-    said = _in_group(said, (KubeGroup, namespace, name), "Kubernetes", found)
+    info = _in_group(info, (KubeGroup, namespace, name), "Kubernetes", found)
     if found is None:
-        return said
+        return info
     spec, levels = found.spec, found.spec.scheduling_constraints.topology
     if spec.parent_composite_pod_group_name or len(levels) > 1:
         field = "a second topology" if len(levels) > 1 else "parentCompositePodGroupName"
-        said = said._replace(hold=f"moorage cannot honour {field} in its PodGroup {said.app.id}")
+        info = info._replace(gated_reason=f"moorage cannot honour {field} in its PodGroup {info.app.id}")
     gang = Gang(spec.scheduling_policy.gang.min_count or 1, topology=levels[0].key if levels else None)
-    return _with_gang(said._replace(priority_class=spec.priority_class_name), gang)
+    return _with_gang(info._replace(priority_class=spec.priority_class_name), gang)
 
 
-def _workload(said: Statement, pod: Pod, store: Store) -> Statement:
+def _workload(info: PodGroupInfo, pod: Pod, store: Store) -> PodGroupInfo:
     named = pod.spec.workload_ref
     assert named is not None
     found = store.get(Workload, named.name, pod.namespace)
     part = " ".join(filter(None, ("group", named.pod_group, named.pod_group_replica_key)))
-    said = _in_group(said, (Workload, pod.namespace, named.name), part, found)
+    info = _in_group(info, (Workload, pod.namespace, named.name), part, found)
     if found is None:
-        return said
+        return info
     for group in found.spec.pod_groups:
         if group.name == named.pod_group:
-            return _with_gang(said, Gang(group.policy.gang.min_count))
-    return said._replace(hold=f"its Workload {found.key} has no group {named.pod_group!r}")
+            return _with_gang(info, Gang(group.policy.gang.min_count))
+    return info._replace(gated_reason=f"its Workload {found.key} has no group {named.pod_group!r}")
 
 
-def _volcano(said: Statement, pod: Pod, name: str, store: Store) -> Statement:
+def _volcano(info: PodGroupInfo, pod: Pod, name: str, store: Store) -> PodGroupInfo:
     found = store.get(VolcanoGroup, name, pod.namespace)
-    said = _in_group(said, (VolcanoGroup, pod.namespace, name), "Volcano", found)
+    info = _in_group(info, (VolcanoGroup, pod.namespace, name), "Volcano", found)
     queue = pod.metadata.annotations.get(_VOLCANO_QUEUE) if found is None else found.spec.queue
-    said = said._replace(app=said.app._replace(queue=queue or None), for_volcano=True)
+    info = info._replace(app=info.app._replace(queue=queue or None), for_volcano=True)
     if found is None:
-        return said
+        return info
     spec = found.spec
-    said = said._replace(
+    info = info._replace(
         role=_annotation_or_label(pod, _VOLCANO_ROLE),
         min_resources=spec.min_resources,
         priority_class=spec.priority_class_name,
-        preemptable=said.preemptable and allows_preemption(found),
+        preemptable=info.preemptable and allows_preemption(found),
     )
     if spec.sub_group_policy or (spec.network_topology and spec.network_topology.mode == "hard"):
         field = "subGroupPolicy" if spec.sub_group_policy else "a hard networkTopology"
-        said = said._replace(hold=f"moorage cannot honour {field} in its PodGroup {said.app.id}")
+        info = info._replace(gated_reason=f"moorage cannot honour {field} in its PodGroup {info.app.id}")
     elif spec.network_topology:
-        said = said._replace(note=f"The soft networkTopology of PodGroup {found.key} is not followed.")
+        info = info._replace(note=f"The soft networkTopology of PodGroup {found.key} is not followed.")
     roles = tuple(sorted((role, count) for role, count in spec.min_task_member.items() if count))
     # Volcano drops the minima of tasks when they add up to more than minMember.
-    return _with_gang(said, Gang(spec.min_member, roles if sum(n for _, n in roles) <= spec.min_member else ()))
+    return _with_gang(info, Gang(spec.min_member, roles if sum(n for _, n in roles) <= spec.min_member else ()))
 
 
-def _volcano_without_group(said: Statement, pod: Pod, store: Store) -> Statement:
+def _volcano_without_group(info: PodGroupInfo, pod: Pod, store: Store) -> PodGroupInfo:
     """The group that Volcano's controller would make: one for the pod's controller, or else for the pod."""
-    owner, namespace = pod.shape.controller, pod.namespace
+    owner, namespace = pod.info.controller, pod.namespace
     name = f"{namespace}/{owner.name} ({owner.kind})" if owner else pod.key
-    app = said.app._replace(id=name, queue=pod.metadata.annotations.get(_VOLCANO_QUEUE) or None)
-    said = Statement(app, for_volcano=True, preemptable=said.preemptable, hold=said.hold)
+    app = info.app._replace(id=name, queue=pod.metadata.annotations.get(_VOLCANO_QUEUE) or None)
+    info = PodGroupInfo(app, for_volcano=True, preemptable=info.preemptable, gated_reason=info.gated_reason)
     if owner is None or (kind := _OWNERS.get(owner.kind)) is None:
-        return said
-    said, found = said._replace(reads=(kind, namespace, owner.name)), store.get(kind, owner.name, namespace)
+        return info
+    info, found = info._replace(defined_by=(kind, namespace, owner.name)), store.get(kind, owner.name, namespace)
     minimum = found.metadata.annotations.get(_VOLCANO_MINIMUM, "1") if found else "1"
     if not (minimum.isdecimal() and len(minimum) < 10):
-        return said._replace(hold=f"{_VOLCANO_MINIMUM} of {name} is {minimum!r:.60}, not a number")
-    return _with_gang(said, Gang(int(minimum)))
+        return info._replace(gated_reason=f"{_VOLCANO_MINIMUM} of {name} is {minimum!r:.60}, not a number")
+    return _with_gang(info, Gang(int(minimum)))
 
 
-def _yunikorn(pod: Pod, store: Store) -> Statement:
+def _yunikorn(pod: Pod, store: Store) -> PodGroupInfo:
     labels, annotations = pod.metadata.labels, pod.metadata.annotations
 
     def either(key: str) -> str | None:
         return labels.get(YUNIKORN + key) or annotations.get(YUNIKORN + key)
 
-    role, hold = annotations.get(YUNIKORN + "task-group-name") or None, None
+    role, gated_reason = annotations.get(YUNIKORN + "task-group-name") or None, None
     try:
         user, groups = _user(annotations.get(YUNIKORN + "user.info", ""))
     except (msgspec.DecodeError, RecursionError) as error:
-        user, groups, hold = NOBODY, (), f"its annotation {YUNIKORN}user.info is malformed: {error}"
+        user, groups, gated_reason = NOBODY, (), f"its annotation {YUNIKORN}user.info is malformed: {error}"
     try:
         gang = _task_groups(annotations.get(YUNIKORN + "task-groups", ""))
     except (msgspec.DecodeError, RecursionError) as error:
-        gang, hold = None, f"its annotation {YUNIKORN}task-groups is malformed: {error}"
+        gang, gated_reason = None, f"its annotation {YUNIKORN}task-groups is malformed: {error}"
     user = labels.get(YUNIKORN + "username", user) if user == NOBODY else user
     queue = either("queue") or labels.get("queue") or None
     name = either("app-id") or labels.get("applicationId") or labels.get("spark-app-selector")
     if not name:
-        # Pods that name no application share one, but not with those of another queue, user or gang.
-        apart = [queue, user != NOBODY and user, *groups, gang and "gang"]
-        name = f"{pod.namespace} ({', '.join(map(str, filter(None, apart)))})" if any(apart) else pod.namespace
+        # Pods that name no application share one per namespace, queue, user and presence of a gang.
+        parts = [queue, user != NOBODY and user, *groups, gang and "gang"]
+        name = f"{pod.namespace} ({', '.join(map(str, filter(None, parts)))})" if any(parts) else pod.namespace
     namespace = store.get(Namespace, pod.namespace)
     tags = _tags(pod.namespace, namespace.metadata.annotations if namespace else NO_LABELS)
-    return Statement(
+    return PodGroupInfo(
         Application(name, queue, user, groups, tags, gang),
         role=role,
         preemptable=allows_preemption(pod),
-        leads=role is None or labels.get("spark-role") == "driver",
-        hold=hold,
+        starts_alone=role is None or labels.get("spark-role") == "driver",
+        gated_reason=gated_reason,
     )
 
 
 @lru_cache(maxsize=1024)
 def _user(text: str) -> tuple[str, tuple[str, ...]]:
-    info = msgspec.json.decode(text.encode(errors="replace") or b"{}", type=_UserInfo)
-    return info.user or NOBODY, info.groups or ()
+    found = msgspec.json.decode(text.encode(errors="replace") or b"{}", type=_UserInfo)
+    return found.user or NOBODY, found.groups or ()
 
 
 @lru_cache(maxsize=1024)
@@ -256,5 +256,5 @@ def _task_groups(text: str) -> Gang | None:
 
 @lru_cache(maxsize=1024)
 def _tags(namespace: str, annotations: Labels) -> Labels:
-    said = {tag: annotations[YUNIKORN + key] for key, tag in _NAMESPACE_TAGS.items() if YUNIKORN + key in annotations}
-    return Labels(namespace=namespace, **said)
+    tags = {tag: annotations[YUNIKORN + key] for key, tag in _NAMESPACE_TAGS.items() if YUNIKORN + key in annotations}
+    return Labels(namespace=namespace, **tags)

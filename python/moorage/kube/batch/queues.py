@@ -10,14 +10,14 @@ from moorage.config.dialects.volcano_queues import DEFAULT, QueueTree
 from moorage.config.model import Config, QueueConfig, VolcanoSettings
 from moorage.kube.api.batch_kinds import QueueObject
 from moorage.kube.api.kinds import Pod
-from moorage.kube.batch.pod_groups import NOBODY, Statement
+from moorage.kube.batch.pod_groups import NOBODY, PodGroupInfo
 
 _OTHERS = "root.@others"
 _CRITICAL = ("system-cluster-critical", "system-node-critical")
 
 
 class Queues:
-    """A configuration with a tree of its own keeps it. Any other takes its tree from the Queue objects, if any."""
+    """The queue tree: the configuration's own if it has one, and otherwise one built from the Queue objects."""
 
     def __init__(self, config: Config) -> None:
         self._given = self.config = config
@@ -50,25 +50,25 @@ class Queues:
         partition = structs.replace(given.partitions[0], root=root)
         self.config = structs.replace(given, partitions=(partition,), shares="weighted")
 
-    def route(self, pod: Pod, said: Statement) -> Statement:
-        """The statement, with a queue as the configuration knows it."""
-        settings, app = self._settings, said.app
+    def route(self, pod: Pod, info: PodGroupInfo) -> PodGroupInfo:
+        """Return `info` with its queue replaced by the queue's path in `config`."""
+        settings, app = self._settings, info.app
         if self._has_own_tree:
-            return said
+            return info
         if settings.spares_critical and (pod.namespace == "kube-system" or pod.spec.priority_class_name in _CRITICAL):
-            said = said._replace(preemptable=False)
-        app = app._replace(user=NOBODY, groups=(), gang=app.gang if settings.gangs or not said.for_volcano else None)
+            info = info._replace(preemptable=False)
+        app = app._replace(user=NOBODY, groups=(), gang=app.gang if settings.gangs or not info.for_volcano else None)
         if self._tree is None:
-            return said._replace(app=app._replace(queue=None))
-        if not said.for_volcano and self._given.volcano is None:
-            return said._replace(app=app._replace(queue=_OTHERS))
-        name = (said.for_volcano and app.queue) or DEFAULT
-        # There is no such queue, so pods that already run in an unusable one merely occupy their nodes.
+            return info._replace(app=app._replace(queue=None))
+        if not info.for_volcano and self._given.volcano is None:
+            return info._replace(app=app._replace(queue=_OTHERS))
+        name = (info.for_volcano and app.queue) or DEFAULT
+        # `root.@unusable` does not exist, so running pods of an unusable queue are rejected and only occupy nodes.
         app = app._replace(queue=self._tree.leaf(name) or "root.@unusable")
-        return said._replace(app=app, hold=said.hold or self._tree.refusal(name, said.min_resources))
+        return info._replace(app=app, gated_reason=info.gated_reason or self._tree.refusal(name, info.min_resources))
 
     def notes(self) -> Iterator[str]:
-        """What is wrong with the Queue objects, or is not followed."""
+        """Notes on Queue objects that are invalid or have settings that moorage ignores."""
         if self._tree is None:
             if self._objects:
                 yield "The Queue objects are not used, as the configuration has queues of its own."

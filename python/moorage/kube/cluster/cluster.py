@@ -13,15 +13,15 @@ from moorage.kube.api.admission import priority_of
 from moorage.kube.api.batch_kinds import QueueObject
 from moorage.kube.api.kinds import DisruptionBudget, KubeNode, Namespace, Pod, PriorityClass
 from moorage.kube.api.objects import KubeObject, decode
-from moorage.kube.batch.gpu_sharing import device_annotations, offer_of, seat_of
+from moorage.kube.batch.gpu_sharing import assigned_gpus, device_annotations, offer_of
 from moorage.kube.batch.membership import Memberships
-from moorage.kube.batch.pod_groups import GROUP_KINDS, Statement, allows_preemption, names_volcano, read_statement
+from moorage.kube.batch.pod_groups import GROUP_KINDS, PodGroupInfo, allows_preemption, names_volcano, read_statement
 from moorage.kube.batch.queues import Queues
-from moorage.kube.cluster.extended_resources import Backing
-from moorage.kube.cluster.pod_sync import Booking, Bookings
+from moorage.kube.cluster.extended_resources import ExtendedResourceSync
+from moorage.kube.cluster.pod_sync import PodRequest, PodSync
 from moorage.kube.cluster.profiles import Profile, build_profiles
 from moorage.kube.plugins.device_share import with_shared_gpus
-from moorage.kube.storage.store import Choices, Inventory
+from moorage.kube.storage.store import Choices, ClusterStore
 from moorage.loader.specs import PluginSource
 from moorage.scheduler import Scheduler
 
@@ -49,19 +49,19 @@ class Cluster:
         scheduler_name: str | None = None,
         **options: Any,
     ) -> None:
-        self.store = Inventory()
+        self.store = ClusterStore()
         given = DEFAULT_CONFIG if config is None else load_config(config)
         resolved, everywhere, self.profiles = build_profiles(given, plugins, self.store, kube_version)
         resolved, everywhere = with_shared_gpus(resolved, everywhere)
-        self.queues, self.memberships = Queues(resolved), Memberships(self._statement)
+        self.queues, self.memberships = Queues(resolved), Memberships(self._read_group_info)
         self.scheduler = Scheduler(self.queues.config, everywhere, **options)
         self._is_volcano = resolved.dialect == "volcano"
-        self._queues_can_wait = False
+        self._defer_queue_updates = False
         self._partition = resolved.partitions[0].name
         self._scheduler_name = scheduler_name
-        self._bookings = Bookings(self.scheduler, self._partition)
-        self._backing = Backing(self.store, self.scheduler, self._offer)
-        self._held: dict[str, str] = {}
+        self._pods = PodSync(self.scheduler, self._partition)
+        self._extended = ExtendedResourceSync(self.store, self.scheduler, self._sync_node)
+        self._gated: dict[str, str] = {}
         self._bound_to: defaultdict[str, dict[str, Pod]] = defaultdict(dict)
         self.store.watch(Pod, self._pod_changed)
         self.store.watch(KubeNode, self._node_changed)
@@ -76,34 +76,34 @@ class Cluster:
         """Add or update an object, decoded or as parsed JSON. One of an unknown kind is ignored."""
         if (found := new if isinstance(new, KubeObject) else decode(new)) is not None:
             self.store.put(found)
-            self._backing.refresh()
+            self._extended.refresh()
 
     def apply_all(self, objects: Iterable[KubeObject]) -> None:
-        """Like `apply` for each. Any order gives the same cluster; this one books each pod once."""
+        """Like `apply` for each object, but faster: they are ordered so that each pod is synced only once."""
         ordered = sorted(objects, key=lambda each: (isinstance(each, Pod), isinstance(each, KubeNode)))
-        self._queues_can_wait = True
+        self._defer_queue_updates = True
         for queue in (each for each in ordered if isinstance(each, QueueObject)):
             self.store.put(queue)
-        self._queues_can_wait = False
+        self._defer_queue_updates = False
         self._queue_changed(None, None)
         for each in ordered:
             self.store.put(each)
-        self._backing.refresh()
+        self._extended.refresh()
 
     def delete(self, old: KubeObject | Mapping[str, Any]) -> None:
         """Remove an object, if it is there."""
         if (found := old if isinstance(old, KubeObject) else decode(old)) is not None:
             self.store.remove(type(found), found.name, found.namespace)
-            self._backing.refresh()
+            self._extended.refresh()
 
     def schedule(self) -> list[Decision]:
         """Decide all that can be decided now: the pods to bind, and the pods to evict and then `delete`.
 
-        A pod stays booked on its node until its object says otherwise, or `scheduler.refuse` undoes the decision.
+        A placed pod is assumed on its node until its object says otherwise, or `scheduler.refuse` undoes the decision.
         """
-        self._backing.refresh()
+        self._extended.refresh()
         decisions = self.scheduler.schedule()
-        self._backing.refresh()
+        self._extended.refresh()
         return [each for each in decisions if each.kind == "allocation" or each.needs_confirm]
 
     def choices(self, key: str) -> Choices:
@@ -119,14 +119,16 @@ class Cluster:
         """Whether a pod of the store has neither finished nor been given a node, by anyone."""
         if pod.spec.node_name or pod.finished:
             return False
-        return pod.key in self._held or self.scheduler.find(pod.key).state in ("pending", "pipelined")
+        return pod.key in self._gated or self.scheduler.find(pod.key).state in ("pending", "pipelined")
 
-    def held(self, key: str) -> str | None:
-        """Why a pod without a node is not even tried, such as a scheduling gate."""
-        return self._held.get(key)
+    def gated_reason(self, key: str) -> str | None:
+        """Why a pending pod is kept out of the scheduler, such as a scheduling gate or a missing PodGroup."""
+        return self._gated.get(key)
+
+    held = gated_reason
 
     def profile_of(self, pod: Pod) -> Profile | None:
-        """None for another scheduler's pod."""
+        """The profile that schedules a pod, or None for another scheduler's pod."""
         name, first = pod.scheduler_name, next(iter(self.profiles.values()))
         if self._scheduler_name is None:
             return self.profiles.get(name, None if first.exclusive else first)
@@ -140,29 +142,29 @@ class Cluster:
             if not self._bound_to[node]:
                 del self._bound_to[node]
         if old is not None and (new is None or new.metadata.uid != old.metadata.uid):
-            self._held.pop(old.key, None)
-            self._bookings.remove(old.key)
+            self._gated.pop(old.key, None)
+            self._pods.remove(old.key)
         if new is not None and new.spec.node_name:
             self._bound_to[new.spec.node_name][new.key] = new
         self._sync_all(filter(None, [new]), gone=filter(None, [old]))
 
-    def _offer(self, old: KubeNode | None, new: KubeNode) -> None:
-        capacity, cards, _ = offer_of(self._backing.offered(new))
-        offer, devices = (new.name, capacity, new.metadata.labels), [card.as_device() for card in cards]
+    def _sync_node(self, old: KubeNode | None, new: KubeNode) -> None:
+        capacity, cards, _ = offer_of(self._extended.with_devices(new))
+        fields, devices = (new.name, capacity, new.metadata.labels), [card.as_device() for card in cards]
         if old is not None:
-            self.scheduler.update_node(*offer, devices=devices, data=new)
+            self.scheduler.update_node(*fields, devices=devices, data=new)
             if [card.uuid for card in offer_of(old).cards] != [card.uuid for card in cards]:
                 self._sync_all(self._bound_to.get(new.name, {}).values())
-                self._bookings.reseat(new.name)
+                self._pods.reassign_devices(new.name)
             return
-        self.scheduler.add_node(*offer, devices=devices, partition=self._partition, data=new)
+        self.scheduler.add_node(*fields, devices=devices, partition=self._partition, data=new)
         self._sync_all(self._bound_to.get(new.name, {}).values())
 
     def _node_changed(self, old: KubeNode | None, new: KubeNode | None) -> None:
         if new is not None:
-            self._offer(old and self._backing.offered(old), new)
+            self._sync_node(old and self._extended.with_devices(old), new)
         elif old is not None:
-            displaced = self._bookings.clear_node(old.name)
+            displaced = self._pods.clear_node(old.name)
             self.scheduler.remove_node(old.name)
             self._sync_all(filter(None, (self.store.get(Pod, pod.name, pod.namespace) for pod in displaced)))
 
@@ -177,11 +179,11 @@ class Cluster:
         self._sync_all(self.store.all(Pod))
 
     def _queue_changed(self, _old: QueueObject | None, _new: QueueObject | None) -> None:
-        if not self._queues_can_wait and self.queues.update(self.store.all(QueueObject)):
-            # A leaf cannot become a parent while it has applications.
+        if not self._defer_queue_updates and self.queues.update(self.store.all(QueueObject)):
+            # Detach the pods first, because a leaf queue cannot become a parent while it has applications.
             pods = self._regroup(self.store.all(Pod))
             self.scheduler.reconfigure(self.queues.config)
-            self._bookings.forget_rejections()
+            self._pods.forget_rejections()
             for pod in pods:
                 self._sync(pod)
 
@@ -192,27 +194,27 @@ class Cluster:
     def _group_changed(self, old: KubeObject | None, new: KubeObject | None) -> None:
         group = new or old
         assert group is not None
-        self._sync_all(self.memberships.readers((type(group), group.namespace, group.name)))
+        self._sync_all(self.memberships.pods_naming((type(group), group.namespace, group.name)))
 
-    def _statement(self, pod: Pod) -> Statement | None:
+    def _read_group_info(self, pod: Pod) -> PodGroupInfo | None:
         if self._scheduler_name is not None:
             is_ours = self.profile_of(pod) is not None
         else:
-            # Without a name of our own there is no telling whose pods are whose, and kube-scheduler evicts any.
+            # Without `scheduler_name` every pod is ours and so evictable, but Volcano evicts only its own pods.
             is_ours = not (self._is_volcano and pod.spec.node_name) or names_volcano(pod)
         if not is_ours:
             return None
-        said = read_statement(pod, self.store, volcano_by_default=self._is_volcano)
+        info = read_statement(pod, self.store, volcano_by_default=self._is_volcano)
         if (named := self.store.get(PriorityClass, pod.spec.priority_class_name)) and not allows_preemption(named):
-            said = said._replace(preemptable=False)
-        return self.queues.route(pod, said)
+            info = info._replace(preemptable=False)
+        return self.queues.route(pod, info)
 
     def _regroup(self, pods: Iterable[Pod], gone: Iterable[Pod] = ()) -> list[Pod]:
-        """Returns these pods and all whose application changes with them. Each must then be synced."""
+        """Update memberships. Returns these pods and all whose application changed; the caller must sync each."""
         by_key = {pod.key: pod for pod in pods}
         by_key |= {pod.key: pod for pod in self.memberships.update(by_key.values(), gone)}
         for key, pod in by_key.items():
-            self._bookings.lift(key, self.memberships.membership(pod))
+            self._pods.detach(key, self.memberships.membership(pod))
         return list(by_key.values())
 
     def _sync_all(self, pods: Iterable[Pod], gone: Iterable[Pod] = ()) -> None:
@@ -223,17 +225,17 @@ class Cluster:
         """Bring the scheduler in line with one pod."""
         key, node = pod.key, pod.spec.node_name
         profile, priority = self.profile_of(pod), priority_of(pod, self.store)
-        hold = None if node or pod.finished else _hold(pod, profile, priority)
-        # A pod whose bind is under way keeps its room, whatever becomes of its group or queue.
-        if not (hold or node or pod.finished) and (refusal := self.memberships.hold(pod)):
-            hold = None if self._bookings.is_placed(key) else refusal
-        if hold or pod.finished or (node and self.store.get(KubeNode, node) is None):
-            self._bookings.remove(key)
+        gated = None if node or pod.finished else _pre_enqueue(pod, profile, priority)
+        # An assumed pod stays on its node even if its group or queue becomes unusable.
+        if not (gated or node or pod.finished) and (refusal := self.memberships.gated_reason(pod)):
+            gated = None if self._pods.is_placed(key) else refusal
+        if gated or pod.finished or (node and self.store.get(KubeNode, node) is None):
+            self._pods.remove(key)
         else:
             value, may_preempt = priority or (0, False)
-            said = self.memberships.statement(pod)
-            of_group = said and self.store.get(PriorityClass, said.priority_class)
-            booking = Booking(
+            info = self.memberships.group_info(pod)
+            of_group = info and self.store.get(PriorityClass, info.priority_class)
+            request = PodRequest(
                 pod=pod,
                 membership=self.memberships.membership(pod),
                 profile=profile.name if profile else None,
@@ -241,16 +243,17 @@ class Cluster:
                 may_preempt=may_preempt and profile is not None and profile.preempt,
                 unchecked=() if node or profile is None else profile.unchecked(pod),
                 budgets=tuple(each.key for each in self.store.all(DisruptionBudget, pod.namespace) if each.covers(pod)),
-                seat=seat_of(pod, self.store.get(KubeNode, node)),
+                gpus=assigned_gpus(pod, self.store.get(KubeNode, node)),
             )
-            hold = self._bookings.put(booking)
-        if hold:
-            self._held[key] = hold
+            gated = self._pods.put(request)
+        if gated:
+            self._gated[key] = gated
         else:
-            self._held.pop(key, None)
+            self._gated.pop(key, None)
 
 
-def _hold(pod: Pod, profile: Profile | None, priority: tuple[int, bool] | None) -> str | None:
+def _pre_enqueue(pod: Pod, profile: Profile | None, priority: tuple[int, bool] | None) -> str | None:
+    """Why a pending pod is gated for a reason of its own, as by kube-scheduler's PreEnqueue plugins."""
     if profile is None:
         return f"it names the scheduler {pod.scheduler_name!r}, which has no profile in the configuration"
     if pod.terminating:

@@ -26,7 +26,7 @@ Objects = ObjectSource | Iterable[ObjectSource]
 """Files, folders, `-` for standard input, parsed objects and lists of objects: one, or several."""
 
 _SUFFIXES = (".json", ".jsonl", ".yaml", ".yml")
-# Past this size, a list in JSON is parsed an item at a time, and no line is looked for, which would parse it again.
+# Above this size a JSON list is parsed item by item, and errors get no line number, which takes a second parse.
 _LARGE = 4 << 20
 
 _Keys = tuple[str | int, ...]
@@ -41,7 +41,7 @@ class _JsonList(msgspec.Struct, rename="camel"):
 def load_cluster(
     objects: Objects, config: ConfigSource | None = None, plugins: Iterable[PluginSource] = (), **options: Any
 ) -> Cluster:
-    """A cluster of these objects, just after the latest moment that they mention. The rest is as for `Cluster`."""
+    """A cluster of these objects, with its clock just after their latest timestamp. See `Cluster` for the options."""
     found = read_objects(objects)
     pods = [each for each in found if isinstance(each, Pod)]
     cluster = Cluster(config, plugins, workload=[pod.demand for pod in pods if not pod.finished], **options)
@@ -60,7 +60,7 @@ def as_sources(objects: Objects) -> list[ObjectSource]:
 
 
 def read_objects(objects: Objects) -> list[KubeObject]:
-    """The objects of known kinds, in their order."""
+    """The objects of known kinds, in input order."""
     found: list[KubeObject] = []
     for source in as_sources(objects):
         if isinstance(source, KubeObject):
@@ -105,13 +105,13 @@ def _read_file(file: StrPath) -> list[KubeObject]:
 
 
 def _lazy_list(data: bytes, file: StrPath) -> dict[str, Any] | None:
-    """What `kubectl get -o json` prints, whose items would take several times its size if all were parsed at once."""
+    """Read a JSON list with its items unparsed, since parsing all at once takes several times the file's size."""
 
     def parse(item: msgspec.Raw) -> Any:
         try:
             return parse_json(as_text(bytes(item), file))[0]
         except InputError as error:
-            error.line = None  # It counts from the item's start.
+            error.line = None  # The line number would be relative to the item.
             raise
 
     with suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
@@ -126,7 +126,7 @@ def _is_list(kind: str) -> bool:
 
 
 def _decode_all(data: Any, keys: _Keys, implied: Mapping[str, Any] | None = None) -> Iterator[KubeObject]:
-    """`implied` is what the items of a typed list, such as a PodList, leave out."""
+    """Decode nested lists of objects. `implied` has the kind and version that items of a typed list (PodList) omit."""
     if isinstance(data, list | Iterator):
         for index, item in enumerate(data):
             yield from _decode_all(item, (*keys, index), implied)

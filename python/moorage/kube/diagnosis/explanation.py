@@ -41,7 +41,7 @@ class Explanation(Struct, frozen=True, kw_only=True):
     version: int = 1
     pod: str
     node: str | None = None
-    """Where it would go now."""
+    """The node that the pod would be placed on now."""
     feasible: list[str] = []
     scores: dict[str, dict[str, float]] = {}
     """By node, best first, then by plugin: the normalised score times the weight."""
@@ -50,11 +50,11 @@ class Explanation(Struct, frozen=True, kw_only=True):
     """Why no node is feasible, in kube-scheduler's words, or why the pod is not even tried."""
     preemption: Preemption | None = None
     reasons: dict[str, list[str]] = {}
-    """By node that is not feasible."""
+    """Why each infeasible node is refused."""
     shortfalls: dict[str, dict[str, float]] = {}
-    """What the nodes that are refused for room lack, nearest first."""
+    """The resources that each node lacks for the pod, smallest shortfall first."""
     blockers: list[str] = []
-    """What holds it back whatever the nodes, such as its queue's maximum."""
+    """What blocks the pod regardless of the nodes, such as its queue's maximum."""
     notes: list[str] = []
 
 
@@ -71,7 +71,7 @@ class Summary(Struct, frozen=True, kw_only=True):
     nodes: int
     pending: int
     causes: list[Cause]
-    """The most common first."""
+    """The pending pods grouped by cause, largest group first."""
     notes: list[str]
 
 
@@ -104,12 +104,12 @@ def explain_pending(
     """Sum up all pending pods by cause. Replicas, which differ in nothing but their names, are judged once."""
     cluster = _cluster(objects, config, plugins, kube_version)
     pods = [pod for pod in cluster.store.all(Pod) if cluster.waits(pod)]
-    judged: dict[Hashable, tuple[str, bool]] = {}
+    cause_by_class: dict[Hashable, tuple[str, bool]] = {}
     keys: dict[tuple[str, bool], list[str]] = {}
     for pod in pods:
-        if (alike := likeness(pod)) not in judged:
-            judged[alike] = _cause(cluster, pod)
-        keys.setdefault(judged[alike], []).append(pod.key)
+        if (equivalence_class := likeness(pod)) not in cause_by_class:
+            cause_by_class[equivalence_class] = _cause(cluster, pod)
+        keys.setdefault(cause_by_class[equivalence_class], []).append(pod.key)
     causes = [Cause(message, sorted(found), helps) for (message, helps), found in keys.items()]
     return Summary(
         nodes=sum(1 for _ in cluster.store.all(KubeNode)),
@@ -130,16 +130,16 @@ def _cluster(
 
 
 def _find(cluster: Cluster, name: str) -> Pod:
-    """A bare name stands for the one pod of that name, or for the one in `default`."""
+    """Find a pod. A name without a namespace means the pod in `default`, or else the only pod of that name."""
     namespace, _, bare = name.rpartition("/")
     if (pod := cluster.store.get(Pod, bare, namespace or "default")) is not None:
         return pod
-    namesakes = [pod for pod in cluster.store.all(Pod) if pod.name == bare]
-    if len(namesakes) == 1 and namespace in ("", "pod", "pods"):  # kubectl -o name prints pod/NAME
-        return namesakes[0]
-    if namesakes:
+    same_name = [pod for pod in cluster.store.all(Pod) if pod.name == bare]
+    if len(same_name) == 1 and namespace in ("", "pod", "pods"):  # kubectl -o name prints pod/NAME
+        return same_name[0]
+    if same_name:
         raise NotFoundError(
-            f"unknown pod {name!r}; did you mean {' or '.join(repr(pod.key) for pod in namesakes[:5])}?"
+            f"unknown pod {name!r}; did you mean {' or '.join(repr(pod.key) for pod in same_name[:5])}?"
         )
     known = [pod.key if namespace else pod.name for pod in cluster.store.all(Pod)]
     hint = suggestion(name, known) if known else "; there are no pods among the objects"
@@ -147,14 +147,14 @@ def _find(cluster: Cluster, name: str) -> Pod:
 
 
 def likeness(pod: Pod) -> Hashable:
-    """Claims may be named after their pod, and a volume that nothing reads has a random name."""
+    """A key that is equal for pods with the same explanation. A pod with claims has a key of its own."""
     has_claims = pod.spec.resource_claims or pod.storage
     rest = pod.metadata.annotations, pod.terminating, pod.status.nominated_node_name
-    return pod.key if has_claims else (pod.shape, pod.demand, structs.replace(pod.spec, volumes=()), rest)
+    return pod.key if has_claims else (pod.info, pod.demand, structs.replace(pod.spec, volumes=()), rest)
 
 
 def _cause(cluster: Cluster, pod: Pod) -> tuple[str, bool]:
-    if not cluster.held(pod.key) and not cluster.scheduler.why_pending(pod.key):
+    if not cluster.gated_reason(pod.key) and not cluster.scheduler.why_pending(pod.key):
         return PLACEABLE, False
     found = _explain(cluster, pod)
     return "; ".join(filter(None, [*found.blockers, found.message])) or PLACEABLE, found.preemption is not None
@@ -162,12 +162,12 @@ def _cause(cluster: Cluster, pod: Pod) -> tuple[str, bool]:
 
 def _explain(cluster: Cluster, pod: Pod) -> Explanation:
     key, scheduler, profile = pod.key, cluster.scheduler, cluster.profile_of(pod)
-    if (hold := cluster.held(key)) or profile is None:
-        return Explanation(pod=key, message=hold)
+    if (gated := cluster.gated_reason(key)) or profile is None:
+        return Explanation(pod=key, message=gated)
     blockers = [str(each) for each in scheduler.why_pending(key) if each.kind != "nodes"]
     if scheduler.find(key).state != "pending":
         return Explanation(pod=key, blockers=blockers)
-    scores = {node: {name: _tidy(it) for name, it in row.items()} for node, row in scheduler.scores(key).items()}
+    scores = {node: {name: _as_int(it) for name, it in row.items()} for node, row in scheduler.scores(key).items()}
     verdicts = [verdict for verdict in scheduler.verdicts(key) if verdict.node not in scores]
     reasons, shortfalls = _refusals(cluster, pod, profile, verdicts)
     plan = None if scores else scheduler.plan_preemption(key)
@@ -177,7 +177,7 @@ def _explain(cluster: Cluster, pod: Pod) -> Explanation:
         node=None if blockers else nominated if nominated in scores else next(iter(scores), None),
         feasible=sorted(scores),
         scores=scores,
-        totals={node: _tidy(sum(row.values())) for node, row in scores.items()},
+        totals={node: _as_int(sum(row.values())) for node, row in scores.items()},
         message=None if scores else _message(verdicts, reasons),
         preemption=None if plan is None else Preemption(plan[0], sorted(plan[1])),
         reasons=reasons,
@@ -189,9 +189,9 @@ def _explain(cluster: Cluster, pod: Pod) -> Explanation:
 def _refusals(
     cluster: Cluster, pod: Pod, profile: Profile, verdicts: list[Verdict]
 ) -> tuple[dict[str, list[str]], dict[str, dict[str, float]]]:
-    """A node reports only the first filter that refuses it, and room is checked where NodeResourcesFit stands."""
+    """Each node's reasons, from the first filter that refuses it. Resources are checked in NodeResourcesFit's turn."""
     before_fit = {profile.filters[role].name for role in takewhile(lambda role: role != FIT, profile.filters)}
-    required = pod.shape.node_rules.required if "NodeAffinity" in profile.filters else None
+    required = pod.info.node_rules.required if "NodeAffinity" in profile.filters else None
     named = None if required is None else named_nodes(required)
     reasons, shortfalls = {}, {}
     for verdict in sorted(verdicts, key=lambda verdict: verdict.node):
@@ -232,7 +232,7 @@ def _message(verdicts: list[Verdict], reasons: dict[str, list[str]]) -> str:
     return f"0/{len(verdicts)} nodes are available: {', '.join(parts)}."
 
 
-def _tidy(score: float) -> float:
+def _as_int(score: float) -> float:
     return int(score) if float(score).is_integer() else score
 
 
@@ -259,6 +259,6 @@ def _caveats(cluster: Cluster, pods: list[Pod]) -> Iterator[str]:
         profile = cluster.profile_of(pod)
         if profile and pod.scheduler_name != profile.name and profile.name == DEFAULT_SCHEDULER:
             yield f"Pods that name the scheduler {pod.scheduler_name!r} are judged by the default profile."
-        if lacks_namespaces and any(term.pods.namespace_selector for term in pod.shape.terms):
+        if lacks_namespaces and any(term.pods.namespace_selector for term in pod.info.terms):
             yield "A namespaceSelector is in use, but there are no namespaces among the objects."
     yield from batch_notes(cluster, pods)

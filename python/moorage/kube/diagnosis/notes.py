@@ -7,30 +7,30 @@ from collections.abc import Iterator
 from moorage._core import Device, Gpu, Node
 from moorage.kube.api.gpu_requests import GPU_MEMORY, GPU_NUMBER, VGPU_CORES, VGPU_MEMORY, VGPU_NUMBER
 from moorage.kube.api.kinds import KubeNode, Pod
-from moorage.kube.batch.gpu_sharing import offer_of, seat_of
+from moorage.kube.batch.gpu_sharing import assigned_gpus, offer_of
 from moorage.kube.cluster.cluster import Cluster
 
 
 def batch_notes(cluster: Cluster, pending: list[Pod]) -> Iterator[str]:
-    """Every faulty queue and device annotation, and what is not followed for these pods."""
+    """Notes on every invalid queue and device annotation, and on the group settings of `pending` that are ignored."""
     yield from cluster.queues.notes()
     for node in cluster.store.all(KubeNode):
         yield from (f"Node {node.name}: {fault}." for fault in offer_of(node).faults)
     for pod in cluster.store.all(Pod):
-        if not pod.finished and (fault := seat_of(pod, cluster.store.get(KubeNode, pod.spec.node_name)).fault):
+        if not pod.finished and (fault := assigned_gpus(pod, cluster.store.get(KubeNode, pod.spec.node_name)).fault):
             yield f"Pod {pod.key}: {fault}."
-    yield from (said.note for pod in pending if (said := cluster.memberships.statement(pod)) and said.note)
+    yield from (info.note for pod in pending if (info := cluster.memberships.group_info(pod)) and info.note)
 
 
 def card_shortage(pod: Pod, node: Node) -> list[str]:
     """Why too few of a node's cards can take a pod that shares GPUs, whatever the node's totals."""
-    gpu, is_vgpu = pod.demand.gpu, bool(pod.demand.shared and pod.demand.shared.slices)
+    gpu, is_vgpu = pod.demand.gpu, bool(pod.demand.shared and pod.demand.shared.vgpu)
     if len(node.devices) < gpu.count:
         return ["node(s) had too few GPU cards"]
-    return sorted({f"node(s) had {_lack(it, gpu, is_vgpu)}" for it in node.devices if not it.fits(gpu)})
+    return sorted({f"node(s) had {_shortage(it, gpu, is_vgpu)}" for it in node.devices if not it.fits(gpu)})
 
 
-def _lack(device: Device, gpu: Gpu, is_vgpu: bool) -> str:
+def _shortage(device: Device, gpu: Gpu, is_vgpu: bool) -> str:
     if not device.healthy:
         return "an unhealthy GPU card"
     if device.free_slots is not None and device.free_slots <= 0:

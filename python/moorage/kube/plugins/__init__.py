@@ -38,4 +38,4 @@ __all__ = [
 ]
 
 DEFAULT_PLUGINS: Mapping[str, type[Plugin]] = {name: globals()[name] for name in __all__}
-"""By the name that a KubeSchedulerConfiguration uses. Their order and weights are in `moorage.config.dialects.kube`."""
+"""The plugins by their name in a KubeSchedulerConfiguration. `config.dialects.kube` has their order and weights."""

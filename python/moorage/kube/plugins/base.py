@@ -8,29 +8,29 @@ from typing import Any, ClassVar
 from moorage.framework.plugin import Context, Plugin
 from moorage.kube.api.kinds import Pod
 from moorage.kube.api.objects import KubeObject
-from moorage.kube.api.pod_info import Shape
+from moorage.kube.api.pod_info import PodInfo
 from moorage.kube.api.store import Store
 
 
-def twin_of(pod: Pod) -> Shape | None:
-    """The pod's shape, where that is all that the default plugins sign of it."""
+def signature_key_of(pod: Pod) -> PodInfo | None:
+    """The key under which the default plugins' signatures of a pod are cached; None if they need more than `info`."""
     spec, demand = pod.spec, pod.demand
     has_claims = spec.resource_claims or (spec.volumes and pod.storage)
-    return None if has_claims or demand.extended or demand.shared or spec.node_name else pod.shape
+    return None if has_claims or demand.extended or demand.shared or spec.node_name else pod.info
 
 
 class KubePlugin(Plugin):
     """In its hooks `ask.data` is a `Pod` and `node.data` a `KubeNode`. The other objects are in `store`."""
 
     watches: ClassVar[tuple[type[KubeObject], ...]] = ()
-    """The kinds in the store that its answers depend on."""
+    """The kinds of object that the plugin's results depend on."""
 
     store: Store
-    """Set by the `Cluster` before `setup`, while it is still empty."""
+    """The cluster's objects. The `Cluster` sets this before `setup`, while the store is still empty."""
 
     context: Context
 
-    _twin = staticmethod(twin_of)
+    _twin = staticmethod(signature_key_of)
 
     def setup(self, context: Context) -> None:
         self.context = context
@@ -38,7 +38,7 @@ class KubePlugin(Plugin):
             self.store.watch(kind, self.object_changed)
 
     def object_changed(self, old: Any, new: Any) -> None:
-        """A watched object came, changed or went. Forget every answer and signature, unless overridden."""
+        """Called when a watched object is added, updated or deleted. By default it invalidates all cached results."""
         self.context.invalidate()
 
     def unchecked_resources(self, pod: Pod) -> Iterable[str]:

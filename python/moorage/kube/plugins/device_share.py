@@ -1,4 +1,4 @@
-"""Which cards a pod that shares GPUs may have, and which it gets. The engine's ledger says where it fits."""
+"""The plugins that filter and choose cards for a pod that shares GPUs. The engine checks that the amounts fit."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from moorage.framework.plugin import SKIP, Plugin
 from moorage.kube.api.kinds import Pod
 from moorage.kube.batch.gpu_sharing import offer_of
 from moorage.kube.batch.pod_groups import volcano_group
-from moorage.kube.plugins.base import twin_of
+from moorage.kube.plugins.base import signature_key_of
 
 _TYPES, _NOT_TYPES = "nvidia.com/use-gputype", "nvidia.com/nouse-gputype"
 _UUIDS, _NOT_UUIDS = "volcano.sh/vgpu-use-gpuuuid", "volcano.sh/vgpu-nouse-gpuuuid"
@@ -21,16 +21,16 @@ _RULES = (_TYPES, _NOT_TYPES, _UUIDS, _NOT_UUIDS, _MODE, _GROUP_POLICY)
 
 
 class CardRules(Plugin):
-    """Keep a vgpu pod to the cards that its annotations allow. It comes first, so that no other choice breaks them."""
+    """Restrict a vgpu pod to the cards that its annotations allow. It runs first, so no plugin can override them."""
 
-    _twin = staticmethod(twin_of)
+    _twin = staticmethod(signature_key_of)
 
     def __init__(self, policy: str = "") -> None:
         self._policy = policy
 
     def sign(self, ask: Ask) -> Hashable:
         pod: Pod = ask.data
-        if not (pod.demand.shared and pod.demand.shared.slices):
+        if not (pod.demand.shared and pod.demand.shared.vgpu):
             return SKIP
         rules = _rules(pod)
         return ask.gpu, tuple(rules.items()), _GROUP_POLICY in rules and _group(pod)
@@ -38,11 +38,11 @@ class CardRules(Plugin):
     def filter(self, ask: Ask, node: Node) -> str | None:
         if not any(card.uuid for card in offer_of(node.data).cards):
             return "node(s) had no usable vgpu cards"
-        objections = dict(_objections(ask.data, node))
+        excluded = dict(_excluded_cards(ask.data, node))
         fitting = [device.index for device in node.devices if device.fits(ask.gpu)]
-        if not objections or sum(index not in objections for index in fitting) >= ask.gpu.count:
+        if not excluded or sum(index not in excluded for index in fitting) >= ask.gpu.count:
             return None
-        return f"node(s) had too few free GPU cards that satisfy {', '.join(sorted(set(objections.values())))}"
+        return f"node(s) had too few free GPU cards that satisfy {', '.join(sorted(set(excluded.values())))}"
 
     def choose_devices(self, ask: Ask, node: Node) -> list[int] | None:
         return _choose(ask, node, self._policy) if _rules(ask.data) else None
@@ -51,7 +51,7 @@ class CardRules(Plugin):
 class DeviceShare(Plugin):
     """Choose the cards of a pod that shares GPUs, as Volcano does. It comes last, so others may choose first."""
 
-    _twin = staticmethod(twin_of)
+    _twin = staticmethod(signature_key_of)
 
     def __init__(self, policy: str = "", weight: float = 0) -> None:
         self._policy, self.weight = policy, weight
@@ -60,7 +60,7 @@ class DeviceShare(Plugin):
         pod: Pod = ask.data
         if not pod.demand.shared:
             return SKIP
-        return ask.gpu, bool(pod.demand.shared.slices), tuple(_rules(pod).items()), _group(pod)
+        return ask.gpu, bool(pod.demand.shared.vgpu), tuple(_rules(pod).items()), _group(pod)
 
     def choose_devices(self, ask: Ask, node: Node) -> list[int] | None:
         return _choose(ask, node, self._policy) if ask.data.demand.shared else None
@@ -73,16 +73,16 @@ class ScoringDeviceShare(DeviceShare):
 
     def score(self, ask: Ask, node: Node) -> float:
         chosen = [node.devices[index] for index in _choose(ask, node, self._policy) or ()]
-        if not chosen or not ask.data.demand.shared.slices:
+        if not chosen or not ask.data.demand.shared.vgpu:
             return 0
         if self._policy == "spread":
-            return 100 * sum(not _users(device, node) for device in chosen) / len(chosen)
+            return 100 * sum(not _used_slots(device, node) for device in chosen) / len(chosen)
         taken = (it.memory - it.free_memory + ask.gpu.memory + ask.gpu.memory_share * it.memory for it in chosen)
         return min(100, 100 * sum(taken) / sum(device.memory for device in chosen))
 
 
 def with_shared_gpus(config: Config, everywhere: list[Plugin]) -> tuple[Config, list[Plugin]]:
-    """Put these plugins around all the others."""
+    """Put `CardRules` first in every profile, and `DeviceShare` after all other plugins."""
     settings = config.volcano or VolcanoSettings()
     policy, weight = settings.gpu_policy, settings.gpu_weight
     profiles = (
@@ -93,18 +93,18 @@ def with_shared_gpus(config: Config, everywhere: list[Plugin]) -> tuple[Config, 
 
 
 def _rules(pod: Pod) -> dict[str, str]:
-    is_vgpu = pod.demand.shared and pod.demand.shared.slices
+    is_vgpu = pod.demand.shared and pod.demand.shared.vgpu
     return {key: value for key in _RULES if (value := pod.metadata.annotations.get(key))} if is_vgpu else {}
 
 
 def _group(pod: Pod) -> tuple[str, str] | None:
-    """The PodGroup whose members keep to different cards."""
+    """The pod's PodGroup, if its policy is to spread members over different cards."""
     name = pod.metadata.annotations.get(_GROUP_POLICY) == "spread" and volcano_group(pod)
     return (pod.namespace, name) if name else None
 
 
-def _objections(pod: Pod, node: Node) -> Iterator[tuple[int, str]]:
-    """The cards that are ruled out, each with an annotation that does it."""
+def _excluded_cards(pod: Pod, node: Node) -> Iterator[tuple[int, str]]:
+    """The index of each card that the pod may not use, with the annotation that excludes it."""
     rules = {key: [it.strip() for it in value.split(",") if it.strip()] for key, value in _rules(pod).items()}
     for index, card in enumerate(offer_of(node.data).cards if rules else ()):
         for key, values in rules.items():
@@ -120,18 +120,18 @@ def _objections(pod: Pod, node: Node) -> Iterator[tuple[int, str]]:
                 yield from ((index, _GROUP_POLICY) for index in other.devices)
 
 
-def _users(device: Device, node: Node) -> int:
+def _used_slots(device: Device, node: Node) -> int:
     return (offer_of(node.data).cards[device.index].slots or 0) - (device.free_slots or 0)
 
 
 def _choose(ask: Ask, node: Node, policy: str) -> list[int] | None:
     def order(device: Device) -> int:
-        if not ask.data.demand.shared.slices:
+        if not ask.data.demand.shared.vgpu:
             return device.index
         if policy == "spread":
-            return _users(device, node)
+            return _used_slots(device, node)
         return device.free_memory - device.memory if policy == "binpack" else -device.index
 
-    ruled_out = dict(_objections(ask.data, node))
+    ruled_out = dict(_excluded_cards(ask.data, node))
     fitting = sorted((it for it in node.devices if it.fits(ask.gpu) and it.index not in ruled_out), key=order)
     return sorted(it.index for it in fitting[: ask.gpu.count]) if len(fitting) >= ask.gpu.count else None

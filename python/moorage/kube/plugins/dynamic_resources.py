@@ -6,14 +6,14 @@ from moorage._core import Ask, Node
 from moorage.framework.plugin import SKIP, Context
 from moorage.kube.plugins.base import KubePlugin
 from moorage.kube.storage.dra.needs import DeviceNeed
-from moorage.kube.storage.store import Inventory
+from moorage.kube.storage.store import ClusterStore
 
 
 class DynamicResources(KubePlugin):
-    """Refuse nodes that cannot give every claim of the pod its devices, and hold those of the node that is chosen."""
+    """Refuse nodes that cannot allocate all of the pod's ResourceClaims, and assume the chosen node's devices."""
 
     static = True
-    store: Inventory
+    store: ClusterStore
 
     def setup(self, context: Context) -> None:
         super().setup(context)

@@ -12,7 +12,7 @@ _MOST_BYTES_PER_CONTAINER = 1000 << 20
 
 
 class ImageLocality(KubePlugin):
-    """Prefer nodes that hold the pod's images: the more, the larger an image is and the more nodes hold it."""
+    """Prefer nodes that already have the pod's images. Larger images, and those on more nodes, count for more."""
 
     static = True
     watches = (KubeNode,)
@@ -21,20 +21,20 @@ class ImageLocality(KubePlugin):
         super().setup(context)
         self._nodes = 0
         self._sizes: dict[str, dict[str, int]] = {}
-        """By image, then by the node that holds it."""
+        """Each image's size on each node that has it."""
         self._scored: set[str] = set()
-        """The images that remembered scores rest on."""
+        """The images that cached scores depend on."""
 
     def object_changed(self, old: KubeNode | None, new: KubeNode | None) -> None:
         before, after = _images(old), _images(new)
         changed = {image for image, _ in before.items() ^ after.items()}
         for image in changed:
-            holders = self._sizes.setdefault(image, {})
+            sizes = self._sizes.setdefault(image, {})
             if old is not None:
-                holders.pop(old.name, None)
+                sizes.pop(old.name, None)
             if new is not None and image in after:
-                holders[new.name] = after[image]
-            if not holders:
+                sizes[new.name] = after[image]
+            if not sizes:
                 del self._sizes[image]
         self._nodes += (old is None) - (new is None)
         if self._scored and (old is None or new is None or not self._scored.isdisjoint(changed)):
@@ -42,18 +42,18 @@ class ImageLocality(KubePlugin):
             self.context.invalidate()
 
     def sign(self, ask: Ask) -> Hashable:
-        return ask.data.shape.images  # type: ignore[no-any-return]
+        return ask.data.info.images  # type: ignore[no-any-return]
 
     def sign_node(self, node: Node) -> Hashable:
         return node.data.status.images  # type: ignore[no-any-return]
 
     def score(self, ask: Ask, node: Node) -> float:
-        images, total = ask.data.shape.images, 0
+        images, total = ask.data.info.images, 0
         for image in images:
-            if node.id in (holders := self._sizes.get(image, {})):
+            if node.id in (sizes := self._sizes.get(image, {})):
                 self._scored.add(image)
                 # Where nodes disagree on a size, kube-scheduler keeps the first that it saw.
-                total += int(next(iter(holders.values())) * (len(holders) / self._nodes))
+                total += int(next(iter(sizes.values())) * (len(sizes) / self._nodes))
         most = _MOST_BYTES_PER_CONTAINER * len(images)
         return 100 * (min(max(total, _LEAST_BYTES), most) - _LEAST_BYTES) // (most - _LEAST_BYTES)
 

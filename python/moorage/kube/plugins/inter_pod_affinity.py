@@ -8,21 +8,22 @@ from typing import Any
 from moorage._core import Ask
 from moorage.errors import InputError
 from moorage.framework.plugin import SKIP, Context, Skip
+from moorage.kube.api.counts import add_count
 from moorage.kube.api.kinds import Namespace, Pod
-from moorage.kube.api.pod_info import PodSelector, Shape, Term
-from moorage.kube.plugins.counting import CountingPlugin, Plan, Reading, View, count
-from moorage.kube.plugins.topology_counts import Tally, Topology
+from moorage.kube.api.pod_info import AffinityTerm, PodInfo, PodSelector
+from moorage.kube.plugins.counting import CountingPlugin, DomainValue, NodeFeature, PreFilterState, count
+from moorage.kube.plugins.topology_counts import DomainCounter, Topology
 
-_Domain = tuple[Reading, ...]
+_Domain = tuple[DomainValue, ...]
 
 
 @dataclass(frozen=True, slots=True)
-class _Affinity(Plan):
-    """The tallies are those of the pods that it needs, then of those that it must avoid, then of those that score."""
+class _Affinity(PreFilterState):
+    """`counters` has the `required` affinity terms, then one entry for each of `refusals`, then of `weights`."""
 
-    needs: int
-    first_of_its_kind: bool
-    """It matches its own required terms, so it may go anywhere until another such pod runs."""
+    required: int
+    matches_self: bool
+    """Whether the pod matches its own required terms. If so, it may go anywhere until another matching pod runs."""
     refusals: Sequence[str]
     weights: Sequence[int]
 
@@ -49,103 +50,97 @@ class InterPodAffinity(CountingPlugin[_Affinity]):
     def setup(self, context: Context) -> None:
         super().setup(context)
         self._selects_namespaces = False
-        self._terms: Counter[Term] = Counter()
-        """Of all pods, since one that waits now may run by the time that another is placed."""
+        self._terms: Counter[AffinityTerm] = Counter()
+        """The terms of all pods. Pending pods are included, since they may be placed earlier in the same cycle."""
 
     def object_changed(self, old: Any, new: Any) -> None:
         if self._selects_namespaces:
-            self._replan(recount=True)
+            self._clear_states(recount=True)
 
     def filter_domain(self, ask: Ask, domain: _Domain) -> str | None:
-        plan = self._plans[ask.data.shape]
-        self._census.refresh()
-        if plan.needs:
-            tallies, readings = plan.tallies[: plan.needs], domain[: plan.needs]
-            is_first = plan.first_of_its_kind and not any(tally.in_domain for tally in tallies)
-            if None in readings or not (is_first or all(map(count, tallies, readings))):
+        state = self._states[ask.data.info]
+        self._counts.refresh()
+        if state.required:
+            counters, values = state.counters[: state.required], domain[: state.required]
+            is_first = state.matches_self and not any(counter.in_domain for counter in counters)
+            if None in values or not (is_first or all(map(count, counters, values))):
                 return "node(s) didn't match pod affinity rules"
-        for place, refusal in enumerate(plan.refusals, plan.needs):
-            if count(plan.tallies[place], domain[place]):
+        for index, refusal in enumerate(state.refusals, state.required):
+            if count(state.counters[index], domain[index]):
                 return refusal
         return None
 
     def score_domains(self, ask: Ask, domains: Mapping[_Domain, int]) -> Mapping[_Domain, float] | Skip:
-        plan = self._plans[ask.data.shape]
-        if not plan.weights:
+        state = self._states[ask.data.info]
+        if not state.weights:
             return SKIP
-        self._census.refresh()
-        places = enumerate(plan.weights, plan.needs + len(plan.refusals))
-        terms = [(place, plan.tallies[place], weight) for place, weight in places if plan.tallies[place].in_domain]
+        self._counts.refresh()
+        indexed = enumerate(state.weights, state.required + len(state.refusals))
+        terms = [(index, state.counters[index], weight) for index, weight in indexed if state.counters[index].in_domain]
         if not terms:
             return SKIP
-        sums = {each: sum(weight * count(tally, each[place]) for place, tally, weight in terms) for each in domains}
+        sums = {each: sum(weight * count(counter, each[index]) for index, counter, weight in terms) for each in domains}
         least, most = min(sums.values(), default=0), max(sums.values(), default=0)
         return {each: int(100 * ((total - least) / (most - least or 1))) for each, total in sums.items()}
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         super()._pod_changed(old, new)
-        for term in new.shape.terms if new else ():
-            self._terms[term] += 1
-            if self._terms[term] == 1 and any(self._selects(term.pods, shape) for shape in self._plans):
-                self._replan()
-        for term in old.shape.terms if old else ():
-            self._terms[term] -= 1
-            if not self._terms[term]:
-                del self._terms[term]
+        for term in new.info.terms if new else ():
+            if add_count(self._terms, term, 1) == 1 and any(self._selects(term.pods, info) for info in self._states):
+                self._clear_states()
+        for term in old.info.terms if old else ():
+            add_count(self._terms, term, -1)
 
-    def _plan(self, shape: Shape) -> _Affinity:
-        own, others = shape.terms, tuple(term for term in self._terms if self._selects(term.pods, shape))
+    def _compute_state(self, info: PodInfo) -> _Affinity:
+        own, others = info.terms, tuple(term for term in self._terms if self._selects(term.pods, info))
         if not own and not others:
             return _Affinity(SKIP, (), 0, False, (), ())
-        needed = [term for term in own if term.weight is None and not term.repels]
+        needed = [term for term in own if term.weight is None and not term.is_anti]
         # Only a pod that matches all of these terms satisfies any of them.
         wanted = tuple(term.pods for term in needed)
-        tallies = [self._selected_by(wanted, term.topology_key) for term in needed]
-        shunned = [self._selected_by((term.pods,), term.topology_key) for term in own if _forbids(term)]
-        shunning = [self._carrying(term) for term in others if _forbids(term)]
-        refusals = ["node(s) didn't match pod anti-affinity rules"] * len(shunned)
-        refusals += ["node(s) didn't satisfy existing pods anti-affinity rules"] * len(shunning)
-        scored = [(self._selected_by((term.pods,), term.topology_key), term) for term in own if term.weight]
+        counters = [self._pods_matching(wanted, term.topology_key) for term in needed]
+        own_anti = [self._pods_matching((term.pods,), term.topology_key) for term in own if _is_required_anti(term)]
+        existing_anti = [self._pods_with_term(term) for term in others if _is_required_anti(term)]
+        refusals = ["node(s) didn't match pod anti-affinity rules"] * len(own_anti)
+        refusals += ["node(s) didn't satisfy existing pods anti-affinity rules"] * len(existing_anti)
+        scored = [(self._pods_matching((term.pods,), term.topology_key), term) for term in own if term.weight]
         if scored or not self._needs_own_preference:
-            scored += [(self._carrying(term), term) for term in others if self._weigh(term)]
-        first_of_its_kind = all(self._selects(pods, shape) for pods in wanted)
+            scored += [(self._pods_with_term(term), term) for term in others if self._weigh(term)]
+        matches_self = all(self._selects(pods, info) for pods in wanted)
         return _Affinity(
-            signature=(own, others, first_of_its_kind),
-            tallies=[*tallies, *shunned, *shunning, *(tally for tally, _ in scored)],
-            needs=len(needed),
-            first_of_its_kind=first_of_its_kind,
+            signature=(own, others, matches_self),
+            counters=[*counters, *own_anti, *existing_anti, *(counter for counter, _ in scored)],
+            required=len(needed),
+            matches_self=matches_self,
             refusals=refusals,
             weights=[self._weigh(term) for _, term in scored],
         )
 
-    def _views(self, pod: Pod) -> Iterable[View]:
-        return [term.topology_key for term in pod.shape.terms]
+    def _features_of(self, pod: Pod) -> Iterable[NodeFeature]:
+        return [term.topology_key for term in pod.info.terms]
 
-    def _weigh(self, term: Term) -> int:
-        return -(term.weight or 0) if term.repels else term.weight or self._hard_weight
+    def _weigh(self, term: AffinityTerm) -> int:
+        return -(term.weight or 0) if term.is_anti else term.weight or self._hard_weight
 
-    def _selected_by(self, selectors: tuple[PodSelector, ...], key: str) -> Tally:
-        return self._census.tally(
-            Topology(key), selectors, lambda shape, _: all(self._selects(pods, shape) for pods in selectors)
+    def _pods_matching(self, selectors: tuple[PodSelector, ...], key: str) -> DomainCounter:
+        return self._counts.counter(
+            Topology(key), selectors, lambda info, _: all(self._selects(pods, info) for pods in selectors)
         )
 
-    def _carrying(self, term: Term) -> Tally:
-        return self._census.tally(Topology(term.topology_key), term, lambda shape, _: shape.terms.count(term))
+    def _pods_with_term(self, term: AffinityTerm) -> DomainCounter:
+        return self._counts.counter(Topology(term.topology_key), term, lambda info, _: info.terms.count(term))
 
-    def _selects(self, pods: PodSelector, shape: Shape) -> bool:
-        if shape.namespace not in pods.namespaces:
+    def _selects(self, pods: PodSelector, info: PodInfo) -> bool:
+        if info.namespace not in pods.namespaces:
             if pods.namespace_selector is None:
                 return False
             self._selects_namespaces = True
-            namespace = self.store.get(Namespace, shape.namespace)
-            labels = {
-                "kubernetes.io/metadata.name": shape.namespace,
-                **(namespace.metadata.labels if namespace else {}),
-            }
+            namespace = self.store.get(Namespace, info.namespace)
+            labels = {"kubernetes.io/metadata.name": info.namespace} | (namespace.metadata.labels if namespace else {})
             if not pods.namespace_selector.matches(labels):
                 return False
-        return pods.labels is not None and pods.labels.matches(shape.labels)
+        return pods.labels is not None and pods.labels.matches(info.labels)
 
 
-def _forbids(term: Term) -> bool:
-    return term.repels and term.weight is None
+def _is_required_anti(term: AffinityTerm) -> bool:
+    return term.is_anti and term.weight is None

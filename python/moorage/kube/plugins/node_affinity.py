@@ -36,14 +36,14 @@ class NodeAffinity(KubePlugin):
         self._collect_keys()
 
     def object_changed(self, old: Pod | None, new: Pod | None) -> None:
-        if new is not None and not new.spec.node_name and not (keys := _keys_in(new.shape.node_rules)) <= self._keys:
+        if new is not None and not new.spec.node_name and not (keys := _keys_in(new.info.node_rules)) <= self._keys:
             self._keys |= keys
             if len(self._keys) > 2 * self._keys_collected + _SPARE_KEYS:
                 self._collect_keys()
             self.context.invalidate()
 
     def sign(self, ask: Ask) -> Hashable:
-        rules: NodeRules = ask.data.shape.node_rules
+        rules: NodeRules = ask.data.info.node_rules
         return rules if self._applies_to_all or rules else SKIP
 
     def sign_node(self, node: Node) -> Hashable:
@@ -55,26 +55,26 @@ class NodeAffinity(KubePlugin):
         return frozenset([label for label in labels.items() if label[0] in keys])
 
     def pre_filter(self, ask: Ask) -> str | None:
-        required = ask.data.shape.node_rules.required
+        required = ask.data.info.node_rules.required
         return "pod affinity terms conflict" if required and named_nodes(required) == frozenset() else None
 
     def filter(self, ask: Ask, node: Node) -> str | None:
-        rules: NodeRules = ask.data.shape.node_rules
+        rules: NodeRules = ask.data.info.node_rules
         name, labels = node.id, node.data.metadata.labels
         if self._required and not self._required.matches(name, labels):
             return "node(s) didn't match scheduler-enforced node affinity"
-        return None if rules.admit(name, labels) else "node(s) didn't match Pod's node affinity/selector"
+        return None if rules.matches(name, labels) else "node(s) didn't match Pod's node affinity/selector"
 
     def pre_score(self, ask: Ask) -> Skip | None:
-        return None if self._preferred or ask.data.shape.node_rules.preferred else SKIP
+        return None if self._preferred or ask.data.info.node_rules.preferred else SKIP
 
     def score(self, ask: Ask, node: Node) -> float:
-        terms = self._preferred + ask.data.shape.node_rules.preferred
+        terms = self._preferred + ask.data.info.node_rules.preferred
         return sum(term.weight for term in terms if term.preference.matches(node.id, node.data.metadata.labels))
 
     def _collect_keys(self) -> None:
-        """The labels that rules mention. Nodes that differ in none of them are alike."""
-        waiting = (pod.shape.node_rules for pod in self.store.all(Pod) if not pod.spec.node_name)
+        """Collect the label keys that pending pods' rules mention. Only these go into a node's signature."""
+        waiting = (pod.info.node_rules for pod in self.store.all(Pod) if not pod.spec.node_name)
         added = NodeRules(required=self._required, preferred=self._preferred)
         self._keys = {key for rules in (added, *waiting) for key in _keys_in(rules)}
         self._keys_collected = len(self._keys)
@@ -90,7 +90,7 @@ def _keys_in(rules: NodeRules) -> frozenset[str]:
 
 @lru_cache(maxsize=1024)
 def named_nodes(selector: NodeSelector) -> frozenset[str] | None:
-    """The only nodes that can match, if every term names some. kube-scheduler does not even look at the others."""
+    """The nodes that `matchFields` names, if every term names some. kube-scheduler's PreFilter skips all others."""
     terms = [
         [frozenset(field.values) for field in term.match_fields if field.operator == "In"]
         for term in selector.node_selector_terms

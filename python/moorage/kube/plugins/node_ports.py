@@ -12,19 +12,19 @@ class NodePorts(KubePlugin):
     """Refuse nodes on which a host port of the pod is taken."""
 
     def sign(self, ask: Ask) -> Hashable:
-        return ask.data.shape.host_ports or SKIP
+        return ask.data.info.host_ports or SKIP
 
     def sign_node(self, node: Node) -> Hashable:
         return _taken(node)
 
     def filter(self, ask: Ask, node: Node) -> str | None:
-        if any(_clash(taken, wanted) for taken in _taken(node) for wanted in ask.data.shape.host_ports):
+        if any(_clash(taken, wanted) for taken in _taken(node) for wanted in ask.data.info.host_ports):
             return "node(s) didn't have free ports for the requested pod ports"
         return None
 
 
 def _taken(node: Node) -> frozenset[HostPort]:
-    return frozenset(port for other in node.allocations for port in other.data.shape.host_ports)
+    return frozenset(port for other in node.allocations for port in other.data.info.host_ports)
 
 
 def _clash(one: HostPort, other: HostPort) -> bool:

@@ -28,12 +28,12 @@ class NodeUnschedulable(KubePlugin):
         self._cordoned += now - was
 
     def sign(self, ask: Ask) -> Hashable:
-        return ask.data.shape.tolerations if self._cordoned else SKIP
+        return ask.data.info.tolerations if self._cordoned else SKIP
 
     def sign_node(self, node: Node) -> Hashable:
         return bool(node.data.spec.unschedulable)
 
     def filter(self, ask: Ask, node: Node) -> str | None:
-        if node.data.spec.unschedulable and not _CORDON.is_tolerated_by(ask.data.shape.tolerations):
+        if node.data.spec.unschedulable and not _CORDON.is_tolerated_by(ask.data.info.tolerations):
             return "node(s) were unschedulable"
         return None

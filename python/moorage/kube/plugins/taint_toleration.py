@@ -3,7 +3,7 @@ from __future__ import annotations
 from collections.abc import Hashable
 
 from moorage._core import Ask, Node
-from moorage.kube.api.selectors import repels
+from moorage.kube.api.selectors import has_untolerated_taint
 from moorage.kube.plugins.base import KubePlugin
 
 
@@ -15,14 +15,15 @@ class TaintToleration(KubePlugin):
     normalize = "reverse"
 
     def sign(self, ask: Ask) -> Hashable:
-        return ask.data.shape.tolerations  # type: ignore[no-any-return]
+        return ask.data.info.tolerations  # type: ignore[no-any-return]
 
     def sign_node(self, node: Node) -> Hashable:
         return node.data.spec.taints  # type: ignore[no-any-return]
 
     def filter(self, ask: Ask, node: Node) -> str | None:
-        return "node(s) had untolerated taint(s)" if repels(node.data.spec.taints, ask.data.shape.tolerations) else None
+        is_refused = has_untolerated_taint(node.data.spec.taints, ask.data.info.tolerations)
+        return "node(s) had untolerated taint(s)" if is_refused else None
 
     def score(self, ask: Ask, node: Node) -> float:
         preferences = (taint for taint in node.data.spec.taints if taint.effect == "PreferNoSchedule")
-        return sum(not taint.is_tolerated_by(ask.data.shape.tolerations) for taint in preferences)
+        return sum(not taint.is_tolerated_by(ask.data.info.tolerations) for taint in preferences)

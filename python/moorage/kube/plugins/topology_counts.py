@@ -3,24 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from moorage._core import Node
 from moorage.framework.plugin import Context
+from moorage.kube.api.counts import add_count
 from moorage.kube.api.kinds import KubeNode
 from moorage.kube.api.objects import Model
-from moorage.kube.api.pod_info import NodeRules, Shape
-from moorage.kube.api.selectors import Toleration, repels
+from moorage.kube.api.pod_info import NodeRules, PodInfo
+from moorage.kube.api.selectors import Toleration, has_untolerated_taint
 
-_Key = TypeVar("_Key")
-_Resident = tuple[Shape, bool]
-"""A kind of pod, and whether it is terminating."""
-Counts = Callable[[Shape, bool], int]
-"""How many times a tally counts such a pod."""
+_PodKind = tuple[PodInfo, bool]
+"""A pod's `PodInfo`, and whether the pod is terminating."""
+Matcher = Callable[[PodInfo, bool], int]
+"""Given a `_PodKind`, returns how many times a counter counts each such pod."""
 
 
 class Topology(Model, frozen=True):
-    """The domains of a label, over the nodes that have all `needed` labels and that these rules let in."""
+    """The domains of the label `key`, over the nodes that have all `needed` labels and pass `rules` and taints."""
 
     key: str
     needed: tuple[str, ...] = ()
@@ -31,104 +31,104 @@ class Topology(Model, frozen=True):
         labels = node.metadata.labels
         if self.needed and not all(key in labels for key in self.needed):
             return None
-        if self.tolerations is not None and repels(node.spec.taints, self.tolerations):
+        if self.tolerations is not None and has_untolerated_taint(node.spec.taints, self.tolerations):
             return None
-        return labels.get(self.key) if not self.rules or self.rules.admit(node.name, labels) else None
+        return labels.get(self.key) if not self.rules or self.rules.matches(node.name, labels) else None
 
 
-class _Layout:
+class _DomainMap:
     def __init__(self, topology: Topology) -> None:
         self.topology = topology
         self.domains: dict[str, str] = {}
-        """By node."""
+        """The domain of each node."""
         self.sizes: dict[str, int] = {}
 
     def move(self, old: KubeNode | None, new: KubeNode | None) -> None:
         if old is not None and (domain := self.domains.pop(old.name, None)) is not None:
-            _add(self.sizes, domain, -1)
+            add_count(self.sizes, domain, -1)
         if new is not None and (domain := self.topology.domain_of(new)) is not None:
             self.domains[new.name] = domain
-            _add(self.sizes, domain, 1)
+            add_count(self.sizes, domain, 1)
 
 
-class Tally:
-    """How many pods of one group there are. Zeros are left out."""
+class DomainCounter:
+    """The number of matching pods in each domain and on each node. Counts of 0 are left out."""
 
-    def __init__(self, layout: _Layout, counts: Counts, per_node: bool) -> None:
-        self.key = layout.topology.key
+    def __init__(self, domain_map: _DomainMap, match: Matcher, per_node: bool) -> None:
+        self.key = domain_map.topology.key
         self.per_node = per_node
-        """Whether it is read by node, even where nodes share a domain."""
-        self.counts = counts
+        """Whether the count is read per node, even where nodes share a domain."""
+        self.match = match
         self.in_domain: dict[str, int] = {}
         self.on_node: dict[str, int] = {}
-        """Also for nodes that are in no domain."""
-        self._layout = layout
+        """The count on each node, including nodes that are in no domain."""
+        self._domain_map = domain_map
         self._domains_by_count: dict[int, int] = {}
 
-    def fewest(self, min_domains: int) -> int:
+    def min_count(self, min_domains: int) -> int:
         """The count of the emptiest domain; 0 while there are fewer than `min_domains`."""
-        domains = len(self._layout.sizes)
+        domains = len(self._domain_map.sizes)
         return 0 if domains < min_domains or domains > len(self.in_domain) else min(self._domains_by_count)
 
     def add(self, node: str, pods: int) -> None:
-        _add(self.on_node, node, pods)
-        if (domain := self._layout.domains.get(node)) is not None:
-            after = _add(self.in_domain, domain, pods)
+        add_count(self.on_node, node, pods)
+        if (domain := self._domain_map.domains.get(node)) is not None:
+            after = add_count(self.in_domain, domain, pods)
             if after != pods:
-                _add(self._domains_by_count, after - pods, -1)
+                add_count(self._domains_by_count, after - pods, -1)
             if after:
-                _add(self._domains_by_count, after, 1)
+                add_count(self._domains_by_count, after, 1)
 
 
-class _Presence(NamedTuple):
-    """Where the pods of one kind are, and who counts them."""
+class _KindCounts(NamedTuple):
+    """For one kind of pod: how many are on each node, and the counters that match it, each with its multiplier."""
 
     on_node: dict[str, int]
-    tallies: list[tuple[Tally, int]]
+    counters: list[tuple[DomainCounter, int]]
 
 
-class Census:
-    """One plugin's tallies. A pod that comes or goes costs only the tallies that count it."""
+class TopologyCounts:
+    """One plugin's counters. Adding or removing a pod updates only the counters that match it."""
 
     def __init__(self, context: Context) -> None:
         self._changes = context.changes
         self._cursor = 0
         self._slots: dict[int, KubeNode] = {}
-        self._residents: dict[str, Mapping[_Resident, int]] = {}
-        self._presences: dict[_Resident, _Presence] = {}
-        self._layouts: dict[Topology, _Layout] = {}
-        self._tallies: dict[tuple[Topology, Hashable, bool], Tally] = {}
+        self._pod_kinds: dict[str, Mapping[_PodKind, int]] = {}
+        self._by_kind: dict[_PodKind, _KindCounts] = {}
+        self._domain_maps: dict[Topology, _DomainMap] = {}
+        self._counters: dict[tuple[Topology, Hashable, bool], DomainCounter] = {}
 
     def __len__(self) -> int:
-        return len(self._tallies)
+        return len(self._counters)
 
-    def tally(self, topology: Topology, group: Hashable, counts: Counts, *, per_node: bool = False) -> Tally:
-        """The tally of the pods that `counts` picks. `group` names that choice, so that equal ones share a tally."""
-        if (tally := self._tallies.get((topology, group, per_node))) is None:
-            tally = self._tallies[topology, group, per_node] = Tally(self._layout(topology), counts, per_node)
-            for resident, presence in self._presences.items():
-                if times := counts(*resident):
-                    presence.tallies.append((tally, times))
-                    for node, pods in presence.on_node.items():
-                        tally.add(node, pods * times)
-        return tally
+    def counter(self, topology: Topology, group: Hashable, match: Matcher, *, per_node: bool = False) -> DomainCounter:
+        """The counter of the pods that `match` picks. Calls with an equal `group` share one counter."""
+        if (counter := self._counters.get(key := (topology, group, per_node))) is None:
+            counter = self._counters[key] = DomainCounter(self._domain_map(topology), match, per_node)
+            for kind, entry in self._by_kind.items():
+                if times := match(*kind):
+                    entry.counters.append((counter, times))
+                    for node, pods in entry.on_node.items():
+                        counter.add(node, pods * times)
+        return counter
 
-    def residents(self, node: str) -> Hashable:
-        """Equal for nodes with the same pods."""
-        return frozenset(self._residents[node].items())
+    def pod_kinds(self, node: str) -> Hashable:
+        """A key that is equal for nodes with the same numbers of each kind of pod."""
+        return frozenset(self._pod_kinds[node].items())
 
     def refresh(self) -> None:
-        """Catch up with the scheduler, or with the trial that it is making."""
+        """Apply the node changes since the last call, including those of a preemption or gang dry run."""
         self._cursor, changes = self._changes(self._cursor)
         if not changes:
             return
-        # A node may have come back in another slot, so all that is outdated goes before anything is added.
+        # A node may have been added again in another slot, so remove all stale nodes before adding any.
         for slot, node in changes:
             if slot in self._slots and (node is None or node.data is not self._slots[slot]):
                 old = self._slots.pop(slot)
-                self._recount(old.name, self._residents.pop(old.name), {})
-                for layout in self._layouts.values():
-                    layout.move(old, None)
+                self._recount(old.name, self._pod_kinds.pop(old.name), {})
+                for domain_map in self._domain_maps.values():
+                    domain_map.move(old, None)
         for slot, node in changes:
             if node is not None:
                 self._visit(slot, node)
@@ -136,42 +136,34 @@ class Census:
     def _visit(self, slot: int, node: Node) -> None:
         if slot not in self._slots:
             self._slots[slot] = node.data
-            for layout in self._layouts.values():
-                layout.move(None, node.data)
-        residents: dict[_Resident, int] = {}
+            for domain_map in self._domain_maps.values():
+                domain_map.move(None, node.data)
+        pod_kinds: dict[_PodKind, int] = {}
         for ask in node.allocations:
-            _add(residents, (ask.data.shape, ask.state == "releasing"), 1)
-        self._recount(node.id, self._residents.get(node.id, {}), residents)
-        self._residents[node.id] = residents
+            add_count(pod_kinds, (ask.data.info, ask.state == "releasing"), 1)
+        self._recount(node.id, self._pod_kinds.get(node.id, {}), pod_kinds)
+        self._pod_kinds[node.id] = pod_kinds
 
-    def _recount(self, node: str, before: Mapping[_Resident, int], after: Mapping[_Resident, int]) -> None:
-        for resident, pods in after.items():
-            if change := pods - before.get(resident, 0):
-                self._count(resident, node, change)
-        for resident, pods in before.items():
-            if resident not in after:
-                self._count(resident, node, -pods)
+    def _recount(self, node: str, before: Mapping[_PodKind, int], after: Mapping[_PodKind, int]) -> None:
+        for kind, pods in after.items():
+            if change := pods - before.get(kind, 0):
+                self._count(kind, node, change)
+        for kind, pods in before.items():
+            if kind not in after:
+                self._count(kind, node, -pods)
 
-    def _count(self, resident: _Resident, node: str, pods: int) -> None:
-        if (presence := self._presences.get(resident)) is None:
-            tallies = [(tally, times) for tally in self._tallies.values() if (times := tally.counts(*resident))]
-            presence = self._presences[resident] = _Presence({}, tallies)
-        for tally, times in presence.tallies:
-            tally.add(node, pods * times)
-        if not _add(presence.on_node, node, pods) and not presence.on_node:
-            del self._presences[resident]
+    def _count(self, kind: _PodKind, node: str, pods: int) -> None:
+        if (entry := self._by_kind.get(kind)) is None:
+            counters = [(counter, times) for counter in self._counters.values() if (times := counter.match(*kind))]
+            entry = self._by_kind[kind] = _KindCounts({}, counters)
+        for counter, times in entry.counters:
+            counter.add(node, pods * times)
+        if not add_count(entry.on_node, node, pods) and not entry.on_node:
+            del self._by_kind[kind]
 
-    def _layout(self, topology: Topology) -> _Layout:
-        if (layout := self._layouts.get(topology)) is None:
-            layout = self._layouts[topology] = _Layout(topology)
+    def _domain_map(self, topology: Topology) -> _DomainMap:
+        if (domain_map := self._domain_maps.get(topology)) is None:
+            domain_map = self._domain_maps[topology] = _DomainMap(topology)
             for node in self._slots.values():
-                layout.move(None, node)
-        return layout
-
-
-def _add(counts: dict[_Key, int], key: _Key, amount: int) -> int:
-    if total := counts.get(key, 0) + amount:
-        counts[key] = total
-    else:
-        del counts[key]
-    return total
+                domain_map.move(None, node)
+        return domain_map

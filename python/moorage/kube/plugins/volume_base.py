@@ -8,11 +8,11 @@ from moorage._core import Ask
 from moorage.framework.plugin import SKIP, Context
 from moorage.kube.api.kinds import Pod
 from moorage.kube.plugins.base import KubePlugin
-from moorage.kube.storage.store import Inventory
+from moorage.kube.storage.store import ClusterStore
 
 
 class VolumePlugin(KubePlugin):
-    store: Inventory
+    store: ClusterStore
 
     def setup(self, context: Context) -> None:
         super().setup(context)
@@ -25,5 +25,5 @@ class VolumePlugin(KubePlugin):
         return need if isinstance(need := self._need(ask.data), str) else None
 
     def _need(self, pod: Pod) -> Hashable:
-        """All that the filter knows of a pod: false if it lets it go anywhere, and a reason if nowhere."""
+        """The filter's input for a pod: falsy if every node passes, or a string with the reason if none can."""
         raise NotImplementedError

@@ -3,18 +3,18 @@ from __future__ import annotations
 from moorage._core import Ask, Node
 from moorage.kube.api.kinds import Pod
 from moorage.kube.plugins.volume_base import VolumePlugin
-from moorage.kube.storage.volumes.binding import Binding
+from moorage.kube.storage.volumes.binding import PodVolumeClaims
 
 
 class VolumeBinding(VolumePlugin):
-    """Refuse nodes that cannot reach the pod's volumes, or that neither have nor can make one for a waiting claim."""
+    """Refuse nodes that fail a bound volume's node affinity, or cannot find or provision one for an unbound PVC."""
 
     static = True
 
     def filter(self, ask: Ask, node: Node) -> str | None:
-        if not isinstance(need := self._need(ask.data), Binding):
+        if not isinstance(need := self._need(ask.data), PodVolumeClaims):
             return need
-        return found if isinstance(found := self.store.volumes.bind(need, node.data), str) else None
+        return found if isinstance(found := self.store.volumes.find_pod_volumes(need, node.data), str) else None
 
     def reserve(self, ask: Ask, node: Node) -> str | None:
         if not ask.data.storage:
@@ -24,5 +24,5 @@ class VolumeBinding(VolumePlugin):
     def unreserve(self, ask: Ask, node: Node) -> None:
         self.store.volumes.unreserve(ask.data)
 
-    def _need(self, pod: Pod) -> Binding | str | None:
+    def _need(self, pod: Pod) -> PodVolumeClaims | str | None:
         return self.store.volumes.need(pod).binding

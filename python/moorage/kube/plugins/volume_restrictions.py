@@ -5,6 +5,7 @@ from collections.abc import Hashable, Iterator
 
 from moorage._core import Ask, Node
 from moorage.framework.plugin import Context
+from moorage.kube.api.counts import add_count
 from moorage.kube.api.kinds import Pod
 from moorage.kube.plugins.volume_base import VolumePlugin
 
@@ -14,7 +15,7 @@ _IN_USE = (
 
 
 class VolumeRestrictions(VolumePlugin):
-    """Keep two pods of one node off a disk that they cannot share, and any two off a ReadWriteOncePod claim."""
+    """Refuse a node where another pod uses a conflicting disk, and all nodes while a ReadWriteOncePod PVC is in use."""
 
     def setup(self, context: Context) -> None:
         super().setup(context)
@@ -44,9 +45,7 @@ class VolumeRestrictions(VolumePlugin):
         self._cursor, changes = self.context.changes(self._cursor)
         for slot, node in changes:
             for claim, pods in self._claims_by_slot.pop(slot, Counter()).items():
-                self._in_use[claim] -= pods
-                if not self._in_use[claim]:
-                    del self._in_use[claim]
+                add_count(self._in_use, claim, -pods)
             if node and (claims := Counter(claim for other in node.allocations for claim in _claims(other.data))):
                 self._claims_by_slot[slot] = claims
                 self._in_use.update(claims)
@@ -58,7 +57,7 @@ def _claims(pod: Pod) -> Iterator[str]:
 
 
 def _disks(pod: Pod) -> Iterator[tuple[tuple[str, ...], bool]]:
-    """Each disk that the pod names itself, and whether it would share it."""
+    """Each in-tree disk in the pod's spec, and whether the pod's use of it allows sharing."""
     for volume in pod.storage:
         if disk := volume.aws_elastic_block_store:
             yield ("ebs", disk.volume_id), False

@@ -1,4 +1,4 @@
-"""What volumes and devices share: a pod's needs, and the choices that are assumed until the objects show them."""
+"""The assume cache for volumes and DRA devices: choices count as made until the API objects confirm them."""
 
 from __future__ import annotations
 
@@ -6,16 +6,17 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterable
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
+from moorage.kube.api.counts import add_count
 from moorage.kube.api.kinds import KubeNode, Pod
 from moorage.kube.api.objects import KubeObject
 from moorage.kube.api.store import Store
-from moorage.kube.storage.node_index import Groups
+from moorage.kube.storage.node_index import MultiMap
 
 
 class Choice(Protocol):
     @property
     def key(self) -> str:
-        """That of the claim."""
+        """The claim's key."""
 
 
 _Need = TypeVar("_Need")
@@ -23,43 +24,43 @@ _Choice = TypeVar("_Choice", bound=Choice)
 _Object = TypeVar("_Object", bound=KubeObject)
 
 
-class Reader:
-    """Looks objects up, and notes the facts that an answer rests on."""
+class TrackingReader:
+    """Reads from the store and records each lookup as a dependency, so that the result can be invalidated."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self.facts: set[Hashable] = set()
+        self.dependencies: set[Hashable] = set()
 
     def get(self, kind: type[_Object], name: str, namespace: str = "") -> _Object | None:
-        self.facts.add((kind, namespace, name))
+        self.dependencies.add((kind, namespace, name))
         return self._store.get(kind, name, namespace)
 
 
-class _Holding(NamedTuple, Generic[_Need, _Choice]):
+class _Assumption(NamedTuple, Generic[_Need, _Choice]):
     uid: str
     node: str
     need: _Need
     choices: tuple[_Choice, ...]
 
 
-class ClaimLedger(Generic[_Need, _Choice]):
-    """One for a cluster, whatever its profiles.
+class AssumeCache(Generic[_Need, _Choice]):
+    """Caches each pod's need, and the choices assumed for placed pods. All profiles of a cluster share one.
 
-    A need holds all that filters know of a pod, and so serves as a signature. A change outdates every signature only
-    if a waiting pod's need rests on it; otherwise it outdates the nodes that it concerns.
+    A need is everything that the filters read about a pod, so it serves as the pod's signature. A change invalidates
+    all signatures only if a pending pod's need depends on it; otherwise it invalidates only the nodes concerned.
     """
 
     def __init__(self, store: Store, kinds: Iterable[type[KubeObject]]) -> None:
         self.listeners: list[Callable[[str | None], None]] = []
-        """Told of each node whose answers are outdated, or of None when all are."""
+        """Called with each node whose cached filter results are stale, or with None if all are."""
         self._store = store
         self._needs: dict[str, tuple[Pod, _Need, set[Hashable]]] = {}
-        self._pods_by_fact: Groups[Hashable] = Groups()
+        self._pods_by_dependency: MultiMap[Hashable] = MultiMap()
         self._users: Counter[str] = Counter()
         self._assumed: dict[str, _Choice] = {}
-        self._holders: Groups[str] = Groups()
-        self._holdings: dict[str, _Holding[_Need, _Choice]] = {}
-        self._given_up: dict[str, _Holding[_Need, _Choice]] = {}
+        self._pods_by_claim: MultiMap[str] = MultiMap()
+        self._assumptions: dict[str, _Assumption[_Need, _Choice]] = {}
+        self._unreserved: dict[str, _Assumption[_Need, _Choice]] = {}
         store.watch(Pod, self._pod_changed)
         for kind in kinds:
             store.watch(kind, self._object_changed)
@@ -68,18 +69,18 @@ class ClaimLedger(Generic[_Need, _Choice]):
         known = self._needs.get(key := pod.key)
         if known is None or known[0] is not pod:
             self._forget(key)
-            reader = Reader(self._store)
-            known = self._needs[key] = pod, self._work_out(pod, reader), reader.facts
-            for fact in reader.facts:
-                self._pods_by_fact.add(fact, key)
+            reader = TrackingReader(self._store)
+            known = self._needs[key] = pod, self._compute_need(pod, reader), reader.dependencies
+            for dependency in reader.dependencies:
+                self._pods_by_dependency.add(dependency, key)
         return known[1]
 
     def chosen(self, pod: str) -> tuple[_Choice, ...]:
-        return self._holdings[pod].choices if pod in self._holdings else ()
+        return self._assumptions[pod].choices if pod in self._assumptions else ()
 
     def reserve(self, pod: Pod, node: KubeNode, *, is_placed: bool) -> str | None:
-        """Choose for a pod, or say why not. One that `is_placed` is only being booked again, and keeps what it had."""
-        before, need = self._given_up.pop(pod.key, None), self.need(pod)
+        """Assume a pod's choices on a node, or return why not. A resubmitted pod (`is_placed`) keeps its old ones."""
+        before, need = self._unreserved.pop(pod.key, None), self.need(pod)
         if is_placed:
             is_same = before is not None and (before.uid, before.node) == (pod.metadata.uid, node.name)
             choices = before.choices if before is not None and is_same else ()
@@ -88,102 +89,99 @@ class ClaimLedger(Generic[_Need, _Choice]):
         else:
             choices = found
         self._forget(pod.key)
-        self._holdings[pod.key] = _Holding(pod.metadata.uid, node.name, need, choices)
+        self._assumptions[pod.key] = _Assumption(pod.metadata.uid, node.name, need, choices)
         for choice in choices:
-            self._holders.add(choice.key, pod.key)
-            if choice.key not in self._assumed and self._is_open(choice):
+            self._pods_by_claim.add(choice.key, pod.key)
+            if choice.key not in self._assumed and self._is_unconfirmed(choice):
                 self._assumed[choice.key] = choice
-                self._count(choice, 1)
-                self._outdate(("claim", choice.key))
+                self._mark_in_use(choice, 1)
+                self._invalidate(("claim", choice.key))
         return None
 
     def unreserve(self, pod: Pod) -> None:
-        if (holding := self._holdings.pop(pod.key, None)) is None:
+        if (assumption := self._assumptions.pop(pod.key, None)) is None:
             return
-        signed = self._needs[pod.key][1] if pod.key in self._needs else holding.need
+        signed = self._needs[pod.key][1] if pod.key in self._needs else assumption.need
         self._forget(pod.key)
-        for choice in holding.choices:
-            self._holders.discard(choice.key, pod.key)
-            if choice.key not in self._holders:
-                self._withdraw(choice.key)
+        for choice in assumption.choices:
+            self._pods_by_claim.discard(choice.key, pod.key)
+            if choice.key not in self._pods_by_claim:
+                self._drop_assumed(choice.key)
         current = self._store.get(Pod, pod.name, pod.namespace)
         if current is not None and not current.finished:
-            self._given_up[pod.key] = holding
+            self._unreserved[pod.key] = assumption
             if not current.spec.node_name and self.need(pod) != signed:
-                self._tell([None])
+                self._notify([None])
 
     def _claims_of(self, pod: Pod) -> Iterable[str]:
         """The keys of the claims that a pod names."""
         raise NotImplementedError
 
-    def _work_out(self, pod: Pod, reader: Reader) -> _Need:
+    def _compute_need(self, pod: Pod, reader: TrackingReader) -> _Need:
         raise NotImplementedError
 
     def _choose(self, pod: Pod, need: _Need, node: KubeNode) -> tuple[_Choice, ...] | str:
         raise NotImplementedError
 
-    def _is_open(self, choice: _Choice) -> bool:
-        """Whether the objects neither show the choice yet nor rule it out."""
+    def _is_unconfirmed(self, choice: _Choice) -> bool:
+        """Whether a choice must still be assumed: the API objects neither show it yet nor rule it out."""
         raise NotImplementedError
 
-    def _count(self, choice: _Choice, change: int) -> None:
-        """Take what a choice uses, or with -1 give it back."""
+    def _mark_in_use(self, choice: _Choice, change: int) -> None:
+        """Mark a choice's volume or devices as in use (`change` is 1) or as free again (-1)."""
         raise NotImplementedError
 
-    def _assumption(self, claim: str, reader: Reader) -> tuple[_Choice | None, bool]:
-        """And whether other pods name the claim, so that their placement may change this one's need in mid-cycle."""
-        reader.facts.add(("claim", claim))
+    def _assumed_choice(self, claim: str, reader: TrackingReader) -> tuple[_Choice | None, bool]:
+        """A claim's assumed choice, and whether several pods name it, so that placing one changes the others' needs."""
+        reader.dependencies.add(("claim", claim))
         return self._assumed.get(claim), self._users[claim] > 1
 
-    def _review(self, claim: str) -> None:
-        if claim in self._assumed and not self._is_open(self._assumed[claim]):
-            self._withdraw(claim)
+    def _recheck(self, claim: str) -> None:
+        if claim in self._assumed and not self._is_unconfirmed(self._assumed[claim]):
+            self._drop_assumed(claim)
 
-    def _withdraw(self, claim: str) -> None:
+    def _drop_assumed(self, claim: str) -> None:
         if claim in self._assumed:
-            self._count(self._assumed.pop(claim), -1)
-            self._outdate(("claim", claim))
+            self._mark_in_use(self._assumed.pop(claim), -1)
+            self._invalidate(("claim", claim))
 
-    def _outdate(self, fact: Hashable) -> None:
-        if pods := list(self._pods_by_fact.get(fact, ())):
+    def _invalidate(self, dependency: Hashable) -> None:
+        if pods := list(self._pods_by_dependency.get(dependency, ())):
             for pod in pods:
                 self._forget(pod)
-            self._tell([None])
+            self._notify([None])
 
-    def _tell(self, nodes: Iterable[str | None]) -> None:
+    def _notify(self, nodes: Iterable[str | None]) -> None:
         for node in nodes:
             for listener in self.listeners:
                 listener(node)
 
     def _forget(self, pod: str) -> None:
-        for fact in self._needs.pop(pod)[2] if pod in self._needs else ():
-            self._pods_by_fact.discard(fact, pod)
+        for dependency in self._needs.pop(pod)[2] if pod in self._needs else ():
+            self._pods_by_dependency.discard(dependency, pod)
 
     def _object_changed(self, old: KubeObject | None, new: KubeObject | None) -> None:
-        self._outdate(fact_of(old, new))
+        self._invalidate(dependency_of(old, new))
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         if old is not None and (new is None or new.spec.node_name):
             self._forget(old.key)
         if old is not None and new is None:
-            self._given_up.pop(old.key, None)
+            self._unreserved.pop(old.key, None)
         before, after = (set(self._claims_of(pod)) if pod else set() for pod in (old, new))
         for claim in before ^ after:
-            self._users[claim] += 1 if claim in after else -1
-            if claim in after and self._users[claim] == 2:
-                self._outdate(("claim", claim))
-            elif not self._users[claim]:
-                del self._users[claim]
+            if add_count(self._users, claim, 1 if claim in after else -1) == 2 and claim in after:
+                self._invalidate(("claim", claim))
 
 
-def fact_of(old: KubeObject | None, new: KubeObject | None) -> Hashable:
-    """What a `Reader` notes of the object that has changed."""
+def dependency_of(old: KubeObject | None, new: KubeObject | None) -> Hashable:
+    """The dependency that `TrackingReader` records for the object that has changed."""
     changed = new or old
     assert changed is not None
     return type(changed), changed.namespace, changed.name
 
 
-def is_made_for(claim: KubeObject, pod: Pod) -> bool:
-    """By UID, or by name for manifests, which have none."""
+def is_owned_by(claim: KubeObject, pod: Pod) -> bool:
+    """Whether the pod is the claim's controller. Manifests have no UIDs, so there the names are compared."""
     owners = (owner for owner in claim.metadata.owner_references if owner.controller)
     return any(owner.uid == pod.metadata.uid if pod.metadata.uid else owner.name == pod.name for owner in owners)

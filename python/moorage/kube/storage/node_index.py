@@ -1,4 +1,4 @@
-"""Which volumes or devices a node can reach, and the reverse, without trying every pair."""
+"""An index from nodes to the volumes or devices that they can reach, and back, that avoids testing every pair."""
 
 from __future__ import annotations
 
@@ -11,14 +11,14 @@ from moorage.kube.api.store import Store
 
 _Item = TypeVar("_Item")
 _Key = TypeVar("_Key", bound=Hashable)
-_Anchor = tuple[str, str]
-"""A label and its value, one of which a node must have to match."""
+_IndexKey = tuple[str, str]
+"""A label key and value. A node can match a selector only if it has one of the selector's index keys."""
 
-_ANY_NODE: _Anchor = ("", "")
+_ANY_NODE: _IndexKey = ("", "")
 
 
-class Groups(dict[_Key, set[str]]):
-    """Names by key. A key that has none is absent."""
+class MultiMap(dict[_Key, set[str]]):
+    """A set of names for each key. A key is removed when its set becomes empty."""
 
     def add(self, key: _Key, name: str) -> None:
         self.setdefault(key, set()).add(name)
@@ -33,69 +33,70 @@ class Groups(dict[_Key, set[str]]):
         return sorted({name for key in keys for name in self.get(key, ())})
 
 
-class Reach(Generic[_Item]):
-    """Named items, each for the nodes that its selector matches, or for all if it has none."""
+class NodeSelectorIndex(Generic[_Item]):
+    """Named items, each available on the nodes that its selector matches, or on all nodes if it has no selector."""
 
     def __init__(self, store: Store) -> None:
         self._items: dict[str, tuple[_Item, NodeSelector | None]] = {}
-        self._item_names: Groups[_Anchor] = Groups()
+        self._item_names: MultiMap[_IndexKey] = MultiMap()
         self._nodes: dict[str, KubeNode] = {}
-        self._node_names: Groups[_Anchor] = Groups()
+        self._node_names: MultiMap[_IndexKey] = MultiMap()
         store.watch(KubeNode, self._node_changed)
 
     def put(self, name: str, item: _Item, selector: NodeSelector | None) -> list[str]:
-        """Returns the nodes for which `at` now has another answer than it gave."""
+        """Add or replace an item. Returns the nodes for which earlier results of `for_node` are stale."""
         before = self.remove(name)
         self._items[name] = item, selector
-        for anchor in _anchors(selector):
-            self._item_names.add(anchor, name)
+        for index_key in _selector_keys(selector):
+            self._item_names.add(index_key, name)
         return before + self.nodes_of(name)
 
     def remove(self, name: str) -> list[str]:
-        """Returns the same as `put`."""
+        """Remove an item. Returns the nodes for which earlier results of `for_node` are stale."""
         nodes = self.nodes_of(name)
         if name in self._items:
-            for anchor in _anchors(self._items.pop(name)[1]):
-                self._item_names.discard(anchor, name)
+            for index_key in _selector_keys(self._items.pop(name)[1]):
+                self._item_names.discard(index_key, name)
         return nodes
 
-    def at(self, node: KubeNode) -> list[_Item]:
-        """In the order of their names."""
+    def for_node(self, node: KubeNode) -> list[_Item]:
+        """The items that are available on a node, sorted by name."""
         if node.name not in self._nodes:
             self._nodes[node.name] = node
-            for anchor in _marks(node):
-                self._node_names.add(anchor, node.name)
-        near = (self._items[name] for name in self._item_names.union(_marks(node)))
+            for index_key in _node_keys(node):
+                self._node_names.add(index_key, node.name)
+        near = (self._items[name] for name in self._item_names.union(_node_keys(node)))
         return [item for item, selector in near if selects(selector, node)]
 
     def nodes_of(self, name: str) -> list[str]:
-        """The nodes that reach an item, among those that `at` has been asked about."""
+        """The nodes on which an item is available, among those that have been passed to `for_node`."""
         if name not in self._items:
             return []
         selector = self._items[name][1]
-        return [node for node in self._node_names.union(_anchors(selector)) if selects(selector, self._nodes[node])]
+        candidates = self._node_names.union(_selector_keys(selector))
+        return [node for node in candidates if selects(selector, self._nodes[node])]
 
     def _node_changed(self, old: KubeNode | None, new: KubeNode | None) -> None:
         if old is not None and (known := self._nodes.pop(old.name, None)) is not None:
-            for anchor in _marks(known):
-                self._node_names.discard(anchor, known.name)
+            for index_key in _node_keys(known):
+                self._node_names.discard(index_key, known.name)
             if new is not None:
-                self.at(new)
+                self.for_node(new)
 
 
 def selects(selector: NodeSelector | None, node: KubeNode) -> bool:
     return selector is None or selector.matches(node.name, node.metadata.labels)
 
 
-def only(node: str) -> NodeSelector:
+def single_node_selector(node: str) -> NodeSelector:
     return NodeSelector((NodeSelectorTerm(match_fields=(Requirement(NAME_FIELD, "In", (node,)),)),))
 
 
-def _marks(node: KubeNode) -> tuple[_Anchor, ...]:
+def _node_keys(node: KubeNode) -> tuple[_IndexKey, ...]:
     return _ANY_NODE, (NAME_FIELD, node.name), *node.metadata.labels.items()
 
 
-def _anchors(selector: NodeSelector | None) -> Iterator[_Anchor]:
+def _selector_keys(selector: NodeSelector | None) -> Iterator[_IndexKey]:
     for term in (NodeSelectorTerm(),) if selector is None else selector.node_selector_terms:
         first = next((each for each in term.match_fields + term.match_expressions if each.operator == "In"), None)
         yield from [_ANY_NODE] if first is None else ((first.key, value) for value in first.values)

@@ -1,13 +1,13 @@
-"""A store, with what follows from its volumes and devices."""
+"""The object store of a cluster, with the assume caches for its volumes and devices."""
 
 from __future__ import annotations
 
 from typing import NamedTuple
 
 from moorage.kube.api.store import Store
-from moorage.kube.storage.dra.cache import DeviceChoice, DeviceLedger
+from moorage.kube.storage.dra.cache import DeviceCache, DeviceChoice
 from moorage.kube.storage.volumes.binding import VolumeChoice
-from moorage.kube.storage.volumes.cache import VolumeLedger
+from moorage.kube.storage.volumes.cache import VolumeCache
 
 
 class Choices(NamedTuple):
@@ -17,8 +17,8 @@ class Choices(NamedTuple):
     devices: tuple[DeviceChoice, ...]
 
 
-class Inventory(Store):
+class ClusterStore(Store):
     def __init__(self) -> None:
         super().__init__()
-        self.volumes = VolumeLedger(self)
-        self.devices = DeviceLedger(self)
+        self.volumes = VolumeCache(self)
+        self.devices = DeviceCache(self)

@@ -1,4 +1,4 @@
-"""Device selectors, run on cel-cpp within bounds."""
+"""Evaluates CEL device selectors with cel-cpp, under limits on cost and CPU time."""
 
 from __future__ import annotations
 
@@ -15,11 +15,11 @@ from moorage.kube.storage.dra.values import FUNCTIONS, quantity, semver
 if TYPE_CHECKING:
     from cel_expr_python.cel import Env
 
-# What passes `too_costly` may still be slow on each of many devices.
+# An expression that passes `too_costly` may still be slow over many devices, so its total CPU time is limited.
 _CPU_SECONDS = 2.0
 _CPU_SECONDS_PER_DEVICE = 0.001
 
-_MAX_VERDICTS = 256
+_MAX_CACHED_RESULTS = 256
 _INDEXED = re.compile(r"""\b(attributes|capacity)\s*\[\s*["']([^"']*)["']""")
 _TESTED = re.compile(r"""["']([^"']*)["']\s*in\s+device\s*\.\s*(attributes|capacity)\b(?!\s*[\[.])""")
 _NOISE = re.compile(r"^[A-Z_]+: (ERROR: <input>:\d+:\d+: )?| \(in container ''\)| \[[A-Z_]+\]$")
@@ -39,9 +39,9 @@ class Program:
         if self._seconds_left < 0:
             return "it takes too long"
         start = thread_time()
-        verdict = self._evaluate(device)
+        result = self._evaluate(device)
         self._seconds_left += _CPU_SECONDS_PER_DEVICE - (thread_time() - start)
-        return verdict
+        return result
 
     def _evaluate(self, device: Device) -> bool | str:
         from cel_expr_python.cel import Type
@@ -60,30 +60,30 @@ class Program:
         try:
             result = self._expression.eval(data={"device": fields})
         except RuntimeError as error:
-            return _tidy(error)
+            return _error_message(error)
         if result.type() == Type.BOOL:
             return bool(result.value())
-        return _tidy(result.value()) if result.type() == Type.ERROR else "it does not give a bool"
+        return _error_message(result.value()) if result.type() == Type.ERROR else "it does not give a bool"
 
 
 @lru_cache(maxsize=1024)
 def compile_selector(expression: str) -> Program | str:
-    """Or what is wrong with it."""
+    """Compile a selector, or return the error message."""
     require("cel", "a device selector", "cel_expr_python")
     try:
         return too_costly(expression, _constant) or Program(expression)
     except (RuntimeError, TypeError) as error:
-        return _tidy(error)
+        return _error_message(error)
 
 
 def matches(expression: str, device: Device) -> bool | str:
-    """Text says what went wrong."""
-    if (verdict := device.verdicts.get(expression)) is None:
-        if len(device.verdicts) >= _MAX_VERDICTS:
-            device.verdicts.clear()
+    """Whether a device matches a selector, or the error message. The result is cached on the device."""
+    if (result := device.selector_results.get(expression)) is None:
+        if len(device.selector_results) >= _MAX_CACHED_RESULTS:
+            device.selector_results.clear()
         program = compile_selector(expression)
-        verdict = device.verdicts[expression] = program if isinstance(program, str) else program.run(device)
-    return verdict
+        result = device.selector_results[expression] = program if isinstance(program, str) else program.run(device)
+    return result
 
 
 def _constant(literal: str) -> str:
@@ -96,7 +96,7 @@ def _value(attribute: Attribute) -> object:
     return next((each for each in (attribute.integer, attribute.flag, attribute.string) if each is not None), None)
 
 
-def _tidy(error: object) -> str:
+def _error_message(error: object) -> str:
     return _NOISE.sub("", str(error).partition("\n")[0])[:200]
 
 

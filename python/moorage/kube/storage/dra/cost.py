@@ -1,6 +1,6 @@
 """A bound on what a CEL expression can cost, from its text alone.
 
-The engine limits nesting and iterations, but neither the size of a value nor that of a regular expression. Words in
+cel-cpp limits nesting and iterations, but neither the size of a value nor that of a regular expression. Words in
 strings and comments are counted too, which errs only towards refusing.
 """
 
@@ -27,7 +27,7 @@ _PATTERNS = re.compile(rf"\bmatches(?={_CALL}(?:\s*({_LITERAL})\s*\))?)")
 
 
 def too_costly(expression: str, read_literal: Callable[[str], str]) -> str | None:
-    """Why it may not be run."""
+    """Why an expression is too costly to evaluate, or None if it is acceptable."""
     if len(expression) > _MAX_LENGTH:
         return f"it is longer than {_MAX_LENGTH} characters"
     if found := _MULTIPLIERS.search(expression):
@@ -49,7 +49,7 @@ def too_costly(expression: str, read_literal: Callable[[str], str]) -> str | Non
 
 
 def _instructions(pattern: str) -> int:
-    """0 if it does not compile."""
+    """The size of a regular expression's RE2 program, or 0 if it does not compile."""
     import re2
 
     options = re2.Options()

@@ -10,7 +10,7 @@ from msgspec import Meta, field
 from moorage.kube.api.objects import KubeObject, Model, register
 from moorage.kube.api.selectors import NodeSelector, Toleration
 from moorage.kube.storage.dra.values import parse_quantity, parse_version
-from moorage.kube.storage.node_index import only
+from moorage.kube.storage.node_index import single_node_selector
 
 _GROUP = "resource.k8s.io"
 _Int64 = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
@@ -28,7 +28,7 @@ class Selector(Model, frozen=True):
 
 
 class Configuration(Model, frozen=True, omit_defaults=True):
-    """Passed on to the driver unread."""
+    """Driver configuration, which is copied to the allocation without being interpreted."""
 
     source: str = ""
     requests: tuple[str, ...] = ()
@@ -73,18 +73,18 @@ class DeviceTaint(Model, frozen=True):
     value: str = ""
 
 
-class Placed(Model, frozen=True):
-    """Where a slice, or one device of it, can be used. With neither field that is everywhere."""
+class NodeSelection(Model, frozen=True):
+    """The nodes on which a slice, or one of its devices, is available. With neither field set, that is all nodes."""
 
     node_name: str = ""
     node_selector: NodeSelector | None = None
 
     @property
     def nodes(self) -> NodeSelector | None:
-        return only(self.node_name) if self.node_name else self.node_selector
+        return single_node_selector(self.node_name) if self.node_name else self.node_selector
 
 
-class DeviceDetails(Placed, frozen=True):
+class DeviceDetails(NodeSelection, frozen=True):
     attributes: dict[str, Attribute] = field(default_factory=dict)
     capacity: dict[str, Capacity] = field(default_factory=dict)
     taints: tuple[DeviceTaint, ...] = ()
@@ -94,8 +94,8 @@ class DeviceDetails(Placed, frozen=True):
     binding_conditions: tuple[str, ...] = ()
 
     @property
-    def unhandled(self) -> str | None:
-        """The field for which moorage cannot allocate it."""
+    def unsupported_field(self) -> str | None:
+        """The name of a field that is set but that moorage does not support, if there is one."""
         fields = {
             "consumesCounters": self.consumes_counters,
             "allowMultipleAllocations": self.allow_multiple_allocations,
@@ -107,7 +107,7 @@ class DeviceDetails(Placed, frozen=True):
 class ListedDevice(DeviceDetails, frozen=True, kw_only=True):
     name: str
     basic: DeviceDetails | None = None
-    """Where `v1beta1` has the details."""
+    """`v1beta1` nests the device's details in this field."""
 
 
 class Pool(Model, frozen=True):
@@ -116,7 +116,7 @@ class Pool(Model, frozen=True):
     resource_slice_count: int = 1
 
 
-class SliceSpec(Placed, frozen=True, kw_only=True):
+class SliceSpec(NodeSelection, frozen=True, kw_only=True):
     driver: str
     pool: Pool
     all_nodes: bool = False
@@ -129,15 +129,15 @@ class SliceSpec(Placed, frozen=True, kw_only=True):
 
 
 class Device:
-    """One version of a device, with what selectors have said of it."""
+    """A device in one version of a ResourceSlice, with the cached results of CEL selectors."""
 
-    __slots__ = ("details", "id", "nodes", "verdicts")
+    __slots__ = ("details", "id", "nodes", "selector_results")
 
     def __init__(self, spec: SliceSpec, listed: ListedDevice) -> None:
         self.id: DeviceId = spec.driver, spec.pool.name, listed.name
         self.details = listed.basic or listed
         self.nodes = (self.details if spec.per_device_node_selection else spec).nodes
-        self.verdicts: dict[str, bool | str] = {}
+        self.selector_results: dict[str, bool | str] = {}
 
     def attribute(self, qualified_name: str) -> Attribute | None:
         attributes = self.details.attributes
@@ -178,7 +178,7 @@ class TaintRule(KubeObject, frozen=True):
         return all(part in (None, actual) for part, actual in zip(wanted, device, strict=True))
 
 
-class Demanded(Model, frozen=True):
+class ExactDeviceRequest(Model, frozen=True):
     name: str = ""
     device_class_name: str = ""
     selectors: tuple[Selector, ...] = ()
@@ -189,11 +189,11 @@ class Demanded(Model, frozen=True):
     capacity: Model | None = None
 
 
-class Request(Demanded, frozen=True):
+class Request(ExactDeviceRequest, frozen=True):
     """`v1beta1` has the fields of `exactly` in the request itself."""
 
-    exactly: Demanded | None = None
-    first_available: tuple[Demanded, ...] = ()
+    exactly: ExactDeviceRequest | None = None
+    first_available: tuple[ExactDeviceRequest, ...] = ()
 
 
 class Constraint(Model, frozen=True):
@@ -227,7 +227,7 @@ class AllocatedDevices(Model, frozen=True, omit_defaults=True):
 
 
 class Allocation(Model, frozen=True, omit_defaults=True):
-    """`msgspec.to_builtins` makes it a claim's `status.allocation`."""
+    """A claim's `status.allocation`. `msgspec.to_builtins` gives the form that the API server accepts."""
 
     devices: AllocatedDevices = AllocatedDevices()
     node_selector: NodeSelector | None = None

@@ -1,4 +1,4 @@
-"""What a pod's claims ask for, with their classes looked up and without their names."""
+"""What a pod's ResourceClaims request, with classes resolved and claim names dropped so that replicas are equal."""
 
 from __future__ import annotations
 
@@ -8,14 +8,14 @@ from typing import NamedTuple
 from moorage.kube.api.kinds import Pod
 from moorage.kube.api.selectors import NodeSelector, Toleration
 from moorage.kube.api.specs import PodClaim
-from moorage.kube.storage.assume import Reader, is_made_for
+from moorage.kube.storage.assume import TrackingReader, is_owned_by
 from moorage.kube.storage.dra.cel import compile_selector
 from moorage.kube.storage.dra.kinds import (
     ClaimTemplate,
     Constraint,
-    Demanded,
     DeviceClaim,
     DeviceClass,
+    ExactDeviceRequest,
     Request,
     ResourceClaim,
     Selector,
@@ -24,50 +24,55 @@ from moorage.kube.storage.dra.search import MAX_DEVICES_PER_CLAIM
 
 
 class RefusalError(Exception):
-    """The reason for which a pod may not go to a node, or to any."""
+    """Raised with the reason why a pod's claims cannot be allocated, on one node or on any."""
 
 
-class Wish(NamedTuple):
-    """A request, or one of its `firstAvailable`."""
+class DeviceSubRequest(NamedTuple):
+    """An `exactly` request, or one subrequest of a `firstAvailable` request."""
 
     name: str
     """`REQUEST` or `REQUEST/SUBREQUEST`."""
     class_name: str
     selectors: tuple[str, ...]
-    """The class's, then its own."""
+    """The CEL expressions of the DeviceClass, then those of the request."""
     wanted: int | None
-    """None for all that match."""
+    """The number of devices, or None for `allocationMode: All`."""
     admin: bool = False
     tolerations: tuple[Toleration, ...] = ()
 
 
-class Wanted(NamedTuple):
-    """A claim that has no devices yet."""
+class UnallocatedClaim(NamedTuple):
+    """A claim that has no devices yet. `shared_as` is its key if several pods name it."""
 
-    requests: tuple[tuple[Wish, ...], ...]
+    requests: tuple[tuple[DeviceSubRequest, ...], ...]
     constraints: tuple[Constraint, ...] = ()
     shared_as: str | None = None
 
 
-class Backed(NamedTuple):
-    """A request for the devices that stand for an extended resource, on a node that has none of it."""
+class ExtendedResourceRequest(NamedTuple):
+    """A request for the devices that back an extended resource, used on nodes that do not advertise the resource."""
 
     resource: str
     container: str
-    wish: Wish
+    request: DeviceSubRequest
+
+    @property
+    def wish(self) -> DeviceSubRequest:
+        """An alias of `request`, kept for compatibility."""
+        return self.request
 
 
 class DeviceNeed(NamedTuple):
-    pinned: tuple[NodeSelector, ...]
-    """The nodes of the claims that have devices."""
-    wanted: tuple[Wanted, ...]
-    backed: tuple[Backed, ...]
+    node_selectors: tuple[NodeSelector, ...]
+    """The node selectors of the claims that are already allocated."""
+    unallocated: tuple[UnallocatedClaim, ...]
+    backed: tuple[ExtendedResourceRequest, ...]
     shared: tuple[str, ...]
-    """The claims whose devices are only assumed, and so may be given back in mid-cycle."""
+    """The keys of claims whose allocation is only assumed, and so may be undone during a cycle."""
 
 
-class Source(NamedTuple):
-    """One claim of a pod. Where only its template exists, `claim` is None and `key` made up."""
+class ResolvedClaim(NamedTuple):
+    """One claim of a pod. If only its template exists, `claim` is None and `key` is synthetic."""
 
     key: str
     claim: ResourceClaim | None
@@ -79,60 +84,60 @@ def claim_name(pod: Pod, entry: PodClaim) -> str | None:
     return entry.resource_claim_name or next(made, None)
 
 
-def sources_of(pod: Pod, reader: Reader) -> list[Source]:
-    sources: dict[str, Source] = {}
+def resolve_claims(pod: Pod, reader: TrackingReader) -> list[ResolvedClaim]:
+    sources: dict[str, ResolvedClaim] = {}
     for entry in pod.spec.resource_claims:
         if name := claim_name(pod, entry):
             claim = _usable_claim(pod, name, reader, must_own=not entry.resource_claim_name)
-            sources[claim.key] = Source(claim.key, claim, claim.spec.devices)
+            sources[claim.key] = ResolvedClaim(claim.key, claim, claim.spec.devices)
         elif not entry.resource_claim_template_name:
             raise RefusalError(f'pod "{pod.key}", spec.resourceClaim "{entry.name}": it names no claim or template')
         elif all(each.name != entry.name for each in pod.status.resource_claim_statuses):
             if (template := reader.get(ClaimTemplate, entry.resource_claim_template_name, pod.namespace)) is None:
                 raise RefusalError(f'pod "{pod.key}": ResourceClaim not created yet')
             key = f"{pod.key}/{entry.name}"
-            sources[key] = Source(key, None, template.spec.spec.devices)
+            sources[key] = ResolvedClaim(key, None, template.spec.spec.devices)
     return list(sources.values())
 
 
-def _usable_claim(pod: Pod, name: str, reader: Reader, *, must_own: bool) -> ResourceClaim:
+def _usable_claim(pod: Pod, name: str, reader: TrackingReader, *, must_own: bool) -> ResourceClaim:
     if (claim := reader.get(ResourceClaim, name, pod.namespace)) is None:
         raise RefusalError(f'could not find ResourceClaim "{pod.namespace}/{name}"')
     if claim.metadata.deletion_timestamp:
         raise RefusalError(f'resourceclaim "{name}" is being deleted')
-    if must_own and not is_made_for(claim, pod):
+    if must_own and not is_owned_by(claim, pod):
         raise RefusalError(f"ResourceClaim {claim.key} was not created for pod {pod.key} (pod is not owner)")
     return claim
 
 
-def wanted_by(devices: DeviceClaim, shared_as: str | None, reader: Reader) -> Wanted:
-    requests = tuple(tuple(_wishes(request, reader)) for request in devices.requests)
+def unallocated_claim(devices: DeviceClaim, shared_as: str | None, reader: TrackingReader) -> UnallocatedClaim:
+    requests = tuple(tuple(_subrequests(request, reader)) for request in devices.requests)
     if not all(each.match_attribute or each.distinct_attribute for each in devices.constraints):
         raise RefusalError("moorage supports only the constraints matchAttribute and distinctAttribute")
-    if (least := sum(min(wish.wanted or 0 for wish in wishes) for wishes in requests)) > MAX_DEVICES_PER_CLAIM:
+    if (least := sum(min(each.wanted or 0 for each in options) for options in requests)) > MAX_DEVICES_PER_CLAIM:
         raise RefusalError(f"number of requested devices {least} exceeds the claim limit of {MAX_DEVICES_PER_CLAIM}")
-    return Wanted(requests, devices.constraints, shared_as)
+    return UnallocatedClaim(requests, devices.constraints, shared_as)
 
 
-def _wishes(request: Request, reader: Reader) -> Iterator[Wish]:
+def _subrequests(request: Request, reader: TrackingReader) -> Iterator[DeviceSubRequest]:
     if not request.first_available:
-        yield _wish(request.name, request.exactly or request, reader)
+        yield _subrequest(request.name, request.exactly or request, reader)
     for each in request.first_available:
-        yield _wish(f"{request.name}/{each.name}", each, reader)
+        yield _subrequest(f"{request.name}/{each.name}", each, reader)
 
 
-def _wish(name: str, demanded: Demanded, reader: Reader) -> Wish:
-    if not demanded.device_class_name:
+def _subrequest(name: str, exact: ExactDeviceRequest, reader: TrackingReader) -> DeviceSubRequest:
+    if not exact.device_class_name:
         raise RefusalError(f"request {name}: moorage supports only exactly and firstAvailable, with a deviceClassName")
-    if (device_class := reader.get(DeviceClass, demanded.device_class_name)) is None:
-        raise RefusalError(f"request {name}: device class {demanded.device_class_name} does not exist")
-    if demanded.allocation_mode not in ("", "ExactCount", "All"):
-        raise RefusalError(f"request {name}: moorage does not support the allocationMode {demanded.allocation_mode}")
-    if demanded.capacity is not None:
+    if (device_class := reader.get(DeviceClass, exact.device_class_name)) is None:
+        raise RefusalError(f"request {name}: device class {exact.device_class_name} does not exist")
+    if exact.allocation_mode not in ("", "ExactCount", "All"):
+        raise RefusalError(f"request {name}: moorage does not support the allocationMode {exact.allocation_mode}")
+    if exact.capacity is not None:
         raise RefusalError(f"request {name}: moorage does not support capacity requests")
-    selectors = class_selectors(device_class) + _expressions(f"request {name}", demanded.selectors)
-    wanted = None if demanded.allocation_mode == "All" else demanded.count or 1
-    return Wish(name, device_class.name, selectors, wanted, demanded.admin_access, demanded.tolerations)
+    selectors = class_selectors(device_class) + _expressions(f"request {name}", exact.selectors)
+    wanted = None if exact.allocation_mode == "All" else exact.count or 1
+    return DeviceSubRequest(name, device_class.name, selectors, wanted, exact.admin_access, exact.tolerations)
 
 
 def class_selectors(device_class: DeviceClass) -> tuple[str, ...]:
@@ -148,7 +153,7 @@ def _expressions(owner: str, selectors: tuple[Selector, ...]) -> tuple[str, ...]
     return tuple(selector.cel.expression for selector in selectors if selector.cel)
 
 
-def backed_by(pod: Pod, resource: str, device_class: DeviceClass) -> Iterator[Backed]:
+def extended_requests(pod: Pod, resource: str, device_class: DeviceClass) -> Iterator[ExtendedResourceRequest]:
     """One request for each container that keeps running, and one for what an init container needs beyond those."""
     selectors, left = class_selectors(device_class), int(pod.demand.resources[resource])
     inits, number = pod.spec.init_containers, pod.demand.extended.index(resource)
@@ -161,5 +166,5 @@ def backed_by(pod: Pod, resource: str, device_class: DeviceClass) -> Iterator[Ba
     ):
         if count := min(amount, left):
             left -= count
-            wish = Wish(f"container-{index}-request-{number}", device_class.name, selectors, count)
-            yield Backed(resource, container.name, wish)
+            subrequest = DeviceSubRequest(f"container-{index}-request-{number}", device_class.name, selectors, count)
+            yield ExtendedResourceRequest(resource, container.name, subrequest)

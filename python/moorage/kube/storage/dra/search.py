@@ -1,4 +1,4 @@
-"""The first way to give every request its devices. It knows them only by number, so alike nodes share an answer."""
+"""Backtracking search for a device allocation. Devices are only indexes, so similar nodes share a cached result."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ _MAX_DEPTH = 400
 
 
 class Option(NamedTuple):
-    """One way to meet a request."""
+    """One way to satisfy a request: `wanted` of the `candidates`, under the constraints whose indexes are `rules`."""
 
     claim: int
     wanted: int
@@ -24,7 +24,7 @@ class Option(NamedTuple):
 
 
 class Rule(NamedTuple):
-    """A constraint. `values` has one for each device, or None where it lacks the attribute."""
+    """A match or distinct constraint. `values` has each device's attribute value, or None if it lacks one."""
 
     distinct: bool
     values: tuple[int | None, ...]
@@ -43,7 +43,7 @@ def solve(requests: tuple[tuple[Option, ...], ...], rules: tuple[Rule, ...]) -> 
     """Earlier requests, options and devices are preferred, in that order."""
     search = _Search(requests, rules)
     try:
-        return tuple(search.solution) if search.meet(0) else "none"
+        return tuple(search.solution) if search.satisfy(0) else "none"
     except _TooHardError:
         return "gave up"
 
@@ -63,20 +63,20 @@ class _Search:
         kinds: dict[object, int] = {}
         self._kinds = {device: kinds.setdefault(tuple(each), len(kinds)) for device, each in traits.items()}
 
-    def meet(self, request: int) -> bool:
+    def satisfy(self, request: int) -> bool:
         if request == len(self._requests):
             return True
         for index, option in enumerate(self._requests[request]):
             if self._sizes[option.claim] + option.wanted <= MAX_DEVICES_PER_CLAIM:
                 for devices in self._pick(option, 0, ()):
                     self.solution.append((index, devices))
-                    if self.meet(request + 1):
+                    if self.satisfy(request + 1):
                         return True
                     self.solution.pop()
         return False
 
     def _pick(self, option: Option, start: int, picked: tuple[int, ...]) -> Iterator[tuple[int, ...]]:
-        """Each set of devices that is worth trying, held while it is tried."""
+        """Yield each set of devices worth trying. The set is marked as in use until the generator resumes."""
         if len(picked) == option.wanted:
             yield picked
             return
@@ -87,7 +87,7 @@ class _Search:
                 raise _TooHardError
             device = option.candidates[place]
             claims = self._claims_of.setdefault(device, [])
-            # Where one device led nowhere, so would any other that no request or rule tells from it.
+            # Skip a device that no request or constraint can tell apart from one that has already failed.
             kind = self._kinds[device], *claims
             if kind in tried or (option.claim in claims if option.admin else claims) or not self._fits(option, device):
                 continue

@@ -1,6 +1,6 @@
 """Quantities and semantic versions, the two types that Kubernetes adds to CEL for devices.
 
-The CEL engine takes no new types from Python, so each travels as bytes in one spelling, which makes `==` right.
+cel-cpp accepts no new types from Python, so each value is passed as bytes in a canonical form, which makes `==` work.
 """
 
 from __future__ import annotations
@@ -28,7 +28,7 @@ _LOOSE_VERSION = re.compile(r"v?([0-9]{1,19})(?:\.([0-9]{1,19})(?:\.([0-9]{1,19}
 
 
 class Version(NamedTuple):
-    """Compares by precedence."""
+    """A semantic version. Tuple comparison gives SemVer precedence."""
 
     major: int
     minor: int
@@ -38,7 +38,7 @@ class Version(NamedTuple):
 
 
 def parse_quantity(text: str) -> int:
-    """In billionths, rounded away from zero."""
+    """Parse a Kubernetes quantity into billionths, rounded away from zero."""
     if not (found := _QUANTITY.fullmatch(text)):
         raise ValueError(f"{text!r:.60} is not a quantity")
     scale = Fraction(10) ** int(found[3]) if found[3] else _SUFFIXES[found[2]]
@@ -111,10 +111,6 @@ def _as_integer(value: bytes) -> int:
     return _nanos(value) // _NANO
 
 
-def _sign(value: bytes) -> int:
-    return _compare(value, _from_nanos(0))
-
-
 FUNCTIONS: dict[str, tuple[str, Callable[..., Any], tuple[str, ...]]] = {
     "quantity": ("bytes", quantity, ("string",)),
     "isQuantity": ("bool", _parses(quantity), ("string",)),
@@ -125,7 +121,7 @@ FUNCTIONS: dict[str, tuple[str, Callable[..., Any], tuple[str, ...]]] = {
     "isLessThan": ("bool", lambda one, other: _compare(one, other) < 0, (".bytes bytes",)),
     "add": ("bytes", lambda one, other: _from_nanos(_nanos(one) + _nanos(other)), (".bytes bytes", ".bytes int")),
     "sub": ("bytes", lambda one, other: _from_nanos(_nanos(one) - _nanos(other)), (".bytes bytes", ".bytes int")),
-    "sign": ("int", _sign, ("bytes", ".bytes")),
+    "sign": ("int", lambda value: _compare(value, _from_nanos(0)), ("bytes", ".bytes")),
     "isInteger": ("bool", _is_integer, (".bytes",)),
     "asInteger": ("int", _as_integer, (".bytes",)),
     "asApproximateFloat": ("double", lambda value: _nanos(value) / _NANO, (".bytes",)),
@@ -133,4 +129,4 @@ FUNCTIONS: dict[str, tuple[str, Callable[..., Any], tuple[str, ...]]] = {
     "minor": ("int", lambda value: _version(value).minor, (".bytes",)),
     "patch": ("int", lambda value: _version(value).patch, (".bytes",)),
 }
-"""By name: the type of the result, the function, and the parameters of each overload. A method's start with a dot."""
+"""Each CEL function's result type, implementation and overloads. An overload that starts with a dot is a method."""

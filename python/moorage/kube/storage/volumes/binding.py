@@ -1,4 +1,4 @@
-"""Whether a node can reach a pod's bound volumes, and has or can make one for each claim that waits for it."""
+"""Checks a node against a pod's bound volumes, and finds or provisions a volume for each of its unbound PVCs."""
 
 from __future__ import annotations
 
@@ -7,38 +7,38 @@ from typing import NamedTuple
 
 from moorage.kube.api.kinds import KubeNode, Pod
 from moorage.kube.api.selectors import NodeSelector
-from moorage.kube.storage.assume import is_made_for
+from moorage.kube.storage.assume import is_owned_by
 from moorage.kube.storage.node_index import selects
 from moorage.kube.storage.volumes.kinds import ClaimSpec, PersistentVolume, StorageCapacity, StorageClass
 from moorage.kube.storage.volumes.mounts import Mount, not_found
 
 _NO_PROVISIONER = ("", "kubernetes.io/no-provisioner")
-_OUT_OF_REACH = "node(s) didn't match PersistentVolume's node affinity"
+_AFFINITY_CONFLICT = "node(s) didn't match PersistentVolume's node affinity"
 _NO_VOLUME = "node(s) didn't find available persistent volumes to bind"
 _NO_SPACE = "node(s) did not have enough free storage"
 _VOLUME_GONE = "node(s) unavailable due to one or more pvc(s) bound to non-existent pv(s)"
 
 
 class VolumeChoice(NamedTuple):
-    """For a claim that waits for its first consumer."""
+    """The volume chosen for a WaitForFirstConsumer PVC."""
 
     key: str
     """The claim's `NAMESPACE/NAME`."""
     uid: str
     node: str
     volume: str | None
-    """The PersistentVolume to give it, through `claimRef`. None to have one made, by annotating the selected node."""
+    """The PersistentVolume to bind through `claimRef`, or None to provision one by annotating the selected node."""
 
 
-class Waiting(NamedTuple):
-    """A claim that waits for its first consumer. Those of a StatefulSet's pods are equal."""
+class DelayedClaim(NamedTuple):
+    """An unbound WaitForFirstConsumer PVC. Its name is left out, so the PVCs of a StatefulSet's pods are equal."""
 
     spec: ClaimSpec
     storage_class: StorageClass
     checks_capacity: bool
     selected_node: str | None
-    promised: PersistentVolume | None
-    """The volume that names the claim, or is assumed to."""
+    prebound: PersistentVolume | None
+    """The volume whose `claimRef` names the PVC, or that is assumed for it."""
     shared_as: str | None
 
     @property
@@ -46,15 +46,15 @@ class Waiting(NamedTuple):
         return self.spec.resources.requests["storage"]
 
 
-class Binding(NamedTuple):
+class PodVolumeClaims(NamedTuple):
     bound: tuple[NodeSelector, ...]
-    """The nodes of each bound volume that not all can reach, up to the first that is missing."""
+    """The node affinity of each bound volume that has one, up to the first volume that is missing."""
     lacks_volume: bool
-    waiting: tuple[Waiting, ...]
+    delayed: tuple[DelayedClaim, ...]
 
 
-def unusable(pod: Pod, mounts: Sequence[Mount]) -> str | None:
-    """Why no node will do."""
+def pre_filter_error(pod: Pod, mounts: Sequence[Mount]) -> str | None:
+    """Why the pod's PVCs rule out every node, if they do."""
     for name, is_ephemeral, claim, _, _ in mounts:
         if claim is None and is_ephemeral:
             return f'waiting for ephemeral volume controller to create the persistentvolumeclaim "{name}"'
@@ -64,16 +64,17 @@ def unusable(pod: Pod, mounts: Sequence[Mount]) -> str | None:
             return f'persistentvolumeclaim "{name}" bound to non-existent persistentvolume "{claim.spec.volume_name}"'
         if claim.metadata.deletion_timestamp:
             return f'persistentvolumeclaim "{name}" is being deleted'
-        if is_ephemeral and not is_made_for(claim, pod):
+        if is_ephemeral and not is_owned_by(claim, pod):
             return f"PVC {claim.key} was not created for pod {pod.key} (pod is not owner)"
     for _, _, claim, _, storage_class in mounts:
-        if claim and not claim.is_bound and (claim.spec.volume_name or not (storage_class and storage_class.waits)):
+        is_delayed = storage_class and storage_class.delays_binding
+        if claim and not claim.is_bound and (claim.spec.volume_name or not is_delayed):
             return "pod has unbound immediate PersistentVolumeClaims"
     return None
 
 
-def could_serve(volume: PersistentVolume, claim: ClaimSpec, class_name: str) -> bool:
-    """What holds even of a volume that names the claim."""
+def volume_matches(volume: PersistentVolume, claim: ClaimSpec, class_name: str) -> bool:
+    """The checks that every volume must pass for a PVC, even a prebound one."""
     spec = volume.spec
     return (
         volume.class_name == class_name
@@ -84,18 +85,18 @@ def could_serve(volume: PersistentVolume, claim: ClaimSpec, class_name: str) -> 
     )
 
 
-def bind(
-    need: Binding, node: KubeNode, free: Sequence[PersistentVolume], capacities: Sequence[StorageCapacity]
+def find_pod_volumes(
+    need: PodVolumeClaims, node: KubeNode, free: Sequence[PersistentVolume], space: Sequence[StorageCapacity]
 ) -> list[str | None] | str:
-    """For each waiting claim its volume, or None if one is to be made; or else the reasons, one a line."""
+    """The volume for each delayed PVC (None to provision one), or the reasons to refuse the node, one per line."""
     is_reached = all(selects(nodes, node) for nodes in need.bound)
-    volumes, problem = _serve(need.waiting, node, free, capacities)
-    reasons = (not is_reached and _OUT_OF_REACH, problem, is_reached and need.lacks_volume and _VOLUME_GONE)
+    volumes, problem = _match_delayed(need.delayed, node, free, space)
+    reasons = (not is_reached and _AFFINITY_CONFLICT, problem, is_reached and need.lacks_volume and _VOLUME_GONE)
     return "\n".join(reason for reason in reasons if reason) or volumes
 
 
-def _serve(
-    claims: Sequence[Waiting], node: KubeNode, free: Sequence[PersistentVolume], capacities: Sequence[StorageCapacity]
+def _match_delayed(
+    claims: Sequence[DelayedClaim], node: KubeNode, free: Sequence[PersistentVolume], space: Sequence[StorageCapacity]
 ) -> tuple[list[str | None], str | None]:
     if any(claim.selected_node not in (None, node.name) for claim in claims):
         return [], _NO_VOLUME
@@ -103,31 +104,31 @@ def _serve(
     for index, claim in sorted(enumerate(claims), key=lambda pair: (pair[1].selected_node is None, pair[1].size)):
         if claim.selected_node is None:
             volumes[index] = _smallest(claim, node, (each for each in free if each.name not in volumes))
-        if volumes[index] is None and (problem := _cannot_make(claim, node, capacities)):
+        if volumes[index] is None and (problem := _provisioning_error(claim, node, space)):
             return [], problem
     return volumes, None
 
 
-def _smallest(claim: Waiting, node: KubeNode, free: Iterable[PersistentVolume]) -> str | None:
-    if claim.promised is not None:
-        return claim.promised.name if selects(claim.promised.nodes, node) else None
+def _smallest(claim: DelayedClaim, node: KubeNode, free: Iterable[PersistentVolume]) -> str | None:
+    if claim.prebound is not None:
+        return claim.prebound.name if selects(claim.prebound.nodes, node) else None
     spec = claim.spec
     suitable = (
         (volume.spec.capacity["storage"], volume.name)
         for volume in free
-        if could_serve(volume, spec, claim.storage_class.name)
+        if volume_matches(volume, spec, claim.storage_class.name)
         and set(spec.access_modes).issubset(volume.spec.access_modes)
         and (spec.selector is None or spec.selector.matches(volume.metadata.labels))
     )
     return min(suitable, default=(0, None))[1]
 
 
-def _cannot_make(claim: Waiting, node: KubeNode, capacities: Sequence[StorageCapacity]) -> str | None:
-    maker = claim.storage_class
-    is_allowed = not maker.allowed_topologies or any(
-        term.matches(node.metadata.labels) for term in maker.allowed_topologies
+def _provisioning_error(claim: DelayedClaim, node: KubeNode, space: Sequence[StorageCapacity]) -> str | None:
+    storage_class = claim.storage_class
+    is_allowed = not storage_class.allowed_topologies or any(
+        term.matches(node.metadata.labels) for term in storage_class.allowed_topologies
     )
-    if maker.provisioner in _NO_PROVISIONER or not is_allowed:
+    if storage_class.provisioner in _NO_PROVISIONER or not is_allowed:
         return _NO_VOLUME
-    sizes = (each.largest for each in capacities if each.storage_class_name == maker.name)
+    sizes = (each.largest for each in space if each.storage_class_name == storage_class.name)
     return _NO_SPACE if claim.checks_capacity and max(sizes, default=-1) < claim.size else None

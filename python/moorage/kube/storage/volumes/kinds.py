@@ -1,4 +1,4 @@
-"""The kinds of storage, with the fields that bear on scheduling."""
+"""The storage API objects, with the fields that bear on scheduling."""
 
 from __future__ import annotations
 
@@ -89,12 +89,12 @@ class PersistentVolume(KubeObject, frozen=True):
 
     @property
     def is_available(self) -> bool:
-        """A manifest has no phase yet."""
+        """Whether the volume is unclaimed. An empty phase counts as Available, because a manifest has no status."""
         return self.spec.claim_ref is None and self.status.phase in ("Available", "")
 
     @cached_property
     def nodes(self) -> NodeSelector | None:
-        """Those that can reach it; None for all. kube-scheduler goes by labels alone, so `matchFields` always holds."""
+        """The volume's node affinity, or None for all nodes. As in kube-scheduler, `matchFields` always matches."""
         if (required := self.spec.node_affinity.required) is None:
             return None
         terms = required.node_selector_terms
@@ -123,7 +123,7 @@ class StorageClass(KubeObject, frozen=True):
     allowed_topologies: tuple[TopologyTerm, ...] = ()
 
     @property
-    def waits(self) -> bool:
+    def delays_binding(self) -> bool:
         return self.volume_binding_mode == "WaitForFirstConsumer"
 
 
@@ -148,7 +148,7 @@ class StorageCapacity(KubeObject, frozen=True):
 
     @cached_property
     def largest(self) -> float:
-        """The size of the largest volume that can be made; -1 if it does not tell."""
+        """The size of the largest volume that can be provisioned, or -1 if none is reported."""
         size = self.capacity if self.maximum_volume_size is None else self.maximum_volume_size
         return -1 if size is None else Resources({"storage": size})["storage"]
 

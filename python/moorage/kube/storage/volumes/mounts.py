@@ -1,4 +1,4 @@
-"""A pod's volumes, followed to their claims, persistent volumes, classes and drivers."""
+"""Resolves a pod's volumes to their PVCs, PersistentVolumes, StorageClasses and CSI drivers."""
 
 from __future__ import annotations
 
@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 from moorage.kube.api.kinds import Pod
 from moorage.kube.api.specs import DiskSources
-from moorage.kube.storage.assume import Reader
+from moorage.kube.storage.assume import TrackingReader
 from moorage.kube.storage.volumes.kinds import PersistentVolume, StorageClass, VolumeClaim
 
 Handle = tuple[str, str]
-"""A CSI driver, and what it calls a volume."""
+"""A CSI driver's name and a volume handle."""
 
-# Built-in sources that a CSI driver has taken over: the field, its provisioner, and the driver.
+# In-tree sources that are migrated to CSI: the field, the in-tree provisioner and the CSI driver.
 _MIGRATED = (
     ("aws_elastic_block_store", "kubernetes.io/aws-ebs", "ebs.csi.aws.com"),
     ("azure_disk", "kubernetes.io/azure-disk", "disk.csi.azure.com"),
@@ -25,7 +25,7 @@ _DRIVERS = {provisioner: driver for _, provisioner, driver in _MIGRATED}
 
 
 class Mount(NamedTuple):
-    """One claim of a pod. An object that is missing is None."""
+    """One PVC of a pod, with the objects that it refers to. An object that is missing is None."""
 
     name: str
     is_ephemeral: bool
@@ -35,7 +35,7 @@ class Mount(NamedTuple):
 
     @property
     def handle(self) -> Handle | None:
-        """What would be attached to the node. A volume that is yet to be made goes by its claim."""
+        """The volume that would be attached. One that is not provisioned yet is identified by its PVC."""
         if self.volume is not None:
             return handle_of(self.volume)
         if self.claim is None or self.storage_class is None:
@@ -45,7 +45,7 @@ class Mount(NamedTuple):
 
 
 def claim_names(pod: Pod) -> Iterator[tuple[str, bool]]:
-    """Each with whether it is an ephemeral volume's."""
+    """The name of each of the pod's PVCs, and whether it belongs to an ephemeral volume."""
     for volume in pod.storage:
         if volume.persistent_volume_claim is not None:
             yield volume.persistent_volume_claim.claim_name, False
@@ -53,7 +53,7 @@ def claim_names(pod: Pod) -> Iterator[tuple[str, bool]]:
             yield f"{pod.name}-{volume.name}", True
 
 
-def mounts_of(pod: Pod, reader: Reader) -> list[Mount]:
+def mounts_of(pod: Pod, reader: TrackingReader) -> list[Mount]:
     mounts = []
     for name, is_ephemeral in dict.fromkeys(claim_names(pod)):
         claim = reader.get(VolumeClaim, name, pod.namespace)

@@ -8,7 +8,7 @@ from moorage.kube.api.selectors import ZONE
 from moorage.kube.storage.volumes.mounts import Mount, not_found
 
 Zones = frozenset[tuple[str, frozenset[str]]]
-"""Labels, each with the values that will do."""
+"""Zone and region label keys, each with its allowed values."""
 
 _REGION = "topology.kubernetes.io/region"
 _CURRENT_NAMES = {
@@ -20,7 +20,7 @@ _CURRENT_NAMES = {
 
 
 def zones_of(mounts: Sequence[Mount]) -> Zones | str:
-    """Or why they cannot be told."""
+    """The zones and regions that a pod's volumes require, or the reason why they cannot be determined."""
     zones = set()
     for name, _, claim, volume, storage_class in (each for each in mounts if not each.is_ephemeral):
         if claim is None:
@@ -36,13 +36,13 @@ def zones_of(mounts: Sequence[Mount]) -> Zones | str:
             return "PersistentVolumeClaim had no pv name and storageClass name"
         elif storage_class is None:
             return not_found("storageclass.storage.k8s.io", claim.class_name)
-        elif not storage_class.waits:
+        elif not storage_class.delays_binding:
             return "PersistentVolume had no name"
     return frozenset(zones)
 
 
 def is_within(zones: Zones, labels: Mapping[str, str]) -> bool:
-    """A node that has none of the labels is in every zone."""
+    """Whether a node's labels satisfy `zones`. A node without any zone or region label always does."""
     return labels.keys().isdisjoint(_CURRENT_NAMES) or all(
         labels.get(label, labels.get(_CURRENT_NAMES[label])) in values for label, values in zones
     )
