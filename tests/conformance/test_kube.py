@@ -7,20 +7,26 @@ import msgspec
 import pytest
 
 from moorage import kube
+from moorage.kube.cluster.dumps import read_objects
 
 FILES = sorted(Path(__file__).with_name("kube").glob("*.jsonl"))
 CASES = [json.loads(line) for file in FILES for line in file.read_text().splitlines()]
 
 
-def load(case, **options):
-    return kube.load_cluster(case["objects"], case["config"], kube_version=case["kube_version"], **options)
+@pytest.fixture(scope="module", params=CASES, ids=lambda case: case["name"])
+def case(request):
+    """The two tests of a case share its decoded objects, which are immutable, but each builds its own cluster."""
+    return request.param | {"objects": read_objects(request.param["objects"])}
+
+
+def load(case):
+    return kube.load_cluster(case["objects"], case["config"], kube_version=case["kube_version"])
 
 
 def test_every_recorded_case_is_here():
     assert len({case["name"] for case in CASES}) == 329
 
 
-@pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])
 def test_explains_as_kube_scheduler_decided(case):
     cluster = load(case)
     answer = msgspec.to_builtins(kube.explain(cluster, case["pod"]))
@@ -28,7 +34,6 @@ def test_explains_as_kube_scheduler_decided(case):
     cluster.scheduler.audit()
 
 
-@pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])
 def test_schedules_as_kube_scheduler_decided(case):
     expect, cluster = case["expect"], load(case)
     decisions = cluster.schedule()

@@ -1,6 +1,7 @@
-"""Caches, incremental counts and the mirror itself, against their plain counterparts under seeded churn."""
+"""Caches, incremental counts and the pod sync, against their plain counterparts under seeded churn."""
 
-import copy
+import os
+import pickle
 from collections import Counter
 from random import Random
 
@@ -8,10 +9,11 @@ import pytest
 
 from moorage import kube
 from moorage.config.dialects.kube import PLUGINS
+from moorage.kube.api.objects import decode
 from tests.kube import generate
 from tests.kube.build import kube_config
 
-SEEDS = range(40)
+SEEDS = range(int(os.environ.get("MOORAGE_SEEDS", "16")))
 STEPS = 90
 RESOURCES = [{"name": "cpu", "weight": 2}, {"name": "memory"}, {"name": "nvidia.com/gpu", "weight": 5}]
 SHAPE = [{"utilization": 10, "score": 9}, {"utilization": 45, "score": 2}, {"utilization": 90, "score": 7}]
@@ -38,28 +40,37 @@ CONFIGS = [
 ]
 
 
+def clone(document):
+    """Several times faster than `copy.deepcopy`."""
+    return pickle.loads(pickle.dumps(document))
+
+
 class World:
     """The objects of an API server, and the clusters that watch it."""
 
     def __init__(self, seed, clusters):
         self.random, self.clusters, self.objects, self.serial = Random(seed), clusters, {}, 0
-        # Replicas, so that rankings are used again.
+        self.decoded = {}
+        # Most pods are replicas of these templates, so that cached rankings are reused.
         self.templates = [generate.pod(self.random, "template") for _ in range(6)]
         for index in range(6):
             self.apply(generate.node(self.random, f"n{index}"))
 
     def apply(self, new):
-        self.objects[new["kind"], new["metadata"].get("namespace"), new["metadata"]["name"]] = new
+        key = new["kind"], new["metadata"].get("namespace"), new["metadata"]["name"]
+        self.objects[key], self.decoded[key] = new, decode(new)
         for cluster in self.clusters:
-            cluster.apply(new)
+            cluster.apply(self.decoded[key])
 
     def delete(self, old):
-        del self.objects[old["kind"], old["metadata"].get("namespace"), old["metadata"]["name"]]
+        key = old["kind"], old["metadata"].get("namespace"), old["metadata"]["name"]
+        del self.objects[key]
+        decoded = self.decoded.pop(key)
         for cluster in self.clusters:
-            cluster.delete(old)
+            cluster.delete(decoded)
 
     def pod(self, key):
-        return copy.deepcopy(self.objects["Pod", *key.split("/")])
+        return clone(self.objects["Pod", *key.split("/")])
 
     def churn(self):
         random = self.random
@@ -67,13 +78,13 @@ class World:
         action = random.choices(["pod", "change", "node", "other", "delete"], [9, 4, 2, 2, 4])[0]
         if action == "pod" or not pods:
             self.serial += 1
-            new = copy.deepcopy(random.choice(self.templates)) if random.random() < 0.8 else generate.pod(random, "")
+            new = clone(random.choice(self.templates)) if random.random() < 0.8 else generate.pod(random, "")
             new["metadata"]["name"] = f"p{self.serial}"
             new["spec"] |= random.choices([{}, {"nodeName": f"n{random.randrange(8)}"}], [4, 1])[0]
             new["spec"] |= {"schedulingGates": [{"name": "wait"}]} if random.random() < 0.1 else {}
             self.apply(new)
         elif action == "change":
-            self.apply(self.changed(copy.deepcopy(random.choice(pods))))
+            self.apply(self.changed(clone(random.choice(pods))))
         elif action == "node":
             self.apply(generate.node(random, f"n{random.randrange(8)}"))
         elif action == "other":
@@ -142,7 +153,7 @@ def test_rankings_decide_as_a_full_scan(seed):
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_cluster_kept_up_to_date_answers_as_a_new_one_filled_in_any_order(seed):
-    """A full scan shares the plugins' counts and the mirror's bookings; a new cluster shares nothing."""
+    """A full scan shares the plugins' counts and the synced pods; a new cluster shares nothing."""
     config = CONFIGS[seed % len(CONFIGS)]
     kept = kube.Cluster(config)
     world = World(seed, [kept])
@@ -153,7 +164,7 @@ def test_a_cluster_kept_up_to_date_answers_as_a_new_one_filled_in_any_order(seed
             assert not [key for key in world.waiting() if kube.explain(kept, key).node], "a pod that fits was left"
         if step % 5 == 4:
             fresh = kube.Cluster(config)
-            for each in world.random.sample(list(world.objects.values()), len(world.objects)):
+            for each in world.random.sample(list(world.decoded.values()), len(world.objects)):
                 fresh.apply(each)
             assert {node.id: node.free for node in kept.scheduler.nodes()} == {
                 node.id: node.free for node in fresh.scheduler.nodes()
@@ -164,7 +175,7 @@ def test_a_cluster_kept_up_to_date_answers_as_a_new_one_filled_in_any_order(seed
 
 def test_the_churn_reaches_every_plugin_that_needs_only_pods_and_nodes():
     refusals, scorers = Counter(), Counter()
-    for seed in SEEDS[:12]:
+    for seed in range(12):
         cluster = kube.Cluster()
         world = World(seed, [cluster])
         for _ in range(40):

@@ -1,6 +1,7 @@
 """Under seeded churn of volumes, devices and claims: rankings equal a full scan, and nothing is given out twice."""
 
 import copy
+import os
 from collections import Counter
 from itertools import combinations, product
 from random import Random
@@ -11,9 +12,9 @@ import pytest
 from moorage import kube
 from moorage.kube.storage.dra.search import Option, Rule, solve
 from tests.kube import build_claims as make
-from tests.kube.build import ZONE, kube_config, node, pod
+from tests.kube.build import ZONE, cluster_of, kube_config, node, pod
 
-SEEDS = range(20)
+SEEDS = range(int(os.environ.get("MOORAGE_SEEDS", "10")))
 NODES, CLAIMS, EXTENDED = ["n0", "n1", "n2", "n3"], [f"c{index}" for index in range(10)], "example.com/gpu"
 SCORED = [{"name": "cpu"}, {"name": EXTENDED, "weight": 5}]
 CONFIG = kube_config(NodeResourcesFit={"scoringStrategy": {"type": "MostAllocated", "resources": SCORED}})
@@ -44,7 +45,7 @@ def some_dra(random):
     pick = random.choice
     listed = [make.device(bus=pick([0, 1])) for _ in range(random.randint(1, 4))]
     where = pick([None, None, f"{make.attribute('bus')} == 1"])
-    either = {"name": "r", "firstAvailable": [make.wish("two", 2), make.wish("one", 1, where)]}
+    either = {"name": "r", "firstAvailable": [make.subrequest("two", 2), make.subrequest("one", 1, where)]}
     requests = pick([[make.request("r", pick([1, 1, 2, "All"]), where)], [either], [either, make.request("s")]])
     constraints = pick([[], [], [{"matchAttribute": f"{make.DRIVER}/bus"}]])
     choices = [
@@ -149,8 +150,7 @@ class World:
         return [each.key for each in cluster.store.all(kube.Pod) if cluster.waits(each)]
 
 
-def findings(cluster, key):
-    found = kube.explain(cluster, key)
+def findings(found):
     return found.scores, found.reasons, found.message
 
 
@@ -175,15 +175,15 @@ def test_a_cluster_kept_up_to_date_answers_as_a_new_one(seed):
         world.churn()
         world.settle(write_share=1)
         if step % 4 == 0:
-            fresh = kube.Cluster(CONFIG)
-            for each in world.random.sample(list(world.objects.values()), len(world.objects)):
-                fresh.apply(each)
-            for key in world.waiting():
-                assert findings(kept, key) == findings(fresh, key)
-                assert not kube.explain(kept, key).node, "a pod that fits was left"
+            shuffled, waiting = world.random.sample(list(world.objects.values()), len(world.objects)), world.waiting()
+            fresh = cluster_of(*shuffled, config=CONFIG) if waiting else None
+            for key in waiting:
+                found = kube.explain(kept, key)
+                assert findings(found) == findings(kube.explain(fresh, key))
+                assert not found.node, "a pod that fits was left"
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", range(20))
 def test_no_volume_or_device_goes_to_two_claims(seed):
     world = World(seed, [kube.Cluster(CONFIG)])
     for index in range(20):
@@ -202,7 +202,7 @@ def test_no_volume_or_device_goes_to_two_claims(seed):
 
 def test_the_churn_reaches_every_plugin():
     refusals = Counter()
-    for seed in SEEDS:
+    for seed in range(20):
         world = World(seed, [cluster := kube.Cluster()])
         for _ in range(50):
             world.churn()

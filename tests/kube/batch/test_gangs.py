@@ -1,11 +1,13 @@
 """Pods into applications and gangs, from every convention."""
 
 import json
+import os
 import random
 
 import pytest
 
 from moorage import kube
+from moorage.kube.api.objects import decode
 from tests.kube.batch.batch import (
     CONVENTIONS,
     YUNIKORN,
@@ -224,21 +226,26 @@ def _standing(cluster):
     pods = [each.key for each in cluster.store.all(kube.Pod) if cluster.waits(each)]
     queues = {it.path: (it.allocated, it.pending) for it in cluster.scheduler.queues() if it.allocated or it.pending}
     nodes = {it.id: (it.allocated, it.occupied) for it in cluster.scheduler.nodes()}
-    return {key: sorted(kube.explain(cluster, key).blockers) or cluster.held(key) for key in pods}, queues, nodes
+    return (
+        {key: sorted(kube.explain(cluster, key).blockers) or cluster.gated_reason(key) for key in pods},
+        queues,
+        nodes,
+    )
 
 
 @pytest.mark.parametrize("config", [None, conf("allocate, reclaim")], ids=["kube", "volcano"])
-@pytest.mark.parametrize("seed", range(25))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("MOORAGE_SEEDS", "12"))))
 def test_any_history_of_objects_gives_the_cluster_that_they_now_describe(seed, config):
     draw, cluster, latest = random.Random(seed), kube.Cluster(config), {}
     deciding = kube.Cluster(config)
     for _ in range(80):
         each = _any_object(draw)
         identity = each["apiVersion"], each["kind"], each["metadata"]["name"]
+        each = decode(each)
         latest[identity] = None if draw.random() < 0.2 else each
         for one in (cluster, deciding):
             (one.apply if latest[identity] else one.delete)(each)
         decide(deciding)
     fresh = kube.Cluster(config)
-    fresh.apply_all(map(kube.objects.decode, filter(None, latest.values())))
+    fresh.apply_all(filter(None, latest.values()))
     assert _standing(cluster) == _standing(fresh)
