@@ -1,4 +1,4 @@
-"""Rows, and the ways of measuring that groups share."""
+"""The rows of the results table, and the measuring helpers that the groups share."""
 
 from __future__ import annotations
 
@@ -7,16 +7,18 @@ import os
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
+
+from moorage import Decision
 
 REPEATS = 5
 
 
 @dataclass(frozen=True)
 class Options:
-    """What the command line gave."""
+    """The command-line options."""
 
     traces: Path | None
     kube_bin: Path | None = None
@@ -33,7 +35,7 @@ class Row:
     met: bool | None = None
     note: str = ""
     aim: str = ""
-    """What is hoped for beyond the target. The rows that have one are listed again at the end."""
+    """A stretch goal beyond the target. The rows that have one are listed again at the end."""
 
 
 def at_most(name: str, value: float, limit: float, unit: str = "x", detail: str = "") -> Row:
@@ -47,7 +49,7 @@ def at_least(name: str, value: float, limit: float, unit: str = "x", detail: str
 
 
 def against_peer(name: str, ratio: float, target: int, aim: int, detail: str) -> Row:
-    """A row of the closing table."""
+    """A row that compares moorage with another scheduler. It is repeated in the last table."""
     return replace(at_least(name, ratio, target, detail=detail), aim=f"{aim:,}x, {'met' if ratio >= aim else 'missed'}")
 
 
@@ -60,6 +62,12 @@ def _shown(value: float, unit: str, detail: str) -> str:
     return f"{value:,.{0 if value >= 20 else 2}f}{unit}" + (f" ({detail})" if detail else "")
 
 
+def expect_placed(decisions: Iterable[Decision], count: int) -> None:
+    """Fail the benchmark unless exactly `count` asks were placed."""
+    if (placed := sum(decision.kind == "allocation" for decision in decisions)) != count:
+        raise RuntimeError(f"{placed} asks were placed, not {count}")
+
+
 def timed(work: Callable[[], object]) -> float:
     """The seconds that one call takes."""
     gc.collect()
@@ -69,18 +77,18 @@ def timed(work: Callable[[], object]) -> float:
 
 
 def least(*measures: Callable[[], float], repeats: int = REPEATS) -> list[float]:
-    """The least result of each measure. They take turns, so that a busy spell slows them alike."""
+    """The minimum result of each measure. The measures are interleaved, so that background load affects all alike."""
     rounds = [[measure() for measure in measures] for _ in range(repeats)]
     return [min(results) for results in zip(*rounds, strict=True)]
 
 
 @dataclass(frozen=True)
 class Usage:
-    """What a whole process took, and what it printed."""
+    """The time and memory that a whole process used, and its output."""
 
     seconds: float
     peak_mib: float
-    """An upper bound: it is never less than what the benchmarks themselves held when they started it."""
+    """An upper bound, because a child's peak starts at the memory of the benchmark process that started it."""
     cpu_seconds: float
     output: bytes
 
@@ -91,7 +99,7 @@ def run_command(*arguments: str | Path) -> Usage:
 
 
 def run_python(*arguments: str | Path) -> Usage:
-    """Run Python at the root of the checkout. It may keep compiled modules, as an installed package has them."""
+    """Run Python at the root of the checkout. Bytecode caching is on, as it is for an installed package."""
     command = [sys.executable, *map(str, arguments)]
     environment = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
     start = time.perf_counter()
@@ -107,6 +115,6 @@ def run_python(*arguments: str | Path) -> Usage:
 
 
 def peak_mib() -> float:
-    """The most memory that this process has held so far, on Linux. `ru_maxrss` would start at its parent's."""
+    """This process's peak resident memory so far, on Linux. `ru_maxrss` would include its parent's peak."""
     lines = Path("/proc/self/status").read_text().splitlines()
     return next(int(line.split()[1]) for line in lines if line.startswith("VmHWM:")) / 1024

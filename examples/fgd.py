@@ -56,7 +56,7 @@ class Room(NamedTuple):
         return Room(self.cpu - shape.cpu, tuple(gpus))
 
     def unordered(self) -> "Room":
-        """Which GPU holds what makes no difference to a score."""
+        """The same room with its GPUs sorted, since their order makes no difference to a score."""
         return Room(self.cpu, tuple(sorted(self.gpus)))
 
     def unusable_by(self, shape: Shape) -> int:
@@ -95,7 +95,7 @@ class Fgd(Plugin):
         return chosen
 
     def _placements(self, ask: Ask, node: Node) -> Iterator[tuple[int, list[int]]]:
-        """Each choice of GPUs worth a look, with its score. One GPU may be any that fits; several are the first."""
+        """Each candidate choice of GPUs, with its score. A share tries every GPU that fits; others take the first."""
         shape, room = Shape.of(ask.resources, ask.gpu), Room.of(node)
         fitting = [gpu.index for gpu in node.devices if gpu.fits(ask.gpu)]
         choices = (

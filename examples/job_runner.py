@@ -82,7 +82,7 @@ class JobRunner(ResourceManager):
             return await self._execute(key, command, lease.revoked)
         finally:
             del self._leases[key]
-            # Only now that the process is gone may its slot go to another.
+            # Only now that the process is gone may its slot go to another job.
             if lease.revoked.done():
                 await self.driver.call(self.scheduler.confirm, key)
             else:

@@ -11,7 +11,7 @@ from random import Random
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from benches.harness import Options, Row, at_most, least
+from benches.harness import Options, Row, at_most, expect_placed, least
 from moorage import Decision, Gpu, Resources, Scheduler
 from moorage.sim import Job, Machine, simulate
 
@@ -31,7 +31,7 @@ HOUR = 3600
 
 
 def _cpu_seconds(work: Callable[[], object]) -> float:
-    """These spans are so short that one pause of the process would decide a ratio."""
+    """The CPU time of one call. These calls are so short that one pause of the process would distort wall time."""
     start = time.process_time()
     work()
     return time.process_time() - start
@@ -43,13 +43,8 @@ def _cluster(nodes: int, config: Mapping[str, Any] | None = None) -> Scheduler:
     return scheduler
 
 
-def _expect(decisions: list[Decision], allocations: int) -> None:
-    if (placed := sum(each.kind == "allocation" for each in decisions)) != allocations:
-        raise RuntimeError(f"{placed} asks were placed, not {allocations}")
-
-
 def _burst(gang: int | None) -> float:
-    """Seconds an ask, from asking to deciding."""
+    """CPU seconds per ask, from submission to decision."""
     scheduler, keys = _cluster(NODES), [f"member-{number}" for number in range(MEMBERS)]
     scheduler.add_app("job", gang=gang)
     decisions: list[Decision] = []
@@ -59,12 +54,12 @@ def _burst(gang: int | None) -> float:
         decisions.extend(scheduler.schedule())
 
     seconds = _cpu_seconds(work)
-    _expect(decisions, MEMBERS)
+    expect_placed(decisions, MEMBERS)
     return seconds / MEMBERS
 
 
 def _full_cluster(nodes: int, policy: str) -> Scheduler:
-    """One queue has borrowed every node, and an ask of another needs two of its four victims on any of them."""
+    """A cluster that one queue fills with four asks a node. Another queue's ask must evict two of them to fit."""
     queues = [{"name": "borrower"}, {"name": "owner", "resources": {"guaranteed": {"cpu": 100}}}]
     scheduler = _cluster(nodes, {"queues": queues, "preemption": policy})
     for name in ("borrower", "owner"):
@@ -89,21 +84,21 @@ def _planning(policy: str) -> Row:
 
 
 def _idle_gang(name: str, members: int) -> Row:
-    """Time passes and small work starts, but no room is freed. Each small ask accounts for one attempt."""
+    """Count the attempts at a blocked gang while no room is freed. Each small ask's own attempt is subtracted."""
     scheduler = _cluster(NODES)
     scheduler.add_app("small")
     running = ({"key": f"old-{number}", "node": f"node-{number}"} for number in range(MEMBERS - 1, NODES))
     scheduler.ask_many(running, app="small", resources=SIZE)
     scheduler.add_app("gang", gang=members)
     scheduler.ask_many([f"member-{number}" for number in range(members)], app="gang", resources=NODE)
-    for seconds in (0, HOUR):  # The second time, it is old enough for room to be held.
+    for seconds in (0, HOUR):  # In the second cycle, the gang is old enough for room to be held for it.
         scheduler.advance(seconds)
-        _expect(scheduler.schedule(), 0)
+        expect_placed(scheduler.schedule(), 0)
     before = scheduler.stats()["attempts"]
     for number in range(ROUNDS):
         scheduler.ask(f"new-{number}", "small", SIZE)
         scheduler.advance(10)
-        _expect(scheduler.schedule(), 1)
+        expect_placed(scheduler.schedule(), 1)
     again = scheduler.stats()["attempts"] - before - ROUNDS
     return at_most(f"Further attempts at a gang that {name}, in {ROUNDS} cycles", again, 0, unit="")
 

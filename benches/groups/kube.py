@@ -1,4 +1,4 @@
-"""How long a decision about a pod takes, beside kube-scheduler's own account of the same workload."""
+"""How long a decision about a pod takes, against kube-scheduler's own timing of the same workload."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ class RoomySsd(Plugin):
 
 
 def _decision_ms(workload: str, plugins: Sequence[type[Plugin]]) -> float:
-    """From pods that wait to pods that are placed, with nothing signed or ranked beforehand."""
+    """Milliseconds per pod to place all pending pods, starting with no signatures or rankings cached."""
     cluster = Cluster(plugins=plugins)
     for index in range(NODES):
         cluster.apply({"kind": "Node", **make_node(index, workload)[0]})
@@ -54,7 +54,7 @@ def _decision_ms(workload: str, plugins: Sequence[type[Plugin]]) -> float:
 
 
 def _peer_ms(workload: str, programs: Path, percentage: int = 100) -> float:
-    """It fails unless kube-scheduler binds every pod."""
+    """kube-scheduler's milliseconds per pod. The measurement fails unless every pod is bound."""
     arguments = f"--nodes={NODES} --pods={PODS} --workload={workload} --percentage={percentage} --timeout=1800"
     printed = subprocess.check_output(
         [sys.executable, "-m", "benches.peers.bind_rate", *arguments.split()],

@@ -43,7 +43,7 @@ def _run(nodes: int) -> Usage:
 
 
 def write_inputs(folder: Path, nodes: int) -> None:
-    """`nodes.csv` and `jobs.csv`. A last copy that is not whole has the same part of the nodes and of the jobs."""
+    """Write `nodes.csv` and `jobs.csv`. A partial last copy has the same fraction of the nodes and of the jobs."""
     machines = sim.generate_nodes()
     with (folder / "nodes.csv").open("w", newline="") as node_file, (folder / "jobs.csv").open("w", newline="") as file:
         node_rows, job_rows = csv.writer(node_file), csv.writer(file)

@@ -1,4 +1,4 @@
-"""What one caller waits for: a single decision, and starting up."""
+"""The latency of a single decision, and start-up time."""
 
 from __future__ import annotations
 
@@ -31,8 +31,8 @@ class _Signed(_Unsigned):
 
 def _microseconds(plugins: Sequence[type[Plugin]], decisions: int) -> list[float]:
     scheduler, random = Scheduler(plugins=["least-allocated", "balanced-allocation", *plugins]), Random(0)
-    offers = [Resources({"cpu": cores, "memory": f"{4 * cores}Gi"}) for cores in (16, 32, 64)]
-    scheduler.add_nodes({"id": f"node-{number}", "capacity": offers[number % 3]} for number in range(NODES))
+    capacities = [Resources({"cpu": cores, "memory": f"{4 * cores}Gi"}) for cores in (16, 32, 64)]
+    scheduler.add_nodes({"id": f"node-{number}", "capacity": capacities[number % 3]} for number in range(NODES))
     scheduler.add_app("app")
     running, spans = [], []
     for number in range(decisions):

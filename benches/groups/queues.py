@@ -10,7 +10,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from benches.harness import Options, Row, against_peer, at_most, least, timed
+from benches.harness import Options, Row, against_peer, at_most, expect_placed, least, timed
 from moorage import Decision, Resources, Scheduler
 
 TITLE = "Queues: 5,000 nodes and 10,000 asks of one size, under a YuniKorn configuration"
@@ -42,13 +42,8 @@ def _cluster(nodes: int = NODES, queues: int = 2, apps: int = 2) -> tuple[Schedu
     return scheduler, names
 
 
-def _expect_placed(decisions: Sequence[Decision], count: int) -> None:
-    if (placed := sum(decision.kind == "allocation" for decision in decisions)) != count:
-        raise RuntimeError(f"{placed} asks were placed, not {count}")
-
-
 def _burst(scheduler: Scheduler, apps: Sequence[str], asks: int = ASKS, bulk: bool = True) -> float:
-    """Seconds a decision, when all asks are submitted and then scheduled."""
+    """Seconds per decision, when all asks are submitted and then scheduled."""
     keys = {app: [f"{app}-{number}" for number in range(asks // len(apps))] for app in apps}
     decisions: list[Decision] = []
 
@@ -63,12 +58,12 @@ def _burst(scheduler: Scheduler, apps: Sequence[str], asks: int = ASKS, bulk: bo
         decisions = scheduler.schedule()
 
     seconds = timed(work)
-    _expect_placed(decisions, asks)
+    expect_placed(decisions, asks)
     return seconds / asks
 
 
 def _churn(scheduler: Scheduler, apps: Sequence[str]) -> float:
-    """Seconds a decision, when each ask is scheduled alone and every other one is released."""
+    """Seconds per decision, when each ask is scheduled alone and every other one is released."""
     decisions: list[Decision] = []
     start = time.perf_counter()
     for number in range(ASKS):
@@ -80,12 +75,12 @@ def _churn(scheduler: Scheduler, apps: Sequence[str]) -> float:
             if time.perf_counter() - start > CHURN_SECONDS:
                 break
     seconds = time.perf_counter() - start
-    _expect_placed(decisions, number + 1)
+    expect_placed(decisions, number + 1)
     return seconds / (number + 1)
 
 
 def _with_backlog(shapes: int) -> tuple[Scheduler, list[str]]:
-    """The backlog is within the queues' headroom, too large for any node, and first in the same applications."""
+    """A cluster whose applications already have pending asks that fit the queues' headroom but no node."""
     scheduler, apps = _cluster()
     scheduler.ask_many(
         {
@@ -95,7 +90,7 @@ def _with_backlog(shapes: int) -> tuple[Scheduler, list[str]]:
         }
         for number in range(BACKLOG)
     )
-    _expect_placed(scheduler.schedule(), 0)
+    expect_placed(scheduler.schedule(), 0)
     return scheduler, apps
 
 
@@ -104,7 +99,7 @@ def _growth(name: str, before: float, after: float, limit: float) -> Row:
 
 
 def _peer_seconds(program: Path) -> float:
-    """For one decision, by YuniKorn's own timer."""
+    """YuniKorn's seconds per decision, by its own timer."""
     chosen = f"BenchmarkScheduling/^{NODES}Nodes$/^{ASKS}Pods$"
     printed = subprocess.check_output(
         [program, "-test.run=^$", f"-test.bench={chosen}", "-test.benchtime=1x"], stderr=subprocess.DEVNULL, text=True

@@ -1,4 +1,4 @@
-"""Memory and the cost of a decision on a very large cluster, and memory over a long life.
+"""Memory and the cost of a decision on a very large cluster, and memory over a long run.
 
 Each measurement has a process of its own, which runs this module.
 """
@@ -11,7 +11,7 @@ from collections.abc import Hashable, Iterator
 from dataclasses import replace
 from random import Random
 
-from benches.harness import Options, Row, at_most, peak_mib, run_python, skipped, timed
+from benches.harness import Options, Row, at_most, expect_placed, peak_mib, run_python, skipped, timed
 from moorage import Ask, Node, Plugin, Resources, Scheduler
 
 TITLE = "Scale: 100,000 nodes with a million asks, and ten million asks that come and go"
@@ -27,10 +27,10 @@ NOTE = "All asks wait at once, in random order of size. Their cost runs from sub
 
 
 def _fill(nodes: int, sizes: int) -> float:
-    """Seconds a decision."""
+    """Seconds per decision, when all asks are submitted and then scheduled."""
     scheduler, random = Scheduler(plugins=["least-allocated", "balanced-allocation"]), Random(0)
-    offers = [Resources({"cpu": cores, "memory": f"{4 * cores}Gi"}) for cores in (16, 32, 64)]
-    scheduler.add_nodes({"id": f"node-{number}", "capacity": offers[number % 3]} for number in range(nodes))
+    capacities = [Resources({"cpu": cores, "memory": f"{4 * cores}Gi"}) for cores in (16, 32, 64)]
+    scheduler.add_nodes({"id": f"node-{number}", "capacity": capacities[number % 3]} for number in range(nodes))
     scheduler.add_app("app")
     shapes = [Resources({"cpu": f"{1 + it % 10}00m", "memory": f"{256 * (1 + it // 10)}Mi"}) for it in range(sizes)]
     asks = [(f"ask-{number}", random.choice(shapes)) for number in range(nodes * ASKS_A_NODE)]
@@ -38,8 +38,7 @@ def _fill(nodes: int, sizes: int) -> float:
     def work() -> None:
         for key, size in asks:
             scheduler.ask(key, "app", size)
-        if sum(decision.kind == "allocation" for decision in scheduler.schedule()) != len(asks):
-            raise RuntimeError("not every ask was placed")
+        expect_placed(scheduler.schedule(), len(asks))
 
     return timed(work) / len(asks)
 
@@ -56,7 +55,7 @@ class _ByTeam(Plugin):
 
 
 def _pass_through() -> list[float]:
-    """The peak MiB after each tenth. Every round has a new node, rack, user, application, teams, sizes and keys."""
+    """The peak MiB after each tenth of the asks. No round reuses a node, rack, user, application, team or size."""
     scheduler, peaks, rounds = Scheduler(plugins=["least-allocated", _ByTeam]), [], PASSING_ASKS // ROUND
     for number in range(-PASSING_NODES, rounds):
         scheduler.add_node(f"node-{number}", {"cpu": 64, "memory": "256Gi"}, {"rack": f"rack-{number}"})
@@ -67,8 +66,7 @@ def _pass_through() -> list[float]:
         for team in range(number * TEAMS_A_ROUND, (number + 1) * TEAMS_A_ROUND):
             keys = [f"ask-{team}-{member}" for member in range(ROUND // TEAMS_A_ROUND)]
             scheduler.ask_many(keys, app=app, resources={"cpu": 1, "memory": 1 + team}, tags={"team": f"team-{team}"})
-        if sum(decision.kind == "allocation" for decision in scheduler.schedule()) != ROUND:
-            raise RuntimeError("not every ask was placed")
+        expect_placed(scheduler.schedule(), ROUND)
         scheduler.remove_app(app)
         scheduler.advance(1)
         if (number + 1) % (rounds // 10) == 0:

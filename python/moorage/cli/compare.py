@@ -55,7 +55,7 @@ def compare(
     as_json: Annotated[bool, Option("--json", help="Print the result as JSON.")] = False,
 ) -> None:
     """Compare policies, plugins or queue files over seeds and loads. Without options, best-fit and fgd."""
-    from moorage.cli.render import compare as terminal
+    from moorage.cli.render.compare import print_comparison, print_failures
     from moorage.compare import sweep
 
     if seeds is not None and seed:
@@ -86,8 +86,8 @@ def compare(
     if as_json:
         print(json.dumps(msgspec.to_builtins(comparison), indent=2))
     else:
-        terminal.print_comparison(comparison)
-    terminal.print_failures(comparison)
+        print_comparison(comparison)
+    print_failures(comparison)
     if csv:
         comparison.to_csv(csv)
     if runs:
@@ -101,7 +101,7 @@ def compare(
 
 
 def _check_outputs(outputs: Sequence[Path | None], inputs: Sequence[object]) -> None:
-    """Before the sweep, so that a slip in a path does not cost it."""
+    """Check the output paths up front, so that a mistake in one fails before the sweep and not after it."""
     paths = [path for path in outputs if path is not None]
     for place, path in enumerate(paths):
         protect_inputs(path, inputs)

@@ -52,7 +52,7 @@ def main(arguments: list[str] | None = None) -> None:
         context_settings={"help_option_names": ["-h", "--help"]},
     )
     app.callback()(_root)
-    # Only the command that runs is imported, which keeps start-up short. The others are merely listed.
+    # Only the command that runs is imported, which keeps start-up short. The others get a stub, for --help.
     chosen = next((each for each in arguments if each in COMMANDS), None)
     for name, summary in COMMANDS.items():
         command = getattr(import_module(f"moorage.cli.{name}"), name) if name == chosen else lambda: None

@@ -1,4 +1,4 @@
-"""A bar on standard error, if that is a terminal."""
+"""A progress bar on standard error, if that is a terminal."""
 
 from __future__ import annotations
 

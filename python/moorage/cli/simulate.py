@@ -72,9 +72,9 @@ def simulate(
     # What a plugin prints must not mix with the JSON.
     with redirect_stdout(sys.stderr if as_json else sys.stdout):
         if objects:
-            from moorage.sim.runners import snapshot as simulation
+            from moorage.sim.runners import snapshot
 
-            result = simulation.simulate(objects, kube_version=kube_version, **shared)
+            result = snapshot.simulate(objects, kube_version=kube_version, **shared)
         else:
             with _reporting(report) as draw, progress_bar() as progress:
                 result = sim.simulate(nodes, workload, fill=fill, compress=compress, progress=progress, **shared)
@@ -93,7 +93,7 @@ def simulate(
 
 @contextmanager
 def _reporting(path: Path | None) -> Iterator[Callable[[sim.Result], object]]:
-    """The file is opened first, so that a bad path does not cost a long run."""
+    """A function that writes the report. The file is opened first, so that a bad path fails before a long run."""
     if path is None:
         yield lambda _result: None
         return

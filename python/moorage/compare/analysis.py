@@ -1,4 +1,4 @@
-"""From runs to figures: pair them by seed, and find where their decisions part."""
+"""Compute figures from runs, paired by seed, and find the first decision in which two runs differ."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from moorage.compare.result import Divergence, Figure, Run, Scope
 from moorage.sim.result import QueueResult, Result
 
 Results = Mapping[str, Mapping[int, Result]]
-"""The runs of one load that ended well, by variant and seed. The baseline is the first."""
+"""The successful runs of one load, by variant and seed. The baseline is the first."""
 
 _NO_JOBS = QueueResult(submitted=0, placed=0, rejected=0, unplaced=0, evictions=0, gpu_hours=0.0, wait_seconds=None)
 
@@ -38,7 +38,7 @@ def find_shifts(load: float | None, results: Results) -> Iterator[Figure]:
     scopes: tuple[Scope, ...] = ("queue", "user")
     for scope in scopes:
         names = {name for runs in results.values() for result in runs.values() for name in _parts(result, scope)}
-        if len(names) == 1:  # its figures are those of the summary
+        if len(names) == 1:  # a single queue or user has the same figures as the summary
             continue
         for name in sorted(names):
             parts = {
@@ -82,15 +82,11 @@ def _figures(
 
 
 def find_divergence(run: Run, baseline_log: bytes, log: bytes) -> Divergence:
-    """Compare two gzipped decisions files."""
+    """Find the first line that differs between two gzipped decisions files."""
     with gzip.open(BytesIO(baseline_log)) as theirs, gzip.open(BytesIO(log)) as ours:
         pairs = enumerate(zip_longest(theirs, ours, fillvalue=b"null"), start=1)
         number, lines = next((each for each in pairs if each[1][0] != each[1][1]), (None, (b"null", b"null")))
+    old, new = map(json.loads, lines)
     return Divergence(
-        variant=run.variant,
-        load=run.load,
-        seed=run.seed,
-        number=number,
-        baseline_decision=json.loads(lines[0]),
-        variant_decision=json.loads(lines[1]),
+        variant=run.variant, load=run.load, seed=run.seed, number=number, baseline_decision=old, variant_decision=new
     )

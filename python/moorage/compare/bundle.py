@@ -1,4 +1,4 @@
-"""Carry a user's plugin to a worker, with the modules beside it that it imports."""
+"""Bundle a user's plugin with the local modules that it imports, so that a worker can load it."""
 
 from __future__ import annotations
 
@@ -16,43 +16,43 @@ from msgspec import Struct
 
 from moorage.loader.specs import BUILT_IN, PluginSource, file_in, find_plugins, split_spec
 
-_NEVER_SHIPPED = ("moorage", "__main__", "__mp_main__")
+_NEVER_BUNDLED = ("moorage", "__main__", "__mp_main__")
 
 
-class Parcel(Struct, frozen=True):
+class PluginBundle(Struct, frozen=True):
     """A plugin, and the files that it needs from `folder`. A file in `source` is relative to that folder."""
 
     source: PluginSource
     folder: str = ""
     files: dict[str, bytes] = {}
     installed: tuple[bytes, ...] = ()
-    """The code of a plugin that workers must have installed. It is here so that a change is noticed on resuming."""
+    """The code of a plugin that workers must have installed. Only hashed, so that resuming notices a change."""
 
 
-def pack(source: PluginSource) -> Parcel:
+def pack(source: PluginSource) -> PluginBundle:
     """Load a plugin once, to learn which files it consists of."""
     if not isinstance(source, str | os.PathLike):
-        return Parcel(source)
+        return PluginBundle(source)
     spec = os.fspath(source)
     if spec in BUILT_IN:
-        return Parcel(spec)
+        return PluginBundle(spec)
     return _pack_file(path, split_spec(spec)[1]) if (path := file_in(spec)) else _pack_module(spec)
 
 
-def _pack_file(path: Path, class_name: str) -> Parcel:
+def _pack_file(path: Path, class_name: str) -> PluginBundle:
     folder = path.parent.resolve()
     spec = f"{path.name}:{class_name}" if class_name else path.name
     with _fresh_modules(folder):
         find_plugins(folder / spec)
-        return Parcel(spec, str(folder), {path.name: path.read_bytes(), **_files_imported_from(folder)})
+        return PluginBundle(spec, str(folder), {path.name: path.read_bytes(), **_files_imported_from(folder)})
 
 
-def _pack_module(spec: str) -> Parcel:
+def _pack_module(spec: str) -> PluginBundle:
     folder = Path.cwd()
     with _fresh_modules(folder):
-        homes = (getattr(inspect.getmodule(each), "__file__", None) for each in find_plugins(spec))
-        installed = tuple(Path(home).read_bytes() for home in homes if home and Path(home).is_file())
-        return Parcel(spec, str(folder), _files_imported_from(folder), installed)
+        module_files = (getattr(inspect.getmodule(each), "__file__", None) for each in find_plugins(spec))
+        installed = tuple(Path(file).read_bytes() for file in module_files if file and Path(file).is_file())
+        return PluginBundle(spec, str(folder), _files_imported_from(folder), installed)
 
 
 def _files_imported_from(folder: Path) -> dict[str, bytes]:
@@ -61,29 +61,29 @@ def _files_imported_from(folder: Path) -> dict[str, bytes]:
 
 
 @contextmanager
-def unpacked(parcel: Parcel) -> Iterator[PluginSource]:
-    """A plugin that shares no state with any other run's."""
-    if not parcel.files or not isinstance(parcel.source, str):
-        yield copy.deepcopy(parcel.source)
+def unpacked(bundle: PluginBundle) -> Iterator[PluginSource]:
+    """Unpack a fresh copy of a plugin, which shares no state with the copies of other runs."""
+    if not bundle.files or not isinstance(bundle.source, str):
+        yield copy.deepcopy(bundle.source)
         return
     with ExitStack() as stack:
-        folder = Path(parcel.folder)
-        # Where the originals can be had they are used, so that a plugin finds the data that lies beside it.
-        if not all(_holds(folder / name, content) for name, content in parcel.files.items()):
+        folder = Path(bundle.folder)
+        # Use the original files if they are present and unchanged, so that a plugin finds data files in its folder.
+        if not all(_has_content(folder / name, content) for name, content in bundle.files.items()):
             folder = Path(stack.enter_context(TemporaryDirectory(prefix="moorage-")))
-            for name, content in parcel.files.items():
+            for name, content in bundle.files.items():
                 (folder / name).parent.mkdir(parents=True, exist_ok=True)
                 (folder / name).write_bytes(content)
         stack.enter_context(_fresh_modules(folder))
-        if file_in(parcel.source):
-            yield str(folder / parcel.source)
+        if file_in(bundle.source):
+            yield str(folder / bundle.source)
         else:
             sys.path.insert(0, str(folder))
             stack.callback(sys.path.remove, str(folder))
-            yield parcel.source
+            yield bundle.source
 
 
-def _holds(path: Path, content: bytes) -> bool:
+def _has_content(path: Path, content: bytes) -> bool:
     try:
         return path.read_bytes() == content
     except OSError:
@@ -107,7 +107,7 @@ def _modules_in(folder: Path) -> dict[str, Path]:
     found, prefix = {}, str(folder).rstrip(os.sep) + os.sep
     for name, module in list(sys.modules.items()):
         spec = vars(module).get("__spec__") if isinstance(module, ModuleType) else None
-        if spec is None or name.partition(".")[0] in _NEVER_SHIPPED:
+        if spec is None or name.partition(".")[0] in _NEVER_BUNDLED:
             continue
         stem = prefix + name.replace(".", os.sep)
         if spec.origin in (f"{stem}.py", f"{stem}{os.sep}__init__.py"):

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from moorage._util.text import counted
 from moorage.compare import analysis
-from moorage.compare import text as wording
 from moorage.compare.result import Comparison, Figure, LoadKind, Run
+from moorage.compare.text import finding, load_name
 from moorage.compare.trial import Outcome
 from moorage.errors import InputError
 
@@ -16,7 +16,7 @@ from moorage.errors import InputError
 def conclude(
     outcomes: Mapping[Run, Outcome], load_kind: LoadKind, in_detail: bool, *, nodes: str, workload: str
 ) -> Comparison:
-    """`outcomes` is in the order of loads, variants and seeds, with the baseline first."""
+    """Build the comparison. `outcomes` is ordered by load, variant and seed, with the baseline as first variant."""
     if all(outcome.bad_input for outcome in outcomes.values()):
         raise InputError(next(iter(outcomes.values())).error or "")
     runs = [Run(run.variant, run.load, run.seed, it.result, it.error) for run, it in outcomes.items()]
@@ -34,7 +34,7 @@ def conclude(
         load_kind=load_kind,
         loads=list(results),
         headline=headline,
-        finding=wording.finding(at_heaviest, headline, baseline, wording.load_name(load_kind, heaviest)),
+        finding=finding(at_heaviest, headline, baseline, load_name(load_kind, heaviest)),
         summary=summary,
         shifts=[figure for load in results if in_detail for figure in analysis.find_shifts(load, results[load])],
         divergences=[
@@ -48,11 +48,11 @@ def conclude(
 
 
 def _headline(figures: Sequence[Figure], baseline: str, load_kind: LoadKind) -> str:
-    """The metric that says most. Filling is about GPUs, and a timed run about waiting, if anything waits."""
+    """The metric to lead with: the mean wait of a timed run in which jobs wait, or else GPU allocation."""
     candidates = ["gpu_allocation_percent"] if load_kind == "fill" else ["mean_wait_seconds", "gpu_allocation_percent"]
     comparable = {figure.metric for figure in figures if figure.variant == baseline}
-    telling = {figure.metric for figure in figures if figure.value.mean}
-    return next((metric for metric in candidates if metric in comparable & telling), "placed")
+    nonzero = {figure.metric for figure in figures if figure.value.mean}
+    return next((metric for metric in candidates if metric in comparable & nonzero), "placed")
 
 
 def _notes(runs: Sequence[Run], summary: Sequence[Figure]) -> Iterator[str]:

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from moorage.compare.processes import Processes, core_count
+from moorage.compare.processes import IsolatedProcessPool, core_count
 from moorage.compare.trial import Inputs, Outcome, Trial, run_trial
 from moorage.errors import InputError, MoorageError
 from moorage.extras import require
@@ -37,13 +37,13 @@ def run_trials(
         yield from _gather(executor, inputs, trials)
     elif dask is not None:
         with _connected(dask) as client:
-            # As a task, the inputs cross the network once, and unlike scattered data they outlive any worker.
-            held = client.submit(bytes, inputs, pure=False)
-            yield from _gather(client.get_executor(pure=False), held, trials)
+            # Submitted as a task, the inputs are sent once and, unlike scattered data, survive the loss of a worker.
+            remote_inputs = client.submit(bytes, inputs, pure=False)
+            yield from _gather(client.get_executor(pure=False), remote_inputs, trials)
     elif workers == 1:
         yield from ((key, run_trial(inputs, trial)) for key, trial in trials.items())
     else:
-        with Processes(workers or core_count()) as processes:
+        with IsolatedProcessPool(workers or core_count()) as processes:
             yield from _gather(processes, inputs, trials)
 
 
@@ -74,7 +74,7 @@ def _connected(dask: str | Client) -> Iterator[Any]:
     require("dask", "--dask", "distributed")
     distributed = import_module("distributed")
     try:
-        distributed.comm.resolve_address(dask)  # a client that is given a malformed one takes 20 s to close
+        distributed.comm.resolve_address(dask)  # a client with a malformed address takes 20 s to close
         client = distributed.Client(dask, timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError, TypeError) as error:
         raise InputError(f"cannot reach a Dask scheduler at {dask!r}: {error}") from None

@@ -33,7 +33,8 @@ def critical_t(freedom: int) -> float:
 
 
 def _mass_within(angle: float, freedom: int) -> float:
-    """With `t = sqrt(freedom) * tan(angle)` the density is a power of the cosine, which integrates by parts."""
+    """The probability between `-t` and `t`, where `t = sqrt(freedom) * tan(angle)`."""
+    # In terms of the angle, the density is a power of the cosine, which integrates by parts.
     sine, cosine = math.sin(angle), math.cos(angle)
     odd = freedom % 2
     total, term = 0.0, cosine if odd else 1.0

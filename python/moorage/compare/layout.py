@@ -12,7 +12,7 @@ TIMED_COLUMNS = ("mean_wait_seconds", "gpu_allocation_percent", "placed", "evict
 SHIFT_COLUMNS = ("placed", "mean_wait_seconds", "evictions", "gpu_hours")
 
 Row = Mapping[str, Figure]
-"""By metric."""
+"""The figures of one table row, by metric."""
 
 
 def seed_list(seeds: Sequence[int]) -> str:
@@ -34,8 +34,8 @@ def rows_by(figures: Iterable[Figure], by: str) -> dict[str, Row]:
     return dict(rows)
 
 
-def movement(row: Row) -> list[float]:
-    """How far each column moves."""
+def change_sizes(row: Row) -> list[float]:
+    """The absolute difference from the baseline in each of `SHIFT_COLUMNS`."""
     differences = (row[metric].difference if metric in row else None for metric in SHIFT_COLUMNS)
     return [abs(each.mean) if each else 0 for each in differences]
 
@@ -48,8 +48,8 @@ def outcome(row: Row) -> str:
     return "loses" if "worse" in verdicts else "unclear"
 
 
-def movers(figures: Iterable[Figure]) -> dict[str, Row]:
+def changed_rows(figures: Iterable[Figure]) -> dict[str, Row]:
     """The queues or users whose figures change, those that change most first."""
     rows = rows_by((each for each in figures if each.metric in SHIFT_COLUMNS), "name")
-    moved = (name for name in rows if any(movement(rows[name])))
-    return {name: rows[name] for name in sorted(moved, key=lambda name: movement(rows[name]), reverse=True)}
+    moved = (name for name in rows if any(change_sizes(rows[name])))
+    return {name: rows[name] for name in sorted(moved, key=lambda name: change_sizes(rows[name]), reverse=True)}

@@ -1,4 +1,4 @@
-"""An executor for this machine's cores, in which a crash costs only the call that caused it."""
+"""An executor for this machine's cores, in which a crash fails only the call that caused it."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ def core_count() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-class Processes(Executor):
+class IsolatedProcessPool(Executor):
     """A `ProcessPoolExecutor` fails all its work when one process dies, so each worker is a pool of its own.
 
     Shutting down abandons the calls that still run.
@@ -34,7 +34,7 @@ class Processes(Executor):
         self._threads = ThreadPoolExecutor(workers)
         self._pools: dict[int, ProcessPoolExecutor] = {}
         self._context = multiprocessing.get_context("spawn")
-        self._lifeline, self._our_end = self._context.Pipe(duplex=False)
+        self._worker_end, self._parent_end = self._context.Pipe(duplex=False)
 
     def submit(
         self, fn: Callable[Arguments, Returned], /, *args: Arguments.args, **kwargs: Arguments.kwargs
@@ -43,18 +43,18 @@ class Processes(Executor):
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)
-        self._our_end.close()
+        self._parent_end.close()
         self._threads.shutdown()
         for pool in self._pools.values():
             pool.shutdown()
-        self._lifeline.close()
+        self._worker_end.close()
 
     def _call(self, *call: object) -> Any:
         thread = threading.get_ident()
         if thread not in self._pools:
-            self._pools[thread] = ProcessPoolExecutor(1, self._context, _start_worker, (self._lifeline,))
+            self._pools[thread] = ProcessPoolExecutor(1, self._context, _start_worker, (self._worker_end,))
         try:
-            # Unpickled by the call itself, so that a class which the worker lacks is an error and not its death.
+            # Unpickle inside the call, so that a class the worker cannot import raises instead of killing the worker.
             return self._pools[thread].submit(_unpickle_and_call, pickle.dumps(call)).result()
         except BrokenProcessPool:
             self._pools.pop(thread).shutdown()
@@ -66,11 +66,11 @@ def _unpickle_and_call(call: bytes) -> object:
     return function(*args, **kwargs)
 
 
-def _start_worker(lifeline: Connection) -> None:
-    """Leave Ctrl-C to the parent, and end as soon as it closes the lifeline or dies."""
+def _start_worker(parent_pipe: Connection) -> None:
+    """Make a worker ignore Ctrl-C, and exit as soon as the parent closes its end of the pipe or dies."""
 
     def follow_parent() -> None:
-        wait([lifeline])
+        wait([parent_pipe])
         os._exit(0)
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)

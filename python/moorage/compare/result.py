@@ -49,11 +49,11 @@ class Figure(Struct, frozen=True, kw_only=True):
     metric: str
     value: Estimate
     difference: Estimate | None
-    """This variant less the baseline, seed by seed. `None` for the baseline, and where no seed gave both a value."""
+    """This variant minus the baseline, seed by seed. `None` for the baseline, and where no seed gave both a value."""
 
     @property
     def verdict(self) -> Verdict | None:
-        """Against the baseline. It is unclear if the interval of the difference includes zero."""
+        """How the variant compares with the baseline: `unclear` if the interval of the difference includes zero."""
         if (change := self.difference) is None:
             return None
         low, high = (change.mean if end is None else end for end in (change.low, change.high))
@@ -81,13 +81,13 @@ class Comparison(Struct, frozen=True, kw_only=True):
     version: int = 1
     nodes: str
     workload: str
-    """Like `nodes`: what was given, in words."""
+    """`nodes` and `workload` describe the inputs in words."""
     variants: list[str]
     """The baseline is the first."""
     seeds: list[int]
     load_kind: LoadKind
     loads: list[float | None]
-    """`[None]` if the workload ran as it is."""
+    """`[None]` if neither `fill` nor `compress` was given."""
     headline: str
     """The metric that the finding is about."""
     finding: str

@@ -25,7 +25,7 @@ class _Saved(_Versioned):
 
 
 class Store:
-    """A run's file is named by a hash of all that went into it, so a changed input never meets an old result."""
+    """A folder of runs. Each file is named by a hash of the run's inputs, so a stale result is never reused."""
 
     def __init__(self, folder: StrPath, inputs: Inputs) -> None:
         self._folder = Path(folder)
@@ -38,7 +38,7 @@ class Store:
             ) from None
 
     def load(self, trial: Trial) -> Outcome | None:
-        """`None` if the run is missing, damaged or of an older format: it is then simply made again."""
+        """A saved outcome, or `None` if it is missing, damaged or of an older format, so that the trial runs again."""
         path = self._path(trial)
         try:
             data = path.read_bytes()

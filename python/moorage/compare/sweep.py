@@ -25,7 +25,7 @@ from moorage.sim.readers.inputs import (
     Nodes,
     Workload,
     check_arguments,
-    leaves,
+    leaf_queues,
     nodes_for,
     read_inputs,
     simulated_partition,
@@ -65,7 +65,7 @@ def compare(
         baseline: The name of the variant to measure against. By default it is the first.
         seeds: The seeds, or how many from 0. By default ten, or one where nothing built in depends on the seed.
         fill: The loads of a sweep that fills the cluster. Those of a timed one are `compress`.
-        workers: How many processes to use; `None` is one for each core, and 1 is this one.
+        workers: How many processes to use; `None` is one for each core, and 1 runs everything in this process.
         dask: Instead, a Dask client or the address of a scheduler.
         executor: Instead, any other executor. It is left running.
         resume: A folder that keeps each finished run. Those that it has already are not run again.
@@ -76,7 +76,7 @@ def compare(
     load_kind, loads = _loads(_listed(fill), _listed(compress))
     is_seeded = workload is None or load_kind == "fill" or any(each.policy == "random" for each in chosen)
     seed_list = _seeds(seeds if seeds is not None else DEFAULT_SEEDS if is_seeded else 1, len(chosen) * len(loads))
-    _check_place(workers, dask, executor)
+    _check_executor(workers, dask, executor)
     nodes = nodes_for(nodes, workload)
     settings = {load: (load, 1.0) if load_kind == "fill" else (None, 1.0 if load is None else load) for load in loads}
     for variant, (percent, factor) in itertools.product(chosen, settings.values()):
@@ -84,7 +84,7 @@ def compare(
 
     setups = {variant.name: prepare(variant) for variant in chosen}
     inputs = _read_inputs(nodes, workload, setups[chosen[0].name].config)
-    in_detail = _goes_into_detail(list(setups.values()))
+    in_detail = _reports_details(list(setups.values()))
     trials = {
         Run(name, load, seed): Trial(setup, *settings[load], seed, keep_decisions=in_detail and seed == seed_list[0])
         for load, (name, setup), seed in itertools.product(loads, setups.items(), seed_list)
@@ -104,7 +104,7 @@ def compare(
 
 
 def _listed(given: object) -> list[Any]:
-    """One thing may stand for a list of it."""
+    """`given` as a list. A single value becomes a list of one, and `None` an empty list."""
     if given is None:
         return []
     return list(given) if isinstance(given, Iterable) and not isinstance(given, str | Mapping) else [given]
@@ -146,7 +146,7 @@ def _check_numbers(numbers: Sequence[object], kind: Any, noun: str) -> None:
         seen.add(number)
 
 
-def _check_place(workers: int | None, dask: object, executor: Executor | None) -> None:
+def _check_executor(workers: int | None, dask: object, executor: Executor | None) -> None:
     if workers is not None and not (isinstance(workers, int) and workers >= 1):
         raise InputError(f"workers is {workers!r}: expected a whole number of at least 1")
     if (workers not in (None, 1)) + (dask is not None) + (executor is not None) > 1:
@@ -155,14 +155,14 @@ def _check_place(workers: int | None, dask: object, executor: Executor | None) -
 
 def _read_inputs(nodes: Nodes | None, workload: Workload | None, baseline: Config) -> Inputs:
     if nodes is None or workload is None:
-        # All variants must meet the same jobs, so these go to the baseline's queues whatever the others have.
-        return Inputs(sim.generate_nodes(), None, leaves(simulated_partition(baseline)))
+        # All variants must get the same jobs, so generated jobs use the baseline's queues in every variant.
+        return Inputs(sim.generate_nodes(), None, leaf_queues(simulated_partition(baseline)))
     machines, jobs = read_inputs(nodes, workload)
     return Inputs(machines, list(jobs), [])
 
 
-def _goes_into_detail(setups: Sequence[Setup]) -> bool:
-    """Whether to tell who gains and where decisions part. A league of many policies would drown in it."""
+def _reports_details(setups: Sequence[Setup]) -> bool:
+    """Whether to report shifts by queue and user, and divergences. With many policies they would be too long."""
     return len(setups) == 2 or any(setup.config != setups[0].config for setup in setups)
 
 

@@ -31,18 +31,8 @@ def _figures(comparison: Comparison) -> Table:
     rows = []
     for each in (*comparison.summary, *comparison.shifts):
         difference = astuple(each.difference) if each.difference else (None,) * 4
-        rows.append(
-            [
-                each.variant,
-                each.load,
-                each.scope,
-                each.name,
-                each.metric,
-                *astuple(each.value),
-                *difference,
-                each.verdict,
-            ]
-        )
+        labels = (each.variant, each.load, each.scope, each.name, each.metric)
+        rows.append([*labels, *astuple(each.value), *difference, each.verdict])
     return columns, rows
 
 
@@ -67,5 +57,5 @@ def write_csv(comparison: Comparison, name: TableName, path: StrPath) -> None:
 
 
 def _as_text(cell: object) -> object:
-    """An apostrophe keeps a spreadsheet from running a name as a formula."""
+    """Prefix an apostrophe to text that a spreadsheet would otherwise run as a formula."""
     return f"'{cell}" if isinstance(cell, str) and cell.lstrip(" ").startswith(_FORMULA_STARTS) else cell

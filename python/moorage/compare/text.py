@@ -10,13 +10,13 @@ from moorage.compare.metrics import METRICS
 from moorage.compare.result import Estimate, Figure
 
 
-def amount(metric: str, value: Estimate, *, interval: bool = True) -> str:
-    """As in "95.39% ± 0.06"."""
+def format_value(metric: str, value: Estimate, *, interval: bool = True) -> str:
+    """A mean and its margin, as in "95.39% ± 0.06"."""
     return _estimate(metric, value, "", "%", interval)
 
 
-def change(metric: str, difference: Estimate, *, interval: bool = True) -> str:
-    """As in "+2.31 ± 0.09". A change in a percentage is in points."""
+def format_change(metric: str, difference: Estimate, *, interval: bool = True) -> str:
+    """A signed difference, as in "+2.31 ± 0.09". A change in a percentage is in points."""
     return _estimate(metric, difference, "-" if difference.mean < 0 else "+" if difference.mean else "", "", interval)
 
 
@@ -34,7 +34,7 @@ def _number(metric: str, value: float) -> str:
 
 
 def load_name(kind: str | None, load: float | None) -> str:
-    """As in "filled to 130%". Empty for a workload that ran as it is."""
+    """A load in words, as in "filled to 130%". Empty if no load was given."""
     if load is None:
         return ""
     if kind == "fill":
@@ -42,8 +42,8 @@ def load_name(kind: str | None, load: float | None) -> str:
     return "at the workload's own pace" if load == 1 else f"with arrivals {load:g} times as fast"
 
 
-def decision(line: Mapping[str, Any] | None) -> str:
-    """A line of the decisions file."""
+def format_decision(line: Mapping[str, Any] | None) -> str:
+    """Describe a line of the decisions file."""
     if line is None:
         return "makes no more decisions"
     subject = line["key"] or line["app"]
@@ -64,28 +64,28 @@ def finding(summary: Sequence[Figure], headline: str, baseline: str, where: str)
     figures = {figure.variant: figure for figure in summary if figure.metric == headline}
     if baseline not in figures:
         return f"The baseline, {baseline}, has no figure for {metric.title}, so there is nothing to compare with."
-    base = amount(headline, figures[baseline].value, interval=False)
-    rivals = [(figure, figure.difference) for figure in figures.values() if figure.difference]
-    if not rivals:
-        return f"{subject} is {amount(headline, figures[baseline].value)} under {baseline}."
-    best, difference = max(rivals, key=lambda rival: rival[1].mean if metric.higher_is_better else -rival[1].mean)
+    base = format_value(headline, figures[baseline].value, interval=False)
+    others = [(figure, figure.difference) for figure in figures.values() if figure.difference]
+    if not others:
+        return f"{subject} is {format_value(headline, figures[baseline].value)} under {baseline}."
+    best, difference = max(others, key=lambda other: other[1].mean if metric.higher_is_better else -other[1].mean)
     if best.verdict == "same":
         sentence = f"{subject} is {base} under both {baseline} and {best.variant}."
     else:
-        among = f", the best of the {len(rivals)} others," if len(rivals) > 1 else ""
+        among = f", the best of the {len(others)} others," if len(others) > 1 else ""
         points = " points" if metric.unit == "%" else ""
         verdict = "within the noise" if best.verdict == "unclear" else best.verdict
         seeds = f" over {difference.runs:,} seeds" if difference.runs > 1 else " in one run"
         sentence = (
-            f"{subject} is {amount(headline, best.value, interval=False)} under {best.variant}{among} "
-            f"against {base} under {baseline}: {change(headline, difference)}{points}{seeds}, "
+            f"{subject} is {format_value(headline, best.value, interval=False)} under {best.variant}{among} "
+            f"against {base} under {baseline}: {format_change(headline, difference)}{points}{seeds}, "
             f"which is {verdict}."
         )
     return sentence + (_fewer_placed(summary, best.variant, baseline) if metric.unit == "s" else "")
 
 
 def _fewer_placed(summary: Sequence[Figure], variant: str, baseline: str) -> str:
-    """Waits are those of the jobs that were placed, so turning jobs away can look like a gain."""
+    """A caveat if either side places fewer jobs: waits cover only placed jobs, so rejecting can look like a gain."""
     placed = next(each for each in summary if each.variant == variant and each.metric == "placed").difference
     if placed is None or not placed.mean:
         return ""

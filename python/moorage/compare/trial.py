@@ -1,4 +1,4 @@
-"""One run of a sweep, as it travels to a worker and back."""
+"""One run of a sweep: what is sent to a worker, what the worker does, and what it returns."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from moorage import __version__, sim
-from moorage.compare.bundle import Parcel, pack, unpacked
+from moorage.compare.bundle import PluginBundle, pack, unpacked
 from moorage.compare.variants import Variant
 from moorage.config import Config, load_config
 from moorage.errors import InputError, MoorageError
@@ -43,17 +43,17 @@ class Inputs(Struct, frozen=True):
 
 
 class Setup(Struct, frozen=True):
-    """A variant with its files read, so that it runs anywhere."""
+    """A variant with its files read in, so that a worker can run it without them."""
 
     policy: str | None
-    plugins: list[Parcel]
+    plugins: list[PluginBundle]
     config: Config
-    config_plugins: list[Parcel]
+    config_plugins: list[PluginBundle]
     """One for each plugin of each profile, in order."""
 
 
 class Trial(Struct, frozen=True):
-    """All that settles a run's outcome, but for the `Inputs`."""
+    """Everything that determines a run's outcome, apart from the shared `Inputs`."""
 
     setup: Setup
     fill: float | None
@@ -80,15 +80,15 @@ def prepare(variant: Variant) -> Setup:
     plugins = [variant.plugins] if isinstance(variant.plugins, str | PathLike) else variant.plugins
     setup = Setup(variant.policy, [pack(each) for each in plugins], config, [pack(each.use) for each in entries])
     arguments = [None] * len(setup.plugins) + [entry.args for entry in entries]
-    for parcel, args in zip([*setup.plugins, *setup.config_plugins], arguments, strict=True):
-        with unpacked(parcel) as source:
+    for bundle, args in zip([*setup.plugins, *setup.config_plugins], arguments, strict=True):
+        with unpacked(bundle) as source:
             for plugin in load_plugins(source, args):
                 find_hooks(plugin)
     return setup
 
 
 def run_trial(inputs: bytes, trial: Trial) -> Outcome:
-    """What a worker does. `inputs` is from `Inputs.dump`."""
+    """Run one trial on a worker. `inputs` is from `Inputs.dump`."""
     if trial.version != __version__:
         return Outcome(error=f"the worker has moorage {__version__}, and the sweep needs {trial.version}")
     try:
@@ -105,8 +105,8 @@ def _simulate(inputs: Inputs, trial: Trial) -> Outcome:
     setup = trial.setup
     with ExitStack() as stack:
         log = Path(stack.enter_context(TemporaryDirectory(prefix="moorage-"))) / "log" if trial.keep_decisions else None
-        plugins = [stack.enter_context(unpacked(parcel)) for parcel in setup.plugins]
-        config = _with_plugins(setup.config, (stack.enter_context(unpacked(parcel)) for parcel in setup.config_plugins))
+        plugins = [stack.enter_context(unpacked(bundle)) for bundle in setup.plugins]
+        config = _with_plugins(setup.config, (stack.enter_context(unpacked(bundle)) for bundle in setup.config_plugins))
         result = sim.simulate(
             inputs.machines,
             inputs.jobs or sim.generate_workload(trial.seed, queues=inputs.queues),
@@ -118,7 +118,7 @@ def _simulate(inputs: Inputs, trial: Trial) -> Outcome:
             plugins=plugins,
             decisions=log,
         )
-        # Where a worker unpacked a file is no part of the result.
+        # Report each plugin by its original name, not by the path at which the worker unpacked it.
         names = [
             it.source if isinstance(it.source, str) else name
             for it, name in zip(setup.plugins, result.plugins, strict=True)

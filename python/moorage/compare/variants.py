@@ -17,7 +17,7 @@ DEFAULT_POLICIES = ("best-fit", "fgd")
 
 @dataclass(frozen=True)
 class Variant:
-    """One way to schedule. All but the name are arguments of `moorage.sim.simulate`."""
+    """One way to schedule. All fields except the name are arguments of `moorage.sim.simulate`."""
 
     name: str
     policy: str | None = None
@@ -27,25 +27,25 @@ class Variant:
 
 def cross(policies: Sequence[str], plugins: Sequence[PluginSource], configs: Sequence[ConfigSource]) -> list[Variant]:
     """Each policy and each plugin under each configuration. A name says only what tells its variant apart."""
-    placers = [Variant(policy, policy) for policy in policies]
-    placers += [Variant(name, plugins=[plugin]) for name, plugin in zip(_names(plugins), plugins, strict=True)]
+    by_policy = [Variant(policy, policy) for policy in policies]
+    by_policy += [Variant(name, plugins=[plugin]) for name, plugin in zip(_names(plugins), plugins, strict=True)]
     if not configs:
-        return placers
-    # Each is read once, as it may be a pipe.
+        return by_policy
+    # Each configuration is read only once, because it may come from a pipe.
     settings = [Variant(name, config=load_config(each)) for name, each in zip(_names(configs), configs, strict=True)]
-    if not placers:
+    if not by_policy:
         return settings
     if len(settings) == 1:
-        return [replace(placer, config=settings[0].config) for placer in placers]
+        return [replace(variant, config=settings[0].config) for variant in by_policy]
     return [
-        replace(placer, name=each.name if len(placers) == 1 else f"{each.name} + {placer.name}", config=each.config)
+        replace(variant, name=each.name if len(by_policy) == 1 else f"{each.name} + {variant.name}", config=each.config)
         for each in settings
-        for placer in placers
+        for variant in by_policy
     ]
 
 
 def baseline_first(variants: Sequence[Variant], baseline: str | None) -> list[Variant]:
-    """In the order given, but for the one named `baseline`."""
+    """Check the variants' names, and move the one named `baseline` to the front."""
     for variant in variants:
         if not isinstance(variant, Variant) or not isinstance(variant.name, str):
             raise InputError(f"expected a Variant with a name, but found {variant!r}")
@@ -55,7 +55,7 @@ def baseline_first(variants: Sequence[Variant], baseline: str | None) -> list[Va
             raise DuplicateError(f"{name!r} is compared twice")
     if baseline is None:
         return list(variants)
-    # A file is named without its folder, but is as likely to be typed with it.
+    # A variant is named after its file without the folder, but the user may type the whole path.
     wanted = baseline if baseline in names else Path(baseline).name
     if wanted not in names:
         raise NotFoundError(f"the baseline {baseline!r} is none of {', '.join(names)}{suggestion(baseline, names)}")
@@ -63,7 +63,7 @@ def baseline_first(variants: Sequence[Variant], baseline: str | None) -> list[Va
 
 
 def _names(sources: Sequence[PluginSource | ConfigSource]) -> list[str]:
-    """Short where that is unique; otherwise a file's whole path, or an object's place in the list."""
+    """A name for each source: the short name if unique, or else a file's path or an object's position in the list."""
     short = [_short_name(source) for source in sources]
     return [
         name if short.count(name) == 1 else str(source) if _is_path(source) else f"{name} {place}"

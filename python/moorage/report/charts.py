@@ -10,18 +10,18 @@ from moorage.report.page import Chart, as_text
 from moorage.sim.result import NodeUse, Use
 
 COLOURS = ("#1f6fb2", "#e08a00", "#0b9a6d", "#c4478f", "#6b4fbb", "#56b4e9", "#b8430b", "#596575")
-"""Told apart with the common kinds of colour blindness too."""
+"""A palette that stays distinguishable with the common kinds of colour blindness."""
 _PALE, _GRID, _INK = "#b9d5ec", "#e9ecf0", "#1b2430"
 _HEIGHT = 250
 _COLOUR_BAR = {"thickness": 10, "lenmode": "pixels", "len": 200, "tickvals": [0, 50, 100], "ticksuffix": "%"}
 _BELOW_RIGHT = {"orientation": "h", "x": 1, "xanchor": "right", "y": 0, "yanchor": "top"}
 _LABEL_LENGTH = 44
 _LABELLED_WIDTH = 0.1
-"""A kind of node that takes less of the map has no room for a label."""
+"""The least fraction of the node map that a kind of node must fill to get a label."""
 
 
 class Series(NamedTuple):
-    """Points with, if there are `errors`, an interval of that much to either side."""
+    """Named points. `errors` gives the half-width of each point's error bar."""
 
     name: str
     x: Sequence[float | str]
@@ -30,7 +30,7 @@ class Series(NamedTuple):
 
 
 class Axis(NamedTuple):
-    """`suffix` follows each value."""
+    """A chart's axis. `suffix` follows each tick value."""
 
     title: str = ""
     suffix: str = ""
@@ -39,7 +39,7 @@ class Axis(NamedTuple):
 
 
 def lines(series: Sequence[Series], x: Axis, y: Axis, *, shaded: bool = False) -> Chart:
-    """With `shaded`, the first series is the main one."""
+    """A line chart. With `shaded`, the area under the first series is filled and the other lines are thinner."""
     data = []
     for index, (each, colour) in enumerate(zip(series, cycle(COLOURS))):
         trace = _trace("scatter", each, line={"color": colour, "width": 1.3 if shaded and index else 2})
@@ -77,7 +77,7 @@ def intervals(points: Mapping[str, tuple[float, float]], x: Axis, colours: Mappi
 
 
 def use_against_bounds(uses: Mapping[str, Use], x: Axis) -> Chart:
-    """For each queue, its mean over its peak, with a mark at its guarantee and its maximum."""
+    """For each queue, a bar for its mean drawn over one for its peak, with marks at its guarantee and maximum."""
 
     def trace(kind: str, name: str, values: Sequence[float | None], **style: Any) -> dict[str, Any]:
         hover = f"{name} %{{x}}<extra></extra>"
@@ -98,7 +98,7 @@ def use_against_bounds(uses: Mapping[str, Use], x: Axis) -> Chart:
 
 
 def node_map(nodes: Sequence[NodeUse]) -> Chart:
-    """A column for each node, and a row for its CPU and for each of its devices."""
+    """A heat map with a column for each node, and a row for its CPU and for each of its devices."""
     devices = max(len(node.gpu_percent) for node in nodes)
     places: list[NodeUse | None] = []
     kinds = {}
@@ -140,7 +140,7 @@ def _kind(node: NodeUse) -> str:
 
 
 def _label(name: str) -> str:
-    """The middle of a long name is left out, since paths differ at their ends."""
+    """Escape a name, and shorten a long one in the middle, since paths differ at their ends."""
     half = _LABEL_LENGTH // 2
     return as_text(name if len(name) <= _LABEL_LENGTH else f"{name[:half]}\N{HORIZONTAL ELLIPSIS}{name[-half:]}")
 
@@ -164,7 +164,7 @@ def _axis(axis: Axis) -> dict[str, Any]:
 
 
 def _rows(data: Sequence[Mapping[str, Any]], names: Sequence[str], x: Mapping[str, Any], **layout: Any) -> Chart:
-    """Each name stands above its row, where it takes no width from a narrow screen."""
+    """A chart with a row for each name. Names go above their rows, so that they take no width on a narrow screen."""
     place = {"xref": "paper", "x": 0, "xanchor": "left", "yanchor": "bottom", "yshift": 7, "showarrow": False}
     labels = [{"text": _label(name), "y": row, "font": {"color": _INK}, **place} for row, name in enumerate(names)]
     y: dict[str, Any] = {"showticklabels": False, "dtick": 1, "gridcolor": _GRID, "zeroline": False, "fixedrange": True}

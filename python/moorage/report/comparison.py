@@ -6,20 +6,20 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from statistics import fmean
 
 from moorage._util.text import counted
-from moorage.compare import text as wording
 from moorage.compare.analysis import Results, by_load
 from moorage.compare.layout import (
     FILL_COLUMNS,
     SHIFT_COLUMNS,
     TIMED_COLUMNS,
+    changed_rows,
     legend,
-    movers,
     outcome,
     rows_by,
     seed_list,
 )
 from moorage.compare.metrics import METRICS
 from moorage.compare.result import Comparison, Estimate, Figure
+from moorage.compare.text import format_change, format_decision, format_value, load_name
 from moorage.report import charts, sections
 from moorage.report.charts import Axis, Series
 from moorage.report.page import Cell, Page, Section, Table
@@ -27,7 +27,7 @@ from moorage.sim.result import Period, Result
 from moorage.sim.text import unusable_rows
 
 VARIANTS_IN_DETAIL = 2
-"""The baseline and its best rival get a node map and queue charts of their own."""
+"""How many variants get their own node map and queue charts: the baseline and the best of the others."""
 
 
 def page(comparison: Comparison) -> Page:
@@ -46,7 +46,7 @@ def page(comparison: Comparison) -> Page:
 
 
 def _titled(title: str, comparison: Comparison, load: float | None) -> str:
-    return ", ".join(filter(None, [title, wording.load_name(comparison.load_kind, load)]))
+    return ", ".join(filter(None, [title, load_name(comparison.load_kind, load)]))
 
 
 def _margin(estimate: Estimate) -> float:
@@ -95,8 +95,8 @@ def _colours(variants: Iterable[str]) -> dict[str, str]:
 def _cell(figure: Figure | None) -> Cell:
     if figure is None:
         return Cell("-")
-    change = wording.change(figure.metric, figure.difference) if figure.difference else ""
-    return Cell(wording.amount(figure.metric, figure.value), change, figure.verdict or "")
+    change = format_change(figure.metric, figure.difference) if figure.difference else ""
+    return Cell(format_value(figure.metric, figure.value), change, figure.verdict or "")
 
 
 def _tables(comparison: Comparison, load: float | None) -> Iterator[Section]:
@@ -121,7 +121,8 @@ def _tables(comparison: Comparison, load: float | None) -> Iterator[Section]:
 def _shifts(scope: str, figures: Sequence[Figure]) -> Table | None:
     header = (scope.capitalize(), "Outcome", *(METRICS[name].title for name in SHIFT_COLUMNS))
     body: list[Sequence[str | Cell]] = [
-        (name, outcome(row), *(_cell(row.get(each)) for each in SHIFT_COLUMNS)) for name, row in movers(figures).items()
+        (name, outcome(row), *(_cell(row.get(each)) for each in SHIFT_COLUMNS))
+        for name, row in changed_rows(figures).items()
     ]
     return Table(header, body, labels=2) if body else None
 
@@ -134,7 +135,7 @@ def _divergences(comparison: Comparison, load: float | None) -> Iterator[Section
         if each.number is None:
             rows.append((Cell(each.variant, f"seed {each.seed}"), "makes the same decisions", ""))
         else:
-            decisions = map(wording.decision, (each.variant_decision, each.baseline_decision))
+            decisions = map(format_decision, (each.variant_decision, each.baseline_decision))
             rows.append((Cell(each.variant, f"seed {each.seed}, decision {each.number:,}"), *decisions))
     if rows:
         table = Table(("Variant", "What it does", f"What {comparison.baseline} does"), rows, labels=3)
@@ -142,7 +143,7 @@ def _divergences(comparison: Comparison, load: float | None) -> Iterator[Section
 
 
 def _mean_curve(name: str, curves: Sequence[Mapping[int, float]], start: int) -> Series:
-    """A large job can step over a point, and that run then counts with its value before."""
+    """Average the curves. If a large job made a run skip a point, that run's previous value is used there."""
     latest: dict[int, float] = {}
     means = {}
     for point in sorted({point for curve in curves for point in curve}):
@@ -158,7 +159,7 @@ def _filling(results: Results) -> Iterator[Section]:
 
     if not (curves := [run.allocation_by_arrived_percent for runs in results.values() for run in runs.values()]):
         return
-    # While every job is placed, the curves lie on one another.
+    # The curves coincide while every job is placed, so the chart starts shortly before the first job is dropped.
     dropping = (point for curve in curves for point, allocated in curve.items() if point - allocated > 1)
     series = means(lambda run: run.allocation_by_arrived_percent, start=min(dropping, default=0) - 10)
     chart = charts.lines(series, sections.OFFERED._replace(from_zero=False), Axis(suffix="%", from_zero=False))
@@ -168,20 +169,21 @@ def _filling(results: Results) -> Iterator[Section]:
 
 
 def _one_seed(comparison: Comparison, results: Results) -> Iterator[Section]:
-    """Time series of different seeds do not line up, so these show the first seed that every variant finished."""
+    """Charts of the first seed that every variant finished. Time series of different seeds cannot be averaged."""
     seed = next((each for each in comparison.seeds if all(each in runs for runs in results.values())), None)
     if seed is None:
         return
     runs = {variant: results[variant][seed] for variant in comparison.variants}
     where = _titled(f"Seed {seed}", comparison, comparison.loads[-1])
     parts = [*_over_time(runs), *sections.waiting(runs), *sections.evictions(runs)]
-    if len(parts) % 2:  # what follows is in pairs, which belong side by side
+    if len(parts) % 2:  # fill the row, so that each pair of sections below stays side by side
         parts[-1] = parts[-1]._replace(wide=True)
     detailed = _best_first(comparison)[:VARIANTS_IN_DETAIL]
-    parts += [each for name in detailed for each in sections.reasons(runs[name], f", {name}")]
-    by_variant = [sections.queue_use(runs[name], f", {name}") for name in detailed]
-    parts += sorted((each for group in by_variant for each in group), key=lambda each: each.title.partition(",")[0])
-    parts += [sections.node_map(runs[name], f", {name}") for name in detailed]
+    named = [(each, name) for name in detailed for each in sections.reasons(runs[name])]
+    queues = [(each, name) for name in detailed for each in sections.queue_use(runs[name])]
+    named += sorted(queues, key=lambda pair: pair[0].title)
+    named += [(sections.node_map(runs[name]), name) for name in detailed]
+    parts += [each._replace(title=f"{each.title}, {name}") for each, name in named]
     for part in parts:
         yield part._replace(caption=f"{part.caption} {where}.")
 
@@ -237,5 +239,5 @@ def _inputs(comparison: Comparison) -> Iterator[tuple[str, str]]:
     if others := comparison.variants[1:]:
         yield "Compared with", ", ".join(others)
     if comparison.load_kind:
-        yield "Loads", "; ".join(wording.load_name(comparison.load_kind, load) for load in comparison.loads)
+        yield "Loads", "; ".join(load_name(comparison.load_kind, load) for load in comparison.loads)
     yield "Seeds", seed_list(comparison.seeds)

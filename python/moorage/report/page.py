@@ -38,7 +38,7 @@ class Cell(NamedTuple):
 
 
 class Table(NamedTuple):
-    """Its first `labels` columns are text, and the others figures. Without a header it is a list of facts."""
+    """A table whose first `labels` columns are text, and the others figures. The header may be empty."""
 
     header: Sequence[str]
     rows: Sequence[Sequence[str | Cell]]
@@ -46,7 +46,7 @@ class Table(NamedTuple):
 
 
 class Shares(NamedTuple):
-    """Sentences, each with the part of a whole that it accounts for."""
+    """Labelled bars: each part is a sentence and its fraction of the whole."""
 
     parts: Sequence[tuple[str, float]]
 
@@ -61,7 +61,7 @@ class Section(NamedTuple):
 
 
 class Page(NamedTuple):
-    """It leads with the finding, and ends with what was run."""
+    """A whole report, which begins with the finding and ends with the inputs."""
 
     finding: str
     subject: str
@@ -77,7 +77,7 @@ def as_text(text: str) -> str:
 
 
 def to_html(page: Page) -> str:
-    """One document that loads nothing."""
+    """The page as one HTML document that loads no external resources."""
     inputs = Table((), [*page.inputs, ("Made by", f"moorage {__version__}")], labels=2)
     sections = [*page.sections, Section("What was run", "", inputs, wide=True)]
     charts = [each.body for each in sections if isinstance(each.body, dict)]

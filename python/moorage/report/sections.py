@@ -1,4 +1,4 @@
-"""The sections that draw runs. Those that take several runs, by name, lay them over one another."""
+"""The sections that both kinds of report use. A section that takes several runs overlays them in one chart."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ def time_axis(seconds: float) -> tuple[Axis, int]:
 
 
 def over_time(name: str, result: Result, unit: int, value: Callable[[Period], float]) -> Series:
-    """One point in the middle of each period."""
+    """A series with one point in the middle of each period of the timeline."""
     starts = [period.start - result.timeline[0].start for period in result.timeline]
     middles = [(start + end) / 2 / unit for start, end in zip(starts, [*starts[1:], result.seconds], strict=False)]
     return Series(name, [round(each, 4) for each in middles], [value(period) for period in result.timeline])
@@ -70,7 +70,7 @@ def waiting(runs: Runs) -> Iterator[Section]:
 
 
 def evictions(runs: Runs) -> Iterator[Section]:
-    """When jobs were stopped early."""
+    """A chart of evictions over time, if there were any."""
     if any(each.evictions and each.timeline for each in runs.values()):
         axis, unit = time_axis(max(each.seconds for each in runs.values()))
         series = [over_time(name, each, unit, lambda period: period.evictions) for name, each in runs.items()]
@@ -79,17 +79,17 @@ def evictions(runs: Runs) -> Iterator[Section]:
         yield Section("Evictions", "An evicted job is submitted again, and runs from the beginning.", chart)
 
 
-def reasons(result: Result, suffix: str = "") -> Iterator[Section]:
+def reasons(result: Result) -> Iterator[Section]:
     """Why jobs waited."""
     if sampled := sum(result.wait_reasons.values()):
         parts = [(reason, count / sampled) for reason, count in result.wait_reasons.items()][:REASONS_SHOWN]
         title = "Why jobs waited" if result.fill is None else "Why jobs were not placed"
         caption = f"The scheduler's reason on arrival, in a sample of {sampled:,}."
-        yield Section(title + suffix, caption, Shares(parts))
+        yield Section(title, caption, Shares(parts))
 
 
-def queue_use(result: Result, suffix: str = "") -> Iterator[Section]:
-    """A chart for each resource that some queue is bounded in or, with several queues and no bounds, the main one."""
+def queue_use(result: Result) -> Iterator[Section]:
+    """A chart for each resource with a guarantee or maximum. With several queues and neither, one for GPU or CPU."""
     bounded = {name for uses in result.queue_use.values() for name, use in uses.items() if _is_bounded(use)}
     if not bounded and len(result.queue_use) > 1:
         bounded = {GPU if result.gpus else "cpu"}
@@ -106,17 +106,17 @@ def queue_use(result: Result, suffix: str = "") -> Iterator[Section]:
         caption = "What each queue held, against its guarantee and maximum."
         if len(drawn) < len(uses):
             caption += f" These are the {len(drawn)} of {len(uses):,} with the highest peak."
-        yield Section(f"Queues: {resource_name(resource)}{suffix}", caption, chart)
+        yield Section(f"Queues: {resource_name(resource)}", caption, chart)
 
 
-def node_map(result: Result, suffix: str = "") -> Section:
-    """Where the allocation was."""
+def node_map(result: Result) -> Section:
+    """A heat map of the allocation on each node and device."""
     each = max(node.nodes for node in result.node_map)
     column = "a node" if each == 1 else f"the mean of up to {each:,} nodes"
     when = "on average over the run" if result.seconds else "at the end"
     caption = f"How much was allocated {when}. Each column is {column}, by kind and fullest first."
     title = "Nodes and their GPUs" if result.gpus else "Nodes"
-    return Section(title + suffix, caption, charts.node_map(result.node_map), wide=True)
+    return Section(title, caption, charts.node_map(result.node_map), wide=True)
 
 
 def _is_bounded(use: Use) -> bool:

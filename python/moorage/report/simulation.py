@@ -14,7 +14,7 @@ from moorage.sim.text import QUEUE_HEADINGS, placed_by, queue_row, unusable_rows
 
 
 def page(result: Result) -> Page:
-    """Only the sections that have something to show."""
+    """Build the page, leaving out sections that have nothing to show."""
     runs = {"Jobs": result}
     parts = [
         *(_filling(result) if result.fill is not None else _allocation(result)),

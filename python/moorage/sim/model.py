@@ -1,4 +1,4 @@
-"""What a simulation is given, whatever file it came from."""
+"""The nodes and jobs that a simulation takes, independent of the file format."""
 
 from __future__ import annotations
 
@@ -51,18 +51,18 @@ class Job(Struct, frozen=True, gc=False):
     allow_preempt_other: bool = False
     tags: Mapping[str, str] | None = None
     nodes: int | None = 1
-    """It needs its resources on each of this many nodes. With `None`, they are divided over as many as it takes."""
+    """The job needs `resources` on each of this many nodes. With `None`, they are split over as many as needed."""
     unusable: str | None = None
-    """What the row is, if it is no job that can run. It is then counted and never submitted."""
+    """Why the row cannot run as a job, if it cannot. Such a row is counted and never submitted."""
 
 
 def share_milli(gpu: Gpu) -> int:
-    """What is asked of each device, in thousandths."""
+    """The share requested of each device, in thousandths."""
     return round(gpu.share * MILLI) if gpu else 0
 
 
 def demand_milli(gpu: Gpu) -> int:
-    """What is asked of all devices together, in thousandths of one."""
+    """The total GPU request, in thousandths of a device."""
     return gpu.count * share_milli(gpu)
 
 
@@ -72,10 +72,10 @@ def cpu_milli(resources: Resources) -> int:
 
 
 def percent(part: float, whole: float) -> float:
-    """Rounded for a report; 0 if there is no whole."""
+    """`part` as a percentage of `whole`, rounded for a report; 0 if `whole` is 0."""
     return round(100 * part / whole, 4) if whole else 0.0
 
 
 def resource_name(resource: str) -> str:
-    """A resource as a sentence names it."""
+    """The name of a resource as it is shown to users."""
     return {GPU: "GPU", "cpu": "CPU"}.get(resource, resource)

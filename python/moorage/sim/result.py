@@ -6,7 +6,7 @@ from msgspec import Struct
 
 
 class Waits(Struct, frozen=True):
-    """From arrival to first start, over the jobs that were placed."""
+    """The times from arrival to first start, over the jobs that were placed."""
 
     waited: int
     """How many did not start on arrival."""
@@ -42,14 +42,14 @@ class Period(Struct, frozen=True):
 
 
 class WaitRange(Struct, frozen=True):
-    """How many jobs waited up to this long, and longer than those of the range before. `None` has no end."""
+    """A histogram bucket: the jobs that waited longer than the previous bucket's `up_to`, and at most this one's."""
 
-    up_to: float | None
+    up_to: float | None  # None is unbounded
     jobs: int
 
 
 class Use(Struct, frozen=True):
-    """What a queue held of one resource, and its bounds. In cores, devices or base units."""
+    """A queue's allocation of one resource, with its guarantee and maximum. In cores, devices or base units."""
 
     mean: float
     peak: float
@@ -58,7 +58,7 @@ class Use(Struct, frozen=True):
 
 
 class NodeUse(Struct, frozen=True):
-    """The mean allocation on one node or, in a large cluster, on `nodes` alike that begin with it."""
+    """The mean allocation on one node or, in a large cluster, on `nodes` similar ones, of which `name` is the first."""
 
     name: str
     nodes: int
@@ -94,7 +94,7 @@ class Result(Struct, frozen=True, kw_only=True):
     unusable_reasons: dict[str, int]
 
     gpu_allocation_percent: float
-    """Like the next two: a mean over time, or the final state if no time passed."""
+    """This field and the next two are means over time, or the final state if no time passed."""
     utilisation_percent: dict[str, float]
     fragmentation_percent: float
     peak_gpu_allocation_percent: float
@@ -120,7 +120,7 @@ class Result(Struct, frozen=True, kw_only=True):
     still_waiting: dict[str, list[str]]
     """For the first few jobs left waiting, what blocks them."""
     allocation_by_arrived_percent: dict[int, float]
-    """With `fill`: the paper's figure, at each percentage of the cluster's GPUs offered."""
+    """With `fill`: GPU allocation at each percentage of the cluster's GPUs requested, as the FGD paper plots it."""
     fragmentation_by_arrived_percent: dict[int, float]
     timeline: list[Period]
     node_map: list[NodeUse]

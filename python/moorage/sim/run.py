@@ -17,11 +17,11 @@ from moorage.config.model import Config, PartitionConfig
 from moorage.errors import InputError
 from moorage.loader.specs import PluginSource
 from moorage.scheduler import Scheduler
-from moorage.sim.metrics.counters import Tally, add_up, gpu_hours, summarise_waits, wait_histogram
+from moorage.sim.metrics.counters import RunCounters, gpu_hours, sum_counters, summarise_waits, wait_histogram
 from moorage.sim.metrics.decisions import recording
-from moorage.sim.metrics.idle_reserved import IdleHolds
+from moorage.sim.metrics.idle_reserved import IdleReservedGpus
 from moorage.sim.metrics.meter import Meter
-from moorage.sim.metrics.wait_reasons import Reasons
+from moorage.sim.metrics.wait_reasons import WaitReasonSampler
 from moorage.sim.model import Job, Machine
 from moorage.sim.readers.alibaba import CAP_TAG
 from moorage.sim.readers.generate import generate_nodes, generate_workload
@@ -29,7 +29,7 @@ from moorage.sim.readers.inputs import (
     Nodes,
     Workload,
     check_arguments,
-    leaves,
+    leaf_queues,
     node_file,
     nodes_for,
     read_inputs,
@@ -37,13 +37,13 @@ from moorage.sim.readers.inputs import (
 )
 from moorage.sim.readers.prepare import compress_arrivals, count_unusable, spread_over_nodes
 from moorage.sim.result import Result
-from moorage.sim.runners.context import Progress, Stage
-from moorage.sim.runners.event_loop import Clock
+from moorage.sim.runners.context import Progress, RunContext
+from moorage.sim.runners.event_loop import EventLoop
 from moorage.sim.runners.fill import draw_jobs, run_fill
 
 DEFAULT_POLICY = "fgd"
-PATIENCE = 3600.0
-"""How long timers are followed while nothing changes, beyond the longest preemption delay."""
+TIMER_HORIZON = 3600.0
+"""How many seconds beyond the longest preemption delay the scheduler's timers still fire while no job changes state."""
 
 
 def simulate(
@@ -83,11 +83,11 @@ def simulate(
     partition = simulated_partition(settings)
     if nodes is None or workload is None:
         machines = generate_nodes()
-        rows: Sequence[Job] = generate_workload(seed, queues=leaves(partition))
+        rows: Sequence[Job] = generate_workload(seed, queues=leaf_queues(partition))
     else:
         machines, rows = read_inputs(nodes, workload)
     unusable = count_unusable(rows, timed=fill is None)
-    # The garbage collector soon stops looking at a tuple of jobs, whereas it would walk a list again and again.
+    # A tuple, because the garbage collector untracks a tuple of jobs but would traverse a list in every collection.
     if not (usable := tuple(job for job in rows if not job.unusable)):
         reasons = "; ".join(f"{reason}: {count:,}" for reason, count in unusable.items())
         raise InputError(f"no row is a job that can run ({reasons})", file=_sources(workload=workload).get("workload"))
@@ -96,7 +96,7 @@ def simulate(
         notes.append(f"A job on several nodes counts once for each, so {len(usable):,} jobs became {len(rows):,}.")
     notes += _caveats(rows, fill, settings, partition)
     notes += _unmet_needs(rows, machines)
-    notes += _likely_slips(rows, machines)
+    notes += _likely_mistakes(rows, machines)
 
     meter, jobs = Meter(machines, rows), rows
     if fill is not None:
@@ -109,21 +109,26 @@ def simulate(
         settings = replace(settings, partitions=partitions)
 
     settings = replace(settings, punctual=fill is None)
-    holds = IdleHolds(whole_node=settings.reservations == "node")
-    scheduler = Scheduler(settings, [*filter(None, [policy]), *plugins, holds], full_scan, seed=seed, workload=rows)
+    scheduler = Scheduler(settings, [*filter(None, [policy]), *plugins], full_scan, seed=seed, workload=rows)
     scheduler.add_nodes([{**machine.as_node(), "partition": partition.name} for machine in machines])
     queues_at_start = (each for each in scheduler.queues() if each.partition == partition.name and each.path != "root")
-    tally, why = Tally(bounds={each.path: each for each in queues_at_start}), Reasons(scheduler, len(machines))
+    counters, sampler = (
+        RunCounters(queue_quotas={each.path: each for each in queues_at_start}),
+        WaitReasonSampler(scheduler, len(machines)),
+    )
     with recording(decisions) as record:
-        stage = Stage(scheduler, partition.name, meter, tally, why, record, progress or (lambda _done, _total: None))
+        context = RunContext(
+            scheduler, partition.name, meter, counters, sampler, record, progress or (lambda _done, _total: None)
+        )
         if fill is not None:
-            run_fill(stage, jobs)
+            run_fill(context, jobs)
         else:
-            patience = PATIENCE + _longest_delay(partition)
-            Clock(stage, patience, holds, atomic_gangs=settings.dialect != "yunikorn").run(jobs)
+            idle = IdleReservedGpus(scheduler, whole_node=settings.reservations == "node")
+            timer_horizon = TIMER_HORIZON + _longest_delay(partition)
+            EventLoop(context, timer_horizon, idle, atomic_gangs=settings.dialect != "yunikorn").run(jobs)
 
-    queues = add_up(tally.queues.values(), lambda each: each.path)
-    waits = sorted(itertools.chain.from_iterable(queue.waits for queue in tally.queues.values()))
+    queues = sum_counters(counters.queues.values(), lambda each: each.path)
+    waits = sorted(itertools.chain.from_iterable(queue.waits for queue in counters.queues.values()))
     return Result(
         generated=workload is None,
         policy=policy,
@@ -138,7 +143,7 @@ def simulate(
         placed=sum(queue.placed for queue in queues.values()),
         rejected=sum(queue.rejected for queue in queues.values()),
         unplaced=sum(queue.unplaced for queue in queues.values()),
-        never_fit=_count_never_fit(machines, tally.unplaced),
+        never_fit=_count_never_fit(machines, counters.unplaced),
         unusable=sum(unusable.values()),
         unusable_reasons=unusable,
         gpu_allocation_percent=meter.gpu_percent(),
@@ -148,19 +153,19 @@ def simulate(
         seconds=meter.seconds,
         wait_seconds=summarise_waits(waits),
         wait_histogram=wait_histogram(waits),
-        wait_reasons=why.counts(),
+        wait_reasons=sampler.counts(),
         evictions=sum(queue.evictions for queue in queues.values()),
-        abandoned=tally.abandoned,
-        gang_timeouts=tally.gang_timeouts,
-        gpu_hours_lost_to_evictions=gpu_hours(tally.gpu_time_lost),
-        gpu_hours_held_idle=gpu_hours(tally.gpu_time_held),
+        abandoned=counters.abandoned,
+        gang_timeouts=counters.gang_timeouts,
+        gpu_hours_lost_to_evictions=gpu_hours(counters.gpu_time_lost),
+        gpu_hours_held_idle=gpu_hours(counters.gpu_time_idle),
         queues=queues,
-        users=add_up(tally.queues.values(), lambda each: each.user),
-        queue_use={path: meter.queue_use(queue) for path, queue in sorted(tally.bounds.items())},
-        rejections=dict(tally.rejections.most_common()),
-        still_waiting=tally.still_waiting,
-        allocation_by_arrived_percent=tally.allocation_by_arrived,
-        fragmentation_by_arrived_percent=tally.fragmentation_by_arrived,
+        users=sum_counters(counters.queues.values(), lambda each: each.user),
+        queue_use={path: meter.queue_use(queue) for path, queue in sorted(counters.queue_quotas.items())},
+        rejections=dict(counters.rejections.most_common()),
+        still_waiting=counters.still_waiting,
+        allocation_by_arrived_percent=counters.allocation_by_arrived,
+        fragmentation_by_arrived_percent=counters.fragmentation_by_arrived,
         timeline=meter.timeline(),
         node_map=meter.node_map(),
         notes=notes,
@@ -201,8 +206,8 @@ def _unmet_needs(rows: Sequence[Job], machines: Sequence[Machine]) -> Iterator[s
         yield f"The trace's {CAP_TAG} is a tag for plugins, and no built-in policy enforces it."
 
 
-def _likely_slips(rows: Sequence[Job], machines: Sequence[Machine]) -> Iterator[str]:
-    """Cells that are well formed, but hardly what was meant."""
+def _likely_mistakes(rows: Sequence[Job], machines: Sequence[Machine]) -> Iterator[str]:
+    """Notes on values that are valid but probably not what the user meant."""
     tiny = [size["memory"] for size in {job.resources for job in rows} if 0 < size["memory"] < 1 << 20]
     if tiny and any(machine.resources["memory"] >= 1 << 30 for machine in machines):
         yield f"Some jobs ask for only {max(tiny):.0f} bytes of memory or less; write the unit, as in 8Gi."
@@ -221,7 +226,7 @@ def _plugin_name(plugin: PluginSource) -> str:
 
 
 def _count_never_fit(machines: Sequence[Machine], unplaced: Sequence[Job]) -> int:
-    """Offer each size to one empty node of each kind."""
+    """Count the unplaced jobs that fit no empty node, by trying each size on one empty node of each kind."""
     probe = Scheduler()
     probe.add_nodes([each.as_node() for each in {(m.resources, m.gpus, m.gpu_model): m for m in machines}.values()])
     probe.add_app("probe")
@@ -229,6 +234,5 @@ def _count_never_fit(machines: Sequence[Machine], unplaced: Sequence[Job]) -> in
     for (resources, gpu), count in Counter((job.resources, job.gpu) for job in unplaced).items():
         probe.ask("size", "probe", resources, gpu=gpu)
         never_fit += 0 if probe.schedule() else count
-        probe.release("probe", "size")
-        probe.take_decisions()
+        probe.withdraw("size")
     return never_fit

@@ -1,4 +1,4 @@
-"""Parts of a result in words, for the terminal and the report."""
+"""Text for parts of a result, shared by the terminal and the report."""
 
 from __future__ import annotations
 
@@ -17,10 +17,10 @@ def queue_row(queue: QueueResult) -> tuple[str, ...]:
 
 
 def placed_by(result: Result) -> str:
-    """The policy and the plugins."""
+    """The names of the policy and the plugins that placed the jobs."""
     return " + ".join(filter(None, [result.policy, *result.plugins])) or "the configuration"
 
 
 def unusable_rows(result: Result) -> str:
-    """How many rows were not submitted, and what they are."""
+    """How many rows were not submitted, and why."""
     return "; ".join(f"{counted(count, 'row')}: {reason}" for reason, count in result.unusable_reasons.items())

@@ -1,4 +1,4 @@
-"""A comparison as a person reads it in a terminal."""
+"""Print a comparison to a terminal."""
 
 from __future__ import annotations
 
@@ -10,20 +10,20 @@ from rich.text import Text
 
 from moorage._util.terminal import grid, literal, plain_console
 from moorage._util.text import counted
-from moorage.compare import text as wording
 from moorage.compare.layout import (
     FILL_COLUMNS,
     SHIFT_COLUMNS,
     TIMED_COLUMNS,
+    change_sizes,
+    changed_rows,
     legend,
-    movement,
-    movers,
     outcome,
     rows_by,
     seed_list,
 )
 from moorage.compare.metrics import METRICS
 from moorage.compare.result import Comparison, Divergence, Figure
+from moorage.compare.text import format_change, format_decision, format_value, load_name
 
 NAMES_SHOWN = 10
 FAILURES_SHOWN = 5
@@ -46,7 +46,7 @@ def print_failures(comparison: Comparison) -> None:
         f"moorage: {len(failures):,} of {counted(len(comparison.runs), 'run')} failed, and no figure counts them"
     )
     for run in failures[:FAILURES_SHOWN]:
-        name = filter(None, [run.variant, wording.load_name(comparison.load_kind, run.load), f"seed {run.seed}"])
+        name = filter(None, [run.variant, load_name(comparison.load_kind, run.load), f"seed {run.seed}"])
         console.print(literal(f"  {', '.join(name)}: {run.error}"))
     if rest := failures[FAILURES_SHOWN:]:
         console.print(f"  and {len(rest):,} more; --runs and --json have them all")
@@ -59,9 +59,9 @@ def _sections(comparison: Comparison) -> Iterator[RenderableType]:
     for load in comparison.loads:
         yield ""
         if load is not None:
-            yield _heading(wording.load_name(comparison.load_kind, load).capitalize())
+            yield _heading(load_name(comparison.load_kind, load).capitalize())
         figures = [figure for figure in comparison.summary if figure.load == load]
-        yield _side_by_side(comparison, figures) if len(comparison.variants) <= 2 else _league(comparison, figures)
+        yield _side_by_side(comparison, figures) if len(comparison.variants) <= 2 else _by_variant(comparison, figures)
         for variant in comparison.variants[1:]:
             yield from _shifts(variant, [it for it in comparison.shifts if (it.variant, it.load) == (variant, load)])
             for each in comparison.divergences:
@@ -89,34 +89,34 @@ def _table(first: str, headings: Iterable[str]) -> Table:
 def _change(figure: Figure | None) -> Text:
     if figure is None or figure.difference is None:
         return Text("")
-    text = literal(wording.change(figure.metric, figure.difference))
+    text = literal(format_change(figure.metric, figure.difference))
     text.stylize(_STYLES.get(figure.verdict, "dim"))
     return text
 
 
 def _value(figure: Figure | None) -> Text:
-    return literal(wording.amount(figure.metric, figure.value) if figure else "-")
+    return literal(format_value(figure.metric, figure.value) if figure else "-")
 
 
 def _side_by_side(comparison: Comparison, figures: Sequence[Figure]) -> Table:
-    """A row for each metric."""
+    """The table for one or two variants: a row for each metric."""
     variants, rows = comparison.variants, rows_by(figures, "variant")
     table = _table("", [*variants, "Difference"] if variants[1:] else variants)
-    for metric in _worth_showing(METRICS, figures):
+    for metric in _nonzero_metrics(METRICS, figures):
         cells = [rows.get(variant, {}).get(metric) for variant in variants]
         table.add_row(METRICS[metric].title, *map(_value, cells), *map(_change, cells[1:]))
     return table
 
 
-def _worth_showing(metrics: Iterable[str], figures: Sequence[Figure]) -> list[str]:
+def _nonzero_metrics(metrics: Iterable[str], figures: Sequence[Figure]) -> list[str]:
     shown = {figure.metric for figure in figures if figure.value.mean} | {"placed"}
     return [metric for metric in metrics if metric in shown]
 
 
-def _league(comparison: Comparison, figures: Sequence[Figure]) -> Table:
-    """A row for each variant, with its differences below it."""
+def _by_variant(comparison: Comparison, figures: Sequence[Figure]) -> Table:
+    """The table for many variants: a row for each, with its differences from the baseline below it."""
     wanted = FILL_COLUMNS if comparison.load_kind == "fill" else TIMED_COLUMNS
-    metrics = _worth_showing(wanted, figures)
+    metrics = _nonzero_metrics(wanted, figures)
     table, rows = _table("", (METRICS[metric].title for metric in metrics)), rows_by(figures, "variant")
     for variant in comparison.variants:
         row = rows.get(variant, {})
@@ -128,11 +128,11 @@ def _league(comparison: Comparison, figures: Sequence[Figure]) -> Table:
 
 def _shifts(variant: str, figures: Sequence[Figure]) -> Iterator[RenderableType]:
     for scope in ("queue", "user"):
-        rows = movers(it for it in figures if it.scope == scope)
+        rows = changed_rows(it for it in figures if it.scope == scope)
         if not (moved := list(rows)):
             continue
         metrics = [
-            metric for place, metric in enumerate(SHIFT_COLUMNS) if any(movement(rows[it])[place] for it in moved)
+            metric for place, metric in enumerate(SHIFT_COLUMNS) if any(change_sizes(rows[it])[place] for it in moved)
         ]
         table = _table(scope.capitalize(), (METRICS[metric].title for metric in metrics))
         table.add_column("Outcome")
@@ -152,4 +152,4 @@ def _divergence(divergence: Divergence, baseline: str) -> Iterator[RenderableTyp
         return
     yield _heading(f"The first decision that differs is number {divergence.number:,}, under seed {divergence.seed}")
     lines = [(baseline, divergence.baseline_decision), (divergence.variant, divergence.variant_decision)]
-    yield grid([(variant, wording.decision(line)) for variant, line in lines])
+    yield grid([(variant, format_decision(line)) for variant, line in lines])

@@ -1,4 +1,4 @@
-"""A result as a person reads it in a terminal."""
+"""Print a simulation's result to a terminal."""
 
 from __future__ import annotations
 

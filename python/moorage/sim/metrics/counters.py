@@ -18,7 +18,7 @@ WAIT_BOUNDS = (0, 10, 60, 600, 3600, 6 * 3600, 86400, 7 * 86400)
 
 
 def gpu_hours(milli_seconds: float) -> float:
-    """Thousandths of a device times seconds, in the unit of a report."""
+    """Convert thousandths of a device times seconds to GPU hours."""
     return round(milli_seconds / MILLI / 3600, 4)
 
 
@@ -32,7 +32,7 @@ def summarise_waits(waits: Iterable[float]) -> Waits | None:
 
 
 def wait_histogram(ordered: Sequence[float]) -> list[WaitRange]:
-    """Sorted waits, counted in ranges up to the last that holds any."""
+    """A histogram of sorted waits, which ends at the last bucket that is not empty."""
     ranges, below = [], 0
     for bound in (*WAIT_BOUNDS, None):
         if below < len(ordered):
@@ -43,7 +43,7 @@ def wait_histogram(ordered: Sequence[float]) -> list[WaitRange]:
 
 
 @dataclass(slots=True)
-class QueueTally:
+class QueueCounters:
     """The counts of one user in one queue."""
 
     path: str
@@ -56,10 +56,10 @@ class QueueTally:
     waits: array[float] = field(default_factory=lambda: array("d"))
 
 
-def add_up(tallies: Iterable[QueueTally], by: Callable[[QueueTally], str]) -> dict[str, QueueResult]:
-    """The counts as they are reported, for each queue or each user."""
+def sum_counters(counters: Iterable[QueueCounters], by: Callable[[QueueCounters], str]) -> dict[str, QueueResult]:
+    """Sum the counters by queue or by user, whichever `by` returns."""
     results = {}
-    for name, group in groupby(sorted(tallies, key=by), by):
+    for name, group in groupby(sorted(counters, key=by), by):
         parts = list(group)
         submitted, placed = sum(each.submitted for each in parts), sum(each.placed for each in parts)
         rejected = sum(each.rejected for each in parts)
@@ -76,18 +76,18 @@ def add_up(tallies: Iterable[QueueTally], by: Callable[[QueueTally], str]) -> di
 
 
 @dataclass(slots=True)
-class Tally:
+class RunCounters:
     """The counts of one run. GPU time is in thousandths of a device times seconds."""
 
-    queues: dict[tuple[str, str], QueueTally] = field(default_factory=dict)
-    bounds: dict[str, Queue] = field(default_factory=dict)
-    """Each queue as it was first seen, since one that a rule created is gone again when it is empty."""
+    queues: dict[tuple[str, str], QueueCounters] = field(default_factory=dict)
+    queue_quotas: dict[str, Queue] = field(default_factory=dict)
+    """Each queue as first seen, kept because a queue that a placement rule created is removed once it is empty."""
     rejections: Counter[str] = field(default_factory=Counter)
     unplaced: list[Job] = field(default_factory=list)
     still_waiting: dict[str, list[str]] = field(default_factory=dict)
     abandoned: int = 0
     gang_timeouts: int = 0
     gpu_time_lost: float = 0.0
-    gpu_time_held: float = 0.0
+    gpu_time_idle: float = 0.0
     allocation_by_arrived: dict[int, float] = field(default_factory=dict)
     fragmentation_by_arrived: dict[int, float] = field(default_factory=dict)

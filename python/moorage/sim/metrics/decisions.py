@@ -35,7 +35,7 @@ def _line(each: Decision) -> _Line:
 
 @contextmanager
 def recording(path: StrPath | None) -> Iterator[Recorder]:
-    """A function that appends decisions to `path`, which appears only if the block ends well."""
+    """A function that appends decisions to `path`, which is created only if the block does not raise."""
     if path is None:
         yield lambda _decisions: None
         return

@@ -15,7 +15,7 @@ MAX_CLASSES = 500
 
 
 class Fragmentation:
-    """Follows what is free on each node, and measures a node again only after it has changed."""
+    """Tracks the free resources of each node, and recomputes a node's fragmentation only after it has changed."""
 
     def __init__(self, machines: Sequence[Machine], workload: Sequence[Job]) -> None:
         classes = sorted(typical_classes(workload)[:MAX_CLASSES], key=lambda each: each[0])

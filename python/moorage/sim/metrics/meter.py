@@ -17,7 +17,7 @@ from moorage.sim.result import NodeUse, Period, Use
 MAX_PERIODS = 128
 
 
-def lineage(path: str) -> Iterator[str]:
+def queue_and_ancestors(path: str) -> Iterator[str]:
     """A queue and its ancestors, without the root."""
     while "." in path:
         yield path
@@ -29,7 +29,7 @@ def _milli(resources: Resources) -> dict[str, int]:
 
 
 class _Gauge:
-    """A level in thousandths, and its integral. A level that lasts no time sets no peak."""
+    """A value in thousandths, and its integral over time. A value that lasts no time does not count as a peak."""
 
     __slots__ = ("_area", "_peak", "_since", "level")
 
@@ -55,8 +55,8 @@ class _Gauge:
         return max(self._peak, self.level)
 
 
-class _Mark(NamedTuple):
-    """The integrals, and the evictions, up to one moment."""
+class _Checkpoint(NamedTuple):
+    """The integrals and the count of evictions from the start of the run up to `time`."""
 
     time: float
     used: Mapping[str, float]
@@ -66,7 +66,7 @@ class _Mark(NamedTuple):
 
 
 class Meter:
-    """Levels, and their integrals over the time between the first change and the last."""
+    """Allocation, backlog and fragmentation, integrated over the time from the first change to the last."""
 
     def __init__(self, machines: Sequence[Machine], workload: Sequence[Job]) -> None:
         self.gpu_capacity = MILLI * sum(machine.gpus for machine in machines)
@@ -83,15 +83,15 @@ class Meter:
         self._waiting_area = self._fragmentation_area = 0.0
         self._origin: float | None = None
         self._step = 1.0
-        self._marks = [self._mark(0.0)]  # one at each multiple of the step
+        self._checkpoints = [self._checkpoint(0.0)]  # one at each multiple of the step
 
     @property
     def gpu(self) -> int:
         """The thousandths of a device that are allocated now."""
         return self._cluster[GPU].level
 
-    def book(self, job: Job, allocation: Decision, queue: str, sign: int = 1) -> None:
-        """A job has started or, with `sign` -1, stopped."""
+    def record_usage(self, job: Job, allocation: Decision, queue: str, sign: int = 1) -> None:
+        """Record that a job has started or, with `sign` -1, stopped."""
         charges, cpu, share = self._charges(queue, job.resources, job.gpu)
         for gauge, amount in charges:
             gauge.add(sign * amount, self.seconds)
@@ -99,17 +99,17 @@ class Meter:
         self._fragmentation.change(node, devices, sign * cpu, sign * share)
         self._nodes.change(node, devices, sign * cpu, sign * share, self.seconds)
 
-    def move_to(self, now: float) -> None:
-        """The levels have held until `now`."""
+    def advance_to(self, now: float) -> None:
+        """Integrate the current values up to `now`. Call this before changing them."""
         if self._origin is None:
             self._origin = now
         end = now - self._origin
         if (elapsed := end - self.seconds) <= 0:
             return
-        while (time := len(self._marks) * self._step) <= end:
-            self._marks.append(self._mark(time))
-            if len(self._marks) > MAX_PERIODS:
-                self._marks, self._step = self._marks[::2], self._step * 2
+        while (time := len(self._checkpoints) * self._step) <= end:
+            self._checkpoints.append(self._checkpoint(time))
+            if len(self._checkpoints) > MAX_PERIODS:
+                self._checkpoints, self._step = self._checkpoints[::2], self._step * 2
         self._waiting_area += elapsed * self.waiting
         self._fragmentation_area += elapsed * self._fragmentation.milli()
         self.seconds = end
@@ -128,11 +128,11 @@ class Meter:
         return percent(milli, self.gpu_capacity)
 
     def utilisation_percent(self) -> dict[str, float]:
-        """The share of each other resource that was allocated."""
+        """The allocated share of each resource other than GPUs."""
         return self._shares({name: gauge.mean(self.seconds) for name, gauge in self._cluster.items()})
 
     def queue_use(self, queue: Queue) -> dict[str, Use]:
-        """What a queue and those below it held of each of the cluster's resources."""
+        """The allocation of each of the cluster's resources to a queue and its descendants."""
         return {
             name: Use(
                 round(gauge.mean(self.seconds) / MILLI, 3),
@@ -149,23 +149,26 @@ class Meter:
         return self._nodes.result(self.seconds)
 
     def timeline(self) -> list[Period]:
-        """Periods of equal length but for the last, which may be shorter."""
-        marks = [*(mark for mark in self._marks if mark.time < self.seconds), self._mark(self.seconds)]
-        return [self._period(before, after) for before, after in pairwise(marks)]
+        """The run as periods of equal length, except that the last may be shorter."""
+        checkpoints = [
+            *(each for each in self._checkpoints if each.time < self.seconds),
+            self._checkpoint(self.seconds),
+        ]
+        return [self._period(before, after) for before, after in pairwise(checkpoints)]
 
     def _gauges(self) -> dict[str, _Gauge]:
         return {name: _Gauge() for name in sorted(self._capacity)}
 
     def _charges_of(self, queue: str, resources: Resources, gpu: Gpu) -> tuple[list[tuple[_Gauge, int]], int, int]:
-        """What a job adds to which gauges, then its CPU and its share of each device."""
+        """The gauges that a job counts in with the amount for each, then its CPU and its share of each device."""
         amounts = {**_milli(resources), GPU: demand_milli(gpu)}
-        holders = [self._cluster, *(self._queues[path] for path in lineage(queue))]
-        charges = [(gauges[name], amounts[name]) for gauges in holders for name in gauges if amounts.get(name)]
+        scopes = [self._cluster, *(self._queues[path] for path in queue_and_ancestors(queue))]
+        charges = [(gauges[name], amounts[name]) for gauges in scopes for name in gauges if amounts.get(name)]
         return charges, cpu_milli(resources), share_milli(gpu)
 
-    def _mark(self, time: float) -> _Mark:
+    def _checkpoint(self, time: float) -> _Checkpoint:
         elapsed = time - self.seconds
-        return _Mark(
+        return _Checkpoint(
             time,
             {name: gauge.area(time) for name, gauge in self._cluster.items()},
             self._waiting_area + elapsed * self.waiting,
@@ -173,7 +176,7 @@ class Meter:
             self.evictions,
         )
 
-    def _period(self, before: _Mark, after: _Mark) -> Period:
+    def _period(self, before: _Checkpoint, after: _Checkpoint) -> Period:
         length = after.time - before.time
         used = {name: (area - before.used[name]) / length for name, area in after.used.items()}
         return Period(

@@ -11,15 +11,15 @@ from moorage.sim.model import MILLI, Machine, cpu_milli, percent
 from moorage.sim.result import NodeUse
 
 MAX_ENTRIES = 200
-"""Past this many nodes, an entry stands for several. Each kind of node may add one more."""
+"""With more nodes than this, each entry averages several. Each kind of node may add one entry to the limit."""
 
 _CPU = -1
 
 
 class NodeMap:
-    """For each device of a node and then its CPU: the level, and the sum of each change times its moment.
+    """Keeps two numbers for each node's devices and CPU: the allocation, and the sum of each change times its time.
 
-    The integral up to any later time is that time times the level, less the sum.
+    The integral of the allocation up to a later time `t` is `t` times the current allocation, minus that sum.
     """
 
     def __init__(self, machines: Sequence[Machine]) -> None:
@@ -28,15 +28,15 @@ class NodeMap:
 
     def change(self, node: str, devices: Sequence[int], cpu: int, share: int, now: float) -> None:
         """Take thousandths of a core and of each device from a node, or give them back if negative."""
-        levels, moments = self._nodes[node]
+        levels, weighted = self._nodes[node]
         levels[_CPU] += cpu
-        moments[_CPU] += cpu * now
+        weighted[_CPU] += cpu * now
         for index in devices:
             levels[index] += share
-            moments[index] += share * now
+            weighted[index] += share * now
 
     def result(self, end: float) -> list[NodeUse]:
-        """By kind of node, those with most devices first, and within a kind the fullest first."""
+        """The entries by kind of node, kinds with most devices first, and within a kind the fullest nodes first."""
         kinds: defaultdict[tuple[int, str], list[NodeUse]] = defaultdict(list)
         for machine in self._machines:
             kinds[-machine.gpus, machine.gpu_model].append(self._use(machine, end))
@@ -48,9 +48,9 @@ class NodeMap:
         return entries
 
     def _use(self, machine: Machine, end: float) -> NodeUse:
-        levels, moments = self._nodes[machine.name]
+        levels, weighted = self._nodes[machine.name]
         means = [
-            max(0.0, level - moment / end) if end else level for level, moment in zip(levels, moments, strict=True)
+            max(0.0, level - offset / end) if end else level for level, offset in zip(levels, weighted, strict=True)
         ]
         cpu = percent(means.pop(), cpu_milli(machine.resources))
         return NodeUse(machine.name, 1, machine.gpu_model, cpu, [percent(mean, MILLI) for mean in means])

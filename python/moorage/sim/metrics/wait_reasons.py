@@ -12,8 +12,17 @@ from moorage.sim.model import resource_name
 
 SAMPLE_SIZE = 200
 
+_NODE_CAUSES = {
+    "gpu_model": "have no GPU of the model {detail}",
+    "filter": "are refused by {name}: {detail}",
+    "predicate": "are refused by the resource manager: {detail}",
+    "earmarked": "have room, but it is promised to other asks",
+    "drained": "are drained",
+    "reserved": "are reserved for other asks",
+}
 
-class Reasons:
+
+class WaitReasonSampler:
     """A uniform sample of the asks that had to wait (reservoir sampling)."""
 
     def __init__(self, scheduler: Scheduler, nodes: int) -> None:
@@ -22,8 +31,8 @@ class Reasons:
         self._seen = 0
         self._sample: dict[int, str] = {}
 
-    def waits(self, key: str) -> None:
-        """An ask has just been offered, and was not placed."""
+    def observe(self, key: str) -> None:
+        """Count an ask that was not placed on arrival, and explain it if it falls in the sample."""
         slot = self._seen if self._seen < SAMPLE_SIZE else self._random.randrange(self._seen + 1)
         self._seen += 1
         if slot < SAMPLE_SIZE:
@@ -35,7 +44,7 @@ class Reasons:
 
 
 def _reason(blockers: Sequence[Blocker], nodes: int) -> str:
-    """The first obstacle, without the amounts and the nodes that would make every reason unique."""
+    """Describe the first blocker, without the amounts and node names that would make every reason unique."""
     if not blockers:
         return "It had room, and was not yet started"
     first = blockers[0]
@@ -50,19 +59,19 @@ def _reason(blockers: Sequence[Blocker], nodes: int) -> str:
         case "gang":
             return "Its gang cannot start as a whole"
         case "nodes" if first.nodes:
-            return _lack_of_nodes([each for each in blockers if each.kind == "nodes" and each.nodes], nodes)
+            return _node_reason([each for each in blockers if each.kind == "nodes" and each.nodes], nodes)
         case "nodes":
             return "It waits for other work to leave its node"
     return "A plugin holds it back"
 
 
-def _lack_of_nodes(blockers: Sequence[Blocker], nodes: int) -> str:
-    """`blockers` begins with the one that rules out most nodes."""
+def _node_reason(blockers: Sequence[Blocker], nodes: int) -> str:
+    """Say why no node takes an ask. `blockers` begins with the one that rules out most nodes."""
     for blocker in blockers:
-        what = str(blocker).partition(" nodes ")[2]
-        # Only a node with room is refused or promised, so that is what decides, however few such nodes there are.
-        if blocker.resource is None and (blocker is blockers[0] or what.startswith(("are refused", "have room"))):
-            return f"Some nodes {what}"
+        # These causes apply only to nodes that have room, so they are the reason however few nodes they rule out.
+        has_room = blocker.cause in ("filter", "predicate", "earmarked")
+        if has_room or (blocker is blockers[0] and blocker.cause in _NODE_CAUSES):
+            return "Some nodes " + _NODE_CAUSES[blocker.cause].format(name=blocker.name, detail=blocker.detail)
     names = [resource_name(each.resource) for each in blockers if each.resource]
     if blockers[0].nodes == nodes:
         return f"No node has enough free {names[0]}"

@@ -117,7 +117,7 @@ PODS = Format(
     },
     required=("name", "cpu_milli", "memory_mib", "num_gpu", "gpu_milli"),
     build=_job,
-    blank_matters=("creation_time",),
+    keep_blank=("creation_time",),
 )
 
 INSTANCES = Format(

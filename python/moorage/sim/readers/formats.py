@@ -9,15 +9,14 @@ from pathlib import Path
 from moorage._util.files import RECORDING_MARK, StrPath, read_text
 from moorage.errors import DuplicateError, InputError
 from moorage.sim.model import Job, Machine
-from moorage.sim.readers import alibaba, native, slurm, swf
-from moorage.sim.readers import node_spec as cluster
+from moorage.sim.readers import alibaba, native, node_spec, slurm, swf
 from moorage.sim.readers.history import History
 from moorage.sim.readers.table import Format, read_table
 
 MAX_MIB = 2048
 MAX_NODES = 1_000_000
 
-_NO_TABLES = (
+_NON_TABLES = (
     (r'(?m)^[ {]*+"?apiVersion"? *:', "these are Kubernetes objects; give them with -f to simulate or explain"),
     (r"\A\s*+\[\s*+\{", "this is a JSON array; write one object a line, as jq -c '.[]' does"),
 )
@@ -25,11 +24,11 @@ _NO_TABLES = (
 
 def read_nodes(source: StrPath) -> list[Machine]:
     """The nodes of a file, of a description such as `24 x cpu=96 gpu=8`, or of a file `+` descriptions."""
-    path, descriptions = cluster.split_source(source)
+    path, descriptions = node_spec.split_source(source)
     machines = {} if path is None else _nodes_in(path)
-    copier = cluster.Copier(machines)
+    cloner = node_spec.NodeCloner(machines)
     for description in descriptions:
-        copier.add(*cluster.described(description, machines))
+        cloner.add(*node_spec.parse_description(description, machines))
         _check_size(machines)
     return list(machines.values())
 
@@ -93,7 +92,7 @@ def _history_in(path: StrPath, text: str) -> History | None:
 
 def _job_rows(path: StrPath, text: str) -> Iterator[tuple[int, Job]]:
     _refuse_other_kinds(path, text)
-    if slurm.is_for_people(text):
+    if slurm.is_fixed_width(text):
         raise InputError(f"this is sacct's table for people; export it again with: {slurm.COMMAND}", file=path, line=1)
     if slurm.recognises(text):
         return read_table(path, text, [slurm.JOBS], slurm.rows)
@@ -108,15 +107,15 @@ def _nodes_in(path: StrPath) -> dict[str, Machine]:
         return history.machines
     _refuse_other_kinds(path, text)
     machines: dict[str, Machine] = {}
-    formats: list[Format[Machine | native.Several]] = [native.NODES, alibaba.NODES]
-    copier, last = cluster.Copier(machines), None
+    formats: list[Format[Machine | native.NodeGroup]] = [native.NODES, alibaba.NODES]
+    cloner, last = node_spec.NodeCloner(machines), None
     for line, row in read_table(path, text, formats):
-        if isinstance(row, native.Several):
-            copier.add(*row)
+        if isinstance(row, native.NodeGroup):
+            cloner.add(*row)
         elif machines.setdefault(row.name, row) is not row:
             raise DuplicateError(f"duplicate node {row.name!r}", file=path, line=line)
         _check_size(machines)
-        last = row.machine if isinstance(row, native.Several) else row
+        last = row.machine if isinstance(row, native.NodeGroup) else row
     if last is None:
         raise InputError("the file has a header but no nodes", file=path)
     _refuse_totals(last.name, path, line)
@@ -124,7 +123,7 @@ def _nodes_in(path: StrPath) -> dict[str, Machine]:
 
 
 def _refuse_other_kinds(path: StrPath, text: str) -> None:
-    for pattern, message in _NO_TABLES:
+    for pattern, message in _NON_TABLES:
         if re.search(pattern, text[:4096]):
             raise InputError(message, file=path)
 

@@ -12,10 +12,10 @@ from moorage.sim.model import NO_GPU, Job, Machine
 HOUR = 3600
 DAY = 24 * HOUR
 
-# How many, cores, GiB, GPUs, model
+# Columns: count, cores, GiB, GPUs, model
 _MACHINES = [(24, 96, 768, 8, "A100"), (16, 48, 384, 4, "V100"), (24, 32, 192, 2, "T4")]
 
-# How common, name, cores, GiB, GPUs, median hours
+# Columns: weight, name, cores, GiB, GPUs, median hours
 _KINDS = [
     (12, "prepare", 8, 32, NO_GPU, 0.5),
     (14, "notebook", 2, 8, Gpu(1, 0.25), 1.5),
@@ -41,8 +41,8 @@ def generate_nodes() -> list[Machine]:
 
 
 def generate_workload(seed: int = 0, jobs: int = 8000, queues: Sequence[str] = ()) -> list[Job]:
-    """Jobs whose daily peak is more than `generate_nodes()` can hold, dealt to `queues` if there are any."""
-    random, dealer = Random(seed), Random(f"queues {seed}")
+    """Jobs whose daily peak is more than `generate_nodes()` can hold, spread at random over any `queues`."""
+    random, queue_random = Random(seed), Random(f"queues {seed}")
     weights = [kind[0] for kind in _KINDS]
     kinds = [
         (name, Resources({"cpu": cores, "memory": gib << 30}), gpu, hours) for _, name, cores, gib, gpu, hours in _KINDS
@@ -59,7 +59,7 @@ def generate_workload(seed: int = 0, jobs: int = 8000, queues: Sequence[str] = (
             gpu,
             arrival=round(now),
             duration=round(duration),
-            queue=dealer.choice(queues) if queues else None,
+            queue=queue_random.choice(queues) if queues else None,
             allow_preempt_self=True,
             allow_preempt_other=True,
         )

@@ -13,20 +13,20 @@ FOREIGN = "another scheduler's work"
 
 
 class History:
-    """Jobs are known by a key, which may be used again once its job has ended."""
+    """Builds a workload from events. Each event names a job by a key, which may be reused once the job has ended."""
 
     def __init__(self) -> None:
         self.machines: dict[str, Machine] = {}
         self.jobs: list[Job] = []
         self.open: dict[str, int] = {}
-        """The place in `jobs` of each that has not ended."""
+        """The index in `jobs` of each job that has not ended, by key."""
         self._started: dict[str, float] = {}
         self._gangs: dict[str, str] = {}
         self._gang_of: dict[str, str] = {}
         self._names: Counter[str] = Counter()
 
     def arrive(self, job: Job) -> None:
-        """`job.name` is its key. Members that come after one has started or ended form a new gang."""
+        """Add a job under the key `job.name`. Members that arrive after one has started or ended form a new gang."""
         self.open[job.name] = len(self.jobs)
         if job.gang is not None:
             self._gang_of[job.name] = job.gang
@@ -35,17 +35,17 @@ class History:
         self.jobs.append(replace(job, name=self._unique(job.name), gang=job.gang and self._gangs[job.gang]))
 
     def skip(self, key: str, reason: str) -> None:
-        """Something has arrived that cannot be simulated."""
+        """Add an unusable row for work that cannot be simulated."""
         self.arrive(Job(key, Resources(), unusable=reason))
 
     def start(self, key: str, now: float) -> None:
-        """Only the first start counts."""
+        """Record when a job started. Later starts of the same job are ignored."""
         if key in self.open and key not in self._started:
             self._started[key] = now
             self._close_gang(key)
 
     def end(self, key: str, now: float) -> None:
-        """A job that never started runs for as long as it waited."""
+        """Set a job's duration. For a job that never started, that is the time that it waited."""
         if (index := self.open.get(key)) is not None:
             job = self.jobs[index]
             since = self._started.pop(key, job.arrival or 0.0)

@@ -1,4 +1,4 @@
-"""Check and read what a simulation is given."""
+"""Check a simulation's arguments and read its inputs."""
 
 from __future__ import annotations
 
@@ -47,12 +47,12 @@ def _check_compress(compress: float, fill: float | None) -> None:
 
 
 def node_file(nodes: object) -> StrPath | None:
-    """The file that `nodes` is or begins with."""
+    """The file that the `nodes` argument names, without any descriptions after it."""
     return split_source(nodes)[0] if isinstance(nodes, str | PathLike) else None
 
 
 def nodes_for(nodes: Nodes | None, workload: Workload | None) -> Nodes | None:
-    """A recording brings its own."""
+    """The source of the nodes: `nodes` or, if that is missing and the workload is a recording, the recording."""
     return workload if nodes is None and isinstance(workload, str | PathLike) and is_recording(workload) else nodes
 
 
@@ -68,6 +68,6 @@ def simulated_partition(config: Config) -> PartitionConfig:
     return next((each for each in config.partitions if each.name == "default"), config.partitions[0])
 
 
-def leaves(partition: PartitionConfig) -> list[str]:
-    """The queues that generated jobs are dealt to."""
+def leaf_queues(partition: PartitionConfig) -> list[str]:
+    """The paths of the leaf queues, over which generated jobs are spread."""
     return [queue.path for queue in partition.root.walk() if queue.leaf]

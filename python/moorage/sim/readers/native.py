@@ -16,15 +16,15 @@ from moorage.sim.readers.table import Format
 node_count = cells.whole(0, 100_000)
 
 
-class Several(NamedTuple):
-    """A row that stands for many nodes."""
+class NodeGroup(NamedTuple):
+    """A row that describes several identical nodes."""
 
     machine: Machine
     copies: int
 
 
 @lru_cache(4096)
-def _together(*parts: Resources | None) -> Resources:
+def _merge_resources(*parts: Resources | None) -> Resources:
     total = Resources()
     for part in parts:
         for name in part or ():
@@ -54,9 +54,9 @@ def _machine(
     gpu_model: str = "",
     attributes: Mapping[str, str] | None = None,
     count: int | None = None,
-) -> Machine | Several:
-    machine = Machine(name, _together(cpu, memory, resources), gpu, gpu_model, attributes)
-    return machine if count is None else Several(machine, count)
+) -> Machine | NodeGroup:
+    machine = Machine(name, _merge_resources(cpu, memory, resources), gpu, gpu_model, attributes)
+    return machine if count is None else NodeGroup(machine, count)
 
 
 def _job(
@@ -68,7 +68,7 @@ def _job(
     gpu_model: tuple[str, ...] = (),
     **rest: Any,
 ) -> Job:
-    return Job(name, _together(cpu, memory, resources), _gpu(gpu, gpu_model), **rest)
+    return Job(name, _merge_resources(cpu, memory, resources), _gpu(gpu, gpu_model), **rest)
 
 
 _SIZE = {"cpu": cells.quantity("cpu"), "memory": cells.quantity("memory"), "resources": cells.resources}

@@ -1,4 +1,4 @@
-"""A cluster in a few words, such as `24 x cpu=96 gpu=8` or `nodes.csv + 10 x A100`."""
+"""Parse short descriptions of nodes, such as `24 x cpu=96 gpu=8` or `nodes.csv + 10 x A100`."""
 
 from __future__ import annotations
 
@@ -36,19 +36,19 @@ def split_source(source: StrPath) -> tuple[StrPath | None, list[str]]:
     return (None, [first, *rest]) if _DESCRIPTION.fullmatch(first) and not is_file else (first, rest)
 
 
-def described(description: str, known: Mapping[str, Machine]) -> native.Several:
+def parse_description(description: str, known: Mapping[str, Machine]) -> native.NodeGroup:
     """The nodes of one description, which may name one of the `known` nodes or their GPU model."""
     try:
         if not (match := _DESCRIPTION.fullmatch(" ".join(description.split()))):
             raise InputError(f"expected {_EXAMPLE}")
         count, kind = native.node_count(match[1]), match[2]
-        return native.Several(_from_fields(kind) if "=" in kind else _like(kind, known), count)
+        return native.NodeGroup(_from_fields(kind) if "=" in kind else _copy_of_known(kind, known), count)
     except InputError as error:
         raise type(error)(f"the nodes {description!r:.200}: {error.message}") from None
 
 
-class Copier:
-    """Adds copies of a node to `machines`, numbered from 1 and passing over the names that are taken."""
+class NodeCloner:
+    """Adds copies of a node to `machines`, numbered from 1 and skipping names that are taken."""
 
     def __init__(self, machines: dict[str, Machine]) -> None:
         self._machines = machines
@@ -74,7 +74,7 @@ def _from_fields(text: str) -> Machine:
     return machine
 
 
-def _like(name: str, known: Mapping[str, Machine]) -> Machine:
+def _copy_of_known(name: str, known: Mapping[str, Machine]) -> Machine:
     models = {each.gpu_model: each for each in reversed(list(known.values())) if each.gpu_model}
     if (machine := known.get(name) or models.get(name)) is None:
         hint = suggestion(name, [*models, *itertools.islice(known, 1000)]) or "; give its size, as in cpu=96 gpu=8"

@@ -1,4 +1,4 @@
-"""From the rows of a workload to the jobs that are submitted."""
+"""Turn the rows of a workload into the jobs that are submitted."""
 
 from __future__ import annotations
 
@@ -63,7 +63,7 @@ def _gang(job: Job, size: int) -> Iterator[Job]:
 
 @lru_cache(4096)
 def _part(whole: Resources, parts: int, index: int) -> Resources:
-    """Whole cores, dealt as evenly as they go, and the rest in proportion."""
+    """One member's part of `whole`: whole cores split as evenly as possible, and other resources in proportion."""
     cores = math.ceil(cpu_milli(whole) / MILLI)
     own = cores // parts + (index < cores % parts)
     return Resources({name: int(amount) * own // cores for name, amount in whole.items()} | {"cpu": own})

@@ -14,7 +14,7 @@ from moorage.sim.readers.history import FOREIGN, History
 
 
 def read_scenario(path: StrPath) -> History:
-    """The scenario is played, because its steps say when an ask ended but not when it started."""
+    """Play a scenario to get its jobs, because its steps say when an ask ended but not when it started."""
     history, gangs = History(), set[str]()
     keys: defaultdict[str, set[str]] = defaultdict(set)
     for step, decisions, scheduler in Scenario.load(path).play():
@@ -24,7 +24,7 @@ def read_scenario(path: StrPath) -> History:
                 history.machines[fields["id"]] = _machine(scheduler.node(fields["id"]))
             case "add_app" if fields.get("gang") or fields.get("placeholder_ask"):
                 gangs.add(fields["id"])
-            case "ask" if fields["key"] not in history.open:  # after a restart, each is reported again
+            case "ask" if fields["key"] not in history.open:  # a restart reports running asks again
                 keys[fields["app"]].add(fields["key"])
                 _ask(history, scheduler, fields["key"], fields["app"], fields["app"] in gangs)
             case "occupy" if fields["key"] not in history.open:

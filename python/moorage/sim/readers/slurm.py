@@ -1,4 +1,4 @@
-"""What Slurm's `sacct --parsable2` prints."""
+"""Read the output of Slurm's `sacct --parsable2`."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ _count = cells.whole(0, 1 << 31)
 
 
 class _Size(NamedTuple):
-    """What a job has on all its nodes together."""
+    """A job's total resources over all its nodes."""
 
     cpus: int
     memory: float
@@ -34,18 +34,18 @@ class _Size(NamedTuple):
 
 
 def recognises(text: str) -> bool:
-    """Whether the first line is sacct's header, as it prints it."""
+    """Whether the first line is the header that `sacct --parsable2` prints."""
     header = text[:4096].lstrip().partition("\n")[0].lower()
     return not {"jobid", "jobidraw"}.isdisjoint(header.strip().split("|"))
 
 
-def is_for_people(text: str) -> bool:
-    """Whether it is what sacct prints without --parsable2, where long values are cut short."""
+def is_fixed_width(text: str) -> bool:
+    """Whether `text` is what sacct prints without --parsable2, in which long values are truncated."""
     return re.match(r"\s*JobID(Raw)? +\w", text) is not None
 
 
 def rows(lines: Iterable[str]) -> Iterator[Row]:
-    """Unlike CSV, sacct quotes nothing, so a quotation mark in a job's name is plain text."""
+    """Split lines at `|`. Unlike CSV, sacct quotes nothing, so a quotation mark in a job's name is plain text."""
     header: tuple[str, ...] = ()
     for number, line in enumerate(lines, 1):
         fields = line.rstrip("\n").split("|")
@@ -56,7 +56,7 @@ def rows(lines: Iterable[str]) -> Iterator[Row]:
             yield number, header, fields
 
 
-def _moment(text: str) -> float:
+def _timestamp(text: str) -> float:
     if text in ("Unknown", "None"):
         return _NEVER
     if text.isdecimal():
@@ -78,14 +78,14 @@ def _elapsed(text: str) -> float:
 
 
 def _memory(text: str) -> tuple[float, str]:
-    """Bytes, and the suffix of older versions: `c` for each CPU, `n` for each node."""
+    """An amount in bytes, and the suffix that older versions of Slurm add: `c` for each CPU, `n` for each node."""
     if not (match := re.fullmatch(rf"(\d{{1,15}}(?:\.\d+)?)([{_UNITS}]?)([cn?]?)", text)):
         raise QuantityError("expected an amount of memory such as 4000M or 62.5G")
     return float(match[1]) * 1024 ** (_UNITS.index(match[2] or "M") + 1), match[3]
 
 
 def _scaled_count(text: str) -> int:
-    """Without --noconvert, sacct prints 2048 nodes as 2K."""
+    """Parse a count that may end in K: without --noconvert, sacct prints 2048 nodes as 2K."""
     return round(cells.number(0, 1 << 20)(text[:-1]) * 1024) if text.endswith("K") else _count(text)
 
 
@@ -119,7 +119,7 @@ def _on_each_node(size: _Size) -> tuple[Resources, Gpu]:
 
 
 def _duration(row: Mapping[str, Any]) -> float | None:
-    # Elapsed comes first: the difference of two local times is an hour out across a change of the clocks.
+    # Elapsed comes first: the difference of two local times is off by an hour across a daylight saving change.
     for column in ("elapsedraw", "elapsed"):
         if column in row:
             return float(row[column])
@@ -163,7 +163,7 @@ JOBS = Format(
     {
         **dict.fromkeys(("jobid", "job_id", "jobidraw"), str),
         **dict.fromkeys(("user", "group", "state", *_TAGS), sys.intern),
-        **dict.fromkeys(("submit", "start", "end"), _moment),
+        **dict.fromkeys(("submit", "start", "end"), _timestamp),
         **dict.fromkeys(("alloctres", "reqtres"), _tres),
         **dict.fromkeys(("alloccpus", "ncpus", "reqcpus", "allocnodes", "nnodes"), _scaled_count),
         "elapsed": _elapsed,
@@ -172,6 +172,6 @@ JOBS = Format(
     },
     required=("submit",),
     build=_job,
-    blank_matters=("alloctres", "reqtres"),
-    open_ended=True,
+    keep_blank=("alloctres", "reqtres"),
+    allows_unknown=True,
 )

@@ -14,20 +14,20 @@ from moorage.sim.readers.table import Format, Row
 
 _NUMBERS = re.compile(r"\d++[ \t]++-?[\d.]++[ \t][^,;|]*+$")
 _PARTIAL_RUNS = (2, 3, 4)
-"""The statuses of the stretches of a job that was swapped out. The whole job has a line of its own."""
+"""The statuses of lines that each cover a part of a swapped-out job. The whole job has a line of its own."""
 
 _count = cells.whole(-1, 1 << 31)
 _seconds = cells.number(-1, cells.MAX_SECONDS)
 
 
 def recognises(text: str) -> bool:
-    """Whether the first line that is no comment begins with a job's number and its time."""
+    """Whether the first line that is not a comment begins with a job's number and its time."""
     first = re.search(r"^[ \t]*+([^;\s].*)", text, re.MULTILINE)
     return first is not None and _NUMBERS.match(first[1]) is not None
 
 
 def rows(lines: Iterable[str]) -> Iterator[Row]:
-    """The lines that are no comments, under the names that the format gives its fields."""
+    """The lines that are not comments, under the names that the format gives its fields."""
     header = tuple(JOBS.columns)
     for number, line in enumerate(lines, 1):
         if fields := line.partition(";")[0].split():

@@ -21,12 +21,12 @@ SEPARATORS = ",;\t|"
 MAX_LINES = 10_000_000
 MAX_COLUMNS = 1000
 
-# csv.Sniffer takes far more than linear time.
+# csv.Sniffer takes far more than linear time, so it gets only this many characters.
 _SAMPLE = 512
 _MAX_TITLE_LINES = 20
 _COMMENT = re.compile(r"^#++(?:[ \t].*)?$", re.MULTILINE)
-_DOUBTS = (
-    # Where semicolons part the cells, spreadsheets write fourteen thousand as 14.000.
+_AMBIGUITIES = (
+    # In locales where semicolons separate the cells, spreadsheets write fourteen thousand as 14.000.
     (r';[ "]*+([1-9][0-9]{0,2}\.[0-9]{3})[ "]*+[;\n]', "is read with a decimal point, not in thousands"),
     (r"\n(#\w{1,60})", "starts a row, not a comment, which has a space after the #"),
 )
@@ -45,10 +45,10 @@ class Format(Generic[Item]):
     """`None` marks a column that is known and not needed."""
     required: tuple[str, ...]
     build: Callable[..., Item]
-    blank_matters: tuple[str, ...] = ()
+    keep_blank: tuple[str, ...] = ()
     """Columns whose empty cells are passed too, as `None`."""
-    open_ended: bool = False
-    """Whether other columns are to be expected, and so get no warning."""
+    allows_unknown: bool = False
+    """Whether unknown columns are expected, and so get no warning."""
 
 
 def read_table(
@@ -57,7 +57,7 @@ def read_table(
     formats: Sequence[Format[Item]],
     split: Callable[[Iterator[str]], Iterator[Row]] | None = None,
 ) -> Iterator[tuple[int, Item]]:
-    """Each row with its line number, in the format that knows most of the file's columns.
+    """Each row with its line number, parsed in the format that matches most of the file's columns.
 
     `split` makes rows of the lines of a text that is neither CSV nor JSON lines.
     """
@@ -67,10 +67,10 @@ def read_table(
         text = _COMMENT.sub("", text) if "#" in text else text
         is_json = re.match(r"(?:\s*+(?:#|//).*+)*+\s*+\{", text)
         split = _json_rows if is_json else partial(_csv_rows, formats=formats)
-        for pattern, doubt in () if is_json else _DOUBTS:
+        for pattern, warning in () if is_json else _AMBIGUITIES:
             if found := re.search(pattern, text):
-                warnings.warn(f"{path}: {found[1]!r} {doubt}", stacklevel=1)
-    # StringIO would hold four bytes a character.
+                warnings.warn(f"{path}: {found[1]!r} {warning}", stacklevel=1)
+    # Not StringIO, which would take four bytes of memory for each character.
     lines = io.TextIOWrapper(io.BytesIO(text.encode(errors="replace")), encoding="utf-8")
     del text
     layouts: dict[tuple[str, ...], Layout[Item]] = {}
@@ -101,18 +101,18 @@ def _column_name(text: str) -> str:
 
 
 class Layout(Generic[Item]):
-    """Where a format's columns are in one header."""
+    """Picks the format that best matches a header, and parses rows by the positions of its columns."""
 
     def __init__(self, header: Sequence[str], formats: Sequence[Format[Item]]) -> None:
         names = [_column_name(name) for name in header]
         self.format = max(formats, key=lambda each: len(each.columns.keys() & names))
         self._width = len(names)
         self.unused = {
-            name for name in names if name and name not in self.format.columns and not self.format.open_ended
+            name for name in names if name and name not in self.format.columns and not self.format.allows_unknown
         }
         self._check(names)
-        self._blanks = dict.fromkeys(name for name in self.format.blank_matters if name in names)
-        # Rows with equal cells then share one value, which keeps a long workload small.
+        self._blanks = dict.fromkeys(name for name in self.format.keep_blank if name in names)
+        # Caching the parsers lets equal cells share one object, which saves memory in a long workload.
         self._columns = [
             (index, name, parse if parse is str else lru_cache(1024)(parse))
             for index, name in enumerate(names)
@@ -132,7 +132,7 @@ class Layout(Generic[Item]):
                 raise InputError(f"unknown column {name!r}{hint}")
 
     def build(self, cells: Sequence[str]) -> Item:
-        """The object that one row stands for."""
+        """Parse one row into the format's object."""
         if len(cells) < self._width or any(cell.strip() for cell in cells[self._width :]):
             raise InputError(f"the header has {self._width} cells and this row has {len(cells)}")
         values: dict[str, Any] = self._blanks.copy()
@@ -152,15 +152,15 @@ def _shorten(text: str, length: int = 60) -> str:
 
 
 def _csv_rows(lines: Iterator[str], formats: Sequence[Format[Any]]) -> Iterator[Row]:
-    """The header as a row without cells, then the rows that hold something."""
+    """The header as a row without cells, then the rows that are not empty."""
     start, first = _find_header(lines, formats)
-    line = start - 1  # the last of the rows that have been read
+    line = start - 1  # the number of the last line read
     try:
         separator = csv.Sniffer().sniff(first[:_SAMPLE], SEPARATORS).delimiter
         names = next(csv.reader([first], delimiter=separator, skipinitialspace=True))
         header, line = tuple(names), start
         yield start, header, ()
-        # The empty line at the end comes back as a row, unless a quotation mark that is still open swallows it.
+        # The added empty line detects an unclosed quotation mark: without one, the last row read is empty.
         reader = csv.reader(chain(lines, "\n"), delimiter=separator, skipinitialspace=True)
         cells: list[str] = []
         for cells in reader:

@@ -1,4 +1,4 @@
-"""What both kinds of run work with."""
+"""The state that timed runs and fill runs both use."""
 
 from __future__ import annotations
 
@@ -8,40 +8,41 @@ from dataclasses import dataclass
 
 from moorage.errors import NotFoundError
 from moorage.scheduler import Scheduler
-from moorage.sim.metrics.counters import QueueTally, Tally
+from moorage.sim.metrics.counters import QueueCounters, RunCounters
 from moorage.sim.metrics.decisions import Recorder
-from moorage.sim.metrics.meter import Meter, lineage
-from moorage.sim.metrics.wait_reasons import Reasons
+from moorage.sim.metrics.meter import Meter, queue_and_ancestors
+from moorage.sim.metrics.wait_reasons import WaitReasonSampler
 from moorage.sim.model import Job
 
 Progress = Callable[[int, int], object]
-"""Told how many jobs have been dealt with, and how many there are."""
+"""A callback that takes the number of jobs that are done, and the total."""
 
 
 @dataclass(frozen=True, slots=True)
-class Stage:
-    """A scheduler with its nodes, and the instruments around it."""
+class RunContext:
+    """A scheduler with its nodes registered, and the objects that measure and record the run."""
 
     scheduler: Scheduler
     partition: str
     meter: Meter
-    tally: Tally
-    reasons: Reasons
+    counters: RunCounters
+    wait_reasons: WaitReasonSampler
     record: Recorder
     progress: Progress
 
-    def queue_of(self, app: str, job: Job) -> QueueTally:
-        """The user's tally in the queue that took `app`, or in the one that `job` asked for if none did."""
+    def counters_for(self, app: str, job: Job) -> QueueCounters:
+        """The user's counters in the queue of `app` or, if `app` was rejected, in the queue that `job` asked for."""
         try:
             path = self.scheduler.app(app).queue
         except NotFoundError:
             path = (job.queue or "(none)").lower()
-            if (path, job.user) not in self.tally.queues:
+            if (path, job.user) not in self.counters.queues:
                 with suppress(NotFoundError):
                     path = self.scheduler.queue(f"root.{path}", self.partition).path
         else:
-            if path not in self.tally.bounds:
-                self.tally.bounds |= {each: self.scheduler.queue(each, self.partition) for each in lineage(path)}
-        if (tally := self.tally.queues.get((path, job.user))) is None:
-            tally = self.tally.queues[path, job.user] = QueueTally(path, job.user)
-        return tally
+            if path not in self.counters.queue_quotas:
+                for each in queue_and_ancestors(path):
+                    self.counters.queue_quotas[each] = self.scheduler.queue(each, self.partition)
+        if (found := self.counters.queues.get((path, job.user))) is None:
+            found = self.counters.queues[path, job.user] = QueueCounters(path, job.user)
+        return found

@@ -15,6 +15,7 @@ from moorage.kube.cluster.dumps import Objects, as_sources, load_cluster
 from moorage.kube.diagnosis.explanation import Cause, caveats, explain_pending
 from moorage.loader.specs import PluginSource
 from moorage.sim.metrics.decisions import recording
+from moorage.sim.model import percent
 from moorage.sim.readers.inputs import check_arguments
 
 
@@ -32,10 +33,10 @@ class Outcome(Struct, frozen=True, kw_only=True):
     placements: dict[str, str]
     """The node of each pod that was placed, in the order of the decisions."""
     annotations: dict[str, dict[str, str]]
-    """For each placed pod that shares GPUs, what tells the device plugin its cards."""
+    """For each placed pod that shares GPUs, the annotations that tell the device plugin which devices it has."""
     evicted: list[str]
     causes: list[Cause]
-    """Why the others still wait."""
+    """Why the pods that were not placed are still pending."""
     notes: list[str]
 
 
@@ -50,7 +51,7 @@ def simulate(
     full_scan: bool = False,
     decisions: StrPath | None = None,
 ) -> Outcome:
-    """Place the pending pods at one instant. Victims of preemption leave at once, and nothing takes their place."""
+    """Place the pending pods at one instant. Victims of preemption are deleted at once, and are not recreated."""
     sources, plugins = as_sources(objects), [*filter(None, [policy]), *plugins]
     check_arguments(None, None, None, policy)
     protect_inputs(decisions, [*sources, config, *plugins])
@@ -81,7 +82,7 @@ def simulate(
         placed=len(placements),
         unplaced=left.pending,
         evictions=len(evicted),
-        gpu_allocation_percent=round(100 * (gpus - free) / gpus, 4) if gpus else 0.0,
+        gpu_allocation_percent=percent(gpus - free, gpus),
         placements=placements,
         annotations={key: each for key, each in annotations.items() if each},
         evicted=evicted,
@@ -91,12 +92,12 @@ def simulate(
 
 
 def _free_part(device: Device) -> float:
-    """Of a shared card, the lesser of its cores and its memory."""
+    """The free fraction of a device: the lesser of its free share and its free memory."""
     return min(device.free_share, max(device.free_memory, 0) / device.memory if device.memory else 1)
 
 
 def _finish_terminating(cluster: Cluster) -> bool:
-    """A preemptor may wait for pods that were already on their way out. Returns whether any has now left."""
+    """Delete the terminating pods on nodes where a preemptor waits for room. Returns whether there were any."""
     awaited = (node for node in cluster.scheduler.nodes() if any(node.pipelined.values()))
     leaving = [ask.data for node in awaited for ask in node.allocations if ask.data.terminating]
     for pod in leaving:

@@ -1,4 +1,4 @@
-"""How jobs become applications and asks. All that is particular to gangs is here."""
+"""How jobs become applications and asks. Gangs and their placeholders are submitted here too."""
 
 from __future__ import annotations
 
@@ -23,12 +23,12 @@ def app_id(group: Group) -> str:
 
 
 def arrival(group: Group) -> float:
-    """When the last member arrives."""
+    """The arrival time of the group's last member."""
     return max(job.arrival or 0.0 for job in group)
 
 
 def group_jobs(jobs: Iterable[Job]) -> Sequence[Group]:
-    """Applications in order of arrival, and in the order of the file where that is equal."""
+    """Group jobs into applications, sorted by arrival. Ties keep the order of the file."""
     groups: list[Group] = []
     gangs: defaultdict[str, list[Job]] = defaultdict(list)
     for job in jobs:
@@ -41,7 +41,7 @@ def group_jobs(jobs: Iterable[Job]) -> Sequence[Group]:
     for first, *_ in groups:
         if not first.gang and first.name in gangs:
             raise DuplicateError(f"{first.name!r} names both a gang and a job outside it")
-    return tuple(map(tuple, sorted(groups, key=arrival)))  # tuples, which the garbage collector stops walking
+    return tuple(map(tuple, sorted(groups, key=arrival)))  # the garbage collector untracks tuples, but not lists
 
 
 def submit(scheduler: Scheduler, partition: str, group: Group, *, atomic: bool) -> dict[str, Job]:
@@ -67,8 +67,8 @@ def submit(scheduler: Scheduler, partition: str, group: Group, *, atomic: bool) 
     return placeholders
 
 
-def launch(scheduler: Scheduler, group: Group) -> None:
-    """Replace a gang's placeholders, once it holds them all, so that its members start together."""
+def replace_placeholders(scheduler: Scheduler, group: Group) -> None:
+    """Replace a gang's placeholders, once all are allocated, so that its members start together."""
     for job in group:
         _ask(scheduler, app_id(group), job.name, job, task_group=job.name)
 
