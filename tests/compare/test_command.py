@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from moorage.cli.main import main
+from tests.cli.in_process import moorage
 
 NOISY = """
     from moorage import Plugin
@@ -37,15 +37,14 @@ def inputs(examples):
 
 
 @pytest.fixture
-def run(capsys, monkeypatch, tmp_path):
+def run(monkeypatch, tmp_path):
     """The command in this process: its status, output and errors."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("COLUMNS", "200")
 
     def run(*arguments):
-        with pytest.raises(SystemExit) as ended:
-            main(["compare", "--workers", "1", *map(str, arguments)])
-        return ended.value.code, *capsys.readouterr()
+        done = moorage("compare", "--workers", "1", *arguments)
+        return done.returncode, done.stdout, done.stderr
 
     return run
 

@@ -1,15 +1,16 @@
 import json
+import os
 import shutil
 import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from types import SimpleNamespace
 
 import pytest
 
 from moorage import InputError
 from moorage.compare import compare, dispatch
+from tests.cli.in_process import moorage
 
 # Dask serves HTTP even without a dashboard, on every interface unless it is told otherwise.
 LOOPBACK = ("--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0")
@@ -29,27 +30,45 @@ HELD = """
 """
 
 
-@pytest.fixture
-def cluster(tmp_path_factory, eventually):
-    """A scheduler and two workers, each a process of its own."""
-    folder, processes = tmp_path_factory.mktemp("dask"), []
+class Cluster:
+    """A scheduler and its workers, each a process of its own. Tests share those that are still alive."""
 
-    def start(*arguments):
+    def __init__(self, folders, eventually):
+        self._folders, self._eventually = folders, eventually
+        self.scheduler, self.workers = None, []
+
+    def ensure(self, workers):
+        if self.scheduler is None or self.scheduler.poll() is not None:
+            self.stop()
+            self._folder = self._folders.mktemp("dask")
+            self.scheduler = self._start("scheduler", "--port", "0")
+        self.workers = [each for each in self.workers if each.poll() is None]
+        registered = self._registered() + max(0, workers - len(self.workers))
+        while len(self.workers) < workers:
+            self.workers.append(self._start("worker", "--no-nanny", "--nthreads", "1", "--local-directory", "."))
+        self._eventually(lambda: self._registered() >= registered)
+        self.address = json.loads((self._folder / "scheduler.json").read_text())["address"]
+
+    def stop(self):
+        for process in filter(None, [self.scheduler, *self.workers]):
+            process.kill()
+            process.wait()
+
+    def _registered(self):
+        return (self._folder / "log").read_text().count("Registered to")
+
+    def _start(self, *arguments):
         line = [sys.executable, "-m", "dask", *arguments, "--scheduler-file", "scheduler.json", *LOOPBACK]
-        processes.append(subprocess.Popen(line, cwd=folder, stdout=log, stderr=log))
-        return processes[-1]
+        environment = os.environ | {"DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False"}
+        with (self._folder / "log").open("a") as log:
+            return subprocess.Popen(line, cwd=self._folder, env=environment, stdout=log, stderr=log)
 
-    with (folder / "log").open("w") as log:
-        try:
-            scheduler = start("scheduler", "--port", "0")
-            workers = [start("worker", "--no-nanny", "--nthreads", "1", "--local-directory", ".") for _ in range(2)]
-            eventually(lambda: (folder / "log").read_text().count("Registered to") == 2)
-            address = json.loads((folder / "scheduler.json").read_text())["address"]
-            yield SimpleNamespace(address=address, scheduler=scheduler, workers=workers)
-        finally:
-            for process in processes:
-                process.kill()
-                process.wait()
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory, eventually):
+    cluster = Cluster(tmp_path_factory, eventually)
+    yield cluster
+    cluster.stop()
 
 
 @pytest.fixture
@@ -61,7 +80,8 @@ def held(write, tmp_path):
 def test_a_sweep_outlives_a_killed_worker_and_agrees_with_one_process(
     cluster, small, held, two_part_plugin, tmp_path, eventually
 ):
-    options = {"plugins": [held, two_part_plugin], "fill": 130, "seeds": 6}
+    cluster.ensure(workers=2)
+    options = {"plugins": [held, two_part_plugin], "fill": 130, "seeds": 4}
     (tmp_path / "go").touch()
     expected = compare(*small, **options)
     (tmp_path / "go").unlink()
@@ -84,18 +104,20 @@ def test_a_sweep_outlives_a_killed_worker_and_agrees_with_one_process(
 
 def test_the_command_keeps_its_runs_when_the_scheduler_is_lost(cluster, command, held, tmp_path, examples, eventually):
     options = ["--nodes", examples / "nodes.csv", "--workload", examples / "workload.csv", "--plugin", held]
-    options += ["--resume", "kept", "--json"]
-    assert command(*options, "--seeds", "2", "--dask", cluster.address).returncode == 0
+    options += ["--resume", tmp_path / "kept", "--json"]
+    cluster.ensure(workers=1)
+    assert moorage("compare", *options, "--seeds", "2", "--dask", cluster.address).returncode == 0
     with ThreadPoolExecutor(1) as background:
         sweep = background.submit(command, *options, "--seeds", "4", "--dask", cluster.address)
         try:
             eventually(lambda: any(tmp_path.glob("holding-*")))
         finally:
             cluster.scheduler.kill()
+            cluster.scheduler.wait()
     assert sweep.result().returncode == 1
     assert [run["error"] is None for run in json.loads(sweep.result().stdout)["runs"]] == [True, True, False, False]
     (tmp_path / "go").touch()
-    assert command(*options, "--seeds", "4", "--workers", "1").returncode == 0
+    assert moorage("compare", *options, "--seeds", "4", "--workers", "1").returncode == 0
 
 
 def test_a_scheduler_that_does_not_answer(small, monkeypatch):

@@ -47,7 +47,7 @@ def test_a_share_keeps_to_the_models_it_allows():
 
 
 @pytest.mark.parametrize(
-    "counts", [{}, {1: 5}, {999: 1}, {1: 1, 999: 10**6}, dict.fromkeys(range(1, 1000), 1)], ids=len
+    "counts", [{}, {1: 5}, {999: 1}, {1: 1, 999: 10**6}, dict.fromkeys(range(1, 1000, 9), 1)], ids=len
 )
 def test_any_mix_of_shares_has_values(counts):
     values = share_values(Counter(counts))

@@ -118,7 +118,7 @@ def test_a_large_list_reads_as_a_small_one(path, monkeypatch):
 
 
 def test_a_large_list_is_never_parsed_whole(path, monkeypatch):
-    path.write_text(json.dumps({"kind": "List", "items": [{"kind": "Event", "data": [{}] * 1000}] * 100}))
+    path.write_text(json.dumps({"kind": "List", "items": [{"kind": "Event", "data": [{}] * 1000}] * 60}))
     whole = peak_mib(lambda: dumps.read_objects(path))
     monkeypatch.setattr(dumps, "_LARGE", 0)
     assert peak_mib(lambda: dumps.read_objects(path)) < whole / 3

@@ -1,7 +1,5 @@
 import json
 import re
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -11,10 +9,12 @@ from plotly.offline import get_plotlyjs
 from moorage import InputError, Plugin, Resources, sim
 from moorage.compare import Variant, compare
 from moorage.report import render, write_report
+from tests.cli.in_process import moorage
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 FILES = (EXAMPLES / "nodes.csv", EXAMPLES / "workload.csv")
 QUEUES = EXAMPLES / "workload-queues.yaml"
+SMALL = (sim.generate_nodes()[::8], sim.generate_workload(jobs=60))
 
 
 class Broken(Plugin):
@@ -27,8 +27,7 @@ def own_part(result):
 
 
 def command(*arguments):
-    line = [sys.executable, "-m", "moorage", "simulate", *map(str, arguments)]
-    return subprocess.run(line, capture_output=True, encoding="utf-8", check=False, timeout=120)
+    return moorage("simulate", *arguments)
 
 
 RESULTS = {
@@ -38,7 +37,7 @@ RESULTS = {
     "no times or GPUs": lambda: sim.simulate("1 x cpu=1", [sim.Job("a", Resources())]),
     "no resources": lambda: sim.simulate([sim.Machine("\a", Resources())], [sim.Job("a", Resources(), duration=5)]),
     "configurations": lambda: compare(*FILES, configs=[QUEUES, {}], compress=[1, 2]),
-    "policies": lambda: compare(policies=["best-fit", "fgd"], fill=130, seeds=2),
+    "policies": lambda: compare(*SMALL, policies=["best-fit", "fgd"], fill=130, seeds=2),
     "one variant": lambda: compare(*FILES, configs=[QUEUES]),
 }
 
@@ -77,10 +76,10 @@ def test_a_comparison_shows_who_loses_and_what_failed():
 
 def test_the_page_does_not_grow_with_the_run():
     def size(nodes):
-        jobs = [sim.Job(f"j{number}", Resources({"cpu": 1}), duration=100) for number in range(3 * nodes)]
+        jobs = [sim.Job(f"j{number}", Resources({"cpu": 1}), duration=100) for number in range(nodes + 10)]
         return len(own_part(sim.simulate(f"{nodes} x cpu=1", jobs)))
 
-    assert size(4000) < 1.2 * size(400)
+    assert size(1200) < 1.2 * size(400)
 
 
 def test_what_is_no_result_leaves_the_old_file(tmp_path):

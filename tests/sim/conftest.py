@@ -1,11 +1,11 @@
 import json
-import subprocess
-import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
 
 from moorage import sim
+from tests.cli.in_process import moorage
 
 ROOT = Path(__file__).parents[2]
 
@@ -44,8 +44,4 @@ def run(tmp_path, write):
 
 @pytest.fixture
 def command():
-    def command(*arguments):
-        line = [sys.executable, "-m", "moorage", "simulate", *map(str, arguments)]
-        return subprocess.run(line, capture_output=True, encoding="utf-8", check=False, timeout=120)
-
-    return command
+    return partial(moorage, "simulate")

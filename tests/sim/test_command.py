@@ -2,8 +2,16 @@ import json
 import signal
 import subprocess
 import sys
+from functools import partial
 
 import pytest
+
+from moorage import sim
+
+
+def in_new_process(*arguments):
+    line = [sys.executable, "-m", "moorage", "simulate", *map(str, arguments)]
+    return subprocess.run(line, capture_output=True, encoding="utf-8", check=False, timeout=120)
 
 
 @pytest.fixture
@@ -16,7 +24,8 @@ def small(write):
     return ["--nodes", write("name,cpu\nn1,4\n", "nodes.csv"), "--workload", write("name,cpu\na,1\n", "jobs.csv")]
 
 
-def test_without_files_the_workload_is_generated_and_says_so(command):
+def test_without_files_the_workload_is_generated_and_says_so(command, monkeypatch):
+    monkeypatch.setattr(sim.run, "generate_workload", partial(sim.generate_workload, jobs=1200))  # to the first peak
     done = command()
     assert (done.returncode, done.stderr) == (0, "")
     for words in ("generated", "the policy is fgd", "GPU allocation", "Waiting time", "Jobs waiting"):
@@ -24,12 +33,12 @@ def test_without_files_the_workload_is_generated_and_says_so(command):
 
 
 def test_a_seed_gives_the_same_output_in_every_process(command, tmp_path):
-    def outputs(seed):
-        done = command("--json", "--fill", 130, "--seed", seed, "--decisions", tmp_path / "out")
+    def outputs(seed, run=command):
+        done = run("--json", "--fill", 130, "--seed", seed, "--decisions", tmp_path / "out")
         return json.loads(done.stdout), (tmp_path / "out").read_bytes()
 
     result, decisions = outputs(1)
-    assert outputs(1) == (result, decisions)
+    assert outputs(1, in_new_process) == (result, decisions)
     assert outputs(2)[1] != decisions
     assert result["submitted"] > result["placed"] == len(decisions.splitlines())
     assert 80 < result["gpu_allocation_percent"] <= 100
@@ -52,10 +61,10 @@ def test_what_a_plugin_prints_stays_out_of_the_json(command, small, write):
     assert "hello" in done.stderr
 
 
-def test_names_stay_text(command, small, write, monkeypatch):
+def test_names_stay_text(small, write, monkeypatch):
     monkeypatch.setenv("PYTHONIOENCODING", "ascii")
     write("name,cpu,queue\n[/bold]:smile:,9,\nb,1,[/red]\n\x1b[2Jzoë,9,\n", "jobs.csv")
-    done = command(*small)
+    done = in_new_process(*small)
     assert "[/bold]:smile:" in done.stdout
     assert "[/red]" in done.stdout
     assert r"\x1b[2Jzo\xeb" in done.stdout

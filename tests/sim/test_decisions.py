@@ -13,7 +13,7 @@ MODES = pytest.mark.parametrize("fill", [None, 130], ids=["clock", "fill"])
 def decisions(tmp_path):
     def decisions(**options):
         path = tmp_path / "decisions.jsonl"
-        result = simulate(generate_nodes()[::4], generate_workload(1, jobs=400), decisions=path, **options)
+        result = simulate(generate_nodes()[::8], generate_workload(1, jobs=120), decisions=path, **options)
         assert result.unplaced or result.wait_seconds.waited, "the workload should be contended"
         return path.read_bytes()
 

@@ -3,7 +3,7 @@ import pickle
 import msgspec
 import pytest
 
-from moorage import Resources, sim
+from moorage import Plugin, Resources, sim
 from moorage.sim.metrics.node_map import MAX_ENTRIES
 from moorage.sim.metrics.wait_reasons import SAMPLE_SIZE
 from moorage.sim.result import NodeUse, Use, WaitRange
@@ -45,6 +45,18 @@ def test_a_large_run_keeps_a_small_map_and_a_small_sample():
 def test_resources_that_are_free_on_different_nodes_are_told_from_a_shortage(run):
     result, _ = run("name,cpu,gpu\nboth,4,1\nhuge,1,4\n", nodes="name,cpu,gpu\nsmall,1,1\nplain,8,0\n")
     assert result.wait_reasons == {"No node has enough CPU and GPU free together": 1, "No node has enough free GPU": 1}
+
+
+def test_a_wait_reason_gives_what_rules_the_nodes_out(run):
+    class Picky(Plugin):
+        def filter(self, ask, node):
+            return "{no} nodes for you" if ask.key == "refused" else None
+
+    jobs, nodes = "name,cpu,gpu,gpu_model\nrefused,4,,\nrare,1,1,H100\n", "name,cpu,gpu\na,1,1\nb,1,1\nc,8,1\n"
+    assert run(jobs, nodes, plugins=[Picky])[0].wait_reasons == {
+        "Some nodes are refused by Picky: {no} nodes for you": 1,
+        "Some nodes have no GPU of the model H100": 1,
+    }
 
 
 def test_the_timeline_holds_every_eviction_and_the_result_can_be_sent(examples):

@@ -112,14 +112,11 @@ def simulate(
     scheduler = Scheduler(settings, [*filter(None, [policy]), *plugins], full_scan, seed=seed, workload=rows)
     scheduler.add_nodes([{**machine.as_node(), "partition": partition.name} for machine in machines])
     queues_at_start = (each for each in scheduler.queues() if each.partition == partition.name and each.path != "root")
-    counters, sampler = (
-        RunCounters(queue_quotas={each.path: each for each in queues_at_start}),
-        WaitReasonSampler(scheduler, len(machines)),
-    )
+    counters = RunCounters(queue_quotas={each.path: each for each in queues_at_start})
+    sampler = WaitReasonSampler(scheduler, len(machines))
+    progress = progress or (lambda _done, _total: None)
     with recording(decisions) as record:
-        context = RunContext(
-            scheduler, partition.name, meter, counters, sampler, record, progress or (lambda _done, _total: None)
-        )
+        context = RunContext(scheduler, partition.name, meter, counters, sampler, record, progress)
         if fill is not None:
             run_fill(context, jobs)
         else:
