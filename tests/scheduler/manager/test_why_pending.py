@@ -63,11 +63,11 @@ def test_the_nodes_by_cause():
     scheduler.ask("k", "a", FOUR)
     assert decide(scheduler) == []
     assert why(scheduler, "k")[0] == ("nodes", "n2", "cpu", 1)
-    assert [(it.nodes, str(it).split(": ")[-1].split()[-1]) for it in scheduler.why_pending("k")] == [
-        (2, "cpu"),
-        (1, "zone"),
-        (1, "volume"),
-        (1, "drained"),
+    assert [(it.nodes, it.cause, it.detail) for it in scheduler.why_pending("k")] == [
+        (2, "insufficient", None),
+        (1, "filter", "wrong zone"),
+        (1, "predicate", "no volume"),
+        (1, "drained", None),
     ]
 
 
