@@ -25,7 +25,7 @@ def golden_trace(request: pytest.FixtureRequest) -> Golden:
     """Records decisions, and compares them with `golden/<test file>/<test>.json` once the test has passed."""
     from moorage.testing.golden import Golden
 
-    # The id of a parametrised test may hold anything, and two must not share a file.
+    # The id of a parametrised test may contain any character. Escaping keeps the file names distinct.
     name = request.node.nodeid.partition("::")[2].replace("::", ".")
     name = re.sub(r"[^\w.\[\]-]", lambda found: f"%{ord(found[0]):02X}", name)
     request.node.stash[_GOLDEN] = recorder = Golden(request.path.parent / "golden" / request.path.stem / f"{name}.json")

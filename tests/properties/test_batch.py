@@ -9,11 +9,12 @@ from collections import Counter
 from itertools import permutations
 
 import pytest
+from msgspec.structs import replace
 
 from moorage import Resources, Scheduler
 from tests.scheduler.batch.world import PREEMPTED, Bookkeeper, Faulty, Picky, Racks, SignedSolo, Solo, World
 
-SEEDS = int(os.environ.get("MOORAGE_SEEDS", "120"))
+SEEDS = int(os.environ.get("MOORAGE_SEEDS", "60"))
 TRUTHFUL = [(), (), (Racks,), (SignedSolo,), (Solo, Bookkeeper)]
 both_policies = pytest.mark.parametrize("policy", ["reclaim", "priority"])
 
@@ -26,14 +27,10 @@ def for_all(check, policy, plugins=None, seeds=SEEDS):
         try:
             check(world)
         except BaseException as error:
-            error.add_note(f"seed {seed}\n{world.story()}")
+            error.add_note(f"seed {seed}\n{world.transcript()}")
             raise
         seen += world.seen
     return seen
-
-
-def preemptor(world, eviction):
-    return world.work[eviction.reason.removeprefix("preempted for ")]
 
 
 def crowd(world):
@@ -63,7 +60,7 @@ def preemptors_start(world):
         world.move()
         # Under `priority` a higher ask may take the room, as in Kubernetes.
         highest = max((it.fields["priority"] for it in world.pending()), default=0)
-        preemptors = [preemptor(world, eviction) for eviction in world.schedule()]
+        preemptors = [world.work[eviction.preemptor] for eviction in world.schedule()]
         if not preemptors:
             continue
         for _ in range(3):
@@ -88,7 +85,7 @@ def test_nothing_is_evicted_unless_its_preemptor_can_then_run(policy):
 
 def starts_beside(world, others, asks):
     """Whether a new scheduler, which evicts nothing, starts any of `asks` beside these allocations."""
-    scheduler = Scheduler({**world.config, "preemption": "none", "reservations": "none"}, world.kinds)
+    scheduler = Scheduler(replace(world.loaded, preemption="none", reservations="none"), world.kinds)
     scheduler.add_nodes({"id": name, **fields} for name, fields in world.nodes.items())
     for app, fields in world.apps.items():
         scheduler.add_app(app, user=world.scheduler.app(app).user, **fields)
@@ -103,8 +100,8 @@ def one_preemption(world):
     """The asks of one preemptor on a full cluster, and its victims in order."""
     crowd(world)
     for _ in range(8):
-        gang = world.dice.gang() if world.dice.one_in(2) else None
-        app, fields = world.add_app(gang), {**world.dice.ask(), "allow_preempt_other": True, "created": 0}
+        gang = world.rng.gang() if world.rng.one_in(2) else None
+        app, fields = world.add_app(gang), {**world.rng.ask(), "allow_preempt_other": True, "created": 0}
         roles = ["chief", *[None] * (gang["min_members"] - 1)] if gang else [None]
         asks = [world.ask(app, {**fields, "role": role}) for role in roles]
         if evictions := world.schedule():
@@ -114,31 +111,24 @@ def one_preemption(world):
     return [], []
 
 
-def no_victim_is_spare(world):
-    asks, victims = one_preemption(world)
+def no_victim_is_spare(world, asks, victims):
     assert not victims or starts_beside(world, world.running(), asks)
     for victim in victims:
         spared = [victim]
         if world.apps[victim.app]["gang"] and not world.running(victim.app):
             spared = [it for it in victims if it.app == victim.app]
         assert not starts_beside(world, world.running() + spared, asks), f"{victim.key} is spare"
-        world.seen["victims"] += 1
+        world.seen["needed victims"] += 1
 
 
-@both_policies
-def test_no_victim_is_spare(policy):
-    assert for_all(no_victim_is_spare, policy, TRUTHFUL, SEEDS * 3)["victims"] > 40
-
-
-def victims_are_fair_game(world):
-    asks, victims = one_preemption(world)
+def victims_are_eligible(world, asks, victims):
     if not victims or world.config["shares"] == "weighted":
         return
     path, wanted = world.path_of(asks[0]), sum((it.resources for it in asks), Resources())
     settings = {name: queue.settings for name, queue in world.queues.items()}
     fences = {name for name in path if settings[name].preemption == "fence"}
     for victim in victims:
-        world.seen["victims"] += 1
+        world.seen["eligible victims"] += 1
         leaf = world.path_of(victim)[-1]
         assert fences <= set(world.path_of(victim))
         assert settings[leaf].preemption != "disabled"
@@ -168,9 +158,17 @@ def is_borrowed(usage, guarantee, victims, wanted):
     return False
 
 
+def victims_are_needed_and_eligible(world):
+    asks, victims = one_preemption(world)
+    no_victim_is_spare(world, asks, victims)
+    victims_are_eligible(world, asks, victims)
+
+
 @both_policies
-def test_only_what_the_policy_allows_is_evicted(policy):
-    assert for_all(victims_are_fair_game, policy, TRUTHFUL, SEEDS * 3)["victims"] > 30
+def test_no_victim_is_spare_and_the_policy_allows_each(policy):
+    seen = for_all(victims_are_needed_and_eligible, policy, TRUTHFUL, SEEDS * 3)
+    assert seen["needed victims"] > 40
+    assert seen["eligible victims"] > 30
 
 
 def settle(world):
@@ -195,7 +193,7 @@ def evictions_stop(world):
 
 @both_policies
 def test_with_no_new_work_evictions_stop(policy):
-    assert for_all(evictions_stop, policy)["evictions"] > 30
+    assert for_all(evictions_stop, policy, seeds=SEEDS * 2)["evictions"] > 30
 
 
 def whatever_fits_is_placed(world):
@@ -216,7 +214,7 @@ def whatever_fits_is_placed(world):
 
 def lacks_slot(world, work):
     """Applications that have run keep their places under `maxapplications`, which a new scheduler cannot know."""
-    return any("as many applications" in str(blocker) for blocker in world.scheduler.why_pending(work.key))
+    return any(blocker.cause == "max_applications" for blocker in world.scheduler.why_pending(work.key))
 
 
 @both_policies

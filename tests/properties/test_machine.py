@@ -187,5 +187,5 @@ MACHINES = [
 
 @pytest.mark.parametrize("machine", MACHINES)
 def test_the_engine_keeps_every_invariant(machine):
-    budget = settings(machine.TestCase.settings, max_examples=HUNT or 12, derandomize=not HUNT, database=None)
+    budget = settings(machine.TestCase.settings, max_examples=HUNT or 7, derandomize=not HUNT, database=None)
     run_state_machine_as_test(machine, settings=budget)

@@ -22,7 +22,7 @@ __all__ = [
     "make_node",
 ]
 
-# The state machine needs the extra, and the rest must load without it.
+# Imported on first use, so that this package loads without the extra that the state machine needs.
 _LAZY = {"SchedulerMachine": "machine", "Report": "check", "check_plugin": "check"}
 
 
@@ -30,6 +30,6 @@ def __getattr__(name: str) -> Any:
     if name not in _LAZY:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     if name == "SchedulerMachine":
-        # It names the extra if that is missing.
+        # Importing `strategies` raises an error that names the extra if it is missing.
         import_module(f"{__name__}.strategies")
     return getattr(import_module(f"{__name__}.{_LAZY[name]}"), name)

@@ -1,4 +1,4 @@
-"""The views that hooks are given, each built in one call."""
+"""Builders for the asks, nodes and contexts that hooks receive."""
 
 from __future__ import annotations
 
@@ -59,10 +59,10 @@ class FixedContext(Context):
         self._slots = 0
 
     def invalidate(self, node: str | None = None) -> None:
-        """Nothing is cached here."""
+        """Does nothing, because this context has no cache."""
 
     def changes(self, cursor: int) -> tuple[int, list[tuple[int, Node | None]]]:
-        """Every slot, each time."""
+        """Reports every slot as changed, on every call."""
         nodes = self.nodes()
         self._slots = max(self._slots, len(nodes))
         return cursor + 1, list(zip_longest(range(self._slots), nodes))
@@ -72,5 +72,5 @@ class FixedContext(Context):
 
 
 def make_context(nodes: Sequence[Node] = (), *, seed: int = 0, workload: Sequence[Request] = ()) -> Context:
-    """What `setup` receives."""
+    """A context to pass to a plugin's `setup`."""
     return FixedContext(nodes, seed, workload)

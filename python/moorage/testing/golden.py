@@ -29,7 +29,7 @@ class Golden:
         self._entries: list[Entry] = []
 
     def record(self, phase: str, decisions: Iterable[Decision]) -> list[Decision]:
-        """Add what `schedule()` or `Scenario.run()` returned, and hand it back."""
+        """Add what `schedule()` or `Scenario.run()` returned, and return it."""
         decisions = list(decisions)
         for decision in decisions:
             fields = {name: getattr(decision, name) for name in _FIELDS} | {"devices": list(decision.devices)}
@@ -37,7 +37,7 @@ class Golden:
         return decisions
 
     def verdict(self, update: bool = False) -> str | None:
-        """Why the test fails, or `None`. With `update` the file is written, and there is always a reason."""
+        """Why the test fails, or `None`. With `update` the file is written, and the test always fails."""
         try:
             difference = self._difference()
         except InputError as error:
@@ -48,7 +48,7 @@ class Golden:
         return f"{self.path} was rewritten; read it, then run without {UPDATE_FLAG}\n{difference or 'nothing changed'}"
 
     def _difference(self) -> str | None:
-        """The wording of a reason is shown, but not compared."""
+        """The first difference from the file, or `None`. A decision's `reason` is shown, but not compared."""
         if not self._entries:
             return "no decision was recorded; pass them to golden_trace.record(phase, decisions)"
         if not self.path.exists():
@@ -63,7 +63,7 @@ class Golden:
         return None
 
     def _write(self) -> None:
-        """One decision a line, so that a change reads well in a diff."""
+        """Write one decision a line, so that a change reads well in a diff."""
         lines = ",\n".join(f"  {json.dumps(entry)}" for entry in self._entries)
         self.path.parent.mkdir(parents=True, exist_ok=True)
         with whole_file(self.path) as file:

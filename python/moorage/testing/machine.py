@@ -1,4 +1,4 @@
-"""The state machine to subclass."""
+"""The Hypothesis state machine that users subclass to property-test their plugins."""
 
 from __future__ import annotations
 
@@ -70,14 +70,14 @@ class SchedulerMachine(RuleBasedStateMachine):
         self.decisions: list[Decision] = []
         """Every decision so far."""
         self.step_decisions: list[Decision] = []
-        """Those of the latest step."""
-        self._early: list[Call] = []
+        """The decisions of the latest step."""
+        self._deferred: list[Call] = []
         self._is_starting = False
-        self._chance = Random(0)
+        self._random = Random(0)
 
     @property
     def scheduler(self) -> Scheduler:
-        """To look at. Change it with `do`, so that the model follows."""
+        """The scheduler under test. Change it only through `do`, so that the model stays in step."""
         return self._lockstep.scheduler
 
     @property
@@ -89,11 +89,11 @@ class SchedulerMachine(RuleBasedStateMachine):
         """Take one step of a scenario, check every invariant, and return what it decided."""
         if not hasattr(self, "_lockstep"):
             # Hypothesis may run a subclass's `initialize` before `start`.
-            self._early.append(Call(step, fields))
+            self._deferred.append(Call(step, fields))
             return []
         self.step_decisions = decisions = self._lockstep.take(Call(step, fields))
         self.decisions += decisions
-        # Hypothesis checks them only after a rule, which takes several steps.
+        # Hypothesis checks a subclass's invariants only after a rule, which takes several steps, so check them here.
         for own in () if self._is_starting else _own_invariants(type(self)):
             if all(is_met(self) for is_met in own.preconditions):
                 own.function(self)
@@ -107,9 +107,9 @@ class SchedulerMachine(RuleBasedStateMachine):
     def start(self, data: st.DataObject) -> None:
         config = self.config
         self._open(data.draw(config, label="config") if isinstance(config, st.SearchStrategy) else config)
-        self._cast = Cast(self._lockstep.books.config, self.gangs)
+        self._steps = Cast(self._lockstep.model.config, self.gangs)
         self._is_starting = True
-        self._move(data, lambda cast, dice: [*self._early, *cast.opening(dice)])
+        self._move(data, lambda steps, rng: [*self._deferred, *steps.initial_cluster(rng)])
         self._is_starting = False
 
     @rule(data=st.data())
@@ -130,7 +130,7 @@ class SchedulerMachine(RuleBasedStateMachine):
 
     @precondition(lambda self: len(self._lockstep.history) % 4 == 0)
     @rule(data=st.data())
-    def upheaval(self, data: st.DataObject) -> None:
+    def restart_or_reconfigure(self, data: st.DataObject) -> None:
         """A restart or a new configuration. Both clear every cache, so they are kept rare."""
         if not isinstance(self.config, st.SearchStrategy) or data.draw(st.booleans(), label="restart"):
             self._lockstep.restart()
@@ -159,7 +159,7 @@ class SchedulerMachine(RuleBasedStateMachine):
         self._lockstep = Lockstep(config, Setup(self.plugins, self.workload, self.cache_cells, self.tolerate_faults))
 
     def _explain(self, failure: Exception) -> None:
-        note(_Shrunk(type(self), Case(self._first_config, [call for call, _ in self._lockstep.history]), failure))
+        note(_ShrunkCase(type(self), Case(self._first_config, [call for call, _ in self._lockstep.history]), failure))
 
     def _replay(self, case: Case) -> None:
         self._open(case.config)
@@ -167,28 +167,28 @@ class SchedulerMachine(RuleBasedStateMachine):
             self.do(name, **fields)
 
     def _move(self, data: st.DataObject, move: Move) -> None:
-        books, cast = self._lockstep.books, self._cast
-        cast.config, cast.apps = books.config, list(books.apps)
-        cast.asks = {key: work.app.id for key, work in books.work.items() if work.app}
-        for name, fields in data.draw(_calls(move, cast, self._chance, self.vocabulary), label="steps"):
+        model, steps = self._lockstep.model, self._steps
+        steps.config, steps.apps = model.config, list(model.apps)
+        steps.asks = {key: work.app.id for key, work in model.work.items() if work.app}
+        for name, fields in data.draw(_calls(move, steps, self._random, self.vocabulary), label="steps"):
             self.do(name, **fields)
 
     def _settle(self) -> None:
-        """With no new work, evictions stop. Victims ask again, unless the policy is YuniKorn's, which may loop then."""
-        books = self._lockstep.books
+        """Check that evictions stop. Victims are resubmitted, except under YuniKorn's policy, which may then loop."""
+        model = self._lockstep.model
         for _ in range(SETTLING_ROUNDS):
-            victims = [work for work in books.held() if work.leaving == "PREEMPTED_BY_SCHEDULER"]
+            victims = [work for work in model.allocated() if work.leaving == "PREEMPTED_BY_SCHEDULER"]
             self.do("confirm")
-            for work in victims if books.config.preemption != "yunikorn" else ():
-                self.do("ask", **{**work.fields, "created": books.now})
+            for work in victims if model.config.preemption != "yunikorn" else ():
+                self.do("ask", **{**work.fields, "created": model.now})
             self.do("advance", seconds=SETTLING_SECONDS)
-            if not self.do("schedule") and all(work.leaving in (None, STOPPED) for work in books.held()):
+            if not self.do("schedule") and all(work.leaving in (None, STOPPED) for work in model.allocated()):
                 return
         raise AssertionError(f"with no new work, the scheduler still decides after {SETTLING_ROUNDS} rounds")
 
 
-class _Shrunk:
-    """The fewest steps that fail in the same place. They are sought only if Hypothesis prints this."""
+class _ShrunkCase:
+    """A note with the fewest steps that fail at the same line. Shrinking runs only if Hypothesis prints it."""
 
     def __init__(self, machine: type[SchedulerMachine], case: Case, failure: Exception) -> None:
         self.machine, self.case, self.failure = machine, case, failure
@@ -204,7 +204,7 @@ class _Shrunk:
         try:
             self.machine()._replay(case)
         except Exception as error:
-            return error if _place(error) == _place(self.failure) else None
+            return error if _failure_site(error) == _failure_site(self.failure) else None
         return None
 
 
@@ -213,19 +213,19 @@ def _own_invariants(machine: type[SchedulerMachine]) -> list[Any]:
     return [own for _, member in getmembers(machine) if (own := getattr(member, INVARIANT_MARKER, None))]
 
 
-def _place(error: Exception) -> object:
-    """Its type, and the last line that ran outside the helpers that only raise."""
+def _failure_site(error: Exception) -> object:
+    """The error's type, and the last line of its traceback outside the `require` helpers."""
     frames = [frame for frame in extract_tb(error.__traceback__) if not frame.name.startswith("require")]
     return type(error), frames[-1].filename, frames[-1].lineno
 
 
 def _and_submit(move: Move) -> Move:
-    """Hypothesis leaves whole rules out of a case, and one without work tests little."""
-    return lambda cast, dice: [*move(cast, dice), *(cast.submit(dice) if not cast.asks or dice.one_in(2) else ())]
+    """Add asks to a move: Hypothesis may disable the rule `submit`, and a case without asks tests little."""
+    return lambda steps, rng: [*move(steps, rng), *(steps.submit(rng) if not steps.asks or rng.one_in(2) else ())]
 
 
 @st.composite
-def _calls(draw: st.DrawFn, move: Move, cast: Cast, chance: Random, vocabulary: Vocabulary) -> list[Call]:
-    """Hypothesis only stirs the dice. Left to draw each value, it is slower and repeats much of its earlier cases."""
-    chance.seed(chance.getrandbits(64) ^ draw(st.integers(0, 1 << 32)))
-    return then_schedule(move, cast, Dice(chance.randrange, vocabulary))
+def _calls(draw: st.DrawFn, move: Move, steps: Cast, source: Random, vocabulary: Vocabulary) -> list[Call]:
+    """Hypothesis draws only a seed. When it draws every value, it is slower and its cases repeat each other."""
+    source.seed(source.getrandbits(64) ^ draw(st.integers(0, 1 << 32)))
+    return then_schedule(move, steps, Dice(source.randrange, vocabulary))

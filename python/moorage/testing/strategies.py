@@ -33,47 +33,47 @@ def _below(count: int) -> st.SearchStrategy[int]:
     return st.sampled_from(range(count))
 
 
-def _dice(draw: st.DrawFn, vocabulary: Vocabulary) -> Dice:
+def _rng(draw: st.DrawFn, vocabulary: Vocabulary) -> Dice:
     return Dice(lambda count: draw(_below(count)), vocabulary)
 
 
 @st.composite
 def resources(draw: st.DrawFn, vocabulary: Vocabulary = DEFAULT) -> Fields:
     """The amounts that an ask wants."""
-    return _dice(draw, vocabulary).each(vocabulary.requests)
+    return _rng(draw, vocabulary).each(vocabulary.requests)
 
 
 @st.composite
 def nodes(draw: st.DrawFn, vocabulary: Vocabulary = DEFAULT) -> Fields:
     """The capacity, attributes and devices of a node, for `add_node` or `make_node`."""
-    return _dice(draw, vocabulary).node()
+    return _rng(draw, vocabulary).node()
 
 
 @st.composite
 def asks(draw: st.DrawFn, vocabulary: Vocabulary = DEFAULT) -> Fields:
     """The resources, GPU, tags, priority and duration of an ask, for `ask` or `make_ask`."""
-    return _dice(draw, vocabulary).ask()
+    return _rng(draw, vocabulary).ask()
 
 
 @st.composite
 def gangs(draw: st.DrawFn, vocabulary: Vocabulary = DEFAULT, config: ConfigSource | None = None) -> list[Call]:
     """The calls that submit one gang, atomic or with placeholders. `call.on(scheduler)` makes each."""
-    cast, dice = Cast(load_config(config)), _dice(draw, vocabulary)
-    return dice.pick((cast.gang, cast.placeholder_gang))(dice)
+    steps, rng = Cast(load_config(config)), _rng(draw, vocabulary)
+    return rng.pick((steps.gang, steps.placeholder_gang))(rng)
 
 
 @st.composite
 def queue_trees(draw: st.DrawFn, vocabulary: Vocabulary = DEFAULT) -> list[Fields]:
     """A configuration's `queues`, with guarantees, maxima, limits and properties."""
-    return _dice(draw, vocabulary).queue_tree()
+    return _rng(draw, vocabulary).queue_tree()
 
 
 @st.composite
 def configs(draw: st.DrawFn, /, vocabulary: Vocabulary = DEFAULT, **switches: Any) -> Fields:
     """A configuration with a queue tree and any orders. Each of `switches` is a value, or a strategy for one."""
-    dice = _dice(draw, vocabulary)
+    rng = _rng(draw, vocabulary)
     drawn = {name: draw(value) if isinstance(value, st.SearchStrategy) else value for name, value in switches.items()}
-    return {"queues": dice.queue_tree(), **dice.each(_ORDERS), **drawn}
+    return {"queues": rng.queue_tree(), **rng.each(_ORDERS), **drawn}
 
 
 @st.composite
@@ -88,4 +88,4 @@ def scenarios(
     The scenario holds its configuration if that is a mapping; pass any other to `Scenario.run` again.
     """
     source = draw(config) if isinstance(config, st.SearchStrategy) else config
-    return as_scenario(source, Cast(load_config(source)).story(_dice(draw, vocabulary), max_moves))
+    return as_scenario(source, Cast(load_config(source)).story(_rng(draw, vocabulary), max_moves))

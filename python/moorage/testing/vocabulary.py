@@ -1,4 +1,4 @@
-"""What generated nodes and asks are made of."""
+"""The values from which generated nodes and asks are drawn."""
 
 from __future__ import annotations
 

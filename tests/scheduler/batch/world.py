@@ -1,4 +1,4 @@
-"""A seeded resource manager that contends for room, and checks each decision against the model's books."""
+"""A seeded resource manager that contends for room, and checks each decision against the model."""
 
 import inspect
 import random
@@ -13,7 +13,7 @@ from moorage.config import load_config
 from moorage.testing.generate.calls import Call
 from moorage.testing.generate.drawing import Dice, given
 from moorage.testing.oracle.invariants import check_allocation
-from moorage.testing.oracle.model.state import Books
+from moorage.testing.oracle.model.state import ModelState
 from moorage.testing.vocabulary import Vocabulary
 
 GIB = 2**30
@@ -30,7 +30,7 @@ VOCABULARY = Vocabulary(
 )
 
 
-class SeededDice(Dice):
+class SeededGenerator(Dice):
     def __init__(self, seed):
         super().__init__(random.Random(seed).randrange, VOCABULARY)
 
@@ -146,7 +146,7 @@ def parameters_of(method):
     return list(inspect.signature(getattr(Scheduler, method)).parameters)[1:]
 
 
-def claims(scheduler):
+def earmarks(scheduler):
     return {ask.key: (ask.state, ask.node, ask.devices) for ask in scheduler.pending()}
 
 
@@ -172,37 +172,39 @@ class World:
     """Each call goes to a cached scheduler and to a twin with `full_scan`, unless a plugin counts its calls."""
 
     def __init__(self, seed, policy, plugins=None):
-        self.dice, self.policy = SeededDice(seed), policy
-        self.kinds = self.dice.pick(PLUGINS) if plugins is None else plugins
-        self.plugins, self.config = [kind() for kind in self.kinds], self.draw_config()
-        self.scheduler = Scheduler(self.config, self.plugins)
-        self.twins = [] if Faulty in self.kinds else [Scheduler(self.config, self.kinds, full_scan=True)]
-        self.books = Books(load_config(self.config), 0)
+        self.rng, self.policy = SeededGenerator(seed), policy
+        self.kinds = self.rng.pick(PLUGINS) if plugins is None else plugins
+        self.plugins = [kind() for kind in self.kinds]
+        self.draw_config()
+        self.scheduler = Scheduler(self.loaded, self.plugins)
+        self.twins = [] if Faulty in self.kinds else [Scheduler(self.loaded, self.kinds, full_scan=True)]
+        self.model = ModelState(self.loaded, 0)
         self.nodes, self.apps, self.work, self.log = {}, {}, {}, [("config", (self.config,), {})]
         self.finished, self.seen, self.serial = Counter(), Counter(), 0
-        for _ in range(self.dice.pick((1, 2, 3, 4))):
+        for _ in range(self.rng.pick((1, 2, 3, 4))):
             self.add_node()
 
     def draw_config(self, names=None):
-        """A valid one; with `names`, one whose queues have these."""
+        """Draw a valid configuration, with these queue names if they are given, and parse it once."""
         while True:
-            tree = self.dice.queue_tree()
+            tree = self.rng.queue_tree()
             if names in (None, names_in(tree)):
                 with suppress(ConfigError):
-                    self.queues = load_config(config := self.dice.config(self.policy, tree)).partitions[0].queues
-                    return config
+                    self.loaded = load_config(config := self.rng.config(self.policy, tree))
+                    self.config, self.queues = config, self.loaded.partitions[0].queues
+                    return
 
     def call(self, name, *args, **options):
-        self.log.append((name, args, options))
+        self.log.append((name, (self.config,) if name == "reconfigure" else args, options))
         for scheduler in (self.scheduler, *self.twins):
             getattr(scheduler, name)(*args, **options)
         fields = dict(zip(parameters_of(name), args, strict=False)) | given(options)
         if name == "add_app":
-            self.books.add_app(fields, fields["queue"])
+            self.model.add_app(fields, fields["queue"])
         elif name == "reconfigure":
-            self.books.configure(load_config(*args))
+            self.model.configure(*args)
         else:
-            self.books.take(Call(name, fields))
+            self.model.take(Call(name, fields))
 
     def name(self, prefix):
         self.serial += 1
@@ -214,20 +216,20 @@ class World:
     def pending(self):
         return [it for it in self.work.values() if not it.node]
 
-    def held_on(self, node):
+    def allocated_on(self, node):
         return [it for it in self.work.values() if it.node == node]
 
     # Moves
 
     def add_node(self):
-        node, fields = self.name("n"), self.dice.node()
+        node, fields = self.name("n"), self.rng.node()
         self.nodes[node] = fields
         self.call("add_node", node, **fields)
 
     def add_app(self, gang):
         app = self.name("app")
-        self.apps[app] = {"queue": self.dice.pick([it.path for it in self.queues.values() if it.leaf]), "gang": gang}
-        self.call("add_app", app, user=self.dice.pick(VOCABULARY.users), **self.apps[app])
+        self.apps[app] = {"queue": self.rng.pick([it.path for it in self.queues.values() if it.leaf]), "gang": gang}
+        self.call("add_app", app, user=self.rng.pick(VOCABULARY.users), **self.apps[app])
         return app
 
     def ask(self, app, fields):
@@ -237,19 +239,19 @@ class World:
         return work
 
     def submit(self, **options):
-        dice = self.dice
-        gang = dice.gang() if dice.one_in(3) else None
+        rng = self.rng
+        gang = rng.gang() if rng.one_in(3) else None
         app = self.add_app(gang)
-        fields = dice.ask()
-        rights = {"allow_preempt_self": not dice.one_in(8), "allow_preempt_other": not dice.one_in(5)}
-        for index in range(gang["min_members"] + dice.pick((0, 0, 1, 2)) if gang else dice.pick((1, 2, 3))):
+        fields = rng.ask()
+        rights = {"allow_preempt_self": not rng.one_in(8), "allow_preempt_other": not rng.one_in(5)}
+        for index in range(gang["min_members"] + rng.pick((0, 0, 1, 2)) if gang else rng.pick((1, 2, 3))):
             extras = {
                 "role": "chief" if gang and index == 1 else None,
-                "budgets": dice.pick((None, None, ["pdb"])),
-                "required_node": dice.pick([*self.nodes]) if dice.one_in(25) else None,
-                "nominated_node": dice.pick([*self.nodes]) if dice.one_in(25) else None,
+                "budgets": rng.pick((None, None, ["pdb"])),
+                "required_node": rng.pick([*self.nodes]) if rng.one_in(25) else None,
+                "nominated_node": rng.pick([*self.nodes]) if rng.one_in(25) else None,
             }
-            self.ask(app, {**(dice.ask_like(fields) if dice.one_in(3) else fields), **rights, **extras, **options})
+            self.ask(app, {**(rng.ask_like(fields) if rng.one_in(3) else fields), **rights, **extras, **options})
         return app
 
     def end(self, work):
@@ -258,17 +260,17 @@ class World:
 
     def release(self):
         if self.work:
-            self.end(self.dice.pick([*self.work.values()]))
+            self.end(self.rng.pick([*self.work.values()]))
 
     def terminate(self):
         if self.running():
-            work = self.dice.pick(self.running())
+            work = self.rng.pick(self.running())
             work.leaving = "of its own accord"
             self.call("terminate", work.key)
 
     def refuse(self):
         if self.running():
-            work = self.dice.pick(self.running())
+            work = self.rng.pick(self.running())
             work.node = None
             self.call("refuse", work.key)
 
@@ -282,33 +284,33 @@ class World:
         self.confirm(at_most=1)
 
     def wait(self):
-        self.call("advance", self.dice.pick((1, 30, 30, 61, 61, 700)))
+        self.call("advance", self.rng.pick((1, 30, 30, 61, 61, 700)))
 
     def replace_node(self):
-        node = self.dice.pick([*self.nodes])
+        node = self.rng.pick([*self.nodes])
         self.call("remove_node", node)
         del self.nodes[node]
         self.add_node()
-        for work in self.held_on(node):
+        for work in self.allocated_on(node):
             self.ask(work.app, self.work.pop(work.key).fields)
 
     def update_node(self):
-        node = self.dice.pick([*self.nodes])
-        self.nodes[node] = {**self.nodes[node], "capacity": self.dice.node()["capacity"]}
+        node = self.rng.pick([*self.nodes])
+        self.nodes[node] = {**self.nodes[node], "capacity": self.rng.node()["capacity"]}
         self.call("update_node", node, self.nodes[node]["capacity"])
 
     def remove_app(self):
         if self.apps:
-            self.call("remove_app", app := self.dice.pick([*self.apps]))
+            self.call("remove_app", app := self.rng.pick([*self.apps]))
             del self.apps[app]
             self.work = {key: work for key, work in self.work.items() if work.app != app}
 
     def reconfigure(self):
-        self.config = self.draw_config(names_in(self.config["queues"]))
-        self.call("reconfigure", self.config)
+        self.draw_config(names_in(self.config["queues"]))
+        self.call("reconfigure", self.loaded)
 
     def set_budget(self):
-        self.call("set_budget", "pdb", self.dice.pick((0, 1, 2, None)))
+        self.call("set_budget", "pdb", self.rng.pick((0, 1, 2, None)))
 
     def explain(self):
         """Only the cached scheduler is asked, which must not change what it decides."""
@@ -319,7 +321,7 @@ class World:
     def move(self):
         common = [self.submit, self.submit, self.wait, self.wait, self.release, self.confirm, self.confirm_one]
         rare = [self.terminate, self.refuse, self.replace_node, self.update_node, self.remove_app, self.reconfigure]
-        self.dice.pick([*common * 3, *rare, self.terminate, self.set_budget, self.explain])()
+        self.rng.pick([*common * 3, *rare, self.terminate, self.set_budget, self.explain])()
 
     # Decisions
 
@@ -336,18 +338,16 @@ class World:
                     if not isinstance(error.__cause__, ZeroDivisionError):
                         raise
                     decisions += error.decisions
-            self.log.append(
-                ("# " + ", ".join(f"{it.key} {it.reason or it.kind} {it.node}" for it in decisions), (), {})
-            )
+            self.log.append(("#", decisions, {}))
             for twin in self.twins:
                 theirs = twin.schedule()
                 assert theirs == decisions, f"full_scan decides otherwise: {theirs}"
-                assert claims(twin) == claims(self.scheduler), "full_scan promises other room"
+                assert earmarks(twin) == earmarks(self.scheduler), "full_scan earmarks other room"
         self.scheduler.audit()
         decisions = [it for it in decisions if it.kind == "allocation" or it.termination == PREEMPTED]
         for decision in decisions:
             (self.enter_allocation if decision.kind == "allocation" else self.enter_eviction)(decision)
-            self.books.enter(decision)
+            self.model.apply(decision)
         for app in {decision.app for decision in decisions if self.apps[decision.app]["gang"]}:
             self.check_gang(app, evicted=[it.kind for it in decisions if it.app == app][-1] == "release")
         for keeper in (it for it in self.plugins if isinstance(it, Bookkeeper)):
@@ -357,12 +357,13 @@ class World:
 
     def enter_allocation(self, decision):
         work = self.work[decision.key]
-        check_allocation(self.books, decision)
+        check_allocation(self.model, decision)
         work.node, work.devices = decision.node, decision.devices
         self.seen["members" if self.apps[work.app]["gang"] else "allocations"] += 1
 
     def enter_eviction(self, decision):
         work = self.work[decision.key]
+        assert decision.preemptor in self.work, f"{work.key} is evicted for no known ask"
         assert work.node, f"{work.key} is evicted, but does not run"
         assert not work.leaving, f"{work.key} is counted twice"
         work.leaving = PREEMPTED
@@ -389,16 +390,16 @@ class World:
     def churn(self, moves):
         for _ in range(moves):
             self.move()
-            if not self.dice.one_in(4):
+            if not self.rng.one_in(4):
                 self.schedule()
 
     def mend(self):
-        """From now on no plugin fails, and no ask is still set aside."""
+        """From now on no plugin fails, and no ask is still in backoff."""
         for plugin in self.plugins:
             plugin.mended = True
         self.call("advance", 61)
 
-    def story(self):
+    def transcript(self):
         lines = [
             f"{name} {' '.join(map(str, args))} { {k: v for k, v in options.items() if v} or '' }"
             for name, args, options in self.log

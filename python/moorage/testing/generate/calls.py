@@ -1,4 +1,4 @@
-"""Steps as the tests hold them while they draw, run and shrink them."""
+"""The steps of a test case, in the form in which they are generated, run and shrunk."""
 
 from __future__ import annotations
 
@@ -29,6 +29,6 @@ SCHEDULE = Call("schedule", {})
 
 
 def as_scenario(config: object, calls: Iterable[Call]) -> Scenario:
-    """A configuration that is not a mapping stays outside the scenario."""
+    """A scenario of these calls. It includes the configuration only if that is a mapping."""
     steps = [{name: fields} for name, fields in calls]
     return Scenario({"config": config if isinstance(config, Mapping) else None, "steps": steps})

@@ -21,7 +21,7 @@ class Case(NamedTuple):
 
 
 def shrink(case: Case, still_fails: Callable[[Case], bool]) -> Case:
-    """A case from which no one step or value can be left out, or the smallest found in time."""
+    """A failing case from which no single step or value can be removed, or the smallest found by the deadline."""
     deadline = time.monotonic() + SHRINKING_SECONDS
 
     def attempt(candidate: Case) -> bool:

@@ -1,4 +1,4 @@
-"""Drawing what a resource manager does next."""
+"""Generating the calls that a resource manager makes. A move is a short burst of related calls."""
 
 from __future__ import annotations
 
@@ -14,15 +14,15 @@ from moorage.config import Config
 from moorage.testing.generate.calls import SCHEDULE, Call
 from moorage.testing.generate.drawing import GROUPS, Dice, Fields, given
 
-# Around each timer: a pause after a fault, reservations, preemption, idle applications, holds and gangs.
+# Clock steps on either side of each timer: backoff, reservations, preemption, idle applications, holds and gangs.
 _SECONDS = (1, 3, 0.5, 2, 15, 31, 61, 1000)
-# Bytewise order differs from this one, and from the order of the numbers.
+# Registration order, bytewise order and numeric order all differ for these ids, which exposes a wrong tie-break.
 _NODE_IDS = ("n1", "n2", "n10", "m3", "n4", "n5")
 
 
 @dataclass
 class Cast:
-    """The names that steps may refer to. It follows the steps that it draws, but cannot know the decisions."""
+    """Generates steps, and tracks the nodes, applications and asks that they create. It sees no decisions."""
 
     config: Config
     gangs: bool = True
@@ -34,172 +34,172 @@ class Cast:
     _sizes: list[Fields] = field(default_factory=list)
     _numbers: dict[str, count[int]] = field(default_factory=dict)
 
-    def story(self, dice: Dice, max_moves: int) -> list[Call]:
-        """A whole scenario."""
-        calls = [*self.opening(dice), *dice.pick((self.ask, self.twins))(dice), *[SCHEDULE] * dice.one_in(2)]
+    def story(self, rng: Dice, max_moves: int) -> list[Call]:
+        """The steps of a whole scenario, ending with a cycle."""
+        calls = [*self.initial_cluster(rng), *rng.pick((self.ask, self.similar_asks))(rng), *[SCHEDULE] * rng.one_in(2)]
         moves = (Cast.submit, Cast.submit, Cast.submit, Cast.change_nodes, Cast.change_nodes, Cast.end_work, Cast.wait)
-        for _ in range(dice.pick(range(max_moves + 1))):
-            calls += then_schedule(dice.pick(moves), self, dice)
+        for _ in range(rng.pick(range(max_moves + 1))):
+            calls += then_schedule(rng.pick(moves), self, rng)
         return calls if calls[-1] == SCHEDULE else [*calls, SCHEDULE]
 
-    def opening(self, dice: Dice) -> list[Call]:
-        nodes = [call for _ in range(dice.pick((1, 2, 3, 4))) for call in self.add_node(dice)]
-        return nodes + [call for _ in range(dice.pick((1, 2, 3))) for call in self.add_app(dice)]
+    def initial_cluster(self, rng: Dice) -> list[Call]:
+        nodes = [call for _ in range(rng.pick((1, 2, 3, 4))) for call in self.add_node(rng)]
+        return nodes + [call for _ in range(rng.pick((1, 2, 3))) for call in self.add_app(rng)]
 
-    def submit(self, dice: Dice) -> list[Call]:
+    def submit(self, rng: Dice) -> list[Call]:
         """New applications and asks."""
         if not self.apps:
-            return self.add_app(dice)
-        kinds = [self.ask, self.ask, self.ask, self.twins, self.add_app, self.recover]
+            return self.add_app(rng)
+        kinds = [self.ask, self.ask, self.ask, self.similar_asks, self.add_app, self.recover]
         kinds += [self.contend] * (self.config.preemption != "none")
-        return dice.pick([*kinds, self.gang, self.placeholder_gang] if self.gangs else kinds)(dice)
+        return rng.pick([*kinds, self.gang, self.placeholder_gang] if self.gangs else kinds)(rng)
 
-    def change_nodes(self, dice: Dice) -> list[Call]:
-        """Nodes that come, change and go, and other schedulers' work on them."""
+    def change_nodes(self, rng: Dice) -> list[Call]:
+        """Add, update, drain or remove a node, or change another scheduler's work on one."""
         if not self.nodes:
-            return self.add_node(dice)
+            return self.add_node(rng)
         kinds = [self.update_node, self.update_node, self.add_node, self.drain, self.occupy, self.vacate]
-        return dice.pick([*kinds, self.remove_node])(dice)
+        return rng.pick([*kinds, self.remove_node])(rng)
 
-    def end_work(self, dice: Dice) -> list[Call]:
-        """Work that is released, refused or confirmed gone, and applications that end."""
+    def end_work(self, rng: Dice) -> list[Call]:
+        """Release, refuse, terminate or confirm some work, or end an application."""
         kinds = [self.release, self.release, self.release, self.release, self.confirm, self.refuse, self.terminate]
-        return dice.pick([*kinds, self.end_app])(dice) if self.asks else []
+        return rng.pick([*kinds, self.end_app])(rng) if self.asks else []
 
-    def wait(self, dice: Dice) -> list[Call]:
-        """Time passes, and the resource manager may catch up with the releases asked of it."""
-        return [Call("advance", {"seconds": dice.pick(_SECONDS)}), *([Call("confirm", {})] * dice.one_in(2))]
+    def wait(self, rng: Dice) -> list[Call]:
+        """Advance the clock, and sometimes confirm the releases that the scheduler has requested."""
+        return [Call("advance", {"seconds": rng.pick(_SECONDS)}), *([Call("confirm", {})] * rng.one_in(2))]
 
-    def add_node(self, dice: Dice) -> list[Call]:
+    def add_node(self, rng: Dice) -> list[Call]:
         if not (free := [name for name in _NODE_IDS if name not in self.nodes]):
             return []
-        alike = self.nodes and dice.one_in(2)
-        self.nodes[free[0]] = dice.node_like(dice.pick(list(self.nodes.values()))) if alike else dice.node()
+        alike = self.nodes and rng.one_in(2)
+        self.nodes[free[0]] = rng.node_like(rng.pick(list(self.nodes.values()))) if alike else rng.node()
         return [Call("add_node", given({"id": free[0], "partition": self._partition()}) | self.nodes[free[0]])]
 
-    def update_node(self, dice: Dice) -> list[Call]:
-        name = dice.pick(list(self.nodes))
-        old, new = self.nodes[name], dice.node_like(self.nodes[name])
+    def update_node(self, rng: Dice) -> list[Call]:
+        name = rng.pick(list(self.nodes))
+        old, new = self.nodes[name], rng.node_like(self.nodes[name])
         self.nodes[name] = new
         emptied: Fields = {"capacity": {}, "attributes": {}, "devices": 0}
         changes = {part: new.get(part, empty) for part, empty in emptied.items() if new.get(part) != old.get(part)}
         return [Call("update_node", {"id": name, **changes})] if changes else []
 
-    def drain(self, dice: Dice) -> list[Call]:
-        return [Call(dice.pick(("undrain_node", "drain_node")), {"id": dice.pick(list(self.nodes))})]
+    def drain(self, rng: Dice) -> list[Call]:
+        return [Call(rng.pick(("undrain_node", "drain_node")), {"id": rng.pick(list(self.nodes))})]
 
-    def remove_node(self, dice: Dice) -> list[Call]:
-        del self.nodes[name := dice.pick(list(self.nodes))]
+    def remove_node(self, rng: Dice) -> list[Call]:
+        del self.nodes[name := rng.pick(list(self.nodes))]
         return [Call("remove_node", {"id": name})]
 
-    def occupy(self, dice: Dice) -> list[Call]:
+    def occupy(self, rng: Dice) -> list[Call]:
         self.foreign.append(key := self._name("other"))
-        return [Call("occupy", {"key": key, **self._running(dice)})]
+        return [Call("occupy", {"key": key, **self._running(rng)})]
 
-    def vacate(self, dice: Dice) -> list[Call]:
+    def vacate(self, rng: Dice) -> list[Call]:
         if not self.foreign:
             return []
-        self.foreign.remove(key := dice.pick(self.foreign))
+        self.foreign.remove(key := rng.pick(self.foreign))
         return [Call("vacate", {"key": key})]
 
-    def add_app(self, dice: Dice, **gang: Any) -> list[Call]:
+    def add_app(self, rng: Dice, **gang: Any) -> list[Call]:
         self.apps.append(name := self._name("app"))
         leaves = [queue.path for queue in self.config.partitions[0].root.walk() if queue.leaf]
         app = {
             "id": name,
-            "queue": dice.pick(leaves or [None]),
-            "user": dice.pick(dice.vocabulary.users),
-            "groups": dice.pick([None, [GROUPS[0]], [GROUPS[1]], list(GROUPS)]),
-            "tags": dice.each(dice.vocabulary.tags),
+            "queue": rng.pick(leaves or [None]),
+            "user": rng.pick(rng.vocabulary.users),
+            "groups": rng.pick([None, [GROUPS[0]], [GROUPS[1]], list(GROUPS)]),
+            "tags": rng.each(rng.vocabulary.tags),
             "partition": self._partition(),
         }
         return [Call("add_app", given(app) | gang)]
 
-    def end_app(self, dice: Dice) -> list[Call]:
-        self.apps.remove(name := dice.pick(self.apps))
+    def end_app(self, rng: Dice) -> list[Call]:
+        self.apps.remove(name := rng.pick(self.apps))
         self.asks = {key: app for key, app in self.asks.items() if app != name}
-        return [Call(dice.pick(("remove_app", "fail_app")), {"id": name})]
+        return [Call(rng.pick(("remove_app", "fail_app")), {"id": name})]
 
-    def ask(self, dice: Dice) -> list[Call]:
+    def ask(self, rng: Dice) -> list[Call]:
         calls = []
-        for _ in range(dice.pick((1, 2, 3, 4))):
-            fields = self._size(dice) | self._flags(dice)
-            calls += [self._ask(dice.pick(self.apps), fields) for _ in range(dice.pick((1, 1, 1, 2, 3)))]
+        for _ in range(rng.pick((1, 2, 3, 4))):
+            fields = self._size(rng) | self._flags(rng)
+            calls += [self._ask(rng.pick(self.apps), fields) for _ in range(rng.pick((1, 1, 1, 2, 3)))]
         return calls
 
-    def twins(self, dice: Dice) -> list[Call]:
+    def similar_asks(self, rng: Dice) -> list[Call]:
         """Asks that each differ from the first in one value at most."""
-        app, first = dice.pick(self.apps), dice.ask()
-        return [self._ask(app, size) for size in (first, *(dice.ask_like(first) for _ in range(dice.pick((4, 9)))))]
+        app, first = rng.pick(self.apps), rng.ask()
+        return [self._ask(app, size) for size in (first, *(rng.ask_like(first) for _ in range(rng.pick((4, 9)))))]
 
-    def recover(self, dice: Dice) -> list[Call]:
-        return [self._ask(dice.pick(self.apps), self._running(dice))] if self.nodes else []
+    def recover(self, rng: Dice) -> list[Call]:
+        return [self._ask(rng.pick(self.apps), self._running(rng))] if self.nodes else []
 
-    def contend(self, dice: Dice) -> list[Call]:
-        """One application fills the nodes, and another that has long waited wants their room."""
-        name = next(iter(dice.vocabulary.capacity), "")
+    def contend(self, rng: Dice) -> list[Call]:
+        """Provoke preemption: one application fills the nodes, and another asks with its delay already over."""
+        name = next(iter(rng.vocabulary.capacity), "")
         wholes = sorted((Resources(node["capacity"])[name] for node in self.nodes.values()), reverse=True)
         if not (parts := [{name: whole // 2} for whole in wholes if whole >= 2 for _ in range(2)]):
             return []
-        calls = self.add_app(dice)
+        calls = self.add_app(rng)
         for part in parts:
-            flags = dice.each({"priority": (None, None, -1), "allow_preempt_self": (True, True, True, None)})
-            calls.append(self._ask(self.apps[-1], {**self._labels(dice), "resources": part, **flags}))
-        calls += [SCHEDULE, *self.add_app(dice)]
-        wanted = {**self._labels(dice), "resources": parts[-1], "allow_preempt_other": True, "created": -100}
-        return [*calls, *(self._ask(self.apps[-1], wanted) for _ in range(dice.pick((1, 2))))]
+            flags = rng.each({"priority": (None, None, -1), "allow_preempt_self": (True, True, True, None)})
+            calls.append(self._ask(self.apps[-1], {**self._labels(rng), "resources": part, **flags}))
+        calls += [SCHEDULE, *self.add_app(rng)]
+        wanted = {**self._labels(rng), "resources": parts[-1], "allow_preempt_other": True, "created": -100}
+        return [*calls, *(self._ask(self.apps[-1], wanted) for _ in range(rng.pick((1, 2))))]
 
-    def gang(self, dice: Dice) -> list[Call]:
-        """An application whose members start together, and about as many of them as it needs."""
-        size, members = self._size(dice) | self._flags(dice), dice.pick((2, 3, 1, 4))
+    def gang(self, rng: Dice) -> list[Call]:
+        """A gang application, with exactly its minimum of members, two more or one fewer."""
+        size, members = self._size(rng) | self._flags(rng), rng.pick((2, 3, 1, 4))
         size.pop("required_node", None)
-        attribute = dice.pick([None, None, *dice.vocabulary.attributes])
-        gang = {"min_members": members, dice.pick(("topology", "preferred_topology")): attribute}
-        has_leader = dice.one_in(3)
-        calls = self.add_app(dice, gang=given({**gang, "roles": {"leader": 1} if has_leader else None}))
-        for number in range(dice.pick((members, members, members + 2, members - 1))):
+        attribute = rng.pick([None, None, *rng.vocabulary.attributes])
+        gang = {"min_members": members, rng.pick(("topology", "preferred_topology")): attribute}
+        has_leader = rng.one_in(3)
+        calls = self.add_app(rng, gang=given({**gang, "roles": {"leader": 1} if has_leader else None}))
+        for number in range(rng.pick((members, members, members + 2, members - 1))):
             role = {"role": "leader"} if has_leader and number == members - 1 else {}
-            calls.append(self._ask(self.apps[-1], (dice.ask_like(size) if dice.one_in(4) else size) | role))
+            calls.append(self._ask(self.apps[-1], (rng.ask_like(size) if rng.one_in(4) else size) | role))
         return calls
 
-    def placeholder_gang(self, dice: Dice) -> list[Call]:
+    def placeholder_gang(self, rng: Dice) -> list[Call]:
         """An application, its placeholders, and the members that replace them, some of another size."""
-        size, members = self._size(dice), dice.pick((2, 1, 3))
+        size, members = self._size(rng), rng.pick((2, 1, 3))
         total = reduce(add, [Resources(size["resources"])] * members)
-        style = dice.each({"gang_style": (None, "Hard"), "placeholder_timeout": (None, 2, 20)})
-        calls = self.add_app(dice, placeholder_ask=dict(total.items()), **style)
+        style = rng.each({"gang_style": (None, "Hard"), "placeholder_timeout": (None, 2, 20)})
+        calls = self.add_app(rng, placeholder_ask=dict(total.items()), **style)
         app, size = self.apps[-1], {**size, "task_group": "workers"}
         calls += [self._ask(app, {**size, "placeholder": True}) for _ in range(members)]
-        calls += [SCHEDULE] * dice.one_in(2)
-        for _ in range(dice.pick((members, 1, members + 1))):
-            calls.append(self._ask(app, dice.ask_like(size) if dice.one_in(3) else size))
+        calls += [SCHEDULE] * rng.one_in(2)
+        for _ in range(rng.pick((members, 1, members + 1))):
+            calls.append(self._ask(app, rng.ask_like(size) if rng.one_in(3) else size))
         return calls
 
-    def release(self, dice: Dice) -> list[Call]:
-        key = dice.pick(list(self.asks))
+    def release(self, rng: Dice) -> list[Call]:
+        key = rng.pick(list(self.asks))
         return [Call("release", {"app": self.asks.pop(key), "key": key})]
 
-    def refuse(self, dice: Dice) -> list[Call]:
-        return [Call("refuse", {"key": dice.pick(list(self.asks))})]
+    def refuse(self, rng: Dice) -> list[Call]:
+        return [Call("refuse", {"key": rng.pick(list(self.asks))})]
 
-    def terminate(self, dice: Dice) -> list[Call]:
-        return [Call("terminate", {"key": dice.pick(list(self.asks))})]
+    def terminate(self, rng: Dice) -> list[Call]:
+        return [Call("terminate", {"key": rng.pick(list(self.asks))})]
 
-    def confirm(self, dice: Dice) -> list[Call]:
-        return [Call("confirm", given({"key": dice.pick([None, *self.asks])}))]
+    def confirm(self, rng: Dice) -> list[Call]:
+        return [Call("confirm", given({"key": rng.pick([None, *self.asks])}))]
 
     def _ask(self, app: str, fields: Mapping[str, Any]) -> Call:
         self.asks[key := self._name("ask")] = app
         return Call("ask", {"key": key, "app": app, **fields})
 
-    def _size(self, dice: Dice) -> Fields:
-        self._sizes.append(dice.ask_like(dice.pick(self._sizes)) if self._sizes and dice.one_in(2) else dice.ask())
+    def _size(self, rng: Dice) -> Fields:
+        self._sizes.append(rng.ask_like(rng.pick(self._sizes)) if self._sizes and rng.one_in(2) else rng.ask())
         return self._sizes[-1]
 
-    def _labels(self, dice: Dice) -> Fields:
-        return given({"tags": dice.each(dice.vocabulary.tags)})
+    def _labels(self, rng: Dice) -> Fields:
+        return given({"tags": rng.each(rng.vocabulary.tags)})
 
-    def _flags(self, dice: Dice) -> Fields:
+    def _flags(self, rng: Dice) -> Fields:
         flags: dict[str, Sequence[Any]] = {
             "created": (None, None, None, -100, -1),
             "required_node": (*[None] * 8, *_NODE_IDS[:2]),
@@ -207,10 +207,10 @@ class Cast:
         if self.config.preemption != "none":
             flags |= {"allow_preempt_self": (None, True), "allow_preempt_other": (None, True)}
             flags["originator"] = (None, None, None, True)
-        return dice.each(flags)
+        return rng.each(flags)
 
-    def _running(self, dice: Dice) -> Fields:
-        name, size = dice.pick(list(self.nodes)), self._size(dice)
+    def _running(self, rng: Dice) -> Fields:
+        name, size = rng.pick(list(self.nodes)), self._size(rng)
         kept = ("resources", "tags", "priority", "duration", *["gpu"] * ("devices" in self.nodes[name]))
         return {"node": name, **{part: size[part] for part in kept if part in size}}
 
@@ -225,6 +225,6 @@ class Cast:
 Move = Callable[[Cast, Dice], Iterable[Call]]
 
 
-def then_schedule(move: Move, cast: Cast, dice: Dice) -> list[Call]:
+def then_schedule(move: Move, steps: Cast, rng: Dice) -> list[Call]:
     """Most moves are followed by a cycle, and some are not, so that changes also pile up."""
-    return [*move(cast, dice), *[SCHEDULE] * dice.pick((1, 1, 0))]
+    return [*move(steps, rng), *[SCHEDULE] * rng.pick((1, 1, 0))]

@@ -2,40 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from itertools import groupby
+from collections.abc import Sequence
 from typing import Any
 
 from moorage._core import Decision
 from moorage.testing.oracle.invariants import require, require_equal
 from moorage.testing.oracle.model.entities import Work
 from moorage.testing.oracle.model.policy import Policy
-from moorage.testing.oracle.model.state import Books
-
-_PREEMPTED_FOR = "preempted for "
+from moorage.testing.oracle.model.state import ModelState
 
 
-def by_preemption(decisions: Iterable[Decision]) -> list[tuple[bool, list[Decision]]]:
-    """Runs of decisions, each of which is or is not the victims of one ask."""
-
-    def preemptor(decision: Decision) -> str | None:
-        return decision.reason if (decision.reason or "").startswith(_PREEMPTED_FOR) else None
-
-    return [(reason is not None, list(run)) for reason, run in groupby(decisions, preemptor)]
-
-
-def check_victims(books: Books, policy: Policy, decisions: Sequence[Decision], ranked: bool) -> None:
-    """Before they are entered: the victims may be taken, and of work that is alike the first in order goes."""
-    work = books.work[(decisions[0].reason or "").removeprefix(_PREEMPTED_FOR)]
-    victims, rule = [books.work[decision.key or ""] for decision in decisions], books.config.preemption
+def check_victims(model: ModelState, policy: Policy, decisions: Sequence[Decision], ranked: bool) -> None:
+    """Check, before the model applies them, that one preemptor's victims are eligible and were taken in order."""
+    work = model.work[decisions[0].preemptor or ""]
+    victims, rule = [model.work[decision.key or ""] for decision in decisions], model.config.preemption
     for victim in victims:
         require(victim.app and victim.node and not victim.leaving, f"{victim.key} is evicted, but is not running")
     if "post_filter" in policy.hooks:
         return
     # Any member of a gang may be the one that evicts for it.
-    askers = [it for it in books.waiting() if it.app is work.app] if work.owner.fields.get("gang") else [work]
+    preemptors = [it for it in model.waiting() if it.app is work.app] if work.owner.fields.get("gang") else [work]
     for victim in victims:
-        may_take = any(_may_take(rule, asker, victim) for asker in askers)
+        may_take = any(_may_take(rule, preemptor, victim) for preemptor in preemptors)
         require(may_take, f"{work.key} may not evict {victim.key} under {rule}")
 
     def kind(it: Work) -> object:
@@ -45,12 +33,12 @@ def check_victims(books: Books, policy: Policy, decisions: Sequence[Decision], r
     def order(it: Work) -> Any:
         return policy.rank_victim(work, it), _by_policy(rule, work, it), -it.ask.created, -it.arrival
 
-    # Whether a gang's member or work with devices is of use depends on what else leaves.
-    candidates = [it for it in books.held() if not (it.leaving or it.ask.gpu or it.owner.fields.get("gang"))]
-    candidates = [it for it in candidates if ranked and len(askers) == 1 and _may_take(rule, work, it)]
+    # The order is not checked for gang members or work with devices, whose use as victims depends on the other victims.
+    candidates = [it for it in model.allocated() if not (it.leaving or it.ask.gpu or it.owner.fields.get("gang"))]
+    candidates = [it for it in candidates if ranked and len(preemptors) == 1 and _may_take(rule, work, it)]
     for victim in (it for it in victims if it in candidates):
         alike = [it.key for it in sorted((it for it in candidates if kind(it) == kind(victim)), key=order)]
-        taken = [key for key in alike if books.work[key] in victims]
+        taken = [key for key in alike if model.work[key] in victims]
         require_equal(f"the victims of {work.key} among {alike}", taken, alike[: len(taken)])
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from typing import NamedTuple
 
 from moorage._core import Decision
@@ -19,11 +20,11 @@ from moorage.testing.oracle.model import cycle
 from moorage.testing.oracle.model.entities import STOPPED
 from moorage.testing.oracle.model.order import knows_order
 from moorage.testing.oracle.model.policy import ORDER_HOOKS, Policy
-from moorage.testing.oracle.model.state import Books
+from moorage.testing.oracle.model.state import ModelState
 
 
 class Fault(NamedTuple):
-    """A plugin's fault, which set an ask aside."""
+    """A plugin's fault, which put an ask in backoff."""
 
     key: str
 
@@ -59,12 +60,12 @@ class Runner:
             except PluginError as error:
                 if call.name != "schedule" or not self._setup.tolerate_faults:
                     raise
-                require(Fault(error.ask or "") not in faults, f"{error.ask} was not set aside after a fault")
+                require(Fault(error.ask or "") not in faults, f"{error.ask} was not put in backoff after a fault")
                 decisions += error.decisions
                 faults.append(Fault(error.ask or ""))
         if call.name == "reconfigure":
             self._config = load_config(call.fields["config"])
-        # Asks are signed in no particular order, so faults are not compared by theirs.
+        # Asks are signed in no particular order, so faults are sorted before they are compared.
         return [*decisions, *sorted(faults)]
 
     def _start(self) -> Scheduler:
@@ -74,34 +75,34 @@ class Runner:
 
 
 class Lockstep:
-    """Raises `AssertionError` at the first step after which they disagree or an invariant is broken."""
+    """Raises `AssertionError` at the first step after which the three disagree or an invariant is broken."""
 
     def __init__(self, config: ConfigSource | None, setup: Setup) -> None:
         self._first_config, self._setup = load_config(config), setup
-        self._tuned = Runner(self._first_config, setup, full_scan=False)
-        self._plain = Runner(self._first_config, setup, full_scan=True)
+        self._cached = Runner(self._first_config, setup, full_scan=False)
+        self._reference = Runner(self._first_config, setup, full_scan=True)
         self.history: list[tuple[Call, Results]] = []
-        self._open_books(self._first_config, 0)
+        self._reset_model(self._first_config, 0)
 
     @property
     def scheduler(self) -> Scheduler:
-        return self._tuned.scheduler
+        return self._cached.scheduler
 
     def take(self, call: Call) -> list[Decision]:
-        """A call that the scheduler refuses raises as it would, and must have changed nothing."""
+        """Make a call and check it. If the scheduler raises `ValueError`, check that nothing changed and re-raise."""
         self.history.append((call, results := []))
         try:
-            results += self._tuned.take(call)
+            results += self._cached.take(call)
         except ValueError:
             self.history.pop()
             self._check_state(call)
             raise
-        require_equal(f"the decisions of {call}", results, self._plain.take(call), "a full scan")
+        require_equal(f"the decisions of {call}", results, self._reference.take(call), "a full scan")
         self._follow(call, results)
         self._check_state(call)
         if call.name == "schedule":
-            require_equal("what a further full scan decides", [], self._plain.take(SCHEDULE), "a full scan")
-            invariants.check_nothing_placeable(self._plain.scheduler)
+            require_equal("what a further full scan decides", [], self._reference.take(SCHEDULE), "a full scan")
+            invariants.check_nothing_placeable(self._reference.scheduler)
         return [each for each in results if isinstance(each, Decision)]
 
     def restart(self) -> None:
@@ -109,9 +110,9 @@ class Lockstep:
         before, queues = invariants.ledger_of(self.scheduler), [app.queue for app in self.scheduler.apps()]
         # A member that waits for its placeholder to leave may already count as allocated, but is asked for anew.
         is_swapping = invariants.replacing(self.scheduler)
-        calls = [Call("restart", {}), *_recovery(self.books)]
+        calls = [Call("restart", {}), *_recovery(self.model)]
         rejections = [decision for call in calls for decision in self.take(call)]
-        # A configuration that has changed since may turn some away, or send them elsewhere.
+        # A configuration that has changed since may reject applications, or place them in other queues.
         if not (rejections or is_swapping) and queues == [app.queue for app in self.scheduler.apps()]:
             require_equal("the ledger after recovery", invariants.ledger_of(self.scheduler), before, "before")
 
@@ -120,60 +121,61 @@ class Lockstep:
         for call, results in self.history:
             require_equal(f"the decisions of {call}", results, again.take(call), "a second run")
 
-    def _open_books(self, config: Config, now: float) -> None:
-        self.books = Books(config, now)
-        self._policy = Policy(self.books, fresh_plugins(self._setup.plugins), 0, self._setup.workload)
+    def _reset_model(self, config: Config, now: float) -> None:
+        self.model = ModelState(config, now)
+        self._policy = Policy(self.model, fresh_plugins(self._setup.plugins), 0, self._setup.workload)
         self.predicting = True
         """Whether the model still makes each decision itself, rather than checking the scheduler's."""
         self._replacing: set[str] = set()
 
     def _follow(self, call: Call, results: Results) -> None:
-        books, decisions = self.books, [each for each in results if isinstance(each, Decision)]
+        model, decisions = self.model, [each for each in results if isinstance(each, Decision)]
         if any(each.kind == "rejection" for each in decisions):
             return
         if call.name == "restart":
-            self._open_books(books.config, books.now)
+            self._reset_model(model.config, model.now)
         elif call.name == "reconfigure":
             config = load_config(call.fields["config"])
-            self.predicting &= config.profiles == books.config.profiles
-            books.configure(config)
+            self.predicting &= config.profiles == model.config.profiles
+            model.configure(config)
         elif call.name == "add_app":
-            books.add_app(call.fields, self.scheduler.app(call.fields["id"]).queue)
+            model.add_app(call.fields, self.scheduler.app(call.fields["id"]).queue)
         elif call.name == "schedule" and self.predicting:
-            self.predicting = cycle.is_modelled(books, self._policy)
+            self.predicting = cycle.is_modelled(model, self._policy)
             if self.predicting:
-                expected = sorted(cycle.schedule(books, self._policy), key=lambda it: "" if it.node else it.key)
+                expected = sorted(cycle.schedule(model, self._policy), key=lambda it: "" if it.node else it.key)
                 require_equal("the decisions of schedule()", [_outcome(each) for each in results], expected)
                 return
-        self._enter(call, results, decisions)
+        self._apply(call, results, decisions)
 
-    def _enter(self, call: Call, results: Results, decisions: Sequence[Decision]) -> None:
-        books = self.books
+    def _apply(self, call: Call, results: Results, decisions: Sequence[Decision]) -> None:
+        model = self.model
         if "node" in call.fields and "gpu" in call.fields and not self.predicting:
-            # Running work avoids the devices that are promised to others, which no decision tells.
+            # Recovered work avoids earmarked devices, which the model does not track, so copy the scheduler's choice.
             there = self.scheduler.node(call.fields["node"]).allocations
             devices = next(each.devices for each in there if each.key == call.fields["key"])
             call = Call(call.name, {"devices": devices, **call.fields})
-        books.take(call)
+        model.take(call)
         if call.name == "ask" and "node" in call.fields and self.predicting:
-            self._policy.recover(books.work[call.fields["key"]])
-        for is_preemption, run in evictions.by_preemption(decisions):
-            if is_preemption:
-                evictions.check_victims(books, self._policy, run, self._knows_order)
+            self._policy.recover(model.work[call.fields["key"]])
+        for preemptor, group in groupby(decisions, lambda decision: decision.preemptor):
+            run = list(group)
+            if preemptor is not None:
+                evictions.check_victims(model, self._policy, run, self._knows_order)
             for decision in run:
-                # A placeholder is replaced whatever its node and its queues have come to hold.
+                # A member replaces its placeholder even if the node or a queue has since become overcommitted.
                 if decision.kind == "allocation" and decision.key not in self._replacing:
-                    invariants.check_allocation(books, decision)
-                books.enter(decision)
-            invariants.check_gangs(books, run)
-        for fault in (each for each in results if isinstance(each, Fault) and each.key in books.work):
-            books.set_aside(books.work[fault.key])
-        # When an application ends by itself is the recorded traces' to say.
+                    invariants.check_allocation(model, decision)
+                model.apply(decision)
+            invariants.check_gangs(model, run)
+        for fault in (each for each in results if isinstance(each, Fault) and each.key in model.work):
+            model.back_off(model.work[fault.key])
+        # The model does not predict when an application completes; the YuniKorn conformance traces test that.
         alive = {app.id: app.state for app in self.scheduler.apps()}
-        for app in list(books.apps.values()):
+        for app in list(model.apps.values()):
             if app.id not in alive:
                 require(app.state != "Running" or app.fields.get("gang_style"), f"{app.id} ended while it ran")
-                books.remove_app(app)
+                model.remove_app(app)
             elif not self.predicting:
                 app.state = alive[app.id]
         self._policy.unreserve_ended()
@@ -183,14 +185,14 @@ class Lockstep:
     def _knows_order(self) -> bool:
         """An order may depend on what `reserve` has counted, which the model's plugins know only while it predicts."""
         hooks = self._policy.hooks
-        return knows_order(self.books) and (self.predicting or not ("reserve" in hooks and hooks & ORDER_HOOKS))
+        return knows_order(self.model) and (self.predicting or not ("reserve" in hooks and hooks & ORDER_HOOKS))
 
     def _check_state(self, call: Call) -> None:
         self.scheduler.audit()
-        # Plugins rank an ask or an application in the next cycle.
+        # Order hooks run in the next cycle, so the order that they give is known only after `schedule`.
         is_ranked = call.name == "schedule" or not self._policy.hooks & {"order_ask", "order_app"}
-        invariants.check_orders(self.books, self._policy, self.scheduler, is_ranked and self._knows_order)
-        invariants.check_ledger(self.books, self.scheduler)
+        invariants.check_orders(self.model, self._policy, self.scheduler, is_ranked and self._knows_order)
+        invariants.check_ledger(self.model, self.scheduler)
 
 
 def _outcome(result: Decision | Fault) -> cycle.Outcome:
@@ -199,13 +201,13 @@ def _outcome(result: Decision | Fault) -> cycle.Outcome:
     return cycle.Outcome(result.key or "", result.node if result.kind == "allocation" else result.kind, result.devices)
 
 
-def _recovery(books: Books) -> Iterator[Call]:
-    for node in books.nodes.values():
+def _recovery(model: ModelState) -> Iterator[Call]:
+    for node in model.nodes.values():
         yield Call("add_node", {**node.fields, "devices": [device._asdict() for device in node.devices]})
         if node.drained:
             yield Call("drain_node", {"id": node.id})
-    yield from (Call("add_app", app.fields) for app in books.apps.values())
-    for work in books.work.values():
+    yield from (Call("add_app", app.fields) for app in model.apps.values())
+    for work in model.work.values():
         place = {"node": work.node.id, "devices": list(work.devices), "started": work.started} if work.node else {}
         leaving = {"terminating": True} if work.leaving == STOPPED else {}
         yield Call("ask" if work.app else "occupy", {**work.fields, **place, **leaving})

@@ -1,7 +1,7 @@
-"""The decisions themselves, where they are simple: every waiting ask is tried again after each allocation.
+"""The model's scheduling cycle, which tries every pending ask again after each allocation.
 
-This models `reservations: none` and `preemption: none`, without gangs. Under other switches it holds for as long as
-no ask has had to wait for one of them.
+This models `reservations: none` and `preemption: none`, without gangs. Under other settings it is valid until
+an ask qualifies for a reservation, a hold or preemption.
 """
 
 from __future__ import annotations
@@ -10,10 +10,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from moorage.testing.oracle.model.entities import Work
-from moorage.testing.oracle.model.order import in_turn, knows_order
+from moorage.testing.oracle.model.order import in_scheduling_order, knows_order
 from moorage.testing.oracle.model.policy import MODELLED_HOOKS, HookFault, Policy
-from moorage.testing.oracle.model.quotas import lacks_slot, passed_maxima
-from moorage.testing.oracle.model.state import Books
+from moorage.testing.oracle.model.quotas import exceeded_quotas, lacks_slot
+from moorage.testing.oracle.model.state import ModelState
 
 _RESERVES_AFTER = 2
 _MODELLED_FIELDS = frozenset(
@@ -25,17 +25,17 @@ _MODELLED_FIELDS = frozenset(
 class Outcome(NamedTuple):
     key: str
     node: str | None
-    """`None` for a plugin's fault."""
+    """`None` if a plugin's fault put the ask in backoff."""
     devices: tuple[int, ...] = ()
 
 
-def is_modelled(books: Books, policy: Policy) -> bool:
-    """Whether `schedule` knows all that the next cycle may do."""
-    config = books.config
-    patience = config.hold_after if config.reservations == "hold" else _RESERVES_AFTER
+def is_modelled(model: ModelState, policy: Policy) -> bool:
+    """Whether `schedule` can predict every decision of the next cycle."""
+    config = model.config
+    reserves_after = config.hold_after if config.reservations == "hold" else _RESERVES_AFTER
 
     def is_plain(work: Work) -> bool:
-        is_old = not work.node and (books.now - work.ask.created >= patience or work.ask.required_node)
+        is_old = not work.node and (model.now - work.ask.created >= reserves_after or work.ask.required_node)
         return (
             work.fields.keys() <= _MODELLED_FIELDS
             and not (work.app and work.app.fields.get("gang"))
@@ -43,33 +43,33 @@ def is_modelled(books: Books, policy: Policy) -> bool:
             and (config.reservations == "none" or not (is_old or work.leaving))
         )
 
-    return knows_order(books) and policy.hooks <= MODELLED_HOOKS and all(map(is_plain, books.work.values()))
+    return knows_order(model) and policy.hooks <= MODELLED_HOOKS and all(map(is_plain, model.work.values()))
 
 
-def schedule(books: Books, policy: Policy) -> Iterator[Outcome]:
-    for work in books.waiting():
+def schedule(model: ModelState, policy: Policy) -> Iterator[Outcome]:
+    for work in model.waiting():
         try:
-            if not books.is_aside(work):
-                policy.taking_part(work)
+            if not model.in_backoff(work):
+                policy.active_plugins(work)
         except HookFault:
-            books.set_aside(work)
+            model.back_off(work)
             yield Outcome(work.key, None)
-    while outcome := _decide(books, policy):
+    while outcome := _decide(model, policy):
         yield outcome
 
 
-def _decide(books: Books, policy: Policy) -> Outcome | None:
-    for work in in_turn(books, policy, books.waiting()):
-        if books.is_aside(work) or lacks_slot(books, work.owner) or passed_maxima(books, work):
+def _decide(model: ModelState, policy: Policy) -> Outcome | None:
+    for work in in_scheduling_order(model, policy, model.waiting()):
+        if model.in_backoff(work) or lacks_slot(model, work.owner) or exceeded_quotas(model, work):
             continue
         required = work.ask.required_node
-        allowed = [node for node in books.nodes_in_order if (node.id == required if required else not node.drained)]
+        allowed = [node for node in model.nodes_in_order if (node.id == required if required else not node.drained)]
         try:
             place = policy.place(work, [node for node in allowed if not node.lacks(work)])
         except HookFault:
-            books.set_aside(work)
+            model.back_off(work)
             return Outcome(work.key, None)
         if place:
-            books.book(work, *place)
+            model.allocate(work, *place)
             return Outcome(work.key, place[0].id, place[1])
     return None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -40,8 +40,8 @@ class Queue:
     settings: QueueSettings
     limits: tuple[Limit, ...] = ()
 
-    def upwards(self) -> list[Queue]:
-        return [self, *(self.parent.upwards() if self.parent else ())]
+    def __post_init__(self) -> None:
+        self.upwards: list[Queue] = [self, *(self.parent.upwards if self.parent else ())]
 
 
 @dataclass(eq=False)
@@ -53,7 +53,7 @@ class Application:
     arrival: int
     state: str = "New"
     has_run: bool = False
-    """Since it was last idle. This is what a limit's `maxapplications` counts."""
+    """Whether it has had an allocation since it was last idle, which is what a limit's `maxapplications` counts."""
     has_lost_members: bool = False
     """The resource manager has ended some of its work, so fewer than a gang's minimum may start."""
 
@@ -71,21 +71,21 @@ class Work:
     """An ask, the allocation that it became, or another scheduler's work."""
 
     ask: Ask
-    """What it wants, as a hook sees it while it waits."""
+    """The view that a hook receives while the ask is pending."""
     fields: Mapping[str, Any]
     app: Application | None
     arrival: int
-    node: Machine | None = None
+    node: ModelNode | None = None
     devices: tuple[int, ...] = ()
     started: float = 0
     leaving: str | None = None
     """The termination that the scheduler has asked for, or `STOPPED` for work that leaves of its own accord."""
-    aside_until: float = -math.inf
-    times_aside: int = 0
+    backoff_until: float = -math.inf
+    backoffs: int = 0
 
     def __post_init__(self) -> None:
-        self.key = self.ask.key
-        wanted = {**amounts(self.ask.resources), DEVICE: self.ask.gpu.count * share(self.ask.gpu)}
+        self.key, self.gpu = self.ask.key, self.ask.gpu
+        wanted = {**amounts(self.ask.resources), DEVICE: self.gpu.count * share(self.gpu)}
         self.charge = {name: amount for name, amount in wanted.items() if amount > 0}
 
     @property
@@ -94,11 +94,21 @@ class Work:
         return self.app
 
 
-def total(works: Iterable[Work]) -> Counter[str]:
-    result: Counter[str] = Counter()
+def total(works: Iterable[Work]) -> dict[str, int]:
+    result: dict[str, int] = {}
     for work in works:
-        result.update(work.charge)
+        for name, amount in work.charge.items():
+            result[name] = result.get(name, 0) + amount
     return result
+
+
+def by_owner(works: Iterable[Work]) -> Mapping[Application | Queue | None, list[Work]]:
+    """The work of each application, and the work in or below each queue. Any other key gives an empty list."""
+    groups: dict[Application | Queue | None, list[Work]] = defaultdict(list)
+    for work in works:
+        for owner in (work.app, *work.owner.queue.upwards):
+            groups[owner].append(work)
+    return groups
 
 
 class DeviceSpec(NamedTuple):
@@ -109,7 +119,7 @@ class DeviceSpec(NamedTuple):
 
 
 @dataclass(eq=False)
-class Machine:
+class ModelNode:
     id: str
     arrival: int
     fields: dict[str, Any] = field(default_factory=dict)
@@ -118,7 +128,7 @@ class Machine:
     drained: bool = False
     work: list[Work] = field(default_factory=list)
 
-    def offer(self) -> dict[str, int]:
+    def allocatable(self) -> dict[str, int]:
         healthy = {DEVICE: WHOLE * sum(device.healthy for device in self.devices)} if self.devices else {}
         return {**self.capacity, **healthy}
 
@@ -128,7 +138,7 @@ class Machine:
         return self.capacity.get(resource, 0) - sum(work.charge.get(resource, 0) for work in self.work)
 
     def free_on(self, index: int) -> tuple[int, int]:
-        """A device's share and memory. It has no share to give while it is unhealthy or overcommitted."""
+        """A device's free share and memory. No share is free while it is unhealthy or overcommitted."""
         device, users = self.devices[index], self._users(index)
         memory = device.memory - sum(gpu.memory for gpu in users)
         usable = device.healthy and (memory >= 0 or not device.memory)
@@ -145,14 +155,13 @@ class Machine:
         )
 
     def lacks(self, work: Work) -> list[str]:
-        """The resources that it has too little of."""
+        """The resources of which this node has too little free for `work`."""
         short = [name for name, amount in work.charge.items() if name != DEVICE and amount > self.free(name)]
-        gpu = work.ask.gpu
-        fitting = sum(self.device_fits(index, gpu) for index in range(len(self.devices))) if gpu else 0
-        return short + [DEVICE] * (fitting < gpu.count)
+        fitting = sum(self.device_fits(index, work.gpu) for index in range(len(self.devices))) if work.gpu else 0
+        return short + [DEVICE] * (fitting < work.gpu.count)
 
     def default_devices(self, gpu: Gpu) -> tuple[int, ...]:
-        """The fullest that fit. For work that already runs, the emptiest others make up the count, then absent ones."""
+        """The fullest devices that fit. Recovered work may need more: the emptiest others, then absent ones."""
 
         def preference(index: int) -> tuple[int, ...]:
             free_share, free_memory = self.free_on(index)
@@ -162,4 +171,4 @@ class Machine:
         return *sorted(present), *range(len(present), gpu.count)
 
     def _users(self, index: int) -> list[Gpu]:
-        return [work.ask.gpu for work in self.work if index in work.devices]
+        return [work.gpu for work in self.work if index in work.devices]

@@ -1,4 +1,4 @@
-"""Plugins as their documentation describes them: every hook is asked afresh, and no signature is trusted."""
+"""Plugins as their documentation describes them: every hook is called every time, and no signature is trusted."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ from moorage.framework.compile import Hook, Stage, compile_stage, find_hooks
 from moorage.framework.plugin import SKIP, Plugin, Request
 from moorage.loader.specs import load_plugins
 from moorage.testing.builders import FixedContext
-from moorage.testing.oracle.model.entities import Application, Machine, Work
-from moorage.testing.oracle.model.state import Books
+from moorage.testing.oracle.model.entities import Application, ModelNode, Work
+from moorage.testing.oracle.model.state import ModelState
 from moorage.testing.oracle.model.views import NodeViews, app_view
 
 ORDER_HOOKS = frozenset({"order_ask", "order_app", "order_victim"})
@@ -25,17 +25,16 @@ POINTS_PER_SCORE = 1e9
 
 
 class HookFault(Exception):
-    """A hook raised, or gave an answer that it may not."""
+    """A hook raised, or returned an invalid value."""
 
 
 class Policy:
     """The configuration's first profile, then the plugins that were passed in."""
 
-    def __init__(self, books: Books, plugins: Sequence[Plugin], seed: int, workload: Sequence[Request]) -> None:
-        self._books = books
-        self._views = NodeViews(books)
+    def __init__(self, model: ModelState, plugins: Sequence[Plugin], seed: int, workload: Sequence[Request]) -> None:
+        self._model, self._views = model, NodeViews(model)
         self._reserved: dict[Work, list[tuple[Stage, Node, dict[str, Any]]]] = {}
-        entries = books.config.profiles[0].plugins
+        entries = model.config.profiles[0].plugins
         configured = [(plugin, entry.weight) for entry in entries for plugin in load_plugins(entry.use, entry.args)]
         self._stages = []
         for plugin, weight in [*configured, *((plugin, None) for plugin in plugins)]:
@@ -48,19 +47,19 @@ class Policy:
     def rank_ask(self, work: Work) -> Any:
         return self._rank("order_ask", work.ask)
 
-    def rank_app(self, app: Application, waiting: Sequence[Work], held: Sequence[Work]) -> Any:
-        return self._rank("order_app", app_view(app, waiting, held)) if "order_app" in self.hooks else []
+    def rank_app(self, app: Application, waiting: Sequence[Work], allocated: Sequence[Work]) -> Any:
+        return self._rank("order_app", app_view(app, waiting, allocated)) if "order_app" in self.hooks else []
 
     def rank_victim(self, work: Work, victim: Work) -> Any:
         return self._rank("order_victim", work.ask, self._views.of_running(victim))
 
-    def taking_part(self, work: Work) -> list[Stage]:
+    def active_plugins(self, work: Work) -> list[Stage]:
         with _faults():
             return [it for it in self._stages if "sign" not in it.hooks or it.hooks["sign"](work.ask) is not SKIP]
 
-    def place(self, work: Work, with_room: Sequence[Machine]) -> tuple[Machine, tuple[int, ...]] | None:
-        """The best of these nodes, which come in the order that settles ties, and the devices to use there."""
-        stages, nodes = self.taking_part(work), {node: self._views.of(node) for node in with_room}
+    def place(self, work: Work, with_room: Sequence[ModelNode]) -> tuple[ModelNode, tuple[int, ...]] | None:
+        """The best of these nodes, which are given in tie-break order, and the devices to use there."""
+        stages, nodes = self.active_plugins(work), {node: self._views.of(node) for node in with_room}
         for stage in stages:
             if stage.state is not None:
                 stage.state.clear()
@@ -75,7 +74,7 @@ class Policy:
         return None
 
     def recover(self, work: Work) -> None:
-        """Work that already runs stays, so a plugin that refuses it only leaves itself out."""
+        """Call `reserve` for recovered work. A refusal does not stop the work; that plugin gets no `unreserve`."""
         for stage in (stage for stage in self._stages if stage.hooks.keys() & {"reserve", "unreserve"}):
             assert work.node
             ask, node = self._views.of_running(work), self._views.of(work.node)
@@ -83,8 +82,8 @@ class Policy:
                 self._reserved.setdefault(work, []).append((stage, node, {}))
 
     def unreserve_ended(self) -> None:
-        while self._books.unbooked:
-            self._unreserve(self._books.unbooked.pop(0))
+        while self._model.to_unreserve:
+            self._unreserve(self._model.to_unreserve.pop(0))
 
     def _reserve(self, work: Work, node: Node) -> bool:
         accepted = False
@@ -126,7 +125,7 @@ def _comparable(key: Any) -> Any:
     return int(isinstance(key, str)), key
 
 
-def _filter(stages: Sequence[Stage], work: Work, nodes: dict[Machine, Node]) -> dict[Machine, Node]:
+def _filter(stages: Sequence[Stage], work: Work, nodes: dict[ModelNode, Node]) -> dict[ModelNode, Node]:
     filters = []
     for stage in stages:
         verdict = stage.hooks["pre_filter"](work.ask) if "pre_filter" in stage.hooks else None
@@ -169,7 +168,7 @@ def _points(stage: Stage, work: Work, nodes: Sequence[Node]) -> dict[str, int]:
     return {name: int(value * (stage.weight * POINTS_PER_SCORE) + 0.5) for name, value in scores.items()}
 
 
-def _choose_devices(stages: Sequence[Stage], work: Work, node: Machine, view: Node) -> tuple[int, ...]:
+def _choose_devices(stages: Sequence[Stage], work: Work, node: ModelNode, view: Node) -> tuple[int, ...]:
     for stage in stages if work.ask.gpu else ():
         choose = stage.hooks.get("choose_devices") or (stage.kernel and stage.kernel.choose_devices)
         if choose and (chosen := choose(work.ask, view)) is not None:

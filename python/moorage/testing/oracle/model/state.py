@@ -1,4 +1,4 @@
-"""What a resource manager knows from its own calls and the decisions it is given. It holds under any configuration."""
+"""What a resource manager knows from its own calls and the decisions it is given. Valid for any configuration."""
 
 from __future__ import annotations
 
@@ -9,29 +9,30 @@ from typing import Any
 
 from sortedcontainers import SortedKeyList
 
-from moorage._core import Decision
+from moorage._core import Ask, Decision
 from moorage.config import Config
 from moorage.config.model import QueueSettings
-from moorage.testing.builders import make_ask, make_node
+from moorage.scheduler import Scheduler
+from moorage.testing.builders import make_node
 from moorage.testing.generate.calls import Call
-from moorage.testing.oracle.model.entities import STOPPED, Application, DeviceSpec, Machine, Queue, Work, amounts
+from moorage.testing.oracle.model.entities import STOPPED, Application, DeviceSpec, ModelNode, Queue, Work, amounts
 
-LONGEST_ASIDE = 60
+MAX_BACKOFF_SECONDS = 60
 _WHERE_IT_RUNS = ("node", "devices", "started", "terminating")
 
 
-class Books:
-    """One partition: the configuration's first."""
+class ModelState:
+    """The nodes, queues, applications and work of the configuration's first partition."""
 
     def __init__(self, config: Config, now: float = 0) -> None:
         self.now = now
-        self.nodes: dict[str, Machine] = {}
+        self.nodes: dict[str, ModelNode] = {}
         self.queues: dict[str, Queue] = {}
         self.apps: dict[str, Application] = {}
         self.work: dict[str, Work] = {}
-        self.unbooked: list[Work] = []
-        """Work that has left its node, until plugins have been told."""
-        self._arrivals = count()
+        self.to_unreserve: list[Work] = []
+        """Work that has left its node, and for which `unreserve` has not been called yet."""
+        self._arrivals, self._parser = count(), Scheduler()
         self.configure(config)
 
     def configure(self, config: Config) -> None:
@@ -49,19 +50,19 @@ class Books:
     def waiting(self) -> list[Work]:
         return [work for work in self.work.values() if work.node is None]
 
-    def held(self) -> list[Work]:
+    def allocated(self) -> list[Work]:
         return [work for work in self.work.values() if work.node and work.app]
 
-    def is_aside(self, work: Work) -> bool:
-        return work.aside_until > self.now
+    def in_backoff(self, work: Work) -> bool:
+        return work.backoff_until > self.now
 
     def take(self, call: Call) -> None:
-        """Follow a call that was not rejected. The decisions that it caused are entered apart."""
+        """Apply a call that was not rejected. The decisions that it caused are applied separately."""
         fields = call.fields
         work = self.work.get(fields.get("key", ""))
         match call.name:
             case "add_node":
-                self.nodes[fields["id"]] = node = Machine(fields["id"], next(self._arrivals))
+                self.nodes[fields["id"]] = node = ModelNode(fields["id"], next(self._arrivals))
                 self.nodes_in_order.add(node)
                 self._update_node(node, fields)
             case "update_node":
@@ -81,21 +82,21 @@ class Books:
             case "terminate" if work and work.app and work.node:
                 work.leaving = work.leaving or STOPPED
             case "refuse" if work and work.app and work.node:
-                self._unbook(work)
-                self.set_aside(work)
+                self._deallocate(work)
+                self.back_off(work)
             case "confirm" if work and work.leaving:
                 self.end(work)
             case "confirm" if "key" not in fields:
-                for each in [each for each in self.held() if each.leaving not in (None, STOPPED)]:
+                for each in [each for each in self.allocated() if each.leaving not in (None, STOPPED)]:
                     self.end(each)
             case "advance":
                 self.now += fields["seconds"]
 
-    def enter(self, decision: Decision) -> None:
+    def apply(self, decision: Decision) -> None:
         if (work := self.work.get(decision.key or "")) is None:
             return
         if decision.kind == "allocation":
-            self.book(work, self.nodes[decision.node or ""], decision.devices)
+            self.allocate(work, self.nodes[decision.node or ""], decision.devices)
         elif decision.needs_confirm:
             work.leaving = decision.termination
         elif decision.kind == "release":
@@ -105,7 +106,7 @@ class Books:
         """Placement rules are not modelled, so the queue is given."""
         self.apps[fields["id"]] = Application(fields["id"], fields, self._queue(path), self.now, next(self._arrivals))
         if path not in self.partition.queues and self.queues[path].settings == QueueSettings():
-            above = next(each.path for each in self.queues[path].upwards() if each.path in self.partition.queues)
+            above = next(each.path for each in self.queues[path].upwards if each.path in self.partition.queues)
             self.queues[path].settings = self.partition.queues[above].template
 
     def remove_app(self, app: Application) -> None:
@@ -113,7 +114,7 @@ class Books:
             self.end(work)
         del self.apps[app.id]
 
-    def book(self, work: Work, node: Machine, devices: tuple[int, ...]) -> None:
+    def allocate(self, work: Work, node: ModelNode, devices: tuple[int, ...]) -> None:
         with self._changing(node):
             node.devices += [DeviceSpec("", 0, None, False)] * (max(devices, default=-1) + 1 - len(node.devices))
             work.node, work.devices, work.started = node, devices, self.now
@@ -124,46 +125,51 @@ class Books:
     def end(self, work: Work) -> None:
         if work.app and work.node and work.leaving in (None, STOPPED):
             work.app.has_lost_members = True
-        self._unbook(work)
+        self._deallocate(work)
         del self.work[work.key]
         if work.app and all(other.app is not work.app for other in self.work.values()):
             work.app.state, work.app.has_run = "Completing", False
 
-    def set_aside(self, work: Work) -> None:
-        work.aside_until = self.now + min(LONGEST_ASIDE, 2**work.times_aside)
-        work.times_aside += 1
+    def back_off(self, work: Work) -> None:
+        work.backoff_until = self.now + min(MAX_BACKOFF_SECONDS, 2**work.backoffs)
+        work.backoffs += 1
 
     def _submit(self, fields: Mapping[str, Any]) -> None:
-        if fields["key"] in self.work:
-            del self.work[fields["key"]]
+        self.work.pop(fields["key"], None)
         stated = {"resources": {}, "created": self.now, **fields}
         stated = {name: value for name, value in stated.items() if name not in _WHERE_IT_RUNS}
         app = self.apps[fields["app"]] if "app" in fields else None
-        self.work[fields["key"]] = work = Work(make_ask(**stated), stated, app, next(self._arrivals))
+        self.work[fields["key"]] = work = Work(self._parse(stated), stated, app, next(self._arrivals))
         if app:
             app.submitted = min(app.submitted, work.ask.created)
-            if app.state == "New" or (app.state == "Completing" and self.config.idle_timeout is None):
-                app.state = "Accepted"
-            elif app.state == "Completing":
-                app.state = "Running"
+            if app.state in ("New", "Completing"):
+                app.state = "Accepted" if app.state == "New" or self.config.idle_timeout is None else "Running"
         if node := self.nodes.get(fields.get("node", "")):
-            self.book(work, node, tuple(fields.get("devices") or node.default_devices(work.ask.gpu)))
+            self.allocate(work, node, tuple(fields.get("devices") or node.default_devices(work.ask.gpu)))
             work.started, work.leaving = fields.get("started", self.now), STOPPED if fields.get("terminating") else None
 
-    def _unbook(self, work: Work) -> None:
+    def _parse(self, fields: Mapping[str, Any]) -> Ask:
+        """Turn arguments into an `Ask`, in a scheduler that has no nodes and is used for nothing else."""
+        self._parser.add_app(app := fields.get("app", "app"))
+        self._parser.ask(**{**fields, "app": app})
+        ask = self._parser.find(fields["key"])
+        self._parser.fail_app(app)
+        return ask
+
+    def _deallocate(self, work: Work) -> None:
         if work.node:
             with self._changing(work.node):
                 work.node.work.remove(work)
                 work.node, work.devices, work.leaving = None, (), None
-            self.unbooked.append(work)
+            self.to_unreserve.append(work)
 
-    def _update_node(self, node: Machine, fields: Mapping[str, Any]) -> None:
+    def _update_node(self, node: ModelNode, fields: Mapping[str, Any]) -> None:
         node.fields |= fields
         parsed = make_node(node.fields["capacity"], devices=node.fields.get("devices"))
         with self._changing(node):
             node.capacity = amounts(parsed.capacity)
             if "devices" in fields:
-                # A device that has gone stays, as unhealthy, while work refers to it or to a later one.
+                # A removed device stays, as unhealthy, while work refers to it or to a later one.
                 in_use = max((index + 1 for work in node.work for index in work.devices), default=0)
                 gone = [device._replace(healthy=False) for device in node.devices[len(parsed.devices) : in_use]]
                 node.devices = [DeviceSpec(it.model, it.memory, it.free_slots, it.healthy) for it in parsed.devices]
@@ -176,19 +182,19 @@ class Books:
         return self.queues[path]
 
     @contextmanager
-    def _changing(self, node: Machine) -> Iterator[None]:
+    def _changing(self, node: ModelNode) -> Iterator[None]:
         self.nodes_in_order.remove(node)
         yield
         self.nodes_in_order.add(node)
 
-    def _node_key(self, node: Machine) -> tuple[float, bytes]:
+    def _node_key(self, node: ModelNode) -> tuple[float, bytes]:
         if self.partition.node_order == "registration":
             return node.arrival, b""
         usage = weights = 0.0
-        offer = node.offer()
+        allocatable = node.allocatable()
         for name, weight in self.partition.resource_weights:
-            if weight and name in offer and (offer[name] or node.free(name)):
-                usage += weight * (1 - node.free(name) / offer[name] if offer[name] else float("inf"))
+            if weight and name in allocatable and (allocatable[name] or node.free(name)):
+                usage += weight * (1 - node.free(name) / allocatable[name] if allocatable[name] else float("inf"))
                 weights += weight
         usage = usage / weights if weights else 0.0
         return usage if self.partition.node_order == "fair" else 1 - usage, node.id.encode()
