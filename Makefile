@@ -24,6 +24,7 @@ lint: $(VENV)/.tools
 	cargo clippy --locked --all-targets -- -D warnings
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
+	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
 	$(BIN)/python -m mypy.stubtest moorage._core
 

@@ -82,7 +82,7 @@ class ConfigWarning(UserWarning):
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
-    """The tail of a message about a misspelt `word`: the nearest known one, or nothing."""
+    """The end of a message about a misspelt `word`: "did you mean" and the nearest known word, or nothing."""
     from difflib import get_close_matches
 
     nearest = get_close_matches(word, list(known), n=1)

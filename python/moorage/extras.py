@@ -12,7 +12,7 @@ class MissingExtraError(MoorageError, ImportError):
 
 
 def require(extra: str, purpose: str, *modules: str) -> None:
-    """Name the command that installs `modules`, if one is missing. None is imported."""
+    """If one of `modules` is missing, raise an error with the command that installs it. Nothing is imported."""
     for module in modules:
         if find_spec(module) is None:
             # pip reads the extra from the moorage that is installed, so this needs no index that lists it.

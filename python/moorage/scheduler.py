@@ -3,24 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Literal, TypedDict, Unpack
+from functools import partial
+from typing import Any, Literal, TypedDict, TypeVar, Unpack
 
 from moorage._core import App, Ask, Blocker, Decision, Engine, Gpu, Node, Queue, Resources, Verdict
 from moorage.config import ConfigSource, load_config
 from moorage.config.placement import Submission, place
 from moorage.errors import CallbackError, InputError, NotFoundError, PluginError, suggestion
-from moorage.framework.binding_cycle import Gate
-from moorage.framework.manager import Courier, ResourceManager
+from moorage.framework.binding_cycle import BindingCycle
+from moorage.framework.manager import CallbackDispatcher, ResourceManager
 from moorage.framework.plugin import Request
-from moorage.loader.pipeline import Assembler
+from moorage.loader.pipeline import PipelineBuilder, PluginObserver
 from moorage.loader.specs import PluginSource
 
+_T = TypeVar("_T")
 Amounts = Resources | Mapping[str, int | float | str]
 Devices = int | Mapping[str, Any] | Sequence[str | Mapping[str, Any]]
 
 
 class WorkOptions(TypedDict, total=False):
-    """What may be said of any work, ours or another scheduler's."""
+    """The keyword arguments that both `Scheduler.ask` and `Scheduler.occupy` take."""
 
     gpu: Gpu | int | float | Mapping[str, Any] | None
     devices: Sequence[int] | None
@@ -67,6 +69,8 @@ class Scheduler:
             or 200 for each node if that is more.
     """
 
+    _observer: PluginObserver | None = None
+
     def __init__(
         self,
         config: ConfigSource | None = None,
@@ -80,11 +84,11 @@ class Scheduler:
     ) -> None:
         self._config = load_config(config)
         self._engine = Engine(full_scan, manager is not None, cache_cells)
-        self._gate = Gate(self._engine)
-        self._courier = None if manager is None else Courier(self._engine, manager, self._gate.take_output)
-        self._assembler = Assembler(self._engine, self._gate, plugins, manager, seed, workload)
-        self._engine.configure(self._config, self._assembler.assemble(self._config.profiles))
-        self._front = self._gate.front()
+        self._binding_cycle = cycle = BindingCycle(self._engine)
+        self._dispatcher = None if manager is None else CallbackDispatcher(self._engine, manager, cycle.take_output)
+        self._pipeline_builder = PipelineBuilder(self._engine, cycle, plugins, manager, seed, workload, self._observer)
+        self._engine.configure(self._config, self._pipeline_builder.build(self._config.profiles))
+        self._entry_point = self._binding_cycle.entry_point()
 
     # Nodes
 
@@ -104,10 +108,10 @@ class Scheduler:
 
     def add_nodes(self, nodes: Iterable[Mapping[str, Any]]) -> None:
         """Register all of these nodes or none. Each holds the arguments of `add_node`."""
-        if self._courier is None:
+        if self._dispatcher is None:
             self._engine.add_nodes(nodes)
         else:
-            self._courier.add_nodes(nodes)
+            self._dispatcher.add_nodes(nodes)
 
     def update_node(
         self,
@@ -139,7 +143,7 @@ class Scheduler:
 
     def remove_node(self, id: str) -> None:
         """Take a node away, releasing its allocations."""
-        self._front.remove_node(id)
+        self._entry_point.remove_node(id)
         self._deliver()
 
     def occupy(self, key: str, node: str, resources: Amounts, **options: Unpack[WorkOptions]) -> None:
@@ -149,9 +153,7 @@ class Scheduler:
 
     def vacate(self, key: str) -> bool:
         """Report that another scheduler's work has left. Returns whether it was known."""
-        known = self._engine.vacate(key)
-        self._deliver()
-        return known
+        return self._delivered(self._engine.vacate(key))
 
     # Applications
 
@@ -174,42 +176,28 @@ class Scheduler:
         With `gang`, its asks start together or not at all. That is a number of members, or a mapping of `min_members`,
         `roles` (a minimum for each), and `topology` or `preferred_topology` (a node attribute that they share).
         """
-        fields = {
-            "id": id,
-            "queue": queue,
-            "user": user,
-            "groups": groups,
-            "tags": tags,
-            "gang": gang,
-            "placeholder_ask": placeholder_ask,
-            "gang_style": gang_style,
-            "placeholder_timeout": placeholder_timeout,
-            "partition": partition,
-        }
+        fields = {"id": id, "queue": queue, "user": user, "groups": groups, "tags": tags, "partition": partition}
+        placeholders = {"placeholder_ask": placeholder_ask, "placeholder_timeout": placeholder_timeout}
+        gang_fields = {"gang": gang, "gang_style": gang_style, **placeholders}
         submission = Submission(partition, queue or "", user, groups or (user,), tags or {})
-        rejection = self._engine.add_app(fields, lambda: place(self._config, submission, self._engine.queue))
-        self._deliver()
-        return rejection
+        find_queue = partial(place, self._config, submission, self._engine.queue)
+        return self._delivered(self._engine.add_app({**fields, **gang_fields}, find_queue))
 
     def remove_app(self, id: str) -> bool:
-        """Withdraw an application with all it asked for and holds. Returns whether it was known."""
-        known = self._engine.remove_app(id)
-        self._deliver()
-        return known
+        """Remove an application with its asks and allocations. Returns whether it was known."""
+        return self._delivered(self._engine.remove_app(id))
 
     def fail_app(self, id: str) -> bool:
         """Like `remove_app` for one that has already failed: its state is Failed, and no releases are reported."""
-        known = self._engine.fail_app(id)
-        self._deliver()
-        return known
+        return self._delivered(self._engine.fail_app(id))
 
     # Asks
 
     def ask(self, key: str, app: str, resources: Amounts | None = None, **options: Unpack[AskOptions]) -> None:
         """Request one allocation or, with `node`, report one that already runs there."""
         self._engine.ask(key, app, resources, options)
-        if self._courier is not None:
-            self._courier.deliver()
+        if self._dispatcher is not None:
+            self._dispatcher.deliver()
 
     def ask_many(self, asks: Iterable[str | Mapping[str, Any]], **common: Any) -> None:
         """Submit all of these asks or none. Each is a key, or the arguments of `ask`; `common` supplies the rest."""
@@ -226,47 +214,37 @@ class Scheduler:
 
     def release_many(self, keys: Iterable[str], termination: str = "STOPPED_BY_RM") -> int:
         """Release these keys, of any applications. Returns how many were still there."""
-        count = self._engine.release(keys, None, termination)
-        self._deliver()
-        return count
+        return self._delivered(self._engine.release(keys, None, termination))
 
     def withdraw(self, key: str) -> bool:
         """Take an ask or allocation back as if it had never been made. Returns whether it was there.
 
         Unlike `release`, it causes no decision, and a gang does not count it as a member that has finished.
         """
-        known = self._engine.withdraw(key)
-        self._deliver()
-        return known
+        return self._delivered(self._engine.withdraw(key))
 
     def confirm(self, key: str | None = None) -> int:
         """Confirm one release that the scheduler asked for, or all in the order issued. Returns how many."""
-        count = self._engine.confirm(key)
-        self._deliver()
-        return count
+        return self._delivered(self._engine.confirm(key))
 
     def terminate(self, key: str) -> bool:
-        """Report that running work is on its way out. It holds its room until `release`, and others may wait on it."""
-        known = self._engine.terminate(key)
-        self._deliver()
-        return known
+        """Report that running work is terminating. Its room is in use until `release`, and asks may wait for it."""
+        return self._delivered(self._engine.terminate(key))
 
     def set_budget(self, name: str, allowed: int | None = None) -> None:
         """Say how many more evictions a disruption budget allows; `None` removes it."""
         self._engine.set_budget(name, allowed)
 
     def refuse(self, key: str, reason: str = "refused by the resource manager") -> bool:
-        """Undo an allocation that could not be started. The ask is set aside for a while, then waits again."""
-        known = self._engine.refuse(key, reason)
-        self._deliver()
-        return known
+        """Undo an allocation that could not be started. The ask backs off, and is then pending again."""
+        return self._delivered(self._engine.refuse(key, reason))
 
     # Deciding
 
     def schedule(self) -> list[Decision]:
         """Decide until nothing more can happen at this instant. Returns every decision not yet returned."""
         try:
-            self._front.schedule()
+            self._entry_point.schedule()
         except PluginError as error:
             try:
                 error.decisions = self.take_decisions()
@@ -278,19 +256,19 @@ class Scheduler:
 
     def take_decisions(self) -> list[Decision]:
         """The decisions not yet returned, such as rejections and releases, without scheduling."""
-        return self._front.take_output() if self._courier is None else self._courier.take_decisions()
+        return self._entry_point.take_output() if self._dispatcher is None else self._dispatcher.take_decisions()
 
     def advance(self, seconds: float) -> None:
         """Move the clock and fire the timers that fall due."""
-        self._front.advance(seconds)
+        self._entry_point.advance(seconds)
         self._deliver()
 
     def reconfigure(self, config: ConfigSource | None) -> None:
         """Replace the configuration, whole or not at all."""
         new = load_config(config)
         same_plugins = new.profiles == self._config.profiles
-        self._engine.configure(new, None if same_plugins else self._assembler.assemble(new.profiles))
-        self._config, self._front = new, self._gate.front()
+        self._engine.configure(new, None if same_plugins else self._pipeline_builder.build(new.profiles))
+        self._config, self._entry_point = new, self._binding_cycle.entry_point()
         self._deliver()
 
     @property
@@ -301,9 +279,9 @@ class Scheduler:
     @property
     def next_deadline(self) -> float | None:
         """When the next timer falls due; `advance` to it and `schedule`."""
-        return self._front.next_deadline()
+        return self._entry_point.next_deadline()
 
-    # Looking
+    # Queries
 
     def node(self, id: str) -> Node:
         """One node."""
@@ -314,7 +292,7 @@ class Scheduler:
         return self._engine.nodes()
 
     def changes(self, cursor: int) -> tuple[int, list[tuple[int, Node | None]]]:
-        """A new cursor, and each slot whose node has changed since `cursor`, which starts at 0. `None` has gone."""
+        """A new cursor, and each slot whose node changed since `cursor` (0 at first). A removed node is `None`."""
         return self._engine.changes(cursor)
 
     def app(self, id: str) -> App:
@@ -345,7 +323,7 @@ class Scheduler:
 
     def why_pending(self, key: str) -> list[Blocker]:
         """What keeps an ask waiting. Empty if the next `schedule()` could place it."""
-        return self._front.why_pending(key)
+        return self._entry_point.why_pending(key)
 
     def refusals(self, key: str) -> dict[str, int]:
         """Why the resource manager has refused a pending ask so far, and how often for each reason."""
@@ -377,8 +355,13 @@ class Scheduler:
         except InputError:
             return None
 
+    def _delivered(self, result: _T) -> _T:
+        """Deliver the output of the engine call that returned `result`, and pass the result on."""
+        self._deliver()
+        return result
+
     def _deliver(self) -> None:
-        if self._courier is not None:
-            self._courier.deliver()
-        elif self._gate.in_use:
-            self._gate.collect()
+        if self._dispatcher is not None:
+            self._dispatcher.deliver()
+        elif self._binding_cycle.in_use:
+            self._binding_cycle.collect()

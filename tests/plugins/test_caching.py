@@ -183,13 +183,13 @@ def test_invalidating_from_a_hook_counts_for_the_very_next_ask():
 
 
 def test_a_hook_that_invalidates_as_it_refuses_does_not_loop():
-    class Fretful(Maintenance):
+    class InvalidatesFromAThread(Maintenance):
         def pre_filter(self, ask):
             thread = threading.Thread(target=self.context.invalidate)
             thread.start()
             thread.join()
 
-    policy = Fretful("n1", "n2")
+    policy = InvalidatesFromAThread("n1", "n2")
     assert (place(cluster(policy), "a"), policy.asked) == (None, ["n1", "n2"])
 
 

@@ -28,7 +28,7 @@ def test_a_fault_names_its_place_sets_the_ask_aside_and_loses_no_decision(hook):
     assert list(allocations(fault.decisions) | placed(scheduler)) == ["before", "after"]
     assert [blocker.kind for blocker in scheduler.why_pending("bad")] == ["fault"]
     assert (pending(scheduler), scheduler.queue("root").allocated["cpu"]) == (["bad"], 2)
-    assert wire.booked == {"before", "after"}
+    assert wire.reserved == {"before", "after"}
 
     wait_out(scheduler)
     assert list(placed(scheduler)) == ["bad"]

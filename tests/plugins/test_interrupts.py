@@ -23,7 +23,7 @@ def test_an_interrupt_in_a_hook_comes_through_and_the_next_call_decides_the_same
         scheduler.schedule()
     scheduler.audit()
     assert scheduler.schedule() == undisturbed.schedule()
-    assert wire.booked == {"before", "bad", "after"}
+    assert wire.reserved == {"before", "bad", "after"}
 
 
 def test_an_interrupt_in_unreserve_leaves_no_booking_behind():
@@ -31,7 +31,7 @@ def test_an_interrupt_in_unreserve_leaves_no_booking_behind():
     placed(scheduler)
     with pytest.raises(KeyboardInterrupt):
         scheduler.remove_app(APP)
-    assert (wire.booked, [each.kind for each in scheduler.schedule()]) == (set(), ["release"] * 3)
+    assert (wire.reserved, [each.kind for each in scheduler.schedule()]) == (set(), ["release"] * 3)
 
 
 REPLIES = {
@@ -51,7 +51,7 @@ NEEDS = {
 }
 
 
-def busy_day(hook, action):
+def run_every_hook(hook, action):
     """Recovery, a gang, explanations, preemption and releases, in which each call of `hook` calls `action`.
 
     An interrupted `schedule()` is made again, and every call is followed by an audit. Returns the decisions.
@@ -100,7 +100,7 @@ def busy_day(hook, action):
 
 def calls_of(hook):
     calls = []
-    decisions = busy_day(hook, lambda *_: calls.append(hook))
+    decisions = run_every_hook(hook, lambda *_: calls.append(hook))
     assert calls
     return len(calls), decisions
 
@@ -116,7 +116,7 @@ def test_an_interrupt_in_any_call_of_any_hook_loses_nothing(hook):
             if left and (error := left.pop()):
                 raise error
 
-        assert busy_day(hook, interrupt) == undisturbed, f"call {skipped + 1}"
+        assert run_every_hook(hook, interrupt) == undisturbed, f"call {skipped + 1}"
         assert not left
 
 
@@ -141,7 +141,7 @@ def test_a_second_thread_changes_nothing_from_any_hook(hook):
             errors.add(type(other_thread.submit(call).exception()))
 
     with ThreadPoolExecutor(1) as other_thread:
-        assert busy_day(hook, intrude) == calls_of(hook)[1]
+        assert run_every_hook(hook, intrude) == calls_of(hook)[1]
     assert errors == {ReentryError}
 
 
@@ -156,9 +156,9 @@ def contents(view):
 @pytest.mark.parametrize("hook", sorted(HOOKS.keys() - {"setup"}))
 def test_a_view_kept_past_its_hook_stays_as_it_was(hook):
     seen, kept = [], []
-    busy_day(hook, lambda _, *views: seen.append(contents(views)))
+    run_every_hook(hook, lambda _, *views: seen.append(contents(views)))
     # These are first read when their asks and their node have gone.
-    busy_day(hook, lambda _, *views: kept.append(views))
+    run_every_hook(hook, lambda _, *views: kept.append(views))
     assert contents(kept) == seen != []
 
 

@@ -4,8 +4,11 @@ from operator import attrgetter
 from pathlib import Path
 
 import pytest
+from msgspec import structs
 
 from moorage import Plugin, PluginLoadError, Scheduler
+from moorage.config import load_config
+from moorage.config.model import PluginEntry, ProfileConfig
 from moorage.plugins import BestFit
 from tests.scheduler.engine.builders import APP, cluster, place, plugin
 
@@ -277,3 +280,16 @@ def test_a_constructor_that_lacks_an_argument_is_named_by_file_and_line(tmp_path
     path.write_text("from moorage import Plugin\nclass Sized(Plugin):\n    def __init__(self, size): pass\n")
     with pytest.raises(PluginLoadError, match=r"sized\.py, line 3: cannot create Sized"):
         Scheduler(plugins=[path])
+
+
+@pytest.mark.parametrize(
+    ("switches", "scores"),
+    [({}, {"n2": [7]}), ({"filters": False}, {"n1": [7], "n2": [7]}), ({"scores": False}, {"n2": []})],
+)
+def test_a_profile_turns_a_filter_or_score_off_without_changing_the_plugin(switches, scores):
+    policy = plugin(filter=lambda ask, node: "no" if node.id == "n1" else None, score=lambda ask, node: 7)
+    before, profile = dict(vars(policy)), ProfileConfig(plugins=(PluginEntry(use=policy, **switches),))
+    scheduler = cluster(config=structs.replace(load_config(), profiles=(profile,)))
+    scheduler.ask("a", APP)
+    assert {node: list(row.values()) for node, row in scheduler.scores("a").items()} == scores
+    assert vars(policy) == before

@@ -331,3 +331,11 @@ def test_only_the_asks_of_its_profile_meet_a_permit_and_a_wait_outlasts_its_conf
     assert (placed(scheduler), scheduler.next_deadline) == ({}, 7)
     scheduler.advance(8)
     assert placed(scheduler) == {"a": "n1"}
+
+
+@pytest.mark.parametrize(("reason", "detail"), [("for a partner", "for a partner"), ("", None)])
+def test_the_blocker_of_a_wait_has_its_reason_as_data(reason, detail):
+    scheduler = cluster(plugin(permit=lambda ask, node: Wait(5, reason)))
+    scheduler.ask("a", APP)
+    assert scheduler.schedule() == []
+    assert [(it.kind, it.detail) for it in scheduler.why_pending("a")] == [("permit", detail)]

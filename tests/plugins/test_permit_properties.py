@@ -18,17 +18,17 @@ STEPS = st.one_of(
 REPLIES = st.lists(st.sampled_from([None, "no", Wait(2), Wait(99), Wait(99), "fault"]), min_size=1, max_size=7)
 
 
-class Moody(Plugin):
+class ScriptedPermit(Plugin):
     def __init__(self, replies):
         self.replies, self.asked = replies, 0
-        self.booked, self.allowed, self.bound = set(), set(), set()
+        self.reserved, self.allowed, self.bound = set(), set(), set()
 
     def setup(self, context):
         self.context = context
 
     def reserve(self, ask, node):
-        assert ask.key not in self.booked
-        self.booked.add(ask.key)
+        assert ask.key not in self.reserved
+        self.reserved.add(ask.key)
 
     def permit(self, ask, node):
         self.asked += 1
@@ -41,7 +41,7 @@ class Moody(Plugin):
         self.bound.add(ask.key)
 
     def unreserve(self, ask, node):
-        self.booked.remove(ask.key)
+        self.reserved.remove(ask.key)
         self.allowed.discard(ask.key)
 
 
@@ -49,7 +49,7 @@ class Caller:
     """Knows only what it has asked for and what the decisions say."""
 
     def __init__(self, replies, preemption):
-        self.policy = Moody(replies)
+        self.policy = ScriptedPermit(replies)
         self.scheduler = cluster(self.policy, config={"queues": QUEUES, "preemption": preemption})
         self.scheduler.add_app("vip", "root.vip")
         self.states = {}
@@ -112,8 +112,8 @@ class Caller:
         self.scheduler.audit()
         on_nodes = {ask.key for node in self.scheduler.nodes() for ask in node.allocations}
         assert on_nodes | set(pending(self.scheduler)) == self.states.keys()
-        assert self.policy.booked <= on_nodes
-        assert {key for key, state in self.states.items() if state != "pending"} <= self.policy.booked
+        assert self.policy.reserved <= on_nodes
+        assert {key for key, state in self.states.items() if state != "pending"} <= self.policy.reserved
         assert all(self.states[ask.key] == "pending" for ask in self.policy.context.waiting())
         assert not self.policy.bound
 

@@ -11,7 +11,7 @@ class Tripwire(Plugin):
     def __init__(self, hook, action):
         self._hook = hook
         self._action = action
-        self.booked = set()
+        self.reserved = set()
 
     def _step(self, hook, ask, reply=None):
         if (hook, ask.key) == (self._hook, "bad"):
@@ -47,10 +47,10 @@ class Tripwire(Plugin):
 
     def reserve(self, ask, node):
         self._step("reserve", ask)
-        self.booked.add(ask.key)
+        self.reserved.add(ask.key)
 
     def unreserve(self, ask, node):
-        self.booked.remove(ask.key)
+        self.reserved.remove(ask.key)
         self._step("unreserve", ask)
 
     def permit(self, ask, node):

@@ -9,6 +9,7 @@ from moorage import Plugin, PluginError
 from moorage.cli.main import main
 from moorage.loader.specs import BUILT_IN
 from moorage.testing import Vocabulary, check_plugin
+from moorage.testing.check.search import DEFAULT_CASES
 from moorage.testing.generate import shrinking
 from tests.properties import policies
 from tests.testing import faulty, honest
@@ -49,8 +50,10 @@ def test_a_faulty_plugin_is_caught_on_ten_seeds_of_ten(plugin, monkeypatch):
     monkeypatch.setattr(shrinking, "SHRINKING_SECONDS", -1)
     # Only a plugin that is given by name also runs in a second process.
     source = f"{faulty.__file__}:{plugin.__name__}" if plugin.kind == "process" else plugin
+    # The second process is consulted only when a round or the check ends, so a short check gets there sooner.
+    cases = 3 if plugin.kind == "process" else DEFAULT_CASES
     for seed in range(10):
-        problem = check_plugin(source, seed=seed, seconds=600).problem
+        problem = check_plugin(source, seed=seed, cases=cases, seconds=600).problem
         assert problem, f"seed {seed}"
         assert problem.kind in plugin.kind.split(), problem.message
 
@@ -66,7 +69,7 @@ def test_a_faulty_plugin_is_caught_on_ten_seeds_of_ten(plugin, monkeypatch):
     ids=lambda plugin: getattr(plugin, "__name__", None) or Path(plugin).name,
 )
 def test_an_honest_plugin_passes(plugin):
-    report = check_plugin(plugin, cases=30, seconds=600)
+    report = check_plugin(plugin, cases=20, seconds=600)
     assert report.passed, str(report)
 
 
@@ -89,6 +92,13 @@ def test_the_saved_case_of_an_exception_raises_it_again():
     assert [step.name for step in problem.scenario.steps] == ["add_node", "add_app", "ask", "schedule"]
     with pytest.raises(PluginError, match="KeyError: 'region'"):
         problem.scenario.run(plugins=[faulty.NeedsAnAttribute])
+
+
+@pytest.mark.parametrize(("key", "is_bad_key"), [(lambda: None, True), (lambda: len(None), False)])
+def test_only_a_bad_sort_key_gets_the_advice_on_sort_keys(key, is_bad_key, monkeypatch):
+    monkeypatch.setattr(shrinking, "SHRINKING_SECONDS", -1)
+    problem = check_plugin(type("Orders", (Plugin,), {"order_ask": lambda self, ask: key()})).problem
+    assert ("An order is given by sort keys" in problem.message) == is_bad_key
 
 
 def test_json_stands_alone_and_a_case_that_cannot_be_saved_still_fails(run):

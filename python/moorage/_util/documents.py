@@ -61,7 +61,7 @@ def parse_documents(text: str, file: StrPath | None = None) -> list[Any]:
 
 
 class Lines:
-    """Where values stand in a text that `parse_documents` has accepted. Nothing is parsed until it is asked.
+    """Finds the lines of values in a text that `parse_documents` has accepted. The text is parsed on first use.
 
     A value is named by the index of its document, then the keys and indexes that lead to it.
     """
@@ -150,7 +150,7 @@ def parse_json(text: str) -> list[Any]:
 
 
 def _json_values(text: str, decoder: json.JSONDecoder) -> Iterator[tuple[int, Any]]:
-    """Each with the position at which it starts."""
+    """Each JSON value in the text, with the position at which it starts."""
     position = 0
     while (space := _SPACE.match(text, position)) and space.end() < len(text):
         value, position = decoder.raw_decode(text, space.end())

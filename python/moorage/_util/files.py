@@ -35,7 +35,7 @@ def read_text(path: StrPath, *, max_mib: int) -> str:
 
 
 def read_bytes(path: StrPath, *, max_mib: int) -> bytes:
-    """What `read_text` decodes."""
+    """The bytes of a file or of standard input, unpacked if gzipped, up to `max_mib`."""
     with _reading(path):
         if os.fspath(path) == "-":
             data = _drain(sys.stdin.buffer, max_mib)
@@ -53,7 +53,7 @@ def read_bytes(path: StrPath, *, max_mib: int) -> bytes:
 
 
 def as_text(data: bytes, path: StrPath) -> str:
-    """The content of a file, in which every line then ends in a line feed alone."""
+    """Decode the bytes of a file, and turn every line ending into a line feed."""
     with _reading(path):
         text = TextIOWrapper(BytesIO(data), json.detect_encoding(data)).read()
         if not text or text.isspace():
@@ -82,7 +82,7 @@ def _reading(path: StrPath) -> Iterator[None]:
 
 
 def _drain(file: IO[bytes], max_mib: int) -> bytes:
-    """In pieces, as one `read` up to the limit would claim that much memory for the smallest file."""
+    """Read to the end in chunks: one `read` up to the limit would allocate that much even for a small file."""
     data = BytesIO()
     while data.write(file.read(_CHUNK)):
         _check_size(data.tell(), max_mib)
@@ -106,7 +106,7 @@ def is_live_recording(path: Path) -> bool:
 
 @contextmanager
 def whole_file(path: StrPath) -> Iterator[BinaryIO]:
-    """A file to write to, which takes the place of `path` only if the block ends well."""
+    """Open a temporary file that replaces `path` only if the block ends without an exception."""
     target = Path(path)
     try:
         if target.exists() and not target.is_file():  # a pipe or a device must not be replaced

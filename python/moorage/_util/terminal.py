@@ -13,12 +13,12 @@ from moorage._util.text import printable
 
 
 def plain_console(*, stderr: bool = False, soft_wrap: bool = False) -> Console:
-    """One that reads no text as markup."""
+    """A console that treats no text as markup."""
     return Console(stderr=stderr, soft_wrap=soft_wrap, markup=False, highlight=False, emoji=False)
 
 
 def literal(text: str) -> Text:
-    """With escapes for control characters, and for what standard output cannot encode."""
+    """The text with escapes for control characters, and for characters that standard output cannot encode."""
     encoding = sys.stdout.encoding or "utf-8"
     return Text(printable(text).encode(encoding, "backslashreplace").decode(encoding))
 

@@ -16,7 +16,7 @@ def some(names: Sequence[str], most: int) -> str:
 
 
 def duration(seconds: float) -> str:
-    """In the largest unit of which there are two."""
+    """A duration in the largest unit that it has at least two of, as in "90 s" and "2.5 h"."""
     for unit, length in (("days", 86400), ("h", 3600), ("min", 60)):
         if seconds >= 2 * length:
             return f"{seconds / length:.1f} {unit}"
@@ -24,5 +24,5 @@ def duration(seconds: float) -> str:
 
 
 def printable(text: str) -> str:
-    """With escapes in place of control characters."""
+    """The text with escapes in place of control characters."""
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)

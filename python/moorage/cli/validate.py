@@ -6,12 +6,12 @@ import json
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import msgspec
 import typer
 
-from moorage import ConfigWarning, InputError, Resources, Scheduler
+from moorage import ConfigWarning, InputError, Scheduler
 from moorage._util.text import counted
 from moorage.config import Config, load_config
 from moorage.config.amounts import describe
@@ -53,7 +53,7 @@ def validate(
     for note in notes:
         warnings.warn(note, ConfigWarning, stacklevel=1)
     if as_json:
-        resolved = msgspec.to_builtins(loaded, enc_hook=_amounts, order="deterministic")
+        resolved = msgspec.to_builtins(loaded, enc_hook=dict, order="deterministic")
         print(json.dumps({"version": JSON_VERSION, "valid": True, "warnings": notes, **resolved}, indent=2))
     else:
         _draw(config, loaded, len(notes))
@@ -76,10 +76,6 @@ def _check(path: Path) -> tuple[Config, list[str]]:
     return config, [str(warning.message) for warning in caught]
 
 
-def _amounts(resources: Resources) -> dict[str, Any]:
-    return dict(resources.items())
-
-
 def _draw(path: Path, config: Config, warned: int) -> None:
     from moorage._util.terminal import plain_console
 
@@ -90,9 +86,7 @@ def _draw(path: Path, config: Config, warned: int) -> None:
         console.print(f"  placement: {'; then '.join(map(_rule, partition.rules))}")
         console.print(_tree(partition.root, None), "")
     for profile in config.profiles:
-        if uses := [
-            str(each.use) + ("" if each.weight is None else f" (weight {each.weight:g})") for each in profile.plugins
-        ]:
+        if uses := [str(it.use) + ("" if it.weight is None else f" (weight {it.weight:g})") for it in profile.plugins]:
             console.print(f"profile {profile.name}: {', '.join(uses)}", soft_wrap=True)
     idle = "never" if config.idle_timeout is None else f"{config.idle_timeout:g} s"
     console.print(
@@ -136,7 +130,7 @@ def _facts(queue: QueueConfig, parent: QueueConfig | None) -> Iterator[str]:
 
 
 def _settings(settings: QueueSettings) -> Iterator[str]:
-    """Those that differ from the defaults."""
+    """Describe the settings that differ from the defaults."""
     defaults = QueueSettings()
     words = {
         "guaranteed": f"guaranteed: {describe(settings.guaranteed)}",
@@ -156,7 +150,7 @@ def _settings(settings: QueueSettings) -> Iterator[str]:
     return (text for name, text in words.items() if getattr(settings, name) != getattr(defaults, name))
 
 
-def _people(who: Acl | Limit | RuleFilter) -> str:
+def _principals(who: Acl | Limit | RuleFilter) -> str:
     return " and ".join(
         f"{kind} matching {members}" if isinstance(members, str) else f"{kind} {', '.join(sorted(members))}"
         for kind, members in (("users", who.users), ("groups", who.groups))
@@ -165,18 +159,18 @@ def _people(who: Acl | Limit | RuleFilter) -> str:
 
 
 def _acl(acl: Acl) -> str:
-    return "everyone" if acl.everyone else _people(acl) or "nobody"
+    return "everyone" if acl.everyone else _principals(acl) or "nobody"
 
 
 def _limit(limit: Limit) -> str:
     caps = (describe(limit.max_resources), f"{limit.max_applications} applications" if limit.max_applications else "")
-    return f"limit for {_people(limit)}: {', '.join(filter(None, caps))}"
+    return f"limit for {_principals(limit)}: {', '.join(filter(None, caps))}"
 
 
 def _rule(rule: PlacementRule) -> str:
     words = [rule.name, rule.value, "(create)" if rule.create else ""]
     if rule.filter:
-        words += ["except for" if rule.filter.deny else "for", _people(rule.filter) or "nobody"]
+        words += ["except for" if rule.filter.deny else "for", _principals(rule.filter) or "nobody"]
     if rule.parent:
         words += ["under", _rule(rule.parent)]
     return " ".join(filter(None, words))

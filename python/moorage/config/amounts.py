@@ -12,7 +12,7 @@ _UNITS = sorted(
 
 
 def excess(amounts: Resources, bound: Resources) -> str | None:
-    """The first resource that passes its bound, as `memory 2Gi > 1Gi`."""
+    """The first resource that exceeds its bound, as `memory 2Gi > 1Gi`."""
     for name, amount in amounts.items():
         if name in bound and amount > bound[name]:
             return f"{name} {_quantity(name, amount)} > {_quantity(name, bound[name])}"
@@ -24,7 +24,7 @@ def describe(amounts: Resources) -> str:
 
 
 def tighten(outer: Resources, inner: Resources) -> Resources:
-    """The bound that holds inside both, given that `inner` does not exceed `outer`."""
+    """Combine two bounds into one that satisfies both, given that `inner` does not exceed `outer`."""
     return Resources(dict(outer.items()) | dict(inner.items())) if inner else outer
 
 

@@ -4,17 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
-from msgspec import Struct, field
+from msgspec import UNSET, Struct, UnsetType, field
 
 from moorage._core import Resources
-
-if TYPE_CHECKING:
-    from moorage.framework.plugin import Plugin
-
-KUBE_PREFIX = "kube-scheduler/"
-"""With this before it, a plugin's name is the one that a KubeSchedulerConfiguration uses."""
+from moorage.framework.plugin import Plugin
 
 
 class QueueSettings(Struct, frozen=True, kw_only=True):
@@ -36,7 +31,7 @@ class QueueSettings(Struct, frozen=True, kw_only=True):
 
 
 class Limit(Struct, frozen=True, kw_only=True):
-    """A cap for each of some users or groups; `*` stands for all the others."""
+    """A quota for each of the listed users or groups; `*` stands for all the others."""
 
     users: tuple[str, ...] = ()
     groups: tuple[str, ...] = ()
@@ -115,11 +110,12 @@ class PartitionConfig(Struct, frozen=True, kw_only=True, dict=True):
 
 
 class PluginEntry(Struct, frozen=True, kw_only=True):
-    """A plugin in a profile. A file in `use` is an absolute path. `filters` can be off on Kubernetes only."""
+    """A plugin in a profile. A file in `use` is an absolute path. `filters` and `scores` can turn its hooks off."""
 
     use: str | Plugin
     weight: float | None = None
     filters: bool = True
+    scores: bool | UnsetType = UNSET  # Only a Cluster sets it. Unset means on, and is left out of JSON.
     args: Mapping[str, Any] = field(default_factory=dict)
 
 
@@ -180,7 +176,7 @@ class Config(Struct, frozen=True, kw_only=True):
     preemption: Literal["none", "yunikorn", "priority", "reclaim"] = "reclaim"
     volcano: VolcanoSettings | None = None
     punctual: bool = False
-    """Set by a driver that schedules at every deadline. Attempts to preempt that are sure to fail are then left out."""
+    """Set by a driver that schedules at every deadline, so that preemption retries that must fail can be skipped."""
 
 
 def open_partition(leaf: QueueSettings) -> PartitionConfig:

@@ -70,15 +70,15 @@ class _RejectedError(Exception):
 
 
 class _Search:
-    """One application's way through the rules. A step that returns None has noted why, and passes to the next rule."""
+    """Runs the rules for one application. A step that returns None has recorded why, and the next rule is tried."""
 
-    __slots__ = ("_app", "_lookup", "_missing", "_partition", "_passed")
+    __slots__ = ("_app", "_lookup", "_missing", "_partition", "_skip_reasons")
 
     def __init__(self, partition: PartitionConfig, app: Submission, lookup: Lookup) -> None:
         self._partition = partition
         self._app = app
         self._lookup = lookup
-        self._passed: list[str] = []
+        self._skip_reasons: list[str] = []
         self._missing = False
 
     def run(self) -> Placement:
@@ -95,7 +95,7 @@ class _Search:
     def _apply(self, rule: PlacementRule) -> str | None:
         """The path that a rule gives."""
         if rule.filter and not _passes(rule.filter, self._app):
-            self._passed.append(f"the filter of the {rule.name} rule excludes user {self._app.user!r}")
+            self._skip_reasons.append(f"the filter of the {rule.name} rule excludes user {self._app.user!r}")
             return None
         if not (named := self._name(rule)):
             return None
@@ -105,7 +105,7 @@ class _Search:
                 return None
             path = f"{parent}.{path}"
         if not rule.create and not self._find(path):
-            self._passed.append(f"queue {path} does not exist")
+            self._skip_reasons.append(f"queue {path} does not exist")
             self._missing = True
             return None
         return path
@@ -117,7 +117,7 @@ class _Search:
         if rule.name == "user":
             given = self._app.user
         elif not (given := self._app.tag(rule.value) if rule.name == "tag" else self._app.queue):
-            self._passed.append(f"it has no tag {rule.value!r}" if rule.name == "tag" else "it names no queue")
+            self._skip_reasons.append(f"it has no tag {rule.value!r}" if rule.name == "tag" else "it names no queue")
             return None
         absolute = rule.name != "user" and given.startswith("root.")
         name = given if absolute else given.replace(".", "_dot_")
@@ -138,15 +138,15 @@ class _Search:
         if path == names.RECOVERY_QUEUE:
             if self._app.forced:
                 return self._recovery()
-            self._passed.append(f"queue {path} takes only applications with the tag {_FORCE_TAG}")
+            self._skip_reasons.append(f"queue {path} takes only applications with the tag {_FORCE_TAG}")
             return None
         queue, configured = self._find(path), self._nearest_configured(path)
         if queue and not queue.leaf:
-            self._passed.append(f"queue {path} is a parent, not a leaf")
+            self._skip_reasons.append(f"queue {path} is a parent, not a leaf")
         elif not configured.acl.admits(self._app.user, self._app.groups):
-            self._passed.append(f"no ACL of queue {path} or above admits user {self._app.user!r}")
+            self._skip_reasons.append(f"no ACL of queue {path} or above admits user {self._app.user!r}")
         elif _is_dropped(queue):
-            self._passed.append(f"queue {path} was removed from the configuration")
+            self._skip_reasons.append(f"queue {path} was removed from the configuration")
         elif queue:
             return path, None
         else:
@@ -174,7 +174,7 @@ class _Search:
             if not queue.leaf:
                 raise _RejectedError(f"queue {names.RECOVERY_QUEUE} is a parent, not a leaf")
             return names.RECOVERY_QUEUE, None
-        # It takes the quotas of root's own child template, but never its properties.
+        # The recovery queue takes the quotas of root's child template, but never its properties.
         template = self._partition.root.template
         return names.RECOVERY_QUEUE, QueueSettings(
             guaranteed=template.guaranteed, max=template.max, max_applications=template.max_applications
@@ -195,7 +195,7 @@ class _Search:
         return queue
 
     def _explain(self) -> str:
-        reason = f"no queue takes the application: {'; '.join(dict.fromkeys(self._passed))}"
+        reason = f"no queue takes the application: {'; '.join(dict.fromkeys(self._skip_reasons))}"
         leaves = (path for path, queue in self._partition.queues.items() if queue.leaf)
         if self._missing and (listed := list(islice(leaves, _LISTED_QUEUES))):
             reason += f"; the configured leaves are {', '.join(listed)}{', ...' if next(leaves, None) else ''}"

@@ -11,14 +11,14 @@ import msgspec
 from msgspec import Meta, Struct
 
 from moorage.config import model, names
-from moorage.loader.specs import BUILT_IN
+from moorage.config.plugin_names import BUILT_IN
 
 _OPTIONAL: Any = msgspec.UNSET
 _IGNORED = Meta(description="YuniKorn's. moorage does not act on it.")
 
 
 def json_schema() -> dict[str, Any]:
-    """It knows keys and types. The rules between values are left to `moorage validate`."""
+    """The schema checks keys and types. Rules that relate values are left to `moorage validate`."""
     definitions = msgspec.json.schema(Configuration)["$defs"]
     top = definitions.pop(Configuration.__name__)
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **top, "$defs": definitions}
@@ -29,7 +29,7 @@ def _is(description: str) -> Meta:
 
 
 def _as_in(owner: type, field: str, description: str) -> Meta:
-    """One of the words that the model allows."""
+    """Restrict a key to the values of a `Literal` field of the model."""
     return Meta(description=description, extra_json_schema=msgspec.json.schema(get_type_hints(owner)[field]))
 
 

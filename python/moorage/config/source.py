@@ -1,4 +1,4 @@
-"""Values of a configuration that know where they came from, so that every complaint can say so."""
+"""Configuration values that carry their file and position, so that errors and warnings can give them."""
 
 from __future__ import annotations
 
@@ -25,12 +25,12 @@ _brief.maxstring = 100
 
 
 class IncompatibleWarning(ConfigWarning):
-    """A YuniKorn file holds something that moorage understands and YuniKorn refuses, with `args[0]`."""
+    """A YuniKorn file has a value that moorage accepts and YuniKorn refuses. `args[0]` is the error for it."""
 
 
 @dataclass(frozen=True)
 class Source:
-    """A text or mapping being read. `lines_before` it come in `file`; None if its lines are not the file's."""
+    """A text or mapping being read. `lines_before` is its offset in `file`, or None if the lines do not match."""
 
     file: StrPath | None
     allow_code: bool
@@ -59,7 +59,7 @@ class Source:
 
 @dataclass(slots=True)
 class Value:
-    """A value, the `keys` that lead to it, and the `subject` that the first `named` of them stand for.
+    """A value and the `keys` that lead to it. Messages say `subject` in place of the first `named` keys.
 
     An absent value and a null are alike: both read as empty.
     """
@@ -100,7 +100,7 @@ class Value:
         return self
 
     def entries(self) -> list[tuple[str, Value]]:
-        return [(self._whole(str(key)), self._child(str(key), data)) for key, data in self._mapping().items()]
+        return [(self._valid_unicode(str(key)), self._child(str(key), data)) for key, data in self._mapping().items()]
 
     def items(self) -> list[Value]:
         if self.given and not isinstance(self.data, list | tuple):
@@ -113,7 +113,7 @@ class Value:
             return str(self.data).lower()
         if self.given and not isinstance(self.data, str | int | float):
             raise self._expected("text")
-        return self._whole(str(self.data)) if self.given else ""
+        return self._valid_unicode(str(self.data)) if self.given else ""
 
     def choice(self, words: Collection[_Word], default: _Word | None = None) -> _Word:
         text = self.text() or default or ""
@@ -171,8 +171,8 @@ class Value:
             self.source.warnings.append(IncompatibleWarning(self.error(f"YuniKorn refuses {text!r}: {advice}")))
         return quantity
 
-    def _whole(self, text: str) -> str:
-        """JSON can spell half of a surrogate pair, which no encoding can hold."""
+    def _valid_unicode(self, text: str) -> str:
+        """Refuse half of a surrogate pair, which JSON can express but no encoding can store."""
         if _SURROGATE.search(text):
             raise self.error(f"{_brief.repr(text)} is not valid Unicode")
         return text

@@ -7,23 +7,25 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
+from weakref import WeakKeyDictionary
 
-from moorage._core import Kernel
+from moorage._core import Ask, Kernel
 from moorage.errors import PluginLoadError
 from moorage.extras import require
 from moorage.framework.hooks import HOOKS
 from moorage.framework.kernel import KernelPlugin
-from moorage.framework.plugin import Context, Plugin
+from moorage.framework.plugin import SKIP, Context, Plugin, Skip
 from moorage.framework.spelling import misspelt_hooks
 
 Hook = Callable[..., Any]
 
 MAX_WEIGHT = 1_000_000
-# What `sign` and `sign_node` make promises about.
-_PROMISED = frozenset({"pre_filter", "filter", "score", "score_batch", "domain"})
-_BOOKING_HOOKS = frozenset({"reserve", "unreserve", "permit", "pre_bind", "bind", "post_bind"})
-_WITH_STATE = _PROMISED | {"filter_domain", "score_domains", "post_filter"}
-_WITH_STATE |= {"pre_score", "normalize_score", "choose_devices"} | _BOOKING_HOOKS
+# The hooks whose answers may be cached by the values of `sign` and `sign_node`.
+CACHEABLE_HOOKS = frozenset({"pre_filter", "filter", "score", "score_batch", "domain"})
+_RESERVE_HOOKS = frozenset({"reserve", "unreserve", "permit", "pre_bind", "bind", "post_bind"})
+_WITH_STATE = CACHEABLE_HOOKS | {"filter_domain", "score_domains", "post_filter"}
+_WITH_STATE |= {"pre_score", "normalize_score", "choose_devices"} | _RESERVE_HOOKS
+_METHOD_SIGNATURES: WeakKeyDictionary[Hook, inspect.Signature] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -36,17 +38,17 @@ class Stage:
     hooks: dict[str, Hook]
     pre_score_sees_nodes: bool
     state: dict[str, Any] | None
-    twin: Hook | None
-    """From `data`, the same object for asks that `sign` cannot tell apart, or else None. Built-ins share one."""
+    signature_key: Hook | None
+    """Maps `ask.data` to an object shared by asks that sign alike, or to None. All built-ins use one function."""
     context: Context | None = None
 
     @property
-    def books(self) -> bool:
-        return not _BOOKING_HOOKS.isdisjoint(self.hooks)
+    def has_reserve_hooks(self) -> bool:
+        return not _RESERVE_HOOKS.isdisjoint(self.hooks)
 
 
 def find_hooks(plugin: Plugin) -> dict[str, Hook]:
-    """The hooks that a plugin defines. A method that was surely meant as one, but is not, is an error."""
+    """The hooks that a plugin defines. Raises for a misspelt hook, wrong parameters or hooks that conflict."""
     hooks = {name: hook for name in HOOKS if (hook := getattr(plugin, name, None)) is not None}
     for name, hook in hooks.items():
         _check_parameters(plugin, name, hook)
@@ -65,20 +67,26 @@ def find_hooks(plugin: Plugin) -> dict[str, Hook]:
     return hooks
 
 
-def compile_stage(plugin: Plugin, hooks: dict[str, Hook], weight: float | None) -> Stage:
-    """`weight`, from a profile, overrides the plugin's own."""
+def compile_stage(
+    plugin: Plugin, hooks: dict[str, Hook], weight: float | None, *, filters: bool = True, scores: bool = True
+) -> Stage:
+    """A profile's `weight` overrides the plugin's own, and its `filters` and `scores` can turn those hooks off."""
     weight = plugin.weight if weight is None else weight
     if not isinstance(weight, int | float) or not 0 <= weight <= MAX_WEIGHT:
         raise PluginLoadError(f"the weight of {plugin.name} must be a number from 0 to {MAX_WEIGHT}, not {weight!r}")
     hooks, kernel, static = dict(hooks), None, bool(plugin.static)
-    changed = {name for name, hook in hooks.items() if not _is_built_in(hook)}
-    if changed & _PROMISED:
-        # What a built-in promised of its own hooks says nothing about a subclass's.
-        hooks = {name: hook for name, hook in hooks.items() if name in changed or name not in ("sign", "sign_node")}
+    if not filters and hooks.keys() & {"pre_filter", "filter", "filter_domain"}:
+        hooks["pre_filter"] = _skip
+    if not scores and hooks.keys() & {"score", "score_batch", "score_domains"}:
+        hooks["pre_score"] = _skip
+    overridden = {name for name, hook in hooks.items() if not _is_built_in(hook)}
+    if overridden & CACHEABLE_HOOKS:
+        # A built-in's signatures and `static` do not cover hooks that a subclass overrides, so drop them.
+        hooks = {name: hook for name, hook in hooks.items() if name in overridden or name not in ("sign", "sign_node")}
         static = static and not _inherits_static(plugin)
-    if isinstance(plugin, KernelPlugin) and not changed & {"score", "score_batch"}:
+    if isinstance(plugin, KernelPlugin) and not overridden & {"score", "score_batch"}:
         kernel = plugin.kernel
-        native = {name for name in ("sign", "score", "choose_devices") if name not in changed}
+        native = {name for name in ("sign", "score", "choose_devices") if name not in overridden}
         hooks = {name: hook for name, hook in hooks.items() if name not in native}
 
     state: dict[str, Any] = {}
@@ -87,10 +95,13 @@ def compile_stage(plugin: Plugin, hooks: dict[str, Hook], weight: float | None) 
     hooks.update({name: partial(hooks[name], state=state) for name in stateful})
     if "score_batch" in hooks:
         hooks["score_batch"] = _with_columns(plugin, hooks["score_batch"])
-    twin = getattr(plugin, "_twin", None) if "sign" in hooks.keys() - changed else None
-    return Stage(
-        str(plugin.name), weight, static, plugin.normalize, kernel, hooks, sees_nodes, state if stateful else None, twin
-    )
+    signature_key = getattr(plugin, "_twin", None) if "sign" in hooks.keys() - overridden else None
+    name, used_state = str(plugin.name), state if stateful else None
+    return Stage(name, weight, static, plugin.normalize, kernel, hooks, sees_nodes, used_state, signature_key)
+
+
+def _skip(ask: Ask) -> Skip:
+    return SKIP
 
 
 def _with_columns(plugin: Plugin, score_batch: Hook) -> Hook:
@@ -114,10 +125,13 @@ def _takes_state(hook: Hook) -> bool:
 
 
 def _signature(hook: Hook) -> inspect.Signature:
-    """A function written in C, such as an `attrgetter`, may not tell; it is trusted."""
+    """Cached for methods, since `moorage check` compiles thousands of instances of one class."""
+    method = inspect.unwrap(hook, stop=inspect.ismethod)
+    if inspect.ismethod(method) and inspect.isfunction(function := method.__func__):
+        return _METHOD_SIGNATURES.get(function) or _METHOD_SIGNATURES.setdefault(function, inspect.signature(method))
     try:
         return inspect.signature(hook)
-    except ValueError:
+    except ValueError:  # A function written in C, such as an `attrgetter`, may have none. Accept any arguments.
         return inspect.signature(lambda *arguments: None)
 
 
@@ -130,7 +144,8 @@ def _accepts(hook: Hook, count: int, with_state: bool) -> bool:
 
 
 def _check_parameters(plugin: Plugin, name: str, hook: Hook) -> None:
-    expected = list(inspect.signature(getattr(HOOKS[name], name)).parameters)
+    code = getattr(HOOKS[name], name).__code__
+    expected = code.co_varnames[: code.co_argcount]
     if not callable(hook) or inspect.iscoroutinefunction(hook):
         raise _error(plugin, name, "must be an ordinary method, since that is the name of a hook")
     with_state = name in _WITH_STATE and _takes_state(hook)

@@ -41,7 +41,7 @@ class PreFilter(Protocol):
 
 class Filter(Protocol):
     def filter(self, ask: Ask, node: Node) -> str | None:
-        """Asked about nodes that have room. `None` admits; a string is the reason to refuse."""
+        """Called for each node that has room. `None` admits; a string is the reason to refuse."""
 
 
 class PreScore(Protocol):
@@ -66,22 +66,22 @@ class NormalizeScore(Protocol):
 
 class Domain(Protocol):
     def domain(self, ask: Ask, node: Node) -> Hashable:
-        """Instead of `score`, for a plugin that looks across nodes: all that it needs to know of this one."""
+        """Instead of `score`, for a plugin that looks across nodes: the node's topology domain, such as its zone."""
 
 
 class FilterDomain(Protocol):
     def filter_domain(self, ask: Ask, domain: Any) -> str | None:
-        """Asked afresh on every attempt, once per value of `domain`. A string refuses all nodes with that value."""
+        """Called on every attempt, once per value of `domain`. A string refuses all nodes with that value."""
 
 
 class ScoreDomains(Protocol):
     def score_domains(self, ask: Ask, domains: dict[Any, int]) -> Mapping[Any, float] | Skip:
-        """Asked afresh on every attempt, with the number of nodes that passed per value. Scores are 0 to 100."""
+        """Called on every attempt, with the number of feasible nodes per domain. Scores are 0 to 100."""
 
 
 class PostFilter(Protocol):
     def post_filter(self, ask: Ask) -> Sequence[str] | None:
-        """No node was found, and the preemption policy has no victims. Of the keys named, those needed are evicted."""
+        """Called if no node fits and the preemption policy finds no victims. Returns keys; those needed are evicted."""
 
 
 class ChooseDevices(Protocol):
@@ -91,17 +91,17 @@ class ChooseDevices(Protocol):
 
 class Reserve(Protocol):
     def reserve(self, ask: Ask, node: Node) -> str | None:
-        """The ask is about to be booked on this node. A string refuses the node, and the next best is tried."""
+        """The ask is about to be assumed on this node. A string refuses the node, and the next best is tried."""
 
 
 class Unreserve(Protocol):
     def unreserve(self, ask: Ask, node: Node) -> None:
-        """Undo `reserve`: the booking was refused, undone or released."""
+        """Undo `reserve`: the allocation was refused, undone or released."""
 
 
 class Permit(Protocol):
     def permit(self, ask: Ask, node: Node) -> str | Wait | None:
-        """The room is booked, and nobody has been told. `None` allows, a string refuses, and `Wait` puts it off."""
+        """The ask is assumed, and not yet announced. `None` allows, a string refuses, and `Wait` delays the answer."""
 
 
 class PreBind(Protocol):
@@ -116,17 +116,17 @@ class Bind(Protocol):
 
 class PostBind(Protocol):
     def post_bind(self, ask: Ask, node: Node) -> None:
-        """The allocation stands, and is about to be announced."""
+        """The ask is bound, and its allocation is about to be announced."""
 
 
 class OrderAsk(Protocol):
     def order_ask(self, ask: Ask) -> SortKey:
-        """Orders an application's asks, ahead of priority and age. Asked once an ask."""
+        """Orders an application's asks, ahead of priority and age. Called once per ask."""
 
 
 class OrderApp(Protocol):
     def order_app(self, app: App) -> SortKey:
-        """Orders a queue's applications, ahead of its policy. Asked again when an application's amounts change."""
+        """Orders a queue's applications, ahead of its policy. Called again when an application's amounts change."""
 
 
 class OrderVictim(Protocol):

@@ -30,7 +30,7 @@ class KernelPlugin(Plugin):
 
 
 def resource_weights(resources: Mapping[str, int] | None) -> list[tuple[str, int]]:
-    """The checked weights of a score over resources; CPU and memory alike by default."""
+    """Validate the weights of a score over resources. By default CPU and memory weigh the same."""
     if resources is None:
         return [("cpu", 1), ("memory", 1)]
     if not isinstance(resources, Mapping):

@@ -16,7 +16,7 @@ class ResourceManager:
     """Override the callbacks you need, and pass an instance as `Scheduler(manager=...)`.
 
     Callbacks run in order, after the change is committed, and may call the scheduler; the callbacks for what they
-    change join the end of the line. If one raises, the others still run and the call then raises `CallbackError`.
+    change are queued behind. If one raises, the others still run and the call then raises `CallbackError`.
     """
 
     def on_allocation(self, decision: Decision) -> None:
@@ -26,13 +26,13 @@ class ResourceManager:
         """Work has ended or, if `decision.needs_confirm`, must be stopped and then confirmed."""
 
     def on_ask_rejected(self, decision: Decision) -> None:
-        """An ask was turned away; `decision.reason` says why."""
+        """An ask was rejected; `decision.reason` says why."""
 
     def on_app_accepted(self, app: str, queue: str) -> None:
         """An application was placed in a queue."""
 
     def on_app_rejected(self, decision: Decision) -> None:
-        """An application was turned away; `decision.reason` says why."""
+        """An application was rejected; `decision.reason` says why."""
 
     def on_app_state(self, app: str, state: str) -> None:
         """An application has entered a state."""
@@ -47,15 +47,15 @@ class ResourceManager:
         """Any change to a node or an application, and each new reason for which an ask was refused."""
 
     def predicate(self, ask: Ask, node: Node) -> str | None:
-        """The last word on a chosen node: `None` admits, and a string refuses it so that the next best is tried.
+        """The final check of a chosen node: `None` admits, and a string refuses it so that the next best is tried.
 
         Unlike the callbacks, this runs inside the decision: it may look at the scheduler but not change it.
         """
         return None
 
 
-class Courier:
-    """Carries the engine's output to a resource manager, in order even when a callback calls back in."""
+class CallbackDispatcher:
+    """Calls a resource manager with the engine's output, in order even when a callback calls the scheduler."""
 
     def __init__(self, engine: Engine, manager: ResourceManager, take_output: Callable[[], list[Any]]) -> None:
         _check_manager(manager)
@@ -100,7 +100,7 @@ class Courier:
         try:
             self.deliver()
         except CallbackError as failure:
-            # Raising it instead would tell the caller that the nodes were added.
+            # Raising the CallbackError in place of `error` would tell the caller that the nodes were added.
             error.add_note(str(failure))
 
     def _run_calls(self) -> None:

@@ -12,7 +12,7 @@ from moorage._core import Ask, Engine, Gpu, Node, Resources
 from moorage.errors import InputError
 
 if TYPE_CHECKING:
-    from moorage.framework.binding_cycle import Gate
+    from moorage.framework.binding_cycle import BindingCycle
 
 LONGEST_WAIT = 1e9
 
@@ -29,11 +29,11 @@ SKIP: Final = Skip.SKIP
 
 @dataclass(frozen=True)
 class Wait:
-    """From `permit`: keep the room booked for up to `seconds`, until `Context.approve` or `Context.refuse`."""
+    """From `permit`: keep the ask assumed for up to `seconds`, until `Context.approve` or `Context.refuse`."""
 
     seconds: float
     reason: str = ""
-    """What `why_pending` tells."""
+    """The reason that `why_pending` reports."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.seconds, int | float) or not 0 <= self.seconds <= LONGEST_WAIT:
@@ -41,16 +41,16 @@ class Wait:
 
 
 class Plugin:
-    """A scheduling policy. Define any of the hooks in `moorage.framework.hooks`; all are optional."""
+    """A scheduling policy. Define any of the hooks in `moorage.plugins.hooks`; all are optional."""
 
     weight: float = 1
     """What this plugin's scores are multiplied by."""
 
     static: bool = False
-    """A promise that answers ignore what runs on a node, so that they outlive allocations and releases."""
+    """A promise that answers ignore what runs on a node, so they stay cached across allocations and releases."""
 
     normalize: Literal["max", "reverse"] | None = None
-    """Turn raw scores into a whole percentage of the highest, or 100 less that. Far quicker than `normalize_score`."""
+    """Scale raw scores to a whole percentage of the highest, or to 100 minus that. Faster than `normalize_score`."""
 
     @property
     def name(self) -> str:
@@ -63,7 +63,7 @@ class Plugin:
 
 
 class Request(Protocol):
-    """The size of an ask that is expected."""
+    """The size of an ask in the expected workload."""
 
     @property
     def resources(self) -> Resources: ...
@@ -74,9 +74,11 @@ class Request(Protocol):
 class Context:
     """What `setup` receives; a plugin may keep it."""
 
-    def __init__(self, engine: Engine, gate: Gate, plugin: int, seed: int, workload: Sequence[Request]) -> None:
+    def __init__(
+        self, engine: Engine, cycle: BindingCycle, plugin: int, seed: int, workload: Sequence[Request]
+    ) -> None:
         self._engine = engine
-        self._gate = gate
+        self._binding_cycle = cycle
         self._plugin = plugin
         self.seed = seed
         """The run's seed."""
@@ -93,19 +95,19 @@ class Context:
         self._engine.invalidate(self._plugin, node)
 
     def waiting(self) -> list[Ask]:
-        """The asks that wait for this plugin's permit, in the order booked."""
-        return self._gate.waiting_for(self)
+        """The asks that wait for this plugin's permit, in the order in which they were assumed."""
+        return self._binding_cycle.waiting_for(self)
 
     def approve(self, key: str) -> bool:
         """End this plugin's `Wait` for an ask. Returns whether there was one. Safe from a hook or another thread."""
-        return self._gate.answer(self, key, None)
+        return self._binding_cycle.resolve_wait(self, key, None)
 
     def refuse(self, key: str, reason: str) -> bool:
-        """Like `approve`, but the booking is undone, and the ask is set aside for a while."""
-        return self._gate.answer(self, key, str(reason))
+        """Like `approve`, but the allocation is undone, and the ask backs off before its next attempt."""
+        return self._binding_cycle.resolve_wait(self, key, str(reason))
 
     def changes(self, cursor: int) -> tuple[int, list[tuple[int, Node | None]]]:
-        """A new cursor, and each slot whose node has changed since `cursor`, which starts at 0. `None` has gone."""
+        """A new cursor, and each slot whose node changed since `cursor` (0 at first). A removed node is `None`."""
         return self._engine.changes(cursor)
 
     def nodes(self) -> list[Node]:

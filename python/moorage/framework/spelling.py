@@ -14,12 +14,13 @@ _HOOK_PARAMETERS = frozenset({"ask", "pod", "node", "nodes", "app", "scores", "c
 
 
 def misspelt_hooks(plugin: type) -> Iterator[tuple[str, str]]:
-    """Each public method that is no hook, resembles one and is used by no other method, with the hook it resembles."""
+    """Pairs of a method and the hook it resembles, for public methods that are no hook and that no method uses."""
+    names = [it for it in dir(plugin) if it not in HOOKS and it[:1] != "_" and callable(getattr(plugin, it, None))]
+    if not names:
+        return
     members = ((name, inspect.unwrap(getattr(it, "fget", it))) for name, it in inspect.getmembers(plugin))
     code = {name: member.__code__ for name, member in members if hasattr(member, "__code__")}
-    for name in sorted(code.keys() - HOOKS.keys()):
-        if name.startswith("_") or not callable(getattr(plugin, name)):
-            continue
+    for name in sorted(code.keys() & names):
         parameters = [it for it in code[name].co_varnames[: code[name].co_argcount] if it not in ("self", "cls")]
         meant = _resembled_hook(name, parameters)
         if meant and not any(name in _names_used(code[other]) for other in code.keys() - {name}):
@@ -29,7 +30,7 @@ def misspelt_hooks(plugin: type) -> Iterator[tuple[str, str]]:
 def _resembled_hook(name: str, parameters: list[str]) -> str | None:
     letters = name.lower().replace("_", "")
     near = [hook for hook in _HOOK_BY_LETTERS if sorted(hook) == sorted(letters)]
-    # Ordinary words such as `store` and `assign` are near to hooks too, so what a method takes counts as well.
+    # Ordinary names such as `store` and `assign` resemble hooks too, so the parameter names also count.
     if not _HOOK_PARAMETERS.isdisjoint(parameter.strip("_") for parameter in parameters):
         stem = letters.removesuffix("s").removesuffix("node").removesuffix("ask")
         near += get_close_matches(letters, _HOOK_BY_LETTERS, n=1, cutoff=0.75) + list(_HOOK_BY_LETTERS.keys() & {stem})

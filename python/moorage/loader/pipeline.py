@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 from moorage._core import Ask, Engine, Node
-from moorage.config.model import ProfileConfig
+from moorage.config.model import PluginEntry, ProfileConfig
 from moorage.errors import plugin_fault
-from moorage.framework.binding_cycle import GATE_HOOKS, Gate
-from moorage.framework.compile import Stage, compile_stage, find_hooks
+from moorage.framework.binding_cycle import BINDING_HOOKS, BindingCycle
+from moorage.framework.compile import Hook, Stage, compile_stage, find_hooks
 from moorage.framework.manager import ResourceManager
 from moorage.framework.plugin import Context, Plugin, Request
 from moorage.loader.specs import PluginSource, load_plugins
@@ -19,72 +19,83 @@ from moorage.loader.specs import PluginSource, load_plugins
 
 @dataclass(frozen=True)
 class Pipeline:
-    """All that the engine calls. A profile is a name and indexes into `stages`."""
+    """Everything that the engine calls in Python. A profile is a name and indexes into `plugins`."""
 
-    stages: list[Stage]
+    plugins: list[Stage]
     profiles: list[tuple[str, list[int]]]
     states: list[dict[str, Any]]
-    twin: Callable[[Any], object] | None
+    signature_key: Callable[[Any], object] | None
     predicate: Callable[[Ask, Node], str | None] | None
     reserve: Callable[[Sequence[int], Ask, Node], str | None] | None
     unreserve: Callable[[Sequence[str]], None] | None
 
 
-class Assembler:
-    """Builds the pipeline for each configuration. The plugins that were passed in are set up once, and last."""
+class PluginObserver(Protocol):
+    """How `moorage check` watches the plugins that were passed in, without changing the instances."""
+
+    def instrument(self, plugin: Plugin, hooks: dict[str, Hook]) -> tuple[dict[str, Hook], Callable[..., Context]]:
+        """The hooks to call in place of the plugin's own, and the constructor of its context."""
+
+
+class PipelineBuilder:
+    """Builds the pipeline for each configuration. Plugins that were passed in are set up once and end each profile."""
 
     def __init__(
         self,
         engine: Engine,
-        gate: Gate,
+        binding_cycle: BindingCycle,
         plugins: Iterable[PluginSource],
         manager: ResourceManager | None,
         seed: int,
         workload: Sequence[Request],
+        observer: PluginObserver | None,
     ) -> None:
-        self._context_for = partial(Context, engine, gate, seed=seed, workload=workload)
-        self._gate = gate
+        self._engine, self._binding_cycle, self._seed, self._workload = engine, binding_cycle, seed, workload
         predicate = None if manager is None else manager.predicate
         self._predicate = None if getattr(predicate, "__func__", None) is ResourceManager.predicate else predicate
         sources = plugins if isinstance(plugins, Iterable) and not isinstance(plugins, str) else [plugins]
         loaded = [plugin for source in sources for plugin in load_plugins(source)]
-        self._everywhere = [self._prepare(plugin, index, None) for index, plugin in enumerate(loaded)]
+        self._in_every_profile = [self._set_up(it, i, PluginEntry(use=it), observer) for i, it in enumerate(loaded)]
 
-    def assemble(self, profiles: Sequence[ProfileConfig]) -> Pipeline:
-        stages, members = list(self._everywhere), []
+    def build(self, profiles: Sequence[ProfileConfig]) -> Pipeline:
+        plugins, members = list(self._in_every_profile), []
         for profile in profiles:
-            first = len(stages)
+            first = len(plugins)
             for entry in profile.plugins:
                 for plugin in load_plugins(entry.use, entry.args):
-                    stages.append(self._prepare(plugin, len(stages), entry.weight))
-            members.append([*range(first, len(stages)), *range(len(self._everywhere))])
-        _make_names_unique(stages, members)
-        books = any(stage.books for stage in stages)
-        self._gate.in_use |= any(stage.hooks.keys() & GATE_HOOKS for stage in stages)
+                    plugins.append(self._set_up(plugin, len(plugins), entry, None))
+            members.append([*range(first, len(plugins)), *range(len(self._in_every_profile))])
+        _make_names_unique(plugins, members)
+        has_reserve_hooks = any(plugin.has_reserve_hooks for plugin in plugins)
+        cycle = self._binding_cycle
+        cycle.in_use |= any(plugin.hooks.keys() & BINDING_HOOKS for plugin in plugins)
         return Pipeline(
-            stages=stages,
+            plugins=plugins,
             profiles=[(profile.name, indexes) for profile, indexes in zip(profiles, members, strict=True)],
-            states=[stage.state for stage in stages if stage.state is not None],
-            twin=next((stage.twin for stage in stages if stage.twin), None),
+            states=[plugin.state for plugin in plugins if plugin.state is not None],
+            signature_key=next((plugin.signature_key for plugin in plugins if plugin.signature_key), None),
             predicate=self._predicate,
-            reserve=partial(self._gate.bookings.reserve, stages) if books else None,
-            unreserve=self._gate.unreserve if books or self._gate.bookings else None,
+            reserve=partial(cycle.reserved_plugins.reserve, plugins) if has_reserve_hooks else None,
+            unreserve=cycle.unreserve if has_reserve_hooks or cycle.reserved_plugins else None,
         )
 
-    def _prepare(self, plugin: Plugin, index: int, weight: float | None) -> Stage:
-        hooks, context = find_hooks(plugin), self._context_for(index)
+    def _set_up(self, plugin: Plugin, index: int, entry: PluginEntry, observer: PluginObserver | None) -> Stage:
+        hooks = find_hooks(plugin)
+        hooks, make_context = observer.instrument(plugin, hooks) if observer else (hooks, Context)
+        context = make_context(self._engine, self._binding_cycle, index, self._seed, self._workload)
         if setup := hooks.pop("setup", None):
             try:
                 setup(context)
             except Exception as error:
                 raise plugin_fault(plugin.name, "setup", None, None, error) from error
-        return replace(compile_stage(plugin, hooks, weight), context=context)
+        compiled = compile_stage(plugin, hooks, entry.weight, filters=entry.filters, scores=entry.scores is not False)
+        return replace(compiled, context=context)
 
 
-def _make_names_unique(stages: list[Stage], profiles: list[list[int]]) -> None:
-    """Number the later ones of a name within a profile, so that scores and faults can tell them apart."""
+def _make_names_unique(plugins: list[Stage], profiles: list[list[int]]) -> None:
+    """Add #2, #3 and so on to a name that repeats in a profile, so that scores and faults can tell them apart."""
     for indexes in profiles:
-        names = [stages[index].name for index in indexes]
+        names = [plugins[index].name for index in indexes]
         for place, index in enumerate(indexes):
             if earlier := names[:place].count(names[place]):
-                stages[index] = replace(stages[index], name=f"{names[place]}#{earlier + 1}")
+                plugins[index] = replace(plugins[index], name=f"{names[place]}#{earlier + 1}")

@@ -7,7 +7,7 @@ import itertools
 import os
 import sys
 import traceback
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from importlib.util import module_from_spec
@@ -15,39 +15,18 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeGuard
 
+import moorage.plugins
 from moorage._util.files import read_text
-from moorage.config.model import KUBE_PREFIX
+from moorage.config.plugin_names import BUILT_IN as BUILT_IN
+from moorage.config.plugin_names import KUBE_PREFIX, kube_plugins
 from moorage.errors import InputError, PluginLoadError, suggestion
+from moorage.framework.kernel import KernelPlugin
 from moorage.framework.plugin import Plugin
-from moorage.plugins import (
-    BalancedAllocation,
-    BestFit,
-    DotProduct,
-    Fgd,
-    GpuClustering,
-    GpuPacking,
-    LeastAllocated,
-    LeastWaste,
-    MostAllocated,
-    RandomFit,
-)
 
 PluginSource = Plugin | type[Plugin] | str | os.PathLike[str]
 
 ENTRY_POINTS = "moorage.plugins"
 MAX_FILE_MIB = 16
-BUILT_IN: Mapping[str, type[Plugin]] = {
-    "balanced-allocation": BalancedAllocation,
-    "best-fit": BestFit,
-    "dot-product": DotProduct,
-    "fgd": Fgd,
-    "gpu-clustering": GpuClustering,
-    "gpu-packing": GpuPacking,
-    "least-allocated": LeastAllocated,
-    "least-waste": LeastWaste,
-    "most-allocated": MostAllocated,
-    "random": RandomFit,
-}
 
 _module_numbers = itertools.count()
 
@@ -77,13 +56,20 @@ def file_in(spec: str) -> Path | None:
     return Path.home() / place[2:] if place.startswith("~/") else Path(place)
 
 
+def missing_kube_plugin(name: str, known: Iterable[str]) -> PluginLoadError:
+    hint = suggestion(name, known) or "; supply a plugin of that name with --plugin, or remove it"
+    return PluginLoadError(f"the configuration enables the plugin {name!r}, which moorage does not have{hint}")
+
+
 def _resolve(spec: str) -> list[object]:
     if spec in BUILT_IN:
-        return [BUILT_IN[spec]]
+        return [getattr(moorage.plugins, BUILT_IN[spec])]
     if spec.startswith(KUBE_PREFIX) and ".py" not in spec:
-        from moorage.kube.cluster.profiles import find_without_pods
-
-        return find_without_pods(spec.removeprefix(KUBE_PREFIX))
+        name, defaults = spec.removeprefix(KUBE_PREFIX), kube_plugins()
+        if name not in defaults:
+            raise missing_kube_plugin(name, defaults)
+        # Outside a Cluster the asks are not pods, so only the scores over resources have a meaning.
+        return [defaults[name]] if issubclass(defaults[name], KernelPlugin) else []
     place, name = split_spec(spec)
     if path := file_in(spec):
         module = _run_file(path)
@@ -105,7 +91,7 @@ def _is_plugin_class(value: object) -> TypeGuard[type[Plugin]]:
 
 
 def _plugins_defined_in(module: ModuleType) -> list[type[Plugin]]:
-    """Without the private ones, and those that only serve as a base for others."""
+    """The plugin classes of a module, without private classes and those that are only a base for others."""
     classes = dict.fromkeys(
         value for value in vars(module).values() if _is_plugin_class(value) and value.__module__ == module.__name__
     )
@@ -144,7 +130,7 @@ def _import(name: str) -> ModuleType:
 
 @contextmanager
 def _importing_from(folder: Path) -> Iterator[None]:
-    """Last on the path, so that nothing there hides an installed module."""
+    """Put `folder` last on `sys.path` for the block, so that nothing in it hides an installed module."""
     added = [] if str(folder) in sys.path else [str(folder)]
     sys.path.extend(added)
     try:
@@ -177,13 +163,13 @@ def instantiate(found: object, arguments: Mapping[str, Any]) -> Plugin:
     except Exception as error:
         failure = _failure(f"cannot create {found.__name__}", error, file := _file_of(found))
         code = getattr(found.__init__, "__code__", None)
-        if failure.line is None and code and code.co_filename == file:  # Its arguments were refused, so it never ran.
+        if failure.line is None and code and code.co_filename == file:  # Bad arguments: __init__ never ran.
             failure.file, failure.line = file, code.co_firstlineno
         raise failure from error
 
 
 def _file_of(plugin: type) -> str | None:
-    """A class from a notebook or a prompt has none."""
+    """The file that defines a class. A class from a notebook or a prompt has none."""
     return getattr(sys.modules.get(plugin.__module__), "__file__", None)
 
 

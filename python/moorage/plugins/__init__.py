@@ -1,5 +1,6 @@
 """The built-in policies. Each is a plugin like any other, to use, subclass or replace."""
 
+from moorage.plugins import hooks as hooks
 from moorage.plugins.balanced_allocation import BalancedAllocation
 from moorage.plugins.best_fit import BestFit
 from moorage.plugins.dot_product import DotProduct

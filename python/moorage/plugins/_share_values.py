@@ -16,7 +16,7 @@ MAX_SIZES = 32
 
 
 class ShareValues(NamedTuple):
-    """Both are indexed by a device's free thousandths."""
+    """Two tables, each indexed by a device's free thousandths."""
 
     waste: list[float]
     """Lower where common shares add up to that room more exactly. Only differences mean anything."""

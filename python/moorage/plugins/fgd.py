@@ -11,7 +11,7 @@ from moorage.framework.plugin import Context, Request
 
 TYPICAL_PERCENT = 95
 COMMON_SIZES = (Gpu(share=0.25), Gpu(share=0.5), Gpu(1), Gpu(2), Gpu(4), Gpu(8))
-"""What to expect without a workload."""
+"""The GPU requests that are assumed when there is no workload."""
 
 TypicalClass = tuple[int, Gpu, int]
 """Millicores, devices, and how many asks are of that size."""
@@ -25,7 +25,8 @@ class Fgd(KernelPlugin):
 
     def __init__(self, workload: Sequence[Request] = ()) -> None:
         self._has_workload = bool(workload)
-        self.kernel = Kernel.fgd(typical_classes(workload) or _common_sizes())
+        common = [(round(gpu.count * gpu.share * 8000), gpu, 1) for gpu in COMMON_SIZES]
+        self.kernel = Kernel.fgd(typical_classes(workload) or common)
 
     def setup(self, context: Context) -> None:
         if context.workload and not self._has_workload:
@@ -45,7 +46,3 @@ def typical_classes(workload: Iterable[Request]) -> list[TypicalClass]:
         if covered * 100 >= total * TYPICAL_PERCENT:
             return classes[:kept]
     return classes
-
-
-def _common_sizes() -> list[TypicalClass]:
-    return [(round(gpu.count * gpu.share * 8000), gpu, 1) for gpu in COMMON_SIZES]

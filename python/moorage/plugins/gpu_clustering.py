@@ -26,10 +26,10 @@ class GpuClustering(Plugin):
 
     def score(self, ask: Ask, node: Node) -> int:
         fullness = _BAND * max(LARGEST_GPU - free_gpu(node), 0) // LARGEST_GPU
-        return _BAND * _kinship(_kind(ask.gpu), _kinds_on(node)) + fullness
+        return _BAND * _affinity(_kind(ask.gpu), _kinds_on(node)) + fullness
 
 
-def _kinship(kind: int, present: frozenset[int]) -> int:
+def _affinity(kind: int, present: frozenset[int]) -> int:
     if kind in present:
         return 3 if len(present) == 1 else 2
     return 0 if present else 1

@@ -15,7 +15,7 @@ from moorage.plugins._share_values import share_values
 from moorage.plugins.fgd import COMMON_SIZES
 
 GROUP_VALUE = 0.1
-"""What an idle device is worth, as a part of itself, for being in a group that an ask for several could take."""
+"""The extra value of an idle device, as a fraction of a device, if a multi-GPU ask could use it with others."""
 CACHE_SIZE = 50_000
 
 Sizes = Counter[tuple[Resources, Gpu]]
@@ -62,16 +62,16 @@ class LeastWaste(Plugin):
     def _placements(self, ask: Ask, node: Node, shares: Shares) -> Iterator[tuple[float, Shares]]:
         """The node's waste after each choice of devices. One device may be any with room; several are the fullest."""
         count, wanted, left = ask.gpu.count, milli(ask.gpu.share), node.free - ask.resources
-        roomy = [free for free in shares if free >= max(wanted, 1)]
-        for chosen in [(free,) for free in set(roomy)] if count == 1 else [tuple(roomy[:count])]:
+        fitting = [free for free in shares if free >= max(wanted, 1)]
+        for chosen in [(free,) for free in set(fitting)] if count == 1 else [tuple(fitting[:count])]:
             after = list(shares)
             for free in chosen:
                 after[after.index(free)] -= wanted
             yield self._forecast.waste(left, tuple(sorted(after))), chosen
 
 
-class _Appetite(NamedTuple):
-    """How much of a resource comes with each thousandth of a device."""
+class _ResourcePerGpu(NamedTuple):
+    """How much of a resource asks request per thousandth of a device."""
 
     mean: float
     variance: float
@@ -100,27 +100,27 @@ class _Forecast:
         self._values = share_values(shares)
         self._groups = {count: demand / total for count, demand in sorted(demand_by_count.items()) if count > 1}
         names = sorted({name for resources, _ in sizes for name, amount in resources.items() if amount})
-        self._appetites = {name: _appetite(name, sizes, total) for name in names}
+        self._per_gpu = {name: _resource_per_gpu(name, sizes, total) for name in names}
         self._of_devices = lru_cache(CACHE_SIZE)(self._weigh_devices)
 
     def waste(self, free: Resources, shares: Shares) -> float:
         waste, usable = self._of_devices(shares)
         if not usable:
             return waste
-        return waste + sum(appetite.stranded(usable, max(free[name], 0)) for name, appetite in self._appetites.items())
+        return waste + sum(per_gpu.stranded(usable, max(free[name], 0)) for name, per_gpu in self._per_gpu.items())
 
     def _weigh_devices(self, shares: Shares) -> tuple[float, float]:
-        """Their waste if nothing else runs short, and how much of them will then be taken."""
+        """The devices' waste if no other resource runs short, and how much of them will then be used."""
         idle = shares.count(WHOLE)
         grouped = sum(part * (idle - idle % count) for count, part in self._groups.items())
         waste = sum(self._values.waste[free] for free in shares) - GROUP_VALUE * WHOLE * grouped
         return waste, sum(self._values.usable[free] for free in shares)
 
 
-def _appetite(name: str, sizes: Sizes, total_demand: int) -> _Appetite:
+def _resource_per_gpu(name: str, sizes: Sizes, total_demand: int) -> _ResourcePerGpu:
     mean = math.fsum(asks * resources[name] for (resources, _), asks in sizes.items()) / total_demand
     squares = (asks * (resources[name] - mean * _demand(gpu)) ** 2 for (resources, gpu), asks in sizes.items())
-    return _Appetite(mean, math.fsum(squares) / total_demand)
+    return _ResourcePerGpu(mean, math.fsum(squares) / total_demand)
 
 
 def _demand(gpu: Gpu) -> int:

@@ -26,7 +26,7 @@ pub fn to_python(error: Error) -> PyErr {
     }
 }
 
-/// A value as a message shows it.
+/// The `repr` of a value, shortened for an error message.
 pub fn quote(value: &Bound<'_, PyAny>) -> String {
     let text = value.repr().map_or_else(|_| "an unprintable value".into(), |text| text.to_string());
     match text.char_indices().nth(LONGEST_QUOTE) {
@@ -35,7 +35,7 @@ pub fn quote(value: &Bound<'_, PyAny>) -> String {
     }
 }
 
-/// Say whose value an `InputError` is about.
+/// Prefix an `InputError` with the ask, node or application that it is about.
 pub fn about(py: Python<'_>, subject: &str, error: PyErr) -> PyErr {
     if !error.is_instance_of::<InputError>(py) {
         return error;

@@ -37,7 +37,7 @@ fn read_share(value: &Bound<'_, PyAny>, what: &str) -> PyResult<i64> {
         .ok_or_else(|| QuantityError::new_err(too_large()))
 }
 
-/// From `None`, a `Gpu`, a mapping of its fields, a number of whole devices, or a fraction of one.
+/// Read `None`, a `Gpu`, a mapping of its fields, a number of whole devices, or a fraction of one.
 pub fn read_gpu(value: &Bound<'_, PyAny>) -> PyResult<devices::Gpu> {
     if value.is_none() {
         return Ok(devices::Gpu::default());
@@ -67,7 +67,7 @@ pub fn read_gpu(value: &Bound<'_, PyAny>) -> PyResult<devices::Gpu> {
     }
 }
 
-/// From a count, a mapping with a `count`, or a list of models and mappings.
+/// Read a count, a mapping with a `count`, or a list of models and mappings.
 pub fn read_devices(value: &Bound<'_, PyAny>) -> PyResult<Vec<DeviceSpec>> {
     let mut specs = Vec::new();
     if value.is_instance_of::<PyInt>() || value.cast::<PyMapping>().is_ok() {

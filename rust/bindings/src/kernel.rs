@@ -1,15 +1,14 @@
 //! A built-in policy's handle on its native arithmetic.
 
-use moorage_core::Error;
 use moorage_core::kernels::{self, Dimension, Fgd, Strategy, Typical};
 use moorage_core::resources::{ResourceId, ResourceNames};
 use pyo3::prelude::*;
 
-use crate::errors::to_python;
+use crate::errors::InputError;
 use crate::gpu::Gpu;
 use crate::views::{Ask, Node};
 
-/// Resources are still named here, since each scheduler numbers them in its own way.
+/// A kernel with resource names in place of ids, since each scheduler assigns its own ids.
 enum Recipe {
     Allocated { weights: Vec<(String, u16)>, strategy: Strategy },
     Balanced { weights: Vec<(String, u16)>, improvement: bool },
@@ -29,7 +28,7 @@ impl Kernel {
         weights.iter().map(|(name, _)| name.as_str())
     }
 
-    /// A resource that has no number is one that no node has, and such a one never counts.
+    /// Replace names with ids. A resource without an id is on no node, so it is left out.
     pub fn resolve(&self, names: &ResourceNames) -> std::borrow::Cow<'_, kernels::Kernel> {
         let dimensions = |weights: &[(String, u16)]| {
             let dimension = |id: ResourceId, weight: u16| Dimension::new(names, id, weight.into());
@@ -45,6 +44,12 @@ impl Kernel {
             Recipe::Ready(kernel) => return std::borrow::Cow::Borrowed(kernel),
         })
     }
+}
+
+/// A view, given as itself or as a proxy that has it in `__wrapped__`, as `moorage check` passes to hooks.
+fn view<'py, T: pyo3::PyClass>(value: &Bound<'py, PyAny>) -> PyResult<PyRef<'py, T>> {
+    let real = if value.is_instance_of::<T>() { None } else { value.getattr_opt("__wrapped__")? };
+    Ok(real.as_ref().unwrap_or(value).cast::<T>()?.try_borrow()?)
 }
 
 #[pymethods]
@@ -66,16 +71,12 @@ impl Kernel {
             "ratio" if is_sound => {
                 Strategy::Shape(shape.iter().map(|&(it, score)| (it.into(), i64::from(score) * 10)).collect())
             }
-            _ => {
-                return Err(to_python(Error::Invalid(format!(
-                    "cannot score by '{strategy}' with the shape {shape:?}"
-                ))));
-            }
+            _ => return Err(InputError::new_err(format!("cannot score by '{strategy}' with the shape {shape:?}"))),
         };
         Ok(Self(Recipe::Allocated { weights, strategy }))
     }
 
-    /// It cannot change, so it is its own copy.
+    /// A kernel is immutable, so a deep copy is the same object.
     fn __deepcopy__(this: Py<Self>, _memo: &Bound<'_, PyAny>) -> Py<Self> {
         this
     }
@@ -94,7 +95,7 @@ impl Kernel {
     #[staticmethod]
     fn fgd(typical: Vec<(i64, PyRef<'_, Gpu>, u32)>) -> PyResult<Self> {
         if typical.iter().map(|&(_, _, count)| u64::from(count)).sum::<u64>() > u32::MAX.into() {
-            return Err(to_python(Error::Invalid("a workload for FGD may have at most 2^32 asks".into())));
+            return Err(InputError::new_err("a workload for FGD may have at most 2^32 asks"));
         }
         let typical =
             typical.into_iter().map(|(cpu, gpu, count)| Typical { cpu, gpu: gpu.0.clone(), count: count.into() });
@@ -102,12 +103,14 @@ impl Kernel {
     }
 
     /// 0 for an ask that the kernel has no opinion on.
-    fn score(&self, ask: &Ask, node: &Node) -> i64 {
+    fn score(&self, ask: &Bound<'_, PyAny>, node: &Bound<'_, PyAny>) -> PyResult<i64> {
+        let (ask, node) = (view::<Ask>(ask)?, view::<Node>(node)?);
         let (kernel, demand) = (self.resolve(&ask.names), &ask.ask.demand);
-        if kernel.skips(demand) { 0 } else { kernel.score(demand, &node.ledger) }
+        Ok(if kernel.skips(demand) { 0 } else { kernel.score(demand, &node.ledger) })
     }
 
-    fn choose_devices(&self, ask: &Ask, node: &Node) -> Option<Vec<u16>> {
-        self.resolve(&ask.names).choose_devices(&ask.ask.demand, &node.ledger).map(|picks| picks.to_vec())
+    fn choose_devices(&self, ask: &Bound<'_, PyAny>, node: &Bound<'_, PyAny>) -> PyResult<Option<Vec<u16>>> {
+        let (ask, node) = (view::<Ask>(ask)?, view::<Node>(node)?);
+        Ok(self.resolve(&ask.names).choose_devices(&ask.ask.demand, &node.ledger).map(|picks| picks.to_vec()))
     }
 }

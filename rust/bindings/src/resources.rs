@@ -64,7 +64,7 @@ pub fn read_amounts(engine: &mut moorage_core::Engine, amounts: &Bound<'_, PyAny
     Ok(read)
 }
 
-/// An integer where it is whole.
+/// An amount as a Python number: an `int` if it is whole, and otherwise a `float`.
 pub fn to_number(py: Python<'_>, amount: i128, unit: Unit) -> PyResult<Py<PyAny>> {
     let per_one = unit.per_one();
     match i64::try_from(amount) {

@@ -1,4 +1,4 @@
-//! Who may touch the engine when. One call owns it; the hooks that this call runs may look, and anyone may invalidate.
+//! Access to the engine. One call locks it; that call's hooks may read it, and any thread may invalidate.
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError, TryLockError};
@@ -21,8 +21,8 @@ pub fn lend<T>(state: &State, work: impl FnOnce() -> T) -> T {
     LENT.set(state, work)
 }
 
-/// Waiting could only deadlock or hide a race, so a lock that is taken is an error.
-fn earmark<T>(mutex: &Mutex<T>) -> PyResult<MutexGuard<'_, T>> {
+/// Lock without waiting: waiting could only deadlock or hide a race, so a lock that is taken is an error.
+fn try_lock<T>(mutex: &Mutex<T>) -> PyResult<MutexGuard<'_, T>> {
     mutex.try_lock().map_err(|error| match error {
         TryLockError::WouldBlock if LENT.is_set() => {
             ReentryError::new_err("a hook may look at the scheduler, but not change it or make it decide")
@@ -32,7 +32,7 @@ fn earmark<T>(mutex: &Mutex<T>) -> PyResult<MutexGuard<'_, T>> {
     })
 }
 
-/// What is used while a call owns the engine.
+/// The parts that hooks and other threads use while a call has the engine locked.
 #[derive(Default)]
 pub struct Shared {
     views: Mutex<Views>,
@@ -44,7 +44,7 @@ pub struct Shared {
 
 impl Shared {
     pub fn views(&self) -> PyResult<MutexGuard<'_, Views>> {
-        earmark(&self.views)
+        try_lock(&self.views)
     }
 
     pub fn invalidate(&self, plugin: PluginId, node: Option<Name>) {
@@ -79,7 +79,7 @@ impl Owned {
         host.outcome(answer)
     }
 
-    /// Let go of the asks that have gone. It must run before their slots are attached to again.
+    /// Drop the views of removed asks. This must run before new asks reuse their slots.
     pub fn forget_dropped(&mut self, shared: &Shared) -> PyResult<()> {
         let mut dropped = self.engine.drain_dropped_asks().peekable();
         if dropped.peek().is_some() {
@@ -100,26 +100,26 @@ impl Session {
         Self { owned: Mutex::new(Owned { engine, plugins: Plugins::default() }), shared: Shared::default() }
     }
 
-    /// Own the engine for one call, then tell the plugins of the bookings that it has ended.
-    pub fn change<T>(&self, py: Python<'_>, work: impl FnOnce(&mut Owned) -> PyResult<T>) -> PyResult<T> {
-        let owned = &mut *earmark(&self.owned)?;
+    /// Lock the engine for one call, then run `unreserve` for the allocations that the call has ended.
+    pub fn write<T>(&self, py: Python<'_>, work: impl FnOnce(&mut Owned) -> PyResult<T>) -> PyResult<T> {
+        let owned = &mut *try_lock(&self.owned)?;
         self.shared.state_address.store(std::ptr::from_ref(owned.engine.state()).addr(), Ordering::Relaxed);
         let result = work(owned);
         owned.forget_dropped(&self.shared)?;
         let ended = owned.engine.take_to_unreserve();
         if !ended.is_empty() {
-            PythonHost::new(py, &mut owned.plugins, &self.shared).end_bookings(owned.engine.state(), &ended)?;
+            PythonHost::new(py, &mut owned.plugins, &self.shared).run_unreserve(owned.engine.state(), &ended)?;
         }
         result
     }
 
-    pub fn look<T>(&self, work: impl FnOnce(&State) -> PyResult<T>) -> PyResult<T> {
+    pub fn read<T>(&self, work: impl FnOnce(&State) -> PyResult<T>) -> PyResult<T> {
         let is_ours =
             |state: &State| std::ptr::from_ref(state).addr() == self.shared.state_address.load(Ordering::Relaxed);
-        if LENT.is_set() && LENT.with(is_ours) { LENT.with(work) } else { work(earmark(&self.owned)?.engine.state()) }
+        if LENT.is_set() && LENT.with(is_ours) { LENT.with(work) } else { work(try_lock(&self.owned)?.engine.state()) }
     }
 
-    /// What is locked is in use, and so not garbage.
+    /// Visit the Python objects for the garbage collector. A locked part is in use, so it is skipped.
     pub fn traverse(&self, visit: &PyVisit<'_>) -> Result<(), PyTraverseError> {
         self.owned.try_lock().map_or(Ok(()), |owned| owned.plugins.traverse(visit))?;
         self.shared.views.try_lock().map_or(Ok(()), |views| views.traverse(visit))

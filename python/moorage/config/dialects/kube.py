@@ -9,12 +9,13 @@ from typing import Any
 from msgspec import structs
 
 from moorage.config.dialects.kube_args import read_args
-from moorage.config.model import KUBE_PREFIX, Config, PluginEntry, ProfileConfig, QueueSettings, open_partition
+from moorage.config.model import Config, PluginEntry, ProfileConfig, QueueSettings, open_partition
+from moorage.config.plugin_names import KUBE_PREFIX
 from moorage.config.source import Value
+from moorage.framework.compile import MAX_WEIGHT
 
 KIND = "KubeSchedulerConfiguration"
 DEFAULT_SCHEDULER = "default-scheduler"
-MAX_WEIGHT = 1_000_000
 
 FILTERS = (
     *("NodeUnschedulable", "NodeName", "TaintToleration", "NodeAffinity", "NodePorts", "NodeResourcesFit"),
@@ -32,7 +33,7 @@ WEIGHTS = {
 }
 PLUGINS = tuple(dict.fromkeys((*FILTERS, *WEIGHTS)))
 
-# What these do is part of moorage itself.
+# These default plugins have no class: the engine itself does their work.
 _BUILT_IN = ("SchedulingGates", "PrioritySort", "DefaultPreemption", "DefaultBinder")
 _DEFAULTS = {name: WEIGHTS.get(name, 1) for name in (*PLUGINS, *_BUILT_IN)}
 _MAY_SCORE = (*WEIGHTS, "VolumeBinding", "DynamicResources")
@@ -50,7 +51,7 @@ _KIND_LINE = re.compile(rf"""\bkind["']?: *["']?{KIND}\b""")
 
 
 def default_plugins(*, scoring: bool) -> tuple[PluginEntry, ...]:
-    """Those of a profile that changes nothing; without `scoring`, its filters alone."""
+    """The plugins of kube-scheduler's default profile; without `scoring`, only its filters."""
     weights = WEIGHTS if scoring else {}
     return tuple(_entry(name, name in FILTERS, weights.get(name, 0), {}) for name in (PLUGINS if scoring else FILTERS))
 
@@ -81,7 +82,7 @@ def read(documents: list[Value]) -> Config | None:
         if not extender["ignorable"].flag():
             raise extender.error(f"{problem}; write its rules as a plugin, or remove it")
         extender.warn(f"{problem}, and leaves this ignorable one out")
-    _note_sampling(document)
+    _warn_of_sampling(document)
     profiles: dict[str, ProfileConfig] = {}
     for profile in document["profiles"].items() or [Value({}, document.source)]:
         name = profile["schedulerName"].text() or DEFAULT_SCHEDULER
@@ -98,13 +99,13 @@ def _unwrap(document: Value) -> list[Value]:
     return [each for value in entries for each in value.documents()]
 
 
-def _note_sampling(owner: Value) -> None:
+def _warn_of_sampling(owner: Value) -> None:
     if 0 < owner["percentageOfNodesToScore"].count() < 100:
         owner["percentageOfNodesToScore"].warn("moorage always scores every node")
 
 
 def _profile(name: str, profile: Value) -> ProfileConfig:
-    _note_sampling(profile.only("schedulerName", "percentageOfNodesToScore", "plugins", "pluginConfig"))
+    _warn_of_sampling(profile.only("schedulerName", "percentageOfNodesToScore", "plugins", "pluginConfig"))
     points = profile["plugins"].only(*_POINTS)
     enabled = {point: _names(points[point].only("enabled", "disabled")["enabled"]) for point in _POINTS}
     disabled = {point: _names(points[point]["disabled"]) for point in _POINTS}
@@ -114,18 +115,18 @@ def _profile(name: str, profile: Value) -> ProfileConfig:
     everywhere = _without(_DEFAULTS, disabled["multiPoint"]) | enabled["multiPoint"]
 
     def at(point: str) -> dict[str, int]:
-        """First those that override `multiPoint`, then its others, then the rest."""
+        """The plugins at an extension point: overrides of `multiPoint`, the rest of `multiPoint`, then others."""
         own, inherited = enabled[point], _without(everywhere, disabled[point])
         return {each: own[each] for each in own if each in inherited} | inherited | own
 
     filters = [each for each in at("filter") if each in FILTERS or each not in _DEFAULTS]
     weights = {each: weight for each, weight in at("score").items() if each in WEIGHTS or each not in _DEFAULTS}
     for first, running in (("preFilter", filters), ("preScore", weights)):
-        if halved := [each for each in running if each in disabled[first] and each not in enabled[first]]:
-            points[first].warn(f"{halved[0]} still runs whole; disable it in {first[3:].lower()} too")
-    foreign = [each for point in _POINTS for each in enabled[point] if each not in _DEFAULTS]
-    args = _plugin_args(profile["pluginConfig"], foreign)
-    names = dict.fromkeys((*filters, *weights, *foreign))
+        if half_disabled := [each for each in running if each in disabled[first] and each not in enabled[first]]:
+            points[first].warn(f"{half_disabled[0]} still runs whole; disable it in {first[3:].lower()} too")
+    out_of_tree = [each for point in _POINTS for each in enabled[point] if each not in _DEFAULTS]
+    args = _plugin_args(profile["pluginConfig"], out_of_tree)
+    names = dict.fromkeys((*filters, *weights, *out_of_tree))
     return ProfileConfig(
         name=name,
         plugins=tuple(_entry(each, each in filters, weights.get(each, 0), args.get(each, {})) for each in names),
@@ -139,7 +140,7 @@ def _without(plugins: Mapping[str, int], disabled: Mapping[str, int]) -> dict[st
 
 
 def _names(plugins: Value) -> dict[str, int]:
-    """With their weights. One that is left out is 1, whatever the plugin's default."""
+    """The listed plugins and their weights. An omitted weight is 1, whatever the plugin's default."""
     weights: dict[str, int] = {}
     for plugin in plugins.items():
         name, is_enabled = plugin.only("name", "weight")["name"].text(), plugins.keys[-1] == "enabled"
@@ -155,12 +156,12 @@ def _names(plugins: Value) -> dict[str, int]:
     return weights
 
 
-def _plugin_args(entries: Value, foreign: list[str]) -> dict[str, Mapping[str, Any]]:
+def _plugin_args(entries: Value, out_of_tree: list[str]) -> dict[str, Mapping[str, Any]]:
     args: dict[str, Mapping[str, Any]] = {}
     for entry in entries.items():
         if (name := entry.only("name", "args")["name"].text()) in args:
             raise entry.error(f"{name} is configured twice")
-        if name not in _DEFAULTS and name not in foreign:
+        if name not in _DEFAULTS and name not in out_of_tree:
             entry.warn(f"the profile enables no plugin {name!r}, so these arguments are not used")
         args[name] = read_args(name, entry["args"].about(f"{entries.subject}: the args of {name}"), name in _DEFAULTS)
     return args

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from moorage.config.plugin_names import kube_plugins
 from moorage.config.source import Value
 from moorage.errors import InputError
 
@@ -24,11 +25,9 @@ def read_args(plugin: str, args: Value, is_default: bool) -> _Args:
     if plugin not in _READERS:
         args.only(*_HEAD, *_UNUSED.get(plugin, ()))
         return {}
-    from moorage.kube.plugins import DEFAULT_PLUGINS
-
     arguments = _READERS[plugin](args)
     try:
-        DEFAULT_PLUGINS[plugin](**arguments)
+        kube_plugins()[plugin](**arguments)  # The constructor validates the values.
     except InputError as error:
         raise args.error(error.message) from None
     return arguments

@@ -11,6 +11,7 @@ from msgspec import structs
 
 from moorage.config.dialects import kube, yunikorn
 from moorage.config.model import Config, PartitionConfig, PluginEntry, ProfileConfig, QueueSettings, open_partition
+from moorage.config.plugin_names import BUILT_IN
 from moorage.config.queues import properties
 from moorage.config.queues.partitions import read_partitions, read_weights
 from moorage.config.queues.tree import TreeReader
@@ -45,20 +46,20 @@ def read(documents: list[Value]) -> Config | None:
     switches["cluster_quota"] = document["cluster_quota"].flag(default=base.cluster_quota)
     numbers = {"idle_timeout": _timeout, "hold_after": _seconds, "hold_share": _fraction, "half_life": _half_life}
     switches |= {name: number(document[name]) for name, number in numbers.items() if document[name].given}
-    profiles = tuple(_after(base.profiles[0].plugins, each) for each in _profiles(document))
+    profiles = tuple(_with_defaults(base.profiles[0].plugins, each) for each in _profiles(document))
     partitions = _partitions(document, "priority" if base.dialect == "kubernetes" else "application")
     if switches["shares"] != "weighted":
-        _warn_of_idle_weights(document, partitions)
+        _warn_of_unused_weights(document, partitions)
     return structs.replace(base, partitions=partitions, profiles=profiles, **switches)
 
 
 def _switch(document: Value, base: Config | PartitionConfig, name: str) -> Any:
-    """One of the words that the model allows for a field."""
-    return document[name].choice(_words(type(base), name), getattr(base, name))
+    """Read a field whose type in the model is a `Literal`."""
+    return document[name].choice(_literal_values(type(base), name), getattr(base, name))
 
 
 @cache
-def _words(model: type, name: str) -> tuple[str, ...]:
+def _literal_values(model: type, name: str) -> tuple[str, ...]:
     return get_args(get_type_hints(model)[name])
 
 
@@ -86,7 +87,7 @@ def _fraction(value: Value) -> float:
     return fraction
 
 
-def _warn_of_idle_weights(document: Value, partitions: tuple[PartitionConfig, ...]) -> None:
+def _warn_of_unused_weights(document: Value, partitions: tuple[PartitionConfig, ...]) -> None:
     for queue in (queue for partition in partitions for queue in partition.queues.values()):
         if any(each.weight != 1 or each.deserved for each in (queue.settings, queue.template)):
             document.warn(f"queue {queue.path}: weight and deserved have no effect without `shares: weighted`")
@@ -120,8 +121,8 @@ def _profiles(document: Value) -> tuple[ProfileConfig, ...]:
     return tuple(profiles.values()) or (ProfileConfig(plugins=_plugins(document["plugins"])),)
 
 
-def _after(defaults: tuple[PluginEntry, ...], profile: ProfileConfig) -> ProfileConfig:
-    """A profile with its dialect's plugins first. One that it lists itself keeps its place among them."""
+def _with_defaults(defaults: tuple[PluginEntry, ...], profile: ProfileConfig) -> ProfileConfig:
+    """Put the dialect's default plugins first. A default that the profile lists itself keeps its position."""
     places = {each.use: each for each in defaults}
     places |= {each.use: each for each in profile.plugins if each.use in places}
     return structs.replace(profile, plugins=(*places.values(), *(it for it in profile.plugins if it.use not in places)))
@@ -145,12 +146,9 @@ def _plugin(entry: Value) -> PluginEntry:
 def _spec(value: Value) -> str:
     if not (spec := value.text()):
         raise value.error("name the plugin to use")
-    if not value.source.allow_code:
-        from moorage.loader.specs import BUILT_IN
-
-        if spec not in BUILT_IN:
-            hint = suggestion(spec, BUILT_IN) or "; load other code with --plugin or --config"
-            raise value.error(f"an embedded configuration may name only built-in plugins, not {spec!r}{hint}")
+    if not value.source.allow_code and spec not in BUILT_IN:
+        hint = suggestion(spec, BUILT_IN) or "; load other code with --plugin or --config"
+        raise value.error(f"an embedded configuration may name only built-in plugins, not {spec!r}{hint}")
     if not (found := _PLUGIN_FILE.fullmatch(spec)):
         return spec
     folder = Path(value.source.file or "").parent

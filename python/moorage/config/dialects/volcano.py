@@ -18,7 +18,7 @@ GROUP = "scheduling.volcano.sh"
 
 _KEYS = ("actions", "tiers", "configurations", "metrics")
 _ACTIONS = ("enqueue", "allocate", "backfill", "preempt", "reclaim", "gangpreempt", "gangreclaim", "shuffle")
-_BUILT_IN = {
+_DEFAULT_CONF = {
     "actions": "enqueue, allocate, backfill",
     "tiers": [
         {"plugins": [{"name": name} for name in tier]}
@@ -29,9 +29,9 @@ _BUILT_IN = {
     ],
 }
 _QUEUE_KEYS = ("weight", "capability", "deserved", "guarantee", "reclaimable", "parent", "priority", "type")
-_IDLE_QUEUE_KEYS = ("affinity", "extendClusters", "dequeueStrategy")
+_IGNORED_QUEUE_KEYS = ("affinity", "extendClusters", "dequeueStrategy")
 _GROUP_KEYS = ("minMember", "minTaskMember", "minResources", "queue", "priorityClassName")
-_IDLE_GROUP_KEYS = ("networkTopology", "subGroupPolicy")
+_IGNORED_GROUP_KEYS = ("networkTopology", "subGroupPolicy")
 _GPU_POLICIES: tuple[Literal["", "binpack", "spread"], ...] = ("binpack", "spread", "")
 
 
@@ -45,7 +45,7 @@ def read(documents: list[Value]) -> Config | None:
     for document in documents:
         if not (document["kind"].given or document["metadata"].given or _unwrap(document)):
             raise document.error("only volcano-scheduler.conf can share a file with Volcano's objects")
-    conf = confs[0].only(*_KEYS) if confs else Value(_BUILT_IN, documents[0].source)
+    conf = confs[0].only(*_KEYS) if confs else Value(_DEFAULT_CONF, documents[0].source)
     tiers, actions = Tiers(conf["tiers"]), _actions(conf)
     settings = _settings(tiers, actions)
     named = _by_name(queues)
@@ -94,7 +94,7 @@ def _actions(conf: Value) -> set[str]:
             entry.warn(f"moorage does not act on {', '.join(arguments)} of the action {entry['name'].text()}")
     if conf["metrics"].entries():
         conf["metrics"].warn("moorage reads no metrics of nodes")
-    # Gangs are always evicted whole or down to their minimum, so the actions for gangs are the plain ones.
+    # moorage always evicts a gang whole or down to its minimum, so gangpreempt is preempt and gangreclaim is reclaim.
     return {name.removeprefix("gang") for name in names}
 
 
@@ -134,8 +134,8 @@ def _by_name(queues: list[Value]) -> dict[str, Value]:
 
 
 def _queue(name: str, document: Value, settings: VolcanoSettings) -> VolcanoQueue:
-    spec = document["spec"].only(*_QUEUE_KEYS, *_IDLE_QUEUE_KEYS)
-    for key in _IDLE_QUEUE_KEYS:
+    spec = document["spec"].only(*_QUEUE_KEYS, *_IGNORED_QUEUE_KEYS)
+    for key in _IGNORED_QUEUE_KEYS:
         if spec[key].data and spec[key].data != "traverse":
             spec[key].warn("moorage does not act on this")
     if spec["priority"].count() >= 2**31:
@@ -166,10 +166,10 @@ def _amounts(value: Value) -> Resources:
 
 
 def _check_group(document: Value, tree: QueueTree) -> None:
-    spec = document["spec"].only(*_GROUP_KEYS, *_IDLE_GROUP_KEYS)
+    spec = document["spec"].only(*_GROUP_KEYS, *_IGNORED_GROUP_KEYS)
     for count in (spec["minMember"], *(each for _, each in spec["minTaskMember"].entries())):
         count.count()
-    for key in _IDLE_GROUP_KEYS:
+    for key in _IGNORED_GROUP_KEYS:
         if spec[key].data:
             spec[key].warn("moorage cannot honour this")
     if refusal := tree.refusal(spec["queue"].text() or DEFAULT, _amounts(spec["minResources"])):

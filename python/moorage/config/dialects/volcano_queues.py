@@ -18,7 +18,7 @@ DEFAULT = "default"
 
 
 class QueueTree:
-    """A queue that cannot be used is left out with all below it, and the others stand.
+    """The tree of Volcano's Queues. An unusable queue is left out with its descendants; the others are kept.
 
     Of two queues with one name the later counts. As in Volcano, `root` and `default` always exist.
     """
@@ -33,16 +33,16 @@ class QueueTree:
         self._ceilings: dict[str, Resources] = {}
         self.faults: dict[str, str] = {}
         """What is wrong with a queue, by its name."""
-        self.root = QueueConfig(path=ROOT, leaf=False, children=self._grow(ROOT, ROOT, Resources()))
+        self.root = QueueConfig(path=ROOT, leaf=False, children=self._build_children(ROOT, ROOT, Resources()))
         detached = sorted(self._queues.keys() - self._paths.keys() - self.faults.keys())
         self.faults |= {name: self._why_detached(name) for name in detached}
 
     def leaf(self, name: str) -> str | None:
-        """The path of a queue that can hold work."""
+        """The path of the named queue, or None if it is not a usable leaf."""
         return None if self._children.get(name) else self._paths.get(name)
 
     def refusal(self, name: str, least: Resources) -> str | None:
-        """Why a queue starts no group that needs at least `least`."""
+        """Why the named queue cannot start a PodGroup whose minResources are `least`, or None if it can."""
         if name != ROOT and name not in self._queues:
             return f"its Queue {name!r} is not among the objects{suggestion(name, self._queues)}"
         if name != ROOT and name not in self._paths:
@@ -55,24 +55,24 @@ class QueueTree:
             return f"its group can never start: minResources exceeds the capability of Queue {name!r} ({over})"
         return None
 
-    def _grow(self, parent: str, above: str, ceiling: Resources) -> tuple[QueueConfig, ...]:
-        grown: dict[str, QueueConfig] = {}
+    def _build_children(self, parent: str, above: str, ceiling: Resources) -> tuple[QueueConfig, ...]:
+        children_by_path: dict[str, QueueConfig] = {}
         for queue in self._children.get(parent, ()):
             path = f"{above}.{queue.name.replace('.', '_dot_').lower()}"
-            if fault := _contradiction(queue) or _misfit(path, grown):
+            if fault := _amounts_fault(queue) or _name_fault(path, children_by_path):
                 self.faults[queue.name] = fault
                 continue
-            if fault := next(self._tensions(queue, ceiling), None):
+            if fault := next(self._admission_faults(queue, ceiling), None):
                 self.faults[queue.name] = fault
             is_leaf = not self._children.get(queue.name)
             settings = self._settings_of(queue, is_leaf)
             self._paths[queue.name], self._ceilings[queue.name] = path, _tightest(ceiling, settings.max)
-            children = self._grow(queue.name, path, self._ceilings[queue.name])
-            grown[path] = QueueConfig(path=path, leaf=is_leaf, settings=settings, children=children)
-        return tuple(grown.values())
+            children = self._build_children(queue.name, path, self._ceilings[queue.name])
+            children_by_path[path] = QueueConfig(path=path, leaf=is_leaf, settings=settings, children=children)
+        return tuple(children_by_path.values())
 
-    def _tensions(self, queue: VolcanoQueue, ceiling: Resources) -> Iterator[str]:
-        """What Volcano's admission refuses, though the queue can work."""
+    def _admission_faults(self, queue: VolcanoQueue, ceiling: Resources) -> Iterator[str]:
+        """The faults that Volcano's admission webhook rejects, but that leave the queue usable."""
         if over := excess(_capability(queue), ceiling):
             yield f"its capability exceeds a parent's ({over})"
         for field in ("guarantee", "deserved"):
@@ -109,7 +109,7 @@ class QueueTree:
         return f"the Queue {parent!r} above it cannot be used"
 
 
-def _contradiction(queue: VolcanoQueue) -> str | None:
+def _amounts_fault(queue: VolcanoQueue) -> str | None:
     if queue.weight < 0:
         return f"its weight must be positive, not {queue.weight}"
     amounts = {"guarantee": queue.guarantee, "deserved": queue.deserved, "capability": _capability(queue)}
@@ -119,7 +119,7 @@ def _contradiction(queue: VolcanoQueue) -> str | None:
     return None
 
 
-def _misfit(path: str, siblings: dict[str, QueueConfig]) -> str | None:
+def _name_fault(path: str, siblings: dict[str, QueueConfig]) -> str | None:
     if not QUEUE.fullmatch(path.rpartition(".")[2]):
         return QUEUE_RULE
     if path.count(".") >= MAX_QUEUE_DEPTH:

@@ -6,7 +6,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from moorage.config.dialects.kube import FILTERS
-from moorage.config.model import KUBE_PREFIX, PluginEntry
+from moorage.config.model import PluginEntry
+from moorage.config.plugin_names import KUBE_PREFIX
 from moorage.config.source import Value
 from moorage.errors import suggestion
 
@@ -28,7 +29,7 @@ _NODE_ORDER: Mapping[str, tuple[str, int, Mapping[str, Any]]] = {
 _SHARING = ("GPUSharingEnable", "GPUNumberEnable", "VGPUEnable")
 _ARGUMENTS: Mapping[str, tuple[str, ...]] = {
     **dict.fromkeys(("priority", "gang", "conformance", "drf", "proportion", "capacity", "pdb"), ()),
-    # It only bounds how many groups Volcano's controller creates pods for.
+    # overcommit only bounds how many groups Volcano's controller creates pods for.
     "overcommit": ("overcommit-factor",),
     "predicates": ("predicate.CacheEnable", *(f"predicate.{name}" for name in _SHARING)),
     "nodeorder": (*_NODE_ORDER, "mostrequested.weight"),
@@ -42,7 +43,7 @@ _ALWAYS_ON = tuple(
         *("NodeVolumeLimits", "VolumeZone", "VolumeBinding", "DynamicResourceAllocation"),
     )
 )
-_LACKING = (
+_UNSUPPORTED = (
     *("cdp", "extender", "network-topology-aware", "nodegroup", "numa-aware", "rescheduling"),
     *("resource-strategy-fit", "resourcequota", "sla", "task-topology", "tdm", "usage"),
 )
@@ -54,9 +55,9 @@ _SWITCHES = (
     *("enabledHyperNodeOrder", "enabledSubJobReady", "enabledSubJobPipelined", "enabledSubJobOrder"),
     "enabledHyperNodeGradient",
 )
-# Turning these off changes nothing here either: victims are chosen by one planner, which keeps gangs whole.
-_SETTLED = {(name, switch) for name in ("gang", "drf") for switch in ("enablePreemptable", "enableReclaimable")}
-_OBEYED = {
+# Turning these switches off changes nothing: one planner chooses all victims, and it keeps gangs whole.
+_WITHOUT_EFFECT = {(name, switch) for name in ("gang", "drf") for switch in ("enablePreemptable", "enableReclaimable")}
+_SUPPORTED = {
     *(("drf", "enableHierarchy"), ("capacity", "enableHierarchy")),
     *(("priority", "enableJobOrder"), ("priority", "enablePreemptable"), ("drf", "enableJobOrder")),
     *(("gang", "enableJobReady"), ("nodeorder", "enableNodeOrder"), ("binpack", "enableNodeOrder")),
@@ -64,7 +65,7 @@ _OBEYED = {
 
 
 class Tiers:
-    """Reading them warns of all that moorage will not act on."""
+    """The plugins of all tiers. Reading them warns of every setting that moorage will not act on."""
 
     def __init__(self, tiers: Value) -> None:
         self._nothing = Value(None, tiers.source)
@@ -124,20 +125,20 @@ class Tiers:
 
 
 def _binpack_keys(arguments: Value) -> dict[str, str]:
-    """The argument that weighs each further resource."""
+    """For each resource besides CPU and memory, the name of the argument that gives its weight."""
     names = (name.strip() for name in arguments["binpack.resources"].text().split(","))
     return {name: f"binpack.resources.{name}" for name in names if name and name not in ("cpu", "memory")}
 
 
 def _checked(name: str, plugin: Value) -> Value:
     if name not in _ARGUMENTS:
-        hint = "" if name in _LACKING else suggestion(name, [*_ARGUMENTS, *_LACKING])
+        hint = "" if name in _UNSUPPORTED else suggestion(name, [*_ARGUMENTS, *_UNSUPPORTED])
         plugin.warn(f"moorage lacks this plugin, and schedules without it{hint}")
         return plugin
     for key, value in plugin.entries():
         if key not in ("name", "arguments", *_SWITCHES):
             value.warn(f"unknown key, which Volcano ignores too{suggestion(key, ['arguments', *_SWITCHES])}")
-        elif key in _SWITCHES and not value.flag(default=True) and (name, key) not in _OBEYED | _SETTLED:
+        elif key in _SWITCHES and not value.flag(default=True) and (name, key) not in _SUPPORTED | _WITHOUT_EFFECT:
             value.warn("moorage cannot turn this off")
     known = (*_ARGUMENTS[name], *_binpack_keys(plugin["arguments"]).values())
     for key, value in plugin["arguments"].entries():

@@ -15,7 +15,7 @@ _GROUP = re.compile(r"[a-zA-Z_][a-zA-Z0-9_-]*")
 
 
 def widen(acl: Acl | None, value: Value) -> Acl | None:
-    """Add whom `value` admits. None stands for no list at all, as opposed to one that admits nobody."""
+    """Add the users and groups in `value` to `acl`. None means no ACL at all, unlike an ACL that admits nobody."""
     if not (text := value.text()):
         return acl
     if text.count(" ") > 1 or len(text.split()) > 2:

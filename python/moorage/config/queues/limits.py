@@ -15,7 +15,7 @@ _VALID = {"user": names.USER, "group": names.GROUP}
 
 
 class Ceiling(NamedTuple):
-    """The most that a limit further down may allow one user or group, and the nearest queue that says so."""
+    """The most that a descendant's limit may allow one user or group, and the nearest queue that sets this."""
 
     queue: str
     resources: Resources

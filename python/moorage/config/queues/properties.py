@@ -98,7 +98,7 @@ def read_properties(properties: Value) -> Changes:
 
 
 def inherited(changes: Changes) -> Changes:
-    """What a child takes over. Offsets add up along the path and a fence stands at one queue, so those stay behind."""
+    """The changes that a child inherits. Offsets add up along the path and a fence is per queue, so neither does."""
     return {
         setting: value
         for setting, value in changes.items()
@@ -107,6 +107,6 @@ def inherited(changes: Changes) -> Changes:
 
 
 def for_parent(changes: Changes) -> Changes:
-    """Without the settings that a parent only hands down to its leaves."""
+    """The changes that apply to a parent itself, without those that it only passes down to its leaves."""
     for_leaves = ("sort", "preemption_delay", "preempt_within", "min_runtime")
     return {setting: value for setting, value in changes.items() if setting not in for_leaves}

@@ -17,7 +17,7 @@ from moorage.config.queues.limits import Ceiling, Ceilings, read_limits
 from moorage.config.source import Value
 
 MAX_QUEUES = 50_000
-LIGHTEST, HEAVIEST = 1e-6, 1e12
+MIN_WEIGHT, MAX_WEIGHT = 1e-6, 1e12
 
 _KEYS = (
     *("name", "parent", "queues", "resources", "maxapplications", "properties"),
@@ -33,8 +33,8 @@ class Declared(NamedTuple):
     has_children: bool
 
 
-class _Above(NamedTuple):
-    """What a queue is handed by those above it."""
+class _Inherited(NamedTuple):
+    """What a queue inherits from its ancestors."""
 
     max: Resources
     max_applications: int
@@ -65,14 +65,14 @@ class TreeReader:
                 raise root["resources"][key].error("root may not have resource limits; it has all the nodes")
         if root["weight"].given:
             raise root["weight"].error("root may not have a weight; it has no siblings")
-        above = _Above(Resources(), 0, ChainMap(), {}, None, self._leaf)
+        above = _Inherited(Resources(), 0, ChainMap(), {}, None, self._leaf)
         return self._queue(root, "root", above, _root_limits(root["limits"], partition_limits))[0]
 
     def _about(self, value: Value, path: str) -> Value:
         return value.about(f"queue {path}{self._partition}").only(*_KEYS)
 
-    def _queue(self, value: Value, path: str, above: _Above, limit_entries: Value) -> tuple[QueueConfig, Resources]:
-        """A queue, and the guarantee that it claims of its parent."""
+    def _queue(self, value: Value, path: str, above: _Inherited, limit_entries: Value) -> tuple[QueueConfig, Resources]:
+        """Read a queue. Also returns the guarantee that it counts against its parent's."""
         is_root = path == "root"
         entries = value["queues"].items()
         marked_parent = value["parent"].flag() or is_root
@@ -84,7 +84,7 @@ class TreeReader:
         _check_maxima(value, guaranteed, maximum, applications, above)
         limits, ceilings = read_limits(limit_entries, Ceiling(path, maximum, applications), above.ceilings)
         changes = {**above.properties, **properties.read_properties(value["properties"])}
-        here = _Above(
+        here = _Inherited(
             max=tighten(above.max, maximum),
             max_applications=applications,
             ceilings=ceilings,
@@ -92,10 +92,10 @@ class TreeReader:
             acl=acls.widen(acls.widen(above.acl, value["submitacl"]), value["adminacl"]),
             template=self._template(value["childtemplate"], leaf) or above.template,
         )
-        children, claimed = self._children(entries, path, here)
-        if over := excess(claimed, guaranteed):
+        children, guaranteed_below = self._children(entries, path, here)
+        if over := excess(guaranteed_below, guaranteed):
             raise value.error(f"its children's guaranteed resources add up to more than its own ({over})")
-        if over := excess(claimed, here.max):
+        if over := excess(guaranteed_below, here.max):
             raise value.error(f"its children's guaranteed resources add up to more than the max on its path ({over})")
         share = _share(value, guaranteed, here.max)
         if over := excess(sum((child.settings.deserved for child in children), Resources()), share["deserved"]):
@@ -111,17 +111,19 @@ class TreeReader:
             acl=here.acl or self._no_acl,
             template=here.template,
         )
-        return queue, queue.settings.guaranteed or claimed
+        return queue, queue.settings.guaranteed or guaranteed_below
 
-    def _children(self, entries: list[Value], parent: str, above: _Above) -> tuple[tuple[QueueConfig, ...], Resources]:
-        children, claimed = [], Resources()
+    def _children(
+        self, entries: list[Value], parent: str, above: _Inherited
+    ) -> tuple[tuple[QueueConfig, ...], Resources]:
+        children, guaranteed_below = [], Resources()
         for entry in entries:
             path = self._path(entry, parent)
             value = self._about(entry, path)
-            child, claim = self._queue(value, path, above, value["limits"])
+            child, guarantee = self._queue(value, path, above, value["limits"])
             children.append(child)
-            claimed += claim
-        return tuple(children), claimed
+            guaranteed_below += guarantee
+        return tuple(children), guaranteed_below
 
     def _path(self, entry: Value, parent: str) -> str:
         if not entry["name"].given:
@@ -183,8 +185,8 @@ def _share(queue: Value, guaranteed: Resources, maximum: Resources) -> propertie
     for each in (weight, deserved):
         if each.given and queue.source.for_yunikorn:
             raise each.error(f"YuniKorn has no such key; {properties.OWN_FILE_ONLY}")
-    if weight.given and not LIGHTEST <= weight.number() <= HEAVIEST:
-        raise weight.error(f"must be positive, from {LIGHTEST:g} to {HEAVIEST:g}, not {weight.text()}")
+    if weight.given and not MIN_WEIGHT <= weight.number() <= MAX_WEIGHT:
+        raise weight.error(f"must be positive, from {MIN_WEIGHT:g} to {MAX_WEIGHT:g}, not {weight.text()}")
     amounts = unless_zero(deserved.amounts())
     if over := excess(amounts, unless_zero(maximum)):
         raise deserved.error(f"exceeds the max of the queue or a parent ({over})")
@@ -193,7 +195,9 @@ def _share(queue: Value, guaranteed: Resources, maximum: Resources) -> propertie
     return {"weight": weight.number() if weight.given else 1.0, "deserved": amounts}
 
 
-def _check_maxima(value: Value, guaranteed: Resources, maximum: Resources, applications: int, above: _Above) -> None:
+def _check_maxima(
+    value: Value, guaranteed: Resources, maximum: Resources, applications: int, above: _Inherited
+) -> None:
     if over := excess(guaranteed, maximum):
         raise value["resources"]["guaranteed"].error(f"exceeds the queue's max ({over})")
     if over := excess(maximum, above.max):

@@ -1,4 +1,4 @@
-"""What, if anything, one case shows to be wrong with the plugins."""
+"""The checks that are run on one generated case."""
 
 from __future__ import annotations
 
@@ -6,10 +6,16 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import zip_longest
 
-from moorage.testing.check import consistency as promises
-from moorage.testing.check import messages as words
-from moorage.testing.check.runs import Rehearsal, Run, Subject, asking_again, clearing, without_work
-from moorage.testing.check.spy import Answer, Unsigner
+from moorage.testing.check import consistency, messages
+from moorage.testing.check.runs import (
+    CheckTarget,
+    ReserveUndoRun,
+    Run,
+    cluster_steps,
+    release_all_steps,
+    resubmit_steps,
+)
+from moorage.testing.check.spy import Answer, NoSignatureSpy
 from moorage.testing.generate.calls import Call
 from moorage.testing.generate.shrinking import Case
 
@@ -22,82 +28,87 @@ class Finding:
     message: str
     run: Run
     further_calls: list[Call] = field(default_factory=list)
-    """What follows the case's own steps to bring it about."""
+    """The calls that must follow the case's own steps to reproduce the finding."""
 
 
-def examine(subject: Subject, case: Case) -> tuple[Finding | None, list[Run]]:
-    """Also returns the run that trusts signatures and, if it came to that, the one that does not."""
-    tuned = Run(subject, case, full_scan=False)
-    if found := _within(tuned):
-        return found, [tuned]
-    plain = Run(subject, case, full_scan=True)
+def examine(target: CheckTarget, case: Case) -> tuple[Finding | None, list[Run]]:
+    """Run every check. Also returns the cached run and, if that had no fault, the full-scan run."""
+    cached_run = Run(target, case, full_scan=False)
+    if found := _check_run(cached_run):
+        return found, [cached_run]
+    full_scan_run = Run(target, case, full_scan=True)
     found = (
-        _within(plain) or _broken_promise(plain) or _after_clearing(subject, case, plain) or _rehearsed(subject, case)
+        _check_run(full_scan_run)
+        or _check_signatures(full_scan_run)
+        or _check_after_release(target, case, full_scan_run)
+        or _check_reserve_undo(target, case)
     )
-    return found or _unequal(subject, case, tuned, plain), [tuned, plain]
+    return found or _check_same_decisions(target, case, cached_run, full_scan_run), [cached_run, full_scan_run]
 
 
 def contradiction(kind: str, answers: tuple[Answer, ...], run: Run) -> Finding:
-    return Finding(kind, answers[0].plugin, answers[0].hook, words.contradiction(kind, answers), run)
+    return Finding(kind, answers[0].plugin, answers[0].hook, messages.contradiction(kind, answers), run)
 
 
-def _within(run: Run) -> Finding | None:
+def _check_run(run: Run) -> Finding | None:
     if run.fault:
-        message = words.fault(run.fault, run.spy.last_question)
+        message = messages.fault(run.fault, run.spy.last_arguments)
         return Finding("fault", run.fault.plugin or "", run.fault.hook or "", message, run)
-    if cycle := promises.cycle_in_order(run.spy.answers):
+    if cycle := consistency.cycle_in_order(run.spy.answers):
         return contradiction("order", cycle, run)
-    unsteady = (pair for pair in run.spy.second_thoughts if not promises.alike(pair[0].value, pair[1].value))
+    unsteady = (pair for pair in run.spy.repeated_answers if not consistency.alike(pair[0].value, pair[1].value))
     return next((contradiction("unsteady", pair, run) for pair in unsteady), None)
 
 
-def _broken_promise(run: Run) -> Finding | None:
-    broken = promises.broken_promise(run.spy.answers)
+def _check_signatures(run: Run) -> Finding | None:
+    broken = consistency.broken_promise(run.spy.answers)
     return broken and contradiction(*broken, run)
 
 
-def _after_clearing(subject: Subject, case: Case, used: Run) -> Finding | None:
-    """With all its work gone, an instance must answer as a new one does."""
-    ending, again, decisions = clearing(case.calls), asking_again(case.calls), list(used.decisions)
+def _check_after_release(target: CheckTarget, case: Case, used: Run) -> Finding | None:
+    """After all its work is released, a used instance must answer as a new instance does."""
+    ending, again, decisions = release_all_steps(case.calls), resubmit_steps(case.calls), list(used.decisions)
     has_reserved = any(hook == "reserve" for _, hook in used.spy.calls)
     used.spy.is_counting = False
     used.take(ending)
     nodes = used.nodes()
     used.take(again)
     used.decisions = decisions
-    if not (found := _within(used)):
-        cluster = without_work(case.calls)
-        new = Run(subject, Case(case.config, cluster), full_scan=True)
-        # Which devices other schedulers' work was booked on can depend on the work that has gone.
+    if not (found := _check_run(used)):
+        cluster = cluster_steps(case.calls)
+        new = Run(target, Case(case.config, cluster), full_scan=True)
+        # The devices that other schedulers' work was given can depend on the released work; then skip the comparison.
         if new.nodes() != nodes:
             return None
         new.take(again)
-        expected = promises.transcript(new.spy.answers, len(cluster))
-        if not (pair := promises.first_difference(used.spy.answers, len(case.calls) + len(ending), expected)):
+        expected = consistency.transcript(new.spy.answers, len(cluster))
+        if not (pair := consistency.first_difference(used.spy.answers, len(case.calls) + len(ending), expected)):
             return None
-        another = Run(subject, Case(case.config, cluster + again), full_scan=True)
-        if unlike := promises.first_difference(another.spy.answers, len(cluster), expected):
+        another = Run(target, Case(case.config, cluster + again), full_scan=True)
+        if unlike := consistency.first_difference(another.spy.answers, len(cluster), expected):
             return contradiction("instance", unlike, another)
         found = contradiction("unreserve" if has_reserved else "memory", pair, used)
     found.further_calls = ending + again
     return found
 
 
-def _rehearsed(subject: Subject, case: Case) -> Finding | None:
-    # An exception is left for the engine to find, in a case that replays.
+def _check_reserve_undo(target: CheckTarget, case: Case) -> Finding | None:
+    # Ignore exceptions here: the ordinary runs find them, in a case that can be replayed.
     with suppress(Exception):
-        run = Rehearsal(subject, case, full_scan=True) if subject.rehearsals else None
-        if run and (pair := promises.change_of_mind(run.spy.answers)):
+        run = ReserveUndoRun(target, case, full_scan=True) if target.undo_rounds else None
+        if run and (pair := consistency.unstable_answer(run.spy.answers)):
             return contradiction("undo", pair, run)
     return None
 
 
-def _unequal(subject: Subject, case: Case, tuned: Run, plain: Run) -> Finding | None:
-    """Signatures are to blame only if the difference goes with them."""
+def _check_same_decisions(target: CheckTarget, case: Case, cached_run: Run, full_scan_run: Run) -> Finding | None:
+    """Report different decisions only if they become equal once signatures are turned off."""
     if (
-        tuned.decisions == plain.decisions
-        or Run(subject, case, full_scan=False, spy=Unsigner).decisions != plain.decisions
+        cached_run.decisions == full_scan_run.decisions
+        or Run(target, case, full_scan=False, spy=NoSignatureSpy).decisions != full_scan_run.decisions
     ):
         return None
-    cached, scanned = next(pair for pair in zip_longest(tuned.decisions, plain.decisions) if pair[0] != pair[1])
-    return Finding("cache", "", "", words.unequal(cached, scanned), tuned)
+    cached, scanned = next(
+        pair for pair in zip_longest(cached_run.decisions, full_scan_run.decisions) if pair[0] != pair[1]
+    )
+    return Finding("cache", "", "", messages.unequal(cached, scanned), cached_run)

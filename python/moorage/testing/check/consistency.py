@@ -9,20 +9,20 @@ from itertools import permutations
 from typing import Any
 
 from moorage._core import Node
+from moorage.framework.compile import CACHEABLE_HOOKS
 from moorage.testing.check.spy import Answer
 
 Pair = tuple[Answer, Answer]
 Transcript = dict[Hashable, Any]
-"""Each question, in terms that hold from one run to another, and its answer."""
+"""The answers of one run, keyed so that the same hook call has the same key in another run."""
 
-_PROMISED = frozenset({"pre_filter", "filter", "score", "score_batch", "domain"})
-# Their values mean something only to the instance that gave them.
+# The values of these hooks cannot be compared between two instances of a plugin.
 _OPAQUE = frozenset({"sign", "sign_node", "domain"})
 _MAX_COMPARED_KEYS = 12
 
 
 def alike(one: Any, other: Any) -> bool:
-    """Equal, but for what adding and subtracting floats leaves behind."""
+    """Whether two answers are equal, allowing for floating-point rounding."""
     if isinstance(one, float | int) and isinstance(other, float | int):
         return one == other or math.isclose(one, other, rel_tol=1e-12, abs_tol=1e-9) or (one != one and other != other)
     if isinstance(one, Mapping) and isinstance(other, Mapping):
@@ -33,33 +33,41 @@ def alike(one: Any, other: Any) -> bool:
 
 
 def broken_promise(answers: Sequence[Answer]) -> tuple[str, Pair] | None:
-    """The kind of fault, and two answers that should be one. The narrowest explanation is tried first."""
-    looks = [answer for answer in answers if answer.is_look]
-    if pair := change_of_mind(looks):
+    """The kind of broken promise, and two answers that should be equal. The most specific kind is tried first."""
+    probes = [answer for answer in answers if answer.is_probe]
+    if pair := unstable_answer(probes):
         return "unsteady", pair
 
-    promised = [answer for answer in looks if answer.hook in _PROMISED]
+    promised = [answer for answer in probes if answer.hook in CACHEABLE_HOOKS]
     signed = [answer for answer in promised if answer.signature is not None]
     by_kind = [answer for answer in promised if answer.node_signature is not None]
     signed_by_kind = [answer for answer in by_kind if answer.signature is not None]
     static = [answer for answer in signed if answer.is_static]
     states = {id(node): _state(node) for node in {id(it.node): it.node for it in signed}.values() if node}
     groupings: list[tuple[str, Sequence[Answer], Callable[[Answer], Hashable]]] = [
-        ("sign", signed, lambda it: (it.step, it.signature, it.node and it.node.id, it.epochs)),
-        ("sign_node", by_kind, lambda it: (it.step, id(it.ask), it.node_signature, it.epochs[0], it.epochs[2])),
-        ("outside", signed, lambda it: (id(it.ask), states.get(id(it.node)), it.epochs[:2])),
-        ("static", static, lambda it: (id(it.ask), it.node and _spec(it.node), it.epochs[:2])),
-        ("stale", signed, lambda it: (it.signature, states.get(id(it.node)), it.epochs[:2])),
-        ("static", static, lambda it: (it.signature, it.node and _spec(it.node), it.epochs[:2])),
-        ("sign_node", signed_by_kind, lambda it: (it.signature, it.node_signature, it.epochs[0], it.epochs[2])),
+        ("sign", signed, lambda it: (it.step, it.signature, it.node and it.node.id, it.invalidations)),
+        (
+            "sign_node",
+            by_kind,
+            lambda it: (it.step, id(it.ask), it.node_signature, it.invalidations[0], it.invalidations[2]),
+        ),
+        ("outside", signed, lambda it: (id(it.ask), states.get(id(it.node)), it.invalidations[:2])),
+        ("static", static, lambda it: (id(it.ask), it.node and _spec(it.node), it.invalidations[:2])),
+        ("stale", signed, lambda it: (it.signature, states.get(id(it.node)), it.invalidations[:2])),
+        ("static", static, lambda it: (it.signature, it.node and _spec(it.node), it.invalidations[:2])),
+        (
+            "sign_node",
+            signed_by_kind,
+            lambda it: (it.signature, it.node_signature, it.invalidations[0], it.invalidations[2]),
+        ),
     ]
     return next(((kind, pair) for kind, among, key in groupings if (pair := _conflict(among, key))), None)
 
 
-def change_of_mind(answers: Iterable[Answer]) -> Pair | None:
-    """Two answers to one question between two steps."""
-    looks = (answer for answer in answers if answer.is_look)
-    return _conflict(looks, lambda it: (it.step, it.ask and it.ask.key, it.node and it.node.id, it.detail))
+def unstable_answer(answers: Iterable[Answer]) -> Pair | None:
+    """Two different answers to the same probe, given while the scheduler's state did not change."""
+    probes = (answer for answer in answers if answer.is_probe)
+    return _conflict(probes, lambda it: (it.step, it.ask and it.ask.key, it.node and it.node.id, it.detail))
 
 
 def cycle_in_order(answers: Sequence[Answer]) -> tuple[Answer, ...] | None:
@@ -79,12 +87,12 @@ def cycle_in_order(answers: Sequence[Answer]) -> tuple[Answer, ...] | None:
 
 
 def questions(answers: Iterable[Answer], first_step: int) -> Iterator[tuple[Hashable, Answer]]:
-    """The answers from `first_step` on, each under a name that another run would give it too."""
+    """The answers from `first_step` on, each with its key in a `Transcript`."""
     times: Counter[Hashable] = Counter()
     for it in answers:
         if it.step >= first_step and it.hook not in _OPAQUE:
             about = it.ask and it.ask.key, it.node and it.node.id, it.detail
-            times[question := (it.step - first_step, it.is_look, it.plugin, it.hook, about)] += 1
+            times[question := (it.step - first_step, it.is_probe, it.plugin, it.hook, about)] += 1
             yield (question, times[question]), it
 
 
@@ -104,7 +112,7 @@ def _is_plain(key: Any) -> bool:
 
 
 def _portable(value: Any) -> Any:
-    """Without the plugin's own types, which another process or another load of its file does not share."""
+    """Convert to built-in types, since another process or another load of the file lacks the plugin's own."""
     if isinstance(value, list | tuple):
         return tuple(map(_portable, value))
     if isinstance(value, str):

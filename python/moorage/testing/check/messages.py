@@ -96,7 +96,9 @@ def fault(error: PluginError, arguments: Sequence[Any]) -> str:
         lines.append("  This is recovered work, for which reserve is the only hook that has run.")
     if error.hook == "filter" and len(arguments) == 2 and not _has_room(*arguments):
         lines.append("  The ask does not fit there now: filter is also asked about nodes that room may be made on.")
-    if (error.hook or "").startswith("order_") and "it returned" in lines[0]:
+    # The engine raises the TypeError for a bad sort key itself, so unlike one from the hook it has no traceback.
+    is_bad_reply = isinstance(error.__cause__, TypeError) and error.__cause__.__traceback__ is None
+    if (error.hook or "").startswith("order_") and is_bad_reply:
         lines.append("  An order is given by sort keys, since comparisons and NaN need not be transitive.")
     return "\n".join(lines)
 
@@ -109,7 +111,7 @@ def unequal(cached: Decision | None, scanned: Decision | None) -> str:
     )
 
 
-def story(calls: Sequence[Call]) -> Iterator[str]:
+def describe_steps(calls: Sequence[Call]) -> Iterator[str]:
     for call, _ in groupby(calls):
         sentence = _SENTENCES.get(call.name, call.name)
         details = _listed({name: value for name, value in call.fields.items() if f"{{{name}}}" not in sentence})
@@ -123,7 +125,7 @@ def _has_room(ask: Ask, node: Node) -> bool:
 
 def _differences(what: str, one: Mapping[str, Any], other: Mapping[str, Any]) -> list[str]:
     names = [name for name in {**one, **other} if one.get(name, _MISSING) != other.get(name, _MISSING)]
-    # Two asks always have two keys, so that is worth saying only if it is all.
+    # Two asks always differ in their keys, so mention the key only if nothing else differs.
     names = [name for name in names if name not in ("key", "id")] or names
     changes = ", ".join(
         f"{name} ({' against '.join(_shown(it.get(name), True) for it in (one, other))})" for name in names

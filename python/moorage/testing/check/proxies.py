@@ -1,4 +1,4 @@
-"""Stand-ins for the views, which tell which names a plugin reads and what it expects of their values."""
+"""Proxies for the views, which record the names that a plugin reads and the values that it compares them with."""
 
 from __future__ import annotations
 
@@ -9,11 +9,10 @@ from typing import Any
 
 from moorage._core import App, Ask, Device, Node, Resources
 from moorage.framework.compile import Hook
-from moorage.framework.kernel import KernelPlugin
 from moorage.framework.plugin import Context, Plugin
 from moorage.testing.check.spy import Spy
 
-Place = tuple[str, str]
+LabelKey = tuple[str, str]
 """A field of the vocabulary, and a key within it."""
 
 _LABELS = ("attributes", "tags")
@@ -21,30 +20,30 @@ _NAMES = {"model": "devices", "user": "users", "key": "ask", "app": "app", "id":
 
 
 @dataclass
-class Use:
-    """What a plugin does with the text in one place."""
+class LabelUse:
+    """What a plugin does with the text of one label or name."""
 
     expected: dict[str, None] = field(default_factory=dict)
-    """What it is compared with, in the order seen."""
+    """The strings that the text is compared with, in the order seen."""
     number: type | None = None
     is_looked_up: bool = False
     is_split: bool = False
     is_paired: bool = False
-    """It is compared with the text in another place."""
+    """Whether the text is compared with another label or name."""
 
 
-class Readings:
+class AccessLog:
     def __init__(self) -> None:
-        self.uses: dict[Place, Use] = {}
+        self.uses: dict[LabelKey, LabelUse] = {}
         self.resources: dict[str, None] = {}
         self.reads_devices = False
-        self.recent: list[tuple[Place, str]] = []
+        self.recent: list[tuple[LabelKey, str]] = []
         """The labels that the latest call of a hook has read."""
 
-    def use(self, *place: str) -> Use:
-        return self.uses.setdefault((place[0], place[1]), Use())
+    def use(self, *place: str) -> LabelUse:
+        return self.uses.setdefault((place[0], place[1]), LabelUse())
 
-    def lens(self, value: Any, name: str = "") -> Any:
+    def proxy(self, value: Any, name: str = "") -> Any:
         if isinstance(value, Ask | Node | Device | App):
             self.reads_devices |= isinstance(value, Device)
             return _View(value, self)
@@ -57,111 +56,123 @@ class Readings:
         if name in _NAMES and value is not None:
             return _Text.of(value, self.use(_NAMES[name], ""))
         if type(value) in (list, tuple):
-            return type(value)(map(self.lens, value))
-        return type(value)(self.lens(value.nodes)) if type(value).__name__ == "Columns" else value
+            return type(value)(map(self.proxy, value))
+        return type(value)(self.proxy(value.nodes)) if type(value).__name__ == "Columns" else value
 
 
-class Reader(Spy):
-    """Shows hooks the stand-ins. They are not perfect, so what goes wrong here is no evidence."""
+class TracingSpy(Spy):
+    """Passes proxies to the hooks. A proxy is not a perfect imitation, so a fault in such a run is not reported."""
 
-    def __init__(self, readings: Readings, plugins: Sequence[Plugin]) -> None:
-        self._readings = readings
+    def __init__(self, accesses: AccessLog, plugins: Sequence[Plugin]) -> None:
+        self._accesses = accesses
         super().__init__(plugins)
 
-    def _call(self, plugin: Plugin, hook: Hook, arguments: Sequence[Any], state: dict[str, Any]) -> Any:
-        self._readings.recent.clear()
-        if isinstance(context := arguments[0], Context):
-            for name in ("nodes", "changes", "waiting"):
-                vars(context)[name] = partial(self._through_lens, getattr(context, name))
-        elif isinstance(plugin, KernelPlugin) and not isinstance(plugin.kernel, _View):
-            vars(plugin)["kernel"] = _View(plugin.kernel, self._readings)
-        return hook(*map(self._readings.lens, arguments), **state)
+    def instrument(self, plugin: Plugin, hooks: dict[str, Hook]) -> tuple[dict[str, Hook], Callable[..., Context]]:
+        return super().instrument(plugin, hooks)[0], partial(_TracingContext, self._accesses)
 
-    def _through_lens(self, method: Callable[..., Any], *arguments: Any) -> Any:
-        return self._readings.lens(method(*arguments))
+    def _call(self, plugin: str, hook: str, arguments: Sequence[Any], state: dict[str, Any]) -> Any:
+        self._accesses.recent.clear()
+        return super()._call(plugin, hook, self._accesses.proxy(arguments), state)
 
 
-def _real(value: Any) -> Any:
-    return value._real if issubclass(type(value), _View) else value
+class _TracingContext(Context):
+    def __init__(self, accesses: AccessLog, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._accesses = accesses
+
+    def nodes(self) -> Any:
+        return self._accesses.proxy(super().nodes())
+
+    def changes(self, cursor: int) -> Any:
+        return self._accesses.proxy(super().changes(cursor))
+
+    def waiting(self) -> Any:
+        return self._accesses.proxy(super().waiting())
+
+
+def _unwrap(value: Any) -> Any:
+    return value.__wrapped__ if issubclass(type(value), _View) else value
 
 
 class _View:
-    def __init__(self, real: Any, readings: Readings) -> None:
-        self._real, self._readings = real, readings
+    """A proxy for a view. `Kernel`, which needs the real view, finds it in `__wrapped__`."""
+
+    def __init__(self, real: Any, accesses: AccessLog) -> None:
+        self.__wrapped__, self._accesses = real, accesses
 
     def __getattr__(self, name: str) -> Any:
-        if callable(value := getattr(self._real, name)):
-            return lambda *arguments: value(*map(_real, arguments))
-        return self._readings.lens(value, "app" if name == "id" and isinstance(self._real, App) else name)
+        if callable(value := getattr(self.__wrapped__, name)):
+            return lambda *arguments: value(*map(_unwrap, arguments))
+        return self._accesses.proxy(value, "app" if name == "id" and isinstance(self.__wrapped__, App) else name)
 
     def __eq__(self, other: object) -> bool:
-        return bool(self._real == _real(other))
+        return bool(self.__wrapped__ == _unwrap(other))
 
     def __hash__(self) -> int:
-        return hash(self._real)
+        return hash(self.__wrapped__)
 
 
 class _Amounts(_View):
     def __getitem__(self, name: str) -> Any:
-        return self._real[self._noted(name)]
+        return self.__wrapped__[self._record(name)]
 
     def __contains__(self, name: str) -> bool:
-        return self._noted(name) in self._real
+        return self._record(name) in self.__wrapped__
 
     def get(self, name: str, default: Any = None) -> Any:
-        return self._real.get(self._noted(name), default)
+        return self.__wrapped__.get(self._record(name), default)
 
-    def _noted(self, name: str) -> str:
-        self._readings.resources[str(name)] = None
+    def _record(self, name: str) -> str:
+        self._accesses.resources[str(name)] = None
         return name
 
     def __iter__(self) -> Iterator[str]:
-        yield from self._real
+        yield from self.__wrapped__
 
     def __len__(self) -> int:
-        return len(self._real)
+        return len(self.__wrapped__)
 
     def __add__(self, other: Any) -> Any:
-        return self._readings.lens(self._real + _real(other))
+        return self._accesses.proxy(self.__wrapped__ + _unwrap(other))
 
     __radd__ = __add__
 
     def __sub__(self, other: Any) -> Any:
-        return self._readings.lens(self._real - _real(other))
+        return self._accesses.proxy(self.__wrapped__ - _unwrap(other))
 
     def __rsub__(self, other: Any) -> Any:
-        return self._readings.lens(other - self._real)
+        return self._accesses.proxy(other - self.__wrapped__)
 
 
 class _Labels(Mapping[str, str]):
-    def __init__(self, real: Mapping[str, str], kind: str, readings: Readings) -> None:
-        self._labels, self._kind, self._readings = real, kind, readings
+    def __init__(self, real: Mapping[str, str], kind: str, accesses: AccessLog) -> None:
+        self._labels, self._kind, self._accesses = real, kind, accesses
 
     def __getitem__(self, key: str) -> str:
         place = self._kind, str.__str__(key)
-        use, value = self._readings.use(*place), self._labels[place[1]]
-        self._readings.recent.append((place, value))
+        use, value = self._accesses.use(*place), self._labels[place[1]]
+        self._accesses.recent.append((place, value))
         return _Text.of(value, use)
 
     def get(self, key: str, default: Any = None) -> Any:
         if isinstance(default, str) and default and not isinstance(default, _Text):
-            self._readings.use(self._kind, str.__str__(key)).expected[default] = None
+            self._accesses.use(self._kind, str.__str__(key)).expected[default] = None
         return super().get(key, default)
 
     def __iter__(self) -> Iterator[str]:
-        """What keys are compared with is noted under the empty key."""
-        self._readings.use(self._kind, "")
-        return (_Text.of(key, self._readings.use(self._kind, "")) for key in self._labels)
+        """The strings that keys are compared with are recorded under the empty key."""
+        self._accesses.use(self._kind, "")
+        return (_Text.of(key, self._accesses.use(self._kind, "")) for key in self._labels)
 
     def __len__(self) -> int:
         return len(self._labels)
 
 
 class _Text(str):
-    _use: Use
+    _use: LabelUse
 
     @classmethod
-    def of(cls, text: str, use: Use) -> _Text:
+    def of(cls, text: str, use: LabelUse) -> _Text:
         made = cls(text)
         made._use = use
         return made

@@ -23,7 +23,7 @@ class Problem:
     """The shrunk case in plain words."""
     scenario: Scenario
     needs_workload: bool
-    """It shows only if `setup` is given a workload, as in a simulation."""
+    """Whether the problem shows only if `setup` is given a workload, as in a simulation."""
 
 
 @dataclass(frozen=True)
@@ -90,6 +90,5 @@ class Report:
             reused = "" if use.reused_percent is None else f"{use.reused_percent:.0f}%"
             rows.append((f"{use.plugin}.{use.hook}", f"{use.calls:,}", f"{use.microseconds:,.1f} us", reused))
         width = max(len(row[0]) for row in rows)
-        yield from (
-            f"{name:<{width}}  {calls:>7}  {time:>13}  {reused:>6}".rstrip() for name, calls, time, reused in rows
-        )
+        for name, calls, time, reused in rows:
+            yield f"{name:<{width}}  {calls:>7}  {time:>13}  {reused:>6}".rstrip()

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import json
+import pickle
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from moorage._core import Decision
+from moorage._core import Ask, Decision
 from moorage.config import Config, load_config
 from moorage.errors import PluginError, PluginLoadError
 from moorage.framework.plugin import Plugin
@@ -19,36 +20,42 @@ from moorage.testing.fresh import PluginRecipe, fresh_plugins
 from moorage.testing.generate.calls import SCHEDULE, Call
 from moorage.testing.generate.shrinking import Case
 
-MAX_LOOKED_AT = 10
+MAX_PROBED_ASKS = 10
 _ABOUT_THE_CLUSTER = ("_node", "occupy", "vacate", "advance")
 
 
 @dataclass(frozen=True)
-class Subject:
-    """The plugins to check, and what their `setup` is told."""
+class CheckTarget:
+    """The plugins to check, and the seed and workload that their `setup` receives."""
 
     plugins: Sequence[PluginRecipe]
     seed: int
     workload: Sequence[Call] = ()
-    rehearsals: int = 0
-    """How often a `Rehearsal` makes and undoes each booking."""
+    undo_rounds: int = 0
+    """How many times a `ReserveUndoRun` calls `reserve` and `unreserve` for each ask."""
+
+
+class _ObservedScheduler(Scheduler):
+    def __init__(self, spy: Spy, *arguments: Any, **options: Any) -> None:
+        self._observer = spy
+        super().__init__(*arguments, **options)
 
 
 class Run:
     """A new scheduler with new instances of the plugins. It stops at their first fault."""
 
     def __init__(
-        self, subject: Subject, case: Case, *, full_scan: bool, spy: Callable[[Sequence[Plugin]], Spy] = Spy
+        self, target: CheckTarget, case: Case, *, full_scan: bool, spy: Callable[[Sequence[Plugin]], Spy] = Spy
     ) -> None:
-        plugins = fresh_plugins(subject.plugins)
+        plugins = fresh_plugins(target.plugins)
         self.spy = spy(plugins)
         self.decisions: list[Decision] = []
         self.fault: PluginError | None = None
-        self._subject, self._full_scan = subject, full_scan
-        workload = [make_ask(fields.get("resources", {}), gpu=fields.get("gpu")) for _, fields in subject.workload]
-        config = loaded(case.config)
+        self._target, self._full_scan = target, full_scan
+        workload = [_expected_ask(pickle.dumps((it.get("resources", {}), it.get("gpu")))) for _, it in target.workload]
+        config, seed = loaded(case.config), target.seed
         try:
-            self._scheduler = Scheduler(config, plugins, full_scan, seed=subject.seed, workload=workload)
+            self._scheduler = _ObservedScheduler(self.spy, config, plugins, full_scan, seed=seed, workload=workload)
         except PluginLoadError:
             raise
         except PluginError as fault:
@@ -60,7 +67,7 @@ class Run:
         try:
             for call in () if self.fault else calls:
                 if call == SCHEDULE and self._full_scan:
-                    self._look()
+                    self._probe()
                 self.decisions += call.on(self._scheduler)
                 self.spy.step += 1
         except PluginError as fault:
@@ -70,34 +77,38 @@ class Run:
         return [] if self.fault else [(node.id, node.devices) for node in self._scheduler.nodes()]
 
     def is_overcommitted(self) -> bool:
-        """Whether the node of the fault is or, if it names none, any node."""
+        """Whether the node that the fault names is overcommitted or, if it names none, whether any node is."""
         nodes = self._scheduler.nodes() if self.fault and self.fault.hook != "setup" else []
         nodes = [node for node in nodes if self.fault and self.fault.node in (None, node.id)]
         short = (amount < 0 for node in nodes for amount in node.free.values())
         return any(short) or any(it.memory and it.free_memory < 0 for node in nodes for it in node.devices)
 
-    def _look(self) -> None:
-        """Have the newest asks judged on every node with room, twice and in two orders, while nothing changes."""
-        keys = sorted((ask.key for ask in self._scheduler.pending()), key=lambda key: (len(key), key))[-MAX_LOOKED_AT:]
-        self.spy.is_look = True
+    def _probe(self) -> None:
+        """Filter and score the newest asks on every node with room, twice and in two orders, while nothing changes."""
+        keys = sorted((ask.key for ask in self._scheduler.pending()), key=lambda key: (len(key), key))[
+            -MAX_PROBED_ASKS:
+        ]
+        self.spy.is_probe = True
         for key in keys:
             self._scheduler.scores(key)
-        self._between_looks(keys)
+        self._between_probes(keys)
         for key in reversed(keys):
             self._scheduler.scores(key)
-        self.spy.is_look = False
+        self.spy.is_probe = False
 
-    def _between_looks(self, keys: Sequence[str]) -> None:
+    def _between_probes(self, keys: Sequence[str]) -> None:
         pass
 
 
-class Rehearsal(Run):
-    """Between its two looks, it books each ask on its best node and undoes that, as when a later plugin refuses."""
+class ReserveUndoRun(Run):
+    """Between two probes, reserves and unreserves each ask on its best node, as when a later plugin refuses."""
 
-    def _between_looks(self, keys: Sequence[str]) -> None:
+    def _between_probes(self, keys: Sequence[str]) -> None:
         for key in keys:
             for node in list(self._scheduler.scores(key))[:1]:
-                self.spy.rehearse(self._scheduler.find(key), self._scheduler.node(node), self._subject.rehearsals)
+                self.spy.reserve_and_undo(
+                    self._scheduler.find(key), self._scheduler.node(node), self._target.undo_rounds
+                )
 
 
 def loaded(config: Config | Mapping[str, Any] | None) -> Config:
@@ -109,14 +120,20 @@ def _parsed(text: str) -> Config:
     return load_config(json.loads(text))
 
 
-def clearing(calls: Sequence[Call]) -> list[Call]:
-    """The steps that end every application, which undoes every booking."""
+@lru_cache(1024)
+def _expected_ask(pickled_size: bytes) -> Ask:
+    resources, gpu = pickle.loads(pickled_size)
+    return make_ask(resources, gpu=gpu)
+
+
+def release_all_steps(calls: Sequence[Call]) -> list[Call]:
+    """The steps that remove every application, which releases every allocation."""
     apps = dict.fromkeys(fields["id"] for name, fields in calls if name == "add_app")
     return [Call("remove_app", {"id": app}) for app in apps]
 
 
-def asking_again(calls: Sequence[Call]) -> list[Call]:
-    """Every application and ask once more, as old as they were, and a cycle."""
+def resubmit_steps(calls: Sequence[Call]) -> list[Call]:
+    """The steps that submit every application and ask again, with its original age, and then schedule."""
     now, end, again = 0.0, sum(fields.get("seconds", 0) for _, fields in calls), {}
     for name, fields in calls:
         now += fields.get("seconds", 0)
@@ -126,6 +143,6 @@ def asking_again(calls: Sequence[Call]) -> list[Call]:
     return [*again.values(), SCHEDULE]
 
 
-def without_work(calls: Sequence[Call]) -> list[Call]:
-    """The same cluster at the same time, of which no plugin has been asked anything."""
+def cluster_steps(calls: Sequence[Call]) -> list[Call]:
+    """The steps that build the same cluster at the same time, without any that calls a plugin."""
     return [call for call in calls if call.name.endswith(_ABOUT_THE_CLUSTER)]

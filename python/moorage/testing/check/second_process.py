@@ -11,17 +11,17 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from moorage.testing.check.consistency import Transcript, transcript
-from moorage.testing.check.runs import Run, Subject
+from moorage.testing.check.runs import CheckTarget, Run
 from moorage.testing.generate.shrinking import Case
 
-# No round number, so that every field of a date changes.
+# The clock's offset is not a round number, so that every field of a date changes.
 _SECONDS_AHEAD = 9_156_637
 
-Echo = Callable[[Subject, Case], Transcript]
+RemoteRun = Callable[[CheckTarget, Case], Transcript]
 
 
 @contextmanager
-def second_process() -> Iterator[Echo]:
+def second_process() -> Iterator[RemoteRun]:
     hash_seed = "2" if os.environ.get("PYTHONHASHSEED") == "1" else "1"
     zone = f"FAR{(time.timezone // 3600) % 24 - 12:+d}"
     environment = {**os.environ, "PYTHONHASHSEED": hash_seed, "PYTHONPATH": os.pathsep.join(sys.path), "TZ": zone}
@@ -29,16 +29,16 @@ def second_process() -> Iterator[Echo]:
     pipe = subprocess.PIPE
     with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, env=environment) as child:
 
-        def echo(subject: Subject, case: Case) -> Transcript:
+        def run_remotely(target: CheckTarget, case: Case) -> Transcript:
             assert child.stdin
             assert child.stdout
-            pickle.dump((subject, case), child.stdin)
+            pickle.dump((target, case), child.stdin)
             child.stdin.flush()
             answers: Transcript = pickle.load(child.stdout)
             return answers
 
         try:
-            yield echo
+            yield run_remotely
         finally:
             child.kill()
 
@@ -50,6 +50,6 @@ def serve() -> None:
     clock = time.time
     time.time = lambda: clock() + _SECONDS_AHEAD
     while True:
-        subject, case = pickle.load(sys.stdin.buffer)
-        pickle.dump(transcript(Run(subject, case, full_scan=True).spy.answers, 0), replies)
+        target, case = pickle.load(sys.stdin.buffer)
+        pickle.dump(transcript(Run(target, case, full_scan=True).spy.answers, 0), replies)
         replies.flush()

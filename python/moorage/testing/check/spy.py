@@ -1,4 +1,4 @@
-"""Listening to what the engine asks of plugins, and what they answer."""
+"""Records the calls that the engine makes to plugins, and their answers."""
 
 from __future__ import annotations
 
@@ -18,56 +18,67 @@ HookName = tuple[str, str]
 """A plugin and one of its hooks."""
 
 _VERDICTS = frozenset({"pre_filter", "filter", "filter_domain", "pre_score", "reserve", "permit", "pre_bind", "bind"})
-# The engine asks these once, so the spy asks again.
+# The engine calls these hooks once per subject, so the spy calls them again to compare the answers.
 _ASKED_TWICE = frozenset({"sign", "sign_node", "choose_devices", "order_ask", "order_app", "order_victim"})
-_LONGEST_REHEARSAL_SECONDS = 0.02
+_LONGEST_UNDO_SECONDS = 0.02
 
 
 class Answer(NamedTuple):
     plugin: str
     hook: str
     step: int
-    is_look: bool
-    """Given between two steps, while nothing changes."""
+    is_probe: bool
+    """Whether it answers a probe: an extra call between two steps, while nothing changes."""
     ask: Ask | None
     node: Node | None
     detail: str
-    """What else it is about: a victim, an application or a domain."""
+    """The call's other subject, if any: a victim, an application or a domain."""
     value: Any
     signature: Hashable = None
     node_signature: Hashable = None
     is_static: bool = False
-    epochs: tuple[int, ...] = ()
+    invalidations: tuple[int, ...] = ()
     """How often the plugin has invalidated: everything, this node, and any one node."""
 
 
+class _CountingContext(Context):
+    """Counts invalidations: of all nodes under None, and of one node under both its id and the empty string."""
+
+    def __init__(self, counts: Counter[str | None], *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._counts = counts
+
+    def invalidate(self, node: str | None = None) -> None:
+        super().invalidate(node)
+        self._counts.update([None] if node is None else [node, ""])
+
+
 class Spy:
-    """Replaces the hooks of these instances with ones that take notes."""
+    """The `PluginObserver` of a check: it wraps the plugins' hooks to record every call."""
 
     def __init__(self, plugins: Sequence[Plugin]) -> None:
         self.answers: list[Answer] = []
-        self.second_thoughts: list[tuple[Answer, Answer]] = []
+        self.repeated_answers: list[tuple[Answer, Answer]] = []
         """Pairs of answers to one question, asked twice in a row."""
-        self.last_question: tuple[Any, ...] = ()
+        self.last_arguments: tuple[Any, ...] = ()
         self.calls: Counter[HookName] = Counter()
         self.seconds: defaultdict[HookName, float] = defaultdict(float)
         self.reached: set[HookName] = set()
         self.hooks: dict[HookName, Hook] = {}
-        self.step, self.is_look, self.is_counting = 0, False, True
-        self._is_inside = False
-        self._invalidations: Counter[tuple[str, str | None]] = Counter()
+        self.step, self.is_probe, self.is_counting = 0, False, True
+        self._invalidations: defaultdict[str, Counter[str | None]] = defaultdict(Counter)
         self._static: set[str] = set()
         for plugin in plugins:
-            self._listen_to(plugin)
+            self._register(plugin)
 
-    def rehearse(self, ask: Ask, node: Node, times: int) -> None:
+    def reserve_and_undo(self, ask: Ask, node: Node, times: int) -> None:
         """Call `reserve` and `unreserve` in turn. A small leak shows only once it has added up."""
         for plugin in (plugin for plugin, hook in self.hooks if hook == "reserve"):
             reserve, unreserve = self.hooks[plugin, "reserve"], self.hooks.get((plugin, "unreserve"))
             takes_state = any("state" in inspect.signature(hook).parameters for hook in (reserve, unreserve) if hook)
             if takes_state or self._signature(plugin, "sign", ask) is SKIP:
                 continue
-            deadline, replies = time.process_time() + _LONGEST_REHEARSAL_SECONDS, []
+            deadline, replies = time.process_time() + _LONGEST_UNDO_SECONDS, []
             for _ in range(times):
                 replies.append(reserve(ask, node))
                 if replies[-1] is None and unreserve:
@@ -75,97 +86,87 @@ class Spy:
                 if replies[-1] is not None or time.process_time() > deadline:
                     break
             for reply in (replies[0], replies[-1]):
-                self.answers += self._notes(plugin, "reserve", (ask, node), reply)
+                self.answers += self._to_answers(plugin, "reserve", (ask, node), reply)
 
-    def _listen_to(self, plugin: Plugin) -> None:
+    def instrument(self, plugin: Plugin, hooks: dict[str, Hook]) -> tuple[dict[str, Hook], Callable[..., Context]]:
+        watched = (name for name in hooks if (plugin.name, name) in self.hooks)
+        wrapped = {name: wraps(hooks[name])(partial(self._intercept, plugin.name, name)) for name in watched}
+        return hooks | wrapped, partial(_CountingContext, self._invalidations[plugin.name])
+
+    def _register(self, plugin: Plugin) -> None:
         while any(name == plugin.name for name, _ in self.hooks):
             plugin.name += "'"
         defined = find_hooks(plugin)
-        stage = compile_stage(plugin, defined, None)
-        if stage.static:
+        compiled = compile_stage(plugin, defined, None)
+        if compiled.static:
             self._static.add(plugin.name)
-        for name in (name for name in defined if name in stage.hooks):
-            self.hooks[plugin.name, name] = defined[name]
-            vars(plugin)[name] = wraps(defined[name])(partial(self._intercept, plugin, name))
+        self.hooks |= {(plugin.name, name): hook for name, hook in defined.items() if name in compiled.hooks}
 
-    def _intercept(self, plugin: Plugin, name: str, *arguments: Any, **state: Any) -> Any:
-        hook = self.hooks[plugin.name, name]
-        self.reached.add((plugin.name, name))
-        if self._is_inside:
-            return hook(*arguments, **state)
-        if name == "setup":
-            self._watch_context(plugin.name, arguments[0])
-        self._is_inside, self.last_question = True, arguments
+    def _intercept(self, plugin: str, name: str, *arguments: Any, **state: Any) -> Any:
+        self.reached.add((plugin, name))
+        self.last_arguments = arguments
         try:
             start = time.perf_counter()
-            reply = self._call(plugin, hook, arguments, state)
-            if self.is_counting and not self.is_look:
-                self.seconds[plugin.name, name] += time.perf_counter() - start
-                self.calls[plugin.name, name] += 1
-            # What the engine will refuse anyway need not be understood.
+            reply = self._call(plugin, name, arguments, state)
+            if self.is_counting and not self.is_probe:
+                self.seconds[plugin, name] += time.perf_counter() - start
+                self.calls[plugin, name] += 1
+            # Skip a malformed reply, which the engine is about to report as a fault.
             with suppress(TypeError, ValueError, AttributeError):
-                self.answers += (answers := list(self._notes(plugin.name, name, arguments, reply)))
+                self.answers += (answers := list(self._to_answers(plugin, name, arguments, reply)))
                 if name in _ASKED_TWICE and not state:
-                    again = self._notes(plugin.name, name, arguments, self._call(plugin, hook, arguments, state))
-                    self.second_thoughts += zip(answers, again, strict=True)
+                    again = self._to_answers(plugin, name, arguments, self._call(plugin, name, arguments, state))
+                    self.repeated_answers += zip(answers, again, strict=True)
             return reply
         except SystemExit as error:
             raise RuntimeError("it ends the process") from error
-        finally:
-            self._is_inside = False
 
-    def _call(self, plugin: Plugin, hook: Hook, arguments: Sequence[Any], state: dict[str, Any]) -> Any:
-        return hook(*arguments, **state)
+    def _call(self, plugin: str, hook: str, arguments: Sequence[Any], state: dict[str, Any]) -> Any:
+        return self.hooks[plugin, hook](*arguments, **state)
 
-    def _watch_context(self, plugin: str, context: Context) -> None:
-        def invalidate(node: str | None = None, *, real: Callable[[str | None], None] = context.invalidate) -> None:
-            real(node)
-            self._invalidations.update([(plugin, node), *[(plugin, "")] * (node is not None)])
-
-        vars(context)["invalidate"] = invalidate
-
-    def _notes(self, plugin: str, hook: str, arguments: Sequence[Any], reply: Any) -> Iterator[Answer]:
+    def _to_answers(self, plugin: str, hook: str, arguments: Sequence[Any], reply: Any) -> Iterator[Answer]:
         if hook in ("setup", "unreserve", "post_bind"):
             return
         ask = arguments[0] if isinstance(arguments[0], Ask) else None
         if hook == "score_batch":
             replies = [(node, float(score)) for node, score in zip(arguments[1].nodes, reply, strict=True)]
         else:
-            replies = [(arguments[-1] if isinstance(arguments[-1], Node) else None, _gist(hook, arguments, reply))]
+            replies = [
+                (arguments[-1] if isinstance(arguments[-1], Node) else None, _comparable(hook, arguments, reply))
+            ]
+        detail = _detail(hook, arguments)
         for node, value in replies:
-            answer = Answer(plugin, hook, self.step, self.is_look, ask, node, _detail(hook, arguments), value)
-            yield self._with_promises(answer) if self.is_look else answer
+            promises = self._promises(plugin, ask, node) if self.is_probe else ()
+            yield Answer(plugin, hook, self.step, self.is_probe, ask, node, detail, value, *promises)
 
-    def _with_promises(self, answer: Answer) -> Answer:
-        plugin, node = answer.plugin, answer.node
-        return answer._replace(
-            signature=self._signature(plugin, "sign", answer.ask),
-            node_signature=self._signature(plugin, "sign_node", node),
-            is_static=plugin in self._static,
-            epochs=tuple(self._invalidations[plugin, scope] for scope in (None, node and node.id, "")),
-        )
+    def _promises(self, plugin: str, ask: Ask | None, node: Node | None) -> tuple[Any, ...]:
+        """The fields of an `Answer` from `signature` on."""
+        counts = self._invalidations[plugin]
+        signatures = self._signature(plugin, "sign", ask), self._signature(plugin, "sign_node", node)
+        return *signatures, plugin in self._static, (counts[None], counts[node and node.id], counts[""])
 
-    def _signature(self, plugin: str, hook: str, subject: Ask | Node | None) -> Hashable:
-        """A fault here is left for the engine to find."""
-        if subject is None or (plugin, hook) not in self.hooks:
+    def _signature(self, plugin: str, hook: str, view: Ask | Node | None) -> Hashable:
+        """The value of `sign` or `sign_node`. A fault gives None here, and is left for the engine to report."""
+        if view is None or (plugin, hook) not in self.hooks:
             return None
         try:
-            hash(signature := self.hooks[plugin, hook](subject))
+            signature: Hashable = self.hooks[plugin, hook](view)
+            hash(signature)
         except Exception:
             return None
-        return signature if isinstance(signature, Hashable) else None
+        return signature
 
 
-class Unsigner(Spy):
-    """Withdraws every promise that `sign` makes."""
+class NoSignatureSpy(Spy):
+    """Makes `sign` return None, which turns caching off."""
 
-    def _call(self, plugin: Plugin, hook: Hook, arguments: Sequence[Any], state: dict[str, Any]) -> Any:
-        reply = hook(*arguments, **state)
-        return None if hook is self.hooks.get((plugin.name, "sign")) and reply is not SKIP else reply
+    def _call(self, plugin: str, hook: str, arguments: Sequence[Any], state: dict[str, Any]) -> Any:
+        reply = super()._call(plugin, hook, arguments, state)
+        return None if hook == "sign" and reply is not SKIP else reply
 
 
-def _gist(hook: str, arguments: Sequence[Any], reply: Any) -> Any:
-    """The part of a reply that a decision rests on. The wording of a refusal is not."""
+def _comparable(hook: str, arguments: Sequence[Any], reply: Any) -> Any:
+    """The part of a reply that affects the decision, which excludes the wording of a refusal."""
     if hook in _VERDICTS or reply is SKIP:
         return "a refusal" if isinstance(reply, str) else "SKIP" if reply is SKIP else reply and type(reply).__name__
     match hook:

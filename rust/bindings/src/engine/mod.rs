@@ -29,7 +29,7 @@ impl Engine {
     }
 
     fn configure(&self, config: &Any<'_>, pipeline: Option<&Any<'_>>) -> PyResult<()> {
-        self.0.change(config.py(), |owned| {
+        self.0.write(config.py(), |owned| {
             let config = read_config(&mut owned.engine, config)?;
             let (plugins, pipeline) = pipeline.map(|it| Plugins::read(&mut owned.engine, it)).transpose()?.unzip();
             owned.engine.configure(config, pipeline).map_err(to_python)?;
@@ -39,11 +39,11 @@ impl Engine {
     }
 
     fn advance(&self, seconds: &Any<'_>) -> PyResult<()> {
-        self.0.change(seconds.py(), |owned| owned.engine.advance(span(seconds, "seconds")?).map_err(to_python))
+        self.0.write(seconds.py(), |owned| owned.engine.advance(span(seconds, "seconds")?).map_err(to_python))
     }
 
     fn schedule(&self, py: Python<'_>) -> PyResult<()> {
-        self.0.change(py, |owned| {
+        self.0.write(py, |owned| {
             if owned.plugins.has_hooks() {
                 return owned.with_host(py, &self.0.shared, |engine, host| engine.schedule(host));
             }
@@ -53,21 +53,20 @@ impl Engine {
     }
 
     fn take_output(&self, py: Python<'_>) -> PyResult<Vec<Py<PyAny>>> {
-        self.0.change(py, |Owned { engine, .. }| {
+        self.0.write(py, |Owned { engine, .. }| {
             engine.take_output().into_iter().map(|output| output_to_python(py, &engine.state().names, output)).collect()
         })
     }
 
     fn invalidate(&self, plugin: usize, node: Option<&Any<'_>>) -> PyResult<()> {
-        self.0
-            .shared
-            .invalidate(PluginId::new(plugin), node.map(|it| text(it, "a node's id")).transpose()?.map(Into::into));
+        let node = node.map(|it| text(it, "a node's id")).transpose()?;
+        self.0.shared.invalidate(PluginId::new(plugin), node.map(Into::into));
         Ok(())
     }
 
-    /// Run a hook that may look at the scheduler but not change it.
-    fn lend<'py>(&self, call: &Any<'py>) -> PyResult<Any<'py>> {
-        self.0.change(call.py(), |owned| crate::session::lend(owned.engine.state(), || call.call0()))
+    /// Run a hook, or other Python, that may read the scheduler but not change it.
+    fn run_read_only<'py>(&self, call: &Any<'py>) -> PyResult<Any<'py>> {
+        self.0.write(call.py(), |owned| crate::session::lend(owned.engine.state(), || call.call0()))
     }
 
     fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {

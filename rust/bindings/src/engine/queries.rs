@@ -1,4 +1,4 @@
-//! Questions, which change no decision.
+//! Queries, which change no decision.
 
 use std::collections::BTreeMap;
 
@@ -30,7 +30,7 @@ fn find_pending(state: &State, key: &Any<'_>) -> PyResult<AskId> {
 impl Engine {
     #[expect(clippy::type_complexity)]
     fn changes(&self, py: Python<'_>, cursor: u64) -> PyResult<(u64, Vec<(usize, Option<Py<Node>>)>)> {
-        self.0.look(|state| {
+        self.0.read(|state| {
             let (mut views, changes) = (self.0.shared.views()?, state.nodes.changes());
             let view =
                 |id: NodeId| Ok((id.index(), state.nodes.get(id).map(|_| views.node(py, state, id)).transpose()?));
@@ -39,7 +39,7 @@ impl Engine {
     }
 
     fn verdicts(&self, key: &Any<'_>) -> PyResult<Vec<Verdict>> {
-        self.0.change(key.py(), |owned| {
+        self.0.write(key.py(), |owned| {
             let ask = find_pending(owned.engine.state(), key)?;
             let verdicts = owned.with_host(key.py(), &self.0.shared, |engine, host| engine.verdicts(host, ask))?;
             verdicts.into_iter().map(|verdict| Verdict::new(key.py(), owned.engine.state(), verdict)).collect()
@@ -47,7 +47,7 @@ impl Engine {
     }
 
     fn plan_preemption(&self, key: &Any<'_>) -> PyResult<Option<(String, Vec<String>)>> {
-        self.0.change(key.py(), |owned| {
+        self.0.write(key.py(), |owned| {
             let ask = find_pending(owned.engine.state(), key)?;
             let attempt =
                 owned.with_host(key.py(), &self.0.shared, |engine, host| engine.plan_preemption(host, ask))?;
@@ -58,23 +58,23 @@ impl Engine {
     }
 
     fn now(&self) -> PyResult<f64> {
-        self.0.look(|state| Ok(state.now.as_seconds()))
+        self.0.read(|state| Ok(state.now.as_seconds()))
     }
 
     fn next_deadline(&self, py: Python<'_>) -> PyResult<Option<f64>> {
-        self.0.change(py, |owned| Ok(owned.engine.next_deadline().map(Time::as_seconds)))
+        self.0.write(py, |owned| Ok(owned.engine.next_deadline().map(Time::as_seconds)))
     }
 
     fn node(&self, id: &Any<'_>) -> PyResult<Py<Node>> {
         let (py, id) = (id.py(), text(id, "a node's id")?);
-        self.0.look(|state| {
+        self.0.read(|state| {
             let node = state.nodes.find(id).ok_or_else(|| to_python(Error::not_found("node", id)))?;
             self.0.shared.views()?.node(py, state, node)
         })
     }
 
     fn nodes(&self, py: Python<'_>) -> PyResult<Vec<Py<Node>>> {
-        self.0.look(|state| {
+        self.0.read(|state| {
             let mut views = self.0.shared.views()?;
             state.nodes.in_order().into_iter().map(|node| views.node(py, state, node)).collect()
         })
@@ -83,11 +83,11 @@ impl Engine {
     fn app(&self, id: &Any<'_>) -> PyResult<App> {
         let (py, id) = (id.py(), text(id, "an application's id")?);
         self.0
-            .look(|it| App::new(py, it, it.find_app(id).ok_or_else(|| to_python(Error::not_found("application", id)))?))
+            .read(|it| App::new(py, it, it.find_app(id).ok_or_else(|| to_python(Error::not_found("application", id)))?))
     }
 
     fn apps(&self, py: Python<'_>) -> PyResult<Vec<App>> {
-        self.0.look(|state| {
+        self.0.read(|state| {
             let mut apps = state.apps.ids();
             apps.sort_unstable_by_key(|&app| state.apps[app].arrival);
             apps.into_iter().map(|app| App::new(py, state, app)).collect()
@@ -97,25 +97,25 @@ impl Engine {
     fn queue(&self, py: Python<'_>, path: &Any<'_>, partition: &Any<'_>) -> PyResult<Option<Queue>> {
         let (path, partition) =
             (&expect::<String>(path, "path", "text")?.to_lowercase(), text(partition, "partition")?);
-        self.0.look(|state| {
+        self.0.read(|state| {
             let queue = state.find_partition(partition).and_then(|partition| state.queues.find(partition, path));
             queue.map(|queue| Queue::new(py, state, queue)).transpose()
         })
     }
 
     fn queues(&self, py: Python<'_>) -> PyResult<Vec<Queue>> {
-        self.0.look(|state| {
+        self.0.read(|state| {
             let queues = state.partitions.iter().flat_map(|(_, partition)| state.queues.subtree(partition.root));
             queues.map(|queue| Queue::new(py, state, queue)).collect()
         })
     }
 
     fn find(&self, key: &Any<'_>) -> PyResult<Py<Ask>> {
-        self.0.look(|state| self.0.shared.views()?.ask(key.py(), state, find_ask(state, key)?))
+        self.0.read(|state| self.0.shared.views()?.ask(key.py(), state, find_ask(state, key)?))
     }
 
     fn pending(&self, py: Python<'_>) -> PyResult<Vec<Py<Ask>>> {
-        self.0.look(|state| {
+        self.0.read(|state| {
             let mut views = self.0.shared.views()?;
             state.pending_in_order().into_iter().map(|ask| views.ask(py, state, ask)).collect()
         })
@@ -123,7 +123,7 @@ impl Engine {
 
     fn why_pending(&self, key: &Any<'_>) -> PyResult<Vec<Blocker>> {
         let py = key.py();
-        self.0.change(py, |owned| {
+        self.0.write(py, |owned| {
             let ask = find_ask(owned.engine.state(), key)?;
             let blockers = owned.with_host(py, &self.0.shared, |engine, host| engine.why_pending(host, ask))?;
             blockers.into_iter().map(|blocker| Blocker::from_engine(py, &owned.engine.state().names, blocker)).collect()
@@ -131,7 +131,7 @@ impl Engine {
     }
 
     fn refusals(&self, key: &Any<'_>) -> PyResult<Vec<(String, u64)>> {
-        self.0.change(key.py(), |Owned { engine, .. }| {
+        self.0.write(key.py(), |Owned { engine, .. }| {
             let refusals = engine.refusals(find_ask(engine.state(), key)?);
             Ok(refusals.iter().map(|(reason, count)| (reason.to_string(), *count)).collect())
         })
@@ -139,7 +139,7 @@ impl Engine {
 
     fn scores<'py>(&self, key: &Any<'py>) -> PyResult<Bound<'py, PyDict>> {
         let (py, by_node) = (key.py(), PyDict::new(key.py()));
-        self.0.change(py, |owned| {
+        self.0.write(py, |owned| {
             let ask = find_pending(owned.engine.state(), key)?;
             let rows = owned.with_host(py, &self.0.shared, |engine, host| engine.scores(host, ask))?;
             let state = owned.engine.state();
@@ -152,7 +152,7 @@ impl Engine {
     }
 
     fn stats(&self, py: Python<'_>) -> PyResult<BTreeMap<&'static str, usize>> {
-        let stats = self.0.change(py, |owned| Ok(owned.engine.stats()))?;
+        let stats = self.0.write(py, |owned| Ok(owned.engine.stats()))?;
         Ok(BTreeMap::from([
             ("attempts", stats.attempts),
             ("nodes_evaluated", stats.nodes_evaluated),
@@ -163,6 +163,6 @@ impl Engine {
     }
 
     fn audit(&self, py: Python<'_>) -> PyResult<()> {
-        self.0.change(py, |owned| owned.engine.audit().map_err(|found| AuditError::new_err(found.to_string())))
+        self.0.write(py, |owned| owned.engine.audit().map_err(|found| AuditError::new_err(found.to_string())))
     }
 }

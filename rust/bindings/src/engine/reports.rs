@@ -16,7 +16,7 @@ use crate::resources::read_amounts;
 use crate::session::Owned;
 use crate::views::{Attachments, Views};
 
-/// Tell the engine these nodes' values of the attributes that gangs keep within.
+/// Give the engine these nodes' values of the attributes that gangs use as a topology.
 fn report_domains(py: Python<'_>, engine: &mut moorage_core::Engine, views: &Views, nodes: &[NodeId]) -> PyResult<()> {
     for attribute in engine.state().topologies.attributes().cloned().collect::<Vec<_>>() {
         for &node in nodes {
@@ -36,7 +36,7 @@ impl Engine {
         Ok(())
     }
 
-    /// Plugins that keep books of their own must hear of work that already runs, though they cannot refuse it.
+    /// Call `reserve` for work that already runs, so that plugins can count it. They cannot refuse it.
     fn reserve_recovered(
         &self,
         py: Python<'_>,
@@ -50,7 +50,7 @@ impl Engine {
                 host.reserve(engine.state(), ask, &[], node).map(drop)
             })
         };
-        // A fault keeps none of the others from being told.
+        // Collect first, so that a fault for one ask does not skip `reserve` for the others.
         let outcomes: Vec<_> = asks.into_iter().map(reserve).collect();
         outcomes.into_iter().collect()
     }
@@ -60,7 +60,7 @@ impl Engine {
 impl Engine {
     fn add_nodes(&self, nodes: &Any<'_>) -> PyResult<()> {
         let (py, nodes) = (nodes.py(), items(nodes, "nodes")?);
-        self.0.change(py, |Owned { engine, .. }| {
+        self.0.write(py, |Owned { engine, .. }| {
             let read = nodes.iter().map(|node| NodeFields::read_new(engine, node));
             let (specs, attachments): (_, Vec<_>) = read.collect::<PyResult<_>>()?;
             let mut views = self.0.shared.views()?;
@@ -71,35 +71,35 @@ impl Engine {
     }
 
     fn update_node(&self, id: &Any<'_>, fields: &Any<'_>) -> PyResult<()> {
-        self.0.change(id.py(), |Owned { engine, .. }| {
+        self.0.write(id.py(), |Owned { engine, .. }| {
             let id = text(id, "a node's id")?;
-            let NodeFields { offer, attachments, .. } = NodeFields::read(engine, id, fields)?;
-            let (mut views, node) = (self.0.shared.views()?, engine.update_node(id, offer).map_err(to_python)?);
+            let NodeFields { update, attachments, .. } = NodeFields::read(engine, id, fields)?;
+            let (mut views, node) = (self.0.shared.views()?, engine.update_node(id, update).map_err(to_python)?);
             views.attach_to_node(node, attachments);
             report_domains(fields.py(), engine, &views, &[node])
         })
     }
 
     fn set_overhead(&self, id: &Any<'_>, resources: &Any<'_>) -> PyResult<()> {
-        self.0.change(id.py(), |Owned { engine, .. }| {
+        self.0.write(id.py(), |Owned { engine, .. }| {
             let overhead = read_amounts(engine, resources)?;
             engine.set_overhead(text(id, "a node's id")?, overhead).map_err(to_python)
         })
     }
 
     fn set_drained(&self, id: &Any<'_>, drained: bool) -> PyResult<()> {
-        self.0.change(id.py(), |owned| owned.engine.set_drained(text(id, "a node's id")?, drained).map_err(to_python))
+        self.0.write(id.py(), |owned| owned.engine.set_drained(text(id, "a node's id")?, drained).map_err(to_python))
     }
 
     fn remove_node(&self, id: &Any<'_>) -> PyResult<()> {
-        self.0.change(id.py(), |Owned { engine, .. }| {
+        self.0.write(id.py(), |Owned { engine, .. }| {
             self.0.shared.views()?.forget_node(engine.remove_node(text(id, "a node's id")?).map_err(to_python)?);
             Ok(())
         })
     }
 
     fn occupy<'py>(&self, key: &Any<'py>, node: &Any<'py>, resources: &Any<'py>, options: &Any<'py>) -> PyResult<()> {
-        self.0.change(key.py(), |owned| {
+        self.0.write(key.py(), |owned| {
             text(node, "node")?;
             check_work_fields(options)?;
             let mut fields = AskFields::default();
@@ -107,19 +107,19 @@ impl Engine {
                 fields.set(&mut owned.engine, name, value)?;
             }
             fields.set_all(&mut owned.engine, options)?;
-            let (key, spec, attachments) = fields.finish(&mut owned.engine, true)?;
+            let (key, spec, attachments) = fields.into_spec(&mut owned.engine, true)?;
             let ask = owned.engine.occupy(key, &spec).map_err(to_python)?;
             self.attach(node.py(), owned, &[ask], &attachments)
         })
     }
 
     fn vacate(&self, key: &Any<'_>) -> PyResult<bool> {
-        self.0.change(key.py(), |owned| Ok(owned.engine.vacate(text(key, "key")?)))
+        self.0.write(key.py(), |owned| Ok(owned.engine.vacate(text(key, "key")?)))
     }
 
-    /// `place` runs once the fields are known to be sound, and may look at the queues.
+    /// `place` runs once the fields are validated, and may read the queues.
     fn add_app(&self, fields: &Any<'_>, place: &Any<'_>) -> PyResult<Option<String>> {
-        self.0.change(fields.py(), |Owned { engine, .. }| {
+        self.0.write(fields.py(), |Owned { engine, .. }| {
             let (spec, partition) = read_app(engine, fields)?;
             let placed = crate::session::lend(engine.state(), || place.call0())?;
             let destination = if placed.is_instance_of::<PyString>() {
@@ -138,22 +138,22 @@ impl Engine {
     }
 
     fn remove_app(&self, id: &Any<'_>) -> PyResult<bool> {
-        self.0.change(id.py(), |owned| Ok(owned.engine.remove_app(text(id, "an application's id")?)))
+        self.0.write(id.py(), |owned| Ok(owned.engine.remove_app(text(id, "an application's id")?)))
     }
 
     fn fail_app(&self, id: &Any<'_>) -> PyResult<bool> {
-        self.0.change(id.py(), |owned| Ok(owned.engine.fail_app(text(id, "an application's id")?)))
+        self.0.write(id.py(), |owned| Ok(owned.engine.fail_app(text(id, "an application's id")?)))
     }
 
     fn ask<'py>(&self, key: &Any<'py>, app: &Any<'py>, resources: &Any<'py>, options: &Any<'py>) -> PyResult<()> {
         let py = key.py();
-        self.0.change(py, |owned| {
+        self.0.write(py, |owned| {
             let mut fields = AskFields::default();
             for (name, value) in [("key", key), ("app", app), ("resources", resources)] {
                 fields.set(&mut owned.engine, name, value)?;
             }
             fields.set_all(&mut owned.engine, options)?;
-            let (key, spec, attachments) = fields.finish(&mut owned.engine, false)?;
+            let (key, spec, attachments) = fields.into_spec(&mut owned.engine, false)?;
             let Some(ask) = owned.engine.submit(key, &spec).map_err(to_python)? else { return Ok(()) };
             self.attach(py, owned, &[ask], &attachments)?;
             spec.running.map_or(Ok(()), |_| self.reserve_recovered(py, owned, [ask]))
@@ -162,7 +162,7 @@ impl Engine {
 
     fn ask_many<'py>(&self, asks: &Any<'py>, common: &Any<'py>) -> PyResult<()> {
         let (py, asks) = (asks.py(), items(asks, "asks")?);
-        self.0.change(py, |owned| {
+        self.0.write(py, |owned| {
             let (bulk, mut recovered) = (Bulk::read(&mut owned.engine, &asks, common)?, Vec::new());
             for (keys, spec, attachments) in bulk.runs() {
                 let asks = owned.engine.submit_checked(keys, spec);
@@ -179,33 +179,32 @@ impl Engine {
         let (keys, termination) = (items(keys, "keys")?, read_termination(termination)?);
         let keys = keys.iter().map(|key| text(key, "key")).collect::<PyResult<Vec<_>>>()?;
         let owner = (!app.is_none()).then(|| text(app, "app")).transpose()?;
-        self.0.change(app.py(), |Owned { engine, .. }| {
+        self.0.write(app.py(), |Owned { engine, .. }| {
             keys.iter().map(|key| engine.release(key, owner, termination).map(usize::from).map_err(to_python)).sum()
         })
     }
 
     fn withdraw(&self, key: &Any<'_>) -> PyResult<bool> {
-        self.0.change(key.py(), |owned| Ok(owned.engine.withdraw(text(key, "key")?)))
+        self.0.write(key.py(), |owned| Ok(owned.engine.withdraw(text(key, "key")?)))
     }
 
     fn confirm(&self, key: &Any<'_>) -> PyResult<usize> {
         let one = (!key.is_none()).then(|| text(key, "key")).transpose()?;
-        self.0.change(key.py(), |owned| Ok(owned.engine.confirm(one)))
+        self.0.write(key.py(), |owned| Ok(owned.engine.confirm(one)))
     }
 
     fn refuse(&self, key: &Any<'_>, reason: &Any<'_>) -> PyResult<bool> {
-        self.0.change(key.py(), |owned| {
-            Ok(owned.engine.refuse(text(key, "key")?, reason.str()?.to_string_lossy().into()))
-        })
+        self.0
+            .write(key.py(), |owned| Ok(owned.engine.refuse(text(key, "key")?, reason.str()?.to_string_lossy().into())))
     }
 
     fn terminate(&self, key: &Any<'_>) -> PyResult<bool> {
-        self.0.change(key.py(), |owned| Ok(owned.engine.terminate(text(key, "key")?)))
+        self.0.write(key.py(), |owned| Ok(owned.engine.terminate(text(key, "key")?)))
     }
 
     fn set_budget(&self, name: &Any<'_>, allowed: &Any<'_>) -> PyResult<()> {
         let allowed = expect(allowed, "allowed", "an integer or None")?;
-        self.0.change(name.py(), |owned| {
+        self.0.write(name.py(), |owned| {
             text(name, "name").map(|name| owned.engine.set_disruption_budget(name.into(), allowed))
         })
     }

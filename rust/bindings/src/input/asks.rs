@@ -21,32 +21,11 @@ use crate::views::Attachments;
 /// How many asks of a bulk call are read between two looks for Ctrl-C.
 const READS_PER_SIGNAL_CHECK: usize = 1 << 14;
 
-const FIELDS: [&str; 25] = [
-    "key",
-    "app",
-    "resources",
-    "gpu",
-    "priority",
-    "created",
-    "duration",
-    "tags",
-    "data",
-    "profile",
-    "task_group",
-    "placeholder",
-    "allow_preempt_self",
-    "allow_preempt_other",
-    "originator",
-    "required_node",
-    "node",
-    "devices",
-    "role",
-    "nominated_node",
-    "budgets",
-    "nominal",
-    "unchecked",
-    "started",
-    "terminating",
+/// The fields that an ask has besides `WORK_FIELDS`.
+#[rustfmt::skip]
+const ASK_FIELDS: [&str; 14] = [
+    "key", "app", "resources", "profile", "task_group", "placeholder", "allow_preempt_self", "allow_preempt_other",
+    "originator", "required_node", "node", "role", "nominated_node", "terminating",
 ];
 
 /// The fields that another scheduler's work may have too.
@@ -97,8 +76,8 @@ impl<'py> AskFields<'py> {
         self.demand.get_or_insert_with(|| engine.demand(self.size.clone())).clone()
     }
 
-    /// Another scheduler's work `is_foreign`, and has no application.
-    pub fn finish(mut self, engine: &mut Engine, is_foreign: bool) -> PyResult<(Name, AskSpec, Attachments)> {
+    /// Check that the fields are complete. `is_foreign` is for another scheduler's work, which has no application.
+    pub fn into_spec(mut self, engine: &mut Engine, is_foreign: bool) -> PyResult<(Name, AskSpec, Attachments)> {
         let demand = self.intern_demand(engine);
         let key = self.key.ok_or_else(|| InputError::new_err("an ask needs a key"))?;
         let incomplete = |problem| InputError::new_err(format!("ask '{key}': {problem}"));
@@ -117,7 +96,7 @@ impl<'py> AskFields<'py> {
         Ok((key, AskSpec { app, demand, options, profile, created, running }, attachments))
     }
 
-    fn tie<T: Default + PartialEq>(&mut self, field: fn(&mut Constraints) -> &mut T, value: T) {
+    fn constrain<T: Default + PartialEq>(&mut self, field: fn(&mut Constraints) -> &mut T, value: T) {
         if value != T::default() || self.options.constraints.is_some() {
             *field(Arc::make_mut(self.options.constraints.get_or_insert_default())) = value;
         }
@@ -140,14 +119,13 @@ impl<'py> AskFields<'py> {
             "allow_preempt_self" => self.options.allow_preempt_self = flag(value, name)?,
             "allow_preempt_other" => self.options.allow_preempt_other = flag(value, name)?,
             "originator" => self.options.originator = flag(value, name)?,
-            "task_group" => self.tie(|constraints| &mut constraints.task_group, optional_name(value, name)?),
-            "required_node" => self.tie(|constraints| &mut constraints.required_node, optional_name(value, name)?),
-            "role" => self.tie(|constraints| &mut constraints.role, optional_name(value, name)?),
-            "nominated_node" => self.tie(|constraints| &mut constraints.nominated_node, optional_name(value, name)?),
-            "budgets" => self.tie(
-                |constraints| &mut constraints.disruption_budgets,
-                given.map_or(Ok(Vec::new()), |it| names(it, name))?,
-            ),
+            "task_group" => self.constrain(|it| &mut it.task_group, optional_name(value, name)?),
+            "required_node" => self.constrain(|it| &mut it.required_node, optional_name(value, name)?),
+            "role" => self.constrain(|it| &mut it.role, optional_name(value, name)?),
+            "nominated_node" => self.constrain(|it| &mut it.nominated_node, optional_name(value, name)?),
+            "budgets" => {
+                self.constrain(|it| &mut it.disruption_budgets, given.map_or(Ok(Vec::new()), |it| names(it, name))?)
+            }
             "nominal" => {
                 (self.size.nominal, self.demand) = (given.map(|it| read_nominal(engine, it)).transpose()?, None)
             }
@@ -160,7 +138,7 @@ impl<'py> AskFields<'py> {
             "terminating" => self.terminating = flag(value, name)?,
             "node" => self.node = optional_name(value, name)?,
             "devices" => self.devices = given.map(read_picks).transpose()?,
-            _ => return Err(unknown_field(value.py(), name, &FIELDS)),
+            _ => return Err(unknown_field(value.py(), name, &[&ASK_FIELDS[..], &WORK_FIELDS].concat())),
         }
         Ok(())
     }
@@ -173,7 +151,7 @@ pub struct Bulk {
     runs: Vec<Run>,
 }
 
-/// Asks in a row that are given by key alone, or else one ask.
+/// Consecutive asks that are given by key alone and so share a spec, or else one ask.
 struct Run {
     keys: Range<usize>,
     spec: AskSpec,
@@ -198,7 +176,7 @@ impl Bulk {
             }
             let mut fields = common_fields.clone();
             if is_key { fields.set(engine, "key", ask) } else { fields.set_all(engine, ask) }?;
-            let (key, spec, attachments) = fields.finish(engine, false)?;
+            let (key, spec, attachments) = fields.into_spec(engine, false)?;
             bulk.keys.push(key);
             bulk.runs.push(Run { keys: index..index + 1, spec, attachments });
             follows_key = is_key;

@@ -77,7 +77,7 @@ fn frozen_labels<'py>(value: &Bound<'py, PyAny>, what: &str) -> PyResult<Bound<'
     Ok(PyMappingProxy::new(value.py(), as_dict(value, what)?.copy()?.as_mapping()).into_any())
 }
 
-/// From a number of members, or a mapping.
+/// Read a gang from a number of members, or from a mapping.
 fn read_gang(value: &Bound<'_, PyAny>) -> PyResult<GangSpec> {
     let count = |value: &Bound<'_, PyAny>, what: &str| expect::<u32>(value, what, "a number of members").map(i64::from);
     let mut gang = GangSpec::default();
@@ -99,11 +99,8 @@ fn read_gang(value: &Bound<'_, PyAny>) -> PyResult<GangSpec> {
                 return Err(InputError::new_err("give topology or preferred_topology, not both"));
             }
             other => {
-                return Err(unknown_field(
-                    value.py(),
-                    other,
-                    &["min_members", "roles", "topology", "preferred_topology"],
-                ));
+                let known = ["min_members", "roles", "topology", "preferred_topology"];
+                return Err(unknown_field(value.py(), other, &known));
             }
         }
     }

@@ -11,7 +11,7 @@ use crate::views::Attachments;
 /// The arguments of `add_node` or `update_node`. One that is `None` counts as not given.
 #[derive(Default)]
 pub struct NodeFields {
-    pub offer: NodeUpdate,
+    pub update: NodeUpdate,
     pub attachments: Attachments,
     partition: Option<Name>,
 }
@@ -28,18 +28,18 @@ impl NodeFields {
     pub fn read_new(engine: &mut Engine, fields: &Bound<'_, PyAny>) -> PyResult<(NodeSpec, Attachments)> {
         let id = as_dict(fields, "a node")?.get_item("id")?.ok_or_else(|| InputError::new_err("a node needs an id"))?;
         let name: Name = text(&id, "a node's id")?.into();
-        let Self { offer, attachments, partition } = Self::read(engine, &name, fields)?;
-        if offer.capacity.is_none() {
+        let Self { update, attachments, partition } = Self::read(engine, &name, fields)?;
+        if update.capacity.is_none() {
             return Err(InputError::new_err(format!("node '{name}' needs a capacity")));
         }
-        Ok((NodeSpec { name, partition: partition.unwrap_or_else(|| "default".into()), offer }, attachments))
+        Ok((NodeSpec { name, partition: partition.unwrap_or_else(|| "default".into()), offer: update }, attachments))
     }
 
     fn set(&mut self, engine: &mut Engine, name: &Bound<'_, PyAny>, value: &Bound<'_, PyAny>) -> PyResult<()> {
         match text(name, "a field's name")? {
             "id" => (),
-            "capacity" => self.offer.capacity = Some(read_amounts(engine, value)?),
-            "devices" => self.offer.devices = Some(read_devices(value)?),
+            "capacity" => self.update.capacity = Some(read_amounts(engine, value)?),
+            "devices" => self.update.devices = Some(read_devices(value)?),
             "attributes" => self.attachments.labels = Some(frozen_labels(value, "attributes")?.unbind()),
             "data" => self.attachments.data = Some(value.clone().unbind()),
             "partition" => self.partition = Some(text(value, "partition")?.into()),

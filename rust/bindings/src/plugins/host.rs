@@ -20,9 +20,9 @@ use crate::views::{App, Ask, Node};
 
 const SIGNAL_CHECK_EVERY: Duration = Duration::from_millis(50);
 
-/// Whom to blame if a call goes wrong.
+/// The plugin, hook, ask and node that an error names if the call fails.
 #[derive(Clone, Copy)]
-struct Site<'a> {
+struct CallSite<'a> {
     state: &'a State,
     plugin: &'a str,
     hook: &'static str,
@@ -34,31 +34,31 @@ pub struct PythonHost<'a, 'py> {
     py: Python<'py>,
     plugins: &'a mut Plugins,
     shared: &'a Shared,
-    /// Most calls in a row are about one ask.
+    /// The view of the latest ask, kept because consecutive calls are mostly about the same one.
     last_ask: Option<Py<Ask>>,
-    twins: SignatureCache,
+    signatures: SignatureCache,
     error: std::cell::Cell<Option<PyErr>>,
 }
 
 impl<'a, 'py> PythonHost<'a, 'py> {
     pub fn new(py: Python<'py>, plugins: &'a mut Plugins, shared: &'a Shared) -> Self {
-        Self { py, plugins, shared, last_ask: None, twins: SignatureCache::default(), error: None.into() }
+        Self { py, plugins, shared, last_ask: None, signatures: SignatureCache::default(), error: None.into() }
     }
 
-    /// The engine's answer, with the exception behind a fault.
+    /// Convert the engine's answer, raising the Python exception that caused a fault.
     pub fn outcome<T>(&self, answer: Answer<T>) -> PyResult<T> {
         answer.map_err(|_| self.error.take().expect("a fault leaves its exception"))
     }
 
-    /// Run `unreserve` for the bookings that have ended.
-    pub fn end_bookings(&self, state: &State, keys: &[Name]) -> PyResult<()> {
+    /// Run `unreserve` for the allocations that have ended.
+    pub fn run_unreserve(&self, state: &State, keys: &[Name]) -> PyResult<()> {
         let Some(unreserve) = &self.plugins.unreserve else { return Ok(()) };
         let keys: Vec<&str> = keys.iter().map(|key| &**key).collect();
         lend(state, || unreserve.call1(self.py, (keys,))).map(drop)
     }
 
-    /// Run Python with the state lent to it. What it raises becomes a fault.
-    fn guard<T>(&self, site: Site, work: impl FnOnce() -> PyResult<T>) -> Answer<T> {
+    /// Run Python that may read the state. An exception that it raises is stored and becomes a fault.
+    fn guard<T>(&self, site: CallSite, work: impl FnOnce() -> PyResult<T>) -> Answer<T> {
         lend(site.state, work).map_err(|error| {
             let is_fault = error.is_instance_of::<PyException>(self.py);
             let is_described = site.hook.ends_with("reserve") && error.is_instance_of::<PluginError>(self.py);
@@ -67,7 +67,7 @@ impl<'a, 'py> PythonHost<'a, 'py> {
         })
     }
 
-    fn describe(&self, site: Site, cause: PyErr) -> PyErr {
+    fn describe(&self, site: CallSite, cause: PyErr) -> PyErr {
         let (ask, node) =
             (site.ask.map(|it| &*site.state.asks[it].key), site.node.map(|it| &*site.state.nodes[it].name));
         let arguments = (site.plugin, site.hook, ask, node, cause.into_value(self.py));
@@ -84,17 +84,17 @@ impl<'a, 'py> PythonHost<'a, 'py> {
         node: Option<NodeId>,
         work: impl FnOnce(&Bound<'py, PyAny>) -> PyResult<T>,
     ) -> Answer<T> {
-        let stage = &self.plugins.stages[call.plugin.index()];
-        let function = stage.hook(hook).expect("the engine calls only hooks that exist").bind(self.py);
-        let site =
-            Site { state: call.state, plugin: &stage.name, hook: HOOK_NAMES[hook as usize], ask: Some(call.ask), node };
+        let plugin = &self.plugins.compiled[call.plugin.index()];
+        let function = plugin.hook(hook).expect("the engine calls only hooks that exist").bind(self.py);
+        let (state, hook) = (call.state, HOOK_NAMES[hook as usize]);
+        let site = CallSite { state, plugin: &plugin.name, hook, ask: Some(call.ask), node };
         self.guard(site, || work(function))
     }
 
-    fn focus(&mut self, state: &State, ask: AskId) -> Answer<Py<Ask>> {
-        let view = match self.last_ask.take().filter(|view| view.get().shows(&state.asks[ask])) {
+    fn ask_view(&mut self, state: &State, ask: AskId) -> Answer<Py<Ask>> {
+        let view = match self.last_ask.take().filter(|view| view.get().is_current(&state.asks[ask])) {
             Some(view) => view,
-            None => self.unblamed(self.shared.views().and_then(|mut views| views.ask(self.py, state, ask)))?,
+            None => self.or_interrupt(self.shared.views().and_then(|mut views| views.ask(self.py, state, ask)))?,
         };
         Ok(self.last_ask.insert(view).clone_ref(self.py))
     }
@@ -107,7 +107,7 @@ impl<'a, 'py> PythonHost<'a, 'py> {
         PyList::new(self.py, nodes.iter().map(|&node| self.node(state, node)).collect::<PyResult<Vec<_>>>()?)
     }
 
-    fn unblamed<T>(&self, result: PyResult<T>) -> Answer<T> {
+    fn or_interrupt<T>(&self, result: PyResult<T>) -> Answer<T> {
         result.map_err(|error| {
             self.error.set(Some(error));
             Fault::Interrupt
@@ -126,10 +126,10 @@ impl<'a, 'py> PythonHost<'a, 'py> {
         self.run(call, hook, node, |_| token)
     }
 
-    fn sign_afresh(&mut self, call: Call) -> Answer<PluginSignature> {
-        let ask = self.focus(call.state, call.ask)?;
+    fn sign_uncached(&mut self, call: Call) -> Answer<PluginSignature> {
+        let ask = self.ask_view(call.state, call.ask)?;
         let value = self.run(call, Hook::Sign, None, |sign| sign.call1((ask,)))?;
-        if self.unblamed(replies::is_skip(&value))? {
+        if self.or_interrupt(replies::is_skip(&value))? {
             return Ok(PluginSignature::Skip);
         }
         Ok(self.token(call, Hook::Sign, None, &value)?.map_or(PluginSignature::Unsigned, PluginSignature::Token))
@@ -138,11 +138,11 @@ impl<'a, 'py> PythonHost<'a, 'py> {
     fn domain(&mut self, call: Call, ask: &Py<Ask>, node: NodeId) -> Answer<f64> {
         let value =
             self.run(call, Hook::Domain, Some(node), |domain| domain.call1((ask, self.node(call.state, node)?)))?;
-        let place = self.plugins.domains.place_of(value);
-        self.run(call, Hook::Domain, Some(node), |_| place)
+        let index = self.plugins.domains.index_of(value);
+        self.run(call, Hook::Domain, Some(node), |_| index)
     }
 
-    /// The keys of all plugins with this hook, one after another.
+    /// The sort keys of all plugins with this hook, concatenated.
     fn rank(
         &self,
         state: &State,
@@ -151,8 +151,8 @@ impl<'a, 'py> PythonHost<'a, 'py> {
         key: impl Fn(&Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>>,
     ) -> Answer<Rank> {
         let mut bytes = Vec::new();
-        for (stage, function) in self.plugins.stages.iter().filter_map(|stage| Some((stage, stage.hook(hook)?))) {
-            let site = Site { state, plugin: &stage.name, hook: HOOK_NAMES[hook as usize], ask, node: None };
+        for (plugin, function) in self.plugins.compiled.iter().filter_map(|plugin| Some((plugin, plugin.hook(hook)?))) {
+            let site = CallSite { state, plugin: &plugin.name, hook: HOOK_NAMES[hook as usize], ask, node: None };
             self.guard(site, || replies::sort_key(&key(function.bind(self.py))?, 0, &mut bytes))?;
         }
         Ok(Some(Arc::new(bytes)))
@@ -161,7 +161,7 @@ impl<'a, 'py> PythonHost<'a, 'py> {
 
 impl<'py> Host for PythonHost<'_, 'py> {
     fn poll(&mut self) -> Answer<()> {
-        self.unblamed(self.py.check_signals())
+        self.or_interrupt(self.py.check_signals())
     }
 
     fn begin(&mut self) {
@@ -170,33 +170,33 @@ impl<'py> Host for PythonHost<'_, 'py> {
 
     fn invalidations(&mut self) -> Vec<(PluginId, Option<Name>)> {
         let mut stale = self.shared.take_invalidations();
-        stale.retain(|(plugin, _)| plugin.index() < self.plugins.stages.len());
+        stale.retain(|(plugin, _)| plugin.index() < self.plugins.compiled.len());
         if self.plugins.domains.values.len() > super::MAX_DOMAINS {
             self.plugins.domains = super::Domains::default();
-            stale.extend((0..self.plugins.stages.len()).map(|index| (PluginId::new(index), None)));
+            stale.extend((0..self.plugins.compiled.len()).map(|index| (PluginId::new(index), None)));
         }
         if !stale.is_empty() {
-            self.twins = SignatureCache::default();
+            self.signatures = SignatureCache::default();
         }
         stale
     }
 
     fn sign(&mut self, call: Call) -> Answer<PluginSignature> {
-        if !self.plugins.stages[call.plugin.index()].signs_twins_alike {
-            return self.sign_afresh(call);
+        if !self.plugins.compiled[call.plugin.index()].shares_signatures {
+            return self.sign_uncached(call);
         }
         let arrival = call.state.asks[call.ask].arrival;
-        if !self.twins.is_at(arrival) {
-            let twin = self.run(call, Hook::Sign, None, |_| {
+        if !self.signatures.is_current(arrival) {
+            let signature_key = self.run(call, Hook::Sign, None, |_| {
                 let data = self.shared.views()?.data_of(self.py, call.ask);
-                self.plugins.twin.as_ref().map(|find| find.call1(self.py, (data,))).transpose()
+                self.plugins.signature_key.as_ref().map(|find| find.call1(self.py, (data,))).transpose()
             })?;
-            self.twins.go_to(arrival, twin.filter(|twin| !twin.is_none(self.py)));
+            self.signatures.set_current(arrival, signature_key.filter(|key| !key.is_none(self.py)));
         }
-        if let Some(mark) = self.twins.mark(call.plugin) {
-            return Ok(mark);
+        if let Some(signature) = self.signatures.signature(call.plugin) {
+            return Ok(signature);
         }
-        self.sign_afresh(call).inspect(|&mark| self.twins.remember(call.plugin, mark))
+        self.sign_uncached(call).inspect(|&signature| self.signatures.remember(call.plugin, signature))
     }
 
     fn sign_node(&mut self, call: Call, node: NodeId) -> Answer<Option<u64>> {
@@ -205,20 +205,20 @@ impl<'py> Host for PythonHost<'_, 'py> {
     }
 
     fn pre_filter(&mut self, call: Call) -> Answer<PreFilterResult> {
-        let ask = self.focus(call.state, call.ask)?;
-        self.run(call, Hook::PreFilter, None, |pre_filter| replies::verdict(&pre_filter.call1((ask,))?))
+        let ask = self.ask_view(call.state, call.ask)?;
+        self.run(call, Hook::PreFilter, None, |pre_filter| replies::pre_filter_result(&pre_filter.call1((ask,))?))
     }
 
     fn filter(&mut self, call: Call, node: NodeId) -> Answer<Option<Name>> {
-        let ask = self.focus(call.state, call.ask)?;
+        let ask = self.ask_view(call.state, call.ask)?;
         self.run(call, Hook::Filter, Some(node), |filter| {
             replies::refusal(&filter.call1((ask, self.node(call.state, node)?))?)
         })
     }
 
     fn pre_score(&mut self, call: Call, nodes: &[NodeId]) -> Answer<bool> {
-        let ask = self.focus(call.state, call.ask)?;
-        let sees_nodes = self.plugins.stages[call.plugin.index()].pre_score_sees_nodes;
+        let ask = self.ask_view(call.state, call.ask)?;
+        let sees_nodes = self.plugins.compiled[call.plugin.index()].pre_score_sees_nodes;
         self.run(call, Hook::PreScore, None, |pre_score| {
             let reply = if sees_nodes {
                 pre_score.call1((ask, self.nodes(call.state, nodes)?))
@@ -230,12 +230,12 @@ impl<'py> Host for PythonHost<'_, 'py> {
     }
 
     fn score(&mut self, call: Call, nodes: &[NodeId]) -> Answer<Vec<f64>> {
-        let (ask, stage) = (self.focus(call.state, call.ask)?, &self.plugins.stages[call.plugin.index()]);
-        let raw = stage.finish != Normalization::AsTheyAre;
-        if stage.hook(Hook::Domain).is_some() {
+        let (ask, plugin) = (self.ask_view(call.state, call.ask)?, &self.plugins.compiled[call.plugin.index()]);
+        let raw = plugin.normalization != Normalization::AsTheyAre;
+        if plugin.hook(Hook::Domain).is_some() {
             return nodes.iter().map(|&node| self.domain(call, &ask, node)).collect();
         }
-        if stage.hook(Hook::ScoreBatch).is_none() {
+        if plugin.hook(Hook::ScoreBatch).is_none() {
             let score = |score: &Bound<'py, PyAny>, node| score.call1((&ask, self.node(call.state, node)?));
             let checked =
                 |&node| self.run(call, Hook::Score, Some(node), |hook| replies::score(&score(hook, node)?, raw));
@@ -248,7 +248,7 @@ impl<'py> Host for PythonHost<'_, 'py> {
     }
 
     fn normalize(&mut self, call: Call, nodes: &[NodeId], scores: &mut [f64]) -> Answer<()> {
-        let (ask, name) = (self.focus(call.state, call.ask)?, |node: NodeId| &*call.state.nodes[node].name);
+        let (ask, name) = (self.ask_view(call.state, call.ask)?, |node: NodeId| &*call.state.nodes[node].name);
         let normalized = self.run(call, Hook::NormalizeScore, None, |normalize| {
             let by_node = PyDict::new(self.py);
             nodes.iter().zip(&*scores).try_for_each(|(&node, score)| by_node.set_item(name(node), score))?;
@@ -265,14 +265,14 @@ impl<'py> Host for PythonHost<'_, 'py> {
     }
 
     fn filter_domain(&mut self, call: Call, domain: f64) -> Answer<Option<Name>> {
-        let ask = self.focus(call.state, call.ask)?;
+        let ask = self.ask_view(call.state, call.ask)?;
         self.run(call, Hook::FilterDomain, None, |filter| {
             replies::refusal(&filter.call1((ask, self.plugins.domains.at(domain)))?)
         })
     }
 
     fn score_domains(&mut self, call: Call, domains: &[(f64, usize)]) -> Answer<Option<Vec<f64>>> {
-        let (ask, known) = (self.focus(call.state, call.ask)?, &self.plugins.domains);
+        let (ask, known) = (self.ask_view(call.state, call.ask)?, &self.plugins.domains);
         self.run(call, Hook::ScoreDomains, None, |score| {
             let counts = PyDict::new(self.py);
             domains.iter().try_for_each(|&(domain, nodes)| counts.set_item(known.at(domain), nodes))?;
@@ -286,19 +286,19 @@ impl<'py> Host for PythonHost<'_, 'py> {
     }
 
     fn post_filter(&mut self, call: Call) -> Answer<Vec<AskId>> {
-        let ask = self.focus(call.state, call.ask)?;
+        let ask = self.ask_view(call.state, call.ask)?;
         self.run(call, Hook::PostFilter, None, |post_filter| replies::victims(&post_filter.call1((ask,))?, call.state))
     }
 
     fn unreserve(&mut self, state: &State, asks: &[AskId]) -> Answer<()> {
         let keys: Vec<_> = asks.iter().map(|&ask| state.asks[ask].key.clone()).collect();
-        self.guard(Site { state, plugin: "a plugin", hook: "unreserve", ask: None, node: None }, || {
-            self.end_bookings(state, &keys)
+        self.guard(CallSite { state, plugin: "a plugin", hook: "unreserve", ask: None, node: None }, || {
+            self.run_unreserve(state, &keys)
         })
     }
 
     fn choose_devices(&mut self, call: Call, node: NodeId) -> Answer<Option<Picks>> {
-        let (ask, state) = (self.focus(call.state, call.ask)?, call.state);
+        let (ask, state) = (self.ask_view(call.state, call.ask)?, call.state);
         self.run(call, Hook::ChooseDevices, Some(node), |choose| {
             let reply = choose.call1((ask, self.node(state, node)?))?;
             replies::picks(&reply, &state.asks[call.ask].demand.gpu, &state.nodes[node].ledger.devices)
@@ -307,26 +307,26 @@ impl<'py> Host for PythonHost<'_, 'py> {
 
     fn predicate(&mut self, state: &State, ask: AskId, node: NodeId) -> Answer<Option<Name>> {
         let Some(predicate) = self.plugins.predicate.as_ref().map(|it| it.clone_ref(self.py)) else { return Ok(None) };
-        let site = Site { state, plugin: "ResourceManager", hook: "predicate", ask: Some(ask), node: Some(node) };
-        let ask = self.focus(state, ask)?;
+        let site = CallSite { state, plugin: "ResourceManager", hook: "predicate", ask: Some(ask), node: Some(node) };
+        let ask = self.ask_view(state, ask)?;
         self.guard(site, || replies::refusal(&predicate.bind(self.py).call1((ask, self.node(state, node)?))?))
     }
 
-    fn reserve(&mut self, state: &State, ask: AskId, marks: &[PluginSignature], node: NodeId) -> Answer<Option<Name>> {
+    fn reserve(&mut self, state: &State, ask: AskId, signed: &[PluginSignature], node: NodeId) -> Answer<Option<Name>> {
         let plugins = state.pipeline.profile(state.asks[ask].profile).plugins.iter().map(|plugin| plugin.index());
-        let takes_part = |&(stage, index): &(usize, usize)| {
-            self.plugins.stages[index].books && marks.get(stage) != Some(&PluginSignature::Skip)
+        let takes_part = |&(position, index): &(usize, usize)| {
+            self.plugins.compiled[index].has_reserve_hooks && signed.get(position) != Some(&PluginSignature::Skip)
         };
-        let parties: Vec<_> = plugins.enumerate().filter(takes_part).map(|(_, index)| index).collect();
-        let reserve = self.plugins.reserve.as_ref().filter(|_| !parties.is_empty());
+        let indexes: Vec<_> = plugins.enumerate().filter(takes_part).map(|(_, index)| index).collect();
+        let reserve = self.plugins.reserve.as_ref().filter(|_| !indexes.is_empty());
         let Some(reserve) = reserve.map(|it| it.clone_ref(self.py)) else { return Ok(None) };
-        let site = Site { state, plugin: "a plugin", hook: "reserve", ask: Some(ask), node: Some(node) };
-        let ask = self.focus(state, ask)?;
-        self.guard(site, || replies::refusal(&reserve.bind(self.py).call1((parties, ask, self.node(state, node)?))?))
+        let site = CallSite { state, plugin: "a plugin", hook: "reserve", ask: Some(ask), node: Some(node) };
+        let ask = self.ask_view(state, ask)?;
+        self.guard(site, || replies::refusal(&reserve.bind(self.py).call1((indexes, ask, self.node(state, node)?))?))
     }
 
     fn order_ask(&mut self, state: &State, ask: AskId) -> Answer<Rank> {
-        let view = self.focus(state, ask)?;
+        let view = self.ask_view(state, ask)?;
         self.rank(state, Hook::OrderAsk, Some(ask), |order| order.call1((&view,)))
     }
 
@@ -336,8 +336,8 @@ impl<'py> Host for PythonHost<'_, 'py> {
 
     fn order_victim(&mut self, state: &State, ask: AskId, victim: AskId) -> Answer<Rank> {
         let (view, victim) =
-            (self.focus(state, ask)?, self.shared.views().and_then(|mut it| it.ask(self.py, state, victim)));
-        let victim = self.unblamed(victim)?;
+            (self.ask_view(state, ask)?, self.shared.views().and_then(|mut it| it.ask(self.py, state, victim)));
+        let victim = self.or_interrupt(victim)?;
         self.rank(state, Hook::OrderVictim, Some(ask), |order| order.call1((&view, &victim)))
     }
 }

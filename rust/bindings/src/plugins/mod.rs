@@ -10,19 +10,21 @@ use moorage_core::{Engine, Name};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 use pyo3::{PyTraverseError, PyVisit};
+use strum::{EnumCount, VariantNames};
 
 pub use host::{DetachedHost, PythonHost};
 
 use crate::errors::{ConfigError, to_python};
 use crate::kernel::Kernel;
 
-/// Forgetting a signature's token only loses the sharing with asks that were signed before.
+/// Past this many, the table of signatures is cleared. New asks then only lose the cache entries of earlier ones.
 const MAX_TOKENS: usize = 1 << 16;
 
-/// Past this many, all are forgotten together with every answer that names one.
+/// Past this many, the table of domains is cleared and every plugin's cached answers are invalidated.
 const MAX_DOMAINS: usize = 1 << 19;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, EnumCount, VariantNames)]
+#[strum(serialize_all = "snake_case")]
 enum Hook {
     Sign,
     SignNode,
@@ -42,33 +44,16 @@ enum Hook {
     OrderVictim,
 }
 
-const HOOK_NAMES: [&str; 16] = [
-    "sign",
-    "sign_node",
-    "pre_filter",
-    "filter",
-    "pre_score",
-    "score",
-    "score_batch",
-    "normalize_score",
-    "domain",
-    "filter_domain",
-    "score_domains",
-    "post_filter",
-    "choose_devices",
-    "order_ask",
-    "order_app",
-    "order_victim",
-];
+const HOOK_NAMES: &[&str] = Hook::VARIANTS;
 
 struct CompiledPlugin {
     name: Name,
-    hooks: [Option<Py<PyAny>>; HOOK_NAMES.len()],
+    hooks: [Option<Py<PyAny>>; Hook::COUNT],
     pre_score_sees_nodes: bool,
-    finish: Normalization,
-    /// Whether it has any hook that runs when an ask is booked.
-    books: bool,
-    signs_twins_alike: bool,
+    normalization: Normalization,
+    /// Whether it has `reserve`, `unreserve`, `permit` or a bind hook.
+    has_reserve_hooks: bool,
+    shares_signatures: bool,
 }
 
 impl CompiledPlugin {
@@ -99,38 +84,38 @@ impl Tokens {
     }
 }
 
-/// The values that `domain` has returned, which the engine knows by their place here.
+/// The values that `domain` has returned. The engine knows each by its index here, stored as a score.
 #[derive(Default)]
 struct Domains {
-    places: Option<Py<PyDict>>,
+    indexes: Option<Py<PyDict>>,
     values: Vec<Py<PyAny>>,
 }
 
 impl Domains {
-    fn place_of(&mut self, value: Bound<'_, PyAny>) -> PyResult<f64> {
-        let known = self.places.get_or_insert_with(|| PyDict::new(value.py()).unbind()).bind(value.py());
-        if let Some(place) = known.get_item(&value)? {
-            return place.extract();
+    fn index_of(&mut self, value: Bound<'_, PyAny>) -> PyResult<f64> {
+        let known = self.indexes.get_or_insert_with(|| PyDict::new(value.py()).unbind()).bind(value.py());
+        if let Some(index) = known.get_item(&value)? {
+            return index.extract();
         }
         known.set_item(&value, self.values.len() as f64)?;
         self.values.push(value.unbind());
         Ok((self.values.len() - 1) as f64)
     }
 
-    fn at(&self, place: f64) -> &Py<PyAny> {
-        &self.values[place as usize]
+    fn at(&self, index: f64) -> &Py<PyAny> {
+        &self.values[index as usize]
     }
 }
 
 #[derive(Default)]
 pub struct Plugins {
-    stages: Vec<CompiledPlugin>,
+    compiled: Vec<CompiledPlugin>,
     tokens: Tokens,
     domains: Domains,
     /// The `state` of each plugin that takes one.
     states: Vec<Py<PyDict>>,
-    /// From their `data`, gives asks that are alike the same object, and others `None`.
-    twin: Option<Py<PyAny>>,
+    /// Maps an ask's `data` to an object shared by the asks that built-in plugins sign alike, or to `None`.
+    signature_key: Option<Py<PyAny>>,
     predicate: Option<Py<PyAny>>,
     reserve: Option<Py<PyAny>>,
     unreserve: Option<Py<PyAny>>,
@@ -138,26 +123,24 @@ pub struct Plugins {
 
 impl Plugins {
     pub fn read(engine: &mut Engine, pipeline: &Bound<'_, PyAny>) -> PyResult<(Self, core::Pipeline)> {
-        let stages = pipeline.getattr("stages")?.try_iter()?.map(|stage| read_stage(engine, &stage?));
-        let (stages, plugins): (Vec<CompiledPlugin>, _) = stages.collect::<PyResult<_>>()?;
+        let compiled = pipeline.getattr("plugins")?.try_iter()?.map(|plugin| read_plugin(engine, &plugin?));
+        let (compiled, plugins): (Vec<CompiledPlugin>, _) = compiled.collect::<PyResult<_>>()?;
         let profiles = pipeline.getattr("profiles")?.extract::<Vec<(String, Vec<usize>)>>()?;
         let read = Self {
             tokens: Tokens::default(),
             domains: Domains::default(),
             states: pipeline.getattr("states")?.extract()?,
-            twin: pipeline.getattr("twin")?.extract()?,
+            signature_key: pipeline.getattr("signature_key")?.extract()?,
             predicate: pipeline.getattr("predicate")?.extract()?,
             reserve: pipeline.getattr("reserve")?.extract()?,
             unreserve: pipeline.getattr("unreserve")?.extract()?,
-            stages,
+            compiled,
         };
-        let any = |hook| read.stages.iter().any(|stage| stage.hook(hook).is_some());
+        let any = |hook| read.compiled.iter().any(|plugin| plugin.hook(hook).is_some());
+        let profiles = profiles.into_iter().map(|profile| read_profile(profile, &read.compiled));
         let pipeline = core::Pipeline {
             plugins,
-            profiles: profiles
-                .into_iter()
-                .map(|profile| read_profile(profile, &read.stages))
-                .collect::<PyResult<_>>()?,
+            profiles: profiles.collect::<PyResult<_>>()?,
             orders_asks: any(Hook::OrderAsk),
             orders_apps: any(Hook::OrderApp),
             orders_victims: any(Hook::OrderVictim),
@@ -168,64 +151,64 @@ impl Plugins {
 
     /// Whether deciding ever calls Python.
     pub fn has_hooks(&self) -> bool {
-        self.stages.iter().flat_map(|stage| &stage.hooks).chain([&self.predicate, &self.reserve]).any(Option::is_some)
+        let hooks = self.compiled.iter().flat_map(|plugin| &plugin.hooks);
+        hooks.chain([&self.predicate, &self.reserve]).any(Option::is_some)
     }
 
     pub fn traverse(&self, visit: &PyVisit<'_>) -> Result<(), PyTraverseError> {
-        let hooks = self.stages.iter().flat_map(|stage| &stage.hooks);
-        hooks
-            .chain([&self.twin, &self.predicate, &self.reserve, &self.unreserve])
-            .try_for_each(|hook| visit.call(hook))?;
+        let hooks = self.compiled.iter().flat_map(|plugin| &plugin.hooks);
+        let others = [&self.signature_key, &self.predicate, &self.reserve, &self.unreserve];
+        hooks.chain(others).try_for_each(|hook| visit.call(hook))?;
         self.states.iter().try_for_each(|state| visit.call(state))?;
         self.domains.values.iter().try_for_each(|value| visit.call(value))?;
-        visit.call(&self.domains.places)?;
+        visit.call(&self.domains.indexes)?;
         visit.call(&self.tokens.by_value)
     }
 }
 
-fn read_profile((name, plugins): (String, Vec<usize>), stages: &[CompiledPlugin]) -> PyResult<core::Profile> {
+fn read_profile((name, plugins): (String, Vec<usize>), compiled: &[CompiledPlugin]) -> PyResult<core::Profile> {
     if plugins.len() > MAX_PLUGINS_IN_PROFILE {
         return Err(ConfigError::new_err(format!("profile {name} has more than {MAX_PLUGINS_IN_PROFILE} plugins")));
     }
-    let post_filters = plugins.iter().any(|&index| stages[index].hook(Hook::PostFilter).is_some());
+    let post_filters = plugins.iter().any(|&index| compiled[index].hook(Hook::PostFilter).is_some());
     Ok(core::Profile { post_filters, name: name.into(), plugins: plugins.into_iter().map(PluginId::new).collect() })
 }
 
-fn read_stage(engine: &mut Engine, compiled: &Bound<'_, PyAny>) -> PyResult<(CompiledPlugin, core::Plugin)> {
-    let hooks = compiled.getattr("hooks")?.cast_into::<PyDict>()?;
-    let finish = match compiled.getattr("normalize")?.extract::<Option<String>>()?.as_deref() {
+fn read_plugin(engine: &mut Engine, source: &Bound<'_, PyAny>) -> PyResult<(CompiledPlugin, core::Plugin)> {
+    let hooks = source.getattr("hooks")?.cast_into::<PyDict>()?;
+    let normalization = match source.getattr("normalize")?.extract::<Option<String>>()?.as_deref() {
         _ if hooks.contains("score_domains")? => Normalization::Domains,
         _ if hooks.contains("normalize_score")? => Normalization::Hook,
         Some("max") => Normalization::Max,
         Some("reverse") => Normalization::Reverse,
         _ => Normalization::AsTheyAre,
     };
-    let stage = CompiledPlugin {
-        finish,
-        books: compiled.getattr("books")?.extract()?,
-        signs_twins_alike: !compiled.getattr("twin")?.is_none() && !engine.is_full_scan(),
-        name: compiled.getattr("name")?.extract::<String>()?.into(),
-        hooks: HOOK_NAMES.map(|name| hooks.get_item(name).ok().flatten().map(Bound::unbind)),
-        pre_score_sees_nodes: compiled.getattr("pre_score_sees_nodes")?.extract()?,
+    let compiled = CompiledPlugin {
+        normalization,
+        has_reserve_hooks: source.getattr("has_reserve_hooks")?.extract()?,
+        shares_signatures: !source.getattr("signature_key")?.is_none() && !engine.is_full_scan(),
+        name: source.getattr("name")?.extract::<String>()?.into(),
+        hooks: std::array::from_fn(|hook| hooks.get_item(HOOK_NAMES[hook]).ok().flatten().map(Bound::unbind)),
+        pre_score_sees_nodes: source.getattr("pre_score_sees_nodes")?.extract()?,
     };
-    let kernel = compiled.getattr("kernel")?.extract::<Option<PyRef<'_, Kernel>>>()?;
+    let kernel = source.getattr("kernel")?.extract::<Option<PyRef<'_, Kernel>>>()?;
     for name in kernel.iter().flat_map(|kernel| kernel.resource_names()) {
         engine.resource(name).map_err(to_python)?;
     }
-    let has = |hook| stage.hook(hook).is_some();
+    let has = |hook| compiled.hook(hook).is_some();
     let plugin = core::Plugin {
-        name: stage.name.clone(),
-        weight: compiled.getattr("weight")?.extract::<f64>()?.clamp(0.0, MAX_WEIGHT),
-        is_static: compiled.getattr("static")?.extract()?,
+        name: compiled.name.clone(),
+        weight: source.getattr("weight")?.extract::<f64>()?.clamp(0.0, MAX_WEIGHT),
+        is_static: source.getattr("static")?.extract()?,
         kernel: kernel.map(|kernel| kernel.resolve(&engine.state().names).into_owned()),
-        finish: stage.finish,
+        finish: compiled.normalization,
         hooks: Hooks {
             sign: has(Hook::Sign),
             sign_node: has(Hook::SignNode),
             pre_filter: has(Hook::PreFilter),
             filter: has(Hook::Filter),
             pre_score: has(Hook::PreScore),
-            pre_score_sees_nodes: stage.pre_score_sees_nodes,
+            pre_score_sees_nodes: compiled.pre_score_sees_nodes,
             score: has(Hook::Score) || has(Hook::ScoreBatch) || has(Hook::Domain),
             domain: has(Hook::Domain),
             filter_domain: has(Hook::FilterDomain),
@@ -233,5 +216,5 @@ fn read_stage(engine: &mut Engine, compiled: &Bound<'_, PyAny>) -> PyResult<(Com
             choose_devices: has(Hook::ChooseDevices),
         },
     };
-    Ok((stage, plugin))
+    Ok((compiled, plugin))
 }

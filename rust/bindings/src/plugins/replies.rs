@@ -31,12 +31,9 @@ pub fn refusal(reply: &Bound<'_, PyAny>) -> PyResult<Option<Name>> {
     }
 }
 
-pub fn verdict(reply: &Bound<'_, PyAny>) -> PyResult<PreFilterResult> {
-    Ok(if is_skip(reply)? {
-        PreFilterResult::Skip
-    } else {
-        refusal(reply)?.map_or(PreFilterResult::Admit, PreFilterResult::Refuse)
-    })
+pub fn pre_filter_result(reply: &Bound<'_, PyAny>) -> PyResult<PreFilterResult> {
+    let answer = || Ok(refusal(reply)?.map_or(PreFilterResult::Admit, PreFilterResult::Refuse));
+    if is_skip(reply)? { Ok(PreFilterResult::Skip) } else { answer() }
 }
 
 pub fn will_score(reply: &Bound<'_, PyAny>) -> PyResult<bool> {
@@ -88,7 +85,7 @@ pub fn sort_key(key: &Bound<'_, PyAny>, depth: usize, bytes: &mut Vec<u8>) -> Py
     } else {
         let number = key.extract::<f64>().ok().filter(|number| !number.is_nan());
         let number = number.ok_or_else(|| wrong_type(key, "a number, a string or a tuple of those"))?;
-        // What the float has rounded away still tells large integers apart.
+        // Append what the float rounded away, so that large integers still compare correctly.
         let remainder = key.extract::<i64>().map_or(0, |integer| (i128::from(integer) - number as i128) as i16);
         bytes.push(1);
         bytes.extend(moorage_core::nodes::sortable(number).to_be_bytes());

@@ -1,4 +1,4 @@
-//! What built-in plugins have signed during one call, shared between asks that they cannot tell apart.
+//! The signatures that built-in plugins gave during one call, shared between asks with the same signature key.
 
 use moorage_core::arena::{PluginId, SecondaryMap};
 use moorage_core::host::PluginSignature;
@@ -7,32 +7,32 @@ use rustc_hash::FxHashMap;
 
 #[derive(Default)]
 pub struct SignatureCache {
-    /// By address. Each object is held, so that no other can come to have its address.
-    places: FxHashMap<usize, (Py<PyAny>, usize)>,
-    marks: Vec<SecondaryMap<PluginId, Option<PluginSignature>>>,
-    /// The arrival of the ask that is being signed, and its place if it has twins.
+    /// The row in `signatures` for each key, by the key's address. Owning the key stops its address being reused.
+    rows: FxHashMap<usize, (Py<PyAny>, usize)>,
+    signatures: Vec<SecondaryMap<PluginId, Option<PluginSignature>>>,
+    /// The arrival number of the ask that is being signed, and its row if it has a key.
     current: Option<(u64, Option<usize>)>,
 }
 
 impl SignatureCache {
-    pub fn is_at(&self, arrival: u64) -> bool {
+    pub fn is_current(&self, arrival: u64) -> bool {
         self.current.is_some_and(|(current, _)| current == arrival)
     }
 
-    pub fn go_to(&mut self, arrival: u64, twin: Option<Py<PyAny>>) {
-        let next = self.marks.len();
-        let place = twin.map(|twin| self.places.entry(twin.as_ptr().addr()).or_insert((twin, next)).1);
-        self.marks.resize_with(self.places.len(), SecondaryMap::default);
-        self.current = Some((arrival, place));
+    pub fn set_current(&mut self, arrival: u64, key: Option<Py<PyAny>>) {
+        let next = self.signatures.len();
+        let row = key.map(|key| self.rows.entry(key.as_ptr().addr()).or_insert((key, next)).1);
+        self.signatures.resize_with(self.rows.len(), SecondaryMap::default);
+        self.current = Some((arrival, row));
     }
 
-    pub fn mark(&self, plugin: PluginId) -> Option<PluginSignature> {
-        *self.marks[self.current?.1?].get(plugin)?
+    pub fn signature(&self, plugin: PluginId) -> Option<PluginSignature> {
+        *self.signatures[self.current?.1?].get(plugin)?
     }
 
-    pub fn remember(&mut self, plugin: PluginId, mark: PluginSignature) {
-        if let Some((_, Some(place))) = self.current {
-            *self.marks[place].entry(plugin) = Some(mark);
+    pub fn remember(&mut self, plugin: PluginId, signature: PluginSignature) {
+        if let Some((_, Some(row))) = self.current {
+            *self.signatures[row].entry(plugin) = Some(signature);
         }
     }
 }

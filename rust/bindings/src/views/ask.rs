@@ -31,18 +31,11 @@ impl Ask {
         let ask = state.asks[id].clone();
         let app = ask.app.map(|app| state.apps[app].spec.name.clone());
         let node = ask.node().map(|node| state.nodes[node].name.clone());
-        Self {
-            ask,
-            names: state.names.clone(),
-            app,
-            node,
-            attachments,
-            resources: OnceLock::new(),
-            gpu: OnceLock::new(),
-        }
+        let (resources, gpu) = Default::default();
+        Self { ask, names: state.names.clone(), app, node, attachments, resources, gpu }
     }
 
-    pub fn shows(&self, ask: &ask::Ask) -> bool {
+    pub fn is_current(&self, ask: &ask::Ask) -> bool {
         (self.ask.arrival, self.ask.status, &self.ask.placement) == (ask.arrival, ask.status, &ask.placement)
     }
 }

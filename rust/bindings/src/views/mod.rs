@@ -68,7 +68,7 @@ impl Views {
         *self.asks.entry(ask) = Slot { attachments, view: None };
     }
 
-    /// Replace what is given.
+    /// Replace the attachments that are given, and keep the others.
     pub fn attach_to_node(&mut self, node: NodeId, Attachments { labels, data }: Attachments) {
         let old = &mut self.nodes.entry(node).attachments;
         *old = Attachments { labels: labels.or(old.labels.take()), data: data.or(old.data.take()) };
@@ -97,7 +97,7 @@ impl Views {
 
     pub fn ask(&mut self, py: Python<'_>, state: &State, id: AskId) -> PyResult<Py<Ask>> {
         let slot = self.asks.entry(id);
-        let view = match slot.view.take().filter(|view| view.get().shows(&state.asks[id])) {
+        let view = match slot.view.take().filter(|view| view.get().is_current(&state.asks[id])) {
             Some(view) => view,
             None => Py::new(py, Ask::new(state, id, slot.attachments.clone_ref(py)))?,
         };
@@ -136,7 +136,7 @@ fn cached<T>(
     if let Some(value) = cell.get() {
         return Ok(value.clone_ref(py));
     }
-    // Building may run Python, and so must not hold the cell.
+    // Build outside `get_or_init`: building may run Python, which could read this cell again.
     let value = build()?;
     Ok(cell.get_or_init(|| value).clone_ref(py))
 }

@@ -54,7 +54,7 @@ impl Node {
         }
     }
 
-    /// Devices have a ledger of their own.
+    /// Totals without the devices, which `devices` reports one by one.
     fn total(&self, totals: &Totals) -> Resources {
         Resources::named(&self.names, totals.iter().filter(|&(resource, _)| resource != ResourceId::DEVICE))
     }
@@ -151,7 +151,7 @@ impl Node {
         cached(py, &self.devices, || Ok(PyTuple::new(py, devices)?.unbind()))
     }
 
-    /// All work that is booked here, other schedulers' too, in order of arrival.
+    /// All work on the node, including other schedulers', in order of arrival.
     #[getter]
     fn allocations<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
         let mut work: Vec<_> = self.work.iter().collect();

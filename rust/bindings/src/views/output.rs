@@ -22,7 +22,7 @@ pub fn output_to_python(py: Python<'_>, names: &ResourceNames, output: Output) -
     }
 }
 
-/// The listed attributes that are set, as a call.
+/// A `repr` in the form of a constructor call, with those of `attributes` that are set.
 fn describe(object: &Bound<'_, PyAny>, attributes: &[&str]) -> PyResult<String> {
     let mut parts = Vec::new();
     for name in attributes {
@@ -83,7 +83,7 @@ impl Decision {
         }
     }
 
-    /// Whether the work still runs, and holds its room until it is stopped and `confirm` is called.
+    /// Whether the work still runs, and uses its room until it is stopped and `confirm` is called.
     #[getter]
     fn needs_confirm(&self) -> bool {
         matches!(self.0.outcome, Outcome::Release { needs_confirm: true, .. })
@@ -261,7 +261,7 @@ impl Blocker {
     }
 }
 
-/// What one node has against an ask: the room it lacks, and the first filter that refuses it.
+/// Why one node cannot take an ask: the room it lacks, and the first filter that refuses it.
 #[pyclass(frozen, get_all, module = "moorage")]
 pub struct Verdict {
     node: String,

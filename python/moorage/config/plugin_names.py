@@ -1,0 +1,30 @@
+"""The names by which a configuration refers to moorage's own plugins."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from importlib import import_module
+
+from moorage.framework.plugin import Plugin
+
+BUILT_IN: Mapping[str, str] = {
+    "balanced-allocation": "BalancedAllocation",
+    "best-fit": "BestFit",
+    "dot-product": "DotProduct",
+    "fgd": "Fgd",
+    "gpu-clustering": "GpuClustering",
+    "gpu-packing": "GpuPacking",
+    "least-allocated": "LeastAllocated",
+    "least-waste": "LeastWaste",
+    "most-allocated": "MostAllocated",
+    "random": "RandomFit",
+}
+"""The class in `moorage.plugins` for each built-in policy."""
+
+KUBE_PREFIX = "kube-scheduler/"
+"""With this before it, a plugin's name is the one that a KubeSchedulerConfiguration uses."""
+
+
+def kube_plugins() -> Mapping[str, type[Plugin]]:
+    """kube-scheduler's default plugins by name. They are loaded by module name, like any plugin in a configuration."""
+    return dict(import_module("moorage.kube.plugins").DEFAULT_PLUGINS)
