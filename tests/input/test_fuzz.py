@@ -12,7 +12,7 @@ import pytest
 from moorage import Gpu, InputError, Resources, Scheduler, kube, sim
 from moorage._util.documents import parse_documents
 from moorage.cli.main import main
-from moorage.cli.render.replay import tell
+from moorage.cli.render.replay import describe_scenario
 from moorage.scenario import Scenario
 from tests.input import samples
 from tests.input.damage import NUMBERS, WORDS, damaged, garbled, odd
@@ -113,7 +113,7 @@ def scenarios(random, _folder):
     case = json.loads(random.choice(recorded("yunikorn")))
     scenario = Scenario(damaged({"config": case["config"], "steps": case["steps"][:40]}, random))
     turns = list(scenario.play())
-    list(tell(turns))
+    list(describe_scenario(turns))
     for turn in turns[-1:]:
         turn.scheduler.audit()
 

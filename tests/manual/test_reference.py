@@ -11,9 +11,9 @@ import typer
 import moorage
 from moorage.cli.main import COMMANDS
 from moorage.compare import Comparison
+from moorage.config.plugin_names import BUILT_IN
 from moorage.config.schema import json_schema
 from moorage.framework.hooks import HOOKS
-from moorage.loader.specs import BUILT_IN
 from moorage.scheduler import AskOptions
 from moorage.sim import Result
 from tests.manual.pages import PAGES, PATHS, ROOT

@@ -298,7 +298,7 @@ def test_order_victim_says_who_goes_first(expendable):
     assert pending(scheduler) == ["a"]
 
 
-class Dice(Plugin):
+class ValueGenerator(Plugin):
     def setup(self, context):
         self.context = context
 
@@ -308,7 +308,7 @@ class Dice(Plugin):
 
 def test_randomness_depends_on_the_seed_the_ask_and_the_node_alone():
     def run(seed, keys):
-        scheduler = cluster(Dice(), nodes=9, seed=seed)
+        scheduler = cluster(ValueGenerator(), nodes=9, seed=seed)
         scheduler.ask_many(keys, app=APP)
         return placed(scheduler)
 

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from moorage import InputError, Plugin, PluginError
-from moorage.loader.specs import BUILT_IN
+from moorage.config.plugin_names import BUILT_IN
 from moorage.sim import generate_nodes, generate_workload, simulate
 
 MODES = pytest.mark.parametrize("fill", [None, 130], ids=["clock", "fill"])

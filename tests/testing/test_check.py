@@ -7,7 +7,7 @@ import pytest
 
 from moorage import Plugin, PluginError
 from moorage.cli.main import main
-from moorage.loader.specs import BUILT_IN
+from moorage.config.plugin_names import BUILT_IN
 from moorage.testing import Vocabulary, check_plugin
 from moorage.testing.check.search import DEFAULT_CASES
 from moorage.testing.generate import shrinking

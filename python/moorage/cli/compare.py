@@ -18,7 +18,7 @@ from typer import Exit, Option
 from moorage import InputError
 from moorage._util.files import protect_inputs
 from moorage.cli.progress import progress_bar
-from moorage.loader.specs import BUILT_IN
+from moorage.config.plugin_names import BUILT_IN
 from moorage.sim.readers.inputs import node_file
 
 RUN_FAILED = 1

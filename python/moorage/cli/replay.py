@@ -13,7 +13,7 @@ from typer import Argument, Option
 from moorage._util.files import is_live_recording
 from moorage.cli.main import show_warning
 from moorage.cli.options import Plugins
-from moorage.cli.render.replay import describe_recording, tell
+from moorage.cli.render.replay import describe_recording, describe_scenario
 from moorage.scenario import Scenario, trace
 
 
@@ -32,7 +32,7 @@ def replay(
         lines = describe_recording(decisions)
     else:
         turns = Scenario.load(file).play(config, plugin or (), full_scan)
-        decisions, lines = (decision for turn in turns for decision in turn.decisions), tell(turns)
+        decisions, lines = (decision for turn in turns for decision in turn.decisions), describe_scenario(turns)
     if not as_json:
         for line in lines:
             print(line)

@@ -16,7 +16,7 @@ from moorage import InputError, sim
 from moorage._util.files import protect_inputs, whole_file
 from moorage.cli.options import Plugins
 from moorage.cli.progress import progress_bar
-from moorage.loader.specs import BUILT_IN
+from moorage.config.plugin_names import BUILT_IN
 from moorage.sim.readers.inputs import node_file
 
 if TYPE_CHECKING:

@@ -14,7 +14,8 @@ from types import ModuleType
 
 from msgspec import Struct
 
-from moorage.loader.specs import BUILT_IN, PluginSource, file_in, find_plugins, split_spec
+from moorage.config.plugin_names import BUILT_IN
+from moorage.loader.specs import PluginSource, file_in, find_plugins, split_spec
 
 _NEVER_BUNDLED = ("moorage", "__main__", "__mp_main__")
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from moorage._core import Ask, Blocker, Decision, Engine, Node
 from moorage.errors import PluginError
-from moorage.framework.compile import Stage
+from moorage.framework.compile import CompiledPlugin
 from moorage.framework.plugin import Context, Wait
 from moorage.framework.reserve import PluginReservation, ReservedPlugins, run_all
 
@@ -53,7 +53,7 @@ class _PermitWait(NamedTuple):
     until: float
     serial: int
     assumed: _Assumed
-    plugin: Stage
+    plugin: CompiledPlugin
     reason: str
 
     @property

@@ -29,7 +29,7 @@ _METHOD_SIGNATURES: WeakKeyDictionary[Hook, inspect.Signature] = WeakKeyDictiona
 
 
 @dataclass(frozen=True)
-class Stage:
+class CompiledPlugin:
     name: str
     weight: float
     static: bool
@@ -67,9 +67,9 @@ def find_hooks(plugin: Plugin) -> dict[str, Hook]:
     return hooks
 
 
-def compile_stage(
+def compile_plugin(
     plugin: Plugin, hooks: dict[str, Hook], weight: float | None, *, filters: bool = True, scores: bool = True
-) -> Stage:
+) -> CompiledPlugin:
     """A profile's `weight` overrides the plugin's own, and its `filters` and `scores` can turn those hooks off."""
     weight = plugin.weight if weight is None else weight
     if not isinstance(weight, int | float) or not 0 <= weight <= MAX_WEIGHT:
@@ -95,9 +95,9 @@ def compile_stage(
     hooks.update({name: partial(hooks[name], state=state) for name in stateful})
     if "score_batch" in hooks:
         hooks["score_batch"] = _with_columns(plugin, hooks["score_batch"])
-    signature_key = getattr(plugin, "_twin", None) if "sign" in hooks.keys() - overridden else None
+    signature_key = getattr(plugin, "_signature_key", None) if "sign" in hooks.keys() - overridden else None
     name, used_state = str(plugin.name), state if stateful else None
-    return Stage(name, weight, static, plugin.normalize, kernel, hooks, sees_nodes, used_state, signature_key)
+    return CompiledPlugin(name, weight, static, plugin.normalize, kernel, hooks, sees_nodes, used_state, signature_key)
 
 
 def _skip(ask: Ask) -> Skip:

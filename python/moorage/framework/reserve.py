@@ -8,7 +8,7 @@ from typing import Any
 
 from moorage._core import Ask, Node
 from moorage.errors import PluginError, plugin_fault
-from moorage.framework.compile import Stage
+from moorage.framework.compile import CompiledPlugin
 from moorage.framework.plugin import Skip, Wait
 
 # The types that each hook may return besides `None`, and their description for an error message.
@@ -25,7 +25,7 @@ _REPLIES: dict[str, tuple[tuple[type, ...], str]] = {
 class PluginReservation:
     """One plugin's reservation for one allocation, with a copy of the `state` of the attempt that made it."""
 
-    def __init__(self, plugin: Stage, ask: Ask, node: Node) -> None:
+    def __init__(self, plugin: CompiledPlugin, ask: Ask, node: Node) -> None:
         self.plugin = plugin
         self._reserved_with = ask, node
         self._state = dict(plugin.state or ())
@@ -63,7 +63,7 @@ class ReservedPlugins:
     def reservations(self, key: str) -> Sequence[PluginReservation]:
         return self._by_key.get(key, ())
 
-    def reserve(self, plugins: Sequence[Stage], indexes: Sequence[int], ask: Ask, node: Node) -> str | None:
+    def reserve(self, plugins: Sequence[CompiledPlugin], indexes: Sequence[int], ask: Ask, node: Node) -> str | None:
         """Call each plugin's `reserve` in turn. If one refuses or fails, those before it are unreserved."""
         reservations = [PluginReservation(plugins[index], ask, node) for index in indexes]
         if ask.state in ("running", "releasing"):

@@ -11,7 +11,7 @@ from moorage._core import Ask, Engine, Node
 from moorage.config.model import PluginEntry, ProfileConfig
 from moorage.errors import plugin_fault
 from moorage.framework.binding_cycle import BINDING_HOOKS, BindingCycle
-from moorage.framework.compile import Hook, Stage, compile_stage, find_hooks
+from moorage.framework.compile import CompiledPlugin, Hook, compile_plugin, find_hooks
 from moorage.framework.manager import ResourceManager
 from moorage.framework.plugin import Context, Plugin, Request
 from moorage.loader.specs import PluginSource, load_plugins
@@ -21,7 +21,7 @@ from moorage.loader.specs import PluginSource, load_plugins
 class Pipeline:
     """Everything that the engine calls in Python. A profile is a name and indexes into `plugins`."""
 
-    plugins: list[Stage]
+    plugins: list[CompiledPlugin]
     profiles: list[tuple[str, list[int]]]
     states: list[dict[str, Any]]
     signature_key: Callable[[Any], object] | None
@@ -79,7 +79,9 @@ class PipelineBuilder:
             unreserve=cycle.unreserve if has_reserve_hooks or cycle.reserved_plugins else None,
         )
 
-    def _set_up(self, plugin: Plugin, index: int, entry: PluginEntry, observer: PluginObserver | None) -> Stage:
+    def _set_up(
+        self, plugin: Plugin, index: int, entry: PluginEntry, observer: PluginObserver | None
+    ) -> CompiledPlugin:
         hooks = find_hooks(plugin)
         hooks, make_context = observer.instrument(plugin, hooks) if observer else (hooks, Context)
         context = make_context(self._engine, self._binding_cycle, index, self._seed, self._workload)
@@ -88,11 +90,11 @@ class PipelineBuilder:
                 setup(context)
             except Exception as error:
                 raise plugin_fault(plugin.name, "setup", None, None, error) from error
-        compiled = compile_stage(plugin, hooks, entry.weight, filters=entry.filters, scores=entry.scores is not False)
+        compiled = compile_plugin(plugin, hooks, entry.weight, filters=entry.filters, scores=entry.scores is not False)
         return replace(compiled, context=context)
 
 
-def _make_names_unique(plugins: list[Stage], profiles: list[list[int]]) -> None:
+def _make_names_unique(plugins: list[CompiledPlugin], profiles: list[list[int]]) -> None:
     """Add #2, #3 and so on to a name that repeats in a profile, so that scores and faults can tell them apart."""
     for indexes in profiles:
         names = [plugins[index].name for index in indexes]

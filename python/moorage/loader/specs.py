@@ -17,8 +17,7 @@ from typing import Any, TypeGuard
 
 import moorage.plugins
 from moorage._util.files import read_text
-from moorage.config.plugin_names import BUILT_IN as BUILT_IN
-from moorage.config.plugin_names import KUBE_PREFIX, kube_plugins
+from moorage.config.plugin_names import BUILT_IN, KUBE_PREFIX, kube_plugins
 from moorage.errors import InputError, PluginLoadError, suggestion
 from moorage.framework.kernel import KernelPlugin
 from moorage.framework.plugin import Plugin

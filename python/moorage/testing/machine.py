@@ -23,9 +23,9 @@ from moorage.scenario import Scenario
 from moorage.scheduler import Scheduler
 from moorage.testing.fresh import PluginRecipe
 from moorage.testing.generate.calls import Call, as_scenario
-from moorage.testing.generate.drawing import Dice
+from moorage.testing.generate.drawing import ValueGenerator
 from moorage.testing.generate.shrinking import Case, shrink
-from moorage.testing.generate.steps import Cast, Move, then_schedule
+from moorage.testing.generate.steps import Move, StepGenerator, then_schedule
 from moorage.testing.oracle.lockstep import Lockstep, Setup
 from moorage.testing.oracle.model.entities import STOPPED
 from moorage.testing.vocabulary import Vocabulary
@@ -107,26 +107,26 @@ class SchedulerMachine(RuleBasedStateMachine):
     def start(self, data: st.DataObject) -> None:
         config = self.config
         self._open(data.draw(config, label="config") if isinstance(config, st.SearchStrategy) else config)
-        self._steps = Cast(self._lockstep.model.config, self.gangs)
+        self._steps = StepGenerator(self._lockstep.model.config, self.gangs)
         self._is_starting = True
         self._move(data, lambda steps, rng: [*self._deferred, *steps.initial_cluster(rng)])
         self._is_starting = False
 
     @rule(data=st.data())
     def submit(self, data: st.DataObject) -> None:
-        self._move(data, Cast.submit)
+        self._move(data, StepGenerator.submit)
 
     @rule(data=st.data())
     def change_nodes(self, data: st.DataObject) -> None:
-        self._move(data, _and_submit(Cast.change_nodes))
+        self._move(data, _and_submit(StepGenerator.change_nodes))
 
     @rule(data=st.data())
     def churn(self, data: st.DataObject) -> None:
-        self._move(data, _and_submit(Cast.end_work))
+        self._move(data, _and_submit(StepGenerator.end_work))
 
     @rule(data=st.data())
     def wait(self, data: st.DataObject) -> None:
-        self._move(data, _and_submit(Cast.wait))
+        self._move(data, _and_submit(StepGenerator.wait))
 
     @precondition(lambda self: len(self._lockstep.history) % 4 == 0)
     @rule(data=st.data())
@@ -225,7 +225,7 @@ def _and_submit(move: Move) -> Move:
 
 
 @st.composite
-def _calls(draw: st.DrawFn, move: Move, steps: Cast, source: Random, vocabulary: Vocabulary) -> list[Call]:
+def _calls(draw: st.DrawFn, move: Move, steps: StepGenerator, source: Random, vocabulary: Vocabulary) -> list[Call]:
     """Hypothesis draws only a seed. When it draws every value, it is slower and its cases repeat each other."""
     source.seed(source.getrandbits(64) ^ draw(st.integers(0, 1 << 32)))
-    return then_schedule(move, steps, Dice(source.randrange, vocabulary))
+    return then_schedule(move, steps, ValueGenerator(source.randrange, vocabulary))

@@ -10,8 +10,8 @@ from moorage.config import ConfigSource, load_config
 from moorage.extras import require
 from moorage.scenario import Scenario
 from moorage.testing.generate.calls import Call, as_scenario
-from moorage.testing.generate.drawing import Dice, Fields
-from moorage.testing.generate.steps import Cast
+from moorage.testing.generate.drawing import Fields, ValueGenerator
+from moorage.testing.generate.steps import StepGenerator
 from moorage.testing.vocabulary import Vocabulary
 
 require("testing", "a property test", "hypothesis", "sortedcontainers")
@@ -33,8 +33,8 @@ def _below(count: int) -> st.SearchStrategy[int]:
     return st.sampled_from(range(count))
 
 
-def _rng(draw: st.DrawFn, vocabulary: Vocabulary) -> Dice:
-    return Dice(lambda count: draw(_below(count)), vocabulary)
+def _rng(draw: st.DrawFn, vocabulary: Vocabulary) -> ValueGenerator:
+    return ValueGenerator(lambda count: draw(_below(count)), vocabulary)
 
 
 @st.composite
@@ -58,7 +58,7 @@ def asks(draw: st.DrawFn, vocabulary: Vocabulary = DEFAULT) -> Fields:
 @st.composite
 def gangs(draw: st.DrawFn, vocabulary: Vocabulary = DEFAULT, config: ConfigSource | None = None) -> list[Call]:
     """The calls that submit one gang, atomic or with placeholders. `call.on(scheduler)` makes each."""
-    steps, rng = Cast(load_config(config)), _rng(draw, vocabulary)
+    steps, rng = StepGenerator(load_config(config)), _rng(draw, vocabulary)
     return rng.pick((steps.gang, steps.placeholder_gang))(rng)
 
 
@@ -88,4 +88,4 @@ def scenarios(
     The scenario holds its configuration if that is a mapping; pass any other to `Scenario.run` again.
     """
     source = draw(config) if isinstance(config, st.SearchStrategy) else config
-    return as_scenario(source, Cast(load_config(source)).story(_rng(draw, vocabulary), max_moves))
+    return as_scenario(source, StepGenerator(load_config(source)).steps(_rng(draw, vocabulary), max_moves))

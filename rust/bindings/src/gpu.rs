@@ -106,6 +106,14 @@ fn add_devices(value: &Bound<'_, PyAny>, specs: &mut Vec<DeviceSpec>) -> PyResul
     Ok(())
 }
 
+getters! { Gpu as it:
+    count: u16 = it.0.count;
+    share: f64 = fraction(it.0.share);
+    memory: i64 = it.0.memory;
+    /// Further memory, as a fraction of what each device has.
+    memory_share: f64 = fraction(it.0.memory_share);
+}
+
 #[pymethods]
 impl Gpu {
     /// Without a `share`, it takes whole devices, or only memory if that is given.
@@ -132,27 +140,6 @@ impl Gpu {
         } else {
             devices::Gpu { count, share, memory, memory_share, models }
         }))
-    }
-
-    #[getter]
-    fn count(&self) -> u16 {
-        self.0.count
-    }
-
-    #[getter]
-    fn share(&self) -> f64 {
-        fraction(self.0.share)
-    }
-
-    #[getter]
-    fn memory(&self) -> i64 {
-        self.0.memory
-    }
-
-    /// Further memory, as a fraction of what each device has.
-    #[getter]
-    fn memory_share(&self) -> f64 {
-        fraction(self.0.memory_share)
     }
 
     /// The models that will do, sorted; empty for any.
@@ -187,43 +174,22 @@ pub struct Device {
     pub device: devices::Device,
 }
 
+getters! { Device as it:
+    model: &str = &it.device.spec.model;
+    healthy: bool = it.device.spec.healthy;
+    memory: i64 = it.device.spec.memory;
+    /// From 0 to 1; 0 on a device that is unhealthy or overcommitted.
+    free_share: f64 = fraction(it.device.free_share());
+    free_memory: i128 = it.device.free_memory();
+    /// `None` if any number of asks may share it.
+    free_slots: Option<i64> = it.device.free_slots();
+}
+
 #[pymethods]
 impl Device {
     /// Whether one of the devices that `gpu` asks for could be this one.
     fn fits(&self, gpu: &Gpu) -> bool {
         self.device.fits(&gpu.0)
-    }
-
-    #[getter]
-    fn model(&self) -> &str {
-        &self.device.spec.model
-    }
-
-    #[getter]
-    fn healthy(&self) -> bool {
-        self.device.spec.healthy
-    }
-
-    #[getter]
-    fn memory(&self) -> i64 {
-        self.device.spec.memory
-    }
-
-    /// From 0 to 1; 0 on a device that is unhealthy or overcommitted.
-    #[getter]
-    fn free_share(&self) -> f64 {
-        fraction(self.device.free_share())
-    }
-
-    #[getter]
-    fn free_memory(&self) -> i128 {
-        self.device.free_memory()
-    }
-
-    /// `None` if any number of asks may share it.
-    #[getter]
-    fn free_slots(&self) -> Option<i64> {
-        self.device.free_slots()
     }
 
     fn __repr__(&self) -> String {

@@ -1,5 +1,20 @@
 //! `moorage._core`: conversion to and from the engine, and calls into plugins. No policy lives here.
 
+/// Read-only attributes of a Python class, one line each. `$this` names the object in their expressions.
+macro_rules! getters {
+    ($class:ident as $this:ident: $($(#[doc = $doc:expr])* $name:ident: $type:ty = $value:expr;)*) => {
+        #[pymethods]
+        impl $class {$(
+            $(#[doc = $doc])*
+            #[getter]
+            fn $name(&self) -> $type {
+                let $this = self;
+                $value
+            }
+        )*}
+    };
+}
+
 mod engine;
 mod errors;
 mod gpu;

@@ -62,7 +62,7 @@ pub struct Plugin {
     /// Scores, and chooses devices, where no hook does.
     pub kernel: Option<Kernel>,
     pub hooks: Hooks,
-    pub finish: Normalization,
+    pub normalization: Normalization,
 }
 
 #[derive(Clone, Debug)]

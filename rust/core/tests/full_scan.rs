@@ -74,20 +74,20 @@ fn kernels() -> Vec<Kernel> {
 }
 
 fn plugins() -> impl Strategy<Value = Vec<Plugin>> {
-    let finish = prop::sample::select(vec![
+    let normalization = prop::sample::select(vec![
         Normalization::AsTheyAre,
         Normalization::AsTheyAre,
         Normalization::Max,
         Normalization::Reverse,
     ]);
-    let plugin = (prop::sample::select(kernels()), prop::sample::select(vec![1.0, 0.3, 1e6]), finish).prop_map(
-        |(kernel, weight, finish)| Plugin {
+    let plugin = (prop::sample::select(kernels()), prop::sample::select(vec![1.0, 0.3, 1e6]), normalization).prop_map(
+        |(kernel, weight, normalization)| Plugin {
             name: "kernel".into(),
             weight,
             is_static: false,
             kernel: Some(kernel),
             hooks: Hooks::default(),
-            finish,
+            normalization,
         },
     );
     prop::collection::vec(plugin, 0..3)
@@ -118,10 +118,10 @@ fn amounts(shape: Shape) -> Amounts {
 
 fn set_node(engine: &mut Engine, name: Name, shape: Shape) {
     let device = DeviceSpec { model: "any".into(), memory: 0, slots: None, healthy: true };
-    let offer =
+    let allocatable =
         NodeUpdate { capacity: Some(amounts(shape)), devices: Some(vec![device; (shape.gpu_share / WHOLE) as usize]) };
-    if engine.update_node(&name, offer.clone()).is_err() {
-        engine.add_nodes(vec![NodeSpec { name, partition: "default".into(), offer }]).unwrap();
+    if engine.update_node(&name, allocatable.clone()).is_err() {
+        engine.add_nodes(vec![NodeSpec { name, partition: "default".into(), allocatable }]).unwrap();
     }
 }
 

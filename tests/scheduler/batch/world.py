@@ -11,7 +11,7 @@ from functools import cache
 from moorage import ConfigError, Gpu, Plugin, PluginError, Resources, Scheduler
 from moorage.config import load_config
 from moorage.testing.generate.calls import Call
-from moorage.testing.generate.drawing import Dice, given
+from moorage.testing.generate.drawing import ValueGenerator, given
 from moorage.testing.oracle.invariants import check_allocation
 from moorage.testing.oracle.model.state import ModelState
 from moorage.testing.vocabulary import Vocabulary
@@ -30,7 +30,7 @@ VOCABULARY = Vocabulary(
 )
 
 
-class SeededGenerator(Dice):
+class SeededGenerator(ValueGenerator):
     def __init__(self, seed):
         super().__init__(random.Random(seed).randrange, VOCABULARY)
 

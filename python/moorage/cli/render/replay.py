@@ -13,7 +13,7 @@ from moorage.scheduler import Scheduler
 MAX_EXPLAINED = 20
 
 
-def tell(turns: Iterable[Turn]) -> Iterator[str]:
+def describe_scenario(turns: Iterable[Turn]) -> Iterator[str]:
     """A scenario's lines: each decision under the step that made it, then the totals and what still waits."""
     counts: Counter[str] = Counter()
     turn = None

@@ -69,7 +69,7 @@ class GpuAssignment(NamedTuple):
     fault: str | None = None
 
 
-def offer_of(node: KubeNode) -> NodeAllocatable:
+def allocatable_of(node: KubeNode) -> NodeAllocatable:
     annotations = node.metadata.annotations
     relevant = Labels({key: annotations[key] for key in _NODE_KEYS if key in annotations})
     return _allocatable(node.allocatable, node.status.capacity, node.metadata.labels.get(GPU_MODEL_LABEL, ""), relevant)
@@ -146,7 +146,7 @@ def assigned_gpus(pod: Pod, node: KubeNode | None) -> GpuAssignment:
         return GpuAssignment(gpu)
     try:
         if shared.vgpu and annotations.get(_ASSIGNED):
-            return _vgpu_assignment(annotations[_ASSIGNED], offer_of(node).cards)
+            return _vgpu_assignment(annotations[_ASSIGNED], allocatable_of(node).cards)
         if not shared.vgpu and (indexes := _indexes(_INDEXES, annotations.get(_INDEXES, ""))):
             if len(indexes) != gpu.count:
                 raise ValueError(f"{_INDEXES} names {len(indexes)} card(s), but it asks for {gpu.count}")
@@ -185,7 +185,7 @@ def device_annotations(pod: Pod, node: KubeNode, devices: Sequence[int], now: fl
         return {}
     if not shared.vgpu:
         return {_INDEXES: ",".join(map(str, devices)), "volcano.sh/predicate-time": str(int(now * 1e9))}
-    cards = map(offer_of(node).cards.__getitem__, devices)
+    cards = map(allocatable_of(node).cards.__getitem__, devices)
     assigned = ";".join(
         "".join(
             f"{card.uuid},NVIDIA,{each.memory or card.memory * each.percentage // 100},{each.cores}:"

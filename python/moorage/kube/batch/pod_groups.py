@@ -86,7 +86,7 @@ class _UserInfo(Model, frozen=True):
     groups: tuple[str, ...] | None = None
 
 
-def read_statement(pod: Pod, store: Store, *, volcano_by_default: bool) -> PodGroupInfo:
+def read_group_info(pod: Pod, store: Store, *, volcano_by_default: bool) -> PodGroupInfo:
     """The first convention that the pod uses decides its group. YuniKorn's labels and annotations supply the rest."""
     info = _yunikorn(pod, store)
     if (group := pod.spec.scheduling_group) is not None:

@@ -13,9 +13,9 @@ from moorage.kube.api.admission import priority_of
 from moorage.kube.api.batch_kinds import QueueObject
 from moorage.kube.api.kinds import DisruptionBudget, KubeNode, Namespace, Pod, PriorityClass
 from moorage.kube.api.objects import KubeObject, decode
-from moorage.kube.batch.gpu_sharing import assigned_gpus, device_annotations, offer_of
+from moorage.kube.batch.gpu_sharing import allocatable_of, assigned_gpus, device_annotations
 from moorage.kube.batch.membership import Memberships
-from moorage.kube.batch.pod_groups import GROUP_KINDS, PodGroupInfo, allows_preemption, names_volcano, read_statement
+from moorage.kube.batch.pod_groups import GROUP_KINDS, PodGroupInfo, allows_preemption, names_volcano, read_group_info
 from moorage.kube.batch.queues import Queues
 from moorage.kube.cluster.extended_resources import ExtendedResourceSync
 from moorage.kube.cluster.pod_sync import PodRequest, PodSync
@@ -149,11 +149,11 @@ class Cluster:
         self._sync_all(filter(None, [new]), gone=filter(None, [old]))
 
     def _sync_node(self, old: KubeNode | None, new: KubeNode) -> None:
-        capacity, cards, _ = offer_of(self._extended.with_devices(new))
+        capacity, cards, _ = allocatable_of(self._extended.with_devices(new))
         fields, devices = (new.name, capacity, new.metadata.labels), [card.as_device() for card in cards]
         if old is not None:
             self.scheduler.update_node(*fields, devices=devices, data=new)
-            if [card.uuid for card in offer_of(old).cards] != [card.uuid for card in cards]:
+            if [card.uuid for card in allocatable_of(old).cards] != [card.uuid for card in cards]:
                 self._sync_all(self._bound_to.get(new.name, {}).values())
                 self._pods.reassign_devices(new.name)
             return
@@ -204,7 +204,7 @@ class Cluster:
             is_ours = not (self._is_volcano and pod.spec.node_name) or names_volcano(pod)
         if not is_ours:
             return None
-        info = read_statement(pod, self.store, volcano_by_default=self._is_volcano)
+        info = read_group_info(pod, self.store, volcano_by_default=self._is_volcano)
         if (named := self.store.get(PriorityClass, pod.spec.priority_class_name)) and not allows_preemption(named):
             info = info._replace(preemptable=False)
         return self.queues.route(pod, info)

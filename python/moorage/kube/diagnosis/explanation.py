@@ -107,7 +107,7 @@ def explain_pending(
     cause_by_class: dict[Hashable, tuple[str, bool]] = {}
     keys: dict[tuple[str, bool], list[str]] = {}
     for pod in pods:
-        if (equivalence_class := likeness(pod)) not in cause_by_class:
+        if (equivalence_class := equivalence_key(pod)) not in cause_by_class:
             cause_by_class[equivalence_class] = _cause(cluster, pod)
         keys.setdefault(cause_by_class[equivalence_class], []).append(pod.key)
     causes = [Cause(message, sorted(found), helps) for (message, helps), found in keys.items()]
@@ -146,7 +146,7 @@ def _find(cluster: Cluster, name: str) -> Pod:
     raise NotFoundError(f"unknown pod {name!r}{hint}")
 
 
-def likeness(pod: Pod) -> Hashable:
+def equivalence_key(pod: Pod) -> Hashable:
     """A key that is equal for pods with the same explanation. A pod with claims has a key of its own."""
     has_claims = pod.spec.resource_claims or pod.storage
     rest = pod.metadata.annotations, pod.terminating, pod.status.nominated_node_name

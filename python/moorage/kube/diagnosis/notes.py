@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from moorage._core import Device, Gpu, Node
 from moorage.kube.api.gpu_requests import GPU_MEMORY, GPU_NUMBER, VGPU_CORES, VGPU_MEMORY, VGPU_NUMBER
 from moorage.kube.api.kinds import KubeNode, Pod
-from moorage.kube.batch.gpu_sharing import assigned_gpus, offer_of
+from moorage.kube.batch.gpu_sharing import allocatable_of, assigned_gpus
 from moorage.kube.cluster.cluster import Cluster
 
 
@@ -15,7 +15,7 @@ def batch_notes(cluster: Cluster, pending: list[Pod]) -> Iterator[str]:
     """Notes on every invalid queue and device annotation, and on the group settings of `pending` that are ignored."""
     yield from cluster.queues.notes()
     for node in cluster.store.all(KubeNode):
-        yield from (f"Node {node.name}: {fault}." for fault in offer_of(node).faults)
+        yield from (f"Node {node.name}: {fault}." for fault in allocatable_of(node).faults)
     for pod in cluster.store.all(Pod):
         if not pod.finished and (fault := assigned_gpus(pod, cluster.store.get(KubeNode, pod.spec.node_name)).fault):
             yield f"Pod {pod.key}: {fault}."

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from moorage._core import Blocker
 from moorage.errors import MoorageError
 from moorage.kube.api.kinds import Pod
-from moorage.kube.diagnosis.explanation import explain, likeness
+from moorage.kube.diagnosis.explanation import equivalence_key, explain
 from moorage.kube.live.api import CONFLICT, NOT_FOUND, ApiError, Json, timestamp
 from moorage.kube.live.logs import log
 from moorage.kube.live.writer import MAX_MESSAGE, PodRef, Writer
@@ -120,16 +120,16 @@ class StatusUpdater:
         if pod.spec.scheduling_gates or pod.terminating or pod.finished:
             return None  # The API server sets a gated pod's condition, and the others need none.
         if ask is None:
-            if gated := session.cluster.held(key):
+            if gated := session.cluster.gated_reason(key):
                 return Condition(WAITING, gated)
             return Condition(ERROR, known.error) if known.error else None
         if ask.state in ("running", "releasing"):
             return None
         if known.error or ask.node:
             return self._diagnose(session, pod, known.error)
-        if (equivalence_key := (ask.app, likeness(pod))) not in cache:
-            cache[equivalence_key] = self._diagnose(session, pod, None)
-        return cache[equivalence_key]
+        if (alike := (ask.app, equivalence_key(pod))) not in cache:
+            cache[alike] = self._diagnose(session, pod, None)
+        return cache[alike]
 
     def _diagnose(self, session: ClusterSession, pod: Pod, error: str | None) -> Condition | None:
         scheduler = session.cluster.scheduler

@@ -30,7 +30,7 @@ class KubePlugin(Plugin):
 
     context: Context
 
-    _twin = staticmethod(signature_key_of)
+    _signature_key = staticmethod(signature_key_of)
 
     def setup(self, context: Context) -> None:
         self.context = context

@@ -10,7 +10,7 @@ from moorage._core import Ask, Device, Node
 from moorage.config.model import Config, PluginEntry, VolcanoSettings
 from moorage.framework.plugin import SKIP, Plugin
 from moorage.kube.api.kinds import Pod
-from moorage.kube.batch.gpu_sharing import offer_of
+from moorage.kube.batch.gpu_sharing import allocatable_of
 from moorage.kube.batch.pod_groups import volcano_group
 from moorage.kube.plugins.base import signature_key_of
 
@@ -23,7 +23,7 @@ _RULES = (_TYPES, _NOT_TYPES, _UUIDS, _NOT_UUIDS, _MODE, _GROUP_POLICY)
 class CardRules(Plugin):
     """Restrict a vgpu pod to the cards that its annotations allow. It runs first, so no plugin can override them."""
 
-    _twin = staticmethod(signature_key_of)
+    _signature_key = staticmethod(signature_key_of)
 
     def __init__(self, policy: str = "") -> None:
         self._policy = policy
@@ -36,7 +36,7 @@ class CardRules(Plugin):
         return ask.gpu, tuple(rules.items()), _GROUP_POLICY in rules and _group(pod)
 
     def filter(self, ask: Ask, node: Node) -> str | None:
-        if not any(card.uuid for card in offer_of(node.data).cards):
+        if not any(card.uuid for card in allocatable_of(node.data).cards):
             return "node(s) had no usable vgpu cards"
         excluded = dict(_excluded_cards(ask.data, node))
         fitting = [device.index for device in node.devices if device.fits(ask.gpu)]
@@ -51,7 +51,7 @@ class CardRules(Plugin):
 class DeviceShare(Plugin):
     """Choose the cards of a pod that shares GPUs, as Volcano does. It comes last, so others may choose first."""
 
-    _twin = staticmethod(signature_key_of)
+    _signature_key = staticmethod(signature_key_of)
 
     def __init__(self, policy: str = "", weight: float = 0) -> None:
         self._policy, self.weight = policy, weight
@@ -106,7 +106,7 @@ def _group(pod: Pod) -> tuple[str, str] | None:
 def _excluded_cards(pod: Pod, node: Node) -> Iterator[tuple[int, str]]:
     """The index of each card that the pod may not use, with the annotation that excludes it."""
     rules = {key: [it.strip() for it in value.split(",") if it.strip()] for key, value in _rules(pod).items()}
-    for index, card in enumerate(offer_of(node.data).cards if rules else ()):
+    for index, card in enumerate(allocatable_of(node.data).cards if rules else ()):
         for key, values in rules.items():
             if key in (_TYPES, _NOT_TYPES):
                 listed = any(value.upper() in card.model.upper() for value in values)
@@ -121,7 +121,7 @@ def _excluded_cards(pod: Pod, node: Node) -> Iterator[tuple[int, str]]:
 
 
 def _used_slots(device: Device, node: Node) -> int:
-    return (offer_of(node.data).cards[device.index].slots or 0) - (device.free_slots or 0)
+    return (allocatable_of(node.data).cards[device.index].slots or 0) - (device.free_slots or 0)
 
 
 def _choose(ask: Ask, node: Node, policy: str) -> list[int] | None:

@@ -7,8 +7,8 @@ from os import PathLike
 
 from moorage._util.files import StrPath
 from moorage.config.model import Config, PartitionConfig
+from moorage.config.plugin_names import BUILT_IN
 from moorage.errors import InputError, suggestion
-from moorage.loader.specs import BUILT_IN
 from moorage.sim.model import Job, Machine
 from moorage.sim.readers.formats import is_recording, read_nodes, read_workload
 from moorage.sim.readers.node_spec import split_source

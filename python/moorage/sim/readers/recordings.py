@@ -9,8 +9,8 @@ from moorage.kube.api.admission import priority_of
 from moorage.kube.api.kinds import KubeNode, Pod
 from moorage.kube.api.objects import KubeObject, decode
 from moorage.kube.api.store import Store
-from moorage.kube.batch.gpu_sharing import offer_of
-from moorage.kube.batch.pod_groups import read_statement
+from moorage.kube.batch.gpu_sharing import allocatable_of
+from moorage.kube.batch.pod_groups import read_group_info
 from moorage.kube.recording.format import Header, Line, read_lines
 from moorage.sim.model import Job, Machine
 from moorage.sim.readers.history import FOREIGN, History
@@ -82,7 +82,7 @@ class _HistoryBuilder:
         if pod.demand.gpu.memory or pod.demand.gpu.memory_share:
             self.history.skip(pod.key, "a pod that asks for a GPU's memory")
             return
-        info = read_statement(pod, self._store, volcano_by_default=False)
+        info = read_group_info(pod, self._store, volcano_by_default=False)
         priority, may_preempt = priority_of(pod, self._store) or (0, False)
         volcano_queue = {"queue": info.app.queue} if info.for_volcano and info.app.queue else {}
         job = Job(
@@ -103,5 +103,5 @@ class _HistoryBuilder:
 
 
 def _machine(node: KubeNode) -> Machine:
-    capacity, cards, _ = offer_of(node)
+    capacity, cards, _ = allocatable_of(node)
     return Machine(node.name, capacity, len(cards), cards[0].model if cards else "", dict(node.metadata.labels))

@@ -18,7 +18,7 @@ from moorage.framework.plugin import Plugin
 from moorage.testing.check.proxies import AccessLog, LabelKey, LabelUse, TracingSpy
 from moorage.testing.check.runs import CheckTarget, Run
 from moorage.testing.generate.calls import Call
-from moorage.testing.generate.drawing import Dice
+from moorage.testing.generate.drawing import ValueGenerator
 from moorage.testing.generate.shrinking import Case
 from moorage.testing.vocabulary import Labels, Vocabulary
 
@@ -109,7 +109,7 @@ class Learner:
             users=[*given.users, *(user for user in users if user.isidentifier() and user not in _ANY_TEXT)],
         )
 
-    def renamed(self, calls: Sequence[Call], dice: Dice) -> list[Call]:
+    def renamed(self, calls: Sequence[Call], dice: ValueGenerator) -> list[Call]:
         """The calls, with some ids, keys and roles replaced by names that the plugins compare them with."""
         names: dict[str, str] = {}
         for kind, step, field in (("node", "add_node", "id"), ("app", "add_app", "id"), ("ask", "ask", "key")):

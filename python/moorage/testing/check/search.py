@@ -25,9 +25,9 @@ from moorage.testing.check.second_process import RemoteRun, second_process
 from moorage.testing.check.spy import HookName, Spy
 from moorage.testing.fresh import PluginRecipe, fresh_plugins
 from moorage.testing.generate.calls import as_scenario
-from moorage.testing.generate.drawing import Dice
+from moorage.testing.generate.drawing import ValueGenerator
 from moorage.testing.generate.shrinking import Case, shrink
-from moorage.testing.generate.steps import Cast
+from moorage.testing.generate.steps import StepGenerator
 from moorage.testing.vocabulary import SCALES, Vocabulary
 
 DEFAULT_CASES = 300
@@ -143,12 +143,12 @@ class _Search:
             report.warnings.append(f"values that a hook cannot parse were left out, such as {', '.join(refused)}.")
 
     def _draw(self) -> tuple[CheckTarget, Case]:
-        dice = Dice(self._random.randrange, self._learner.vocabulary(self._random.choice(self._scales)))
-        config = dice.pick(self._configs)
-        calls = self._learner.renamed(Cast(loaded(config)).story(dice, MAX_MOVES), dice)
-        undo_rounds = dice.pick(UNDO_ROUNDS) if any(hook == "reserve" for _, hook in self._hooks) else 0
+        values = ValueGenerator(self._random.randrange, self._learner.vocabulary(self._random.choice(self._scales)))
+        config = values.pick(self._configs)
+        calls = self._learner.renamed(StepGenerator(loaded(config)).steps(values, MAX_MOVES), values)
+        undo_rounds = values.pick(UNDO_ROUNDS) if any(hook == "reserve" for _, hook in self._hooks) else 0
         has_setup = any(hook == "setup" for _, hook in self._hooks) or not self._hooks
-        workload = [call for call in calls if call.name == "ask"] if has_setup and dice.one_in(2) else []
+        workload = [call for call in calls if call.name == "ask"] if has_setup and values.one_in(2) else []
         return replace(self._target, workload=workload, undo_rounds=undo_rounds), Case(config, calls)
 
     def _count(self, runs: Sequence[Run]) -> None:

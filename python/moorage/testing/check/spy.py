@@ -11,7 +11,7 @@ from functools import partial, wraps
 from typing import Any, NamedTuple
 
 from moorage._core import App, Ask, Node
-from moorage.framework.compile import Hook, compile_stage, find_hooks
+from moorage.framework.compile import Hook, compile_plugin, find_hooks
 from moorage.framework.plugin import SKIP, Context, Plugin
 
 HookName = tuple[str, str]
@@ -97,7 +97,7 @@ class Spy:
         while any(name == plugin.name for name, _ in self.hooks):
             plugin.name += "'"
         defined = find_hooks(plugin)
-        compiled = compile_stage(plugin, defined, None)
+        compiled = compile_plugin(plugin, defined, None)
         if compiled.static:
             self._static.add(plugin.name)
         self.hooks |= {(plugin.name, name): hook for name, hook in defined.items() if name in compiled.hooks}

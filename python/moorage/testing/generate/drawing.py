@@ -28,7 +28,7 @@ def given(fields: Mapping[str, Any]) -> Fields:
     return {name: value for name, value in fields.items() if value is not None and value != {} and value != []}
 
 
-class Dice:
+class ValueGenerator:
     """Draws values. `below(n)` gives a random index below `n`; options are listed simplest first, for shrinking."""
 
     def __init__(self, below: Callable[[int], int], vocabulary: Vocabulary) -> None:

@@ -32,7 +32,10 @@ impl NodeFields {
         if update.capacity.is_none() {
             return Err(InputError::new_err(format!("node '{name}' needs a capacity")));
         }
-        Ok((NodeSpec { name, partition: partition.unwrap_or_else(|| "default".into()), offer: update }, attachments))
+        Ok((
+            NodeSpec { name, partition: partition.unwrap_or_else(|| "default".into()), allocatable: update },
+            attachments,
+        ))
     }
 
     fn set(&mut self, engine: &mut Engine, name: &Bound<'_, PyAny>, value: &Bound<'_, PyAny>) -> PyResult<()> {

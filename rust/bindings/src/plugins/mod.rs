@@ -201,7 +201,7 @@ fn read_plugin(engine: &mut Engine, source: &Bound<'_, PyAny>) -> PyResult<(Comp
         weight: source.getattr("weight")?.extract::<f64>()?.clamp(0.0, MAX_WEIGHT),
         is_static: source.getattr("static")?.extract()?,
         kernel: kernel.map(|kernel| kernel.resolve(&engine.state().names).into_owned()),
-        finish: compiled.normalization,
+        normalization: compiled.normalization,
         hooks: Hooks {
             sign: has(Hook::Sign),
             sign_node: has(Hook::SignNode),

@@ -40,19 +40,26 @@ impl Ask {
     }
 }
 
+getters! { Ask as it:
+    key: &str = &it.ask.key;
+    /// `None` for another scheduler's work.
+    app: Option<&str> = it.app.as_deref();
+    priority: i32 = it.ask.options.priority;
+    created: f64 = it.ask.created.as_seconds();
+    duration: Option<f64> = it.ask.options.duration.map(Time::as_seconds);
+    data: Option<&Py<PyAny>> = it.attachments.data.as_ref();
+    task_group: Option<&str> = it.ask.options.task_group().map(Name::as_str);
+    role: Option<&str> = it.ask.options.role().map(Name::as_str);
+    placeholder: bool = it.ask.options.placeholder;
+    required_node: Option<&str> = it.ask.options.required_node().map(Name::as_str);
+    allow_preempt_other: bool = it.ask.options.allow_preempt_other;
+    originator: bool = it.ask.options.originator;
+    node: Option<&str> = it.node.as_deref();
+    started: Option<f64> = it.ask.placement.as_ref().map(|placement| placement.since.as_seconds());
+}
+
 #[pymethods]
 impl Ask {
-    #[getter]
-    fn key(&self) -> &str {
-        &self.ask.key
-    }
-
-    /// `None` for another scheduler's work.
-    #[getter]
-    fn app(&self) -> Option<&str> {
-        self.app.as_deref()
-    }
-
     #[getter]
     fn resources(&self, py: Python<'_>) -> PyResult<Py<Resources>> {
         cached(py, &self.resources, || Py::new(py, Resources::named(&self.names, self.ask.demand.resources.iter())))
@@ -64,63 +71,13 @@ impl Ask {
     }
 
     #[getter]
-    fn priority(&self) -> i32 {
-        self.ask.options.priority
-    }
-
-    #[getter]
-    fn created(&self) -> f64 {
-        self.ask.created.as_seconds()
-    }
-
-    #[getter]
-    fn duration(&self) -> Option<f64> {
-        self.ask.options.duration.map(Time::as_seconds)
-    }
-
-    #[getter]
     fn tags(&self, py: Python<'_>) -> Py<PyAny> {
         self.attachments.labels(py)
     }
 
     #[getter]
-    fn data(&self) -> Option<&Py<PyAny>> {
-        self.attachments.data.as_ref()
-    }
-
-    #[getter]
-    fn task_group(&self) -> Option<&str> {
-        self.ask.options.task_group().map(Name::as_str)
-    }
-
-    #[getter]
-    fn role(&self) -> Option<&str> {
-        self.ask.options.role().map(Name::as_str)
-    }
-
-    #[getter]
-    fn placeholder(&self) -> bool {
-        self.ask.options.placeholder
-    }
-
-    #[getter]
-    fn required_node(&self) -> Option<&str> {
-        self.ask.options.required_node().map(Name::as_str)
-    }
-
-    #[getter]
     fn allow_preempt_self(&self) -> bool {
         self.ask.options.allow_preempt_self
-    }
-
-    #[getter]
-    fn allow_preempt_other(&self) -> bool {
-        self.ask.options.allow_preempt_other
-    }
-
-    #[getter]
-    fn originator(&self) -> bool {
-        self.ask.options.originator
     }
 
     #[getter]
@@ -135,18 +92,8 @@ impl Ask {
     }
 
     #[getter]
-    fn node(&self) -> Option<&str> {
-        self.node.as_deref()
-    }
-
-    #[getter]
     fn devices<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
         PyTuple::new(py, self.ask.placement.as_ref().map_or(&[][..], |placement| &placement.devices))
-    }
-
-    #[getter]
-    fn started(&self) -> Option<f64> {
-        self.ask.placement.as_ref().map(|placement| placement.since.as_seconds())
     }
 
     fn __repr__(&self, py: Python<'_>) -> PyResult<String> {

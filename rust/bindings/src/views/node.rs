@@ -60,6 +60,19 @@ impl Node {
     }
 }
 
+getters! { Node as it:
+    partition: &str = &it.partition;
+    data: Option<&Py<PyAny>> = it.attachments.data.as_ref();
+    /// Our own work, `releasing` included.
+    allocated: Resources = it.total(&it.ledger.allocated);
+    /// Other schedulers' work.
+    occupied: Resources = it.total(&it.ledger.occupied);
+    releasing: Resources = it.total(&it.ledger.releasing);
+    pipelined: Resources = it.total(&it.ledger.pipelined);
+    /// The room that is held for old asks, or will be as work ends.
+    reserved: Resources = it.total(&it.ledger.held);
+}
+
 #[pymethods]
 impl Node {
     #[getter]
@@ -68,51 +81,13 @@ impl Node {
     }
 
     #[getter]
-    fn partition(&self) -> &str {
-        &self.partition
-    }
-
-    #[getter]
     fn attributes(&self, py: Python<'_>) -> Py<PyAny> {
         self.attachments.labels(py)
     }
 
     #[getter]
-    fn data(&self) -> Option<&Py<PyAny>> {
-        self.attachments.data.as_ref()
-    }
-
-    #[getter]
     fn capacity(&self, py: Python<'_>) -> PyResult<Py<Resources>> {
         cached(py, &self.capacity, || Py::new(py, Resources::named(&self.names, self.ledger.capacity.iter())))
-    }
-
-    /// Our own work, `releasing` included.
-    #[getter]
-    fn allocated(&self) -> Resources {
-        self.total(&self.ledger.allocated)
-    }
-
-    /// Other schedulers' work.
-    #[getter]
-    fn occupied(&self) -> Resources {
-        self.total(&self.ledger.occupied)
-    }
-
-    #[getter]
-    fn releasing(&self) -> Resources {
-        self.total(&self.ledger.releasing)
-    }
-
-    #[getter]
-    fn pipelined(&self) -> Resources {
-        self.total(&self.ledger.pipelined)
-    }
-
-    /// The room that is held for old asks, or will be as work ends.
-    #[getter]
-    fn reserved(&self) -> Resources {
-        self.total(&self.ledger.held)
     }
 
     /// Capacity less what is allocated and occupied. It is negative where the node is overcommitted.

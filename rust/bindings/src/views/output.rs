@@ -39,6 +39,16 @@ fn describe(object: &Bound<'_, PyAny>, attributes: &[&str]) -> PyResult<String> 
 #[derive(PartialEq, Eq, Hash)]
 pub struct Decision(output::Decision);
 
+getters! { Decision as it:
+    /// `None` for a rejected application.
+    key: Option<&str> = it.0.key.as_deref();
+    app: &str = &it.0.app;
+    node: Option<&str> = it.0.node.as_deref();
+    /// Whether the work still runs, and uses its room until it is stopped and `confirm` is called.
+    needs_confirm: bool = matches!(it.0.outcome, Outcome::Release { needs_confirm: true, .. });
+    time: f64 = it.0.time.as_seconds();
+}
+
 #[pymethods]
 impl Decision {
     #[getter]
@@ -48,22 +58,6 @@ impl Decision {
             Outcome::Release { .. } => pyo3::intern!(py, "release"),
             Outcome::Rejection { .. } => pyo3::intern!(py, "rejection"),
         }
-    }
-
-    /// `None` for a rejected application.
-    #[getter]
-    fn key(&self) -> Option<&str> {
-        self.0.key.as_deref()
-    }
-
-    #[getter]
-    fn app(&self) -> &str {
-        &self.0.app
-    }
-
-    #[getter]
-    fn node(&self) -> Option<&str> {
-        self.0.node.as_deref()
     }
 
     /// The indexes of the node's devices that an allocation gets.
@@ -83,12 +77,6 @@ impl Decision {
         }
     }
 
-    /// Whether the work still runs, and uses its room until it is stopped and `confirm` is called.
-    #[getter]
-    fn needs_confirm(&self) -> bool {
-        matches!(self.0.outcome, Outcome::Release { needs_confirm: true, .. })
-    }
-
     #[getter]
     fn reason(&self) -> Option<&str> {
         match &self.0.outcome {
@@ -105,11 +93,6 @@ impl Decision {
             Outcome::Release { preemptor, .. } => preemptor.as_deref(),
             _ => None,
         }
-    }
-
-    #[getter]
-    fn time(&self) -> f64 {
-        self.0.time.as_seconds()
     }
 
     /// A copy at another time, or of a release that needs no confirming after all.
@@ -168,39 +151,18 @@ pub struct Event {
     resources: Option<Py<Resources>>,
 }
 
+getters! { Event as it:
+    kind: &'static str = it.event.kind.into();
+    node: Option<&str> = it.event.node.as_deref();
+    app: Option<&str> = it.event.app.as_deref();
+    key: Option<&str> = it.event.key.as_deref();
+    /// An application's queue or new state, or the reason for a refusal.
+    detail: Option<&str> = it.event.detail.as_deref();
+    time: f64 = it.event.time.as_seconds();
+}
+
 #[pymethods]
 impl Event {
-    #[getter]
-    fn kind(&self) -> &'static str {
-        self.event.kind.into()
-    }
-
-    #[getter]
-    fn node(&self) -> Option<&str> {
-        self.event.node.as_deref()
-    }
-
-    #[getter]
-    fn app(&self) -> Option<&str> {
-        self.event.app.as_deref()
-    }
-
-    #[getter]
-    fn key(&self) -> Option<&str> {
-        self.event.key.as_deref()
-    }
-
-    /// An application's queue or new state, or the reason for a refusal.
-    #[getter]
-    fn detail(&self) -> Option<&str> {
-        self.event.detail.as_deref()
-    }
-
-    #[getter]
-    fn time(&self) -> f64 {
-        self.event.time.as_seconds()
-    }
-
     fn __repr__(this: &Bound<'_, Self>) -> PyResult<String> {
         describe(this, &["kind", "node", "app", "key", "detail", "resources", "time"])
     }

@@ -64,7 +64,7 @@ impl Engine {
             event.node = Some(node.name.clone());
             event.resources = Some(match kind {
                 EventKind::NodeOccupied => node.ledger.occupied.clone(),
-                _ => Totals::from(&node.offer),
+                _ => Totals::from(&node.allocatable),
             });
         });
     }

@@ -24,7 +24,11 @@ pub trait NodeAmounts {
 
 impl NodeAmounts for Ledger {
     fn capacity(&self, resource: ResourceId) -> i64 {
-        if resource == ResourceId::DEVICE { self.offer().or_zero(resource) } else { self.capacity.or_zero(resource) }
+        if resource == ResourceId::DEVICE {
+            self.allocatable().or_zero(resource)
+        } else {
+            self.capacity.or_zero(resource)
+        }
     }
 
     fn room(&self, resource: ResourceId) -> i64 {

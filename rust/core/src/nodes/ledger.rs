@@ -56,13 +56,13 @@ impl Ledger {
     }
 
     /// The capacity, with healthy devices as `ResourceId::DEVICE`.
-    pub fn offer(&self) -> Amounts {
-        let mut offer = self.capacity.clone();
+    pub fn allocatable(&self) -> Amounts {
+        let mut allocatable = self.capacity.clone();
         if !self.devices.is_empty() {
             let healthy = self.devices.iter().filter(|device| device.spec.healthy).count();
-            offer.set(ResourceId::DEVICE, healthy as i64 * WHOLE);
+            allocatable.set(ResourceId::DEVICE, healthy as i64 * WHOLE);
         }
-        offer
+        allocatable
     }
 
     /// Each resource that `demand` lacks here, and by how much. Devices that do not fit count whole.

@@ -38,8 +38,8 @@ pub struct Node {
     pub arrival: u64,
     /// What is in use here but belongs to no ask. It is part of `ledger.occupied`.
     pub overhead: Amounts,
-    /// `ledger.offer()`, kept at hand.
-    pub offer: Amounts,
+    /// `ledger.allocatable()`, kept at hand.
+    pub allocatable: Amounts,
 }
 
 impl Node {
@@ -178,7 +178,7 @@ impl Nodes {
             reservations: Vec::new(),
             arrival,
             overhead: Amounts::default(),
-            offer: Amounts::default(),
+            allocatable: Amounts::default(),
         });
         self.partitions.entry(partition).size += 1;
         self.ties.resize(self.ties.len().max(node.index() + 1), TieBreak::default());
@@ -204,7 +204,7 @@ impl Nodes {
     pub(crate) fn update<T>(&mut self, id: NodeId, change: impl FnOnce(&mut Node) -> T) -> T {
         let node = &mut self.nodes[id];
         let result = change(node);
-        for (resource, _) in node.offer.iter() {
+        for (resource, _) in node.allocatable.iter() {
             self.room.set(resource, id, node.ledger.room(resource));
         }
         for resource in [ResourceId::CPU, ResourceId::MEMORY] {
@@ -221,13 +221,13 @@ impl Nodes {
     /// Change the node itself.
     pub(crate) fn update_spec(&mut self, id: NodeId, change: impl FnOnce(&mut Node)) {
         let node = &mut self.nodes[id];
-        for (resource, _) in node.offer.iter() {
+        for (resource, _) in node.allocatable.iter() {
             self.capacity.set(resource, id, 0);
             self.room.set(resource, id, 0);
         }
         change(node);
-        node.offer = node.ledger.offer();
-        node.offer.iter().for_each(|(resource, amount)| self.capacity.set(resource, id, amount));
+        node.allocatable = node.ledger.allocatable();
+        node.allocatable.iter().for_each(|(resource, amount)| self.capacity.set(resource, id, amount));
         self.update(id, |_| ());
         self.changes.record_spec(id);
     }
@@ -261,14 +261,14 @@ impl Nodes {
         for (id, node) in self.iter() {
             let (name, index) = (&node.name, self.partitions.get(node.partition));
             verify!(self.find(name) == Some(id), "node {name} is not found by its id");
-            verify!(node.offer == node.ledger.offer(), "node {name} has a stale offer");
+            verify!(node.allocatable == node.ledger.allocatable(), "node {name} has a stale offer");
             verify!(self.open(node.partition).contains(id) == node.is_open(), "node {name} is listed wrongly");
             verify!(
                 index.map(|it| it.order.key(node)) == Some(self.tie_break(id).order),
                 "node {name} is out of order"
             );
             for &resource in resources {
-                let expected = node.offer.get(resource).map_or((0, 0), |has| (has, node.ledger.room(resource)));
+                let expected = node.allocatable.get(resource).map_or((0, 0), |has| (has, node.ledger.room(resource)));
                 let listed = (self.capacity.get(resource, id), self.room.get(resource, id));
                 verify!(listed == expected, "the columns hold {listed:?} for node {name}, not {expected:?}");
             }

@@ -30,7 +30,7 @@ impl NodeOrder {
     fn usage(&self, node: &Node) -> f64 {
         let (mut usage, mut total_weight) = (0.0, 0.0);
         for &(resource, weight) in self.weights.iter().filter(|&&(_, weight)| weight != 0.0) {
-            let Some(capacity) = node.offer.get(resource) else { continue };
+            let Some(capacity) = node.allocatable.get(resource) else { continue };
             let share = 1.0 - to_float(node.ledger.free(resource)) / capacity as f64;
             if !share.is_nan() {
                 usage += share * weight;

@@ -22,22 +22,26 @@ pub struct FilterKey {
     demand: u64,
     profile: ProfileId,
     /// The signatures of the plugins that filter.
-    marks: SmallVec<[PluginSignature; 2]>,
+    per_plugin: SmallVec<[PluginSignature; 2]>,
 }
 
 impl Member {
     /// `None` if a filter may tell this member from any other. Sharing affects the layout, so a full scan shares too.
     pub(super) fn filter_key(&self, placer: &mut Placer, state: &State) -> Answer<Option<FilterKey>> {
-        let (profile, mut marks) = (self.signature.profile, SmallVec::new());
-        for (&plugin, &signed) in state.pipeline.profile(profile).plugins.iter().zip(&self.signature.marks) {
+        let (profile, mut per_plugin) = (self.signature.profile, SmallVec::new());
+        for (&plugin, &signed) in state.pipeline.profile(profile).plugins.iter().zip(&self.signature.per_plugin) {
             let hooks = state.pipeline.plugin(plugin).hooks;
             if hooks.pre_filter || hooks.filter || hooks.filter_domain {
                 let is_erased = signed == PluginSignature::Unsigned && hooks.sign && placer.ranker.is_full_scan();
-                marks.push(if is_erased { placer.host.sign(Call { state, plugin, ask: self.ask })? } else { signed });
+                per_plugin.push(if is_erased {
+                    placer.host.sign(Call { state, plugin, ask: self.ask })?
+                } else {
+                    signed
+                });
             }
         }
-        let is_ordinary = !state.is_pinned(self.ask) && !marks.contains(&PluginSignature::Unsigned);
-        Ok(is_ordinary.then(|| FilterKey { demand: self.signature.demand.serial(), profile, marks }))
+        let is_ordinary = !state.is_pinned(self.ask) && !per_plugin.contains(&PluginSignature::Unsigned);
+        Ok(is_ordinary.then(|| FilterKey { demand: self.signature.demand.serial(), profile, per_plugin }))
     }
 }
 

@@ -286,7 +286,7 @@ impl FinalChecks<'_> {
                 None => attempt.devices_on(state, self.host, node)?,
             };
             refusal = if self.binding {
-                self.host.reserve(state, attempt.ask, &attempt.signature.marks, node)?
+                self.host.reserve(state, attempt.ask, &attempt.signature.per_plugin, node)?
             } else {
                 None
             };

@@ -1,7 +1,5 @@
 //! What each limited user and group uses below a queue.
 
-use std::ops::{Index, IndexMut};
-
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
@@ -32,8 +30,10 @@ pub struct Account {
 }
 
 /// An account exists while an application is charged to it.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, derive_more::Index, derive_more::IndexMut)]
 pub struct Accounts {
+    #[index]
+    #[index_mut]
     accounts: Arena<AccountId, Account>,
     by_principal: FxHashMap<(QueueId, Principal), AccountId>,
 }
@@ -94,18 +94,4 @@ impl Accounts {
 fn charged_group<'a>(limits: &'a [Limit], groups: &[Name]) -> Option<&'a Name> {
     let configured = || limits.iter().flat_map(|limit| &limit.groups);
     configured().find(|&group| groups.contains(group)).or_else(|| configured().find(|&group| **group == *ANYONE))
-}
-
-impl Index<AccountId> for Accounts {
-    type Output = Account;
-
-    fn index(&self, id: AccountId) -> &Account {
-        &self.accounts[id]
-    }
-}
-
-impl IndexMut<AccountId> for Accounts {
-    fn index_mut(&mut self, id: AccountId) -> &mut Account {
-        &mut self.accounts[id]
-    }
 }

@@ -6,7 +6,6 @@ mod priorities;
 mod shares;
 
 use std::collections::BTreeMap;
-use std::ops::{Index, IndexMut};
 
 use rustc_hash::FxHashMap;
 
@@ -74,8 +73,10 @@ impl Queue {
     }
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, derive_more::Index, derive_more::IndexMut)]
 pub struct Queues {
+    #[index]
+    #[index_mut]
     queues: Arena<QueueId, Queue>,
     by_path: FxHashMap<(PartitionId, Name), QueueId>,
     stale: Vec<QueueId>,
@@ -193,19 +194,5 @@ impl Queues {
 
     pub(crate) fn is_stale(&self, id: QueueId) -> bool {
         self.all_stale || self[id].stale || self.stale.contains(&id)
-    }
-}
-
-impl Index<QueueId> for Queues {
-    type Output = Queue;
-
-    fn index(&self, id: QueueId) -> &Queue {
-        &self.queues[id]
-    }
-}
-
-impl IndexMut<QueueId> for Queues {
-    fn index_mut(&mut self, id: QueueId) -> &mut Queue {
-        &mut self.queues[id]
     }
 }

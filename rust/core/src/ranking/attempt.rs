@@ -14,7 +14,7 @@ pub struct Signature {
     pub partition: PartitionId,
     pub profile: ProfileId,
     /// One per plugin of the profile.
-    pub marks: SmallVec<[PluginSignature; 2]>,
+    pub per_plugin: SmallVec<[PluginSignature; 2]>,
 }
 
 /// What would have to happen for an ask that found no node to find one. Each includes the ones before it.
@@ -125,7 +125,7 @@ impl Attempt {
 
     /// What would have to change for the filter at this position to stop refusing.
     pub(super) fn retry_on(&self, state: &State, position: usize) -> RetryOn {
-        match self.signature.marks[position] {
+        match self.signature.per_plugin[position] {
             PluginSignature::Unsigned => RetryOn::Anything,
             _ if state.pipeline.plugin(self.plugin(state, position)).is_static => RetryOn::Room,
             _ => RetryOn::NodeChange,
@@ -139,7 +139,7 @@ impl Attempt {
             hooks.pre_filter || hooks.filter || hooks.filter_domain
         };
         self.signature
-            .marks
+            .per_plugin
             .iter()
             .enumerate()
             .all(|(position, &signed)| signed != PluginSignature::Unsigned || !filters(position))
@@ -152,14 +152,14 @@ impl Attempt {
 
     fn can_group(&self, state: &State, position: usize) -> bool {
         let plugin = state.pipeline.plugin(self.plugin(state, position));
-        (self.signature.marks[position] != PluginSignature::Unsigned || !plugin.hooks.score)
+        (self.signature.per_plugin[position] != PluginSignature::Unsigned || !plugin.hooks.score)
             && (!self.uncached.scorers.contains(position)
-                || (plugin.finish.goes_by_value() && !plugin.hooks.pre_score_sees_nodes))
+                || (plugin.normalization.goes_by_value() && !plugin.hooks.pre_score_sees_nodes))
     }
 
     fn add_filters(&mut self, state: &State, host: &mut dyn Host) -> Answer<()> {
         for (position, &signed) in
-            self.signature.marks.iter().enumerate().filter(|&(_, &signed)| signed != PluginSignature::Skip)
+            self.signature.per_plugin.iter().enumerate().filter(|&(_, &signed)| signed != PluginSignature::Skip)
         {
             let plugin = self.plugin(state, position);
             let hooks = state.pipeline.plugin(plugin).hooks;
@@ -190,19 +190,19 @@ impl Attempt {
 
     fn add_scorers(&mut self, state: &State, host: &mut dyn Host) -> Answer<()> {
         for (position, &signed) in
-            self.signature.marks.iter().enumerate().filter(|&(_, &signed)| signed != PluginSignature::Skip)
+            self.signature.per_plugin.iter().enumerate().filter(|&(_, &signed)| signed != PluginSignature::Skip)
         {
             let id = self.plugin(state, position);
             let (plugin, call) = (state.pipeline.plugin(id), Call { state, plugin: id, ask: self.ask });
             let hooks = plugin.hooks;
             let has_score = match &plugin.kernel {
-                _ if hooks.score => !hooks.domain || plugin.finish == Normalization::Domains,
+                _ if hooks.score => !hooks.domain || plugin.normalization == Normalization::Domains,
                 kernel => kernel.as_ref().is_some_and(|kernel| !kernel.skips(&self.signature.demand)),
             };
             if !has_score || (hooks.pre_score && !hooks.pre_score_sees_nodes && !host.pre_score(call, &[])?) {
                 continue;
             }
-            let across_nodes = hooks.pre_score_sees_nodes || plugin.finish != Normalization::AsTheyAre;
+            let across_nodes = hooks.pre_score_sees_nodes || plugin.normalization != Normalization::AsTheyAre;
             let asked_afresh =
                 hooks.score && (signed == PluginSignature::Unsigned || !self.uncached.filters.is_empty());
             let phase = if across_nodes || asked_afresh { &mut self.uncached } else { &mut self.cached };

@@ -221,7 +221,7 @@ impl<'a> Evaluator<'a> {
         }
         self.raw_values(position, candidates)?;
         let Candidates { nodes, points, values, places, .. } = candidates;
-        if plugin.finish.goes_by_value() {
+        if plugin.normalization.goes_by_value() {
             let mut counts = ValueCounts::default();
             counts.count_all(values, places);
             let Some(normalized) = self.normalized(position, &counts)? else { return Ok(false) };
@@ -233,7 +233,7 @@ impl<'a> Evaluator<'a> {
             }
             return Ok(true);
         }
-        if plugin.finish == Normalization::Hook {
+        if plugin.normalization == Normalization::Hook {
             self.host.normalize(call, nodes, values)?;
         }
         add_points(plugin, values, points);
@@ -243,7 +243,7 @@ impl<'a> Evaluator<'a> {
     fn position(&self, position: usize) -> (Call<'a>, &'a Plugin, PluginSignature) {
         let plugin = self.attempt.plugin(self.state, position);
         let call = Call { state: self.state, plugin, ask: self.attempt.ask };
-        (call, self.state.pipeline.plugin(plugin), self.attempt.signature.marks[position])
+        (call, self.state.pipeline.plugin(plugin), self.attempt.signature.per_plugin[position])
     }
 
     fn filter(&mut self, position: usize, candidates: &mut Candidates) -> Answer<()> {
@@ -307,14 +307,14 @@ impl<'a> Evaluator<'a> {
         if values.is_empty() {
             return Ok(None);
         }
-        if plugin.finish == Normalization::Domains {
+        if plugin.normalization == Normalization::Domains {
             let scores = self.host.score_domains(call, values)?;
             return Ok(scores.map(|scores| scores.into_iter().map(|score| to_points(plugin, score)).collect()));
         }
         let highest = values.iter().map(|&(value, _)| value).fold(0.0, f64::max);
         let points = |&(value, _): &(f64, usize)| {
             let score = if highest > 0.0 { (100.0 * value / highest).floor().clamp(0.0, 100.0) } else { 0.0 };
-            to_points(plugin, if plugin.finish == Normalization::Reverse { 100.0 - score } else { score })
+            to_points(plugin, if plugin.normalization == Normalization::Reverse { 100.0 - score } else { score })
         };
         Ok(Some(values.iter().map(points).collect()))
     }

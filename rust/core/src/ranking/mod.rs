@@ -67,7 +67,7 @@ pub struct Ranker {
     simd: SimdBuffers,
     stats: Stats,
     candidates: Candidates,
-    marks: Vec<PluginSignature>,
+    per_plugin: Vec<PluginSignature>,
     changed: Vec<NodeId>,
     bonuses: Vec<Option<i64>>,
     invalidated: Option<Invalidated>,
@@ -89,14 +89,14 @@ impl Ranker {
             let signed = if signs { host.sign(Call { state, plugin, ask })? } else { PluginSignature::Unsigned };
             Ok(if self.full_scan && signed != PluginSignature::Skip { PluginSignature::Unsigned } else { signed })
         };
-        self.marks.clear();
+        self.per_plugin.clear();
         for plugin in &state.pipeline.profile(profile).plugins {
-            self.marks.push(signed(plugin)?);
+            self.per_plugin.push(signed(plugin)?);
         }
         let (demand, partition) = (&state.asks[ask].demand, state.partition_of(ask));
-        let wanted = (demand, partition, profile, &self.marks[..]);
-        let is_wanted = |it: &Signature| (&it.demand, it.partition, it.profile, &it.marks[..]) == wanted;
-        let make = || Signature { demand: demand.clone(), partition, profile, marks: self.marks[..].into() };
+        let wanted = (demand, partition, profile, &self.per_plugin[..]);
+        let is_wanted = |it: &Signature| (&it.demand, it.partition, it.profile, &it.per_plugin[..]) == wanted;
+        let make = || Signature { demand: demand.clone(), partition, profile, per_plugin: self.per_plugin[..].into() };
         Ok(self.signatures.intern_with(is_wanted, make))
     }
 
@@ -275,7 +275,7 @@ impl Attempt {
             return Ok(Picks::new());
         }
         for (position, _) in
-            self.signature.marks.iter().enumerate().filter(|&(_, &signed)| signed != PluginSignature::Skip)
+            self.signature.per_plugin.iter().enumerate().filter(|&(_, &signed)| signed != PluginSignature::Skip)
         {
             let id = self.plugin(state, position);
             let choice = match state.pipeline.plugin(id) {

@@ -1,7 +1,6 @@
 //! The asks, by id and by key.
 
 use std::hash::BuildHasher;
-use std::ops::{Index, IndexMut};
 
 use hashbrown::HashTable;
 use rustc_hash::FxBuildHasher;
@@ -9,8 +8,10 @@ use rustc_hash::FxBuildHasher;
 use crate::arena::Arena;
 use crate::prelude::*;
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, derive_more::Index, derive_more::IndexMut)]
 pub struct Asks {
+    #[index]
+    #[index_mut]
     asks: Arena<AskId, Ask>,
     /// A map would hold each key a second time, and be seven times the size.
     by_key: HashTable<AskId>,
@@ -56,19 +57,5 @@ impl Asks {
     pub(crate) fn remove(&mut self, id: AskId) {
         let listed = self.by_key.find_entry(hash(&self.asks.remove(id).key), |&ask| ask == id);
         listed.expect("every ask is listed by its key").remove();
-    }
-}
-
-impl Index<AskId> for Asks {
-    type Output = Ask;
-
-    fn index(&self, ask: AskId) -> &Ask {
-        &self.asks[ask]
-    }
-}
-
-impl IndexMut<AskId> for Asks {
-    fn index_mut(&mut self, ask: AskId) -> &mut Ask {
-        &mut self.asks[ask]
     }
 }

@@ -23,7 +23,10 @@ impl State {
         self.audit_accounts()?;
         for (id, partition) in self.partitions.iter() {
             let mut capacity = Totals::default();
-            self.nodes.iter().filter(|(_, node)| node.partition == id).for_each(|(_, it)| capacity.add(&it.offer, 1));
+            self.nodes
+                .iter()
+                .filter(|(_, node)| node.partition == id)
+                .for_each(|(_, it)| capacity.add(&it.allocatable, 1));
             verify!(capacity == partition.capacity, "partition {} has the wrong capacity", partition.name);
         }
         Ok(())

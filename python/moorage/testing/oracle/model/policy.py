@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from moorage._core import Node
-from moorage.framework.compile import Hook, Stage, compile_stage, find_hooks
+from moorage.framework.compile import CompiledPlugin, Hook, compile_plugin, find_hooks
 from moorage.framework.plugin import SKIP, Plugin, Request
 from moorage.loader.specs import load_plugins
 from moorage.testing.builders import FixedContext
@@ -33,7 +33,7 @@ class Policy:
 
     def __init__(self, model: ModelState, plugins: Sequence[Plugin], seed: int, workload: Sequence[Request]) -> None:
         self._model, self._views = model, NodeViews(model)
-        self._reserved: dict[Work, list[tuple[Stage, Node, dict[str, Any]]]] = {}
+        self._reserved: dict[Work, list[tuple[CompiledPlugin, Node, dict[str, Any]]]] = {}
         entries = model.config.profiles[0].plugins
         configured = [(plugin, entry.weight) for entry in entries for plugin in load_plugins(entry.use, entry.args)]
         self._stages = []
@@ -41,7 +41,7 @@ class Policy:
             hooks = find_hooks(plugin)
             if setup := hooks.pop("setup", None):
                 setup(FixedContext(self._views, seed, workload))
-            self._stages.append(compile_stage(plugin, hooks, weight))
+            self._stages.append(compile_plugin(plugin, hooks, weight))
         self.hooks = {name for stage in self._stages for name in stage.hooks}
 
     def rank_ask(self, work: Work) -> Any:
@@ -53,7 +53,7 @@ class Policy:
     def rank_victim(self, work: Work, victim: Work) -> Any:
         return self._rank("order_victim", work.ask, self._views.of_running(victim))
 
-    def active_plugins(self, work: Work) -> list[Stage]:
+    def active_plugins(self, work: Work) -> list[CompiledPlugin]:
         with _faults():
             return [it for it in self._stages if "sign" not in it.hooks or it.hooks["sign"](work.ask) is not SKIP]
 
@@ -125,7 +125,7 @@ def _comparable(key: Any) -> Any:
     return int(isinstance(key, str)), key
 
 
-def _filter(stages: Sequence[Stage], work: Work, nodes: dict[ModelNode, Node]) -> dict[ModelNode, Node]:
+def _filter(stages: Sequence[CompiledPlugin], work: Work, nodes: dict[ModelNode, Node]) -> dict[ModelNode, Node]:
     filters = []
     for stage in stages:
         verdict = stage.hooks["pre_filter"](work.ask) if "pre_filter" in stage.hooks else None
@@ -142,7 +142,7 @@ def _filter(stages: Sequence[Stage], work: Work, nodes: dict[ModelNode, Node]) -
     return {node: view for node, view in nodes.items() if all(admits(hooks, view) for hooks in filters)}
 
 
-def _points(stage: Stage, work: Work, nodes: Sequence[Node]) -> dict[str, int]:
+def _points(stage: CompiledPlugin, work: Work, nodes: Sequence[Node]) -> dict[str, int]:
     hooks, ask = stage.hooks, work.ask
     score = hooks.get("score") or (stage.kernel and stage.kernel.score)
     if not score and not hooks.keys() & {"score_batch", "score_domains"}:
@@ -168,7 +168,7 @@ def _points(stage: Stage, work: Work, nodes: Sequence[Node]) -> dict[str, int]:
     return {name: int(value * (stage.weight * POINTS_PER_SCORE) + 0.5) for name, value in scores.items()}
 
 
-def _choose_devices(stages: Sequence[Stage], work: Work, node: ModelNode, view: Node) -> tuple[int, ...]:
+def _choose_devices(stages: Sequence[CompiledPlugin], work: Work, node: ModelNode, view: Node) -> tuple[int, ...]:
     for stage in stages if work.ask.gpu else ():
         choose = stage.hooks.get("choose_devices") or (stage.kernel and stage.kernel.choose_devices)
         if choose and (chosen := choose(work.ask, view)) is not None:

@@ -20,7 +20,7 @@ pub struct NodeUpdate {
 pub struct NodeSpec {
     pub name: Name,
     pub partition: Name,
-    pub offer: NodeUpdate,
+    pub allocatable: NodeUpdate,
 }
 
 impl Engine {
@@ -31,7 +31,7 @@ impl Engine {
             if self.state.nodes.find(&spec.name).is_some() || !names.insert(spec.name.clone()) {
                 return Err(Error::Duplicate { kind: "node", name: spec.name.clone() });
             }
-            self.check_offer(&spec.name, &spec.offer)?;
+            self.check_allocatable(&spec.name, &spec.allocatable)?;
             self.state.find_partition(&spec.partition).ok_or_else(|| Error::not_found("partition", &spec.partition))
         };
         let partitions: Vec<PartitionId> = specs.iter().map(check).collect::<Result<_, _>>()?;
@@ -40,7 +40,7 @@ impl Engine {
             let node = self.state.nodes.insert(spec.name, partition, arrival);
             // Even a node with no capacity changes the size of the average node.
             self.notify(ClusterEvent::CapacityChanged);
-            self.set_offer(node, spec.offer);
+            self.set_allocatable(node, spec.allocatable);
             self.report_node(EventKind::NodeAdded, node);
             node
         };
@@ -50,8 +50,8 @@ impl Engine {
     /// Also tells the engine that whatever else plugins see of the node may have changed.
     pub fn update_node(&mut self, name: &str, update: NodeUpdate) -> Result<NodeId, Error> {
         let node = self.find_node(name)?;
-        self.check_offer(name, &update)?;
-        self.set_offer(node, update);
+        self.check_allocatable(name, &update)?;
+        self.set_allocatable(node, update);
         self.report_node(EventKind::NodeUpdated, node);
         Ok(node)
     }
@@ -112,7 +112,7 @@ impl Engine {
         }
         self.departing_node = None;
         self.report_node(EventKind::NodeRemoved, node);
-        self.set_offer(node, NodeUpdate { capacity: Some(Amounts::default()), devices: Some(Vec::new()) });
+        self.set_allocatable(node, NodeUpdate { capacity: Some(Amounts::default()), devices: Some(Vec::new()) });
         self.state.nodes.remove(node);
         Ok(node)
     }
@@ -135,15 +135,15 @@ impl Engine {
         Ok(())
     }
 
-    fn check_offer(&self, node: &str, offer: &NodeUpdate) -> Result<(), Error> {
-        offer.capacity.iter().try_for_each(|capacity| self.check_amounts(node, capacity))?;
-        match offer.devices.as_ref().map_or(0, Vec::len) {
+    fn check_allocatable(&self, node: &str, allocatable: &NodeUpdate) -> Result<(), Error> {
+        allocatable.capacity.iter().try_for_each(|capacity| self.check_amounts(node, capacity))?;
+        match allocatable.devices.as_ref().map_or(0, Vec::len) {
             0..=MAX_DEVICES => Ok(()),
             count => Err(Error::Invalid(format!("node '{node}': {count} devices are past the limit of {MAX_DEVICES}"))),
         }
     }
 
-    fn set_offer(&mut self, id: NodeId, NodeUpdate { capacity, devices }: NodeUpdate) {
+    fn set_allocatable(&mut self, id: NodeId, NodeUpdate { capacity, devices }: NodeUpdate) {
         let ledger = &self.state.nodes[id].ledger;
         let same_devices = |specs: &Vec<_>| ledger.devices.iter().map(|device| &device.spec).eq(specs);
         if capacity.as_ref().is_some_and(|it| *it != ledger.capacity) || !devices.as_ref().is_none_or(same_devices) {
@@ -152,12 +152,12 @@ impl Engine {
         let node = &self.state.nodes[id];
         let placements = node.work.iter().filter_map(|&ask| self.state.asks[ask].placement.as_ref());
         let in_use = placements.filter_map(|it| it.devices.last()).max().map_or(0, |&last| usize::from(last) + 1);
-        let (partition, before) = (node.partition, node.offer.clone());
+        let (partition, before) = (node.partition, node.allocatable.clone());
         self.state.nodes.update_spec(id, |node| {
             capacity.into_iter().for_each(|capacity| node.ledger.capacity = capacity);
             devices.into_iter().for_each(|specs| node.ledger.set_devices(specs, in_use));
         });
-        let (after, partition) = (self.state.nodes[id].offer.clone(), &mut self.state.partitions[partition]);
+        let (after, partition) = (self.state.nodes[id].allocatable.clone(), &mut self.state.partitions[partition]);
         partition.capacity.add(&before, -1);
         partition.capacity.add(&after, 1);
         let root = Quota::Queue(partition.root);

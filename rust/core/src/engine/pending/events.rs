@@ -125,8 +125,8 @@ impl Engine {
         let ledger = soon.as_ref().unwrap_or(&node.ledger);
         for backlog in self.queue.backlogs.iter_mut().filter(|backlog| backlog.has_parked()) {
             // An ask that needs no resources subscribes to CPU, which a node need not have.
-            let unnamed_cpu = node.offer.get(ResourceId::CPU).is_none().then_some((ResourceId::CPU, 0));
-            for (resource, capacity) in node.offer.iter().chain(unnamed_cpu) {
+            let unnamed_cpu = node.allocatable.get(ResourceId::CPU).is_none().then_some((ResourceId::CPU, 0));
+            for (resource, capacity) in node.allocatable.iter().chain(unnamed_cpu) {
                 backlog.wake(state, RequeueEvent::Room(node.partition, resource), ledger.room(resource), |it| {
                     ledger.fits(it)
                 });

@@ -139,7 +139,8 @@ fn block_on_one_node(ask: AskId, node: NodeId, retry_on: RetryOn) -> Block {
 
 /// The sum of the fractions of each free resource that the ask would leave. The node with the lowest is reserved.
 fn spare(node: &Node, demand: &Demand) -> OrderedFloat<f64> {
-    let free = node.offer.iter().map(|(resource, _)| (node.ledger.room(resource), demand.charge.or_zero(resource)));
+    let free =
+        node.allocatable.iter().map(|(resource, _)| (node.ledger.room(resource), demand.charge.or_zero(resource)));
     OrderedFloat(
         free.filter(|&(free, asked)| free > asked).map(|(free, asked)| (free - asked) as f64 / free as f64).sum(),
     )

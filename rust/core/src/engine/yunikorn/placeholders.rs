@@ -114,7 +114,7 @@ impl Engine {
         let accepted = devices.len() == usize::from(ask.demand.gpu.count)
             && ask.options.required_node().is_none_or(|required| *required == node.name)
             && attempt.objection(&trial, host, held.node)?.is_none()
-            && host.reserve(&trial, attempt.ask, &attempt.signature.marks, held.node)?.is_none();
+            && host.reserve(&trial, attempt.ask, &attempt.signature.per_plugin, held.node)?.is_none();
         Ok(accepted.then_some(Placement {
             node: held.node,
             devices,
