@@ -1,7 +1,5 @@
 """Packages that the base install leaves out."""
 
-from __future__ import annotations
-
 from importlib.util import find_spec
 
 from moorage.errors import MoorageError

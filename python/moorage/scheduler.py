@@ -1,7 +1,5 @@
 """The scheduler as a resource manager sees it."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, Literal, TypedDict, TypeVar, Unpack

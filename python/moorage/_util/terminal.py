@@ -1,7 +1,5 @@
 """Printing users' text to a terminal as it is."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Sequence
 

@@ -1,7 +1,5 @@
 """Counts, times and names in words, wherever they are shown."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 

@@ -1,7 +1,5 @@
 """`moorage check`."""
 
-from __future__ import annotations
-
 import json
 import shlex
 import sys

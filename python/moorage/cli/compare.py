@@ -1,7 +1,5 @@
 """`moorage compare`."""
 
-from __future__ import annotations
-
 import json
 import os
 import re

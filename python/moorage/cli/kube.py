@@ -1,7 +1,5 @@
 """`moorage kube`."""
 
-from __future__ import annotations
-
 import re
 import sys
 from pathlib import Path

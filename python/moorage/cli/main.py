@@ -1,7 +1,5 @@
 """Dispatch to a subcommand, and turn moorage's errors into a message and an exit status."""
 
-from __future__ import annotations
-
 import sys
 import warnings
 from importlib import import_module

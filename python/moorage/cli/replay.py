@@ -1,7 +1,5 @@
 """`moorage replay`."""
 
-from __future__ import annotations
-
 import json
 import sys
 from contextlib import redirect_stdout

@@ -1,7 +1,5 @@
 """Compute figures from runs, paired by seed, and find the first decision in which two runs differ."""
 
-from __future__ import annotations
-
 import gzip
 import json
 from collections.abc import Iterator, Mapping, Sequence

@@ -1,7 +1,5 @@
 """Bundle a user's plugin with the local modules that it imports, so that a worker can load it."""
 
-from __future__ import annotations
-
 import copy
 import inspect
 import os

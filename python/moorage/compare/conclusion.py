@@ -1,7 +1,5 @@
 """Put the outcomes of a sweep together as a `Comparison`."""
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 

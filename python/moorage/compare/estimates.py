@@ -1,7 +1,5 @@
 """Means with Student's confidence intervals."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from functools import cache

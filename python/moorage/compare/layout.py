@@ -1,7 +1,5 @@
 """Which figures are shown and in what order, for both the terminal and the report."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 

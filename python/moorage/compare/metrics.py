@@ -1,7 +1,5 @@
 """The figures that are compared, and how each is read from a run."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
 

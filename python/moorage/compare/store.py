@@ -1,7 +1,5 @@
 """Keep each finished run in a folder, so that a sweep can be resumed or extended."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from hashlib import sha256
 from pathlib import Path

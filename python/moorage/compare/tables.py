@@ -1,7 +1,5 @@
 """A comparison as flat tables, for CSV and data frames."""
 
-from __future__ import annotations
-
 import csv
 import io
 from typing import Any

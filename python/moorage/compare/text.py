@@ -1,7 +1,5 @@
 """Figures and decisions in words, for the terminal and the report."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """What is compared: the variants, their names, and the checks that they pass before anything runs."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """Configuration: one validated model, and a reader for each dialect."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from os import PathLike
 from typing import Any

@@ -1,7 +1,5 @@
 """Comparing and printing the amounts in a configuration, where a resource that a bound omits is unlimited."""
 
-from __future__ import annotations
-
 from moorage._core import Resources
 
 _UNITS = sorted(

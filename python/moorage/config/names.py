@@ -1,7 +1,5 @@
 """What queues, users and groups may be called."""
 
-from __future__ import annotations
-
 import re
 
 MAX_QUEUE_DEPTH = 32

@@ -1,7 +1,5 @@
 """Regular expressions in placement filters. RE2 has Go's syntax, and matches in linear time."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import lru_cache
 

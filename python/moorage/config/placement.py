@@ -1,7 +1,5 @@
 """Which queue an application goes to: placement rules, their filters, and ACLs."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from itertools import islice

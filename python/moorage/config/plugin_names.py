@@ -1,7 +1,5 @@
 """The names by which a configuration refers to moorage's own plugins."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from importlib import import_module
 

@@ -1,7 +1,5 @@
 """Many nodes at once, as NumPy arrays."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any
 

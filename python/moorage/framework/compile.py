@@ -1,7 +1,5 @@
 """One plugin, checked and compiled into the form that the engine calls."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """The base of built-ins whose per-node arithmetic runs in Rust."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Mapping
 
 from moorage._core import Ask, Kernel, Node

@@ -1,7 +1,5 @@
 """Callbacks to a resource manager."""
 
-from __future__ import annotations
-
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial

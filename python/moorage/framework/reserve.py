@@ -1,7 +1,5 @@
 """Pairs `reserve` with `unreserve`: each plugin that accepted an allocation is unreserved exactly once."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any

@@ -1,7 +1,5 @@
 """Telling a misspelt hook from a helper method."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Iterator
 from difflib import get_close_matches

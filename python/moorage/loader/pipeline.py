@@ -1,7 +1,5 @@
 """Profiles, put together from a configuration and the plugins that were passed in."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial

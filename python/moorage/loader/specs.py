@@ -1,7 +1,5 @@
 """From an instance, a class, a name, a file, a module or an entry point to plugins."""
 
-from __future__ import annotations
-
 import importlib
 import itertools
 import os

@@ -1,7 +1,5 @@
 """The units of the FGD paper's policies: whole thousandths of a core or a device, so that sums are exact."""
 
-from __future__ import annotations
-
 from moorage._core import Node
 
 WHOLE = 1000

@@ -1,7 +1,5 @@
 """What the room left on a device is worth, given the mix of shares that asks want."""
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from collections.abc import Mapping

@@ -1,5 +1,3 @@
-from __future__ import annotations
-
 from moorage._core import Kernel
 from moorage.framework.kernel import KernelPlugin
 

@@ -1,7 +1,5 @@
 """The dot-product baseline of Weng et al., "Beware of Fragmentation" (USENIX ATC 2023)."""
 
-from __future__ import annotations
-
 from moorage._core import Ask, Node
 from moorage.framework.plugin import Plugin
 from moorage.plugins._milli import LARGEST_CPU, LARGEST_GPU, free_gpu, milli

@@ -1,7 +1,5 @@
 """Fragmentation gradient descent (Weng et al., USENIX ATC 2023)."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterable, Sequence
 

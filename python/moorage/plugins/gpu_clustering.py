@@ -1,7 +1,5 @@
 """The GPU clustering baseline of Weng et al., "Beware of Fragmentation" (USENIX ATC 2023)."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable
 
 from moorage._core import Ask, Gpu, Node

@@ -1,7 +1,5 @@
 """The random baseline of Weng et al., "Beware of Fragmentation" (USENIX ATC 2023)."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from random import Random
 

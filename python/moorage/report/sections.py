@@ -1,7 +1,5 @@
 """The sections that both kinds of report use. A section that takes several runs overlays them in one chart."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Mapping
 
 from msgspec.structs import astuple

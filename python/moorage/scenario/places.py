@@ -1,7 +1,5 @@
 """Finds the line of a value in a scenario's file, and words the errors about such values."""
 
-from __future__ import annotations
-
 import json
 import reprlib
 from collections.abc import Collection, Mapping

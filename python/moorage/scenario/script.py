@@ -1,7 +1,5 @@
 """Loading, running and saving a scenario."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial

@@ -1,7 +1,5 @@
 """A step is a call of the `Scheduler` method of its name, and its fields are that method's parameters."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cache

@@ -1,7 +1,5 @@
 """Writes a scenario as YAML or JSON."""
 
-from __future__ import annotations
-
 import json
 import sys
 from collections.abc import Mapping, Sequence

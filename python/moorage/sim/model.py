@@ -1,7 +1,5 @@
 """The nodes and jobs that a simulation takes, independent of the file format."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

@@ -1,7 +1,5 @@
 """What a simulation reports. `--json` prints these fields. Times are in seconds."""
 
-from __future__ import annotations
-
 from msgspec import Struct
 
 

@@ -1,7 +1,5 @@
 """Set up one simulation, run it and collect its result."""
 
-from __future__ import annotations
-
 import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence

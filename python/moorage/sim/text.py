@@ -1,7 +1,5 @@
 """Text for parts of a result, shared by the terminal and the report."""
 
-from __future__ import annotations
-
 from moorage._util.text import counted, duration
 from moorage.sim.result import QueueResult, Result
 

@@ -1,7 +1,5 @@
 """Builders for the asks, nodes and contexts that hooks receive."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import zip_longest
 from typing import Any

@@ -1,7 +1,5 @@
 """New instances of plugins, so that no two runs share state."""
 
-from __future__ import annotations
-
 import copy
 import os
 from collections.abc import Callable, Iterable

@@ -1,7 +1,5 @@
 """Golden traces: decisions compared with a file of the ones that were accepted."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterable
 from itertools import zip_longest

@@ -1,7 +1,5 @@
 """The Hypothesis state machine that users subclass to property-test their plugins."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Sequence
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """Hypothesis strategies. Nodes and asks are keyword arguments, as in `scheduler.add_node(id="n1", **node)`."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any

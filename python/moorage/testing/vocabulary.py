@@ -1,7 +1,5 @@
 """The values from which generated nodes and asks are drawn."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields

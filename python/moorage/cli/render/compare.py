@@ -1,7 +1,5 @@
 """Print a comparison to a terminal."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from rich.console import RenderableType

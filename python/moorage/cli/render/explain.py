@@ -1,7 +1,5 @@
 """Prints explanations to the terminal. Names from a cluster are never interpreted as markup."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import islice

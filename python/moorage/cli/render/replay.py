@@ -1,7 +1,5 @@
 """The text that `moorage replay` prints for a scenario or a recording."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterable, Iterator
 

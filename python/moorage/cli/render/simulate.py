@@ -1,7 +1,5 @@
 """Print a simulation's result to a terminal."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from statistics import fmean
 

@@ -1,7 +1,5 @@
 """Tell which dialect a configuration is in, and hand it to that dialect's reader."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any

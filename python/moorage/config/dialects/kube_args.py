@@ -1,7 +1,5 @@
 """A KubeSchedulerConfiguration's `pluginConfig`, as the arguments of the plugins' classes."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

@@ -1,7 +1,5 @@
 """moorage's own dialect, in which every switch can be set."""
 
-from __future__ import annotations
-
 import re
 from functools import cache
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Volcano's dialect: volcano-scheduler.conf, alone or in its ConfigMap, and Queue and PodGroup objects."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Literal
 

@@ -1,7 +1,5 @@
 """Volcano's Queue objects, which name their parents, as a queue tree."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 

@@ -1,7 +1,5 @@
 """The plugins in the tiers of volcano-scheduler.conf, and what stands for each in moorage."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from typing import Any
 

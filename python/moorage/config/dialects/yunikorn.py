@@ -1,7 +1,5 @@
 """YuniKorn's dialect: queues.yaml, alone or in its ConfigMap."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from msgspec import structs

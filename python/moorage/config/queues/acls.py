@@ -1,7 +1,5 @@
 """Access control lists: `users groups`, each a comma-separated list or `*`."""
 
-from __future__ import annotations
-
 import re
 
 from moorage.config.model import Acl

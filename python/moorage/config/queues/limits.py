@@ -1,7 +1,5 @@
 """User and group limits, and the rules that tie them to their queue and to the limits above."""
 
-from __future__ import annotations
-
 from collections import ChainMap
 from typing import NamedTuple
 

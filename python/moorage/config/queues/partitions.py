@@ -1,7 +1,5 @@
 """Partitions, in YuniKorn's syntax."""
 
-from __future__ import annotations
-
 from msgspec import structs
 
 from moorage.config.model import PartitionConfig, QueueSettings, open_partition

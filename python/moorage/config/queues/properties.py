@@ -5,8 +5,6 @@ file must load and decide alike here, so both give a warning rather than an erro
 properties and values, and is strict about them.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """Reading placement rules, and checking them against the queue tree."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """A queue tree in YuniKorn's syntax, and the rules that tie each queue to its parent."""
 
-from __future__ import annotations
-
 from collections import ChainMap
 from dataclasses import replace
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Resolves a pod's priority from its PriorityClass, as the API server's admission does."""
 
-from __future__ import annotations
-
 from moorage.kube.api.kinds import Pod, PriorityClass
 from moorage.kube.api.objects import Metadata
 from moorage.kube.api.store import Store

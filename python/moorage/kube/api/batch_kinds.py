@@ -1,7 +1,5 @@
 """The objects that define queues and gangs. Three API groups each have a kind named PodGroup."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

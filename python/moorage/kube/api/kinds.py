@@ -1,7 +1,5 @@
 """Pods, nodes, and the other kinds that every profile reads."""
 
-from __future__ import annotations
-
 from functools import cached_property
 from typing import Annotated
 

@@ -1,7 +1,5 @@
 """The fields of a pod that the default plugins read, computed once and shared by pods that agree on them."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache

@@ -1,7 +1,5 @@
 """The types that make up a pod's spec and status."""
 
-from __future__ import annotations
-
 from typing import Annotated, Literal
 
 from msgspec import Meta, field

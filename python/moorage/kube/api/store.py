@@ -1,7 +1,5 @@
 """The latest version of every object."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar

@@ -1,7 +1,5 @@
 """A node's GPUs and allocatable resources as Volcano's agents report them, and the annotations that assign cards."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections import Counter

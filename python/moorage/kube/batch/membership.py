@@ -1,7 +1,5 @@
 """Which application and gang each pod belongs to, whatever the order in which pods and their groups come."""
 
-from __future__ import annotations
-
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator

@@ -1,7 +1,5 @@
 """Where a pod's queue comes from: the configuration's own tree, or Volcano's Queue objects."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 
 from msgspec import structs

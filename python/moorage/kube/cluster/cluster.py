@@ -1,7 +1,5 @@
 """A Kubernetes cluster, mirrored into a scheduler."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Any

@@ -1,7 +1,5 @@
 """Reports extended resources that a DeviceClass backs to the engine, so that scores and quotas count them."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable
 

@@ -1,7 +1,5 @@
 """Keeps the scheduler's asks and applications in step with the pods, using as few calls as possible."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Sequence
 from datetime import datetime

@@ -1,7 +1,5 @@
 """Builds a cluster's profiles: the default plugins, with the user's replacing them or added after them."""
 
-from __future__ import annotations
-
 import copy
 import os
 import re

@@ -1,7 +1,5 @@
 """What `explain` says of queues, gangs and shared GPUs beyond the engine's blockers."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from moorage._core import Device, Gpu, Node

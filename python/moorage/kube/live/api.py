@@ -1,7 +1,5 @@
 """The HTTP client for the API server: requests, watches, errors and backoff."""
 
-from __future__ import annotations
-
 import asyncio
 import random
 import time

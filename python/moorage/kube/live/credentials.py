@@ -1,7 +1,5 @@
 """The API server's address and the credentials for it, from a kubeconfig or the pod's service account."""
 
-from __future__ import annotations
-
 import asyncio
 import os
 import ssl

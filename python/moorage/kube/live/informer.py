@@ -1,7 +1,5 @@
 """Discovers, lists and watches the kinds that moorage reads, and decodes their objects."""
 
-from __future__ import annotations
-
 import random
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable

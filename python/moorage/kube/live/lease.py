@@ -1,7 +1,5 @@
 """Leader election on a Lease."""
 
-from __future__ import annotations
-
 import asyncio
 import secrets
 import socket

@@ -1,7 +1,5 @@
 """The log of `moorage kube`: one JSON object a line, on standard error."""
 
-from __future__ import annotations
-
 import json
 import sys
 from datetime import UTC, datetime

@@ -1,7 +1,5 @@
 """The main loop: applies watch events to the `Cluster`, runs cycles, and hands their decisions to the binder."""
 
-from __future__ import annotations
-
 import asyncio
 import gc
 import time

@@ -1,7 +1,5 @@
 """Health, readiness and Prometheus metrics."""
 
-from __future__ import annotations
-
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 

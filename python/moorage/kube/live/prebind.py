@@ -1,7 +1,5 @@
 """PreBind: writes the volumes and devices chosen for a pod to its claims, before the binder sends the Binding."""
 
-from __future__ import annotations
-
 import asyncio
 import time
 from collections.abc import Callable, Mapping

@@ -1,7 +1,5 @@
 """Writes why each unbound pod waits to its PodScheduled condition and to events, and sets its nominated node."""
 
-from __future__ import annotations
-
 import asyncio
 import time
 from collections.abc import Hashable

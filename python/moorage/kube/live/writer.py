@@ -1,7 +1,5 @@
 """Every write to pods, claims and events goes through here, to limit concurrency and to check the Lease."""
 
-from __future__ import annotations
-
 import asyncio
 import time
 from collections import deque

@@ -1,7 +1,5 @@
 """The base of plugins that read Kubernetes objects."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import Any, ClassVar
 

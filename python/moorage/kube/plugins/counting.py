@@ -1,7 +1,5 @@
 """The base of plugins that count pods per topology domain."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass

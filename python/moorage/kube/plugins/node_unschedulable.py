@@ -1,5 +1,3 @@
-from __future__ import annotations
-
 from collections.abc import Hashable
 
 from moorage._core import Ask, Node

@@ -1,7 +1,5 @@
 """Counts of pods per topology domain, kept up to date from the nodes that change."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Hashable, Mapping
 from typing import NamedTuple
 

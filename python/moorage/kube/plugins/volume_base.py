@@ -1,7 +1,5 @@
 """The base of the volume filters."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable
 
 from moorage._core import Ask

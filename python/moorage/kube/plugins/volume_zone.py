@@ -1,5 +1,3 @@
-from __future__ import annotations
-
 from moorage._core import Ask, Node
 from moorage.kube.api.kinds import Pod
 from moorage.kube.plugins.volume_base import VolumePlugin

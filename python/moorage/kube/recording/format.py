@@ -1,7 +1,5 @@
 """What `--record` writes and `moorage replay` reads: one JSON object a line, with a header before each run."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, pairwise
 from typing import Any, TypeVar

@@ -1,7 +1,5 @@
 """`moorage replay` of what `moorage kube --record` wrote."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 

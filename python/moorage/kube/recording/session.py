@@ -1,7 +1,5 @@
 """The calls that `moorage kube` makes on a `Cluster`. A replay repeats them, and so gets the same decisions."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 

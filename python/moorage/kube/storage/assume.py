@@ -1,7 +1,5 @@
 """The assume cache for volumes and DRA devices: choices count as made until the API objects confirm them."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable
 from typing import Generic, NamedTuple, Protocol, TypeVar

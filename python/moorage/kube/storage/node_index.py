@@ -1,7 +1,5 @@
 """An index from nodes to the volumes or devices that they can reach, and back, that avoids testing every pair."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Iterable, Iterator
 from typing import Generic, TypeVar
 

@@ -1,7 +1,5 @@
 """The object store of a cluster, with the assume caches for its volumes and devices."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from moorage.kube.api.store import Store

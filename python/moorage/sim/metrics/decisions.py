@@ -1,7 +1,5 @@
 """The decisions file: one JSON object a line."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 

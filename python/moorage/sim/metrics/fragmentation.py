@@ -1,7 +1,5 @@
 """How much free GPU the workload's typical job cannot use, as the FGD paper defines it."""
 
-from __future__ import annotations
-
 from bisect import bisect_right
 from collections.abc import Sequence
 from functools import lru_cache

@@ -1,7 +1,5 @@
 """Measure the GPUs that stand idle because the scheduler keeps them for a job that waits."""
 
-from __future__ import annotations
-
 from moorage._core import Node
 from moorage.scheduler import Scheduler
 from moorage.sim.model import MILLI, demand_milli

@@ -1,7 +1,5 @@
 """Measure the cluster over time, in memory that does not grow with the run."""
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache

@@ -1,7 +1,5 @@
 """How much of each node and each device was allocated, in a map of bounded size."""
 
-from __future__ import annotations
-
 import math
 from collections import defaultdict
 from collections.abc import Sequence

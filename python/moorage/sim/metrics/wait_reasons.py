@@ -1,7 +1,5 @@
 """Why jobs cannot start on arrival. An explanation looks at every node, so only a sample is explained."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Sequence
 from random import Random

@@ -1,7 +1,5 @@
 """Alibaba's traces: the nodes and pods of cluster-trace-gpu-v2023, and the DLRM instances of v2025."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Mapping
 from functools import lru_cache

@@ -1,7 +1,5 @@
 """Read node lists and workloads, in whichever format they are."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from pathlib import Path

@@ -1,7 +1,5 @@
 """A made-up GPU cluster and workload, for a first look. The mix is invented, not fitted to a trace."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from random import Random

@@ -1,7 +1,5 @@
 """The jobs of a recorded cluster, gathered as they arrive, start and end."""
 
-from __future__ import annotations
-
 from collections import Counter
 
 from msgspec.structs import replace

@@ -1,7 +1,5 @@
 """Check a simulation's arguments and read its inputs."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from os import PathLike
 

@@ -1,7 +1,5 @@
 """moorage's own formats for node lists and workloads."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Mapping
 from functools import lru_cache

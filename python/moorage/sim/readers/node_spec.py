@@ -1,7 +1,5 @@
 """Parse short descriptions of nodes, such as `24 x cpu=96 gpu=8` or `nodes.csv + 10 x A100`."""
 
-from __future__ import annotations
-
 import itertools
 import os
 import re

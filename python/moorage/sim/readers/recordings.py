@@ -1,7 +1,5 @@
 """What `moorage kube --record` wrote, read as nodes and a workload."""
 
-from __future__ import annotations
-
 from io import BytesIO
 
 from moorage._util.files import StrPath

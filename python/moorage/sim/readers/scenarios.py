@@ -1,7 +1,5 @@
 """A scenario, read as nodes and a workload."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 
 from moorage._core import Node

@@ -1,7 +1,5 @@
 """Read the output of Slurm's `sacct --parsable2`."""
 
-from __future__ import annotations
-
 import math
 import re
 import sys

@@ -1,7 +1,5 @@
 """The Standard Workload Format of the Parallel Workloads Archive: 18 numbers a line, with -1 for unknown."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import lru_cache

@@ -1,7 +1,5 @@
 """Read a table, as CSV or JSON lines, into one object a row."""
 
-from __future__ import annotations
-
 import csv
 import io
 import re

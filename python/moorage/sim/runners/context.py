@@ -1,7 +1,5 @@
 """The state that timed runs and fill runs both use."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass

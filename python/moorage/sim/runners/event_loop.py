@@ -1,7 +1,5 @@
 """Run a workload on a virtual clock: jobs arrive, wait, run, are evicted and depart."""
 
-from __future__ import annotations
-
 import heapq
 import itertools
 import math

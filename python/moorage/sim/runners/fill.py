@@ -1,7 +1,5 @@
 """The protocol of Weng et al., "Beware of Fragmentation" (USENIX ATC 2023): offer jobs until the GPUs are overfull."""
 
-from __future__ import annotations
-
 import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence

@@ -1,7 +1,5 @@
 """Schedule the pending pods of a dump."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 from msgspec import Struct

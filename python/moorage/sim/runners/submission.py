@@ -1,7 +1,5 @@
 """How jobs become applications and asks. Gangs and their placeholders are submitted here too."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 

@@ -1,7 +1,5 @@
 """The checks that are run on one generated case."""
 
-from __future__ import annotations
-
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import zip_longest

@@ -1,7 +1,5 @@
 """Findings and cases in plain words."""
 
-from __future__ import annotations
-
 import reprlib
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby

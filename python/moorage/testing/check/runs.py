@@ -1,7 +1,5 @@
 """Running one case under a spy."""
 
-from __future__ import annotations
-
 import json
 import pickle
 from collections.abc import Callable, Mapping, Sequence

@@ -1,7 +1,5 @@
 """Records the calls that the engine makes to plugins, and their answers."""
 
-from __future__ import annotations
-
 import inspect
 import time
 from collections import Counter, defaultdict

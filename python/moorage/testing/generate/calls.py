@@ -1,7 +1,5 @@
 """The steps of a test case, in the form in which they are generated, run and shrunk."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 

@@ -1,7 +1,5 @@
 """Drawing nodes, asks and queue trees from a vocabulary."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from statistics import median_high
 from typing import Any, TypeVar

@@ -1,7 +1,5 @@
 """What must be true of a scheduler under any configuration. Each function raises `AssertionError` if it is not."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """One list of calls, made on a scheduler, on a full scan and on the model at once."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby

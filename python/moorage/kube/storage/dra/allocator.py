@@ -1,7 +1,5 @@
 """Allocates devices to a pod's claims, from the pools that one node can reach."""
 
-from __future__ import annotations
-
 from collections.abc import Container, Iterable, Sequence
 from typing import NamedTuple
 

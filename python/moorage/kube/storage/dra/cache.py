@@ -1,7 +1,5 @@
 """The state of a cluster's devices, with the allocations that are assumed."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple

@@ -4,8 +4,6 @@ cel-cpp limits nesting and iterations, but neither the size of a value nor that 
 strings and comments are counted too, which errs only towards refusing.
 """
 
-from __future__ import annotations
-
 import math
 import re
 from collections import Counter

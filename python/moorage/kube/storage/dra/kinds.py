@@ -1,7 +1,5 @@
 """The kinds of `resource.k8s.io`, in `v1`, `v1beta2` and `v1beta1`."""
 
-from __future__ import annotations
-
 from functools import cached_property
 from typing import Annotated, Any
 

@@ -1,7 +1,5 @@
 """What a pod's ResourceClaims request, with classes resolved and claim names dropped so that replicas are equal."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import NamedTuple
 

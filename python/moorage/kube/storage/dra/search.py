@@ -1,7 +1,5 @@
 """Backtracking search for a device allocation. Devices are only indexes, so similar nodes share a cached result."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterator
 from functools import lru_cache

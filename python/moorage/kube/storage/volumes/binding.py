@@ -1,7 +1,5 @@
 """Checks a node against a pod's bound volumes, and finds or provisions a volume for each of its unbound PVCs."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 

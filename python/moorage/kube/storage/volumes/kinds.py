@@ -1,7 +1,5 @@
 """The storage API objects, with the fields that bear on scheduling."""
 
-from __future__ import annotations
-
 from functools import cached_property
 from typing import Literal
 

@@ -1,7 +1,5 @@
 """Resolves a pod's volumes to their PVCs, PersistentVolumes, StorageClasses and CSI drivers."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import NamedTuple
 

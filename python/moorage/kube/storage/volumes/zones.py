@@ -1,7 +1,5 @@
 """The zones and regions that a volume's labels confine it to."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 
 from moorage.kube.api.selectors import ZONE

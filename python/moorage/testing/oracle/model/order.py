@@ -1,7 +1,5 @@
 """The order in which pending asks are tried, under `shares: guarantee` without a `half_life`."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

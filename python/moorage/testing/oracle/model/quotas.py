@@ -1,7 +1,5 @@
 """What queues and limits allow."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """What a resource manager knows from its own calls and the decisions it is given. Valid for any configuration."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from itertools import count
