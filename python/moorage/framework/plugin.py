@@ -74,11 +74,9 @@ class Request(Protocol):
 class Context:
     """What `setup` receives; a plugin may keep it."""
 
-    def __init__(
-        self, engine: Engine, cycle: BindingCycle, plugin: int, seed: int, workload: Sequence[Request]
-    ) -> None:
+    def __init__(self, engine: Engine, gate: BindingCycle, plugin: int, seed: int, workload: Sequence[Request]) -> None:
         self._engine = engine
-        self._binding_cycle = cycle
+        self._binding_cycle = gate
         self._plugin = plugin
         self.seed = seed
         """The run's seed."""
