@@ -56,6 +56,11 @@ impl Demand {
         self.charge.is_empty() && self.gpu.count == 0
     }
 
+    /// How many asks of this size fit in `room`, leaving aside how it is split over devices.
+    pub fn times_within(&self, room: impl Fn(ResourceId) -> i64) -> i64 {
+        self.needs.iter().map(|(resource, amount)| room(resource).max(0) / amount).min().unwrap_or(i64::MAX)
+    }
+
     /// Whether an ask of this size could take over the room and devices of `other`.
     pub fn is_within(&self, other: &Self) -> bool {
         self.charge.iter().all(|(resource, amount)| amount <= other.charge.or_zero(resource))
@@ -91,6 +96,12 @@ pub struct Constraints {
     pub nominated_node: Option<Name>,
     /// The disruption budgets that cover it.
     pub disruption_budgets: Vec<Name>,
+}
+
+impl Constraints {
+    pub fn names_a_node(&self) -> bool {
+        self.required_node.is_some() || self.nominated_node.is_some()
+    }
 }
 
 impl AskOptions {

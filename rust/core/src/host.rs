@@ -215,6 +215,10 @@ pub trait Host {
         Ok(None)
     }
 
+    fn has_predicate(&self) -> bool {
+        false
+    }
+
     /// The resource manager's reason to refuse a node, if any.
     fn predicate(&mut self, state: &State, ask: AskId, node: NodeId) -> Answer<Option<Name>> {
         Ok(None)

@@ -305,6 +305,10 @@ impl<'py> Host for PythonHost<'_, 'py> {
         })
     }
 
+    fn has_predicate(&self) -> bool {
+        self.plugins.predicate.is_some()
+    }
+
     fn predicate(&mut self, state: &State, ask: AskId, node: NodeId) -> Answer<Option<Name>> {
         let Some(predicate) = self.plugins.predicate.as_ref().map(|it| it.clone_ref(self.py)) else { return Ok(None) };
         let site = CallSite { state, plugin: "ResourceManager", hook: "predicate", ask: Some(ask), node: Some(node) };

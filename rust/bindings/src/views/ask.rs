@@ -35,8 +35,11 @@ impl Ask {
         Self { ask, names: state.names.clone(), app, node, attachments, resources, gpu }
     }
 
-    pub fn is_current(&self, ask: &ask::Ask) -> bool {
+    /// The node is compared by name too, since a new node may have taken over the id of one that was removed.
+    pub fn is_current(&self, state: &State, id: AskId) -> bool {
+        let ask = &state.asks[id];
         (self.ask.arrival, self.ask.status, &self.ask.placement) == (ask.arrival, ask.status, &ask.placement)
+            && self.node.as_ref() == ask.node().map(|node| &state.nodes[node].name)
     }
 }
 

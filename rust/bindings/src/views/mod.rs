@@ -97,7 +97,7 @@ impl Views {
 
     pub fn ask(&mut self, py: Python<'_>, state: &State, id: AskId) -> PyResult<Py<Ask>> {
         let slot = self.asks.entry(id);
-        let view = match slot.view.take().filter(|view| view.get().is_current(&state.asks[id])) {
+        let view = match slot.view.take().filter(|view| view.get().is_current(state, id)) {
             Some(view) => view,
             None => Py::new(py, Ask::new(state, id, slot.attachments.clone_ref(py)))?,
         };

@@ -31,6 +31,12 @@ pub enum BlockKey {
     /// Equivalent asks that each have a hold. A change to an ask's own held node wakes it directly.
     Held(EquivalenceKey),
     Gang(AppId),
+    /// Gangs that have yet to start, with this many members that are all equivalent.
+    EqualGangs {
+        key: EquivalenceKey,
+        members: usize,
+        needed: i64,
+    },
     Singleton(AskId),
 }
 

@@ -35,7 +35,11 @@ impl UnschedulablePool {
     pub fn depends_on_app(&self) -> bool {
         matches!(
             self.block_key,
-            BlockKey::Slot(_) | BlockKey::Shared(_, Some(_)) | BlockKey::Gang(_) | BlockKey::Singleton(_)
+            BlockKey::Slot(_)
+                | BlockKey::Shared(_, Some(_))
+                | BlockKey::Gang(_)
+                | BlockKey::EqualGangs { .. }
+                | BlockKey::Singleton(_)
         )
     }
 }

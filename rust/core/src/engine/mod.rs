@@ -18,7 +18,7 @@ pub use api::{AskSpec, Destination, NodeSpec, NodeUpdate, Running};
 pub use explain::{Blocker, BlockerKind, Cause, Verdict};
 
 pub use crate::ranking::{Breakdown, Stats};
-use cycle::AttemptResult;
+use cycle::{AttemptResult, CycleState};
 use earmarks::{EarmarkOwner, Earmarks};
 use outbox::Outbox;
 use pending::{ClusterEvent, NodeChange, Pass, PendingQueue};
@@ -52,6 +52,7 @@ pub struct Engine {
     state: State,
     ranker: Ranker,
     queue: PendingQueue,
+    cycle: CycleState,
     earmarks: Earmarks,
     preemption: PreemptionState,
     timers: Timers,

@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use super::{AttemptResult, ClusterEvent, Engine, NodeChange, Timer};
 use crate::config::{Preemption, Reservations, Shares};
 use crate::host::Call;
-use crate::placer::{Group, Layout, Placer};
-use crate::preemption::{self, KeptRoom, PreemptionPlan, Rules};
+use crate::placer::{Group, Layout, Placer, add_up_to};
+use crate::preemption::{self, Deserved, EvictableRoom, KeptRoom, PreemptionPlan, Rules};
 use crate::prelude::*;
 use crate::ranking::RetryOn;
 use crate::state::Quota;
@@ -26,12 +26,18 @@ pub(super) struct PreemptionState {
     retried_cells: usize,
     /// Work that reclaimed its room after being evicted itself; see `Rules::find_borrowers`.
     protected_from_reclaim: BTreeSet<AskId>,
+    evictable: EvictableRoom,
+    /// By partition. It is worked out again after any change to what is allocated or pending.
+    deserved: Vec<(PartitionId, Deserved)>,
 }
 
 impl PreemptionState {
     /// Note whether the event can give a preemptor new victims.
     #[inline(always)]
     pub fn observe(&mut self, state: &State, event: ClusterEvent) {
+        if !matches!(event, ClusterEvent::RetryPreemption | ClusterEvent::CycleProgressed) {
+            self.deserved.clear();
+        }
         self.victims_changed |= match event {
             // New work can take its leaf past its guarantee. Under `priority` it never helps a preemptor.
             ClusterEvent::Node(_, NodeChange::Fuller) => {
@@ -51,6 +57,11 @@ impl PreemptionState {
 
     pub fn plan_failed(&mut self, retry_on: RetryOn) {
         self.stopped_by_filter |= retry_on > RetryOn::Room;
+    }
+
+    /// The configuration has changed.
+    pub fn clear_caches(&mut self) {
+        (self.evictable, self.deserved) = Default::default();
     }
 
     pub fn forget_ask(&mut self, ask: AskId) {
@@ -113,8 +124,21 @@ impl Engine {
         rules.overdraft(state, &group.least_total(state), &yielding)
     }
 
-    fn rules_for(&self, group: &Group) -> Rules {
-        let mut rules = Rules::new(&self.state, group);
+    /// The group's rules, with no leaf to reclaim from yet.
+    pub(crate) fn base_rules(&mut self, group: &Group) -> Rules {
+        let (state, partition, known) =
+            (&self.state, self.state.partition_of(group.lead()), &mut self.preemption.deserved);
+        let is_weighted =
+            state.switches.preemption != Preemption::Priority && state.switches.shares == Shares::Weighted;
+        if is_weighted && (self.ranker.is_full_scan() || known.iter().all(|&(it, _)| it != partition)) {
+            known.push((partition, state.deserved(partition).into()));
+        }
+        let deserved = known.iter().rfind(|&&(it, _)| it == partition).map(|(_, deserved)| deserved.clone());
+        Rules::new(state, group, deserved)
+    }
+
+    fn rules_for(&mut self, group: &Group) -> Rules {
+        let mut rules = self.base_rules(group);
         if !rules.by_priority_alone && self.overdraft(&rules, group).is_none() {
             rules.find_borrowers(&self.state, self.preemption.protected_from_reclaim.iter().copied());
         }
@@ -140,15 +164,20 @@ impl Engine {
         if !(rules.may_have_victims(&self.state) || (rules.by_priority_alone && outranks_an_earmark())) {
             return Ok(Err(RetryOn::Room));
         }
+        if !self.might_make_room(&rules, group) {
+            return Ok(Err(RetryOn::Room));
+        }
         let (yielding, excluded): (Vec<_>, _) = (self.yielding_to(&rules, lead).collect(), self.excluded_nodes(lead));
         let waits_for_leaving = !rules.by_priority_alone || self.state.switches.reservations == Reservations::Hold;
         let leaving = self.state.leaving_from(self.state.nodes.releasing().iter().filter(|_| waits_for_leaving));
 
+        let own = self.earmarked_with(lead);
+        let bound = (!self.ranker.is_full_scan()).then(|| self.preemption.evictable.bound(&self.state, &rules, &own));
         let mut trial = Transaction::new(&mut self.state);
         trial.remove_from_nodes(yielding);
         trial.remove_all(leaving);
         let mut placer = Placer::on_trial(&mut self.ranker, host, &excluded);
-        let plan = preemption::propose(&mut placer, &mut trial, group, &rules)?;
+        let plan = preemption::propose(&mut placer, &mut trial, group, &rules, bound.as_ref())?;
         let retry_on = placer.retry_on;
         drop(trial);
 
@@ -158,6 +187,18 @@ impl Engine {
             self.timers.set(Timer::Victims, time);
         }
         Ok(plan.filter(|it| !it.victims.is_empty() || self.waits_on_others(&it.room)).ok_or(retry_on))
+    }
+
+    /// False if too few nodes could have room for the group, even with all that it might evict gone.
+    fn might_make_room(&mut self, rules: &Rules, group: &Group) -> bool {
+        let (state, own) = (&self.state, self.earmarked_with(group.lead()));
+        let Some((member, needed)) = group.commonest(state).filter(|_| !self.ranker.is_full_scan()) else {
+            return true;
+        };
+        let (signature, bound) = (&member.signature, self.preemption.evictable.bound(state, rules, &own));
+        let mut nodes = bound.nodes_for(state, signature.partition, &signature.demand);
+        self.ranker.drop_known_refusals(state, signature, &mut nodes);
+        add_up_to(nodes.iter().map(|node| bound.places(node, &signature.demand)), needed)
     }
 
     /// Whether a layout without victims is worth an earmark. If it is free already, a `reserve` hook has refused it.
@@ -217,7 +258,8 @@ impl Engine {
                 AttemptResult::Decided
             }
             KeptRoom::Amounts(layout) => {
-                let rules = self.rules_for(&self.group_of(ask).expect("a plan is made for a complete group"));
+                let group = self.group_of(ask).expect("a plan is made for a complete group");
+                let rules = self.rules_for(&group);
                 self.displace_earmarks(&rules, &layout);
                 let (state, lead) = (&self.state, layout[0].0);
                 let victims: Vec<_> =

@@ -70,6 +70,9 @@ impl Engine {
             let (span, limit) = (span.as_seconds(), Time::LIMIT.as_seconds());
             return Err(Error::Invalid(format!("cannot advance by {span} s: the clock runs forward, up to {limit} s")));
         }
+        if span > Time::ZERO {
+            self.cycle.observe_change();
+        }
         self.state.remember_use(span);
         self.set_ask_timers();
         while let Some((due, timer)) = self.timers.next().filter(|&(due, _)| due <= until) {
@@ -90,6 +93,6 @@ impl Engine {
 
     pub fn next_deadline(&mut self) -> Option<Time> {
         self.set_ask_timers();
-        self.timers.next().map(|(due, _)| due)
+        self.is_paused().then_some(self.state.now).or(self.timers.next().map(|(due, _)| due))
     }
 }

@@ -38,6 +38,14 @@ impl NodeSet {
         Self(self.words_beside(other).map(|(word, other)| word & !other).collect())
     }
 
+    /// Remove the nodes that are in `asked` but not in `admitted`.
+    pub fn remove_refused(&mut self, asked: &Self, admitted: &Self) {
+        self.0
+            .iter_mut()
+            .zip(asked.words_beside(admitted))
+            .for_each(|(word, (asked, admitted))| *word &= admitted | !asked);
+    }
+
     pub fn keep_only(&mut self, other: &Self) {
         self.0.truncate(other.0.len());
         self.0.iter_mut().zip(&other.0).for_each(|(word, other)| *word &= other);
@@ -94,7 +102,7 @@ impl Columns {
     }
 
     #[inline]
-    pub(super) fn set(&mut self, resource: ResourceId, node: NodeId, amount: i64) {
+    pub(crate) fn set(&mut self, resource: ResourceId, node: NodeId, amount: i64) {
         if self.column(resource).len() <= node.index() {
             self.grow(resource, node);
         }

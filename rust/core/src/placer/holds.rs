@@ -107,7 +107,7 @@ impl Finder for HoldFinder<'_> {
         for place in (0..self.used.len()).rev().take(NODES_TO_FORECAST) {
             let (node, ledger) = &self.used[place];
             let allowed = !pinned || trial.required_node(attempt.ask) == Some(*node);
-            if allowed && ledger.fits(demand) && attempt.objection(trial, placer.host, *node)?.is_none() {
+            if allowed && ledger.fits(demand) && placer.objection(trial, attempt, *node)?.is_none() {
                 return Ok(Ok(self.take(trial, demand, place)));
             }
         }
@@ -130,7 +130,7 @@ impl Finder for HoldFinder<'_> {
                 self.ran_out_of_share = true;
                 continue;
             }
-            if let Some(objection) = attempt.objection(trial, placer.host, node)? {
+            if let Some(objection) = placer.objection(trial, attempt, node)? {
                 retry_on = retry_on.max(objection);
                 continue;
             }

@@ -2,6 +2,7 @@
 
 mod group;
 mod holds;
+mod places;
 mod scopes;
 
 use ordered_float::OrderedFloat;
@@ -9,6 +10,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 pub use group::{FilterKey, Group, Member};
 pub use holds::{HoldFinder, expected_start, held_room_is_free};
+pub use places::{Places, add_up_to};
 
 use crate::gang::MemberCounts;
 use crate::prelude::*;
@@ -119,7 +121,11 @@ impl<'a> Placer<'a> {
         nodes
     }
 
-    fn may_use(&self, node: NodeId, scope: Scope) -> bool {
+    pub fn objection(&mut self, state: &State, attempt: &Attempt, node: NodeId) -> Answer<Option<RetryOn>> {
+        self.ranker.objection(state, self.host, attempt, node)
+    }
+
+    pub fn may_use(&self, node: NodeId, scope: Scope) -> bool {
         scope.is_none_or(|nodes| nodes.binary_search(&node).is_ok()) && !self.excluded.contains(&node)
     }
 

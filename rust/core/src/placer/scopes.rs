@@ -18,12 +18,11 @@ pub(super) fn of(state: &State, group: &Group, makes_room: bool) -> Vec<Option<V
     let settled = running.filter_map(|ask| Some((ask.arrival, ask.node()?))).min().map(|(_, node)| domain(node));
 
     // For each domain, how many members like the first it has room for, and its nodes.
-    let (mut domains, needs) = (BTreeMap::<_, (i64, Vec<NodeId>)>::new(), &group.members[0].signature.demand.needs);
+    let (mut domains, demand) = (BTreeMap::<_, (i64, Vec<NodeId>)>::new(), &group.members[0].signature.demand);
     for (id, _) in state.nodes.iter().filter(|(_, node)| node.partition == partition) {
         if let Some(name) = domain(id).filter(|&name| settled.is_none_or(|settled| settled == Some(name))) {
-            let times = |(resource, amount): (_, i64)| state.nodes.room().get(resource, id).max(0) / amount;
             let (places, nodes) = domains.entry(name).or_default();
-            *places = places.saturating_add(needs.iter().map(times).min().unwrap_or(i64::MAX));
+            *places = places.saturating_add(demand.times_within(|resource| state.nodes.room().get(resource, id)));
             nodes.push(id);
         }
     }

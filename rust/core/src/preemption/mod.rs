@@ -1,13 +1,17 @@
 //! Choosing victims. Every policy gives a `PreemptionPlan` and changes nothing; the engine applies the plan.
 
+mod candidates;
+mod evictable;
 mod guarantees;
+mod pricing;
 mod reprieve;
 mod rules;
 mod search;
 mod yunikorn;
 
+pub use evictable::{EvictableRoom, RoomBound};
 pub use reprieve::{propose, refine};
-pub use rules::Rules;
+pub use rules::{Deserved, Rules};
 pub use yunikorn::YunikornPreemptor;
 
 use crate::arena::{AskId, NodeId};

@@ -3,8 +3,8 @@
 use smallvec::{SmallVec, smallvec};
 
 use super::search::VictimFinder;
-use super::{KeptRoom, PreemptionPlan, Rules};
-use crate::placer::{FreeRoom, Group, Layout, Placer};
+use super::{KeptRoom, PreemptionPlan, RoomBound, Rules};
+use crate::placer::{FreeRoom, Group, Layout, Placer, Places};
 use crate::prelude::*;
 use crate::transaction::Transaction;
 
@@ -14,12 +14,18 @@ pub(super) type VictimSet = SmallVec<[(AskId, Placement); 1]>;
 /// A plan after whose evictions the whole group fits, and in which every victim is needed.
 ///
 /// The caller must already have removed from `state` the leaving work and the earmarks that the group displaces.
-pub fn propose(placer: &mut Placer, state: &mut State, group: &Group, rules: &Rules) -> Answer<Option<PreemptionPlan>> {
-    let mut finder = VictimFinder::new(rules);
+pub fn propose(
+    placer: &mut Placer,
+    state: &mut State,
+    group: &Group,
+    rules: &Rules,
+    bound: Option<&RoomBound>,
+) -> Answer<Option<PreemptionPlan>> {
+    let mut finder = VictimFinder::new(rules, bound);
     let Some(layout) = placer.lay_out(state, group, &mut finder)? else { return Ok(None) };
     let mut trial = Transaction::new(state);
     trial.remove_all(finder.taken.iter().flatten().map(|&(victim, _)| victim));
-    let (victims, layout) = Reprieve { placer, trial: &mut trial, group, layout }.reprieve_all(finder.taken)?;
+    let (victims, layout) = Reprieve::new(placer, &mut trial, group, layout).reprieve_all(finder.taken)?;
 
     let mut total = Totals::default();
     layout.iter().for_each(|&(ask, _)| total.add(trial.asks[ask].charge(), 1));
@@ -38,7 +44,7 @@ pub fn refine(
     let mut trial = Transaction::new(state);
     let sets = victims.iter().map(|&victim| smallvec![(victim, trial.remove(victim))]).collect();
     let Some(layout) = placer.lay_out(&mut trial, group, &mut FreeRoom)? else { return Ok(None) };
-    let (victims, layout) = Reprieve { placer, trial: &mut trial, group, layout }.reprieve_all(sets)?;
+    let (victims, layout) = Reprieve::new(placer, &mut trial, group, layout).reprieve_all(sets)?;
     let is_allowed = victims.iter().all(|&victim| breaks_no_gang(&trial, victim));
     Ok(is_allowed.then_some(PreemptionPlan { victims, room: KeptRoom::Amounts(layout) }))
 }
@@ -55,9 +61,42 @@ struct Reprieve<'a, 'p, 't> {
     trial: &'a mut Transaction<'t>,
     group: &'a Group,
     layout: Layout,
+    /// Laying a gang out again for each victim would be quadratic, so most are ruled out by these two counts.
+    places: Option<Places<'a>>,
+    least_total: Totals,
 }
 
-impl Reprieve<'_, '_, '_> {
+impl<'a, 'p, 't> Reprieve<'a, 'p, 't> {
+    fn new(placer: &'a mut Placer<'p>, trial: &'a mut Transaction<'t>, group: &'a Group, layout: Layout) -> Self {
+        let is_counted = group.members.len() > 1 && !placer.ranker.is_full_scan();
+        let places = group.commonest(trial).filter(|_| is_counted).map(|commonest @ (member, _)| {
+            let mut nodes = trial.nodes.open(member.signature.partition).clone();
+            placer.ranker.drop_known_refusals(trial, &member.signature, &mut nodes);
+            Places::new(trial, commonest, nodes)
+        });
+        let least_total = if is_counted { group.least_total(trial) } else { Totals::default() };
+        Self { placer, trial, group, layout, places, least_total }
+    }
+
+    fn might_fit(&self) -> bool {
+        let is_within = |quota| {
+            self.least_total.iter().all(|(it, amount)| self.trial.headroom(quota, it).is_none_or(|left| amount <= left))
+        };
+        self.places.as_ref().is_none_or(Places::might_be_enough)
+            && self.trial.quotas(self.trial.asks[self.group.lead()].owner()).all(is_within)
+    }
+
+    fn set_present(&mut self, set: &[(AskId, Placement)], present: bool) {
+        if present {
+            self.trial.place_all(set);
+        } else {
+            self.trial.remove_all(set.iter().map(|&(victim, _)| victim));
+        }
+        if let Some(places) = &mut self.places {
+            set.iter().for_each(|(_, placement)| places.recount(self.trial, placement.node));
+        }
+    }
+
     /// Put back every victim that can be, most important first. Returns the others, and the final layout.
     fn reprieve_all(mut self, sets: Vec<VictimSet>) -> Answer<(Vec<AskId>, Layout)> {
         let mut needed = Vec::new();
@@ -84,11 +123,11 @@ impl Reprieve<'_, '_, '_> {
         let (layout, mut reprieved) = (self.layout.clone(), Vec::new());
         for member in members {
             if self.reprieve(std::slice::from_ref(member), false)? {
-                reprieved.push(member.0);
+                reprieved.push(member.clone());
             }
         }
-        if !reprieved.iter().all(|&member| breaks_no_gang(self.trial, member)) {
-            self.trial.remove_all(reprieved);
+        if !reprieved.iter().all(|&(member, _)| breaks_no_gang(self.trial, member)) {
+            self.set_present(&reprieved, false);
             self.layout = layout;
         }
         Ok(())
@@ -96,15 +135,15 @@ impl Reprieve<'_, '_, '_> {
 
     /// Put these victims back if the group still fits with them. Returns whether it does.
     fn reprieve(&mut self, set: &[(AskId, Placement)], keep_gang_whole: bool) -> Answer<bool> {
-        self.trial.place_all(set);
-        if !keep_gang_whole || breaks_no_gang(self.trial, set[0].0) {
+        self.set_present(set, true);
+        if (!keep_gang_whole || breaks_no_gang(self.trial, set[0].0)) && self.might_fit() {
             self.placer.hints = self.layout.iter().cloned().collect();
             if let Some(layout) = self.placer.lay_out(self.trial, self.group, &mut FreeRoom)? {
                 self.layout = layout;
                 return Ok(true);
             }
         }
-        self.trial.remove_all(set.iter().map(|&(victim, _)| victim));
+        self.set_present(set, false);
         Ok(false)
     }
 }

@@ -1,12 +1,25 @@
 //! Who may be evicted under `priority` and `reclaim`.
 
 use std::cell::Cell;
+use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::config::{Preemption, QueuePreemption, Shares};
+use crate::config::{Preemption, QueuePreemption};
 use crate::placer::Group;
 use crate::prelude::*;
+
+/// What each queue deserves under `Shares::Weighted`.
+pub type Deserved = Arc<FxHashMap<QueueId, Amounts>>;
+
+/// All that `Rules::might_remove` depends on.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub(super) struct Exposure {
+    /// The preemptor's priority and the queue within which it counts, if it counts anywhere.
+    outranks: Option<(i32, QueueId)>,
+    reclaims: bool,
+    borrowers: Vec<QueueId>,
+}
 
 /// The rules for one preemptor. They start out with no leaf to reclaim from; see `find_borrowers`.
 pub struct Rules {
@@ -18,21 +31,20 @@ pub struct Rules {
     /// The nearest fence, or root.
     top: QueueId,
     /// Under `Shares::Weighted`, what each queue deserves.
-    deserved: Option<FxHashMap<QueueId, Amounts>>,
+    deserved: Option<Deserved>,
     /// Whether the leaf is entitled to what it asks for.
     reclaims: bool,
     /// The other leaves inside the fence that use more than they are entitled to.
-    borrowers: FxHashSet<QueueId>,
+    borrowers: Vec<QueueId>,
     /// The borrowers' work that may not be reclaimed a second time.
     protected_from_reclaim: FxHashSet<AskId>,
     next_eligible_at: Cell<Option<Time>>,
 }
 
 impl Rules {
-    pub fn new(state: &State, group: &Group) -> Self {
+    pub fn new(state: &State, group: &Group, deserved: Option<Deserved>) -> Self {
         let (lead, leaf) = (group.lead(), state.leaf_of(group.lead()));
         let by_priority_alone = state.switches.preemption == Preemption::Priority;
-        let is_weighted = !by_priority_alone && state.switches.shares == Shares::Weighted;
         let is_top = |&queue: &QueueId| {
             state.queues[queue].settings.preemption == QueuePreemption::Fence || state.queues[queue].parent.is_none()
         };
@@ -42,9 +54,9 @@ impl Rules {
             leaf,
             priority: group.asks().map(|ask| state.asks[ask].options.priority).fold(i32::MAX, i32::min),
             top: state.queues.path(leaf).find(is_top).unwrap_or(leaf),
-            deserved: is_weighted.then(|| state.deserved(state.partition_of(lead))),
+            deserved,
             reclaims: false,
-            borrowers: FxHashSet::default(),
+            borrowers: Vec::new(),
             protected_from_reclaim: FxHashSet::default(),
             next_eligible_at: Cell::new(None),
         }
@@ -65,7 +77,8 @@ impl Rules {
             id != self.leaf && queue.leaf && (entitled.is_empty() || queue.allocated.iter().any(is_above))
         };
         let is_in_use = |&id: &QueueId| !state.queues[id].allocated_apps.is_empty();
-        self.borrowers = state.queues.subtree(self.top).into_iter().filter(borrows).filter(is_in_use).collect();
+        self.borrowers = state.queues.subtree(self.top).into_iter().filter(is_in_use).filter(borrows).collect();
+        self.borrowers.sort_unstable();
 
         let protected = protected.filter(|&ask| state.asks[ask].status == Status::Running);
         let mut totals = FxHashMap::<QueueId, Totals>::default();
@@ -111,11 +124,11 @@ impl Rules {
     /// Whether the other ask is of lower priority, and in a queue where that counts.
     fn outranks(&self, state: &State, other: AskId) -> bool {
         let leaf = state.leaf_of(other);
-        let priority_counts = match self.by_priority_alone {
+        let priority_counts = || match self.by_priority_alone {
             true => state.queues.path(leaf).any(|queue| queue == self.top),
             false => leaf == self.leaf && state.queues[leaf].settings.preempt_within,
         };
-        priority_counts && state.asks[other].options.priority < self.priority
+        state.asks[other].options.priority < self.priority && priority_counts()
     }
 
     pub fn is_reclaimed(&self, state: &State, victim: AskId) -> bool {
@@ -129,27 +142,50 @@ impl Rules {
         !theirs.is_empty() && self.entitlement(state, self.leaf).iter().any(|(it, _)| theirs.get(it).is_none())
     }
 
+    pub(super) fn app(&self) -> AppId {
+        self.app
+    }
+
+    pub(super) fn exposure(&self, state: &State) -> Exposure {
+        let within = state.queues[self.leaf].settings.preempt_within.then_some(self.leaf);
+        let queue = if self.by_priority_alone { Some(self.top) } else { within };
+        Exposure {
+            outranks: queue.map(|it| (self.priority, it)),
+            reclaims: self.reclaims,
+            borrowers: self.borrowers.clone(),
+        }
+    }
+
+    /// Whether a plan might use this ask's room. True for all that `may_take`, that it `displaces`, and that is leaving.
+    pub(super) fn might_remove(&self, state: &State, id: AskId) -> bool {
+        match state.asks[id].ledger_state() {
+            Some(LedgerState::Releasing) => true,
+            Some(LedgerState::Allocated) => self.is_exposed(state, id),
+            _ => self.displaces(state, id),
+        }
+    }
+
     /// Whether this work may be a victim, by every rule that does not depend on the other victims.
     pub fn may_take(&self, state: &State, id: AskId) -> bool {
         let victim = &state.asks[id];
-        let Some(app) = victim.app.filter(|&app| app != self.app || state.apps[app].gang.is_none()) else {
-            return false;
-        };
-        let leaf = state.apps[app].queue;
-        let settings = &state.queues[leaf].settings;
+        victim.app.is_some_and(|app| app != self.app || state.apps[app].gang.is_none())
+            && self.is_exposed(state, id)
+            && !(self.is_reclaimed(state, id) && self.protected_from_reclaim.contains(&id))
+            && self.has_run(state, victim, state.queues[state.leaf_of(id)].settings.min_runtime)
+    }
+
+    /// The rules of `may_take` that depend only on the victim and on `exposure`.
+    fn is_exposed(&self, state: &State, id: AskId) -> bool {
+        let (victim, leaf) = (&state.asks[id], state.leaf_of(id));
         let is_exposed = if self.by_priority_alone {
             // As in Kubernetes, work that is already leaving is a victim like any other; it is not released twice.
             victim.is_allocated() && self.outranks(state, id)
-        } else if victim.status != Status::Running || !victim.options.allow_preempt_self {
-            false
-        } else if leaf == self.leaf {
-            self.outranks(state, id)
         } else {
-            self.borrowers.contains(&leaf) && !self.protected_from_reclaim.contains(&id)
+            victim.status == Status::Running
+                && victim.options.allow_preempt_self
+                && (self.outranks(state, id) || self.borrowers.binary_search(&leaf).is_ok())
         };
-        is_exposed
-            && settings.preemption != QueuePreemption::Disabled
-            && self.has_run(state, victim, settings.min_runtime)
+        is_exposed && state.queues[leaf].settings.preemption != QueuePreemption::Disabled
     }
 
     fn has_run(&self, state: &State, victim: &Ask, at_least: Time) -> bool {
@@ -168,7 +204,9 @@ impl Rules {
     }
 
     /// Whether the victim's leaf, as it stands, is above its entitlement in something that is `lacking`.
-    pub fn is_borrowed(&self, state: &State, victim: AskId, lacking: &[ResourceId]) -> bool {
+    ///
+    /// `gone` is taken from that leaf's use first.
+    pub fn is_borrowed(&self, state: &State, victim: AskId, lacking: &[ResourceId], gone: Option<&Totals>) -> bool {
         if !self.is_reclaimed(state, victim) {
             return true;
         }
@@ -177,7 +215,8 @@ impl Rules {
         let is_above = |resource| {
             // Work that wants only a device's memory is charged no share of it.
             let is_on_a_device = resource == ResourceId::DEVICE && victim.demand.gpu.count > 0;
-            state.queues[leaf].allocated.get(resource).max(is_on_a_device.into()) > theirs.or_zero(resource).into()
+            let used = state.queues[leaf].allocated.get(resource) - gone.map_or(0, |gone| gone.get(resource));
+            used.max(is_on_a_device.into()) > theirs.or_zero(resource).into()
         };
         // A leaf within its guarantee loses nothing over a resource that neither guarantee names.
         let is_named = |resource| theirs.get(resource).is_some() || ours.get(resource).is_some();

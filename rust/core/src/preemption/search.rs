@@ -4,41 +4,17 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use rustc_hash::FxHashMap;
-use smallvec::{SmallVec, smallvec};
+use smallvec::smallvec;
 
-use super::Rules;
+use super::candidates::{Candidate, Cost, Loss, Spent, in_order, in_the_way, lacking};
+use super::pricing::{Price, Pricer, is_running};
 use super::reprieve::{VictimSet, breaks_no_gang};
-use crate::host::Rank;
-use crate::nodes::TieBreak;
+use super::{RoomBound, Rules};
 use crate::placer::{FilterKey, Finder, Placer, Scope, Search};
 use crate::prelude::*;
 use crate::ranking::{Attempt, RetryOn};
 use crate::state::{Excess, Quota};
 use crate::transaction::Transaction;
-
-/// Newer work sorts first: by start, then by creation, then by arrival.
-type Newness = Reverse<(Time, Time, u64)>;
-
-/// Lower is taken first.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-struct Candidate {
-    breaks_budget: bool,
-    rank: Rank,
-    priority: i32,
-    newness: Newness,
-    ask: AskId,
-}
-
-/// Lower is better. After the plugins' order, the criteria are kube-scheduler's.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-struct Cost {
-    broken_budgets: usize,
-    rank: Rank,
-    top_priority: Option<i32>,
-    priority_sum: i64,
-    newness: Option<Newness>,
-    tie_break: TieBreak,
-}
 
 /// Candidates that were taken on trial, in that order.
 type Taken = Vec<(Candidate, VictimSet)>;
@@ -48,15 +24,18 @@ type NodeCosts = BinaryHeap<Reverse<(Cost, NodeId)>>;
 
 pub(super) struct VictimFinder<'a> {
     rules: &'a Rules,
+    /// `None` under a full scan.
+    bound: Option<&'a RoomBound<'a>>,
     pub taken: Vec<VictimSet>,
-    /// What `taken` has used of each disruption budget.
-    spent: FxHashMap<Name, i64>,
+    spent: Spent,
+    /// For each signature, the clock of the nodes' changes when the scope last had no free room for it.
+    full_at: FxHashMap<u64, u64>,
     by_filter_key: FxHashMap<FilterKey, NodeCosts>,
 }
 
 impl Finder for VictimFinder<'_> {
     fn restart(&mut self) {
-        *self = Self::new(self.rules);
+        *self = Self::new(self.rules, self.bound);
     }
 
     fn find(
@@ -66,7 +45,7 @@ impl Finder for VictimFinder<'_> {
         attempt: &Attempt,
         scope: Scope,
     ) -> Answer<Search> {
-        let search = match placer.search(trial, attempt, scope)? {
+        let search = match self.search_free_room(placer, trial, attempt, scope)? {
             Err(retry_on) => match self.clear_a_node(placer, trial, attempt, scope)? {
                 Some(node) => placer.search_node(trial, attempt, node)?,
                 None => Err(retry_on),
@@ -79,8 +58,32 @@ impl Finder for VictimFinder<'_> {
 }
 
 impl<'a> VictimFinder<'a> {
-    pub fn new(rules: &'a Rules) -> Self {
-        Self { rules, taken: Vec::new(), spent: FxHashMap::default(), by_filter_key: FxHashMap::default() }
+    pub fn new(rules: &'a Rules, bound: Option<&'a RoomBound<'a>>) -> Self {
+        let (taken, spent, full_at, by_filter_key) = Default::default();
+        Self { rules, bound, taken, spent, full_at, by_filter_key }
+    }
+
+    /// No ranking is kept for a topology domain, so after one failure only its nodes that have changed are searched.
+    fn search_free_room(
+        &mut self,
+        placer: &mut Placer,
+        state: &State,
+        attempt: &Attempt,
+        scope: Scope,
+    ) -> Answer<Search> {
+        let (serial, changes) = (attempt.signature.serial(), state.nodes.changes());
+        let is_ordinary = !state.is_pinned(attempt.ask) && state.nominated_node(attempt.ask).is_none();
+        let Some(scope) = scope.filter(|_| is_ordinary && self.bound.is_some()) else {
+            return placer.search(state, attempt, scope);
+        };
+        let changed = self.full_at.get(&serial).map(|&clock| {
+            let mut nodes: Vec<_> = changes.since(clock).filter(|node| scope.binary_search(node).is_ok()).collect();
+            nodes.sort_unstable();
+            nodes
+        });
+        let search = placer.search(state, attempt, Some(changed.as_deref().unwrap_or(scope)))?;
+        self.full_at.extend((search == Err(RetryOn::Room)).then_some((serial, changes.clock())));
+        Ok(search)
     }
 
     /// Evict work below each queue whose maximum is in the way. A user's limit is never grounds for an eviction.
@@ -93,7 +96,7 @@ impl<'a> VictimFinder<'a> {
             let mut work: Vec<_> = apps.flat_map(|&app| &trial.apps[app].asks).copied().collect();
             work.retain(|&it| trial.asks[it].placement.is_some() && trial.asks[it].charge().get(resource).is_some());
             let is_over = |state: &State| state.excesses(ask).any(|it| (it.quota, it.resource) == (quota, resource));
-            for candidate in self.in_order(host, trial, ask, &work)? {
+            for candidate in in_order((self.rules, &self.spent), host, trial, ask, &work)? {
                 if is_over(trial)
                     && let Some(set) = self.take(trial, candidate.ask, &[resource])
                 {
@@ -142,11 +145,35 @@ impl<'a> VictimFinder<'a> {
         attempt: &Attempt,
         scope: Scope,
     ) -> Answer<NodeCosts> {
-        let nodes = placer.usable_nodes(state, attempt, scope);
-        let mut options = Vec::with_capacity(nodes.len());
+        let (signature, mut nodes) = (&attempt.signature, placer.usable_nodes(state, attempt, scope));
+        if let Some(bound) = self.bound.filter(|_| !state.is_pinned(attempt.ask)) {
+            let mut possible = bound.nodes_for(state, signature.partition, &signature.demand);
+            placer.ranker.drop_known_refusals(state, signature, &mut possible);
+            nodes.retain(|&node| possible.contains(node));
+        }
+        let ledger_is_enough =
+            self.bound.is_some() && attempt.has_only_static_filters(state) && !placer.host.has_predicate();
+        let (mut pricer, mut options) = (Pricer::new(self.rules), Vec::with_capacity(nodes.len()));
         for node in nodes {
-            let victims = self.victims_on(placer, state, attempt, node)?;
-            options.extend(victims.map(|(cost, _)| Reverse((cost, node))));
+            let mut price = Price::Unknown;
+            if ledger_is_enough {
+                let work = &state.nodes[node].work;
+                let candidates = in_order((self.rules, &self.spent), placer.host, state, attempt.ask, work)?;
+                if candidates.is_empty() {
+                    continue;
+                }
+                price = pricer.price(state, &signature.demand, node, &candidates);
+            }
+            let cost = match price {
+                Price::Known(cost) => {
+                    let objection = placer.objection(state, attempt, node)?;
+                    placer.retry_on = placer.retry_on.max(objection.unwrap_or(RetryOn::Room));
+                    objection.is_none().then_some(cost)
+                }
+                Price::CannotBeCleared => None,
+                Price::Unknown => self.victims_on(placer, state, attempt, node)?.map(|(cost, _)| cost),
+            };
+            options.extend(cost.map(|cost| Reverse((cost, node))));
         }
         Ok(options.into())
     }
@@ -160,13 +187,14 @@ impl<'a> VictimFinder<'a> {
         node: NodeId,
     ) -> Answer<Option<(Cost, Taken)>> {
         let demand = &attempt.signature.demand;
-        let mut candidates = self.in_order(placer.host, state, attempt.ask, &state.nodes[node].work)?;
+        let mut candidates =
+            in_order((self.rules, &self.spent), placer.host, state, attempt.ask, &state.nodes[node].work)?;
         if candidates.is_empty() || !state.nodes[node].ledger.fits_when_empty(demand) {
             return Ok(None);
         }
         let mut fits = |state: &State| {
             let has_room = state.nodes[node].ledger.fits(demand);
-            let objection = if has_room { attempt.objection(state, placer.host, node)? } else { Some(RetryOn::Room) };
+            let objection = if has_room { placer.objection(state, attempt, node)? } else { Some(RetryOn::Room) };
             placer.retry_on = placer.retry_on.max(objection.unwrap_or(RetryOn::Room));
             Ok(objection.is_none())
         };
@@ -176,7 +204,7 @@ impl<'a> VictimFinder<'a> {
                 if !self.rules.by_priority_alone && fits(&trial)? {
                     break;
                 }
-                let lacking = lacking_on(&trial, attempt, node);
+                let lacking = lacking(&trial.nodes[node].ledger, demand);
                 match self.take(&mut trial, candidate.ask, &lacking) {
                     Some(set) => taken.push((candidate.clone(), set)),
                     None => passed_over.push(candidate.ask),
@@ -184,36 +212,26 @@ impl<'a> VictimFinder<'a> {
             }
             if fits(&trial)? {
                 let needed = reprieve(&mut trial, taken, fits)?;
-                return Ok(Some((cost_of(&trial, node, &needed), needed)));
+                let losses = needed.iter().map(|(it, set)| (it, Loss::of(&trial, set.iter().map(|&(ask, _)| ask))));
+                return Ok(Some((Cost::new(&trial, node, losses), needed)));
             }
-            // A small victim may have used up its leaf's borrowing where a larger one would have been enough.
-            let Some(small) = self.in_the_way(&trial, &taken, &passed_over) else { return Ok(None) };
+            let Some(small) = in_the_way(self.rules, &trial, taken.iter().map(|(it, _)| it), &passed_over) else {
+                return Ok(None);
+            };
             let kind = |ask: AskId| (trial.leaf_of(ask), trial.asks[ask].demand.serial());
             candidates.retain(|it| it < small || kind(it.ask) != kind(small.ask));
         }
     }
 
-    /// The last victim taken from a leaf before its work of another size had to be passed over.
-    fn in_the_way<'t>(&self, state: &State, taken: &'t Taken, passed_over: &[AskId]) -> Option<&'t Candidate> {
-        let is_there = |&&ask: &&AskId| state.asks[ask].placement.is_some() && self.rules.is_reclaimed(state, ask);
-        passed_over.iter().filter(is_there).find_map(|&other| {
-            let (last, _) = taken.iter().rfind(|(it, _)| state.leaf_of(it.ask) == state.leaf_of(other))?;
-            (state.asks[last.ask].demand != state.asks[other].demand).then_some(last)
-        })
-    }
-
     /// Remove a victim on trial, with the rest of its gang if need be.
     fn take(&self, trial: &mut Transaction, victim: AskId, lacking: &[ResourceId]) -> Option<VictimSet> {
-        if trial.asks[victim].placement.is_none() || !self.rules.is_borrowed(trial, victim, lacking) {
+        if trial.asks[victim].placement.is_none() || !self.rules.is_borrowed(trial, victim, lacking, None) {
             return None;
         }
         let mut set: VictimSet = smallvec![(victim, trial.remove(victim))];
         if !breaks_no_gang(trial, victim) {
             let mut rest = trial.by_arrival(&trial.app_of(victim).asks);
-            rest.retain(|&it| {
-                (trial.asks[it].status, trial.asks[it].ledger_state())
-                    == (Status::Running, Some(LedgerState::Allocated))
-            });
+            rest.retain(|&it| is_running(trial, it));
             if !rest.iter().all(|&member| self.rules.may_take(trial, member)) {
                 trial.place_all(&set);
                 return None;
@@ -229,47 +247,6 @@ impl<'a> VictimFinder<'a> {
         }
         self.taken.push(set);
     }
-
-    /// Those of `work` that may be taken, least important first.
-    fn in_order(&self, host: &mut dyn Host, state: &State, ask: AskId, work: &[AskId]) -> Answer<Vec<Candidate>> {
-        let mut candidates = Vec::new();
-        for &id in work.iter().filter(|&&id| self.rules.may_take(state, id)) {
-            let rank = if state.pipeline.orders_victims { host.order_victim(state, ask, id)? } else { None };
-            let victim = &state.asks[id];
-            let started = victim.placement.as_ref().map_or(state.now, |placement| placement.since);
-            let (priority, newness) = (victim.options.priority, Reverse((started, victim.created, victim.arrival)));
-            candidates.push(Candidate { breaks_budget: false, rank, priority, newness, ask: id });
-        }
-        candidates.sort_unstable();
-        if !state.disruption_budgets.is_empty() {
-            self.spend_budgets(state, &mut candidates);
-            candidates.sort_unstable();
-        }
-        Ok(candidates)
-    }
-
-    /// Mark those of the sorted candidates for which a budget has nothing left.
-    fn spend_budgets(&self, state: &State, candidates: &mut [Candidate]) {
-        // Kubernetes spends a budget on the most important first.
-        if self.rules.by_priority_alone {
-            candidates.reverse();
-        }
-        let mut spent = self.spent.clone();
-        for candidate in candidates {
-            for budget in state.asks[candidate.ask].options.disruption_budgets() {
-                let spent = spent.entry(budget.clone()).or_default();
-                *spent += 1;
-                candidate.breaks_budget |= state.disruption_budgets.get(budget).is_some_and(|left| *spent > *left);
-            }
-        }
-    }
-}
-
-/// What the ask is short of on a node. If only a filter refuses, that may be anything it wants.
-fn lacking_on(state: &State, attempt: &Attempt, node: NodeId) -> SmallVec<[ResourceId; 4]> {
-    let demand = &attempt.signature.demand;
-    let short: SmallVec<_> = state.nodes[node].ledger.shortfalls(demand).map(|(resource, _)| resource).collect();
-    if short.is_empty() { demand.needs.iter().map(|(resource, _)| resource).collect() } else { short }
 }
 
 /// Put back each victim that the ask fits beside, most important first. Returns the others.
@@ -284,17 +261,4 @@ fn reprieve(trial: &mut Transaction, taken: Taken, mut fits: impl FnMut(&State) 
     }
     needed.reverse();
     Ok(needed)
-}
-
-fn cost_of(state: &State, node: NodeId, taken: &Taken) -> Cost {
-    let candidates = || taken.iter().map(|(candidate, _)| candidate);
-    let priorities = || taken.iter().flat_map(|(_, set)| set).map(|&(victim, _)| state.asks[victim].options.priority);
-    Cost {
-        broken_budgets: candidates().filter(|candidate| candidate.breaks_budget).count(),
-        rank: candidates().map(|candidate| candidate.rank.clone()).max().flatten(),
-        top_priority: priorities().max(),
-        priority_sum: priorities().map(|priority| i64::from(priority) - i64::from(i32::MIN)).sum(),
-        newness: candidates().max_by_key(|it| (it.priority, it.newness)).map(|candidate| candidate.newness),
-        tie_break: state.nodes.tie_break(node),
-    }
 }

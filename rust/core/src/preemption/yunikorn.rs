@@ -6,7 +6,7 @@ use super::guarantees::Guarantees;
 use super::{KeptRoom, PreemptionPlan};
 use crate::config::QueuePreemption;
 use crate::prelude::*;
-use crate::ranking::Attempt;
+use crate::ranking::{Attempt, Ranker};
 use crate::state::Quota;
 use crate::transaction::Transaction;
 
@@ -15,13 +15,14 @@ type NodeCost = (bool, bool, bool, usize);
 
 pub struct YunikornPreemptor<'a> {
     state: &'a mut State,
+    ranker: &'a mut Ranker,
     host: &'a mut dyn Host,
     attempt: &'a Attempt,
 }
 
 impl<'a> YunikornPreemptor<'a> {
-    pub fn new(state: &'a mut State, host: &'a mut dyn Host, attempt: &'a Attempt) -> Self {
-        Self { state, host, attempt }
+    pub fn new(state: &'a mut State, ranker: &'a mut Ranker, host: &'a mut dyn Host, attempt: &'a Attempt) -> Self {
+        Self { state, ranker, host, attempt }
     }
 
     /// Sort by the plugins' order, then by the policy's `key`, then newest first.
@@ -44,7 +45,7 @@ impl<'a> YunikornPreemptor<'a> {
         for count in 0..=victims.len() {
             if count >= at_least
                 && trial.nodes[node].ledger.fits(&self.attempt.signature.demand)
-                && self.attempt.objection(&trial, self.host, node)?.is_none()
+                && self.ranker.objection(&trial, self.host, self.attempt, node)?.is_none()
             {
                 return Ok(Some(count));
             }

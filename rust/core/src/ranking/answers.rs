@@ -4,7 +4,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::lru::Lru;
 use crate::host::{Call, Plugin};
-use crate::nodes::{NodeSet, gather};
+use crate::nodes::{Changes, NodeSet, gather};
 use crate::prelude::*;
 
 /// One plugin's answers for one of its signatures: by node slot, and by the nodes' tokens from `sign_node`.
@@ -28,6 +28,20 @@ impl Table {
         if std::mem::replace(&mut self.stamps[node.index()], stamp) != stamp {
             self.filtered.set(node, false);
             self.scored.set(node, false);
+        }
+    }
+
+    fn fit(&mut self, slots: usize) {
+        if self.stamps.len() < slots {
+            self.stamps.resize(slots, 0);
+            self.scores.resize(slots, 0.0);
+        }
+    }
+
+    fn forget_changed_specs(&mut self, changes: &Changes) {
+        if self.seen < changes.spec_clock() {
+            changes.since(self.seen).for_each(|node| self.forget_unless_at(node, changes.stamp(node).spec));
+            self.seen = changes.clock();
         }
     }
 
@@ -75,20 +89,25 @@ impl AnswerCache {
     ) -> Memo<'a> {
         let (table, all) = (self.tables.entry((call.plugin, token), capacity), &call.state.nodes);
         let changes = all.changes();
-        if table.stamps.len() < all.slots() {
-            table.stamps.resize(all.slots(), 0);
-            table.scores.resize(all.slots(), 0.0);
-        }
-        if !plugin.is_static {
+        table.fit(all.slots());
+        if plugin.is_static {
+            table.forget_changed_specs(changes);
+        } else {
             nodes.iter().for_each(|&node| table.forget_unless_at(node, changes.stamp(node).content));
-        } else if table.seen < changes.spec_clock() {
-            changes.since(table.seen).for_each(|node| table.forget_unless_at(node, changes.stamp(node).spec));
-            table.seen = changes.clock();
         }
         if table.shared() > 2 * all.slots() + 256 {
             table.forget_shared();
         }
         Memo { call, plugin, table, node_signatures: self.node_signatures.entry(call.plugin) }
+    }
+
+    /// Take out of `nodes` those that a static plugin is known to refuse.
+    pub fn drop_refused(&mut self, state: &State, plugin: PluginId, token: u64, nodes: &mut NodeSet) {
+        if let Some(table) = self.tables.get_mut(&(plugin, token)) {
+            table.fit(state.nodes.slots());
+            table.forget_changed_specs(state.nodes.changes());
+            nodes.remove_refused(&table.filtered, &table.admitted);
+        }
     }
 
     pub fn forget(&mut self, plugin: PluginId) {

@@ -29,6 +29,13 @@ impl<K: Eq + Hash, V: Default> Lru<K, V> {
         value
     }
 
+    pub fn get_mut(&mut self, key: &K) -> Option<&mut V> {
+        self.clock += 1;
+        let (used, value) = self.values.get_mut(key)?;
+        *used = self.clock;
+        Some(value)
+    }
+
     pub fn retain(&mut self, mut keep: impl FnMut(&K, &mut V) -> bool) {
         self.values.retain(|key, (_, value)| keep(key, value));
     }

@@ -7,6 +7,7 @@ mod cached;
 mod evaluate;
 mod groups;
 mod lru;
+mod refusals;
 mod tournament;
 
 pub use attempt::{Attempt, Refusal, RetryOn, Signature};
@@ -22,7 +23,7 @@ use attempt::{Phase, PluginMask};
 use best_first::BestFirst;
 use cached::Ranking;
 use evaluate::{Candidates, Evaluator, POINTS_PER_SCORE};
-use lru::Lru;
+pub use lru::Lru;
 use tournament::Entry;
 
 /// On a small cluster, the overhead of each ranking costs more memory than its cells.
@@ -178,13 +179,15 @@ impl Ranker {
         Ok(rows.into_iter().map(|(entry, row)| (entry.node, row)).collect())
     }
 
-    /// Forget the answers that plugins have invalidated.
+    /// Forget the answers that plugins have invalidated. Returns whether there were any.
     #[inline]
-    pub fn apply_invalidations(&mut self, state: &mut State, host: &mut dyn Host) {
+    pub fn apply_invalidations(&mut self, state: &mut State, host: &mut dyn Host) -> bool {
         let invalidations = host.invalidations();
-        if !invalidations.is_empty() {
+        let any = !invalidations.is_empty();
+        if any {
             self.forget(state, invalidations);
         }
+        any
     }
 
     #[cold]
@@ -237,11 +240,20 @@ fn scan_ledgers(state: &State, Signature { partition, demand, .. }: &Signature, 
 impl Attempt {
     /// The first filter that refuses one node as it is now, without the cache. Room is not checked.
     pub fn refusal_of(&self, state: &State, host: &mut dyn Host, node: NodeId) -> Answer<Option<Refusal>> {
+        self.refusal_among(self.cached.filters.union(self.uncached.filters), state, host, node)
+    }
+
+    fn refusal_among(
+        &self,
+        filters: PluginMask,
+        state: &State,
+        host: &mut dyn Host,
+        node: NodeId,
+    ) -> Answer<Option<Refusal>> {
         if self.refusal.is_some() {
             return Ok(self.refusal.clone());
         }
-        let (filters, domain_filters) =
-            (self.cached.filters.union(self.uncached.filters), self.uncached.domain_filters);
+        let domain_filters = self.uncached.domain_filters;
         for position in filters.union(domain_filters) {
             let (plugin, retry_on) = (self.plugin(state, position), self.retry_on(state, position));
             let call = Call { state, plugin, ask: self.ask };
@@ -258,14 +270,6 @@ impl Attempt {
             }
         }
         Ok(None)
-    }
-
-    /// If a filter or the resource manager refuses this node, what would have to change.
-    pub fn objection(&self, state: &State, host: &mut dyn Host, node: NodeId) -> Answer<Option<RetryOn>> {
-        Ok(match self.refusal_of(state, host, node)? {
-            Some(refusal) => Some(refusal.retry_on),
-            None => host.predicate(state, self.ask, node)?.map(|_| RetryOn::Anything),
-        })
     }
 
     /// The devices to use on a node with room: the first plugin's choice, or else the fullest that fit.

@@ -25,6 +25,7 @@ impl Engine {
         }
         self.queue.clear_backlogs();
         self.earmarks.clear_backfill();
+        self.preemption.clear_caches();
         let idle_timeout = std::mem::replace(&mut self.state.switches, config.switches).idle_timeout;
         for id in self.state.partitions.ids() {
             if config.partitions.iter().all(|kept| kept.name != self.state.partitions[id].name) {

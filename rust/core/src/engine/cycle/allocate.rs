@@ -7,16 +7,25 @@ use crate::engine::{AttemptResult, ClusterEvent, Engine, NodeChange};
 use crate::output::{EventKind, Outcome};
 use crate::placer::{Placer, Search};
 use crate::prelude::*;
-use crate::ranking::Attempt;
+use crate::ranking::{Attempt, RetryOn};
 use crate::transaction::Transaction;
 
 impl Engine {
     pub(crate) fn try_nodes(&mut self, host: &mut dyn Host, ask: AskId) -> Answer<AttemptResult> {
+        let reserves_nodes = self.state.switches.reservations == Reservations::Node;
+        // Most woken asks find that the room has gone, or is on a node that a static filter refuses.
+        if self.queue.was_parked(ask)
+            && !reserves_nodes
+            && !self.state.is_pinned(ask)
+            && let Some(signature) = self.signature(ask).cloned()
+            && self.ranker.is_known_to_fail(&self.state, &signature)
+        {
+            return Ok(AttemptResult::Blocked(self.block_on_nodes(ask, RetryOn::Room)));
+        }
         let attempt = self.attempt(host, ask)?;
         if self.state.is_pinned(ask) {
             return self.try_required_node(host, &attempt);
         }
-        let reserves_nodes = self.state.switches.reservations == Reservations::Node;
         match self.search(host, &attempt, None)? {
             Ok(placement) => Ok(self.allocate(ask, placement)),
             Err(retry_on) if reserves_nodes && self.may_reserve(ask) => self.try_reserving(host, &attempt, retry_on),

@@ -34,6 +34,10 @@ impl Engine {
                 self.state.asks[ask].status == Status::Pending && keeps_within(ask).as_ref() == Some(attribute)
             });
             earmarked.into_iter().for_each(|ask| self.drop_earmark(ask));
+            // A gang that runs on this node has moved with it, to a domain that may have room.
+            for ask in self.state.by_arrival(&self.state.nodes[node].work) {
+                self.state.asks[ask].app.into_iter().for_each(|app| self.notify(ClusterEvent::AppChanged(app)));
+            }
             self.notify(ClusterEvent::Node(node, NodeChange::Opened));
         }
     }
@@ -93,7 +97,8 @@ impl Engine {
         let (earmarked, mut placer) = (self.earmarked_with(ask), Placer::binding(&mut self.ranker, host));
         let mut trial = Transaction::new(&mut self.state);
         placer.hints = earmarked.iter().map(|&ask| (ask, trial.remove_from_node(ask))).collect();
-        let layout = placer.lay_out(&mut trial, &group, &mut FreeRoom)?;
+        let lacks_room = group.members.len() > 1 && group.lacks_room(&trial);
+        let layout = if lacks_room { None } else { placer.lay_out(&mut trial, &group, &mut FreeRoom)? };
         drop(trial);
         let Placer { refusals, retry_on, met_quota, .. } = placer;
         let earmarked_nodes = self.nodes_of(&earmarked);
@@ -126,8 +131,36 @@ impl Engine {
                 block.events.push(RequeueEvent::Victims);
                 Ok(AttemptResult::Blocked(block))
             }
-            _ => self.handle_unschedulable(host, &group, block, true),
+            _ => {
+                let mut result = self.handle_unschedulable(host, &group, block, true)?;
+                if let AttemptResult::Blocked(block) = &mut result
+                    && let Some(key) = self.key_of_equal_gangs(&group, block)
+                {
+                    block.key = key;
+                }
+                Ok(result)
+            }
         }
+    }
+
+    /// The key that a blocked gang shares with others of its shape, unless something sets this one apart.
+    fn key_of_equal_gangs(&self, group: &Group, block: &Block) -> Option<BlockKey> {
+        let (lead, app) = (group.lead(), self.state.app_of(group.lead()));
+        let (gang, key) = (app.gang.as_ref()?, self.equivalence_key(lead)?);
+        let is_plain = |ask| {
+            self.equivalence_key(ask) == Some(key)
+                && self.state.asks[ask].options.constraints.as_ref().is_none_or(|it| !it.names_a_node())
+                && self.retry_state(ask).is_none_or(|retry| retry.excluded.is_empty() && retry.expired_holds == 0)
+        };
+        let is_like_others = matches!(block.key, BlockKey::Gang(_))
+            && !block.events.contains(&RequeueEvent::Anything)
+            && app.asks.len() == group.members.len()
+            && (gang.spec.topology.is_none() && gang.spec.min_per_role.is_empty())
+            && (app.accounts.is_empty() && self.state.needs_slot(self.state.asks[lead].owner()).is_none())
+            && self.earmark_of(lead).is_none()
+            && !(self.has_post_filter(lead) || (key.preempts_at.is_some() && self.state.pipeline.orders_victims))
+            && group.asks().all(is_plain);
+        is_like_others.then_some(BlockKey::EqualGangs { key, members: group.members.len(), needed: group.needed.total })
     }
 
     /// Whether this ask could start or preempt on a node where an equivalent ask could not.

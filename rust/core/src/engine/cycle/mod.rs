@@ -23,12 +23,79 @@ pub(crate) enum AttemptResult {
     Blocked(Block),
 }
 
+#[derive(Default)]
+pub(crate) struct CycleState {
+    is_paused: bool,
+    /// Something changed while the current cycle was paused.
+    was_interrupted: bool,
+}
+
+impl CycleState {
+    #[inline(always)]
+    pub fn observe_change(&mut self) {
+        self.was_interrupted |= self.is_paused;
+    }
+}
+
 impl Engine {
     /// Decide until nothing more can happen at this instant.
     ///
     /// The loop ends because each step signs an ask, decides something about one, or parks a class, and only a decision
     /// wakes a parked class. After a fault, what was decided stands and the next call goes on from there.
     pub fn schedule(&mut self, host: &mut dyn Host) -> Answer<()> {
+        self.schedule_while(host, |_| true).map(drop)
+    }
+
+    /// Like `schedule`, but pause once `go_on`, given the number of steps so far, says no. Returns that number.
+    ///
+    /// The next call resumes a paused cycle: it does not try again the asks that the cycle has already parked, so slices
+    /// always get to the end of the queue. With no other calls between them they decide as one cycle does.
+    pub fn schedule_while(&mut self, host: &mut dyn Host, mut go_on: impl FnMut(usize) -> bool) -> Answer<usize> {
+        let mut is_resumed = std::mem::take(&mut self.cycle.is_paused);
+        // Invalidations between slices could otherwise restart the signing each time, and no ask would be attempted.
+        let mut must_attempt = is_resumed && self.resume_cycle(host);
+        let mut steps = 0;
+        loop {
+            if !is_resumed {
+                self.start_cycle(host);
+            }
+            loop {
+                must_attempt &= self.queue.unsigned() > 0;
+                if !(self.step(host)? || self.backfill(host)? || self.retry_preemption() || self.rotate_holds()) {
+                    break;
+                }
+                steps += 1;
+                if steps % STEPS_PER_POLL == 0 {
+                    host.poll()?;
+                }
+                if !must_attempt && !go_on(steps) {
+                    self.cycle.is_paused = true;
+                    break;
+                }
+            }
+            // What changed between slices has not had the retries that the start of a cycle makes.
+            if self.cycle.is_paused || !(is_resumed && self.cycle.was_interrupted) {
+                break;
+            }
+            is_resumed = false;
+        }
+        self.set_ask_timers();
+        Ok(steps)
+    }
+
+    /// Whether the last call of `schedule_while` stopped before the end of its cycle.
+    pub fn is_paused(&self) -> bool {
+        self.cycle.is_paused
+    }
+
+    /// Returns whether the pending asks have to be signed again.
+    fn resume_cycle(&mut self, host: &mut dyn Host) -> bool {
+        self.cycle.was_interrupted |= self.ranker.apply_invalidations(&mut self.state, host);
+        self.cycle.was_interrupted && self.absorb_invalidations(host)
+    }
+
+    fn start_cycle(&mut self, host: &mut dyn Host) {
+        self.cycle.was_interrupted = false;
         self.absorb_invalidations(host);
         if self.ranker.is_full_scan() {
             self.wake_all();
@@ -37,15 +104,6 @@ impl Engine {
         self.start_preemption_cycle();
         self.earmarks.start_cycle();
         self.outbox.expect(self.queue.unsigned());
-        let mut steps = 0;
-        while self.step(host)? || self.backfill(host)? || self.retry_preemption() || self.rotate_holds() {
-            steps += 1;
-            if steps % STEPS_PER_POLL == 0 {
-                host.poll()?;
-            }
-        }
-        self.set_ask_timers();
-        Ok(())
     }
 
     /// Make one attempt. Returns false if every pending ask is parked or backing off.

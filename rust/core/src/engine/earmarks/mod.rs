@@ -248,7 +248,7 @@ impl Engine {
             let attempt = Attempt::new(&trial, host, ask, signature)?;
             let (ledger, demand) = (&trial.nodes[place.node].ledger, &attempt.signature.demand);
             let has_room = ledger.fits(demand) && trial.first_excess(ask).is_none();
-            if !has_room || attempt.objection(&trial, host, place.node)?.is_some() {
+            if !has_room || self.ranker.objection(&trial, host, &attempt, place.node)?.is_some() {
                 return Ok(false);
             }
             trial.place(ask, Placement { ledger_state: LedgerState::Allocated, ..place });

@@ -4,7 +4,6 @@ use crate::config::{Preemption, Reservations};
 use crate::engine::{Blocker, Cause, Engine};
 use crate::gang::MemberCounts;
 use crate::placer::{FreeRoom, Group, HoldFinder, Placer};
-use crate::preemption::Rules;
 use crate::prelude::*;
 use crate::ranking::RetryOn;
 use crate::transaction::Transaction;
@@ -98,8 +97,9 @@ impl Engine {
         Ok(blockers)
     }
 
-    fn share_blocker(&self, group: &Group) -> Option<Blocker> {
-        let (resource, excess) = self.overdraft(&Rules::new(&self.state, group), group)?;
+    fn share_blocker(&mut self, group: &Group) -> Option<Blocker> {
+        let rules = self.base_rules(group);
+        let (resource, excess) = self.overdraft(&rules, group)?;
         let (leaf, by) = (&self.state.queues[self.state.leaf_of(group.lead())].path, self.describe(resource, excess));
         let message = format!("it may not reclaim: queue {leaf} would pass its share by {by}");
         Some(Blocker { shortfall: Some((resource, excess)), ..Blocker::new(Cause::Share, Some(leaf), message) })

@@ -174,7 +174,7 @@ impl Engine {
             (Preemption::None, _) | (_, Err(_)) => None,
             (Preemption::Yunikorn, _) => {
                 let (attempt, nodes_tried) = (self.attempt(host, ask)?, self.state.first_excess(ask).is_none());
-                YunikornPreemptor::new(&mut self.state, host, &attempt).for_queue(nodes_tried)?
+                YunikornPreemptor::new(&mut self.state, &mut self.ranker, host, &attempt).for_queue(nodes_tried)?
             }
             (Preemption::Priority | Preemption::Reclaim, Ok(group)) => self.plan_eviction(host, &group)?.ok(),
         };

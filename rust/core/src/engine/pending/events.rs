@@ -60,6 +60,7 @@ impl Engine {
     /// Inlined so that each caller keeps only the code for its own event.
     #[inline(always)]
     pub(crate) fn notify(&mut self, event: ClusterEvent) {
+        self.cycle.observe_change();
         self.preemption.observe(&self.state, event);
         match event {
             ClusterEvent::Node(node, change) => self.node_changed(node, change),

@@ -46,6 +46,7 @@ impl Pass {
 #[derive(Debug, Default)]
 struct PendingAsk {
     signature: Option<Interned<Signature>>,
+    was_parked: bool,
     /// Boxed, since most asks are placed at their first attempt.
     retry_state: Option<Box<RetryState>>,
 }
@@ -76,6 +77,10 @@ impl PendingQueue {
 
     pub fn is_parked(&self, ask: AskId) -> bool {
         self.backlogs.iter().any(|backlog| backlog.is_parked(ask))
+    }
+
+    pub fn was_parked(&self, ask: AskId) -> bool {
+        self.asks.get(ask).is_some_and(|it| it.was_parked)
     }
 
     pub fn forget_ask(&mut self, ask: AskId) {
@@ -195,15 +200,16 @@ impl Engine {
         Ok(())
     }
 
-    /// Signing every pending ask again costs too much to do after each decision, so it is done between cycles.
-    pub(crate) fn absorb_invalidations(&mut self, host: &mut dyn Host) {
+    /// Signing every pending ask again costs too much to do after each decision, so it is done between calls. Returns
+    /// whether it is due.
+    pub(crate) fn absorb_invalidations(&mut self, host: &mut dyn Host) -> bool {
         self.wake_for_invalidations(host);
-        if std::mem::take(&mut self.queue.must_sign_again) {
-            for ask in self.all_pending() {
-                self.dequeue(ask);
-                self.requeue(ask);
-            }
+        let must_sign_again = std::mem::take(&mut self.queue.must_sign_again);
+        for ask in if must_sign_again { self.all_pending() } else { Vec::new() } {
+            self.dequeue(ask);
+            self.requeue(ask);
         }
+        must_sign_again
     }
 
     /// Done between attempts, so that a gang that starts requeues only the members that are still pending.

@@ -11,6 +11,7 @@ const MAX_REMEMBERED_SIZES: usize = 4096;
 
 impl Engine {
     pub(crate) fn park(&mut self, pass: Pass, ask: AskId, block: Block) {
+        self.queue.asks.entry(ask).was_parked = true;
         if pass == Pass::Normal && block.key == BlockKey::Singleton(ask) {
             self.retry_state_mut(ask).is_singleton = true;
             self.requeue(ask);

@@ -54,7 +54,7 @@ impl Engine {
             if self.state.nodes[node].ledger.fits(demand) {
                 continue;
             }
-            match attempt.objection(&self.state, host, node)? {
+            match self.ranker.objection(&self.state, host, attempt, node)? {
                 Some(objection) => retry_on = retry_on.max(objection),
                 None => {
                     self.reserve(attempt.ask, node);
@@ -75,7 +75,7 @@ impl Engine {
             self.state.nodes[node].reservations.iter().partition(|&&other| self.state.is_pinned(other));
         let search = if pinned.is_empty() { self.search(host, attempt, Some(node))? } else { Err(RetryOn::Room) };
         if let Err(retry_on) = search
-            && !(fits_when_empty && self.state.switches.reservations == Reservations::Node)
+            && !(fits_when_empty && self.state.switches.reservations == Reservations::Node && !pinned.contains(&ask))
         {
             return Ok(AttemptResult::Blocked(block_on_one_node(ask, node, retry_on)));
         }
@@ -104,7 +104,7 @@ impl Engine {
         {
             return Ok(None);
         }
-        YunikornPreemptor::new(&mut self.state, host, attempt).for_required_node(node)
+        YunikornPreemptor::new(&mut self.state, &mut self.ranker, host, attempt).for_required_node(node)
     }
 
     pub(crate) fn reserve(&mut self, ask: AskId, node: NodeId) {

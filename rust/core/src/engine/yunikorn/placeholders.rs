@@ -113,7 +113,7 @@ impl Engine {
         let devices: Picks = held.devices.iter().copied().filter(allowed).take(ask.demand.gpu.count.into()).collect();
         let accepted = devices.len() == usize::from(ask.demand.gpu.count)
             && ask.options.required_node().is_none_or(|required| *required == node.name)
-            && attempt.objection(&trial, host, held.node)?.is_none()
+            && self.ranker.objection(&trial, host, attempt, held.node)?.is_none()
             && host.reserve(&trial, attempt.ask, &attempt.signature.per_plugin, held.node)?.is_none();
         Ok(accepted.then_some(Placement {
             node: held.node,

@@ -17,7 +17,7 @@ impl Engine {
         nodes_tried: bool,
     ) -> Answer<AttemptResult> {
         let attempt = self.attempt(host, ask)?;
-        let plan = YunikornPreemptor::new(&mut self.state, host, &attempt).for_queue(nodes_tried)?;
+        let plan = YunikornPreemptor::new(&mut self.state, &mut self.ranker, host, &attempt).for_queue(nodes_tried)?;
         if plan.is_none() && self.is_retry_suspended(ask) {
             block.events.push(RequeueEvent::Victims);
             return Ok(AttemptResult::Blocked(block));

@@ -1,0 +1,68 @@
+//! Counting how many members of one size the nodes have room for, which can show at once that a gang does not fit.
+
+use rustc_hash::FxHashMap;
+
+use super::{Group, Member};
+use crate::nodes::NodeSet;
+use crate::prelude::*;
+
+impl Group {
+    /// A member with the most common signature, and how many like it any layout must place. `None` if that is none.
+    pub fn commonest(&self, state: &State) -> Option<(&Member, i64)> {
+        let mut counts = FxHashMap::<u64, (i64, usize)>::default();
+        let free_to_go = self.members.iter().enumerate().filter(|(_, member)| !state.is_pinned(member.ask));
+        free_to_go.for_each(|(index, member)| counts.entry(member.signature.serial()).or_insert((0, index)).0 += 1);
+        let (count, index) = counts.into_values().max()?;
+        let needed = self.needed.total - (self.members.len() as i64 - count);
+        (needed > 0).then_some((&self.members[index], needed))
+    }
+
+    /// Whether all members have one size, and the open nodes have room for fewer of them than must start.
+    pub fn lacks_room(&self, state: &State) -> bool {
+        let signature = &self.members[0].signature;
+        let places = |node| signature.demand.times_within(|resource| state.nodes.room().get(resource, node));
+        self.is_uniform(state)
+            && !add_up_to(
+                state.nodes.scan(signature.partition, &signature.demand).iter().map(places),
+                self.needed.total,
+            )
+    }
+}
+
+pub fn add_up_to(mut places: impl Iterator<Item = i64>, needed: i64) -> bool {
+    places.try_fold(needed, |left, places| (places < left).then(|| left - places)).is_none()
+}
+
+/// The places for a group's most common member in each domain that it must keep within, kept as work is put back.
+pub struct Places<'a> {
+    member: &'a Member,
+    needed: i64,
+    nodes: NodeSet,
+    topology: Option<Name>,
+    by_domain: FxHashMap<Option<Name>, i128>,
+    by_node: FxHashMap<NodeId, i64>,
+}
+
+impl<'a> Places<'a> {
+    /// `nodes` must include every node that the member could go to.
+    pub fn new(state: &State, (member, needed): (&'a Member, i64), nodes: NodeSet) -> Self {
+        let spec = state.app_of(member.ask).spec.gang.as_ref().filter(|spec| !spec.topology_is_preference);
+        let (topology, (by_domain, by_node)) = (spec.and_then(|spec| spec.topology.clone()), Default::default());
+        let mut places = Self { member, needed, nodes: nodes.clone(), topology, by_domain, by_node };
+        nodes.iter().for_each(|node| places.recount(state, node));
+        places
+    }
+
+    pub fn recount(&mut self, state: &State, node: NodeId) {
+        if self.nodes.contains(node) {
+            let now = self.member.signature.demand.times_within(|resource| state.nodes.room().get(resource, node));
+            let domain = self.topology.as_ref().and_then(|attribute| state.topologies.domain(attribute, node));
+            let before = self.by_node.insert(node, now).unwrap_or(0);
+            *self.by_domain.entry(domain.cloned()).or_default() += i128::from(now) - i128::from(before);
+        }
+    }
+
+    pub fn might_be_enough(&self) -> bool {
+        self.by_domain.values().any(|&places| places >= self.needed.into())
+    }
+}
