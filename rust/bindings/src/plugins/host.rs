@@ -92,7 +92,7 @@ impl<'a, 'py> PythonHost<'a, 'py> {
     }
 
     fn ask_view(&mut self, state: &State, ask: AskId) -> Answer<Py<Ask>> {
-        let view = match self.last_ask.take().filter(|view| view.get().is_current(&state.asks[ask])) {
+        let view = match self.last_ask.take().filter(|view| view.get().is_current(state, ask)) {
             Some(view) => view,
             None => self.or_interrupt(self.shared.views().and_then(|mut views| views.ask(self.py, state, ask)))?,
         };
