@@ -94,13 +94,16 @@ impl Engine {
             self.drop_earmark(ask);
             return Ok(AttemptResult::Requeued);
         };
+        let counts_places = group.members.len() > 1 && !self.ranker.is_full_scan();
         let (earmarked, mut placer) = (self.earmarked_with(ask), Placer::binding(&mut self.ranker, host));
         let mut trial = Transaction::new(&mut self.state);
         placer.hints = earmarked.iter().map(|&ask| (ask, trial.remove_from_node(ask))).collect();
-        let lacks_room = group.members.len() > 1 && group.lacks_room(&trial);
+        let lacks_room = counts_places && group.lacks_room(&trial);
         let layout = if lacks_room { None } else { placer.lay_out(&mut trial, &group, &mut FreeRoom)? };
         drop(trial);
         let Placer { refusals, retry_on, met_quota, .. } = placer;
+        // A failed layout has called `unreserve`, so what filters said beside its reserved members may be out of date.
+        self.ranker.apply_invalidations(&mut self.state, host);
         let earmarked_nodes = self.nodes_of(&earmarked);
         let refused_on =
             refusals.iter().map(|&(_, node, _)| node).filter(|node| earmarked_nodes.contains(node)).collect();
@@ -153,6 +156,7 @@ impl Engine {
                 && self.retry_state(ask).is_none_or(|retry| retry.excluded.is_empty() && retry.expired_holds == 0)
         };
         let is_like_others = matches!(block.key, BlockKey::Gang(_))
+            && !self.ranker.is_full_scan()
             && !block.events.contains(&RequeueEvent::Anything)
             && app.asks.len() == group.members.len()
             && (gang.spec.topology.is_none() && gang.spec.min_per_role.is_empty())

@@ -1,0 +1,70 @@
+"""Cycles that must end, and changes after which the cached engine must try an ask again, as a full scan does."""
+
+import pytest
+
+from moorage import Plugin
+from tests.properties.policies import FewPerNode
+from tests.scheduler.batch.helpers import FOUR, ONE, PREEMPTOR, TWO, cluster, decide, held, members, queue, run, started
+from tests.scheduler.batch.world import must_return
+
+both_paths = pytest.mark.parametrize("full_scan", [False, True])
+
+
+@pytest.mark.parametrize("policy", ["priority", "reclaim", "yunikorn", "none"])
+def test_an_ask_that_cannot_clear_its_required_node_reserves_it_and_waits(policy):
+    scheduler = cluster(queue("a", guaranteed=4), reservations="node", preemption=policy)
+    run(scheduler, "a", busy={"resources": FOUR, "priority": 10, "required_node": "n1"})
+    scheduler.ask("daemon", "a", ONE, required_node="n1", **PREEMPTOR)
+    with must_return():
+        assert started(scheduler) == {}
+    assert held(scheduler) == {"n1": ["daemon"]}
+    scheduler.release("a", "busy")
+    assert started(scheduler) == {"daemon": "n1"}
+
+
+@both_paths
+@pytest.mark.parametrize(("node", "rack"), [("roomy", "y"), ("full", "x")])
+def test_a_member_starts_once_relabelling_gives_its_rack_room(node, rack, full_scan):
+    scheduler = cluster(queue("default"), nodes=(), full_scan=full_scan)
+    scheduler.add_node("full", FOUR, {"rack": "y"})
+    scheduler.add_node("roomy", TWO, {"rack": "x"})
+    members(scheduler, "m", 3, gang={"min_members": 2, "topology": "rack"})
+    assert started(scheduler) == {"m0": "full", "m1": "full"}
+    scheduler.update_node(node, attributes={"rack": rack})
+    assert started(scheduler) == {"m2": "roomy"}
+
+
+def test_a_view_follows_a_held_ask_onto_a_node_that_replaced_another_in_the_same_instant():
+    class Watches(Plugin):
+        def filter(self, ask, node):
+            seen.add(ask.node)
+
+    seen = set()
+    scheduler = cluster(queue("a"), plugins=[Watches])
+    run(scheduler, "a", first=2)
+    scheduler.ask("large", "a", FOUR, created=-100)
+    assert started(scheduler) == {}
+    assert scheduler.find("large").node == "n1"
+
+    scheduler.remove_node("n1")
+    scheduler.add_node("n2", FOUR)
+    run(scheduler, "a", "n2", second=2)
+    assert started(scheduler) == {}
+    assert held(scheduler) == {"n2": ["large"]}
+    assert [scheduler.find("large").node, *(ask.node for ask in scheduler.pending())] == ["n2", "n2"]
+    seen.clear()
+    scheduler.release("a", "second")
+    assert started(scheduler) == {"large": "n2"}
+    assert "n1" not in seen
+
+
+@both_paths
+def test_a_gang_preempts_on_a_node_that_a_filter_refused_only_during_its_own_failed_layout(full_scan):
+    scheduler = cluster(
+        queue("default"), nodes=(8, 8), plugins=[FewPerNode], full_scan=full_scan, preemption="priority"
+    )
+    run(scheduler, "default", "n2", **{key: {"resources": {}, "priority": 10} for key in "abc"})
+    run(scheduler, "default", victim=2, kept={"resources": TWO, "priority": 10})
+    members(scheduler, "m", 3, **PREEMPTOR)
+    # n2 has room but is always refused. Reserving one member brings n1 to the limit until `unreserve`.
+    assert decide(scheduler) == ({}, ["victim"])
