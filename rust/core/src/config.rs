@@ -152,7 +152,8 @@ pub struct Switches {
     pub reject_empty_asks: bool,
     /// Whether the root's `max` is the capacity of all nodes, so that an overcommitted node uses up others' quota.
     pub cluster_quota: bool,
-    /// Whether the owner runs a cycle at every deadline, which lets futile preemption retries be skipped exactly.
+    /// Whether the owner runs a cycle at every deadline. Retries that must fail can then be skipped without changing
+    /// any decision.
     pub punctual: bool,
     /// How old an ask must be for room to be held, and on what fraction of the nodes at most.
     pub hold_after: Time,

@@ -2,6 +2,7 @@
 
 use smallvec::{SmallVec, smallvec};
 
+use crate::ask::SharedDemand;
 use crate::prelude::*;
 use crate::ranking::RetryOn;
 use crate::state::Quota;
@@ -10,9 +11,9 @@ use crate::state::Quota;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct EquivalenceKey {
     pub signature: u64,
-    pub may_reserve: bool,
+    pub may_keep_room: bool,
     /// The ask's priority, if it may preempt.
-    pub preempts_at: Option<i32>,
+    pub preemptor_priority: Option<i32>,
 }
 
 /// Names the asks of a leaf that are blocked whenever one of them is.
@@ -30,6 +31,13 @@ pub enum BlockKey {
     TaskGroup(AppId, Name),
     /// Equivalent asks that each have a hold. A change to an ask's own held node wakes it directly.
     Held(EquivalenceKey),
+    /// Asks that need at least this much, when that much has nowhere to go. For those old enough for a hold, `hold` says
+    /// whether they were large enough for one, and how often the cluster had been resized by then.
+    SizeClass {
+        at_least: SharedDemand,
+        priority: Option<i32>,
+        hold: Option<(bool, u64)>,
+    },
     Gang(AppId),
     /// Gangs that have yet to start, with this many members that are all equivalent.
     EqualGangs {

@@ -17,8 +17,8 @@ type Subscriptions = SmallVec<[(RequeueEvent, i64); 1]>;
 pub(super) struct UnschedulablePool {
     pub leaf: QueueId,
     block_key: BlockKey,
-    /// The size of the ask that last parked the pool. If an event depends on size, all of the pool's asks have this
-    /// one.
+    /// The size of the ask that last parked the pool. If an event depends on size, all of the pool's asks need this
+    /// much.
     demand: SharedDemand,
     pub classes: BTreeSet<(OrderKey, ClassId)>,
     /// Empty while the pool is awake.
@@ -48,7 +48,10 @@ impl Backlog {
     /// Park this ask's class in the pool of its block key, which parks the other classes in that pool too.
     pub fn park(&mut self, state: &State, ask: AskId, Block { key: block_key, events }: Block) {
         let Some(class) = self.class(ask) else { return };
-        let (leaf, demand) = (state.leaf_of(ask), &state.asks[ask].demand);
+        let (leaf, demand) = match &block_key {
+            BlockKey::SizeClass { at_least, .. } => (state.leaf_of(ask), &at_least.clone()),
+            _ => (state.leaf_of(ask), &state.asks[ask].demand),
+        };
         let id = *self.pool_ids.entry((leaf, block_key.clone())).or_insert_with(|| {
             let (demand, classes) = (demand.clone(), BTreeSet::new());
             self.pools.insert(UnschedulablePool {
@@ -74,6 +77,10 @@ impl Backlog {
             self.subscribe(id, smallvec![(event, 0)]);
             self.reposition_pool(state, id);
         }
+    }
+
+    pub fn has_pool(&self, leaf: QueueId, key: &BlockKey) -> bool {
+        self.pool_ids.contains_key(&(leaf, key.clone()))
     }
 
     pub fn is_parked(&self, ask: AskId) -> bool {

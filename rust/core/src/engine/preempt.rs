@@ -112,37 +112,52 @@ impl Engine {
         self.state.pipeline.profile(self.state.asks[ask].profile).post_filters
     }
 
-    /// A resource in which the group would take its leaf past what that is entitled to, and by how much.
-    pub(crate) fn overdraft(&self, rules: &Rules, group: &Group) -> Option<(ResourceId, i128)> {
-        let (state, lead, mut yielding) = (&self.state, group.lead(), Totals::default());
-        if state.queues[state.leaf_of(lead)].earmarked.iter().next().is_some() {
-            let is_held_here =
-                |&ask: &AskId| state.asks[ask].is(LedgerState::Held) && state.leaf_of(ask) == state.leaf_of(lead);
-            let neighbours = self.earmarks.all().flatten().copied().filter(is_held_here);
-            neighbours.for_each(|ask| yielding.add(state.asks[ask].charge(), 1));
-        }
-        rules.overdraft(state, &group.least_total(state), &yielding)
-    }
-
-    /// The group's rules, with no leaf to reclaim from yet.
-    pub(crate) fn base_rules(&mut self, group: &Group) -> Rules {
-        let (state, partition, known) =
-            (&self.state, self.state.partition_of(group.lead()), &mut self.preemption.deserved);
+    /// The rules for a preemptor of this priority, with no leaf to reclaim from yet.
+    fn base_rules(&mut self, lead: AskId, priority: i32) -> Rules {
+        let (state, partition, known) = (&self.state, self.state.partition_of(lead), &mut self.preemption.deserved);
         let is_weighted =
             state.switches.preemption != Preemption::Priority && state.switches.shares == Shares::Weighted;
-        if is_weighted && (self.ranker.is_full_scan() || known.iter().all(|&(it, _)| it != partition)) {
+        if self.ranker.is_full_scan() {
+            known.clear();
+        }
+        if is_weighted && known.iter().all(|&(it, _)| it != partition) {
             known.push((partition, state.deserved(partition).into()));
         }
-        let deserved = known.iter().rfind(|&&(it, _)| it == partition).map(|(_, deserved)| deserved.clone());
-        Rules::new(state, group, deserved)
+        let deserved = known.iter().find(|&&(it, _)| it == partition).map(|(_, deserved)| deserved.clone());
+        Rules::new(state, lead, priority, deserved)
+    }
+
+    /// A resource in which the group would take its leaf past what that is entitled to, and by how much.
+    pub(crate) fn overdraft(&mut self, group: &Group) -> Option<(ResourceId, i128)> {
+        self.base_rules(group.lead(), 0).overdraft_without_holds(&self.state, &group.least_total(&self.state))
     }
 
     fn rules_for(&mut self, group: &Group) -> Rules {
-        let mut rules = self.base_rules(group);
-        if !rules.by_priority_alone && self.overdraft(&rules, group).is_none() {
+        let priority = group.asks().map(|ask| self.state.asks[ask].options.priority).fold(i32::MAX, i32::min);
+        self.rules_to_start(group.lead(), priority, |state| group.least_total(state))
+    }
+
+    fn rules_to_start(&mut self, lead: AskId, priority: i32, total: impl FnOnce(&State) -> Totals) -> Rules {
+        let mut rules = self.base_rules(lead, priority);
+        if !rules.by_priority_alone && rules.overdraft_without_holds(&self.state, &total(&self.state)).is_none() {
             rules.find_borrowers(&self.state, self.preemption.protected_from_reclaim.iter().copied());
         }
         rules
+    }
+
+    /// A cheap check that rules out the many asks that have nothing to evict or displace.
+    fn may_have_victims(&self, rules: &Rules) -> bool {
+        rules.may_have_victims(&self.state)
+            || (rules.by_priority_alone && self.earmarks.all().any(|asks| rules.displaces(&self.state, asks[0])))
+    }
+
+    /// False if no lone ask with this one's leaf and priority could preempt for `demand`, or for more.
+    pub(crate) fn might_evict_for(&mut self, ask: AskId, demand: &Demand) -> bool {
+        let rules = self.rules_to_start(ask, self.state.asks[ask].options.priority, |_| Totals::from(&demand.charge));
+        self.may_have_victims(&rules) && {
+            let bound = self.preemption.evictable.bound(&self.state, &rules, &[]);
+            !bound.nodes_for(&self.state, self.state.partition_of(ask), demand).is_empty()
+        }
     }
 
     /// The asks whose earmarks are not in a preemptor's way: its own, and those that it displaces.
@@ -160,11 +175,7 @@ impl Engine {
         group: &Group,
     ) -> Answer<Result<PreemptionPlan, RetryOn>> {
         let (lead, rules) = (group.lead(), self.rules_for(group));
-        let outranks_an_earmark = || self.earmarks.all().any(|asks| rules.displaces(&self.state, asks[0]));
-        if !(rules.may_have_victims(&self.state) || (rules.by_priority_alone && outranks_an_earmark())) {
-            return Ok(Err(RetryOn::Room));
-        }
-        if !self.might_make_room(&rules, group) {
+        if !self.may_have_victims(&rules) || !self.might_make_room(&rules, group) {
             return Ok(Err(RetryOn::Room));
         }
         let (yielding, excluded): (Vec<_>, _) = (self.yielding_to(&rules, lead).collect(), self.excluded_nodes(lead));
@@ -254,7 +265,7 @@ impl Engine {
             KeptRoom::WholeNode(node) => {
                 victims.into_iter().for_each(|victim| self.evict(victim, ask));
                 self.retry_state_mut(ask).has_preempted = true;
-                self.reserve(ask, node);
+                self.reserve_node(ask, node);
                 AttemptResult::Decided
             }
             KeptRoom::Amounts(layout) => {

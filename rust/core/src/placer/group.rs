@@ -69,6 +69,9 @@ impl Group {
 
     /// What the members that must start add up to at least.
     pub fn least_total(&self, state: &State) -> Totals {
+        if let [only] = &self.members[..] {
+            return Totals::from(&only.signature.demand.charge);
+        }
         let mut total = Totals::default();
         for &resource in state.names.alphabetical() {
             let mut amounts: Vec<_> = self.asks().map(|ask| state.asks[ask].charge().or_zero(resource)).collect();

@@ -101,7 +101,7 @@ impl Finder for HoldFinder<'_> {
     ) -> Answer<Search> {
         let (demand, mut retry_on, pinned) = (&attempt.signature.demand, RetryOn::Room, trial.is_pinned(attempt.ask));
         if !self.is_hypothetical && trial.first_excess(attempt.ask).is_some() {
-            placer.met_quota = true;
+            placer.blocked_by_quota = true;
             return Ok(Err(retry_on));
         }
         for place in (0..self.used.len()).rev().take(NODES_TO_FORECAST) {

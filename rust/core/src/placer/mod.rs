@@ -54,7 +54,7 @@ impl Finder for FreeRoom {
         scope: Scope,
     ) -> Answer<Search> {
         if trial.first_excess(attempt.ask).is_some() {
-            placer.met_quota = true;
+            placer.blocked_by_quota = true;
             return Ok(Err(RetryOn::Room));
         }
         placer.search(trial, attempt, scope)
@@ -69,7 +69,7 @@ pub struct Placer<'a> {
     pub ranker: &'a mut Ranker,
     pub host: &'a mut dyn Host,
     /// Whether what is found will be allocated at once, so that `reserve` hooks run.
-    binding: bool,
+    runs_reserve: bool,
     excluded: &'a [NodeId],
     /// An earlier placement for each ask, which is tried first.
     pub hints: FxHashMap<AskId, Placement>,
@@ -77,7 +77,7 @@ pub struct Placer<'a> {
     pub refusals: Vec<(AskId, NodeId, Name)>,
     /// What would have to change for the members that found no node, and whether a quota stopped any.
     pub retry_on: RetryOn,
-    pub met_quota: bool,
+    pub blocked_by_quota: bool,
     /// The key of the member that room is being made for.
     pub filter_key: Option<FilterKey>,
     /// Choose the node that a member fits most tightly, in place of the best.
@@ -91,20 +91,20 @@ impl<'a> Placer<'a> {
         Self {
             ranker,
             host,
-            binding: false,
+            runs_reserve: false,
             excluded,
             hints,
             refusals,
             retry_on: RetryOn::Room,
-            met_quota: false,
+            blocked_by_quota: false,
             filter_key: None,
             tight: false,
         }
     }
 
     /// A placer that runs `reserve` hooks, so its result must be allocated.
-    pub fn binding(ranker: &'a mut Ranker, host: &'a mut dyn Host) -> Self {
-        Self { binding: true, ..Self::on_trial(ranker, host, &[]) }
+    pub fn for_allocation(ranker: &'a mut Ranker, host: &'a mut dyn Host) -> Self {
+        Self { runs_reserve: true, ..Self::on_trial(ranker, host, &[]) }
     }
 
     /// The nodes that the ask might use, however full they are.
@@ -151,7 +151,8 @@ impl<'a> Placer<'a> {
             tightest_first.sort_by_cached_key(|&node| slack(state, attempt, node));
             tightest_first.reverse();
         }
-        let mut final_checks = FinalChecks { host: self.host, binding: self.binding, refusals: &mut self.refusals };
+        let mut final_checks =
+            FinalChecks { host: self.host, runs_reserve: self.runs_reserve, refusals: &mut self.refusals };
         while let Some(node) = tightest_first.pop().or_else(|| ranked.nodes.next()) {
             if Some(node) != first && !self.excluded.contains(&node) {
                 match final_checks.on(state, attempt, node, None)? {
@@ -172,7 +173,7 @@ impl<'a> Placer<'a> {
             return Ok(Err(refusal.retry_on));
         }
         let hint = self.hints.get(&attempt.ask).filter(|hint| hint.node == node);
-        FinalChecks { host: self.host, binding: self.binding, refusals: &mut self.refusals }
+        FinalChecks { host: self.host, runs_reserve: self.runs_reserve, refusals: &mut self.refusals }
             .on(state, attempt, node, hint)
     }
 
@@ -192,7 +193,7 @@ impl<'a> Placer<'a> {
                 if filled == Ok(true) {
                     return Ok(Some(layout));
                 }
-                let asks: Vec<_> = layout.into_iter().map(|(ask, _)| ask).filter(|_| self.binding).collect();
+                let asks: Vec<_> = layout.into_iter().map(|(ask, _)| ask).filter(|_| self.runs_reserve).collect();
                 let undone = if asks.is_empty() { Ok(()) } else { self.host.unreserve(state, &asks) };
                 filled.and(undone)?;
             }
@@ -276,7 +277,7 @@ impl<'a> Placer<'a> {
 /// The predicate, device choice and `reserve` hooks, which run only for the chosen node.
 struct FinalChecks<'a> {
     host: &'a mut dyn Host,
-    binding: bool,
+    runs_reserve: bool,
     refusals: &'a mut Vec<(AskId, NodeId, Name)>,
 }
 
@@ -291,7 +292,7 @@ impl FinalChecks<'_> {
                 Some(hint) => hint.devices.clone(),
                 None => attempt.devices_on(state, self.host, node)?,
             };
-            refusal = if self.binding {
+            refusal = if self.runs_reserve {
                 self.host.reserve(state, attempt.ask, &attempt.signature.per_plugin, node)?
             } else {
                 None

@@ -3,8 +3,10 @@
 use rustc_hash::FxHashMap;
 
 use super::{Group, Member};
+use crate::devices::WHOLE;
 use crate::nodes::NodeSet;
 use crate::prelude::*;
+use crate::ranking::Signature;
 
 impl Group {
     /// A member with the most common signature, and how many like it any layout must place. `None` if that is none.
@@ -17,15 +19,20 @@ impl Group {
         (needed > 0).then_some((&self.members[index], needed))
     }
 
-    /// Whether all members have one size, and the open nodes have room for fewer of them than must start.
-    pub fn lacks_room(&self, state: &State) -> bool {
-        let signature = &self.members[0].signature;
-        let places = |node| signature.demand.times_within(|resource| state.nodes.room().get(resource, node));
-        self.is_uniform(state)
-            && !add_up_to(
-                state.nodes.scan(signature.partition, &signature.demand).iter().map(places),
-                self.needed.total,
-            )
+    /// Whether all members have one size, and the nodes have room for fewer of them than must start.
+    ///
+    /// `own` are the nodes on which the group has an earmark, where it may use all that is free.
+    pub fn lacks_room(&self, state: &State, own: &[NodeId]) -> bool {
+        let (nodes, Signature { partition, demand, .. }) = (&state.nodes, &*self.members[0].signature);
+        let mut others = nodes.scan(*partition, demand);
+        own.iter().for_each(|&node| others.set(node, false));
+        let on_others = others.iter().map(|node| demand.times_within(|resource| nodes.room().get(resource, node)));
+        let on_own = own.iter().map(|&node| &nodes[node].ledger).map(|ledger| {
+            // `Ledger::free` would leave out the shares of devices that are earmarked.
+            let shares = || ledger.devices.iter().map(|device| (WHOLE - device.used.share).max(0)).sum();
+            demand.times_within(|it| if it == ResourceId::DEVICE { shares() } else { ledger.free(it).max(0) as i64 })
+        });
+        self.is_uniform(state) && !add_up_to(on_others.chain(on_own), self.needed.total)
     }
 }
 

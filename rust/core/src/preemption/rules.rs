@@ -6,7 +6,6 @@ use std::sync::Arc;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::config::{Preemption, QueuePreemption};
-use crate::placer::Group;
 use crate::prelude::*;
 
 /// What each queue deserves under `Shares::Weighted`.
@@ -42,8 +41,8 @@ pub struct Rules {
 }
 
 impl Rules {
-    pub fn new(state: &State, group: &Group, deserved: Option<Deserved>) -> Self {
-        let (lead, leaf) = (group.lead(), state.leaf_of(group.lead()));
+    pub fn new(state: &State, lead: AskId, priority: i32, deserved: Option<Deserved>) -> Self {
+        let leaf = state.leaf_of(lead);
         let by_priority_alone = state.switches.preemption == Preemption::Priority;
         let is_top = |&queue: &QueueId| {
             state.queues[queue].settings.preemption == QueuePreemption::Fence || state.queues[queue].parent.is_none()
@@ -52,7 +51,7 @@ impl Rules {
             by_priority_alone,
             app: state.asks[lead].owner(),
             leaf,
-            priority: group.asks().map(|ask| state.asks[ask].options.priority).fold(i32::MAX, i32::min),
+            priority,
             top: state.queues.path(leaf).find(is_top).unwrap_or(leaf),
             deserved,
             reclaims: false,
@@ -92,7 +91,6 @@ impl Rules {
         self.protected_from_reclaim = protected.filter(|&ask| totals.contains_key(&state.leaf_of(ask))).collect();
     }
 
-    /// A cheap check that rules out the many asks that have nothing to evict.
     pub fn may_have_victims(&self, state: &State) -> bool {
         let anyone_is_lower = state.allocated_priorities.lowest().is_some_and(|lowest| lowest < self.priority);
         let priority_counts = self.by_priority_alone || state.queues[self.leaf].settings.preempt_within;
@@ -110,6 +108,11 @@ impl Rules {
             let used = queue.allocated.get(it) - queue.preempted.get(it) + queue.earmarked.get(it) - yielding.get(it);
             Some((it, used + more.get(it) - i128::from(entitled))).filter(|&(_, excess)| excess > 0)
         })
+    }
+
+    /// Like `overdraft`, if the leaf gave up its holds.
+    pub fn overdraft_without_holds(&self, state: &State, more: &Totals) -> Option<(ResourceId, i128)> {
+        self.overdraft(state, more, &state.queues[self.leaf].held)
     }
 
     /// A hold can be displaced as running work could. Under `priority`, as in Kubernetes, so can a pipelined ask.

@@ -55,6 +55,8 @@ pub struct Queue {
     pub preempted: Totals,
     /// The part of `pending` that is earmarked on a node.
     pub earmarked: Totals,
+    /// In a leaf, the part of `earmarked` that is held.
+    pub held: Totals,
     /// `allocated` by resource, averaged over the past with a half-life.
     pub remembered: Vec<f64>,
     pub slots: u64,
@@ -123,6 +125,7 @@ impl Queues {
             pending: Totals::default(),
             preempted: Totals::default(),
             earmarked: Totals::default(),
+            held: Totals::default(),
             remembered: Vec::new(),
             slots: 0,
             below: Priorities::default(),

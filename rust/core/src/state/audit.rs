@@ -125,6 +125,9 @@ impl State {
             slots += child.slots;
             below.extend(child.priority());
         }
+        let (mut held, asks) = (Totals::default(), queue.apps.values().flat_map(|&app| &self.apps[app].asks));
+        asks.filter(|&&ask| self.asks[ask].is(LedgerState::Held)).for_each(|&ask| held.add(self.asks[ask].charge(), 1));
+        verify!(held == queue.held, "queue {path} has the wrong total of held room");
         let listed = [&queue.allocated, &queue.pending, &queue.preempted, &queue.earmarked];
         verify!(listed == [&allocated, &pending, &preempted, &earmarked], "queue {path} has the wrong totals");
         let allocated_apps = queue.apps.iter().filter(|&(_, &app)| self.apps[app].has_allocations());

@@ -143,8 +143,9 @@ impl State {
             node.work.push(id);
             node.work.len() as u32 - 1
         });
-        if ask.placement.insert(placement).ledger_state.is_earmark() {
-            self.count_earmarked(id, 1);
+        let ledger_state = ask.placement.insert(placement).ledger_state;
+        if ledger_state.is_earmark() {
+            self.count_earmarked(id, ledger_state, 1);
         }
     }
 
@@ -161,7 +162,7 @@ impl State {
             self.asks[moved].place_in_node = place;
         }
         if placement.ledger_state.is_earmark() {
-            self.count_earmarked(id, -1);
+            self.count_earmarked(id, placement.ledger_state, -1);
         }
         placement
     }
@@ -201,8 +202,11 @@ impl State {
         }
     }
 
-    fn count_earmarked(&mut self, id: AskId, times: i64) {
+    fn count_earmarked(&mut self, id: AskId, ledger_state: LedgerState, times: i64) {
         let (ask, app) = (&self.asks[id], &self.apps[self.asks[id].owner()]);
+        if ledger_state == LedgerState::Held {
+            self.queues[app.queue].held.add(ask.charge(), times);
+        }
         self.queues.update_path(app.queue, |queue| queue.earmarked.add(ask.charge(), times));
         app.accounts.iter().for_each(|&account| self.accounts[account].earmarked.add(ask.charge(), times));
     }

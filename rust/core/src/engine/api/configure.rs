@@ -20,7 +20,7 @@ impl Engine {
             }
             if config.switches.reservations != Reservations::Node && config.switches.preemption != Preemption::Yunikorn
             {
-                self.unreserve(ask);
+                self.unreserve_node(ask);
             }
         }
         self.queue.clear_backlogs();

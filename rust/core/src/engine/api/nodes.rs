@@ -86,7 +86,7 @@ impl Engine {
         self.state.nodes.update_spec(node, |node| node.drained = true);
         self.drop_earmarks_on(node, |_| true);
         for ask in self.state.nodes[node].reservations.clone() {
-            self.unreserve(ask);
+            self.unreserve_node(ask);
             self.requeue(ask);
         }
         self.departing_node = Some(node);

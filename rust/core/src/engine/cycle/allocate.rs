@@ -28,14 +28,14 @@ impl Engine {
         }
         match self.search(host, &attempt, None)? {
             Ok(placement) => Ok(self.allocate(ask, placement)),
-            Err(retry_on) if reserves_nodes && self.may_reserve(ask) => self.try_reserving(host, &attempt, retry_on),
+            Err(retry_on) if reserves_nodes && self.may_keep_room(ask) => self.try_reserving(host, &attempt, retry_on),
             Err(retry_on) => Ok(AttemptResult::Blocked(self.block_on_nodes(ask, retry_on))),
         }
     }
 
     /// Search `node`, open or not, or else all nodes. `reserve` hooks have run for the result, so it must be used.
     pub(crate) fn search(&mut self, host: &mut dyn Host, attempt: &Attempt, node: Option<NodeId>) -> Answer<Search> {
-        let mut placer = Placer::binding(&mut self.ranker, host);
+        let mut placer = Placer::for_allocation(&mut self.ranker, host);
         let search = match node {
             Some(node) => placer.search_node(&self.state, attempt, node)?,
             None => placer.search(&self.state, attempt, None)?,

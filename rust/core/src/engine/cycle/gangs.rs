@@ -56,9 +56,9 @@ impl Engine {
         self.state.app_of(ask).gang.as_ref().is_some_and(|gang| !gang.is_whole())
     }
 
-    /// Whether the ask is attempted with `try_group`.
+    /// True for a member of a gang that is placed together, and for any ask with an earmark. These go to `try_group`.
     #[inline(always)]
-    pub(crate) fn is_grouped(&self, ask: AskId) -> bool {
+    pub(crate) fn needs_layout(&self, ask: AskId) -> bool {
         self.awaits_gang(ask) || self.keeps_to_a_domain(ask) || self.earmark_of(ask).is_some()
     }
 
@@ -94,17 +94,19 @@ impl Engine {
             self.drop_earmark(ask);
             return Ok(AttemptResult::Requeued);
         };
-        let counts_places = group.members.len() > 1 && !self.ranker.is_full_scan();
-        let (earmarked, mut placer) = (self.earmarked_with(ask), Placer::binding(&mut self.ranker, host));
-        let mut trial = Transaction::new(&mut self.state);
-        placer.hints = earmarked.iter().map(|&ask| (ask, trial.remove_from_node(ask))).collect();
-        let lacks_room = counts_places && group.lacks_room(&trial);
-        let layout = if lacks_room { None } else { placer.lay_out(&mut trial, &group, &mut FreeRoom)? };
-        drop(trial);
-        let Placer { refusals, retry_on, met_quota, .. } = placer;
+        let earmarked = self.earmarked_with(ask);
+        let earmarked_nodes = self.nodes_of(&earmarked);
+        let lacks_room =
+            group.members.len() > 1 && !self.ranker.is_full_scan() && group.lacks_room(&self.state, &earmarked_nodes);
+        let (mut placer, mut layout) = (Placer::for_allocation(&mut self.ranker, host), None);
+        if !lacks_room {
+            let mut trial = Transaction::new(&mut self.state);
+            placer.hints = earmarked.iter().map(|&ask| (ask, trial.remove_from_node(ask))).collect();
+            layout = placer.lay_out(&mut trial, &group, &mut FreeRoom)?;
+        }
+        let Placer { refusals, retry_on, blocked_by_quota, .. } = placer;
         // A failed layout has called `unreserve`, so what filters said beside its reserved members may be out of date.
         self.ranker.apply_invalidations(&mut self.state, host);
-        let earmarked_nodes = self.nodes_of(&earmarked);
         let refused_on =
             refusals.iter().map(|&(_, node, _)| node).filter(|node| earmarked_nodes.contains(node)).collect();
         self.log_refusals(refusals);
@@ -118,13 +120,13 @@ impl Engine {
         if self.state.pipeline.has_reserve_hooks && self.awaits_gang(ask) {
             self.retry_state_mut(group.lead()).gang_was_refused = retry_on > RetryOn::Room;
         }
-        let failure = GroupFailure { retry_on, quota: met_quota, refused_on };
+        let failure = GroupFailure { retry_on, quota: blocked_by_quota, refused_on };
         if !earmarked.is_empty() && !self.earmark_can_be_met(host, &earmarked, &failure)? {
             self.abandon_earmark(ask, &failure.refused_on);
             return Ok(AttemptResult::Requeued);
         }
         let lacks_only_room =
-            retry_on == RetryOn::Room && !met_quota && self.earmark_of(ask) == Some(LedgerState::Held);
+            retry_on == RetryOn::Room && !blocked_by_quota && self.earmark_of(ask) == Some(LedgerState::Held);
         let is_ordinary = lacks_only_room && !self.is_member(ask) && !self.has_individual_constraints(ask);
         let block_key = self.equivalence_key(ask).filter(|_| is_ordinary).map_or(block_key, BlockKey::Held);
         let mut block = self.block_on_failure(&group, block_key, &failure);
@@ -162,7 +164,8 @@ impl Engine {
             && (gang.spec.topology.is_none() && gang.spec.min_per_role.is_empty())
             && (app.accounts.is_empty() && self.state.needs_slot(self.state.asks[lead].owner()).is_none())
             && self.earmark_of(lead).is_none()
-            && !(self.has_post_filter(lead) || (key.preempts_at.is_some() && self.state.pipeline.orders_victims))
+            && !(self.has_post_filter(lead)
+                || (key.preemptor_priority.is_some() && self.state.pipeline.orders_victims))
             && group.asks().all(is_plain);
         is_like_others.then_some(BlockKey::EqualGangs { key, members: group.members.len(), needed: group.needed.total })
     }

@@ -115,11 +115,11 @@ impl Engine {
         self.refresh_order(host)?;
         let Some((pass, ask)) = self.front() else { return Ok(false) };
         self.ranker.apply_invalidations(&mut self.state, host);
-        let is_grouped = self.is_grouped(ask);
+        let needs_layout = self.needs_layout(ask);
         let result = self.backing_off_on_fault(ask, |engine| match pass {
             Pass::Replacement => engine.try_replacement(host, ask),
-            _ if is_grouped => engine.try_group(host, ask),
-            Pass::Nominated => engine.try_reserved(host, ask),
+            _ if needs_layout => engine.try_group(host, ask),
+            Pass::RoomKept => engine.try_reserved(host, ask),
             Pass::Normal => engine.try_normal(host, ask),
         })?;
         match result {
@@ -178,9 +178,15 @@ impl Engine {
         if self.state.switches.preemption == Preemption::Yunikorn && self.may_preempt(ask) {
             return self.try_preemption(host, ask, block, nodes_tried);
         }
-        match self.can_make_room(ask).then(|| self.group_of(ask)) {
-            Some(Ok(group)) => self.handle_unschedulable(host, &group, block, nodes_tried),
-            _ => Ok(AttemptResult::Blocked(block)),
-        }
+        let result = match self.can_make_room(ask).then(|| self.group_of(ask)) {
+            Some(Ok(group)) => self.handle_unschedulable(host, &group, block, nodes_tried)?,
+            _ => AttemptResult::Blocked(block),
+        };
+        Ok(match result {
+            AttemptResult::Blocked(block) if nodes_tried => {
+                AttemptResult::Blocked(self.widen_to_size_class(ask, block))
+            }
+            result => result,
+        })
     }
 }

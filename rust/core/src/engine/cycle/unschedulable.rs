@@ -11,7 +11,7 @@ impl Engine {
     /// Whether `handle_unschedulable` could do anything for this ask. Most blocked asks stop here.
     pub(crate) fn can_make_room(&self, ask: AskId) -> bool {
         let holds_are_on = self.state.switches.reservations == Reservations::Hold;
-        (holds_are_on && (self.may_reserve(ask) || !self.state.nodes.releasing().is_empty()))
+        (holds_are_on && (self.may_keep_room(ask) || !self.state.nodes.releasing().is_empty()))
             || self.may_preempt(ask)
             || self.state.asks[ask].options.nominated_node().is_some()
             || self.has_post_filter(ask)
@@ -74,7 +74,7 @@ impl Engine {
         drop(trial);
         let waits = |layout: &Layout| layout.iter().any(|(_, place)| self.state.nodes[place.node].ledger.leaving > 0);
         block.also_retry_on(lead, placer.retry_on);
-        block.events.extend(placer.met_quota.then_some(RequeueEvent::Freed));
+        block.events.extend(placer.blocked_by_quota.then_some(RequeueEvent::Freed));
         Ok(layout.filter(waits))
     }
 }

@@ -4,6 +4,7 @@ use std::cell::LazyCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound::{Excluded, Unbounded};
 
+use crate::ask::SharedDemand;
 use crate::devices::Device;
 use crate::engine::{Earmarks, Engine};
 use crate::nodes::Ledger;
@@ -40,24 +41,42 @@ impl RoomSummary {
 /// An ask, ordered by how long it runs and then by arrival.
 type Entry = (Time, u64, AskId);
 
-/// The held nodes that asks of one signature fit, and when each is needed.
+/// A partition, and the serial of a size class.
+type ClassKey = (PartitionId, u64);
+
+/// The candidates for backfill of one size class, shortest first.
+#[derive(Clone, Debug)]
+struct Class {
+    rounded: SharedDemand,
+    /// The size of all its asks, for as long as they have only had one.
+    exact: Option<SharedDemand>,
+    asks: BTreeSet<Entry>,
+}
+
+impl Class {
+    fn at_least(&self) -> &Demand {
+        self.exact.as_ref().unwrap_or(&self.rounded)
+    }
+}
+
+/// The held nodes that asks of one class might fit, and when each is needed.
 struct Windows {
-    signature: u64,
+    class: ClassKey,
     nodes: Vec<(NodeId, Time)>,
 }
 
 /// The pending asks that have a duration, and what has changed since none of them could backfill.
 #[derive(Debug, Default)]
 pub(super) struct Backfill {
-    by_signature: BTreeMap<u64, BTreeSet<Entry>>,
+    classes: BTreeMap<ClassKey, Class>,
     /// Each held node's room without its hold, ordered by when the hold needs it.
     summaries: BTreeMap<(Time, NodeId), RoomSummary>,
     /// Each held node's time in `summaries`, and its ledger without the hold.
     unheld: SecondaryMap<NodeId, Option<(Time, Box<Ledger>)>>,
     changed_nodes: BTreeSet<NodeId>,
-    changed_signatures: BTreeSet<u64>,
-    /// Signatures that fitted but were stopped by a quota or a hook, which can change while no held node does.
-    blocked: BTreeSet<u64>,
+    changed_classes: BTreeSet<ClassKey>,
+    /// Classes in which an ask fitted but was stopped by a quota or a hook, which can change while no held node does.
+    blocked: BTreeSet<ClassKey>,
 }
 
 impl Backfill {
@@ -68,8 +87,8 @@ impl Backfill {
 
 impl Earmarks {
     pub fn retry_blocked_backfill(&mut self) {
-        while let Some(signature) = self.backfill.blocked.pop_first() {
-            self.backfill.changed_signatures.insert(signature);
+        while let Some(class) = self.backfill.blocked.pop_first() {
+            self.backfill.changed_classes.insert(class);
         }
     }
 
@@ -81,20 +100,25 @@ impl Earmarks {
 impl Engine {
     /// Add a signed ask to the candidates for backfill, or remove it.
     pub(crate) fn list_for_backfill(&mut self, id: AskId, listed: bool) {
-        let Some(duration) = self.state.asks[id].options.duration else { return };
-        let Some(signature) = self.signature(id).map(|signature| signature.serial()) else { return };
-        let entry = (duration, self.state.asks[id].arrival, id);
-        let asks = self.earmarks.backfill.by_signature.entry(signature).or_default();
-        if !listed {
-            asks.remove(&entry);
-        } else if asks.insert(entry)
-            && (asks.first() == Some(&entry) || self.earmarks.backfill.blocked.contains(&signature))
-        {
-            self.earmarks.backfill.changed_signatures.insert(signature);
-        }
-        if asks.is_empty() {
-            self.earmarks.backfill.by_signature.remove(&signature);
-            self.earmarks.backfill.changed_signatures.remove(&signature);
+        let Some(duration) = self.state.asks[id].options.duration.filter(|_| self.signature(id).is_some()) else {
+            return;
+        };
+        let (rounded, ask) = (self.size_class(id), &self.state.asks[id]);
+        let (key, entry) = ((self.state.partition_of(id), rounded.serial()), (duration, ask.arrival, id));
+        let Backfill { classes, changed_classes, blocked, .. } = &mut self.earmarks.backfill;
+        if listed {
+            let new = || Class { rounded, exact: Some(ask.demand.clone()), asks: BTreeSet::new() };
+            let class = classes.entry(key).or_insert_with(new);
+            class.exact.take_if(|exact| *exact != ask.demand);
+            // An ask of the same size as a shorter one cannot fit where that one did not.
+            if class.asks.insert(entry)
+                && (class.exact.is_none() || class.asks.first() == Some(&entry) || blocked.contains(&key))
+            {
+                changed_classes.insert(key);
+            }
+        } else if classes.get_mut(&key).is_some_and(|class| class.asks.remove(&entry) && class.asks.is_empty()) {
+            classes.remove(&key);
+            changed_classes.remove(&key);
         }
     }
 
@@ -112,22 +136,25 @@ impl Engine {
         let mut options = self.backfill_options();
         while let Some((entry @ (duration, _, ask), windows)) = options.pop_first() {
             let in_time = windows.nodes.iter().filter(|&&(_, start)| self.state.now + duration <= start);
-            let nodes: Vec<_> = in_time.map(|&(node, _)| node).collect();
+            let mut nodes: Vec<_> = in_time.map(|&(node, _)| node).collect();
             if nodes.is_empty() {
                 continue;
             }
-            if self.quota_block(ask).is_none()
-                && self.backing_off_on_fault(ask, |engine| engine.backfill_on(host, ask, &nodes))?
-            {
-                return Ok(true);
+            let unheld = |node| self.earmarks.backfill.unheld.get(node).and_then(Option::as_ref);
+            nodes.retain(|&node| unheld(node).is_some_and(|(_, ledger)| ledger.fits(&self.state.asks[ask].demand)));
+            if !nodes.is_empty() {
+                if self.quota_block(ask).is_none()
+                    && self.backing_off_on_fault(ask, |engine| engine.backfill_on(host, ask, &nodes))?
+                {
+                    return Ok(true);
+                }
+                self.earmarks.backfill.blocked.insert(windows.class);
             }
-            self.earmarks.backfill.blocked.insert(windows.signature);
-            let mut longer =
-                self.earmarks.backfill.by_signature[&windows.signature].range((Excluded(entry), Unbounded));
+            let mut longer = self.earmarks.backfill.classes[&windows.class].asks.range((Excluded(entry), Unbounded));
             options.extend(longer.next().map(|&next| (next, windows)));
         }
         self.earmarks.backfill.changed_nodes.clear();
-        self.earmarks.backfill.changed_signatures.clear();
+        self.earmarks.backfill.changed_classes.clear();
         Ok(false)
     }
 
@@ -140,38 +167,43 @@ impl Engine {
         Some((until, self.state.ledger_without(node, &[LedgerState::Held])))
     }
 
-    /// The shortest ask of each signature that fits some held node in time.
+    /// The shortest ask of each class that might fit some held node in time.
     fn backfill_options(&self) -> BTreeMap<Entry, Windows> {
-        let (state, Backfill { by_signature, changed_nodes, changed_signatures, .. }) =
+        let (state, Backfill { classes, changed_nodes, changed_classes, summaries, unheld, .. }) =
             (&self.state, &self.earmarks.backfill);
         let mut options = BTreeMap::<_, Windows>::new();
-        if by_signature.is_empty() || (changed_nodes.is_empty() && changed_signatures.is_empty()) {
+        if classes.is_empty() || (changed_nodes.is_empty() && changed_classes.is_empty()) {
             return options;
         }
         let mut nodes = changed_nodes.clone();
-        for &(duration, _, ask) in changed_signatures.iter().filter_map(|it| by_signature.get(it)?.first()) {
-            let needs = RoomSummary::of_needs(&state.asks[ask].demand);
-            let in_time = self.earmarks.backfill.summaries.range((state.now + duration, NodeId::new(0))..);
+        for class in changed_classes.iter().filter_map(|key| classes.get(key)) {
+            let (needs, shortest) =
+                (RoomSummary::of_needs(class.at_least()), class.asks.first().map_or(Time::ZERO, |it| it.0));
+            let in_time = summaries.range((state.now + shortest, NodeId::new(0))..);
             nodes.extend(in_time.filter(|(_, has)| has.covers(&needs)).map(|(&(_, node), _)| node));
         }
         for node in nodes {
-            let Some((_, ledger)) = self.earmarks.backfill.unheld.get(node).and_then(Option::as_ref) else { continue };
+            let Some((_, ledger)) = unheld.get(node).and_then(Option::as_ref) else { continue };
             let start =
                 LazyCell::new(|| self.earmarks.start_on(state.nodes[node].partition, node).unwrap_or(state.now));
-            let consider = |&signature: &u64| {
-                if let Some(&first @ (duration, _, ask)) = by_signature.get(&signature).and_then(BTreeSet::first)
-                    && ledger.fits(&state.asks[ask].demand)
+            let consider = |(&key, class): (&ClassKey, &Class)| {
+                if let Some(&first @ (duration, ..)) = class.asks.first()
+                    && ledger.fits(class.at_least())
                     && state.now < *start
                     && state.now + duration <= *start
-                    && state.nodes.open(state.partition_of(ask)).contains(node)
+                    && state.nodes.open(key.0).contains(node)
                 {
-                    options.entry(first).or_insert(Windows { signature, nodes: Vec::new() }).nodes.push((node, *start));
+                    options
+                        .entry(first)
+                        .or_insert(Windows { class: key, nodes: Vec::new() })
+                        .nodes
+                        .push((node, *start));
                 }
             };
             if changed_nodes.contains(&node) {
-                by_signature.keys().for_each(consider);
+                classes.iter().for_each(consider);
             } else {
-                changed_signatures.iter().for_each(consider);
+                changed_classes.iter().filter_map(|key| classes.get_key_value(key)).for_each(consider);
             }
         }
         options
@@ -181,7 +213,7 @@ impl Engine {
         let held: Vec<_> = nodes.iter().flat_map(|&node| self.state.work_on(node, LedgerState::Held)).collect();
         let (attempt, mut trial) = (self.attempt(host, ask)?, Transaction::new(&mut self.state));
         trial.remove_from_nodes(held);
-        let search = Placer::binding(&mut self.ranker, host).search(&trial, &attempt, Some(nodes))?;
+        let search = Placer::for_allocation(&mut self.ranker, host).search(&trial, &attempt, Some(nodes))?;
         drop(trial);
         Ok(search.map(|placement| self.allocate(ask, placement)).is_ok())
     }

@@ -21,7 +21,7 @@ impl Engine {
     pub(crate) fn is_due_a_hold(&self, group: &Group) -> bool {
         self.state.switches.reservations == Reservations::Hold
             && self.earmark_of(group.lead()).is_none()
-            && group.asks().any(|ask| self.may_reserve(ask))
+            && group.asks().any(|ask| self.may_keep_room(ask))
     }
 
     fn is_too_small_for_a_hold(&self, group: &Group) -> bool {
@@ -34,6 +34,14 @@ impl Engine {
         let share = self.state.nodes.count(self.state.partition_of(ask)) as f64 * self.state.switches.hold_share;
         // In floating point a tenth of 30 is a little over 3, which must not round up to 4.
         (share * (1.0 - 1e-12)).ceil() as usize
+    }
+
+    fn nodes_left_to_hold(&self, ask: AskId) -> usize {
+        self.holdable_nodes(ask).saturating_sub(self.earmarks.held_nodes(self.state.partition_of(ask)).len())
+    }
+
+    pub(crate) fn may_start_a_hold(&self, ask: AskId) -> bool {
+        !self.earmarks.holds_are_paused && self.nodes_left_to_hold(ask) > 0
     }
 
     pub(crate) fn try_holding(
@@ -51,7 +59,7 @@ impl Engine {
             block.events.push(RequeueEvent::HoldEnded);
             return Ok(AttemptResult::Blocked(block));
         }
-        let spare_nodes = self.holdable_nodes(lead).saturating_sub(self.earmarks.held_nodes(partition).len());
+        let spare_nodes = self.nodes_left_to_hold(lead);
         let mut is_out_of_share = spare_nodes == 0;
         if !is_out_of_share {
             let (last_held_nodes, excluded) =
@@ -59,11 +67,11 @@ impl Engine {
             let mut finder = HoldFinder::new(last_held_nodes.as_deref().unwrap_or_default(), spare_nodes);
             let mut placer = Placer::on_trial(&mut self.ranker, host, &excluded);
             let layout = placer.lay_out(&mut self.state, group, &mut finder)?;
-            let Placer { retry_on, met_quota, .. } = placer;
+            let Placer { retry_on, blocked_by_quota, .. } = placer;
             if let Some(layout) = layout.filter(|layout| !self.was_refused_on_free_room(layout)) {
                 return Ok(self.earmark(layout, LedgerState::Held));
             }
-            block.events.extend(met_quota.then_some(RequeueEvent::Freed));
+            block.events.extend(blocked_by_quota.then_some(RequeueEvent::Freed));
             block.also_retry_on(lead, retry_on);
             is_out_of_share = finder.ran_out_of_share;
         }

@@ -214,17 +214,17 @@ impl Engine {
 
     /// Whether waiting can still let these earmarked asks start, given why their attempt just failed.
     ///
-    /// A full scan reports a wider `met.retry_on` than a cached one, so it may save work here but never decide.
+    /// `failure.retry_on` differs between a full and a cached scan, so it may only skip work here, never change the result.
     pub(crate) fn earmark_can_be_met(
         &mut self,
         host: &mut dyn Host,
         earmarked: &[AskId],
-        met: &GroupFailure,
+        failure: &GroupFailure,
     ) -> Answer<bool> {
         let nodes = self.nodes_of(earmarked);
         if self.earmark_of(earmarked[0]) == Some(LedgerState::Held) {
             // If the held room is all free and the asks still cannot start, holding it longer will not help.
-            return Ok(met.quota || !nodes.iter().all(|&node| held_room_is_free(&self.state, node)));
+            return Ok(failure.quota || !nodes.iter().all(|&node| held_room_is_free(&self.state, node)));
         }
         let nearby = self.state.leaving_from(nodes.iter().copied());
         if self.would_start(host, earmarked, &nearby)? {
@@ -232,7 +232,7 @@ impl Engine {
         }
         // A quota, or a filter that looks across nodes, may be waiting for a victim anywhere.
         let is_over_quota = earmarked.iter().any(|&ask| self.overdraws_a_quota(ask));
-        let looks_further = is_over_quota || (met.retry_on > RetryOn::Room && met.refused_on.is_empty());
+        let looks_further = is_over_quota || (failure.retry_on > RetryOn::Room && failure.refused_on.is_empty());
         Ok(looks_further
             && self.would_start(host, earmarked, &self.state.leaving_from(self.state.nodes.releasing().iter()))?)
     }

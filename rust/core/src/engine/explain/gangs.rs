@@ -45,7 +45,7 @@ impl Engine {
         if placer.lay_out(&mut trial, group, &mut FreeRoom)?.is_some() {
             return Ok(None);
         }
-        let met_quota = placer.met_quota;
+        let blocked_by_quota = placer.blocked_by_quota;
         let could_ever_fit = placer.lay_out(&mut trial, group, &mut finder)?.is_some();
         let (is_filtered, nodes) = (placer.retry_on > RetryOn::Room, finder.nodes_used());
         drop(trial);
@@ -68,7 +68,7 @@ impl Engine {
             (Cause::GangFiltered, format!("needs room for {members} at once, and too few nodes pass its filters"))
         } else if !could_ever_fit {
             (Cause::GangTooLarge, format!("can never fit: even empty, the nodes could not take {members}"))
-        } else if met_quota {
+        } else if blocked_by_quota {
             (Cause::GangQuota, format!("needs room for {members} at once, and its quota does not have it"))
         } else if state.switches.reservations == Reservations::Hold && nodes > allowed {
             (
@@ -98,8 +98,7 @@ impl Engine {
     }
 
     fn share_blocker(&mut self, group: &Group) -> Option<Blocker> {
-        let rules = self.base_rules(group);
-        let (resource, excess) = self.overdraft(&rules, group)?;
+        let (resource, excess) = self.overdraft(group)?;
         let (leaf, by) = (&self.state.queues[self.state.leaf_of(group.lead())].path, self.describe(resource, excess));
         let message = format!("it may not reclaim: queue {leaf} would pass its share by {by}");
         Some(Blocker { shortfall: Some((resource, excess)), ..Blocker::new(Cause::Share, Some(leaf), message) })

@@ -9,8 +9,9 @@ const RESERVE_AFTER: Time = Time::seconds(2);
 pub(crate) const PREEMPT_EVERY: Time = Time::seconds(15);
 
 impl Engine {
-    pub(crate) fn may_reserve(&self, ask: AskId) -> bool {
-        self.reserves_from(ask).is_some_and(|from| from <= self.state.now)
+    /// Whether the ask is old enough for a hold, or for a reservation.
+    pub(crate) fn may_keep_room(&self, ask: AskId) -> bool {
+        self.keeps_room_from(ask).is_some_and(|from| from <= self.state.now)
     }
 
     pub(crate) fn may_preempt(&self, ask: AskId) -> bool {
@@ -19,11 +20,11 @@ impl Engine {
 
     #[inline(always)]
     pub(crate) fn equivalence_key(&self, ask: AskId) -> Option<EquivalenceKey> {
-        let preempts_at = self.may_preempt(ask).then_some(self.state.asks[ask].options.priority);
+        let preemptor_priority = self.may_preempt(ask).then_some(self.state.asks[ask].options.priority);
         Some(EquivalenceKey {
             signature: self.signature(ask)?.serial(),
-            may_reserve: self.may_reserve(ask),
-            preempts_at,
+            may_keep_room: self.may_keep_room(ask),
+            preemptor_priority,
         })
     }
 
@@ -36,7 +37,7 @@ impl Engine {
         options.required_node().is_some()
             || options.nominated_node().is_some()
             || self.has_post_filter(id)
-            || self.is_grouped(id)
+            || self.needs_layout(id)
             || self.retry_state(id).is_some_and(|retry| !retry.excluded.is_empty())
             || (self.may_preempt(id) && (preempts_by_the_clock() || self.state.app_of(id).gang.is_some()))
     }
@@ -62,7 +63,7 @@ impl Engine {
     }
 
     #[inline(always)]
-    fn reserves_from(&self, id: AskId) -> Option<Time> {
+    fn keeps_room_from(&self, id: AskId) -> Option<Time> {
         let ask = &self.state.asks[id];
         match self.state.switches.reservations {
             Reservations::None => None,
@@ -103,7 +104,7 @@ impl Engine {
     }
 
     pub(crate) fn next_retry_deadline(&self, ask: AskId) -> Option<Time> {
-        let thresholds = || [self.reserves_from(ask), self.preempts_from(ask)].into_iter().flatten();
+        let thresholds = || [self.keeps_room_from(ask), self.preempts_from(ask)].into_iter().flatten();
         self.backoff_until(ask).or_else(|| thresholds().filter(|&time| time > self.state.now).min())
     }
 }

@@ -64,7 +64,9 @@ impl Engine {
         self.preemption.observe(&self.state, event);
         match event {
             ClusterEvent::Node(node, change) => self.node_changed(node, change),
-            ClusterEvent::CapacityChanged => self.queue.capacity_changed = true,
+            ClusterEvent::CapacityChanged => {
+                (self.queue.capacity_changed, self.queue.resizes) = (true, self.queue.resizes + 1)
+            }
             ClusterEvent::HeadroomGrew(quota, resources) => self.headroom_grew(quota, resources),
             ClusterEvent::Refunded(ask) => self.refunded(ask),
             ClusterEvent::SlotFreed(quota) => self.wake(RequeueEvent::Slot(quota)),
@@ -117,7 +119,7 @@ impl Engine {
             self.wake(RequeueEvent::NodeOpened);
         }
         let (state, node) = (&self.state, &self.state.nodes[id]);
-        node.reservations.iter().for_each(|&ask| self.queue.backlogs[Pass::Nominated as usize].wake_ask(state, ask));
+        node.reservations.iter().for_each(|&ask| self.queue.backlogs[Pass::RoomKept as usize].wake_ask(state, ask));
         if change == NodeChange::Fuller || !node.is_open() {
             return;
         }

@@ -8,6 +8,7 @@ mod classify;
 mod events;
 mod parking;
 mod retry;
+mod size_classes;
 
 pub(super) use classify::PREEMPT_EVERY;
 pub(super) use events::{ClusterEvent, NodeChange};
@@ -17,7 +18,8 @@ use std::collections::{BTreeSet, VecDeque};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::backlog::Backlog;
+use crate::ask::SharedDemand;
+use crate::backlog::{Backlog, BlockKey};
 use crate::config::{AppOrder, Reservations};
 use crate::engine::{AskRef, Engine, Timer};
 use crate::error::{Discrepancy, verify};
@@ -33,14 +35,14 @@ const SIGNINGS_PER_STEP: usize = 32;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Pass {
     /// Asks that are pipelined, or have a node reserved.
-    Nominated,
+    RoomKept,
     /// Asks that replace a placeholder.
     Replacement,
     Normal,
 }
 
 impl Pass {
-    const ALL: [Self; 3] = [Self::Nominated, Self::Replacement, Self::Normal];
+    const ALL: [Self; 3] = [Self::RoomKept, Self::Replacement, Self::Normal];
 }
 
 #[derive(Debug, Default)]
@@ -65,7 +67,10 @@ pub(crate) struct PendingQueue {
     changed_gangs: BTreeSet<AppId>,
     /// For each size that found no node, the resource that the fewest nodes have enough of.
     scarcest: FxHashMap<(u64, bool), ResourceId>,
+    size_classes: FxHashMap<u64, SharedDemand>,
     capacity_changed: bool,
+    /// How many times the capacity has changed.
+    resizes: u64,
     /// A plugin has invalidated all of its answers, signatures included.
     must_sign_again: bool,
 }
@@ -77,6 +82,10 @@ impl PendingQueue {
 
     pub fn is_parked(&self, ask: AskId) -> bool {
         self.backlogs.iter().any(|backlog| backlog.is_parked(ask))
+    }
+
+    fn has_pool(&self, leaf: QueueId, key: &BlockKey) -> bool {
+        self.backlogs[Pass::Normal as usize].has_pool(leaf, key)
     }
 
     pub fn was_parked(&self, ask: AskId) -> bool {
@@ -116,7 +125,7 @@ impl Engine {
     pub(crate) fn remove_pending(&mut self, ask: AskId) {
         self.dequeue(ask);
         self.timers.clear(Timer::Ask(ask));
-        self.unreserve(ask);
+        self.unreserve_node(ask);
         self.count_pending(ask, -1);
     }
 
@@ -148,7 +157,7 @@ impl Engine {
             }
         }
         if self.state.switches.reservations == Reservations::Hold && self.state.asks[ask].options.duration.is_some() {
-            let waits_plainly = !self.is_grouped(ask) && classes[Pass::Normal as usize].is_some();
+            let waits_plainly = !self.needs_layout(ask) && classes[Pass::Normal as usize].is_some();
             self.list_for_backfill(ask, waits_plainly);
         }
         if self.backoff_until(ask).is_none() && self.signature(ask).is_none() {

@@ -1,5 +1,6 @@
 //! Parking a blocked ask: which asks are blocked with it, and which events they wait for.
 
+use crate::ask::SharedDemand;
 use crate::backlog::{Block, BlockKey, RequeueEvent};
 use crate::config::Reservations;
 use crate::engine::{Engine, Pass};
@@ -34,9 +35,9 @@ impl Engine {
 
     pub(crate) fn block_on_nodes(&mut self, ask: AskId, retry_on: RetryOn) -> Block {
         let partition = self.state.partition_of(ask);
-        let may_reserve = self.state.switches.reservations == Reservations::Node && self.may_reserve(ask);
+        let may_keep_room = self.state.switches.reservations == Reservations::Node && self.may_keep_room(ask);
         let event = match retry_on {
-            RetryOn::Room if may_reserve => RequeueEvent::Capacity(partition, self.scarcest_for(ask, true)),
+            RetryOn::Room if may_keep_room => RequeueEvent::Capacity(partition, self.scarcest_for(ask, true)),
             RetryOn::Room => RequeueEvent::Room(partition, self.scarcest_for(ask, false)),
             RetryOn::NodeChange => RequeueEvent::AnyNode,
             RetryOn::Anything => return Block::new(BlockKey::Singleton(ask), RequeueEvent::Anything),
@@ -53,12 +54,20 @@ impl Engine {
 
     /// Subscribing to any resource that the ask needs is correct. The scarcest causes the fewest false wake-ups.
     pub(crate) fn scarcest_for(&mut self, ask: AskId, by_capacity: bool) -> ResourceId {
+        self.scarcest_of(self.state.partition_of(ask), &self.state.asks[ask].demand.clone(), by_capacity)
+    }
+
+    pub(super) fn scarcest_of(
+        &mut self,
+        partition: PartitionId,
+        demand: &SharedDemand,
+        by_capacity: bool,
+    ) -> ResourceId {
         if self.queue.scarcest.len() >= MAX_REMEMBERED_SIZES {
             self.queue.scarcest.clear();
         }
-        let (nodes, demand) = (&self.state.nodes, &self.state.asks[ask].demand);
-        let columns = if by_capacity { nodes.capacity() } else { nodes.room() };
-        let find = || nodes.scarcest(columns, self.state.partition_of(ask), demand);
+        let nodes = &self.state.nodes;
+        let find = || nodes.scarcest(if by_capacity { nodes.capacity() } else { nodes.room() }, partition, demand);
         *self.queue.scarcest.entry((demand.serial(), by_capacity)).or_insert_with(find)
     }
 }

@@ -16,7 +16,7 @@ impl Engine {
         if let Some((block, _)) = self.quota_block(ask) {
             return Ok(AttemptResult::Blocked(block));
         }
-        let node = self.state.asks[ask].reserved_node.expect("the nominated pass has only asks with a reservation");
+        let node = self.state.asks[ask].reserved_node.expect("this pass has only asks with a reservation");
         let (attempt, pinned) = (self.attempt(host, ask)?, self.state.is_pinned(ask));
         if pinned && let Some(plan) = self.plan_pinned_eviction(host, &attempt, node)? {
             return Ok(self.apply_preemption(ask, plan));
@@ -57,7 +57,7 @@ impl Engine {
             match self.ranker.objection(&self.state, host, attempt, node)? {
                 Some(objection) => retry_on = retry_on.max(objection),
                 None => {
-                    self.reserve(attempt.ask, node);
+                    self.reserve_node(attempt.ask, node);
                     return Ok(AttemptResult::Decided);
                 }
             }
@@ -80,13 +80,13 @@ impl Engine {
             return Ok(AttemptResult::Blocked(block_on_one_node(ask, node, retry_on)));
         }
         for other in ordinary {
-            self.unreserve(other);
+            self.unreserve_node(other);
             self.requeue(other);
         }
         Ok(match search {
             Ok(placement) => self.allocate(ask, placement),
             Err(_) => {
-                self.reserve(ask, node);
+                self.reserve_node(ask, node);
                 AttemptResult::Decided
             }
         })
@@ -107,9 +107,9 @@ impl Engine {
         YunikornPreemptor::new(&mut self.state, &mut self.ranker, host, attempt).for_required_node(node)
     }
 
-    pub(crate) fn reserve(&mut self, ask: AskId, node: NodeId) {
+    pub(crate) fn reserve_node(&mut self, ask: AskId, node: NodeId) {
         if self.state.asks[ask].reserved_node != Some(node) {
-            self.unreserve(ask);
+            self.unreserve_node(ask);
             self.resume_retries(ask);
             self.state.asks[ask].reserved_node = Some(node);
             self.state.nodes.update(node, |node| node.reservations.push(ask));
@@ -121,7 +121,7 @@ impl Engine {
     }
 
     /// The caller requeues the ask if it is still pending.
-    pub(crate) fn unreserve(&mut self, ask: AskId) {
+    pub(crate) fn unreserve_node(&mut self, ask: AskId) {
         if let Some(node) = self.state.asks[ask].reserved_node.take() {
             self.state.nodes.update(node, |node| node.reservations.retain(|&other| other != ask));
             self.report_ask(EventKind::NodeUnreserved, ask, Some(node), None);
