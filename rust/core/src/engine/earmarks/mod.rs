@@ -29,6 +29,8 @@ struct Earmark {
     asks: Vec<AskId>,
     /// For a hold: when each of its nodes is expected to have the room free.
     starts: BTreeMap<NodeId, Time>,
+    /// The latest of those times.
+    start: Time,
     /// The value of `Earmarks::openings` when this earmark was made.
     openings: u64,
 }
@@ -78,7 +80,13 @@ impl Earmarks {
             && let Some(owner) = self.held_nodes.get(state.nodes[node].partition).and_then(|held| held.get(&node))
             && let Some(earmark) = self.by_owner.get_mut(owner)
         {
-            earmark.starts.insert(node, expected_start(state, node));
+            let start = expected_start(state, node);
+            let was_latest = earmark.starts.insert(node, start) == Some(earmark.start);
+            if start >= earmark.start {
+                earmark.start = start;
+            } else if was_latest {
+                earmark.start = earmark.starts.values().copied().fold(start, Time::max);
+            }
             self.backfill.node_changed(node);
         }
     }
@@ -97,7 +105,7 @@ impl Earmarks {
 
     /// When the work that room is held for on this node is expected to start.
     fn start_on(&self, partition: PartitionId, node: NodeId) -> Option<Time> {
-        self.by_owner[self.held_nodes.get(partition)?.get(&node)?].starts.values().max().copied()
+        Some(self.by_owner[self.held_nodes.get(partition)?.get(&node)?].start)
     }
 }
 
@@ -134,10 +142,13 @@ impl Engine {
             self.earmarks.held_nodes.entry(self.state.nodes[node].partition).insert(node, owner);
             self.earmarks.backfill.node_changed(node);
         }
-        if let Some(&start) = starts.values().max() {
+        let start = starts.values().max().copied().unwrap_or_default();
+        if ledger_state == LedgerState::Held {
             self.timers.set(Timer::Hold(owner), start + self.hold_timeout(lead));
         }
-        self.earmarks.by_owner.insert(owner, Earmark { ledger_state, asks, starts, openings: self.earmarks.openings });
+        self.earmarks
+            .by_owner
+            .insert(owner, Earmark { ledger_state, asks, starts, start, openings: self.earmarks.openings });
         self.count_earmark_as_running(app, true);
         self.notify(ClusterEvent::EarmarkMade);
         self.requeue_owner(owner);
