@@ -13,6 +13,7 @@ from inspect import iscoroutinefunction
 from typing import Any, ParamSpec, Self, TypeVar
 
 from moorage.errors import CallbackError, InputError, PluginError
+from moorage.framework.slices import check_bound
 from moorage.scheduler import Scheduler
 
 __all__ = ["Driver"]
@@ -39,15 +40,27 @@ class Driver:
     Args:
         interval: The longest pause between cycles, in seconds, for predicates and plugins that read outside state.
         on_error: Gets what a cycle or a timer raises, such as a plugin's fault. By default that is logged.
+        slice_seconds, slice_steps: The bounds of `Scheduler.schedule`. Between the slices of a long cycle, decisions
+            are delivered, submitted calls run, and the event loop does its other work.
     """
 
     def __init__(
-        self, scheduler: Scheduler, *, interval: float = 1.0, on_error: Callable[[Exception], object] = _log
+        self,
+        scheduler: Scheduler,
+        *,
+        interval: float = 1.0,
+        on_error: Callable[[Exception], object] = _log,
+        slice_seconds: float | None = None,
+        slice_steps: int | None = None,
     ) -> None:
         if not 0 < interval < math.inf:
             raise InputError(f"interval must be a positive number of seconds, not {interval!r}")
         _refuse_async("on_error", on_error)
+        check_bound(slice_seconds, slice_steps, "slice_")
         self._scheduler = scheduler
+        # A subclass of `Scheduler` whose `schedule` takes no bound still works without one.
+        bound: dict[str, Any] = {"seconds": slice_seconds, "steps": slice_steps}
+        self._bound = {name: value for name, value in bound.items() if value is not None}
         self._interval = interval
         self._on_error = on_error
         self._origin = 0.0
@@ -73,6 +86,9 @@ class Driver:
             self._loop = None
         self._cancel_timer()
         self._run_cycle()
+        while self._scheduler.paused_after:
+            await asyncio.sleep(0)
+            self._run_cycle()
         await asyncio.sleep(0)  # Lets `on_error` run for errors of the last cycle.
 
     def submit(self, function: Callable[_P, _T], /, *args: _P.args, **kwargs: _P.kwargs) -> Future[_T]:
@@ -110,7 +126,7 @@ class Driver:
         self._run_calls()
         try:
             # The callbacks for these decisions may have asked for more, or made room.
-            if self._scheduler.schedule():
+            if self._scheduler.schedule(**self._bound):
                 return 0.0
             deadline = self._scheduler.next_deadline
         except Exception as error:

@@ -11,6 +11,7 @@ from moorage.errors import CallbackError, InputError, NotFoundError, PluginError
 from moorage.framework.binding_cycle import BindingCycle
 from moorage.framework.manager import CallbackDispatcher, ResourceManager
 from moorage.framework.plugin import Request
+from moorage.framework.slices import Slice
 from moorage.loader.pipeline import PipelineBuilder, PluginObserver
 from moorage.loader.specs import PluginSource
 
@@ -81,6 +82,7 @@ class Scheduler:
         cache_cells: int | None = None,
     ) -> None:
         self._config = load_config(config)
+        self._paused_after: int | None = None
         self._engine = Engine(full_scan, manager is not None, cache_cells)
         self._binding_cycle = cycle = BindingCycle(self._engine)
         self._dispatcher = None if manager is None else CallbackDispatcher(self._engine, manager, cycle.take_output)
@@ -239,10 +241,23 @@ class Scheduler:
 
     # Deciding
 
-    def schedule(self) -> list[Decision]:
-        """Decide until nothing more can happen at this instant. Returns every decision not yet returned."""
+    def schedule(self, *, seconds: float | None = None, steps: int | None = None) -> list[Decision]:
+        """Decide until nothing more can happen at this instant. Returns every decision not yet returned.
+
+        With a bound, the cycle pauses after the step that reaches it, and the next call goes on from there.
+
+        Args:
+            seconds: Of real time. A step is never cut short, so a call may take longer.
+            steps: A step is one attempt for an ask or a gang, the signing of a few asks, or the binding hooks of one
+                allocation. The same calls pause at the same places.
+        """
+        bound = None if seconds is None and steps is None else Slice(seconds, steps)
+        self._paused_after = None
         try:
-            self._entry_point.schedule()
+            if bound is None:
+                self._entry_point.schedule()
+            else:
+                self._schedule_slice(bound)
         except PluginError as error:
             try:
                 error.decisions = self.take_decisions()
@@ -251,6 +266,16 @@ class Scheduler:
                 error.decisions = self.take_decisions()
             raise
         return self.take_decisions()
+
+    @property
+    def paused_after(self) -> int | None:
+        """How many steps the last `schedule` took, if its bound paused the cycle, and otherwise None."""
+        return self._paused_after
+
+    @property
+    def heartbeat(self) -> int:
+        """A number that changes with every change and every call of a hook. Any thread may read it, to spot a hang."""
+        return self._engine.heartbeat()
 
     def take_decisions(self) -> list[Decision]:
         """The decisions not yet returned, such as rejections and releases, without scheduling."""
@@ -276,8 +301,8 @@ class Scheduler:
 
     @property
     def next_deadline(self) -> float | None:
-        """When the next timer falls due; `advance` to it and `schedule`."""
-        return self._entry_point.next_deadline()
+        """When the next timer falls due, or `now` while a cycle is paused; `advance` to it and `schedule`."""
+        return self.now if self._paused_after else self._entry_point.next_deadline()
 
     # Queries
 
@@ -346,6 +371,13 @@ class Scheduler:
     def audit(self) -> None:
         """Recompute every total and index from the allocations, and raise `AuditError` on a difference."""
         self._engine.audit()
+
+    def _schedule_slice(self, bound: Slice) -> None:
+        if self._binding_cycle.in_use:
+            self._binding_cycle.schedule_slice(bound)
+        else:
+            bound.run(self._engine)
+        self._paused_after = bound.taken if bound.is_spent else None
 
     def _app_of(self, key: str) -> str | None:
         try:

@@ -16,6 +16,7 @@ from moorage.errors import PluginError
 from moorage.framework.compile import CompiledPlugin
 from moorage.framework.plugin import Context, Wait
 from moorage.framework.reserve import PluginReservation, ReservedPlugins, run_all
+from moorage.framework.slices import Slice
 
 _DECIDING_HOOKS = ("permit", "pre_bind", "bind")
 BINDING_HOOKS = frozenset({*_DECIDING_HOOKS, "post_bind"})
@@ -79,6 +80,8 @@ class BindingCycle:
         self._timeouts: list[_PermitWait] = []
         self._serials = itertools.count()
         self._engine_is_done = False
+        self._sliced_at = 0.0
+        """The clock when the engine last took a slice."""
 
     def entry_point(self) -> BindingCycle | Engine:
         """The object that `Scheduler` calls: the engine itself if no plugin has a binding hook, which is faster."""
@@ -88,7 +91,8 @@ class BindingCycle:
 
     def schedule(self) -> None:
         """Alternate between the engine and the hooks: a refusal frees room, and a hook may change a filter's answer."""
-        self._run_hooks()
+        if self._hooks_go_first():
+            self._run_hooks()
         self._engine_is_done = False
         while not self._engine_is_done:
             self._engine_is_done = True
@@ -98,6 +102,17 @@ class BindingCycle:
                 self._run_hooks()
                 raise
             self._run_hooks()
+
+    def schedule_slice(self, bound: Slice) -> None:
+        """`schedule`, until `bound` is spent. The hooks of one allocation are one step."""
+        if self._hooks_go_first():
+            self._run_hooks(bound)
+        self._engine_is_done = False
+        while not (self._engine_is_done or bound.is_spent):
+            self._engine_is_done, self._sliced_at = True, self._engine.now()
+            bound.run(self._engine)
+            if not bound.is_spent:
+                self._run_hooks(bound)
 
     def take_output(self) -> list[Any]:
         if not self.in_use:
@@ -213,7 +228,14 @@ class BindingCycle:
 
     # Running the hooks
 
-    def _run_hooks(self) -> None:
+    def _hooks_go_first(self) -> bool:
+        """A paused engine goes on before any hook runs, as in a whole cycle, unless the clock or the state has changed.
+
+        In that case a stream of new asks could keep the engine's cycle from ending, and no hook would ever run.
+        """
+        return not self._engine.is_paused() or self._engine.is_interrupted() or self._engine.now() != self._sliced_at
+
+    def _run_hooks(self, bound: Slice | None = None) -> None:
         """Run the hooks of each assumed allocation until it binds, fails or waits, in the order of allocation."""
         self._engine_output.extend(self._engine.take_output())
         while self._runnable or self._route_next():
@@ -221,6 +243,8 @@ class BindingCycle:
                 self._run_hooks_of(self._runnable[0])
                 self._runnable.popleft()
                 self._engine_is_done = False
+                if bound is not None and not bound.take_step():
+                    return
 
     def _run_hooks_of(self, assumed: _Assumed) -> None:
         # If the ask is not running, its release comes later in the engine's output and is handled there.

@@ -40,9 +40,20 @@ pub struct Shared {
     has_invalidations: AtomicBool,
     /// Tells this scheduler's lent state from that of another one further up the stack.
     state_address: AtomicUsize,
+    heartbeat: AtomicUsize,
 }
 
 impl Shared {
+    /// Show other threads that the engine's owner is not stuck. Only that owner calls this, so no count is lost.
+    #[inline]
+    pub fn beat(&self) {
+        self.heartbeat.store(self.heartbeat().wrapping_add(1), Ordering::Relaxed);
+    }
+
+    pub fn heartbeat(&self) -> usize {
+        self.heartbeat.load(Ordering::Relaxed)
+    }
+
     pub fn views(&self) -> PyResult<MutexGuard<'_, Views>> {
         try_lock(&self.views)
     }
@@ -104,6 +115,7 @@ impl Session {
     pub fn write<T>(&self, py: Python<'_>, work: impl FnOnce(&mut Owned) -> PyResult<T>) -> PyResult<T> {
         let owned = &mut *try_lock(&self.owned)?;
         self.shared.state_address.store(std::ptr::from_ref(owned.engine.state()).addr(), Ordering::Relaxed);
+        self.shared.beat();
         let result = work(owned);
         owned.forget_dropped(&self.shared)?;
         let ended = owned.engine.take_to_unreserve();

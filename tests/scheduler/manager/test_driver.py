@@ -221,3 +221,19 @@ def test_a_search_that_finds_nothing_does_not_hang_its_caller():
             await driver.call(lambda: next(iter(scheduler.pending())))
 
     drive(test)
+
+
+def test_slices_let_the_loop_run_and_leaving_finishes_the_cycle():
+    async def test(driver, scheduler, manager):
+        driver.submit(scheduler.ask_many, [f"k{number}" for number in range(50)], app="a", resources={"cpu": "1m"})
+        await manager.keys(1)
+        return manager, len(await driver.call(scheduler.pending))
+
+    manager, pending = drive(test, driver_options={"slice_steps": 2})
+    assert 0 < pending < 50
+    assert manager.decisions.qsize() == 49
+
+
+def test_a_bad_slice_is_named():
+    with pytest.raises(InputError, match="slice_steps must be"):
+        Driver(cluster(), slice_steps=0)

@@ -94,13 +94,14 @@ class Cluster:
             self.store.remove(type(found), found.name, found.namespace)
             self._extended.refresh()
 
-    def schedule(self) -> list[Decision]:
+    def schedule(self, *, seconds: float | None = None, steps: int | None = None) -> list[Decision]:
         """Decide all that can be decided now: the pods to bind, and the pods to evict and then `delete`.
 
         A placed pod is assumed on its node until its object says otherwise, or `scheduler.refuse` undoes the decision.
+        `seconds` and `steps` bound the call, as for `Scheduler.schedule`.
         """
         self._extended.refresh()
-        decisions = self.scheduler.schedule()
+        decisions = self.scheduler.schedule(seconds=seconds, steps=steps)
         self._extended.refresh()
         return [each for each in decisions if each.kind == "allocation" or each.needs_confirm]
 

@@ -3,6 +3,8 @@
 mod queries;
 mod reports;
 
+use std::time::{Duration, Instant};
+
 use moorage_core::arena::{Id, PluginId};
 use moorage_core::engine::Options;
 use pyo3::prelude::*;
@@ -43,13 +45,25 @@ impl Engine {
     }
 
     fn schedule(&self, py: Python<'_>) -> PyResult<()> {
-        self.0.write(py, |owned| {
-            if owned.plugins.has_hooks() {
-                return owned.with_host(py, &self.0.shared, |engine, host| engine.schedule(host));
-            }
-            self.0.shared.take_invalidations();
-            py.detach(|| DetachedHost::run(|host| owned.engine.schedule(host)))
-        })
+        self.schedule_while(py, |_| true).map(drop)
+    }
+
+    /// Pause the cycle after the step that reaches either bound. Returns the number of steps taken.
+    fn schedule_slice(&self, py: Python<'_>, seconds: f64, steps: usize) -> PyResult<usize> {
+        let (start, limit) = (Instant::now(), Duration::try_from_secs_f64(seconds.max(0.0)).ok());
+        self.schedule_while(py, |taken| taken < steps && limit.is_none_or(|limit| start.elapsed() < limit))
+    }
+
+    fn is_paused(&self, py: Python<'_>) -> PyResult<bool> {
+        self.0.write(py, |owned| Ok(owned.engine.is_paused()))
+    }
+
+    fn is_interrupted(&self, py: Python<'_>) -> PyResult<bool> {
+        self.0.write(py, |owned| Ok(owned.engine.is_interrupted()))
+    }
+
+    fn heartbeat(&self) -> usize {
+        self.0.shared.heartbeat()
     }
 
     fn take_output(&self, py: Python<'_>) -> PyResult<Vec<Py<PyAny>>> {
@@ -75,5 +89,17 @@ impl Engine {
 
     fn __clear__(&self) {
         self.0.clear();
+    }
+}
+
+impl Engine {
+    fn schedule_while(&self, py: Python<'_>, go_on: impl Fn(usize) -> bool + Sync) -> PyResult<usize> {
+        self.0.write(py, |owned| {
+            if owned.plugins.has_hooks() {
+                return owned.with_host(py, &self.0.shared, |engine, host| engine.schedule_while(host, &go_on));
+            }
+            self.0.shared.take_invalidations();
+            py.detach(|| DetachedHost::run(|host| owned.engine.schedule_while(host, &go_on)))
+        })
     }
 }

@@ -59,6 +59,7 @@ impl<'a, 'py> PythonHost<'a, 'py> {
 
     /// Run Python that may read the state. An exception that it raises is stored and becomes a fault.
     fn guard<T>(&self, site: CallSite, work: impl FnOnce() -> PyResult<T>) -> Answer<T> {
+        self.shared.beat();
         lend(site.state, work).map_err(|error| {
             let is_fault = error.is_instance_of::<PyException>(self.py);
             let is_described = site.hook.ends_with("reserve") && error.is_instance_of::<PluginError>(self.py);
@@ -100,6 +101,8 @@ impl<'a, 'py> PythonHost<'a, 'py> {
     }
 
     fn node(&self, state: &State, node: NodeId) -> PyResult<Py<Node>> {
+        // One `guard` may cover a call of `score` for every node.
+        self.shared.beat();
         self.shared.views()?.node(self.py, state, node)
     }
 
@@ -353,7 +356,7 @@ pub struct DetachedHost {
 }
 
 impl DetachedHost {
-    pub fn run(work: impl FnOnce(&mut Self) -> Answer<()>) -> PyResult<()> {
+    pub fn run<T>(work: impl FnOnce(&mut Self) -> Answer<T>) -> PyResult<T> {
         let mut host = Self { last_check: None, error: None };
         work(&mut host).map_err(|_| host.error.expect("a fault leaves its exception"))
     }

@@ -70,12 +70,11 @@ impl Engine {
             let (span, limit) = (span.as_seconds(), Time::LIMIT.as_seconds());
             return Err(Error::Invalid(format!("cannot advance by {span} s: the clock runs forward, up to {limit} s")));
         }
-        if span > Time::ZERO {
-            self.cycle.observe_change();
-        }
         self.state.remember_use(span);
         self.set_ask_timers();
         while let Some((due, timer)) = self.timers.next().filter(|&(due, _)| due <= until) {
+            // Time alone is no change: on a real clock, a cycle of several slices would start again for ever.
+            self.cycle.observe_change();
             self.timers.clear(timer);
             self.state.now = due;
             match timer {

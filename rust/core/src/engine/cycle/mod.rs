@@ -48,8 +48,8 @@ impl Engine {
 
     /// Like `schedule`, but pause once `go_on`, given the number of steps so far, says no. Returns that number.
     ///
-    /// The next call resumes a paused cycle: it does not try again the asks that the cycle has already parked, so slices
-    /// always get to the end of the queue. With no other calls between them they decide as one cycle does.
+    /// The next call resumes a paused cycle: it tries a parked ask again only if a change has woken it, so slices get
+    /// to the end of the queue. With no other calls between them they decide as one cycle does.
     pub fn schedule_while(&mut self, host: &mut dyn Host, mut go_on: impl FnMut(usize) -> bool) -> Answer<usize> {
         let mut is_resumed = std::mem::take(&mut self.cycle.is_paused);
         // Invalidations between slices could otherwise restart the signing each time, and no ask would be attempted.
@@ -69,6 +69,8 @@ impl Engine {
                     host.poll()?;
                 }
                 if !must_attempt && !go_on(steps) {
+                    // What this slice's own hooks invalidated must not look like a change between slices.
+                    self.ranker.apply_invalidations(&mut self.state, host);
                     self.cycle.is_paused = true;
                     break;
                 }
@@ -88,10 +90,16 @@ impl Engine {
         self.cycle.is_paused
     }
 
+    /// Whether the cycle is paused, and something has changed in this pause or an earlier one.
+    pub fn is_interrupted(&self) -> bool {
+        self.cycle.is_paused && self.cycle.was_interrupted
+    }
+
     /// Returns whether the pending asks have to be signed again.
     fn resume_cycle(&mut self, host: &mut dyn Host) -> bool {
-        self.cycle.was_interrupted |= self.ranker.apply_invalidations(&mut self.state, host);
-        self.cycle.was_interrupted && self.absorb_invalidations(host)
+        let has_invalidations = self.ranker.apply_invalidations(&mut self.state, host);
+        self.cycle.was_interrupted |= has_invalidations;
+        has_invalidations && self.absorb_invalidations(host)
     }
 
     fn start_cycle(&mut self, host: &mut dyn Host) {
