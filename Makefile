@@ -35,7 +35,8 @@ format: $(VENV)/.tools
 
 bench: install
 	$(BIN)/python -m benches $(if $(TRACES),--traces "$(TRACES)") $(if $(KUBE_BIN),--kube-bin "$(KUBE_BIN)") \
-		$(if $(YUNIKORN),--yunikorn "$(YUNIKORN)") $(if $(ONLY),--only $(ONLY))
+		$(if $(YUNIKORN),--yunikorn "$(YUNIKORN)") $(if $(RELEASE),--release "$(RELEASE)") \
+		$(if $(JOBS),--jobs $(JOBS)) $(if $(SCALE),--scale $(SCALE)) $(addprefix --only ,$(ONLY))
 
 install: $(VENV)/.installed
 

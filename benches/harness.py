@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import gc
+import multiprocessing
 import os
 import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterable
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -23,6 +25,15 @@ class Options:
     traces: Path | None
     kube_bin: Path | None = None
     yunikorn: Path | None = None
+    release: Path | None = None
+    jobs: int = 1
+    scale: float = 1
+    scratch: Path | None = None
+    """A folder that the groups of one run share."""
+
+    def sized(self, count: int, least: int = 1) -> int:
+        """A workload's size under `--scale`."""
+        return max(least, round(count * self.scale))
 
 
 @dataclass(frozen=True)
@@ -53,6 +64,16 @@ def against_peer(name: str, ratio: float, target: int, aim: int, detail: str) ->
     return replace(at_least(name, ratio, target, detail=detail), aim=f"{aim:,}x, {'met' if ratio >= aim else 'missed'}")
 
 
+def share_of_peer(name: str, share: float, limit: float, aim: float, detail: str) -> Row:
+    """Like `against_peer`, for a cost as a share of the other scheduler's."""
+    return replace(at_most(name, share, limit, detail=detail), aim=f"{aim:g}x, {'met' if share <= aim else 'missed'}")
+
+
+def growth(name: str, before_ms: float, after_ms: float, limit: float) -> Row:
+    """A row for a cost that should grow by at most `limit` times."""
+    return at_most(name, after_ms / before_ms, limit, detail=f"{before_ms:,.3f} to {after_ms:,.3f} ms")
+
+
 def skipped(name: str, reason: str) -> Row:
     """A row that could not be measured."""
     return Row(name, f"skipped: {reason}")
@@ -76,9 +97,27 @@ def timed(work: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def least(*measures: Callable[[], float], repeats: int = REPEATS) -> list[float]:
-    """The minimum result of each measure. The measures are interleaved, so that background load affects all alike."""
-    rounds = [[measure() for measure in measures] for _ in range(repeats)]
+def cpu_timed(work: Callable[[], object]) -> float:
+    """The CPU seconds that one call takes. A pause of the process, or another group beside it, does not count."""
+    start = time.process_time()
+    work()
+    return time.process_time() - start
+
+
+def own_process() -> ProcessPoolExecutor:
+    """An executor with one new process, which inherits none of this one's memory."""
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+
+
+def least(*measures: Callable[[], float], repeats: int = REPEATS, seconds: float = float("inf")) -> list[float]:
+    """The minimum result of each measure. The measures are interleaved, so that load affects all alike.
+
+    No further round starts after `seconds` of CPU time.
+    """
+    rounds: list[list[float]] = []
+    start = time.process_time()
+    while len(rounds) < repeats and time.process_time() - start < seconds:
+        rounds.append([measure() for measure in measures])
     return [min(results) for results in zip(*rounds, strict=True)]
 
 
@@ -93,15 +132,20 @@ class Usage:
     output: bytes
 
 
-def run_command(*arguments: str | Path) -> Usage:
+def run_command(*arguments: str | Path, checkout: Path | None = None) -> Usage:
     """Run `moorage` in a process of its own, from start-up to exit."""
-    return run_python("-m", "moorage", *arguments)
+    return run_python("-m", "moorage", *arguments, checkout=checkout)
 
 
-def run_python(*arguments: str | Path) -> Usage:
-    """Run Python at the root of the checkout. Bytecode caching is on, as it is for an installed package."""
+def run_python(*arguments: str | Path, checkout: Path | None = None) -> Usage:
+    """Run Python at the root of this checkout, with the package of another `checkout` if one is given.
+
+    Bytecode caching is on, as it is for an installed package.
+    """
     command = [sys.executable, *map(str, arguments)]
     environment = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
+    if checkout is not None:
+        environment["PYTHONPATH"] = str(checkout / "python")
     start = time.perf_counter()
     with subprocess.Popen(command, stdout=subprocess.PIPE, cwd=Path(__file__).parents[1], env=environment) as process:
         output = process.stdout.read() if process.stdout else b""

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import json
 import statistics
-import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from random import Random
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from benches.harness import Options, Row, at_most, expect_placed, least
+from benches.harness import Options, Row, at_most, cpu_timed, expect_placed, least
 from moorage import Decision, Gpu, Resources, Scheduler
 from moorage.sim import Job, Machine, simulate
 
 TITLE = "Batch: gangs and preemption on 5,000 nodes, and a contended workload"
+SHARES_MACHINE = True
 
 NODES = 5000
 MEMBERS = 1000
@@ -28,13 +28,6 @@ SEEDS = range(3)
 GPU_NODES = 64
 HOURS = 24
 HOUR = 3600
-
-
-def _cpu_seconds(work: Callable[[], object]) -> float:
-    """The CPU time of one call. These calls are so short that one pause of the process would distort wall time."""
-    start = time.process_time()
-    work()
-    return time.process_time() - start
 
 
 def _cluster(nodes: int, config: Mapping[str, Any] | None = None) -> Scheduler:
@@ -53,7 +46,7 @@ def _burst(gang: int | None) -> float:
         scheduler.ask_many(keys, app="job", resources=SIZE)
         decisions.extend(scheduler.schedule())
 
-    seconds = _cpu_seconds(work)
+    seconds = cpu_timed(work)
     expect_placed(decisions, MEMBERS)
     return seconds / MEMBERS
 
@@ -76,7 +69,7 @@ def _planning(policy: str) -> Row:
     small, large = (_full_cluster(nodes, policy) for nodes in (NODES // 10, NODES))
 
     def plan(scheduler: Scheduler) -> float:
-        return _cpu_seconds(lambda: [scheduler.plan_preemption("urgent") for _ in range(PLANS)]) / PLANS
+        return cpu_timed(lambda: [scheduler.plan_preemption("urgent") for _ in range(PLANS)]) / PLANS
 
     few, many = least(lambda: plan(small), lambda: plan(large))
     detail = f"{few * 1e3:.2f} ms, then {many * 1e3:.2f} ms"

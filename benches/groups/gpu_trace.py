@@ -12,6 +12,7 @@ from benches.harness import Options, Row, against_peer, at_least, at_most, run_c
 from moorage import sim
 
 TITLE = "Alibaba's GPU trace, filled to 130%"
+SHARES_MACHINE = True
 
 NODES = "openb_node_list_gpu_node.csv"
 EXAMPLE = Path(__file__).parents[2] / "examples" / "fgd.py"
@@ -46,17 +47,18 @@ def rows(options: Options) -> Iterator[Row]:
             yield skipped(f"Allocation against the paper, {pod_list}", reason)
             continue
         if pod_list == "default":
-            yield from _speed(traces / NODES, traces / pods)
+            yield from _speed(traces / NODES, traces / pods, by_cpu=options.jobs > 1)
         yield from _allocation(traces / NODES, traces / pods, pod_list)
 
 
-def _speed(nodes: Path, pods: Path) -> Iterator[Row]:
+def _speed(nodes: Path, pods: Path, *, by_cpu: bool) -> Iterator[Row]:
     def measure(repeats: int, *options: str | Path) -> tuple[float, float, bytes]:
         with tempfile.TemporaryDirectory() as folder:
             decisions = Path(folder) / "decisions.jsonl"
             inputs = ("--nodes", str(nodes), "--workload", str(pods), "--fill", "130", "--seed", "42")
             runs = [run_command("simulate", *inputs, "--decisions", decisions, *options) for _ in range(repeats)]
-            return min(run.seconds for run in runs), max(run.peak_mib for run in runs), decisions.read_bytes()
+            fastest = min(run.cpu_seconds if by_cpu else run.seconds for run in runs)
+            return fastest, max(run.peak_mib for run in runs), decisions.read_bytes()
 
     seconds, mib, decisions = measure(3, "--policy", "fgd")
     name = "The paper's simulator: FGD, the whole command"

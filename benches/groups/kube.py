@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-import json
-import os
-import subprocess
-import sys
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cache, partial
-from pathlib import Path
 
 from benches.harness import Options, Row, against_peer, least, timed
-from benches.peers.bind_rate import make_node, make_pods
+from benches.peers.bind_rate import in_subprocess, make_node, make_pods
 from moorage import Ask, Node, Plugin
 from moorage.config.dialects.kube import DEFAULT_SCHEDULER
 from moorage.kube import Cluster
@@ -22,8 +18,7 @@ TITLE = f"Kubernetes: {PODS:,} pods on {NODES:,} nodes, in process"
 
 # kube-scheduler 1.34 on two cores.
 _STATED_MS = {"mixed": 13.8, "distinct": 13.8}
-_STATED_SAMPLING_MS = 3.5
-_NOTE = "Both sides leave out the API server and the reading of objects. But for the last row, every node is scored."
+_NOTE = "Both sides leave out the API server and the reading of objects. Every node is scored."
 
 
 class RoomySsd(Plugin):
@@ -39,34 +34,30 @@ class RoomySsd(Plugin):
         return left + (50 if node.attributes["disk"] == "ssd" else 0)
 
 
-def _decision_ms(workload: str, plugins: Sequence[type[Plugin]]) -> float:
+def _decision_ms(workload: str, plugins: Sequence[type[Plugin]], options: Options) -> float:
     """Milliseconds per pod to place all pending pods, starting with no signatures or rankings cached."""
-    cluster = Cluster(plugins=plugins)
-    for index in range(NODES):
+    cluster, pods = Cluster(plugins=plugins), options.sized(PODS)
+    for index in range(options.sized(NODES)):
         cluster.apply({"kind": "Node", **make_node(index, workload)[0]})
-    for pod, _ in make_pods(PODS, workload, DEFAULT_SCHEDULER):
+    for pod, _ in make_pods(pods, workload, DEFAULT_SCHEDULER):
         cluster.apply({"kind": "Pod", **pod})
     seconds = timed(cluster.schedule)
     cluster.scheduler.audit()
     if left := cluster.scheduler.pending():
         raise RuntimeError(f"{len(left)} pods of the workload {workload} were not placed")
-    return 1000 * seconds / PODS
+    return 1000 * seconds / pods
 
 
-def _peer_ms(workload: str, programs: Path, percentage: int = 100) -> float:
-    """kube-scheduler's milliseconds per pod. The measurement fails unless every pod is bound."""
-    arguments = f"--nodes={NODES} --pods={PODS} --workload={workload} --percentage={percentage} --timeout=1800"
-    printed = subprocess.check_output(
-        [sys.executable, "-m", "benches.peers.bind_rate", *arguments.split()],
-        env=os.environ | {"KUBE_BIN": str(programs)},
-        cwd=Path(__file__).parents[2],
-    )
-    return float(json.loads(printed)["algorithm_ms_per_pod"])
+def _peer_ms(workload: str, options: Options) -> float:
+    """kube-scheduler's milliseconds per pod, with every node scored."""
+    size = f"--nodes={options.sized(NODES)}", f"--pods={options.sized(PODS)}", f"--workload={workload}"
+    result = in_subprocess(*size, "--percentage=100", "--timeout=1800", cache=options.scratch)
+    return float(result["algorithm_ms_per_pod"])
 
 
 def rows(options: Options) -> Iterator[Row]:
     programs = options.kube_bin
-    peer = cache(lambda workload: _peer_ms(workload, programs) if programs else _STATED_MS.get(workload))
+    peer = cache(lambda workload: _peer_ms(workload, options) if programs else _STATED_MS.get(workload))
     stated = "" if programs else ", stated"
     for name, workload, plugins, target, aim in (
         ("50 shapes, the default profile", "mixed", (), 1000, 3000),
@@ -75,11 +66,9 @@ def rows(options: Options) -> Iterator[Row]:
         ("zone spread", "spread", (), 100, 500),
         ("host anti-affinity", "anti-affinity", (), 100, 500),
     ):
-        theirs, (own,) = peer(workload), least(partial(_decision_ms, workload, plugins))
+        theirs, (own,) = peer(workload), least(partial(_decision_ms, workload, plugins, options))
         if theirs is None:
             yield Row(f"kube-scheduler: {name}", f"{1000 * own:.1f} µs a pod; no peer without --kube-bin")
         else:
             detail = f"{1000 * own:.1f} µs a pod against {theirs:.1f} ms{stated}"
-            yield against_peer(f"kube-scheduler: {name}", theirs / own, target, aim, detail)
-    sampled = _peer_ms("mixed", programs, percentage=0) if programs else _STATED_SAMPLING_MS
-    yield Row("kube-scheduler's time for 50 shapes with its default sampling", f"{sampled:.1f} ms{stated}", note=_NOTE)
+            yield replace(against_peer(f"kube-scheduler: {name}", theirs / own, target, aim, detail), note=_NOTE)

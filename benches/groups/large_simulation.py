@@ -13,6 +13,7 @@ from benches.harness import Options, Row, Usage, at_most, run_command
 from moorage import sim
 
 TITLE = "A million asks on 10,000 nodes, on the clock"
+SHARES_MACHINE = True
 
 Item = TypeVar("Item")
 

@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import json
-import os
-import subprocess
 import sys
 from collections.abc import Iterator
-from pathlib import Path
-from typing import Any
 
+from benches.drivers.live import NEEDS_PROGRAMS
 from benches.harness import Options, Row, at_least, at_most, skipped
+from benches.peers import bind_rate
 
 TITLE = "A live cluster: 5,000 pods of 50 shapes on 5,000 nodes, against kube-scheduler"
 
@@ -20,20 +17,13 @@ PYTHON_PLUGIN = "benches.groups.kube:RoomySsd"
 _MOORAGE = ("--scheduler-name", "moorage", "--", sys.executable, "-m", "moorage", "kube", "--kubeconfig={kubeconfig}")
 
 
-def _bind_rate(programs: Path, *scheduler: str) -> dict[str, Any]:
-    """It fails unless every pod is bound to a node that it may use, and no node is overcommitted."""
-    size = f"--nodes={NODES}", f"--pods={PODS}", "--workload=mixed"
-    command = [sys.executable, "-m", "benches.peers.bind_rate", *size, *scheduler]
-    environment = os.environ | {"KUBE_BIN": str(programs.resolve())}
-    return dict(json.loads(subprocess.check_output(command, cwd=Path(__file__).parents[2], env=environment)))
-
-
 def rows(options: Options) -> Iterator[Row]:
-    if (programs := options.kube_bin) is None:
-        yield skipped("Pods a second", "give the folder with etcd, kube-apiserver and kube-scheduler as --kube-bin")
+    if options.kube_bin is None:
+        yield skipped("Pods a second", NEEDS_PROGRAMS)
         return
     schedulers = (), _MOORAGE, (*_MOORAGE, "--plugin", PYTHON_PLUGIN)
-    theirs, ours, with_plugin = (_bind_rate(programs, *scheduler) for scheduler in schedulers)
+    size = f"--nodes={options.sized(NODES)}", f"--pods={options.sized(PODS)}", "--workload=mixed"
+    theirs, ours, with_plugin = (bind_rate.in_subprocess(*size, *each, cache=options.scratch) for each in schedulers)
     for name, run, figure, bound, limit in (
         ("Pods a second", ours, "pods_per_second", at_least, 1.5),
         ("  with a Python plugin", with_plugin, "pods_per_second", at_least, 1.5),
@@ -46,3 +36,4 @@ def rows(options: Options) -> Iterator[Row]:
         ("The API server's CPU seconds", "apiserver_cpu_seconds"),
     ):
         yield Row(name, f"{ours[figure]:g} against {theirs[figure]:g}")
+    yield Row("kube-scheduler's algorithm time with its default sampling", f"{theirs['algorithm_ms_per_pod']:.1f} ms")

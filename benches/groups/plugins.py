@@ -9,6 +9,7 @@ from benches.harness import Options, Row, at_most
 from moorage import Ask, Node, Plugin, Scheduler
 
 TITLE = "A signed Python plugin: four signatures, 400 nodes, a release after every other decision"
+SHARES_MACHINE = True
 
 NODES = 400
 DECISIONS = 4000

@@ -5,16 +5,18 @@ Each measurement has a process of its own, which runs this module.
 
 from __future__ import annotations
 
+import gc
 import json
 import sys
 from collections.abc import Hashable, Iterator
 from dataclasses import replace
 from random import Random
 
-from benches.harness import Options, Row, at_most, expect_placed, peak_mib, run_python, skipped, timed
+from benches.harness import Options, Row, at_most, cpu_timed, expect_placed, peak_mib, run_python, skipped
 from moorage import Ask, Node, Plugin, Resources, Scheduler
 
 TITLE = "Scale: 100,000 nodes with a million asks, and ten million asks that come and go"
+SHARES_MACHINE = True
 
 NODES = 100_000
 ASKS_A_NODE = 10
@@ -27,7 +29,7 @@ NOTE = "All asks wait at once, in random order of size. Their cost runs from sub
 
 
 def _fill(nodes: int, sizes: int) -> float:
-    """Seconds per decision, when all asks are submitted and then scheduled."""
+    """CPU seconds per decision, when all asks are submitted and then scheduled."""
     scheduler, random = Scheduler(plugins=["least-allocated", "balanced-allocation"]), Random(0)
     capacities = [Resources({"cpu": cores, "memory": f"{4 * cores}Gi"}) for cores in (16, 32, 64)]
     scheduler.add_nodes({"id": f"node-{number}", "capacity": capacities[number % 3]} for number in range(nodes))
@@ -40,7 +42,8 @@ def _fill(nodes: int, sizes: int) -> float:
             scheduler.ask(key, "app", size)
         expect_placed(scheduler.schedule(), len(asks))
 
-    return timed(work) / len(asks)
+    gc.collect()
+    return cpu_timed(work) / len(asks)
 
 
 class _ByTeam(Plugin):

@@ -1,0 +1,1 @@
+"""Run workloads against a scheduler, step by step, for the groups to time."""
