@@ -1,11 +1,14 @@
 """Pods, nodes, and the other kinds that every profile reads."""
 
+import sys
 from functools import cached_property
 from typing import Annotated
 
 from msgspec import Meta
+from msgspec.structs import force_setattr
 
 from moorage._core import Resources
+from moorage._util.memory import intern
 from moorage.config.dialects.kube import DEFAULT_SCHEDULER
 from moorage.kube.api.objects import NO_LABELS, NOTHING, Int32, KubeObject, Labels, Model, register
 from moorage.kube.api.pod_info import PodInfo, pod_info_of
@@ -23,7 +26,22 @@ class Pod(KubeObject, frozen=True):
 
     def __post_init__(self) -> None:
         # Computed at decode time, so that an overflow is reported as a malformed pod and no cycle pays for the work.
-        _ = self.demand, self.info
+        # Filling the cached properties directly is several times faster than reading each.
+        metadata, spec, cached = self.metadata, self.spec, self.__dict__
+        cached["namespace"] = namespace = sys.intern(metadata.namespace or "default")
+        cached["key"] = f"{namespace}/{metadata.name}"
+        cached["demand"] = demand_of(spec, self.status)
+        cached["info"] = pod_info_of(namespace, metadata.labels, metadata.owner_references, spec)
+        cached["storage"] = spec.volumes and _storage_in(spec.volumes)
+
+    @cached_property
+    def namespace(self) -> str:
+        return self.metadata.namespace or "default"
+
+    @cached_property
+    def key(self) -> str:
+        """`NAMESPACE/NAME`."""
+        return f"{self.namespace}/{self.name}"
 
     @cached_property
     def demand(self) -> Demand:
@@ -38,7 +56,7 @@ class Pod(KubeObject, frozen=True):
     @cached_property
     def storage(self) -> tuple[Volume, ...]:
         """The pod's volumes that affect scheduling: PVCs, ephemeral volumes and in-tree disks."""
-        return tuple(each for each in self.spec.volumes if each != Volume(each.name))
+        return _storage_in(self.spec.volumes)
 
     @property
     def finished(self) -> bool:
@@ -51,6 +69,11 @@ class Pod(KubeObject, frozen=True):
     @property
     def scheduler_name(self) -> str:
         return self.spec.scheduler_name or DEFAULT_SCHEDULER
+
+
+def _storage_in(volumes: tuple[Volume, ...]) -> tuple[Volume, ...]:
+    found = [each for each in volumes if each.is_storage]
+    return volumes if len(found) == len(volumes) else tuple(found)
 
 
 class NodeSpec(Model, frozen=True):
@@ -67,6 +90,9 @@ class NodeStatus(Model, frozen=True):
     capacity: Resources = NOTHING
     allocatable: Resources = NOTHING
     images: tuple[NodeImage, ...] = ()
+
+    def __post_init__(self) -> None:
+        force_setattr(self, "images", tuple(map(intern, self.images)))
 
 
 @register("", "Node", namespaced=False)
@@ -107,10 +133,13 @@ class DisruptionBudget(KubeObject, frozen=True):
     spec: SelectingSpec = SelectingSpec()
     status: BudgetStatus = BudgetStatus()
 
+    def selects(self, labels: Labels) -> bool:
+        selector = self.spec.selector
+        return bool(selector and labels and selector.matches(labels))
+
     def covers(self, pod: Pod) -> bool:
         """Whether evicting `pod`, of the same namespace, uses this budget. A pod in `disruptedPods` does not."""
-        selector, labels = self.spec.selector, pod.metadata.labels
-        return bool(selector and labels and selector.matches(labels)) and pod.name not in self.status.disrupted_pods
+        return self.selects(pod.metadata.labels) and pod.name not in self.status.disrupted_pods
 
 
 @register("apps", "ReplicaSet", namespaced=True)

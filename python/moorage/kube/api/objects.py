@@ -9,8 +9,10 @@ from typing import Annotated, Any, ClassVar, TypeVar
 
 import msgspec
 from msgspec import Meta, Struct
+from msgspec.structs import force_setattr
 
 from moorage._core import Resources
+from moorage._util.memory import Memo, intern
 from moorage.errors import InputError
 
 MAX_NAME = 500
@@ -23,23 +25,33 @@ _T = TypeVar("_T")
 _Kind = TypeVar("_Kind", bound="type[KubeObject]")
 _KIND = re.compile(r"[A-Za-z][A-Za-z0-9-]*")
 _PLACE = re.compile(r"(?P<problem>.*?)(?: - at `\$\.?(?P<field>[^`]*)`)?", re.DOTALL)
+_ONLY_TEXT = frozenset([str])
 _kinds: dict[tuple[str | None, str], type[KubeObject]] = {}
 
 
 class Labels(dict[str, str]):
     """Labels or annotations. They are never mutated, so they can be hashed into a plugin's signature."""
 
-    __slots__ = ()
+    __slots__ = ("_hash",)
+    _hash: int
 
     def __hash__(self) -> int:  # type: ignore[override]
-        return hash(frozenset(self.items()))
+        try:
+            return self._hash
+        except AttributeError:
+            self._hash = hash(frozenset(self.items()))
+            return self._hash
+
+    def __reduce__(self) -> tuple[type[Labels], tuple[dict[str, str]]]:
+        # The hash of a text differs between processes, so it must not be pickled.
+        return Labels, (dict(self),)
 
 
 NO_LABELS = Labels()
 NOTHING = Resources()
 
 
-class Model(Struct, frozen=True, rename="camel", cache_hash=True):
+class Model(Struct, frozen=True, rename="camel", cache_hash=True, gc=False):
     """A part of an object, with only the fields that bear on scheduling. The others are ignored."""
 
 
@@ -64,9 +76,11 @@ class Metadata(Model, frozen=True):
     def __post_init__(self) -> None:
         if not (self.name + self.namespace).isprintable():
             raise ValueError("the name and the namespace must be printable")
+        if self.owner_references:
+            force_setattr(self, "owner_references", intern(self.owner_references))
 
 
-class KubeObject(Model, frozen=True, dict=True):
+class KubeObject(Model, frozen=True, dict=True, gc=True):
     """An object of a registered kind. Two versions of one are equal if nothing that moorage reads has changed."""
 
     KIND: ClassVar[str]
@@ -106,12 +120,17 @@ def registered_kinds() -> dict[tuple[str, str], type[KubeObject]]:
     return {(group, model.KIND): model for (group, _), model in _kinds.items() if group is not None}
 
 
+def model_of(kind: str, api_version: str | None) -> type[KubeObject] | None:
+    """The model that a kind is read into, however the kind is capitalised."""
+    return _kinds.get((api_version.rpartition("/")[0] if api_version else None, kind.lower()))
+
+
 def decode(document: Mapping[str, Any]) -> KubeObject | None:
     """The object that a parsed document holds, or None if its kind does not bear on scheduling."""
     kind, version = document.get("kind"), document.get("apiVersion")
     if not kind or not isinstance(kind, str):
         raise FieldError(f"not a Kubernetes object: it has no kind, only the keys {list(document)!r:.200}")
-    if (model := _kinds.get((str(version).rpartition("/")[0] if version else None, kind.lower()))) is None:
+    if (model := model_of(kind, str(version) if version else None)) is None:
         if not _KIND.fullmatch(kind):
             raise FieldError(f"{kind!r:.60} is not a kind, which has only letters, digits and hyphens", ("kind",))
         return None
@@ -136,9 +155,9 @@ def convert(data: Any, model: type[_T]) -> _T:
     """Convert parsed data to a model. As in Kubernetes, a field that is null counts as absent."""
     try:
         try:
-            return msgspec.convert(data, model, dec_hook=_convert_mapping)
+            return msgspec.convert(data, model, dec_hook=convert_mapping)
         except msgspec.ValidationError:
-            return msgspec.convert(_without_nulls(data), model, dec_hook=_convert_mapping)
+            return msgspec.convert(_without_nulls(data), model, dec_hook=convert_mapping)
     except RecursionError:
         raise FieldError("it is nested too deeply") from None
     except UnicodeEncodeError as cause:
@@ -147,6 +166,30 @@ def convert(data: Any, model: type[_T]) -> _T:
         problem, field = _PLACE.fullmatch(str(cause)).groups("")  # type: ignore[union-attr]
         keys = tuple(int(key) if key.isdigit() else key for key in re.findall(r"\w+", field))
         raise FieldError(f"{field}: {problem}" if field else problem, keys) from None
+
+
+def convert_mapping(model: type, data: Any) -> Labels | Resources:
+    """msgspec's hook for `Labels` and `Resources`. Equal mappings of texts are converted once, and then shared."""
+    if type(data) is dict:
+        key = (model, *data, *data.values())
+        try:
+            if (known := _mappings.get(key)) is not None:
+                return known
+        except TypeError:  # A value is a list or a mapping.
+            return _convert_mapping(model, data)
+        # Numbers are no keys, because 1 equals True.
+        if _ONLY_TEXT.issuperset(map(type, data.values())):
+            return _mappings[key]
+    return _convert_mapping(model, data)
+
+
+def _mapping_from_key(key: tuple[Any, ...]) -> Labels | Resources:
+    middle = len(key) // 2 + 1
+    pairs = zip(key[1:middle], key[middle:], strict=True)
+    return Labels(pairs) if key[0] is Labels else _convert_mapping(key[0], dict(pairs))
+
+
+_mappings = Memo(_mapping_from_key)
 
 
 def _convert_mapping(model: type, data: Any) -> Labels | Resources:

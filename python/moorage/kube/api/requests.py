@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from moorage._core import Gpu, Resources
+from moorage._util.memory import Memo
 from moorage.kube.api.gpu_requests import MAX_DEVICES, VGPU_PERCENTAGE, SharedRequest, shared_request
 from moorage.kube.api.objects import NOTHING
 from moorage.kube.api.specs import Container, ContainerStatus, PodCondition, PodSpec, PodStatus, Requirements
@@ -31,10 +31,9 @@ class Demand(NamedTuple):
 def demand_of(spec: PodSpec, status: PodStatus) -> Demand:
     statuses = status.container_statuses + status.init_container_statuses
     infeasible = _INFEASIBLE_RESIZE in status.conditions
-    return _demand(spec.containers, spec.init_containers, spec.resources, spec.overhead, statuses, infeasible)
+    return _demands[spec.containers, spec.init_containers, spec.resources, spec.overhead, statuses, infeasible]
 
 
-@lru_cache(maxsize=4096)
 def _demand(
     containers: tuple[Container, ...],
     init_containers: tuple[Container, ...],
@@ -77,6 +76,9 @@ def _demand(
         shared=shared,
         extended=tuple(name for name in resources if "/" in name),
     )
+
+
+_demands: Memo[tuple[Any, ...], Demand] = Memo(lambda key: _demand(*key))
 
 
 def _overlay(under: Resources, over: Resources) -> Resources:

@@ -3,8 +3,10 @@
 from typing import Annotated, Literal
 
 from msgspec import Meta, field
+from msgspec.structs import force_setattr
 
 from moorage._core import Resources
+from moorage._util.memory import intern
 from moorage.kube.api.objects import NO_LABELS, NOTHING, Int32, Labels, Model, Timestamp
 from moorage.kube.api.selectors import LabelSelector, NodeSelector, PreferredNodes, Toleration, Weight
 
@@ -15,6 +17,7 @@ PreemptionPolicy = Literal["PreemptLowerPriority", "Never"]
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
+_TOKEN_VOLUME = "kube-api-access-"
 
 
 class Requirements(Model, frozen=True):
@@ -122,6 +125,11 @@ class Volume(DiskSources, frozen=True):
     persistent_volume_claim: ClaimVolume | None = None
     ephemeral: Model | None = None
 
+    @property
+    def is_storage(self) -> bool:
+        """Whether the volume affects scheduling: it is a PVC, an ephemeral volume or an in-tree disk."""
+        return self != Volume(self.name)
+
 
 class PodClaim(Model, frozen=True):
     """An entry of `resourceClaims`, or of `resourceClaimStatuses`."""
@@ -141,14 +149,19 @@ class WorkloadReference(Model, frozen=True):
     pod_group_replica_key: str = ""
 
 
+_NO_AFFINITY = Affinity()
+
+
 class PodSpec(Model, frozen=True):
+    """Replicas share their equal parts. `volumes` leaves out the service account's token, whose name is random."""
+
     containers: Annotated[tuple[Container, ...], Meta(min_length=1)]
     init_containers: tuple[Container, ...] = ()
     resources: Requirements = Requirements()
     overhead: Resources = NOTHING
     node_name: str = ""
     node_selector: Labels = NO_LABELS
-    affinity: Affinity = Affinity()
+    affinity: Affinity = _NO_AFFINITY
     tolerations: tuple[Toleration, ...] = ()
     topology_spread_constraints: tuple[SpreadConstraint, ...] = ()
     host_network: bool = False
@@ -161,6 +174,20 @@ class PodSpec(Model, frozen=True):
     resource_claims: tuple[PodClaim, ...] = ()
     scheduling_group: SchedulingGroup | None = None
     workload_ref: WorkloadReference | None = None
+
+    def __post_init__(self) -> None:
+        force_setattr(self, "containers", intern(self.containers))
+        if self.init_containers:
+            force_setattr(self, "init_containers", intern(self.init_containers))
+        if self.affinity is not _NO_AFFINITY:
+            force_setattr(self, "affinity", intern(self.affinity))
+        if self.tolerations:
+            force_setattr(self, "tolerations", intern(self.tolerations))
+        if self.topology_spread_constraints:
+            force_setattr(self, "topology_spread_constraints", intern(self.topology_spread_constraints))
+        if self.volumes:
+            kept = [each for each in self.volumes if not each.name.startswith(_TOKEN_VOLUME) or each.is_storage]
+            force_setattr(self, "volumes", intern(tuple(kept)) if kept else ())
 
 
 class ContainerStatus(Model, frozen=True):
@@ -182,3 +209,11 @@ class PodStatus(Model, frozen=True):
     container_statuses: tuple[ContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
     resource_claim_statuses: tuple[PodClaim, ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.conditions:
+            force_setattr(self, "conditions", intern(self.conditions))
+        if self.container_statuses:
+            force_setattr(self, "container_statuses", intern(self.container_statuses))
+        if self.init_container_statuses:
+            force_setattr(self, "init_container_statuses", intern(self.init_container_statuses))

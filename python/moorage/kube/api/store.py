@@ -31,10 +31,12 @@ class Store:
         self._watchers[kind].append(watcher)
 
     def put(self, new: KubeObject) -> None:
-        names = self._objects[type(new)].setdefault(new.namespace, {})
-        if (old := names.get(new.name)) != new:
-            names[new.name] = new
-            for watcher in self._watchers[type(new)]:
+        kind, namespace, name = type(new), new.namespace, new.metadata.name
+        if (names := self._objects[kind].get(namespace)) is None:
+            names = self._objects[kind][namespace] = {}
+        if (old := names.get(name)) is None or old != new:
+            names[name] = new
+            for watcher in self._watchers[kind]:
                 watcher(old, new)
 
     def remove(self, kind: type[KubeObject], name: str, namespace: str = "") -> None:

@@ -8,6 +8,8 @@ from functools import lru_cache
 from itertools import islice
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from moorage._core import Gpu, Resources
 from moorage.kube.api.gpu_requests import (
     GPU_MEMORY,
@@ -59,7 +61,7 @@ class NodeAllocatable(NamedTuple):
     faults: tuple[str, ...]
 
 
-class GpuAssignment(NamedTuple):
+class GpuAssignment(Struct, frozen=True, gc=False):
     """A pod's GPU usage and, if its annotations name them, the indexes of its cards."""
 
     gpu: Gpu

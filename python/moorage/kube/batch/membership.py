@@ -2,14 +2,16 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from moorage.kube.api.kinds import Pod
-from moorage.kube.batch.pod_groups import YUNIKORN, Application, Gang, PodGroupInfo, Reference
+from msgspec import Struct
+
+from moorage.kube.api.index import Index
+from moorage.kube.api.kinds import Pod, PriorityClass
+from moorage.kube.batch.pod_groups import YUNIKORN, Application, Gang, PodGroupInfo, QueueRequest, Reference
 
 
-class Membership(NamedTuple):
+class Membership(Struct, frozen=True, gc=False):
     app: Application
     role: str | None
     preemptable: bool
@@ -42,8 +44,9 @@ class _Group:
             self.pending.add(pod.key)
 
     def discard(self, key: str, info: PodGroupInfo) -> None:
-        del self.pods_by_app[info.app][key]
-        if not self.pods_by_app[info.app]:
+        pods = self.pods_by_app[info.app]
+        del pods[key]
+        if not pods:
             del self.pods_by_app[info.app]
         self.gang_members.discard(key)
         self.pending.discard(key)
@@ -53,7 +56,9 @@ class _Group:
         """Choose among the pods' definitions: one with a gang comes first, and then that of the oldest pod."""
         app, *others = self.pods_by_app
         if others:
-            app = min(self.pods_by_app, key=lambda it: (it.gang is None, min(map(_age, self.pods_by_app[it].values()))))
+            app, *others = [it for it in self.pods_by_app if it.gang is not None] or self.pods_by_app
+        if others:
+            app = min(app, *others, key=lambda it: min(map(_age, self.pods_by_app[it].values())))
         self.gang = app.gang
         if app.gang is None:
             return app
@@ -70,29 +75,28 @@ class Memberships:
         self._read = read
         self._infos: dict[str, PodGroupInfo] = {}
         self._groups: defaultdict[str, _Group] = defaultdict(_Group)
-        self._pods_by_reference: defaultdict[Reference, dict[str, Pod]] = defaultdict(dict)
+        self._pods_by_reference: Index[Reference, str, Pod] = Index()
+        self.pods_by_queue_request: Index[QueueRequest, str, Pod] = Index()
 
-    def update(self, pods: Iterable[Pod], gone: Iterable[Pod] = ()) -> list[Pod]:
-        """Record changed and deleted pods. Returns the members of every application whose definition has changed."""
-        touched = [self._forget(pod.key) for pod in gone]
+    def update(self, pods: Iterable[Pod]) -> list[Pod]:
+        """Record pods anew. Returns the members of every application whose definition has changed."""
+        touched: list[str | None] = []
         for pod in pods:
             touched += self._forget(pod.key), self._record(pod)
-        moved: list[Pod] = []
-        for name in dict.fromkeys(filter(None, touched)):
-            if not (group := self._groups[name]).pods_by_app:
-                del self._groups[name]
-                continue
-            before = group.app, group.gang
-            group.app = group.resolve()
-            if before != (group.app, group.gang):
-                moved += group.pods()
-        return moved
+        return [pod for name in dict.fromkeys(touched) if name for pod in self._resolve(name)]
+
+    def update_one(self, key: str, pod: Pod | None) -> Sequence[Pod]:
+        """Like `update` for one pod, which is None if it is deleted."""
+        before = self._forget(key) if key in self._infos else None
+        after = None if pod is None else self._record(pod)
+        moved = self._resolve(before) if before and before != after else ()
+        return (*moved, *self._resolve(after)) if after else moved
 
     def group_info(self, pod: Pod) -> PodGroupInfo | None:
         return self._infos.get(pod.key)
 
     def membership(self, pod: Pod) -> Membership | None:
-        if (info := self.group_info(pod)) is None:
+        if (info := self._infos.get(pod.key)) is None:
             return None
         app = self._groups[info.app.id].app
         assert app is not None
@@ -109,8 +113,17 @@ class Memberships:
         return f"no pod of application {info.app.id!r} defines its task group {info.role!r} in {YUNIKORN}task-groups"
 
     def pods_naming(self, reference: Reference) -> list[Pod]:
-        """The pods whose group this object defines."""
-        return list(self._pods_by_reference.get(reference, {}).values())
+        """The pods whose group this object defines, or gives its priority to."""
+        return self._pods_by_reference.under(reference)
+
+    def _resolve(self, name: str) -> Sequence[Pod]:
+        """Settle a group's application. Returns its members if that has changed."""
+        if not (group := self._groups[name]).pods_by_app:
+            del self._groups[name]
+            return ()
+        before = group.app, group.gang
+        group.app = group.resolve()
+        return () if before == (group.app, group.gang) else list(group.pods())
 
     def _record(self, pod: Pod) -> str | None:
         if (info := self._read(pod)) is None:
@@ -120,7 +133,11 @@ class Memberships:
         self._infos[pod.key] = info
         self._groups[info.app.id].add(pod, info)
         if info.defined_by:
-            self._pods_by_reference[info.defined_by][pod.key] = pod
+            self._pods_by_reference.add(info.defined_by, pod.key, pod)
+        if info.priority_class:
+            self._pods_by_reference.add((PriorityClass, "", info.priority_class), pod.key, pod)
+        if info.queue_request:
+            self.pods_by_queue_request.add(info.queue_request, pod.key, pod)
         return info.app.id
 
     def _forget(self, key: str) -> str | None:
@@ -128,9 +145,11 @@ class Memberships:
             return None
         self._groups[info.app.id].discard(key, info)
         if info.defined_by:
-            del self._pods_by_reference[info.defined_by][key]
-            if not self._pods_by_reference[info.defined_by]:
-                del self._pods_by_reference[info.defined_by]
+            self._pods_by_reference.discard(info.defined_by, key)
+        if info.priority_class:
+            self._pods_by_reference.discard((PriorityClass, "", info.priority_class), key)
+        if info.queue_request:
+            self.pods_by_queue_request.discard(info.queue_request, key)
         return info.app.id
 
 

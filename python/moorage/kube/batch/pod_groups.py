@@ -10,6 +10,7 @@ import msgspec
 from msgspec import Meta
 
 from moorage._core import Resources
+from moorage._util.memory import Memo
 from moorage.kube.api.batch_kinds import CoschedulingGroup, KubeGroup, VolcanoGroup, Workload
 from moorage.kube.api.kinds import Namespace, Pod, ReplicaSet, StatefulSet
 from moorage.kube.api.objects import NO_LABELS, NOTHING, KubeObject, Labels, Model
@@ -34,10 +35,22 @@ _NAMESPACE_TAGS = {
     "namespace.guaranteed": "namespace.resourceguaranteed",
     "namespace.maxApps": "namespace.resourcemaxapps",
 }
+_YUNIKORN_KEYS = ("app-id", "queue", "username", "user.info", "task-groups", "task-group-name", "allow-preemption")
+# Every key of a pod's labels or annotations that can by itself make `read_group_info` depart from its default.
+_CONVENTIONS = frozenset(
+    (
+        *(*_VOLCANO_GROUP, _VOLCANO_QUEUE, _VOLCANO_PREEMPTABLE, _COSCHEDULING_GROUP),
+        *("queue", "applicationId", "spark-app-selector", *(YUNIKORN + key for key in _YUNIKORN_KEYS)),
+    )
+)
 _FALSE = ("0", "f", "false")
 
 Reference = tuple[type[KubeObject], str, str]
 """A kind, a namespace and a name."""
+
+
+QueueRequest = tuple[str, Resources]
+"""The name of a Queue object, and the `minResources` that a group asks of it."""
 
 
 class Gang(NamedTuple):
@@ -74,6 +87,7 @@ class PodGroupInfo(NamedTuple):
     gated_reason: str | None = None
     """Why the pod is kept out of the scheduler, if it is."""
     note: str | None = None
+    queue_request: QueueRequest | None = None
 
 
 class _TaskGroup(Model, frozen=True):
@@ -102,6 +116,18 @@ def read_group_info(pod: Pod, store: Store, *, volcano_by_default: bool) -> PodG
     if info.app.gang is None and info.role is None and (volcano_by_default or names_volcano(pod)):
         return _volcano_without_group(info, pod, store)
     return info
+
+
+def uses_no_convention(pod: Pod) -> bool:
+    """Whether, unless Volcano is the default, the pod's group info follows from its namespace alone."""
+    spec, metadata = pod.spec, pod.metadata
+    return (
+        _CONVENTIONS.isdisjoint(metadata.labels)
+        and _CONVENTIONS.isdisjoint(metadata.annotations)
+        and spec.scheduling_group is None
+        and spec.workload_ref is None
+        and spec.scheduler_name != "volcano"
+    )
 
 
 def volcano_group(pod: Pod) -> str | None:
@@ -228,8 +254,7 @@ def _yunikorn(pod: Pod, store: Store) -> PodGroupInfo:
         # Pods that name no application share one per namespace, queue, user and presence of a gang.
         parts = [queue, user != NOBODY and user, *groups, gang and "gang"]
         name = f"{pod.namespace} ({', '.join(map(str, filter(None, parts)))})" if any(parts) else pod.namespace
-    namespace = store.get(Namespace, pod.namespace)
-    tags = _tags(pod.namespace, namespace.metadata.annotations if namespace else NO_LABELS)
+    tags = namespace_tags(pod.namespace, store.get(Namespace, pod.namespace))
     return PodGroupInfo(
         Application(name, queue, user, groups, tags, gang),
         role=role,
@@ -254,7 +279,14 @@ def _task_groups(text: str) -> Gang | None:
     return Gang(sum(roles.values()), tuple(sorted(roles.items()))) if roles else None
 
 
-@lru_cache(maxsize=1024)
-def _tags(namespace: str, annotations: Labels) -> Labels:
+def namespace_tags(name: str, namespace: Namespace | None) -> Labels:
+    """The tags that a namespace gives to the applications in it."""
+    return _tags[name, NO_LABELS if namespace is None else namespace.metadata.annotations]
+
+
+def _read_tags(namespace: str, annotations: Labels) -> Labels:
     tags = {tag: annotations[YUNIKORN + key] for key, tag in _NAMESPACE_TAGS.items() if YUNIKORN + key in annotations}
     return Labels(namespace=namespace, **tags)
+
+
+_tags: Memo[tuple[str, Labels], Labels] = Memo(lambda key: _read_tags(*key))

@@ -8,7 +8,7 @@ from moorage.config.dialects.volcano_queues import DEFAULT, QueueTree
 from moorage.config.model import Config, QueueConfig, VolcanoSettings
 from moorage.kube.api.batch_kinds import QueueObject
 from moorage.kube.api.kinds import Pod
-from moorage.kube.batch.pod_groups import NOBODY, PodGroupInfo
+from moorage.kube.batch.pod_groups import NOBODY, PodGroupInfo, QueueRequest
 
 _OTHERS = "root.@others"
 _CRITICAL = ("system-cluster-critical", "system-node-critical")
@@ -61,9 +61,23 @@ class Queues:
         if not info.for_volcano and self._given.volcano is None:
             return info._replace(app=app._replace(queue=_OTHERS))
         name = (info.for_volcano and app.queue) or DEFAULT
+        request = name, info.min_resources
+        path, refusal = self.answer(request)
+        return info._replace(
+            app=app._replace(queue=path), gated_reason=info.gated_reason or refusal, queue_request=request
+        )
+
+    @property
+    def uses_objects(self) -> bool:
+        """Whether the tree is built from Queue objects. When this changes, so does the queue of every pod."""
+        return self._tree is not None
+
+    def answer(self, request: QueueRequest) -> tuple[str | None, str | None]:
+        """The path of a Queue object in `config`, and the reason if it admits no such group."""
+        if self._tree is None:
+            return None, None
         # `root.@unusable` does not exist, so running pods of an unusable queue are rejected and only occupy nodes.
-        app = app._replace(queue=self._tree.leaf(name) or "root.@unusable")
-        return info._replace(app=app, gated_reason=info.gated_reason or self._tree.refusal(name, info.min_resources))
+        return self._tree.leaf(request[0]) or "root.@unusable", self._tree.refusal(*request)
 
     def notes(self) -> Iterator[str]:
         """Notes on Queue objects that are invalid or have settings that moorage ignores."""

@@ -1,27 +1,34 @@
 """A Kubernetes cluster, mirrored into a scheduler."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from moorage._core import Decision
+from moorage._util.memory import collector_paused
 from moorage.config import ConfigSource, load_config
 from moorage.config.dialects.kube import DEFAULT_CONFIG, DEFAULT_SCHEDULER
+from moorage.errors import MoorageError
 from moorage.kube.api.admission import priority_of
 from moorage.kube.api.batch_kinds import QueueObject
+from moorage.kube.api.index import Index
 from moorage.kube.api.kinds import DisruptionBudget, KubeNode, Namespace, Pod, PriorityClass
 from moorage.kube.api.objects import KubeObject, decode
 from moorage.kube.batch.gpu_sharing import allocatable_of, assigned_gpus, device_annotations
 from moorage.kube.batch.membership import Memberships
-from moorage.kube.batch.pod_groups import GROUP_KINDS, PodGroupInfo, allows_preemption, names_volcano, read_group_info
+from moorage.kube.batch.pod_groups import GROUP_KINDS, namespace_tags
 from moorage.kube.batch.queues import Queues
+from moorage.kube.cluster.budgets import Budgets
 from moorage.kube.cluster.extended_resources import ExtendedResourceSync
+from moorage.kube.cluster.group_reader import GroupReader
 from moorage.kube.cluster.pod_sync import PodRequest, PodSync
 from moorage.kube.cluster.profiles import Profile, build_profiles
 from moorage.kube.plugins.device_share import with_shared_gpus
 from moorage.kube.storage.store import Choices, ClusterStore
 from moorage.loader.specs import PluginSource
 from moorage.scheduler import Scheduler
+
+LOAD_SLICE = 500
+"""How many objects `Cluster.load` applies between two pauses."""
 
 
 class Cluster:
@@ -51,16 +58,25 @@ class Cluster:
         given = DEFAULT_CONFIG if config is None else load_config(config)
         resolved, everywhere, self.profiles = build_profiles(given, plugins, self.store, kube_version)
         resolved, everywhere = with_shared_gpus(resolved, everywhere)
-        self.queues, self.memberships = Queues(resolved), Memberships(self._read_group_info)
+        self.queues = Queues(resolved)
+        self._group_reader = GroupReader(
+            self.store,
+            self.queues,
+            is_ours=None if scheduler_name is None else lambda pod: self.profile_of(pod) is not None,
+            volcano_by_default=resolved.dialect == "volcano",
+        )
+        self.memberships = Memberships(self._group_reader.read)
         self.scheduler = Scheduler(self.queues.config, everywhere, **options)
-        self._is_volcano = resolved.dialect == "volcano"
         self._defer_queue_updates = False
         self._partition = resolved.partitions[0].name
         self._scheduler_name = scheduler_name
         self._pods = PodSync(self.scheduler, self._partition)
         self._extended = ExtendedResourceSync(self.store, self.scheduler, self._sync_node)
         self._gated: dict[str, str] = {}
-        self._bound_to: defaultdict[str, dict[str, Pod]] = defaultdict(dict)
+        self._budgets = Budgets()
+        self._bound_to: Index[str, str, Pod] = Index()
+        self._pods_by_class: Index[str, str, Pod] = Index()
+        """By the PriorityClass that they name. Those that take the global default are under the empty name."""
         self.store.watch(Pod, self._pod_changed)
         self.store.watch(KubeNode, self._node_changed)
         self.store.watch(DisruptionBudget, self._budget_changed)
@@ -78,14 +94,32 @@ class Cluster:
 
     def apply_all(self, objects: Iterable[KubeObject]) -> None:
         """Like `apply` for each object, but faster: they are ordered so that each pod is synced only once."""
-        ordered = sorted(objects, key=lambda each: (isinstance(each, Pod), isinstance(each, KubeNode)))
-        self._defer_queue_updates = True
-        for queue in (each for each in ordered if isinstance(each, QueueObject)):
-            self.store.put(queue)
-        self._defer_queue_updates = False
-        self._queue_changed(None, None)
-        for each in ordered:
-            self.store.put(each)
+        with collector_paused():
+            for _ in self.load(objects):
+                pass
+
+    def load(
+        self, objects: Iterable[KubeObject], on_error: Callable[[KubeObject, MoorageError], None] | None = None
+    ) -> Iterator[None]:
+        """`apply_all` in slices, for a caller with other work to do: each step applies a few hundred objects.
+
+        With `on_error`, an object that causes an error is reported and the rest are still applied.
+        """
+        ranks: dict[type[KubeObject], int] = {QueueObject: 0, KubeNode: 2, Pod: 3}
+        ordered = sorted(objects, key=lambda each: ranks.get(type(each), 1))
+        queues = [each for each in ordered if type(each) is QueueObject]
+        for start in range(0, len(ordered), LOAD_SLICE):
+            for index, each in enumerate(ordered[start : start + LOAD_SLICE], start + 1):
+                try:
+                    if index <= len(queues):
+                        self._put_queue(each, is_last=index == len(queues))
+                    else:
+                        self.store.put(each)
+                except MoorageError as error:
+                    if on_error is None:
+                        raise
+                    on_error(each, error)
+            yield
         self._extended.refresh()
 
     def delete(self, old: KubeObject | Mapping[str, Any]) -> None:
@@ -128,24 +162,48 @@ class Cluster:
 
     def profile_of(self, pod: Pod) -> Profile | None:
         """The profile that schedules a pod, or None for another scheduler's pod."""
-        name, first = pod.scheduler_name, next(iter(self.profiles.values()))
+        name = pod.spec.scheduler_name or DEFAULT_SCHEDULER
+        if name in self.profiles and (name != DEFAULT_SCHEDULER or self._scheduler_name in (None, name)):
+            return self.profiles[name]
+        first = next(iter(self.profiles.values()))
         if self._scheduler_name is None:
-            return self.profiles.get(name, None if first.exclusive else first)
-        if name == self._scheduler_name:
-            return self.profiles.get(name, first)
-        return None if name == DEFAULT_SCHEDULER else self.profiles.get(name)
+            return None if first.exclusive else first
+        return first if name == self._scheduler_name else None
+
+    def _put_queue(self, queue: KubeObject, *, is_last: bool) -> None:
+        """Store one of several Queue objects. The tree is built once, from all of them."""
+        self._defer_queue_updates = True
+        try:
+            self.store.put(queue)
+        finally:
+            self._defer_queue_updates = False
+        if is_last:
+            self._queue_changed(None, None)
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
-        if old is not None and (node := old.spec.node_name):
-            del self._bound_to[node][old.key]
-            if not self._bound_to[node]:
-                del self._bound_to[node]
-        if old is not None and (new is None or new.metadata.uid != old.metadata.uid):
-            self._gated.pop(old.key, None)
-            self._pods.remove(old.key)
-        if new is not None and new.spec.node_name:
-            self._bound_to[new.spec.node_name][new.key] = new
-        self._sync_all(filter(None, [new]), gone=filter(None, [old]))
+        pod = new or old
+        assert pod is not None
+        key = pod.key
+        if old is not None:
+            self._bound_to.discard(old.spec.node_name, key)
+            self._pods_by_class.discard(old.spec.priority_class_name, key)
+            if new is None or new.metadata.uid != old.metadata.uid:
+                self._gated.pop(key, None)
+                self._pods.remove(key)
+        if new is not None:
+            spec = new.spec
+            if spec.node_name:
+                self._bound_to.add(spec.node_name, key, new)
+            if spec.priority_class_name or spec.priority is None:
+                self._pods_by_class.add(spec.priority_class_name, key, new)
+        self._budgets.pod_changed(old, new)
+        if moved := self.memberships.update_one(key, new):
+            for each in self._detach(moved if new is None else (new, *moved)):
+                self._sync(each)
+        elif new is not None:
+            if old is not None:
+                self._pods.detach(key, self.memberships.membership(new))
+            self._sync(new)
 
     def _sync_node(self, old: KubeNode | None, new: KubeNode) -> None:
         capacity, cards, _ = allocatable_of(self._extended.with_devices(new))
@@ -153,11 +211,11 @@ class Cluster:
         if old is not None:
             self.scheduler.update_node(*fields, devices=devices, data=new)
             if [card.uuid for card in allocatable_of(old).cards] != [card.uuid for card in cards]:
-                self._sync_all(self._bound_to.get(new.name, {}).values())
+                self._sync_all(self._bound_to.under(new.name))
                 self._pods.reassign_devices(new.name)
             return
         self.scheduler.add_node(*fields, devices=devices, partition=self._partition, data=new)
-        self._sync_all(self._bound_to.get(new.name, {}).values())
+        self._sync_all(self._bound_to.under(new.name))
 
     def _node_changed(self, old: KubeNode | None, new: KubeNode | None) -> None:
         if new is not None:
@@ -171,84 +229,103 @@ class Cluster:
         budget = new or old
         assert budget is not None
         self.scheduler.set_budget(budget.key, None if new is None else max(new.status.disruptions_allowed, 0))
-        if old is None or new is None or (old.spec, old.status.disrupted_pods) != (new.spec, new.status.disrupted_pods):
-            self._sync_all(self.store.all(Pod, budget.namespace))
+        for pod in self._pods_with_keys(self._budgets.budget_changed(old, new)):
+            self._sync(pod)
 
-    def _class_changed(self, _old: PriorityClass | None, _new: PriorityClass | None) -> None:
-        self._sync_all(self.store.all(Pod))
+    def _class_changed(self, old: PriorityClass | None, new: PriorityClass | None) -> None:
+        changed = new or old
+        assert changed is not None
+        self._group_reader.forget()
+        pods = self._pods_by_class.under(changed.name) + self.memberships.pods_naming((PriorityClass, "", changed.name))
+        if any(each and each.global_default for each in (old, new)):
+            pods += self._pods_by_class.under("")
+        self._sync_all(pods)
 
     def _queue_changed(self, _old: QueueObject | None, _new: QueueObject | None) -> None:
-        if not self._defer_queue_updates and self.queues.update(self.store.all(QueueObject)):
-            # Detach the pods first, because a leaf queue cannot become a parent while it has applications.
-            pods = self._regroup(self.store.all(Pod))
-            self.scheduler.reconfigure(self.queues.config)
-            self._pods.forget_rejections()
-            for pod in pods:
-                self._sync(pod)
+        if self._defer_queue_updates:
+            return
+        queues, by_request = self.queues, self.memberships.pods_by_queue_request
+        used_objects, answers = queues.uses_objects, {request: queues.answer(request) for request in by_request}
+        if not queues.update(self.store.all(QueueObject)):
+            return
+        self._group_reader.forget()
+        if queues.uses_objects == used_objects:
+            changed = (request for request, answer in answers.items() if queues.answer(request) != answer)
+            pods = [pod for request in changed for pod in by_request.under(request)]
+        else:
+            pods = list(self.store.all(Pod))
+        # Detach the pods first, because a leaf queue cannot become a parent while it has applications.
+        pods = self._regroup(pods)
+        self.scheduler.reconfigure(queues.config)
+        for pod in pods + self._pods_with_keys(self._pods.forget_rejections()):
+            self._sync(pod)
 
     def _namespace_changed(self, old: Namespace | None, new: Namespace | None) -> None:
-        for name in {each.name for each in (old, new) if each and each.metadata.annotations}:
-            self._sync_all(self.store.all(Pod, name))
+        changed = new or old
+        assert changed is not None
+        if namespace_tags(changed.name, old) != namespace_tags(changed.name, new):
+            self._group_reader.forget()
+            self._sync_all(self.store.all(Pod, changed.name))
 
     def _group_changed(self, old: KubeObject | None, new: KubeObject | None) -> None:
         group = new or old
         assert group is not None
-        self._sync_all(self.memberships.pods_naming((type(group), group.namespace, group.name)))
+        if pods := self.memberships.pods_naming((type(group), group.namespace, group.name)):
+            self._sync_all(pods)
 
-    def _read_group_info(self, pod: Pod) -> PodGroupInfo | None:
-        if self._scheduler_name is not None:
-            is_ours = self.profile_of(pod) is not None
-        else:
-            # Without `scheduler_name` every pod is ours and so evictable, but Volcano evicts only its own pods.
-            is_ours = not (self._is_volcano and pod.spec.node_name) or names_volcano(pod)
-        if not is_ours:
-            return None
-        info = read_group_info(pod, self.store, volcano_by_default=self._is_volcano)
-        if (named := self.store.get(PriorityClass, pod.spec.priority_class_name)) and not allows_preemption(named):
-            info = info._replace(preemptable=False)
-        return self.queues.route(pod, info)
+    def _pods_with_keys(self, keys: Iterable[str]) -> list[Pod]:
+        parts = (key.partition("/") for key in keys)
+        return [pod for namespace, _, name in parts if (pod := self.store.get(Pod, name, namespace))]
 
-    def _regroup(self, pods: Iterable[Pod], gone: Iterable[Pod] = ()) -> list[Pod]:
+    def _regroup(self, pods: Iterable[Pod]) -> list[Pod]:
         """Update memberships. Returns these pods and all whose application changed; the caller must sync each."""
+        listed = list(pods)
+        return self._detach((*listed, *self.memberships.update(listed)))
+
+    def _detach(self, pods: Iterable[Pod]) -> list[Pod]:
+        """Take the pods out of the applications that they no longer belong to. Returns each pod once."""
         by_key = {pod.key: pod for pod in pods}
-        by_key |= {pod.key: pod for pod in self.memberships.update(by_key.values(), gone)}
         for key, pod in by_key.items():
             self._pods.detach(key, self.memberships.membership(pod))
         return list(by_key.values())
 
-    def _sync_all(self, pods: Iterable[Pod], gone: Iterable[Pod] = ()) -> None:
-        for pod in self._regroup(pods, gone):
+    def _sync_all(self, pods: Iterable[Pod]) -> None:
+        for pod in self._regroup(pods):
             self._sync(pod)
 
     def _sync(self, pod: Pod) -> None:
         """Bring the scheduler in line with one pod."""
-        key, node = pod.key, pod.spec.node_name
+        key, node_name, finished = pod.key, pod.spec.node_name, pod.finished
         profile, priority = self.profile_of(pod), priority_of(pod, self.store)
-        gated = None if node or pod.finished else _pre_enqueue(pod, profile, priority)
-        # An assumed pod stays on its node even if its group or queue becomes unusable.
-        if not (gated or node or pod.finished) and (refusal := self.memberships.gated_reason(pod)):
-            gated = None if self._pods.is_placed(key) else refusal
-        if gated or pod.finished or (node and self.store.get(KubeNode, node) is None):
+        node = self.store.get(KubeNode, node_name) if node_name else None
+        gated = None
+        if not (node_name or finished):
+            gated = _pre_enqueue(pod, profile, priority)
+            # An assumed pod stays on its node even if its group or queue becomes unusable.
+            if not gated and (refusal := self.memberships.gated_reason(pod)):
+                gated = None if self._pods.is_placed(key) else refusal
+        if gated or finished or (node_name and node is None):
             self._pods.remove(key)
         else:
             value, may_preempt = priority or (0, False)
             info = self.memberships.group_info(pod)
-            of_group = info and self.store.get(PriorityClass, info.priority_class)
+            if info and info.priority_class and (of_group := self.store.get(PriorityClass, info.priority_class)):
+                value = of_group.value
             request = PodRequest(
                 pod=pod,
                 membership=self.memberships.membership(pod),
                 profile=profile.name if profile else None,
-                priority=of_group.value if of_group else value,
+                priority=value,
                 may_preempt=may_preempt and profile is not None and profile.preempt,
-                unchecked=() if node or profile is None else profile.unchecked(pod),
-                budgets=tuple(each.key for each in self.store.all(DisruptionBudget, pod.namespace) if each.covers(pod)),
-                gpus=assigned_gpus(pod, self.store.get(KubeNode, node)),
+                unchecked=() if node_name or profile is None else profile.unchecked(pod),
+                budgets=self._budgets.covering(pod),
+                gpus=assigned_gpus(pod, node),
             )
             gated = self._pods.put(request)
         if gated:
             self._gated[key] = gated
-        else:
-            self._gated.pop(key, None)
+        elif key in self._gated:
+            del self._gated[key]
 
 
 def _pre_enqueue(pod: Pod, profile: Profile | None, priority: tuple[int, bool] | None) -> str | None:

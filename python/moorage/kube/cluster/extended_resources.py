@@ -72,6 +72,8 @@ class ExtendedResourceSync:
             self._stale.update(node.name for node in self._store.all(KubeNode))
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        if (new is None or not new.demand.extended) and (old is None or not old.demand.extended):
+            return
         for pod, change in ((new, 1), (old, -1)):
             for name in pod.demand.extended if pod else ():
                 add_count(self._requested, name, change)

@@ -1,23 +1,25 @@
 """Keeps the scheduler's asks and applications in step with the pods, using as few calls as possible."""
 
-from collections import Counter
 from collections.abc import Sequence
 from datetime import datetime
-from typing import NamedTuple
+from typing import cast
+
+from msgspec import Struct
 
 from moorage._core import Ask
 from moorage.kube.api.counts import add_count
+from moorage.kube.api.index import Index
 from moorage.kube.api.kinds import Pod
 from moorage.kube.api.requests import GPU
 from moorage.kube.batch.gpu_sharing import GpuAssignment
 from moorage.kube.batch.membership import Membership
 from moorage.kube.batch.pod_groups import Application
-from moorage.scheduler import Scheduler, WorkOptions
+from moorage.scheduler import AskOptions, Scheduler, WorkOptions
 
 _PLACED = ("running", "releasing")
 
 
-class PodRequest(NamedTuple):
+class PodRequest(Struct):
     """A pod with everything derived for it from other objects. Another scheduler's pod has no `membership`."""
 
     pod: Pod
@@ -28,6 +30,8 @@ class PodRequest(NamedTuple):
     unchecked: tuple[str, ...]
     budgets: tuple[str, ...]
     gpus: GpuAssignment
+    app: str | None = None
+    """The application that the pod is submitted in. It stays None if the pod only occupies a node."""
 
     def placed_fields(self) -> object:
         """The fields whose change makes a placed pod be resubmitted. `put` checks start time and deletion itself."""
@@ -38,17 +42,20 @@ class PodRequest(NamedTuple):
     def pending_fields(self) -> object:
         """The fields whose change makes a pending pod be resubmitted."""
         status = self.pod.status
-        return self[1:], self.pod.metadata, self.pod.spec, status.nominated_node_name, status.resource_claim_statuses
+        derived = self.membership, self.profile, self.priority, self.may_preempt, self.unchecked, self.budgets, self.gpus
+        return derived, self.pod.metadata, self.pod.spec, status.nominated_node_name, status.resource_claim_statuses
 
 
 class PodSync:
     def __init__(self, scheduler: Scheduler, partition: str) -> None:
         self._scheduler = scheduler
         self._partition = partition
-        self._by_key: dict[str, tuple[PodRequest, str | None]] = {}
-        """Each pod's last request and its application, which is None if the pod only occupies a node."""
-        self._members: Counter[str] = Counter()
+        self._by_key: dict[str, PodRequest] = {}
+        self._members: dict[str, int] = {}
         self._rejections: dict[Application, str] = {}
+        self._rejected: Index[Application, str, None] = Index()
+        """The pods of each rejected application. The rejection is forgotten with the last of them."""
+        self._rejected_in: dict[str, Application] = {}
         self._detached: dict[str, Ask] = {}
 
     def put(self, new: PodRequest) -> str | None:
@@ -58,7 +65,7 @@ class PodSync:
             return self._add(new, detached.node, detached.devices, leaving=detached.state == "releasing")
         if key not in self._by_key:
             return self._add(new, node)
-        old, app = self._by_key[key]
+        old = self._by_key[key]
         ask = self._scheduler.find(key)
         if ask.state in ("pending", "pipelined"):
             return None if old.pending_fields() == new.pending_fields() else self._replace(new, node)
@@ -72,11 +79,12 @@ class PodSync:
             return self._replace(new, ask.node, ask.devices if same_devices else None)
         if new.pod.terminating and ask.state == "running":
             self._scheduler.terminate(key)
-            self._by_key[key] = new, app
+            new.app, self._by_key[key] = old.app, new
         return None
 
     def remove(self, key: str) -> None:
         self._detached.pop(key, None)
+        self._set_rejected(key, None)
         self._drop_member(self._withdraw(key))
 
     def detach(self, key: str, membership: Membership | None) -> None:
@@ -84,7 +92,7 @@ class PodSync:
 
         An application ends with its last member, and only then can it be submitted with another queue or gang.
         """
-        old = self._by_key[key][0].membership if key in self._by_key else None
+        old = self._by_key[key].membership if key in self._by_key else None
         if old is not None and (membership is None or membership.app != old.app):
             ask = self._scheduler.find(key)
             self.remove(key)
@@ -94,9 +102,10 @@ class PodSync:
     def is_placed(self, key: str) -> bool:
         return key in self._detached or (key in self._by_key and self._scheduler.find(key).state in _PLACED)
 
-    def forget_rejections(self) -> None:
-        """Let rejected applications be submitted again, after the queues have changed."""
+    def forget_rejections(self) -> list[str]:
+        """Let rejected applications be submitted again, after the queues have changed. Returns their pods' keys."""
         self._rejections.clear()
+        return list(self._rejected_in)
 
     def clear_node(self, node: str) -> list[Pod]:
         """Take every pod off a node, and return them."""
@@ -109,7 +118,7 @@ class PodSync:
     def reassign_devices(self, node: str) -> None:
         """Resubmit a node's running GPU pods after its list of devices has changed."""
         asks = self._scheduler.node(node).allocations
-        moved = [self._by_key[ask.key][0] for ask in asks if ask.gpu and ask.state == "running"]
+        moved = [self._by_key[ask.key] for ask in asks if ask.gpu and ask.state == "running"]
         apps = [self._withdraw(request.pod.key) for request in moved]
         for request, app in zip(moved, apps, strict=True):
             self._add(request, node)
@@ -125,49 +134,63 @@ class PodSync:
     def _add(
         self, request: PodRequest, node: str | None, devices: Sequence[int] | None = None, *, leaving: bool = False
     ) -> str | None:
-        pod, membership = request.pod, request.membership
-        resources, gpu, nominal = pod.demand.resources, request.gpus.gpu, pod.demand.nominal
-        devices = request.gpus.devices or devices
-        options: WorkOptions = {
-            "gpu": None if GPU in request.unchecked else gpu,
-            "devices": devices if gpu and devices and len(devices) == gpu.count else None,
-            "nominal": nominal,
-            "unchecked": request.unchecked,
-            "budgets": request.budgets,
+        pod, membership, gpu = request.pod, request.membership, request.gpus.gpu
+        key, metadata, demand = pod.key, pod.metadata, pod.demand
+        options: AskOptions = {
+            "nominal": demand.nominal,
             "priority": request.priority,
-            "created": _seconds(pod.metadata.creation_timestamp),
-            "tags": pod.metadata.labels,
+            "created": _seconds(metadata.creation_timestamp),
+            "tags": metadata.labels,
             "data": pod,
         }
+        # Reading an option takes the engine longer than testing for it here.
+        if gpu:
+            devices = request.gpus.devices or devices
+            options["gpu"] = None if GPU in request.unchecked else gpu
+            options["devices"] = devices if devices and len(devices) == gpu.count else None
+        if request.unchecked:
+            options["unchecked"] = request.unchecked
+        if request.budgets:
+            options["budgets"] = request.budgets
         if node is not None:
-            options |= {"started": _seconds(pod.status.start_time), "terminating": pod.terminating or leaving}
-        rejection = membership and self._ensure_app(membership.app)
+            options["started"] = _seconds(pod.status.start_time)
+            if leaving or metadata.deletion_timestamp is not None:
+                options["terminating"] = True
+        rejection = None if membership is None or membership.app.id in self._members else self._submit(membership.app)
+        if rejection or self._rejected_in:
+            self._set_rejected(key, membership.app if membership and rejection else None)
         if membership is None or rejection:
             if node is None:
                 return rejection
-            self._scheduler.occupy(pod.key, node, resources, **options)
-            self._by_key[pod.key] = request, None
+            self._scheduler.occupy(key, node, demand.resources, **cast("WorkOptions", options))
+            request.app, self._by_key[key] = None, request
             return None
-        self._scheduler.ask(
-            pod.key,
-            membership.app.id,
-            resources,
-            node=node,
-            profile=request.profile,
-            nominated_node=None if node else pod.status.nominated_node_name or None,
-            role=membership.role,
-            allow_preempt_self=membership.preemptable,
-            allow_preempt_other=request.may_preempt,
-            **options,
-        )
-        self._by_key[pod.key] = request, membership.app.id
-        self._members[membership.app.id] += 1
+        if node is None:
+            options["nominated_node"] = pod.status.nominated_node_name or None
+        else:
+            options["node"] = node
+        if membership.role is not None:
+            options["role"] = membership.role
+        options["profile"] = request.profile
+        options["allow_preempt_self"] = membership.preemptable
+        options["allow_preempt_other"] = request.may_preempt
+        app = membership.app.id
+        self._scheduler.ask(key, app, demand.resources, **options)
+        request.app, self._by_key[key] = app, request
+        self._members[app] = self._members.get(app, 0) + 1
         return None
 
-    def _ensure_app(self, app: Application) -> str | None:
-        """Submit an application unless it already exists. Returns the reason if it is rejected."""
-        if self._members[app.id]:
-            return None
+    def _set_rejected(self, key: str, app: Application | None) -> None:
+        if (before := self._rejected_in.pop(key, None)) is not None and before != app:
+            self._rejected.discard(before, key)
+            if before not in self._rejected:
+                self._rejections.pop(before, None)
+        if app is not None:
+            self._rejected_in[key] = app
+            self._rejected.add(app, key, None)
+
+    def _submit(self, app: Application) -> str | None:
+        """Submit an application. Returns the reason if it is rejected."""
         if app not in self._rejections:
             gang = None if app.gang is None else app.gang._asdict() | {"roles": dict(app.gang.roles)}
             reason = self._scheduler.add_app(
@@ -185,13 +208,14 @@ class PodSync:
 
     def _withdraw(self, key: str) -> str | None:
         """Remove a pod from the scheduler. Returns its application, for the caller to pass to `_drop_member`."""
-        request, app = self._by_key.pop(key, (None, None))
-        if app is not None:
+        if (request := self._by_key.pop(key, None)) is None:
+            return None
+        if request.app is None:
+            self._scheduler.vacate(key)
+        else:
             # `release` would count the pod as a finished gang member, which is right only if it has succeeded.
             self._scheduler.withdraw(key)
-        elif request is not None:
-            self._scheduler.vacate(key)
-        return app
+        return request.app
 
     def _drop_member(self, app: str | None) -> None:
         if app is not None and not add_count(self._members, app, -1):

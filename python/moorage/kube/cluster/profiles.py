@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from msgspec import structs
@@ -39,8 +40,14 @@ class Profile:
         """The resources for which a node need not have room."""
         if FIT not in self.filters:
             return tuple(pod.demand.resources)
+        return tuple([name for plugin in self._waiving for name in plugin.unchecked_resources(pod)])
+
+    @cached_property
+    def _waiving(self) -> list[KubePlugin]:
+        """The filters that override `unchecked_resources`."""
         plugins = (each for each in self.filters.values() if isinstance(each, KubePlugin))
-        return tuple(name for plugin in plugins for name in plugin.unchecked_resources(pod))
+        default = KubePlugin.unchecked_resources
+        return [each for each in plugins if getattr(each.unchecked_resources, "__func__", None) is not default]
 
 
 class _ProfileSlot(NamedTuple):

@@ -1,0 +1,56 @@
+"""Keeps down what a large number of long-lived objects costs: in copies, and in garbage collection."""
+
+import gc
+import sys
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+_Key = TypeVar("_Key", bound=Hashable)
+_Value = TypeVar("_Value")
+_FIRST_SWEEP = 1024
+
+
+class Memo(dict[_Key, _Value]):
+    """`memo[key]` is `make(key)`, remembered for as long as anything else refers to the value.
+
+    Unlike an LRU cache it has no size to outgrow, and unlike a weak dictionary it can hold tuples. Unused values are
+    dropped each time that the table has doubled. Two keys must not have one value, as each would keep the other.
+    """
+
+    def __init__(self, make: Callable[[_Key], _Value]) -> None:
+        self._make = make
+        self._sweep_at = _FIRST_SWEEP
+
+    def __missing__(self, key: _Key) -> _Value:
+        value = self._make(key)
+        if len(self) >= self._sweep_at:
+            self._sweep()
+        self[key] = value
+        return value
+
+    def _sweep(self) -> None:
+        # How many references the counting itself adds depends on the Python version, so a last, unused entry shows it.
+        entries: list[tuple[Any, Any]] = [*self.copy().items(), (None, object())]
+        *counts, unused = [sys.getrefcount(value) - 2 * (value is key) for key, value in entries]
+        for (key, _), count in zip(entries, counts, strict=False):
+            if count <= unused + 1:
+                self.pop(key, None)
+        self._sweep_at = max(_FIRST_SWEEP, 2 * len(self))
+
+
+_interned: Memo[Any, Any] = Memo(lambda value: value)
+intern: Callable[[_Key], _Key] = _interned.__getitem__
+"""The one instance in use of an immutable value, as `sys.intern` gives for text."""
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Pause the cyclic garbage collector, which would go over a growing heap many times and find nothing."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

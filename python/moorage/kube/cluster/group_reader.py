@@ -1,0 +1,57 @@
+"""A pod's application, queue and gang under a cluster's configuration."""
+
+from collections.abc import Callable
+
+from moorage._util.memory import Memo
+from moorage.kube.api.kinds import Pod, PriorityClass
+from moorage.kube.api.objects import Metadata
+from moorage.kube.api.specs import Container, PodSpec
+from moorage.kube.api.store import Store
+from moorage.kube.batch.pod_groups import (
+    PodGroupInfo,
+    allows_preemption,
+    names_volcano,
+    read_group_info,
+    uses_no_convention,
+)
+from moorage.kube.batch.queues import Queues
+
+
+class GroupReader:
+    """`is_ours` tells this scheduler's pods from the others. Without it, the reader stands in for every scheduler."""
+
+    def __init__(
+        self, store: Store, queues: Queues, *, is_ours: Callable[[Pod], bool] | None, volcano_by_default: bool
+    ) -> None:
+        self._store = store
+        self._queues = queues
+        self._is_ours = is_ours
+        self._volcano_by_default = volcano_by_default
+        self._defaults = Memo(self._read_default)
+
+    def read(self, pod: Pod) -> PodGroupInfo | None:
+        """None for another scheduler's pod."""
+        if self._is_ours is not None:
+            if not self._is_ours(pod):
+                return None
+        # Every pod is ours and so evictable, but Volcano evicts only its own pods.
+        elif self._volcano_by_default and pod.spec.node_name and not names_volcano(pod):
+            return None
+        if not self._volcano_by_default and uses_no_convention(pod):
+            return self._defaults[pod.namespace, pod.spec.priority_class_name]
+        return self._read(pod)
+
+    def forget(self) -> None:
+        """Must be called when a Namespace, a PriorityClass or the queues have changed."""
+        self._defaults.clear()
+
+    def _read_default(self, key: tuple[str, str]) -> PodGroupInfo:
+        """The info of all pods that use no convention and have this namespace and PriorityClass."""
+        namespace, priority_class = key
+        return self._read(Pod(Metadata("any", namespace), PodSpec((Container(),), priority_class_name=priority_class)))
+
+    def _read(self, pod: Pod) -> PodGroupInfo:
+        info = read_group_info(pod, self._store, volcano_by_default=self._volcano_by_default)
+        if (named := self._store.get(PriorityClass, pod.spec.priority_class_name)) and not allows_preemption(named):
+            info = info._replace(preemptable=False)
+        return self._queues.route(pod, info)
