@@ -6,8 +6,8 @@ import os
 import re
 import sys
 import zlib
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from io import BytesIO, TextIOWrapper
 from os import PathLike
 from pathlib import Path
@@ -34,20 +34,29 @@ def read_text(path: StrPath, *, max_mib: int) -> str:
 
 def read_bytes(path: StrPath, *, max_mib: int) -> bytes:
     """The bytes of a file or of standard input, unpacked if gzipped, up to `max_mib`."""
-    with _reading(path):
+    return b"".join(read_chunks(path, _CHUNK, max_mib=max_mib))
+
+
+def read_chunks(path: StrPath, size: int, *, max_mib: int) -> Generator[bytes, None, None]:
+    """What `read_bytes` returns, in chunks that have `size` bytes, except the last."""
+    with _reading(path), ExitStack() as stack:
+        file: IO[bytes] | gzip.GzipFile
         if os.fspath(path) == "-":
-            data = _drain(sys.stdin.buffer, max_mib)
+            file = sys.stdin.buffer
         else:
             _check_size(Path(path).stat().st_size, max_mib)
-            with Path(path).open("rb") as file:
-                data = _drain(file, max_mib)
-        if not data.startswith(_GZIP_MAGIC):
-            return data
-        with gzip.GzipFile(fileobj=BytesIO(data)) as unpacking:
+            file = stack.enter_context(Path(path).open("rb"))
+        chunk, total = file.read(size), 0
+        if chunk.startswith(_GZIP_MAGIC):
+            file = stack.enter_context(gzip.GzipFile(fileobj=BytesIO(_drain(file, max_mib, chunk))))
             # Seeking keeps nothing of what it unpacks, so a file that is too large costs no memory.
-            _check_size(size := unpacking.seek((max_mib << 20) + 1), max_mib)
-            unpacking.rewind()
-            return unpacking.read(size)
+            _check_size(file.seek((max_mib << 20) + 1), max_mib)
+            file.rewind()
+            chunk = file.read(size)
+        while chunk:
+            _check_size(total := total + len(chunk), max_mib)
+            yield chunk
+            chunk = file.read(size)
 
 
 def as_text(data: bytes, path: StrPath) -> str:
@@ -79,9 +88,10 @@ def _reading(path: StrPath) -> Iterator[None]:
         raise InputError(f"{path!r} is not a possible file name") from None
 
 
-def _drain(file: IO[bytes], max_mib: int) -> bytes:
+def _drain(file: IO[bytes], max_mib: int, start: bytes) -> bytes:
     """Read to the end in chunks: one `read` up to the limit would allocate that much even for a small file."""
     data = BytesIO()
+    data.write(start)
     while data.write(file.read(_CHUNK)):
         _check_size(data.tell(), max_mib)
     return data.getvalue()

@@ -1,5 +1,6 @@
 """`moorage explain`."""
 
+import gc
 import json
 import sys
 from contextlib import redirect_stdout
@@ -10,6 +11,7 @@ import msgspec
 from typer import Option
 
 from moorage import kube
+from moorage._util.memory import collector_paused
 from moorage.cli.options import KubeVersion, Plugins
 from moorage.errors import InputError
 from moorage.kube.cluster.dumps import ObjectSource
@@ -49,7 +51,10 @@ def explain(
     result: kube.Explanation | kube.Summary
     # What a plugin prints must not mix with the JSON.
     with redirect_stdout(sys.stderr if as_json else sys.stdout):
-        cluster = kube.load_cluster(sources, config, plugin or (), kube_version=kube_version)
+        with collector_paused():
+            cluster = kube.load_cluster(sources, config, plugin or (), kube_version=kube_version)
+            # The objects live until the command ends, so the collector need never go over them.
+            gc.freeze()
         result = kube.explain_pending(cluster) if pod is None else kube.explain(cluster, pod)
     if as_json:
         print(json.dumps(msgspec.to_builtins(result), indent=2))

@@ -33,6 +33,7 @@ mod _core {
     use crate::{
         engine::Engine,
         gpu::{Device, Gpu},
+        input::scan_json,
         kernel::Kernel,
         resources::Resources,
         views::{App, Ask, Blocker, Decision, Event, Node, Queue, Verdict},

@@ -116,6 +116,7 @@ impl Session {
         let owned = &mut *try_lock(&self.owned)?;
         self.shared.state_address.store(std::ptr::from_ref(owned.engine.state()).addr(), Ordering::Relaxed);
         self.shared.beat();
+        owned.engine.start_call();
         let result = work(owned);
         owned.forget_dropped(&self.shared)?;
         let ended = owned.engine.take_to_unreserve();

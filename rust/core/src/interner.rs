@@ -104,6 +104,12 @@ impl<T: Eq + Hash> Interner<T> {
         })
     }
 
+    /// Forget the other values, so that an equal one gets a new serial.
+    pub fn retain(&mut self, keep: impl Fn(&T) -> bool) {
+        self.values.retain(|known| keep(&known.0));
+        self.latest = Weak::new();
+    }
+
     pub fn intern(&mut self, value: T) -> Interned<T> {
         if let Some(known) = self.values.get(&value) {
             return known.0.clone();

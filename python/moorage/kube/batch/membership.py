@@ -34,11 +34,11 @@ class _Group:
     def pods(self) -> Iterator[Pod]:
         return (pod for pods in self.pods_by_app.values() for pod in pods.values())
 
-    def add(self, pod: Pod, info: PodGroupInfo) -> None:
+    def add(self, pod: Pod, info: PodGroupInfo, finished: bool) -> None:
         self.pods_by_app[info.app][pod.key] = pod
         if not info.starts_alone:
             self.gang_members.add(pod.key)
-        if pod.finished:
+        if finished:
             self.succeeded[pod.key] = info.role
         elif not pod.spec.node_name:
             self.pending.add(pod.key)
@@ -90,7 +90,9 @@ class Memberships:
         before = self._forget(key) if key in self._infos else None
         after = None if pod is None else self._record(pod)
         moved = self._resolve(before) if before and before != after else ()
-        return (*moved, *self._resolve(after)) if after else moved
+        if after and (more := self._resolve(after)):
+            return (*moved, *more)
+        return moved
 
     def group_info(self, pod: Pod) -> PodGroupInfo | None:
         return self._infos.get(pod.key)
@@ -121,6 +123,8 @@ class Memberships:
         if not (group := self._groups[name]).pods_by_app:
             del self._groups[name]
             return ()
+        if group.gang is None and len(group.pods_by_app) == 1 and group.app is next(iter(group.pods_by_app)):
+            return ()
         before = group.app, group.gang
         group.app = group.resolve()
         return () if before == (group.app, group.gang) else list(group.pods())
@@ -128,10 +132,10 @@ class Memberships:
     def _record(self, pod: Pod) -> str | None:
         if (info := self._read(pod)) is None:
             return None
-        if pod.finished and not (pod.status.phase == "Succeeded" and (info.defined_by or info.role)):
+        if (finished := pod.finished) and not (pod.status.phase == "Succeeded" and (info.defined_by or info.role)):
             return None
         self._infos[pod.key] = info
-        self._groups[info.app.id].add(pod, info)
+        self._groups[info.app.id].add(pod, info, finished)
         if info.defined_by:
             self._pods_by_reference.add(info.defined_by, pod.key, pod)
         if info.priority_class:

@@ -20,8 +20,9 @@ from moorage.kube.batch.queues import Queues
 from moorage.kube.cluster.budgets import Budgets
 from moorage.kube.cluster.extended_resources import ExtendedResourceSync
 from moorage.kube.cluster.group_reader import GroupReader
+from moorage.kube.cluster.pod_scheduler import PodScheduler
 from moorage.kube.cluster.pod_sync import PodRequest, PodSync
-from moorage.kube.cluster.profiles import Profile, build_profiles
+from moorage.kube.cluster.profiles import Profile, build_profiles, only_defaults_reserve
 from moorage.kube.plugins.device_share import with_shared_gpus
 from moorage.kube.storage.store import Choices, ClusterStore
 from moorage.loader.specs import PluginSource
@@ -66,11 +67,14 @@ class Cluster:
             volcano_by_default=resolved.dialect == "volcano",
         )
         self.memberships = Memberships(self._group_reader.read)
-        self.scheduler = Scheduler(self.queues.config, everywhere, **options)
+        scheduler = PodScheduler(self.queues.config, everywhere, **options)
+        self.scheduler: Scheduler = scheduler
         self._defer_queue_updates = False
         self._partition = resolved.partitions[0].name
         self._scheduler_name = scheduler_name
-        self._pods = PodSync(self.scheduler, self._partition)
+        self._pods = PodSync(
+            scheduler, self._partition, only_defaults_reserve=only_defaults_reserve(resolved, everywhere)
+        )
         self._extended = ExtendedResourceSync(self.store, self.scheduler, self._sync_node)
         self._gated: dict[str, str] = {}
         self._budgets = Budgets()
@@ -199,11 +203,11 @@ class Cluster:
         self._budgets.pod_changed(old, new)
         if moved := self.memberships.update_one(key, new):
             for each in self._detach(moved if new is None else (new, *moved)):
-                self._sync(each)
+                self._sync(each, is_new=old is None and each is new)
         elif new is not None:
             if old is not None:
                 self._pods.detach(key, self.memberships.membership(new))
-            self._sync(new)
+            self._sync(new, is_new=old is None)
 
     def _sync_node(self, old: KubeNode | None, new: KubeNode) -> None:
         capacity, cards, _ = allocatable_of(self._extended.with_devices(new))
@@ -293,7 +297,7 @@ class Cluster:
         for pod in self._regroup(pods):
             self._sync(pod)
 
-    def _sync(self, pod: Pod) -> None:
+    def _sync(self, pod: Pod, *, is_new: bool = False) -> None:
         """Bring the scheduler in line with one pod."""
         key, node_name, finished = pod.key, pod.spec.node_name, pod.finished
         profile, priority = self.profile_of(pod), priority_of(pod, self.store)
@@ -321,7 +325,7 @@ class Cluster:
                 budgets=self._budgets.covering(pod),
                 gpus=assigned_gpus(pod, node),
             )
-            gated = self._pods.put(request)
+            gated = self._pods.add(request) if is_new else self._pods.put(request)
         if gated:
             self._gated[key] = gated
         elif key in self._gated:

@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
+from contextlib import closing
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
-from moorage._util.documents import Lines, parse_documents, parse_json
-from moorage._util.files import StrPath, as_text, read_bytes
+from moorage._util.documents import Lines, parse_documents
+from moorage._util.files import StrPath, as_text, read_chunks
+from moorage._util.memory import collector_paused
 from moorage.config import ConfigSource
 from moorage.errors import InputError
 from moorage.kube.api.kinds import Pod
 from moorage.kube.api.objects import FieldError, KubeObject, decode
 from moorage.kube.cluster.cluster import Cluster
+from moorage.kube.cluster.large_json import Implied, LargeJson, implied_by, is_list
 from moorage.loader.specs import PluginSource
 
 MAX_MIB = 4096
@@ -26,18 +28,14 @@ Objects = ObjectSource | Iterable[ObjectSource]
 """Files, folders, `-` for standard input, parsed objects and lists of objects: one, or several."""
 
 _SUFFIXES = (".json", ".jsonl", ".yaml", ".yml")
-# Above this size a JSON list is parsed item by item, and errors get no line number, which takes a second parse.
+# From this size on JSON is read object by object, and errors in YAML get no line number, which takes a second parse.
 _LARGE = 4 << 20
+_JSON_OBJECT = re.compile(rb'(\xef\xbb\xbf)?(?=\s*\{\s*")')
 
 _Keys = tuple[str | int, ...]
 
 
-class _JsonList(msgspec.Struct, rename="camel"):
-    kind: str
-    items: list[msgspec.Raw]
-    api_version: Any = None
-
-
+@collector_paused()
 def load_cluster(
     objects: Objects, config: ConfigSource | None = None, plugins: Iterable[PluginSource] = (), **options: Any
 ) -> Cluster:
@@ -45,8 +43,9 @@ def load_cluster(
     found = read_objects(objects)
     pods = [each for each in found if isinstance(each, Pod)]
     cluster = Cluster(config, plugins, workload=[pod.demand for pod in pods if not pod.finished], **options)
-    times = (time for pod in pods for time in (pod.metadata.creation_timestamp, pod.status.start_time) if time)
-    cluster.scheduler.advance(max(max((time.timestamp() for time in times), default=0), 0) + 1)
+    times = chain([pod.metadata.creation_timestamp for pod in pods], [pod.status.start_time for pod in pods])
+    latest = max(filter(None, times), default=None)
+    cluster.scheduler.advance(max(latest.timestamp() if latest else 0, 0) + 1)
     cluster.apply_all(found)
     return cluster
 
@@ -59,6 +58,7 @@ def as_sources(objects: Objects) -> list[ObjectSource]:
     ]
 
 
+@collector_paused()
 def read_objects(objects: Objects) -> list[KubeObject]:
     """The objects of known kinds, in input order."""
     found: list[KubeObject] = []
@@ -89,11 +89,12 @@ def _files(source: StrPath) -> list[ObjectSource]:
 def _read_file(file: StrPath) -> list[KubeObject]:
     text = ""
     try:
-        data = read_bytes(file, max_mib=MAX_MIB)
-        if len(data) > _LARGE and (listed := _lazy_list(data, file)):
-            return list(_decode_all(listed, (0,)))
-        text = as_text(data, file)
-        del data
+        with closing(read_chunks(file, _LARGE, max_mib=MAX_MIB)) as chunks:
+            first = next(chunks, b"")
+            if len(first) == _LARGE and (start := _JSON_OBJECT.match(first)):
+                rest = chain([first[start.end() :]], chunks)
+                return LargeJson(rest, lambda data, implied: _decode_all(data, (), implied)).read()
+            text = as_text(b"".join([first, *chunks]), file)
         if not (documents := parse_documents(text, file)):
             raise InputError("the file is empty but for comments")
         return list(_decode_all(documents, ()))
@@ -104,38 +105,16 @@ def _read_file(file: StrPath) -> list[KubeObject]:
         raise
 
 
-def _lazy_list(data: bytes, file: StrPath) -> dict[str, Any] | None:
-    """Read a JSON list with its items unparsed, since parsing all at once takes several times the file's size."""
-
-    def parse(item: msgspec.Raw) -> Any:
-        try:
-            return parse_json(as_text(bytes(item), file))[0]
-        except InputError as error:
-            error.line = None  # The line number would be relative to the item.
-            raise
-
-    with suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-        listed = msgspec.json.decode(data, type=_JsonList)
-        if _is_list(listed.kind):
-            return {"kind": listed.kind, "apiVersion": listed.api_version, "items": map(parse, listed.items)}
-    return None
-
-
-def _is_list(kind: str) -> bool:
-    return kind.endswith("List") or kind.lower() == "list"
-
-
-def _decode_all(data: Any, keys: _Keys, implied: Mapping[str, Any] | None = None) -> Iterator[KubeObject]:
-    """Decode nested lists of objects. `implied` has the kind and version that items of a typed list (PodList) omit."""
+def _decode_all(data: Any, keys: _Keys, implied: Implied = None) -> Iterator[KubeObject]:
+    """Decode nested lists of objects."""
     if isinstance(data, list | Iterator):
         for index, item in enumerate(data):
             yield from _decode_all(item, (*keys, index), implied)
     elif not isinstance(data, Mapping):
         advice = "; run kubectl get with -o json or -o yaml" if len(keys) == 1 else ""
         raise FieldError(f"expected a Kubernetes object, but found {data!r:.60}{advice}", keys)
-    elif isinstance(kind := data.get("kind"), str) and _is_list(kind) and "items" in data:
-        implied = {"kind": each, "apiVersion": data.get("apiVersion")} if (each := kind[: -len("List")]) else None
-        yield from _decode_all(data["items"] or [], (*keys, "items"), implied)
+    elif is_list(data.get("kind")) and "items" in data:
+        yield from _decode_all(data["items"] or [], (*keys, "items"), implied_by(data))
     else:
         try:
             found = decode({**implied, **data} if implied else data)

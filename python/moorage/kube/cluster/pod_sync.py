@@ -14,12 +14,13 @@ from moorage.kube.api.requests import GPU
 from moorage.kube.batch.gpu_sharing import GpuAssignment
 from moorage.kube.batch.membership import Membership
 from moorage.kube.batch.pod_groups import Application
-from moorage.scheduler import AskOptions, Scheduler, WorkOptions
+from moorage.kube.cluster.pod_scheduler import PodScheduler
+from moorage.scheduler import AskOptions, WorkOptions
 
 _PLACED = ("running", "releasing")
 
 
-class PodRequest(Struct):
+class PodRequest(Struct, gc=False):
     """A pod with everything derived for it from other objects. Another scheduler's pod has no `membership`."""
 
     pod: Pod
@@ -34,20 +35,29 @@ class PodRequest(Struct):
     """The application that the pod is submitted in. It stays None if the pod only occupies a node."""
 
     def placed_fields(self) -> object:
-        """The fields whose change makes a placed pod be resubmitted. `put` checks start time and deletion itself."""
+        """The fields whose change makes a placed pod be resubmitted. `put` handles start time, budgets and deletion."""
         pod, info = self.pod, self.pod.info
         seen_by_others = info.labels, info.host_ports, info.terms, pod.metadata.annotations, pod.spec.volumes
-        return pod.demand, seen_by_others, self.membership, self.priority, self.budgets, self.gpus
+        return pod.demand, seen_by_others, self.membership, self.priority, self.gpus
 
     def pending_fields(self) -> object:
         """The fields whose change makes a pending pod be resubmitted."""
         status = self.pod.status
-        derived = self.membership, self.profile, self.priority, self.may_preempt, self.unchecked, self.budgets, self.gpus
+        derived = (
+            self.membership,
+            self.profile,
+            self.priority,
+            self.may_preempt,
+            self.unchecked,
+            self.budgets,
+            self.gpus,
+        )
         return derived, self.pod.metadata, self.pod.spec, status.nominated_node_name, status.resource_claim_statuses
 
 
 class PodSync:
-    def __init__(self, scheduler: Scheduler, partition: str) -> None:
+    def __init__(self, scheduler: PodScheduler, partition: str, *, only_defaults_reserve: bool) -> None:
+        self._only_defaults_reserve = only_defaults_reserve
         self._scheduler = scheduler
         self._partition = partition
         self._by_key: dict[str, PodRequest] = {}
@@ -57,6 +67,10 @@ class PodSync:
         """The pods of each rejected application. The rejection is forgotten with the last of them."""
         self._rejected_in: dict[str, Application] = {}
         self._detached: dict[str, Ask] = {}
+
+    def add(self, new: PodRequest) -> str | None:
+        """Like `put` for a pod that is seen for the first time, and so has no volumes or devices assumed for it."""
+        return self._add(new, new.pod.spec.node_name or None, reserve=not self._only_defaults_reserve)
 
     def put(self, new: PodRequest) -> str | None:
         """Add or update a pod. Returns the reason if the pod is pending and its application is rejected."""
@@ -73,10 +87,13 @@ class PodSync:
             return self._replace(new, node)
         is_victim = ask.state == "releasing" and not old.pod.terminating
         # Avoid resubmitting: it undoes what plugins reserved, and would free a victim's resources too early.
-        has_started = old.pod.spec.node_name and old.pod.status.start_time != new.pod.status.start_time
-        if not is_victim and (has_started or old.placed_fields() != new.placed_fields()):
+        if not is_victim and old.placed_fields() != new.placed_fields():
             same_devices = old.pod.demand.gpu == new.pod.demand.gpu
             return self._replace(new, ask.node, ask.devices if same_devices else None)
+        has_started = old.pod.spec.node_name and old.pod.status.start_time != new.pod.status.start_time
+        if not is_victim and (has_started or old.budgets != new.budgets):
+            self._scheduler.amend_pod(key, _seconds(new.pod.status.start_time), new.budgets, new.pod)
+            new.app, self._by_key[key] = old.app, new
         if new.pod.terminating and ask.state == "running":
             self._scheduler.terminate(key)
             new.app, self._by_key[key] = old.app, new
@@ -132,7 +149,13 @@ class PodSync:
             self._drop_member(app)
 
     def _add(
-        self, request: PodRequest, node: str | None, devices: Sequence[int] | None = None, *, leaving: bool = False
+        self,
+        request: PodRequest,
+        node: str | None,
+        devices: Sequence[int] | None = None,
+        *,
+        leaving: bool = False,
+        reserve: bool = True,
     ) -> str | None:
         pod, membership, gpu = request.pod, request.membership, request.gpus.gpu
         key, metadata, demand = pod.key, pod.metadata, pod.demand
@@ -175,7 +198,7 @@ class PodSync:
         options["allow_preempt_self"] = membership.preemptable
         options["allow_preempt_other"] = request.may_preempt
         app = membership.app.id
-        self._scheduler.ask(key, app, demand.resources, **options)
+        self._scheduler.submit_pod(key, app, demand.resources, options, reserve)
         request.app, self._by_key[key] = app, request
         self._members[app] = self._members.get(app, 0) + 1
         return None

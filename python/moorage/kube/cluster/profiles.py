@@ -91,6 +91,13 @@ def build_profiles(
     return structs.replace(config, profiles=tuple(configs)), everywhere, profiles
 
 
+def only_defaults_reserve(config: Config, everywhere: Iterable[Plugin]) -> bool:
+    """Whether no plugin of the user's has `reserve` or `unreserve`. `config` is as `build_profiles` returns it."""
+    plugins = (*everywhere, *(entry.use for profile in config.profiles for entry in profile.plugins))
+    own = (each for each in plugins if type(each) not in DEFAULT_PLUGINS.values())
+    return not any(hasattr(each, "reserve") or hasattr(each, "unreserve") for each in own)
+
+
 def _slots(entries: Sequence[PluginEntry]) -> list[_ProfileSlot]:
     """One slot per plugin. A plugin that replaces a default plugin takes over that plugin's slot."""
     slots: list[_ProfileSlot] = []

@@ -15,7 +15,9 @@ def batch_notes(cluster: Cluster, pending: list[Pod]) -> Iterator[str]:
     for node in cluster.store.all(KubeNode):
         yield from (f"Node {node.name}: {fault}." for fault in allocatable_of(node).faults)
     for pod in cluster.store.all(Pod):
-        if not pod.finished and (fault := assigned_gpus(pod, cluster.store.get(KubeNode, pod.spec.node_name)).fault):
+        if pod.demand.shared is None or pod.finished:
+            continue
+        if fault := assigned_gpus(pod, cluster.store.get(KubeNode, pod.spec.node_name)).fault:
             yield f"Pod {pod.key}: {fault}."
     yield from (info.note for pod in pending if (info := cluster.memberships.group_info(pod)) and info.note)
 

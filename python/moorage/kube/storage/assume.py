@@ -166,7 +166,11 @@ class AssumeCache(Generic[_Need, _Choice]):
             self._forget(old.key)
         if old is not None and new is None:
             self._unreserved.pop(old.key, None)
-        before, after = (set(self._claims_of(pod)) if pod else set() for pod in (old, new))
+        if not (
+            (old and (old.storage or old.spec.resource_claims)) or (new and (new.storage or new.spec.resource_claims))
+        ):
+            return
+        before, after = set(self._claims_of(old) if old else ()), set(self._claims_of(new) if new else ())
         for claim in before ^ after:
             if add_count(self._users, claim, 1 if claim in after else -1) == 2 and claim in after:
                 self._invalidate(("claim", claim))

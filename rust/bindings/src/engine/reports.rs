@@ -9,8 +9,8 @@ use pyo3::types::PyString;
 use super::{Any, Engine};
 use crate::errors::to_python;
 use crate::input::{
-    AskFields, Bulk, NodeFields, check_work_fields, expect, items, read_app, read_queue_settings, read_termination,
-    text,
+    AskFields, Bulk, NodeFields, check_work_fields, expect, instant, items, names, read_app, read_queue_settings,
+    read_termination, text,
 };
 use crate::resources::read_amounts;
 use crate::session::Owned;
@@ -145,7 +145,15 @@ impl Engine {
         self.0.write(id.py(), |owned| Ok(owned.engine.fail_app(text(id, "an application's id")?)))
     }
 
-    fn ask<'py>(&self, key: &Any<'py>, app: &Any<'py>, resources: &Any<'py>, options: &Any<'py>) -> PyResult<()> {
+    #[pyo3(signature = (key, app, resources, options, reserve=true))]
+    fn ask<'py>(
+        &self,
+        key: &Any<'py>,
+        app: &Any<'py>,
+        resources: &Any<'py>,
+        options: &Any<'py>,
+        reserve: bool,
+    ) -> PyResult<()> {
         let py = key.py();
         self.0.write(py, |owned| {
             let mut fields = AskFields::default();
@@ -156,7 +164,16 @@ impl Engine {
             let (key, spec, attachments) = fields.into_spec(&mut owned.engine, false)?;
             let Some(ask) = owned.engine.submit(key, &spec).map_err(to_python)? else { return Ok(()) };
             self.attach(py, owned, &[ask], &attachments)?;
-            spec.running.map_or(Ok(()), |_| self.reserve_recovered(py, owned, [ask]))
+            if reserve && spec.running.is_some() { self.reserve_recovered(py, owned, [ask]) } else { Ok(()) }
+        })
+    }
+
+    fn amend(&self, key: &Any<'_>, started: Option<&Any<'_>>, budgets: &Any<'_>, data: Py<PyAny>) -> PyResult<()> {
+        let (since, budgets) = (started.map(|it| instant(it, "started")).transpose()?, names(budgets, "budgets")?);
+        self.0.write(key.py(), |owned| {
+            let ask = owned.engine.amend(text(key, "key")?, since, budgets).map_err(to_python)?;
+            self.0.shared.views()?.replace_data(ask, data);
+            Ok(())
         })
     }
 

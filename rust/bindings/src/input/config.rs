@@ -49,7 +49,7 @@ fn read_partition(engine: &mut Engine, partition: &Bound<'_, PyAny>) -> PyResult
         choice(partition, "node_order", &[("fair", Fair), ("binpacking", Binpacking), ("registration", Registration)])?;
     let weights = each(partition, "resource_weights", |pair| {
         let (name, weight): (String, f64) = pair.extract()?;
-        Ok((engine.resource(&name).map_err(to_python)?, weight))
+        Ok((engine.pinned_resource(&name).map_err(to_python)?, weight))
     })?;
     Ok(PartitionConfig {
         name: text(&partition.getattr("name")?, "a partition's name")?.into(),

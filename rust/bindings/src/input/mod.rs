@@ -2,6 +2,7 @@
 
 mod asks;
 mod config;
+mod json;
 mod nodes;
 
 use moorage_core::Name;
@@ -13,6 +14,7 @@ use pyo3::types::{PyDict, PyMapping, PyMappingProxy, PyString};
 
 pub use asks::{AskFields, Bulk, check_work_fields, read_termination};
 pub use config::{read_config, read_queue_settings};
+pub use json::scan_json;
 pub use nodes::NodeFields;
 
 use crate::errors::{InputError, about, quote, unknown_field};
@@ -37,7 +39,8 @@ pub fn text<'a>(value: &'a Bound<'_, PyAny>, what: &str) -> PyResult<&'a str> {
 
 /// `None` and the empty string both mean that there is none.
 fn optional_name(value: &Bound<'_, PyAny>, what: &str) -> PyResult<Option<Name>> {
-    if value.is_none() || value.eq("")? { Ok(None) } else { Ok(Some(text(value, what)?.into())) }
+    let is_empty = value.cast::<PyString>().is_ok_and(|text| text.to_str().is_ok_and(str::is_empty));
+    if value.is_none() || is_empty { Ok(None) } else { Ok(Some(text(value, what)?.into())) }
 }
 
 /// The items of any iterable but a string, whose letters are never what was meant.
@@ -47,7 +50,9 @@ pub fn items<'py>(value: &Bound<'py, PyAny>, what: &str) -> PyResult<Vec<Bound<'
 }
 
 pub fn names(value: &Bound<'_, PyAny>, what: &str) -> PyResult<Vec<Name>> {
-    items(value, what)?.iter().map(|item| text(item, &format!("each of {what}")).map(Name::from)).collect()
+    let name =
+        |item: &Bound<'_, PyAny>| text(item, what).or_else(|_| text(item, &format!("each of {what}"))).map(Name::from);
+    items(value, what)?.iter().map(name).collect()
 }
 
 pub fn flag(value: &Bound<'_, PyAny>, what: &str) -> PyResult<bool> {

@@ -193,7 +193,7 @@ fn read_plugin(engine: &mut Engine, source: &Bound<'_, PyAny>) -> PyResult<(Comp
     };
     let kernel = source.getattr("kernel")?.extract::<Option<PyRef<'_, Kernel>>>()?;
     for name in kernel.iter().flat_map(|kernel| kernel.resource_names()) {
-        engine.resource(name).map_err(to_python)?;
+        engine.pinned_resource(name).map_err(to_python)?;
     }
     let has = |hook| compiled.hook(hook).is_some();
     let plugin = core::Plugin {

@@ -68,6 +68,11 @@ impl Views {
         *self.asks.entry(ask) = Slot { attachments, view: None };
     }
 
+    pub fn replace_data(&mut self, ask: AskId, data: Py<PyAny>) {
+        let slot = self.asks.entry(ask);
+        (slot.attachments.data, slot.view) = (Some(data), None);
+    }
+
     /// Replace the attachments that are given, and keep the others.
     pub fn attach_to_node(&mut self, node: NodeId, Attachments { labels, data }: Attachments) {
         let old = &mut self.nodes.entry(node).attachments;

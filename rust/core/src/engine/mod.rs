@@ -26,7 +26,6 @@ use preempt::PreemptionState;
 use timers::{Timer, Timers};
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use crate::ask::{SharedDemand, Size};
 use crate::error::Discrepancy;
@@ -58,6 +57,7 @@ pub struct Engine {
     timers: Timers,
     outbox: Outbox,
     demands: Interner<Demand>,
+    names_in_use: api::NamesInUse,
     /// The node that `remove_node` is ending the work of.
     departing_node: Option<NodeId>,
     /// Releases that await confirmation, by ticket.
@@ -78,14 +78,6 @@ impl Engine {
 
     pub fn is_full_scan(&self) -> bool {
         self.ranker.is_full_scan()
-    }
-
-    pub fn resource(&mut self, name: &str) -> Result<ResourceId, Error> {
-        if let Some(known) = self.state.names.get(name) {
-            return Ok(known);
-        }
-        self.state.queues.invalidate_order();
-        Arc::make_mut(&mut self.state.names).intern(name)
     }
 
     pub fn demand(&mut self, size: Size) -> SharedDemand {

@@ -21,6 +21,10 @@ impl Outbox {
         self.output.reserve(decisions);
     }
 
+    pub fn untaken(&self) -> &[Output] {
+        &self.output
+    }
+
     pub fn unreserve(&mut self, key: Name) {
         self.to_unreserve.push(key);
     }

@@ -6,6 +6,7 @@ use rustc_hash::FxHashMap;
 use super::Queue;
 use crate::config::Shares;
 use crate::prelude::*;
+use crate::resources::ResourceSet;
 use crate::resources::to_float;
 
 impl State {
@@ -48,13 +49,21 @@ impl State {
         let kept = (-span.as_seconds() / half_life.as_seconds()).exp2();
         for id in self.queues.queues.ids() {
             let queue = &mut self.queues[id];
-            queue.remembered.resize(self.names.alphabetical().len(), 0.0);
+            queue.remembered.resize(self.names.slots(), 0.0);
             for resource in self.names.alphabetical() {
                 let remembered = &mut queue.remembered[resource.index()];
                 *remembered = *remembered * kept + queue.allocated.get(*resource) as f64 * (1.0 - kept);
             }
         }
         self.queues.invalidate_order();
+    }
+
+    /// Forget the remembered use of resources whose ids are freed.
+    pub(crate) fn forget_use_except(&mut self, used: &ResourceSet) {
+        for id in self.queues.queues.ids() {
+            let remembered = self.queues[id].remembered.iter_mut().zip(ResourceId::all());
+            remembered.filter(|(_, resource)| !used.contains(*resource)).for_each(|(amount, _)| *amount = 0.0);
+        }
     }
 
     /// What each queue of a partition deserves under `Shares::Weighted`.

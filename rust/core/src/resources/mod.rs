@@ -5,4 +5,4 @@ mod names;
 pub mod quantity;
 
 pub use amounts::{Amounts, Totals, to_float};
-pub use names::{ResourceId, ResourceNames, Unit, canonical_name};
+pub use names::{ResourceId, ResourceNames, ResourceSet, Unit, canonical_name};

@@ -14,6 +14,10 @@ impl ResourceId {
     /// Shares of devices, summed. Queues are charged it; no ask or node names it.
     pub const DEVICE: Self = Self(2);
 
+    pub fn all() -> impl Iterator<Item = Self> {
+        (0..MAX_NAMES as u16).map(Self)
+    }
+
     pub fn index(self) -> usize {
         self.0.into()
     }
@@ -47,8 +51,26 @@ pub fn canonical_name(name: &str) -> &str {
     if name == "vcore" { "cpu" } else { name }
 }
 
+#[derive(Clone, Debug, Default)]
+pub struct ResourceSet([u64; MAX_NAMES / 64]);
+
+impl ResourceSet {
+    pub fn insert(&mut self, id: ResourceId) {
+        self.0[id.index() / 64] |= 1 << (id.index() % 64);
+    }
+
+    pub fn contains(&self, id: ResourceId) -> bool {
+        self.0[id.index() / 64] >> (id.index() % 64) & 1 == 1
+    }
+
+    pub fn union(&self, other: &Self) -> Self {
+        Self(std::array::from_fn(|word| self.0[word] | other.0[word]))
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct ResourceNames {
+    /// By id. The name of a free id is empty.
     names: Vec<Name>,
     ids: FxHashMap<Name, ResourceId>,
     alphabetical: Vec<ResourceId>,
@@ -75,8 +97,9 @@ impl ResourceNames {
 
     pub fn intern(&mut self, name: &str) -> Result<ResourceId, Error> {
         match self.get(name) {
+            None if name.is_empty() => Err(Error::Invalid("a resource's name cannot be empty".into())),
             Some(id) => Ok(id),
-            None if self.names.len() < MAX_NAMES => Ok(self.push(name.into())),
+            None if !self.is_full() => Ok(self.push(name.into())),
             None => Err(Error::Invalid(format!("resource '{name}' is past the limit of {MAX_NAMES} resource names"))),
         }
     }
@@ -89,12 +112,31 @@ impl ResourceNames {
         &self.alphabetical
     }
 
+    /// One more than the largest id that was ever given out.
+    pub fn slots(&self) -> usize {
+        self.names.len()
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.ids.len() == MAX_NAMES
+    }
+
+    /// Free all other ids.
+    pub fn retain(&mut self, used: &ResourceSet) {
+        for id in self.alphabetical.extract_if(.., |id| !used.contains(*id)) {
+            self.ids.remove(&std::mem::take(&mut self.names[id.index()]));
+        }
+    }
+
+    /// Takes the lowest free id, since totals are as long as their highest.
     fn push(&mut self, name: Name) -> ResourceId {
-        let id = ResourceId(self.names.len() as u16);
+        let free = self.names.iter().position(|name| name.is_empty()).unwrap_or(self.names.len());
+        let id = ResourceId(free as u16);
         let place = self.alphabetical.partition_point(|&other| *self.name(other) < name);
         self.alphabetical.insert(place, id);
         self.ids.insert(name.clone(), id);
-        self.names.push(name);
+        self.names.resize(self.names.len().max(free + 1), Name::default());
+        self.names[free] = name;
         id
     }
 }

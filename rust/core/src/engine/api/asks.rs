@@ -1,5 +1,7 @@
 //! Asks coming in: new ones, recovered ones, and other schedulers' work.
 
+use std::sync::Arc;
+
 use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 
@@ -96,6 +98,25 @@ impl Engine {
         self.drop_ask(ask);
         self.report_node(EventKind::NodeOccupied, node);
         true
+    }
+
+    /// Replace the start time, if given, and the disruption budgets of work that stays where it runs.
+    pub fn amend(&mut self, key: &str, since: Option<Time>, budgets: Vec<Name>) -> Result<AskId, Error> {
+        let id = self.state.asks.find(key).ok_or_else(|| Error::not_found("key", key))?;
+        let ask = &mut self.state.asks[id];
+        let is_allocated = ask.is_allocated();
+        let Some(placement) = ask.placement.as_mut().filter(|_| is_allocated) else {
+            return Err(Error::Invalid(format!("ask '{key}' does not run, so it cannot be amended")));
+        };
+        placement.since = since.unwrap_or(placement.since);
+        let node = placement.node;
+        if ask.options.disruption_budgets() != budgets {
+            Arc::make_mut(ask.options.constraints.get_or_insert_default()).disruption_budgets = budgets;
+        }
+        // Snapshots of the node, and what preemption has worked out for it, are out of date.
+        self.state.nodes.update(node, |_| ());
+        self.notify(ClusterEvent::VictimBecameEvictable);
+        Ok(id)
     }
 
     fn check_key(&self, key: &Name, spec: &AskSpec) -> Result<(), Error> {

@@ -5,8 +5,10 @@ mod asks;
 mod configure;
 mod nodes;
 mod releases;
+mod resource_names;
 
 pub use apps::Destination;
 pub(super) use apps::Ended;
 pub use asks::{AskSpec, Running};
 pub use nodes::{NodeSpec, NodeUpdate};
+pub(super) use resource_names::NamesInUse;
