@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from msgspec import Struct
 
 from moorage._util.files import StrPath
+from moorage._util.tables import write_csv
 from moorage.compare.metrics import METRICS
 from moorage.extras import require
 from moorage.sim.result import Result
@@ -121,9 +122,9 @@ class Comparison(Struct, frozen=True, kw_only=True):
 
     def to_csv(self, path: StrPath, table: TableName = "figures") -> None:
         """Write the rows of `to_frame`."""
-        from moorage.compare.tables import write_csv
+        from moorage.compare.tables import tabulate
 
-        write_csv(self, table, path)
+        write_csv(path, *tabulate(self, table), self.version)
 
     def _repr_html_(self) -> str:
         from moorage.report import notebook_html

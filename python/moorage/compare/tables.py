@@ -1,20 +1,15 @@
 """A comparison as flat tables, for CSV and data frames."""
 
-import csv
-import io
 from typing import Any
 
 from msgspec.structs import astuple
 
-from moorage._util.files import StrPath, whole_file
 from moorage.compare.metrics import METRICS, measure
 from moorage.compare.result import Comparison, TableName
 from moorage.errors import InputError
 
 Table = tuple[list[str], list[list[Any]]]
 """Column names, and rows."""
-
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
 
 def tabulate(comparison: Comparison, name: TableName) -> Table:
@@ -42,18 +37,3 @@ def _runs(comparison: Comparison) -> Table:
         for run, values in zip(comparison.runs, measured, strict=True)
     ]
     return ["variant", "load", "seed", *metrics, "error"], rows
-
-
-def write_csv(comparison: Comparison, name: TableName, path: StrPath) -> None:
-    columns, rows = tabulate(comparison, name)
-    text = io.StringIO()
-    writer = csv.writer(text)
-    writer.writerow([*columns, "version"])
-    writer.writerows([*map(_as_text, row), comparison.version] for row in rows)
-    with whole_file(path) as file:
-        file.write(text.getvalue().encode(errors="backslashreplace"))
-
-
-def _as_text(cell: object) -> object:
-    """Prefix an apostrophe to text that a spreadsheet would otherwise run as a formula."""
-    return f"'{cell}" if isinstance(cell, str) and cell.lstrip(" ").startswith(_FORMULA_STARTS) else cell

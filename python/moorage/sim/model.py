@@ -1,7 +1,7 @@
 """The nodes and jobs that a simulation takes, independent of the file format."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal
 
 from msgspec import Struct
 
@@ -31,7 +31,7 @@ class Machine(Struct, frozen=True):
 
 
 class Job(Struct, frozen=True, gc=False):
-    """One row of a workload, which becomes one ask. Times are in seconds."""
+    """One row of a workload: a job, or a part of its `gang`. Times are in seconds."""
 
     name: str
     resources: Resources
@@ -39,19 +39,63 @@ class Job(Struct, frozen=True, gc=False):
     arrival: float | None = 0.0
     """`None` marks a row whose times are unusable: it is counted, and runs only where times are ignored."""
     duration: float | None = None
-    """`None` runs for ever."""
+    """How long it really runs, at speed 1. `None` runs for ever."""
     queue: str | None = None
     user: str = "nobody"
     groups: tuple[str, ...] | None = None
     priority: int = 0
     gang: str | None = None
-    allow_preempt_self: bool = False
+    allow_preempt_self: bool | None = None
+    """With `None`, a plan may evict the job but built-in preemption may not."""
     allow_preempt_other: bool = False
     tags: Mapping[str, str] | None = None
     nodes: int | None = 1
     """The job needs `resources` on each of this many nodes. With `None`, they are split over as many as needed."""
     unusable: str | None = None
     """Why the row cannot run as a job, if it cannot. Such a row is counted and never submitted."""
+    estimate: float | None = None
+    """The duration that the scheduler is told. With `None`, it is told the true one."""
+    speed: Mapping[str, float] | None = None
+    """The speed on each GPU model, in any letter case. It is 1 on any other, and 0 keeps the job off a model."""
+    spread_speed: Mapping[str, float] | None = None
+    """A factor that applies if the members are on more than one `node`, or on nodes that differ in an attribute.
+
+    A key such as `V100:node` takes the place of `node` on that GPU model.
+    """
+    min_members: int | None = None
+    """Makes the job elastic: it runs with this many members or more, up to `nodes`, at a speed in proportion."""
+    after: tuple[str, ...] = ()
+    """The jobs or gangs that must complete before this one is submitted."""
+    think_time: float = 0.0
+    """The time from the end of the last of `after` until this job may be submitted."""
+
+
+class NodeEvent(Struct, frozen=True):
+    """A change to the cluster. A node whose first event is `join` is absent until then."""
+
+    time: float
+    node: str
+    event: Literal["join", "drain", "fail"]
+
+
+Group = Sequence[Job]
+"""The rows of one job: those of a gang, or a single one."""
+
+OnEvict = Literal["restart", "resume"]
+
+SpeedFunction = Callable[[Job, Sequence[Machine]], float]
+"""The speed of a job, given its first row and the node of each member that runs."""
+
+
+def job_name(group: Group) -> str:
+    """A gang's name, or the lone row's. It is also the id of the job's application."""
+    return group[0].gang or group[0].name
+
+
+def factor_for(factors: Mapping[str, float] | None, name: str, default: float = 1.0) -> float:
+    """The entry of `Job.speed` or `Job.spread_speed` for a name in any letter case."""
+    name = name.lower()
+    return next((factor for key, factor in (factors or {}).items() if key.lower() == name), default)
 
 
 def share_milli(gpu: Gpu) -> int:

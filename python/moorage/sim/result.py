@@ -1,6 +1,55 @@
 """What a simulation reports. `--json` prints these fields. Times are in seconds."""
 
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, Literal
+
 from msgspec import Struct
+from msgspec.structs import astuple, replace
+
+from moorage._util.files import StrPath
+from moorage._util.tables import write_csv
+from moorage.extras import require
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+JobOutcome = Literal["completed", "running", "waiting", "blocked", "rejected", "abandoned"]
+
+
+class JobResult(Struct, frozen=True, gc=False):
+    """What became of one job, however many members it has. Times are on the workload's clock."""
+
+    name: str
+    queue: str
+    user: str
+    members: int
+    outcome: JobOutcome
+    arrival: float
+    """When it was submitted, which for a job with dependencies may be later than its row says."""
+    start: float | None
+    """Its first start."""
+    end: float | None
+    """When it completed."""
+    evictions: int
+    duration: float | None
+    """Its true duration at speed 1."""
+    attained: float
+    """The seconds for which it was allocated, over all its starts."""
+    wait: float | None
+    completion_time: float | None
+    bounded_slowdown: float | None
+
+
+class Distribution(Struct, frozen=True):
+    """A mean, and percentiles by nearest rank."""
+
+    mean: float
+    p50: float
+    p90: float
+    p99: float
+    max: float
 
 
 class Waits(Struct, frozen=True):
@@ -37,6 +86,9 @@ class Period(Struct, frozen=True):
     utilisation_percent: dict[str, float]
     evictions: int
     """A count, not a mean."""
+    jobs_waiting: float = 0.0
+    """This field and the next count a gang once, where `waiting` and `evictions` count its members."""
+    job_evictions: int = 0
 
 
 class WaitRange(Struct, frozen=True):
@@ -66,8 +118,35 @@ class NodeUse(Struct, frozen=True):
     """One for each device."""
 
 
-class Result(Struct, frozen=True, kw_only=True):
-    """One run. `submitted` is `placed + rejected + unplaced`."""
+class JobFigures(Struct, frozen=True, kw_only=True):
+    """The figures of a timed run that count a gang once. Those that `Result` has too mean the same otherwise."""
+
+    completed: int
+    completion_seconds: Distribution | None
+    """From arrival to completion. This field and the next two cover the completed jobs."""
+    bounded_slowdown: Distribution | None
+    makespan_seconds: float | None
+    """From the first arrival to the last completion."""
+
+    submitted: int
+    placed: int
+    rejected: int
+    unplaced: int
+    never_fit: int
+    evictions: int
+    abandoned: int
+    wait_seconds: Waits | None
+    wait_histogram: list[WaitRange]
+    queues: dict[str, QueueResult]
+    users: dict[str, QueueResult]
+    rejections: dict[str, int]
+
+
+class Result(Struct, frozen=True, kw_only=True, dict=True):
+    """One run. Its counts and waits are of members, each an ask; `by_job` has those of jobs.
+
+    `submitted` is `placed + rejected + unplaced`.
+    """
 
     version: int = 1
     generated: bool
@@ -124,7 +203,58 @@ class Result(Struct, frozen=True, kw_only=True):
     node_map: list[NodeUse]
     notes: list[str]
 
+    problem: str | None = None
+    """A mistake in the setup that makes the figures misleading, with its remedy."""
+    by_job: JobFigures | None = None
+    """`None` under `fill`, where every member is offered as a job."""
+    mechanisms: dict[str, int] = {}
+    """How often each of the scheduler's built-in mechanisms acted, for those that did."""
+    on_evict: str = "restart"
+    restart_seconds: float = 0.0
+    arguments: dict[str, Any] = {}
+    """The arguments that were given to the policy and the plugins."""
+
+    @property
+    def jobs(self) -> list[JobResult]:
+        """A row for each job of a timed run, in the workload's order. Neither JSON nor a comparison keeps the rows."""
+        if not isinstance(rows := self._rows(), list):
+            rows = vars(self)["rows"] = list(rows)
+        return rows
+
+    def to_frame(self) -> DataFrame:
+        """`jobs` as a pandas data frame."""
+        require("pandas", "a data frame", "pandas")
+        from pandas import DataFrame
+
+        return DataFrame(map(astuple, self._rows()), columns=JobResult.__struct_fields__)
+
+    def to_csv(self, path: StrPath) -> None:
+        """Write `jobs` as CSV."""
+        write_csv(path, JobResult.__struct_fields__, map(astuple, self._rows()), self.version)
+
+    def _rows(self) -> Iterable[JobResult]:
+        rows: Iterable[JobResult] = vars(self).get("rows", ())
+        return rows
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return *Struct.__reduce__(self), vars(self)
+
     def _repr_html_(self) -> str:
         from moorage.report import notebook_html
 
         return notebook_html(self)
+
+
+def with_rows(result: Result, rows: Iterable[JobResult]) -> Result:
+    """Attach the rows of `Result.jobs`. They are not a field, because a million of them do not belong in JSON."""
+    vars(result)["rows"] = rows
+    return result
+
+
+def counting_jobs(result: Result) -> Result:
+    """The result as people are shown it, with the jobs' figures in the place of the members'."""
+    if (figures := result.by_job) is None:
+        return result
+    shared = {name: getattr(figures, name) for name in figures.__struct_fields__ if name in result.__struct_fields__}
+    timeline = [replace(each, waiting=each.jobs_waiting, evictions=each.job_evictions) for each in result.timeline]
+    return replace(result, **shared, timeline=timeline)

@@ -10,9 +10,11 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, groupby
 
-from moorage._core import Queue
-from moorage.sim.model import MILLI, Job
-from moorage.sim.result import QueueResult, WaitRange, Waits
+from msgspec.structs import astuple
+
+from moorage._core import Gpu, Queue, Resources
+from moorage.sim.model import MILLI
+from moorage.sim.result import Distribution, QueueResult, WaitRange, Waits
 
 WAIT_BOUNDS = (0, 10, 60, 600, 3600, 6 * 3600, 86400, 7 * 86400)
 
@@ -22,13 +24,19 @@ def gpu_hours(milli_seconds: float) -> float:
     return round(milli_seconds / MILLI / 3600, 4)
 
 
-def summarise_waits(waits: Iterable[float]) -> Waits | None:
-    """Percentiles by nearest rank, or `None` without any wait."""
-    ordered = sorted(waits)
-    if not ordered:
+def distribution(values: Iterable[float]) -> Distribution | None:
+    """The mean and the percentiles, or `None` without any value."""
+    if not (ordered := sorted(values)):
         return None
     ranks = (round(ordered[math.ceil(len(ordered) * rank / 100) - 1], 3) for rank in (50, 90, 99, 100))
-    return Waits(len(ordered) - ordered.count(0), round(math.fsum(ordered) / len(ordered), 3), *ranks)
+    return Distribution(round(math.fsum(ordered) / len(ordered), 3), *ranks)
+
+
+def summarise_waits(waits: Iterable[float]) -> Waits | None:
+    """The distribution of waits, and how many are not zero."""
+    ordered = sorted(waits)
+    figures = distribution(ordered)
+    return figures and Waits(len(ordered) - bisect_right(ordered, 0), *astuple(figures))
 
 
 def wait_histogram(ordered: Sequence[float]) -> list[WaitRange]:
@@ -42,7 +50,7 @@ def wait_histogram(ordered: Sequence[float]) -> list[WaitRange]:
     return ranges
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class QueueCounters:
     """The counts of one user in one queue."""
 
@@ -83,10 +91,12 @@ class RunCounters:
     queue_quotas: dict[str, Queue] = field(default_factory=dict)
     """Each queue as first seen, kept because a queue that a placement rule created is removed once it is empty."""
     rejections: Counter[str] = field(default_factory=Counter)
-    unplaced: list[Job] = field(default_factory=list)
+    unplaced: Counter[tuple[Resources, Gpu]] = field(default_factory=Counter)
+    """The members that never started, by size."""
     still_waiting: dict[str, list[str]] = field(default_factory=dict)
     abandoned: int = 0
     gang_timeouts: int = 0
+    preemptions: int = 0
     gpu_time_lost: float = 0.0
     gpu_time_idle: float = 0.0
     allocation_by_arrived: dict[int, float] = field(default_factory=dict)

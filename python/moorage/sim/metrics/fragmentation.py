@@ -16,10 +16,11 @@ class Fragmentation:
     """Tracks the free resources of each node, and recomputes a node's fragmentation only after it has changed."""
 
     def __init__(self, machines: Sequence[Machine], workload: Sequence[Job]) -> None:
-        classes = sorted(typical_classes(workload)[:MAX_CLASSES], key=lambda each: each[0])
+        typical = typical_classes(workload) if any(machine.gpus for machine in machines) else []
+        classes = sorted(typical[:MAX_CLASSES], key=lambda each: each[0])
         self._cpus = [cpu for cpu, _, _ in classes]
         self._classes = [(gpu.count, share_milli(gpu), gpu.models, weight) for _, gpu, weight in classes]
-        self._weight = sum(weight for _, _, weight in classes)
+        self._weight = sum(weight for _, _, weight in classes) or 1
         self._usable = lru_cache(8192)(self._usable_by_classes)
         self._nodes = {machine.name: _Free(machine) for machine in machines if machine.gpus}
         self._changed = dict.fromkeys(self._nodes.values())
@@ -33,11 +34,17 @@ class Fragmentation:
                 free.devices[index] -= share
             self._changed[free] = None
 
+    def set_present(self, node: str, present: bool) -> None:
+        """A node that is absent has nothing free."""
+        if free := self._nodes.get(node):
+            free.present = present
+            self._changed[free] = None
+
     def milli(self) -> float:
         """The whole cluster's fragmentation, in thousandths of a device."""
         for free in self._changed:
             usable = self._usable(free.model, tuple(sorted(free.devices)))[bisect_right(self._cpus, free.cpu)]
-            unusable = self._weight * sum(free.devices) - usable
+            unusable = self._weight * sum(free.devices) - usable if free.present else 0
             self._total += unusable - free.unusable
             free.unusable = unusable
         self._changed.clear()
@@ -54,10 +61,11 @@ class Fragmentation:
 
 
 class _Free:
-    __slots__ = ("cpu", "devices", "model", "unusable")
+    __slots__ = ("cpu", "devices", "model", "present", "unusable")
 
     def __init__(self, machine: Machine) -> None:
         self.cpu = cpu_milli(machine.resources)
         self.devices = [MILLI] * machine.gpus
         self.model = machine.gpu_model
+        self.present = True
         self.unusable = 0

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from statistics import fmean
 
+from moorage._core import Decision
 from moorage.sim.model import MILLI, Machine, cpu_milli, percent
 from moorage.sim.result import NodeUse
 
@@ -24,14 +25,17 @@ class NodeMap:
         self._machines = tuple(machines)
         self._nodes = {each.name: ([0] * (each.gpus + 1), [0.0] * (each.gpus + 1)) for each in machines}
 
-    def change(self, node: str, devices: Sequence[int], cpu: int, share: int, now: float) -> None:
-        """Take thousandths of a core and of each device from a node, or give them back if negative."""
-        levels, weighted = self._nodes[node]
-        levels[_CPU] += cpu
-        weighted[_CPU] += cpu * now
-        for index in devices:
-            levels[index] += share
-            weighted[index] += share * now
+    def change(self, allocations: Sequence[Decision], cpu: int, share: int, now: float) -> None:
+        """For each allocation, take thousandths of a core and of each device, or give them back if negative."""
+        nodes, cpu_time = self._nodes, cpu * now
+        for allocation in allocations:
+            levels, weighted = nodes[allocation.node or ""]
+            levels[_CPU] += cpu
+            weighted[_CPU] += cpu_time
+            if share:
+                for index in allocation.devices:
+                    levels[index] += share
+                    weighted[index] += share * now
 
     def result(self, end: float) -> list[NodeUse]:
         """The entries by kind of node, kinds with most devices first, and within a kind the fullest nodes first."""

@@ -40,7 +40,7 @@ def whole(low: int, high: int) -> Callable[[str], int]:
     def parse(text: str) -> int:
         if not (value := parse_number(text)).is_integer():
             raise QuantityError("expected a whole number")
-        if re.fullmatch(r"-?[1-9]\d{0,2}\.000", text):
+        if text.endswith(".000") and re.fullmatch(r"-?[1-9]\d{0,2}\.000", text):
             raise QuantityError("the point may be a thousands separator; write the number without it")
         return int(value)
 
@@ -48,6 +48,7 @@ def whole(low: int, high: int) -> Callable[[str], int]:
 
 
 seconds = number(0, MAX_SECONDS)
+_factor = number(0, 1_000_000)
 
 
 def quantity(resource: str) -> Callable[[str], Resources]:
@@ -85,6 +86,16 @@ def pairs(text: str) -> dict[str, str]:
     if len(result) < len(parts):
         raise InputError("expected name=value pairs with spaces between them, each name once")
     return result
+
+
+def speeds(text: str) -> dict[str, float]:
+    """Pairs of a name and a factor."""
+    return {name: _factor(value) for name, value in pairs(text).items()}
+
+
+def spread_speeds(text: str) -> dict[str, float]:
+    """Pairs of a level and a factor. A factor alone is for the level `node`."""
+    return speeds(text) if "=" in text or text.startswith("{") else {"node": _factor(text)}
 
 
 def resources(text: str) -> Resources:

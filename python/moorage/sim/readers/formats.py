@@ -7,13 +7,16 @@ from pathlib import Path
 from moorage._util.files import RECORDING_MARK, StrPath, read_text
 from moorage.errors import DuplicateError, InputError
 from moorage.sim.model import Job, Machine
-from moorage.sim.readers import alibaba, native, node_spec, slurm, swf
+from moorage.sim.readers import alibaba, gavel, native, node_spec, philly, slurm, swf
 from moorage.sim.readers.history import History
-from moorage.sim.readers.table import Format, read_table
+from moorage.sim.readers.mapping import Columns, mapped_format
+from moorage.sim.readers.selection import Only, select
+from moorage.sim.readers.table import Format, HeaderError, read_table
 
 MAX_MIB = 2048
 MAX_NODES = 1_000_000
 
+_TABLES = (native.WORKLOAD, alibaba.PODS, alibaba.INSTANCES, slurm.JOBS, philly.JOBS)
 _NON_TABLES = (
     (r'(?m)^[ {]*+"?apiVersion"? *:', "these are Kubernetes objects; give them with -f to simulate or explain"),
     (r"\A\s*+\[\s*+\{", "this is a JSON array; write one object a line, as jq -c '.[]' does"),
@@ -31,14 +34,37 @@ def read_nodes(source: StrPath) -> list[Machine]:
     return list(machines.values())
 
 
-def read_workload(path: StrPath) -> list[Job]:
-    """The rows of a file in moorage's format, Alibaba's, SWF or sacct's, or of a recording or a scenario."""
+def read_workload(
+    path: StrPath,
+    *,
+    columns: Columns | None = None,
+    only: Only | None = None,
+    throughputs: StrPath | None = None,
+    feedback: bool = False,
+) -> list[Job]:
+    """The rows of a file in moorage's format, Alibaba's, Philly's, Gavel's, SWF or sacct's, or of a recording.
+
+    Args:
+        columns: For any other table, which column has each field, as in `arrival=submit_time:min gpu=num_gpu`.
+        only: Keep the jobs of some users, queues or tags, as in `user=ada|bob`.
+        throughputs: For Gavel's trace, its file of steps a second. By default, the one in the trace's folder.
+        feedback: For SWF, make each job wait for its preceding job and its think time.
+    """
+    jobs = _read_jobs(path, columns, throughputs, feedback)
+    return select(jobs, only, path, drop_unknown_dependencies=feedback) if only or feedback else jobs
+
+
+def _read_jobs(path: StrPath, columns: Columns | None, throughputs: StrPath | None, feedback: bool) -> list[Job]:
     text = read_text(path, max_mib=MAX_MIB)
-    if history := _history_in(path, text):
+    if feedback and not swf.recognises(text):
+        raise InputError("--feedback is for SWF; other workloads name dependencies in the column 'after'", file=path)
+    if throughputs is not None and not gavel.recognises(text):
+        raise InputError("--throughputs is for Gavel's traces, and this is not one", file=path)
+    if columns is None and (history := _history_in(path, text)):
         if not history.jobs:
             raise InputError("it holds no pods or asks", file=path)
         return history.jobs
-    rows = _job_rows(path, text)
+    rows = _job_rows(path, text, columns, throughputs, feedback)
     del text
     jobs, seen = list[Job](), set[str]()
     leaders: dict[str, Job] = {}
@@ -88,15 +114,29 @@ def _history_in(path: StrPath, text: str) -> History | None:
     return None
 
 
-def _job_rows(path: StrPath, text: str) -> Iterator[tuple[int, Job]]:
+def _job_rows(
+    path: StrPath, text: str, columns: Columns | None, throughputs: StrPath | None, feedback: bool
+) -> Iterator[tuple[int, Job]]:
     _refuse_other_kinds(path, text)
+    if columns is not None:
+        return read_table(path, text, [mapped_format(columns)])
+    if gavel.recognises(text):
+        return gavel.read_jobs(path, text, throughputs)
     if slurm.is_fixed_width(text):
         raise InputError(f"this is sacct's table for people; export it again with: {slurm.COMMAND}", file=path, line=1)
     if slurm.recognises(text):
         return read_table(path, text, [slurm.JOBS], slurm.rows)
     if swf.recognises(text):
-        return read_table(path, text, [swf.JOBS], swf.rows)
-    return read_table(path, text, [native.WORKLOAD, alibaba.PODS, alibaba.INSTANCES, slurm.JOBS])
+        return read_table(path, text, [swf.JOBS_WITH_FEEDBACK if feedback else swf.JOBS], swf.rows)
+    return _suggesting_a_mapping(read_table(path, text, _TABLES))
+
+
+def _suggesting_a_mapping(rows: Iterator[tuple[int, Job]]) -> Iterator[tuple[int, Job]]:
+    try:
+        yield from rows
+    except HeaderError as error:
+        message = f"{error.message}; for a table with other columns, say which is which with --columns"
+        raise InputError(message, file=error.file, line=error.line) from None
 
 
 def _nodes_in(path: StrPath) -> dict[str, Machine]:

@@ -2,20 +2,54 @@
 
 from collections.abc import Sequence
 from os import PathLike
+from typing import TypedDict, Unpack, get_args
 
 from moorage._util.files import StrPath
 from moorage.config.model import Config, PartitionConfig
 from moorage.config.plugin_names import BUILT_IN
 from moorage.errors import InputError, suggestion
-from moorage.sim.model import Job, Machine
+from moorage.sim.model import Job, Machine, OnEvict
+from moorage.sim.readers.cells import MAX_SECONDS
 from moorage.sim.readers.formats import is_recording, read_nodes, read_workload
+from moorage.sim.readers.mapping import Columns
 from moorage.sim.readers.node_spec import split_source
+from moorage.sim.readers.selection import Only
 
 MAX_FILL = 1000
 COMPRESS_RANGE = (0.01, 1_000_000)
 
 Nodes = StrPath | Sequence[Machine]
 Workload = StrPath | Sequence[Job]
+
+
+class Reading(TypedDict, total=False):
+    """The keyword arguments of `read_workload`."""
+
+    columns: Columns | None
+    only: Only | None
+    throughputs: StrPath | None
+    feedback: bool
+
+
+def check_job_model(
+    fill: float | None, on_evict: str, restart_seconds: float, speed: object, node_events: object
+) -> None:
+    """Refuse options of a timed run that are invalid, or that `fill` would ignore."""
+    if on_evict not in get_args(OnEvict):
+        raise InputError(f"on-evict is {on_evict!r}: expected restart or resume")
+    if not 0 <= restart_seconds <= MAX_SECONDS:
+        raise InputError(f"restart-seconds is {restart_seconds:g}: expected seconds from 0 to {MAX_SECONDS:,}")
+    if fill is not None and (on_evict != "restart" or restart_seconds or speed or node_events):
+        raise InputError("fill ignores times; leave out --on-evict, --restart-seconds, --speed and --node-events")
+
+
+def check_reading(workload: Workload | None, reading: Reading) -> None:
+    """Refuse an unknown option, and options for reading where there is no file to read."""
+    for name, value in reading.items():
+        if name not in Reading.__annotations__:
+            raise TypeError(f"unexpected keyword argument {name!r}")
+        if value and not isinstance(workload, str | PathLike):
+            raise InputError(f"--{name} says how to read a file; give one with --workload")
 
 
 def check_arguments(
@@ -54,9 +88,9 @@ def nodes_for(nodes: Nodes | None, workload: Workload | None) -> Nodes | None:
     return workload if nodes is None and isinstance(workload, str | PathLike) and is_recording(workload) else nodes
 
 
-def read_inputs(nodes: Nodes, workload: Workload) -> tuple[list[Machine], Sequence[Job]]:
+def read_inputs(nodes: Nodes, workload: Workload, **reading: Unpack[Reading]) -> tuple[list[Machine], Sequence[Job]]:
     machines = read_nodes(nodes) if isinstance(nodes, str | PathLike) else list(nodes)
-    jobs = read_workload(workload) if isinstance(workload, str | PathLike) else workload
+    jobs = read_workload(workload, **reading) if isinstance(workload, str | PathLike) else workload
     if not machines or not jobs:
         raise InputError("a simulation needs at least one node and one job")
     return machines, jobs

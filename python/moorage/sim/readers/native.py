@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from moorage._core import Gpu, Resources
 from moorage.errors import InputError, QuantityError
-from moorage.sim.model import MAX_GPUS, NO_GPU, Job, Machine
+from moorage.sim.model import MAX_GPUS, MAX_JOBS, NO_GPU, Job, Machine
 from moorage.sim.readers import cells
 from moorage.sim.readers.table import Format
 
@@ -64,9 +64,10 @@ def _job(
     resources: Resources | None = None,
     gpu: float = 0.0,
     gpu_model: tuple[str, ...] = (),
+    members: int | None = 1,
     **rest: Any,
 ) -> Job:
-    return Job(name, _merge_resources(cpu, memory, resources), _gpu(gpu, gpu_model), **rest)
+    return Job(name, _merge_resources(cpu, memory, resources), _gpu(gpu, gpu_model), nodes=members, **rest)
 
 
 _SIZE = {"cpu": cells.quantity("cpu"), "memory": cells.quantity("memory"), "resources": cells.resources}
@@ -100,6 +101,13 @@ WORKLOAD = Format(
         "allow_preempt_self": cells.flag,
         "allow_preempt_other": cells.flag,
         "tags": cells.pairs,
+        "estimate": cells.seconds,
+        "members": cells.whole(1, MAX_JOBS),
+        "min_members": cells.whole(1, MAX_JOBS),
+        "speed": cells.speeds,
+        "spread_speed": cells.spread_speeds,
+        "after": cells.names,
+        "think_time": cells.seconds,
     },
     required=("name",),
     build=_job,

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from functools import lru_cache
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from moorage._core import Resources
+from moorage._core import Gpu
 from moorage.errors import InputError
-from moorage.sim.model import MAX_JOBS, MILLI, Job, Machine, cpu_milli
+from moorage.sim.model import Job, Machine, factor_for
 
 NO_TIMES = "times that are missing or run backwards"
+SPEED_TAG = "speed/"
+NO_MODEL = "(one on which its speed is above 0)"
 
 
 def count_unusable(rows: Sequence[Job], timed: bool) -> dict[str, int]:
@@ -33,37 +34,49 @@ def compress_arrivals(jobs: Sequence[Job], factor: float) -> Sequence[Job]:
     )
 
 
-def spread_over_nodes(jobs: Sequence[Job], machines: Sequence[Machine]) -> Sequence[Job]:
-    """Each job that spans nodes becomes a gang with one member a node."""
-    if all(job.nodes == 1 for job in jobs):
+def check_jobs(jobs: Sequence[Job]) -> None:
+    """Refuse fields that contradict each other. A file's cells are checked as they are read, but not a caller's."""
+    for job in jobs:
+        if job.nodes is not None and job.nodes < 1:
+            raise InputError(f"job {job.name!r} has {job.nodes} members: expected at least 1")
+        if job.min_members is not None and job.gang:
+            raise InputError(f"job {job.name!r} has min_members and a gang; an elastic job is one row, with members")
+        if job.min_members is not None and not 1 <= job.min_members <= (job.nodes or 0):
+            raise InputError(f"job {job.name!r} has min_members {job.min_members}: expected from 1 to its members")
+        if job.speed and not all(0 <= each < math.inf for each in job.speed.values()):
+            raise InputError(f"job {job.name!r} has a speed that is negative or not finite")
+        if job.spread_speed and not all(0 < each < math.inf for each in job.spread_speed.values()):
+            raise InputError(f"job {job.name!r} has a spread_speed that is not above 0")
+
+
+def drop_unusable(rows: Sequence[Job], timed: bool) -> Sequence[Job]:
+    """The rows that can run, without their dependencies on those that cannot."""
+    # A tuple, because the garbage collector untracks a tuple of jobs but would traverse a list in every collection.
+    usable = tuple(job for job in rows if not job.unusable)
+    if not timed or not any(job.after for job in usable):
+        return usable
+    running = [job for job in usable if job.arrival is not None]
+    dropped = {name for job in rows for name in (job.name, job.gang)}
+    dropped.difference_update(name for job in running for name in (job.name, job.gang))
+    return tuple(
+        job if dropped.isdisjoint(job.after) else replace(job, after=tuple(it for it in job.after if it not in dropped))
+        for job in usable
+    )
+
+
+def announce_speeds(jobs: Sequence[Job], machines: Sequence[Machine]) -> Sequence[Job]:
+    """Tag each job that has speeds with its speed on every GPU model of the cluster, and keep it off those of 0."""
+    if not any(job.speed for job in jobs):
         return jobs
-    sizes = Counter(cpu_milli(machine.resources) for machine in machines)
-    [(usual, _)], total = sizes.most_common(1), sum(size * count for size, count in sizes.items())
+    models = sorted({machine.gpu_model for machine in machines if machine.gpus})
 
-    def members(job: Job) -> int:
-        if job.nodes is not None:
-            return job.nodes
-        # A job too large for the whole cluster stays whole, and is reported as one that can never fit.
-        cpu = cpu_milli(job.resources)
-        return math.ceil(cpu / usual) if 0 < usual < cpu <= total else 1
+    def announced(job: Job) -> Job:
+        speeds = {model: factor_for(job.speed, model) for model in models}
+        tags = {**(job.tags or {}), **{SPEED_TAG + model: str(speed) for model, speed in speeds.items()}}
+        if not job.gpu or all(speeds.values()):
+            return replace(job, tags=tags)
+        allowed = [model for model in job.gpu.models or models if speeds.get(model)] or [NO_MODEL]
+        gpu = Gpu(job.gpu.count, job.gpu.share, job.gpu.memory, allowed, job.gpu.memory_share)
+        return replace(job, tags=tags, gpu=gpu)
 
-    if (count := sum(map(members, jobs))) > MAX_JOBS:
-        raise InputError(f"with one for each node of a job there are {count:,} asks, and the limit is {MAX_JOBS:,}")
-    return tuple(member for job in jobs for member in _gang(job, members(job)))
-
-
-def _gang(job: Job, size: int) -> Iterator[Job]:
-    if size == 1:
-        yield job
-        return
-    for index in range(size):
-        resources = job.resources if job.nodes else _part(job.resources, size, index)
-        yield replace(job, name=f"{job.name}/{index}", resources=resources, gang=job.gang or job.name, nodes=1)
-
-
-@lru_cache(4096)
-def _part(whole: Resources, parts: int, index: int) -> Resources:
-    """One member's part of `whole`: whole cores split as evenly as possible, and other resources in proportion."""
-    cores = math.ceil(cpu_milli(whole) / MILLI)
-    own = cores // parts + (index < cores % parts)
-    return Resources({name: int(amount) * own // cores for name, amount in whole.items()} | {"cpu": own})
+    return tuple(announced(job) if job.speed else job for job in jobs)

@@ -67,7 +67,7 @@ def _ask(history: History, scheduler: Scheduler, key: str, app: str, in_gang: bo
         groups=tuple(owner.groups),
         priority=ask.priority,
         gang=app if in_gang else None,
-        allow_preempt_self=ask.allow_preempt_self,
+        allow_preempt_self=ask.allow_preempt_self or None,
         allow_preempt_other=ask.allow_preempt_other,
         tags={**owner.tags, **ask.tags} or None,
     )

@@ -3,7 +3,7 @@
 import math
 import re
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -14,7 +14,10 @@ from moorage.sim.model import MILLI, NO_GPU, Job
 from moorage.sim.readers import cells
 from moorage.sim.readers.table import Format, Row
 
-COMMAND = "sacct --allusers --parsable2 --format=JobID,User,Group,Account,Partition,QOS,Submit,Start,Elapsed,AllocTRES"
+COMMAND = (
+    "sacct --allusers --parsable2 "
+    "--format=JobID,User,Group,Account,Partition,QOS,Submit,Start,Elapsed,AllocTRES,Timelimit"
+)
 
 _NEVER = math.inf
 _UNITS = "KMGTP"
@@ -73,6 +76,11 @@ def _elapsed(text: str) -> float:
         raise QuantityError("expected [[days-]hours:]minutes:seconds")
     days, hours, minutes, seconds = (int(part or 0) for part in match.groups())
     return ((days * 24 + hours) * 60 + minutes) * 60 + seconds
+
+
+def _limit(parse: Callable[[str], float]) -> Callable[[str], float | None]:
+    """A parser for a time limit. sacct prints a word, such as UNLIMITED or Partition_Limit, where a job has none."""
+    return lambda text: None if text[0].isalpha() else parse(text) or None
 
 
 def _memory(text: str) -> tuple[float, str]:
@@ -154,6 +162,7 @@ def _job(**row: Any) -> Job:
         groups=(row["group"],) if "group" in row else None,
         tags=_tags(*map(row.get, _TAGS)),
         nodes=size.nodes or 1,
+        estimate=row.get("timelimitraw") or row.get("timelimit"),
     )
 
 
@@ -166,6 +175,8 @@ JOBS = Format(
         **dict.fromkeys(("alloccpus", "ncpus", "reqcpus", "allocnodes", "nnodes"), _scaled_count),
         "elapsed": _elapsed,
         "elapsedraw": cells.seconds,
+        "timelimit": _limit(_elapsed),
+        "timelimitraw": _limit(lambda text: 60 * cells.seconds(text)),
         "reqmem": _memory,
     },
     required=("submit",),

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
 from functools import lru_cache
 
 from moorage._core import Resources
@@ -54,12 +55,15 @@ def _job(
     run_time: float,
     allocated_processors: int,
     requested_processors: int,
+    requested_time: float,
     requested_memory: float,
     status: int,
     user_id: str | None,
     group_id: str | None,
     queue_number: str | None,
     partition_number: str | None,
+    preceding_job: int = -1,
+    think_time: float = -1,
 ) -> Job:
     name = f"job-{job_number}"
     processors = allocated_processors if allocated_processors > 0 else requested_processors
@@ -78,6 +82,9 @@ def _job(
         groups=(group_id,) if group_id else None,
         tags=_tags(queue_number, partition_number),
         nodes=None,
+        estimate=requested_time if requested_time > 0 else None,
+        after=(f"job-{preceding_job}",) if 0 < preceding_job < job_number else (),
+        think_time=think_time if think_time > 0 else 0.0,
     )
 
 
@@ -91,7 +98,7 @@ JOBS = Format(
         "average_cpu_time": None,
         "used_memory": None,
         "requested_processors": _count,
-        "requested_time": None,
+        "requested_time": _seconds,
         "requested_memory": cells.number(-1, 1 << 40),
         "status": _count,
         "user_id": _label("user-"),
@@ -105,3 +112,6 @@ JOBS = Format(
     required=(),
     build=_job,
 )
+
+JOBS_WITH_FEEDBACK = replace(JOBS, columns={**JOBS.columns, "preceding_job": _count, "think_time": _seconds})
+"""Published figures replay the submit times alone, so these two fields are read only on request."""

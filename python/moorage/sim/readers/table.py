@@ -23,6 +23,7 @@ MAX_COLUMNS = 1000
 _SAMPLE = 512
 _MAX_TITLE_LINES = 20
 _COMMENT = re.compile(r"^#++(?:[ \t].*)?$", re.MULTILINE)
+_WORDS = re.compile(r"\w[\w -]*")
 _AMBIGUITIES = (
     # In locales where semicolons separate the cells, spreadsheets write fourteen thousand as 14.000.
     (r';[ "]*+([1-9][0-9]{0,2}\.[0-9]{3})[ "]*+[;\n]', "is read with a decimal point, not in thousands"),
@@ -33,6 +34,10 @@ Item = TypeVar("Item", covariant=True)
 Parser = Callable[[str], Any]
 Row = tuple[int, tuple[str, ...], Sequence[str]]
 """A line number, the column names and the cells."""
+
+
+class HeaderError(InputError):
+    """A table lacks the columns of every format that was tried."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +52,8 @@ class Format(Generic[Item]):
     """Columns whose empty cells are passed too, as `None`."""
     allows_unknown: bool = False
     """Whether unknown columns are expected, and so get no warning."""
+    expected: tuple[str, ...] = ()
+    """Columns that the header must have, although their cells may be empty."""
 
 
 def read_table(
@@ -94,7 +101,8 @@ def read_table(
         raise
 
 
-def _column_name(text: str) -> str:
+def column_name(text: str) -> str:
+    """A heading in the form in which formats name their columns."""
     return re.sub(r"[\s-]+", "_", text.strip().lower())
 
 
@@ -102,7 +110,7 @@ class Layout(Generic[Item]):
     """Picks the format that best matches a header, and parses rows by the positions of its columns."""
 
     def __init__(self, header: Sequence[str], formats: Sequence[Format[Item]]) -> None:
-        names = [_column_name(name) for name in header]
+        names = [column_name(name) for name in header]
         self.format = max(formats, key=lambda each: len(each.columns.keys() & names))
         self._width = len(names)
         self.unused = {
@@ -122,16 +130,17 @@ class Layout(Generic[Item]):
         for name in columns:
             if names.count(name) > 1:
                 raise InputError(f"the column {name!r} appears twice")
-        for name in self.format.required:
+        for name in (*self.format.required, *self.format.expected):
             if name not in names:
-                raise InputError(f"the column {name!r} is missing; found {_shorten(', '.join(names), 200)}")
+                hint = suggestion(name, names) if self.format.allows_unknown else ""
+                raise HeaderError(f"the column {name!r} is missing; found {_shorten(', '.join(names), 200)}{hint}")
         for name in sorted(self.unused):
             if hint := suggestion(name, [each for each in columns if each not in names]):
                 raise InputError(f"unknown column {name!r}{hint}")
 
     def build(self, cells: Sequence[str]) -> Item:
         """Parse one row into the format's object."""
-        if len(cells) < self._width or any(cell.strip() for cell in cells[self._width :]):
+        if len(cells) != self._width and (len(cells) < self._width or "".join(cells[self._width :]).strip()):
             raise InputError(f"the header has {self._width} cells and this row has {len(cells)}")
         values: dict[str, Any] = self._blanks.copy()
         for index, name, parse in self._columns:
@@ -173,13 +182,13 @@ def _csv_rows(lines: Iterator[str], formats: Sequence[Format[Any]]) -> Iterator[
 
 def _find_header(lines: Iterator[str], formats: Sequence[Format[Any]]) -> tuple[int, str]:
     """The first line that names two known columns; a spreadsheet may have a title above it."""
-    known = {name for each in formats for name in each.columns}
+    known = {word.strip("_") for each in formats for name in each.columns for word in _WORDS.findall(name)}
     candidates = (each for each in enumerate(lines, 1) if each[1].strip())
     for number, line in islice(candidates, _MAX_TITLE_LINES + 1):
-        cells = re.findall(r"\w[\w -]*", line[:4096])
-        if len(known.intersection(map(_column_name, cells))) >= 2:
+        cells = _WORDS.findall(line[:4096])
+        if len(known.intersection(column_name(cell).strip("_") for cell in cells)) >= 2:
             return number, line
-    raise InputError(
+    raise HeaderError(
         f"expected one JSON object a line, or a CSV header with two or more of {', '.join(formats[0].columns)}", line=1
     )
 

@@ -1,251 +1,328 @@
-"""Run a workload on a virtual clock: jobs arrive, wait, run, are evicted and depart."""
+"""Run a workload on a virtual clock: jobs arrive, wait, run, are evicted and depart, and nodes come and go."""
 
-import heapq
-import itertools
 import math
+from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import partial
 
 from moorage._core import Decision
-from moorage.sim.metrics.counters import QueueCounters
 from moorage.sim.metrics.idle_reserved import IdleReservedGpus
-from moorage.sim.model import Job, demand_milli
+from moorage.sim.metrics.job_log import JobLog
+from moorage.sim.model import Group, Machine, NodeEvent, demand_milli, job_name
+from moorage.sim.readers.members import Members
+from moorage.sim.readers.node_events import absent_at_first
+from moorage.sim.runners.active_job import ActiveJob
+from moorage.sim.runners.arrivals import Arrivals
 from moorage.sim.runners.context import RunContext
-from moorage.sim.runners.submission import Group, app_id, arrival, group_jobs, replace_placeholders, submit
+from moorage.sim.runners.execution import Execution, JobModel
+from moorage.sim.runners.submission import Submitter
+from moorage.sim.runners.timers import Timers
 
 MAX_EVICTIONS = 100
-"""Queues can preempt each other for ever, so an application that is evicted this often is abandoned."""
+"""Queues can preempt each other for ever, so a job is abandoned after this many evictions in a row without progress."""
 
 MAX_EXPLAINED = 5
 
-_NO_ARRIVAL: tuple[float, Group] = (math.inf, ())
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Timeline:
+    """What a timed run is given to replay."""
+
+    groups: Sequence[Group]
+    members: Members
+    machines: Sequence[Machine]
+    node_events: Sequence[NodeEvent]
 
 
 @dataclass(slots=True)
-class _App:
-    """An application that has jobs left to run."""
+class _Stop:
+    """Why members of one job must stop: the first decision that says so, or `None` for a node's failure."""
 
-    jobs: dict[str, Job]
-    queue: QueueCounters
-    placeholders: dict[str, Job]
-    placeholder_starts: dict[str, float] = field(default_factory=dict)
-    started: set[str] = field(default_factory=set)
-    evictions: int = 0
-
-
-@dataclass(slots=True)
-class _Running:
-    job: Job
-    app: _App
-    allocation: Decision
-    since: float
+    cause: Decision | None
+    keys: set[str | None] = field(default_factory=set)
 
 
 class EventLoop:
-    """The resource manager of a timed run.
-
-    The scheduler's timers can recur for ever, as when an ask keeps trying to preempt. They fire for `timer_horizon`
-    seconds after the last arrival, start or stop; then the clock jumps to the next event, or the run ends.
-    """
+    """The resource manager of a timed run. At one instant, departures come first, then node events, then arrivals."""
 
     def __init__(
-        self, context: RunContext, timer_horizon: float, idle: IdleReservedGpus, *, atomic_gangs: bool
+        self,
+        context: RunContext,
+        timeline: Timeline,
+        model: JobModel,
+        timers: Timers,
+        idle: IdleReservedGpus | None,
+        *,
+        atomic_gangs: bool,
     ) -> None:
-        self._context = context
-        self._submit = partial(submit, context.scheduler, context.partition, atomic=atomic_gangs)
-        self._idle, self._idle_milli = idle, 0
+        self.now = 0.0
+        self.log = JobLog(timeline.groups)
+        self.jobs: dict[str, ActiveJob] = {}
+        """The jobs that have been submitted and have not ended."""
+        self._context, self._groups, self._members = context, timeline.groups, timeline.members
         self._scheduler, self._meter, self._counters = context.scheduler, context.meter, context.counters
-        self._timer_horizon = timer_horizon
-        self._now = self._last_change = 0.0
-        self._apps: dict[str, _App] = {}
-        self._running: dict[str, _Running] = {}
-        self._departures: list[tuple[float, int, _Running]] = []
-        self._sequence = itertools.count()
+        self._machines = {machine.name: machine for machine in timeline.machines}
+        self._node_events = deque(timeline.node_events)
+        self._absent = absent_at_first(timeline.node_events)
+        for name in self._absent:
+            self._meter.record_node(self._machines[name], present=False, now=0.0)
+        self._arrivals = Arrivals(timeline.groups)
+        self._execution = Execution(context, model, self._machines, self.log)
+        self._submitter = Submitter(context.scheduler, context.partition, atomic_gangs, model.restart_seconds)
+        self._timers = timers
+        self._idle, self._idle_milli = idle, 0
         self._ended = 0
 
-    def run(self, workload: Sequence[Job]) -> None:
-        """Process arrivals, departures and timers in order of time until none is left."""
-        groups = group_jobs(job for job in workload if job.arrival is not None)
-        total = sum(map(len, groups))
-        arrivals = ((arrival(group), group) for group in groups)
-        next_arrival, group = next(arrivals, _NO_ARRIVAL)
-        while (moment := min(next_arrival, self._next_departure(), self._next_timer())) < math.inf:
-            self._counters.gpu_time_idle += self._idle_milli * max(0.0, moment - self._now)
-            self._now = max(self._now, moment)
-            self._scheduler.advance(max(0.0, moment - self._scheduler.now))
-            while self._next_departure() <= self._now:
-                self._depart(heapq.heappop(self._departures)[2])
-            arrived = []
-            while next_arrival <= self._now:
-                arrived.append(self._arrive(group))
-                next_arrival, group = next(arrivals, _NO_ARRIVAL)
-            while self._handle_decisions(self._scheduler.schedule()):
-                pass
-            self._idle_milli = self._idle.gpu_milli() if self._meter.waiting and self._meter.gpu_capacity else 0
-            for name in arrived:
-                self._sample_wait_reason(name)
-            self._context.progress(self._ended, total)
-        self._finish()
+    def next_time(self) -> float:
+        """The next instant at which anything happens, or infinity if the run is over."""
+        arrival, departure = self._arrivals.next_time, self._execution.next_departure()
+        if not self.jobs and arrival == math.inf:
+            return math.inf
+        event = arrival if arrival < departure else departure
+        if self._node_events:
+            event = min(event, self._node_events[0].time)
+        return self._timers.next_time(event, self._meter.waiting) if self.jobs else event
 
-    def _next_departure(self) -> float:
-        while self._departures:
-            time, _, running = self._departures[0]
-            if self._running.get(running.job.name) is running:
-                return time
-            heapq.heappop(self._departures)  # the job was evicted before this departure
-        return math.inf
+    def step(self, moment: float) -> None:
+        """Move the clock to `moment`, which is not after `next_time`, and process all that is due."""
+        if moment > self.now:
+            if self._idle_milli:
+                self._counters.gpu_time_idle += self._idle_milli * (moment - self.now)
+            self.now = moment
+        if (seconds := moment - self._scheduler.now) >= 0:
+            self._scheduler.advance(seconds)
+        self._timers.firings += 1
+        now, arrivals, arrived = self.now, self._arrivals, []
+        while self._execution.next_departure() <= now:
+            self._depart()
+        while self._node_events and self._node_events[0].time <= now:
+            self._change_node(self._node_events.popleft())
+        while arrivals.next_time <= now:
+            arrived.append(self._arrive(arrivals.pop()))
+        self.schedule()
+        for job in arrived:
+            if not job.has_started and job.name in self.jobs:
+                self._sample_wait_reason(job)
+        self._context.progress(self._ended, len(self._groups))
 
-    def _next_timer(self) -> float:
-        deadline = self._scheduler.next_deadline if self._meter.waiting else None
-        return math.inf if deadline is None or deadline > self._last_change + self._timer_horizon else deadline
+    def schedule(self) -> None:
+        """Run cycles, and act on their decisions, until nothing more happens at this instant."""
+        while (decisions := self._scheduler.schedule()) and self._handle_decisions(decisions):
+            pass
+        if self._idle is not None:
+            self._idle_milli = self._idle.gpu_milli() if self._meter.waiting else 0
+
+    def finish(self) -> None:
+        """Close the accounts of the jobs that have not ended."""
+        for ask in self._scheduler.pending()[:MAX_EXPLAINED]:
+            self._counters.still_waiting[ask.key] = [str(blocker) for blocker in self._scheduler.why_pending(ask.key)]
+        if self.next_time() < math.inf:
+            self._note_change()
+        else:
+            self.now = self._timers.last_change
+            self._count_blocked()
+        for job in self.jobs.values():
+            self._count_placeholder_time(job)
+            self._execution.account(job, self.now)
+            self.log.outcome[job.index] = "running" if job.speed else "waiting"
+            for part in job.parts:
+                self._counters.unplaced[part.resources, part.gpu] += job.count_never_started(part)
+            if not job.has_started:
+                self.log.unplaced[frozenset((part.resources, part.gpu) for part in job.parts)] += 1
 
     def _note_change(self) -> None:
-        self._meter.advance_to(self._now)
-        self._last_change = self._now
+        self._meter.advance_to(self.now)
+        self._timers.note_change(self.now)
 
     # Jobs
 
-    def _arrive(self, group: Group) -> str:
+    def _arrive(self, index: int) -> ActiveJob:
         self._note_change()
-        placeholders = self._submit(group)
-        name = app_id(group)
-        queue = self._context.counters_for(name, group[0])
-        self._apps[name] = _App({job.name: job for job in group}, queue, placeholders)
-        queue.submitted += len(group)
-        self._meter.waiting += len(group)
-        return name
+        job = ActiveJob(index, self._groups[index], self._members)
+        self._submitter.submit(job)
+        self.jobs[job.name] = job
+        self._count_submitted(job, self.now)
+        self._meter.waiting += job.size
+        self._meter.jobs_waiting += 1
+        return job
 
-    def _sample_wait_reason(self, name: str) -> None:
-        """If an application that has just arrived is waiting, pass its first pending ask to the sampler."""
-        if (app := self._apps.get(name)) and not app.started:
-            keys = [key for key in app.placeholders or app.jobs if key not in app.placeholder_starts]
-            if keys:
-                self._context.wait_reasons.observe(keys[0])
+    def _count_submitted(self, job: ActiveJob, arrival: float) -> None:
+        job.queue = self.log.queue[job.index] = self._context.counters_for(job.name, job.first)
+        job.queue.submitted += job.size
+        self.log.arrival[job.index], self.log.members[job.index] = arrival, job.size
 
-    def _start(self, job: Job, app: _App, allocation: Decision) -> None:
-        self._note_change()
-        self._meter.record_usage(job, allocation, app.queue.path)
-        self._meter.waiting -= 1
-        running = self._running[job.name] = _Running(job, app, allocation, self._now)
-        if job.duration is not None:
-            end = round(self._now + job.duration, 6)  # the scheduler counts microseconds; 0.1 + 0.2 must be 0.3
-            heapq.heappush(self._departures, (end, next(self._sequence), running))
-        if job.name not in app.started:
-            app.started.add(job.name)
-            app.queue.placed += 1
-            app.queue.waits.append(self._now - (job.arrival or 0.0))
+    def _count_blocked(self) -> None:
+        """Count the jobs that come after one that never completed."""
+        for index in self._arrivals.blocked:
+            job = ActiveJob(index, self._groups[index], self._members)
+            self._count_submitted(job, self._arrivals.times[index])
+            self.log.outcome[index] = "blocked"
+            if len(self._counters.still_waiting) < MAX_EXPLAINED:
+                name = job_name(self._groups[min(self._arrivals.blocked[index])])
+                self._counters.still_waiting[job.name] = [f"it comes after {name}, which never completed"]
 
-    def _stop(self, running: _Running) -> float:
-        """Account for a job that has stopped, and return the GPU time that it used."""
-        self._note_change()
-        del self._running[running.job.name]
-        self._meter.record_usage(running.job, running.allocation, running.app.queue.path, -1)
-        gpu_time = demand_milli(running.job.gpu) * (self._now - running.since)
-        running.app.queue.gpu_time += gpu_time
-        return gpu_time
-
-    def _depart(self, running: _Running) -> None:
-        self._stop(running)
-        self._ended += 1
-        name = running.allocation.app
-        del running.app.jobs[running.job.name]
-        if running.app.jobs:
-            self._scheduler.release(name, running.job.name)
+    def _sample_wait_reason(self, job: ActiveJob) -> None:
+        """Pass the first pending ask of a job that has just arrived, and is waiting, to the sampler."""
+        if job.placeholders:
+            key = next((key for key in job.placeholders if key not in job.placeholder_starts), None)
         else:
-            self._scheduler.remove_app(name)
-            del self._apps[name]
+            key = None if job.running else job.parts[0].keys[0]
+        if key is not None:
+            self._context.wait_reasons.observe(key)
+
+    def _depart(self) -> None:
+        self._note_change()
+        job, finished = self._execution.depart(self.now)
+        if job.size:
+            self._scheduler.release_many([key for part in finished for key in part.keys])
+            return
+        self._scheduler.remove_app(job.name)
+        del self.jobs[job.name]
+        self._ended += 1
+        self.log.end[job.index], self.log.outcome[job.index] = self.now, "completed"
+        if self._arrivals.blocked:
+            self._arrivals.complete(job.index, self.now)
+
+    # Nodes
+
+    def _change_node(self, event: NodeEvent) -> None:
+        name, machine = event.node, self._machines[event.node]
+        self._timers.note_change(self.now)
+        if name in self._absent:
+            if event.event == "join":
+                self._absent.remove(name)
+                self._meter.record_node(machine, present=True, now=self.now)
+                self._scheduler.add_nodes([{**machine.as_node(), "partition": self._context.partition}])
+        elif event.event == "join":
+            self._scheduler.undrain_node(name)
+        elif event.event == "drain":
+            self._scheduler.drain_node(name)
+        else:
+            self._fail_node(machine)
+
+    def _fail_node(self, machine: Machine) -> None:
+        # Decisions that timers have made come first, so that the releases below are all due to the failure.
+        self._handle_decisions(self._scheduler.take_decisions())
+        self._absent.add(machine.name)
+        self._meter.record_node(machine, present=False, now=self.now)
+        self._scheduler.remove_node(machine.name)
+        decisions = self._scheduler.take_decisions()
+        stops: dict[str, _Stop] = {}
+        for each in decisions:
+            if each.kind == "release" and each.node == machine.name and each.app in self.jobs:
+                stops.setdefault(each.app, _Stop(None)).keys.add(each.key)
+        self._handle_decisions(decisions, stops)
 
     # Decisions
 
-    def _handle_decisions(self, decisions: Sequence[Decision]) -> bool:
+    def _handle_decisions(self, decisions: Sequence[Decision], stops: dict[str, _Stop] | None = None) -> bool:
         """Act on a cycle's decisions. Returns whether that changed the scheduler's state, so another cycle is due."""
-        ready: list[str] = []
-        stopped: dict[str, Decision] = {}
-        confirmed = False
-        while self._read_decisions(decisions, ready, stopped):
+        ready: list[ActiveJob] = []
+        stops, confirmed = stops or {}, False
+        while self._read_decisions(decisions, ready, stops):
             confirmed = True
             self._scheduler.confirm()
             decisions = self._scheduler.take_decisions()
         # Resubmit only after all decisions are read, or an unread one could be taken to be about the new submission.
-        for name, cause in stopped.items():
-            self._remove_or_resubmit(name, cause)
-        for name in ready:
-            if name not in stopped:
-                app = self._apps[name]
-                self._count_placeholder_time(app)
-                replace_placeholders(self._scheduler, list(app.jobs.values()))
-        return bool(confirmed or ready or stopped)
+        for name, stop in stops.items():
+            self._stop(self.jobs[name], stop)
+        for job in ready:
+            if job.name not in stops:
+                self._count_placeholder_time(job)
+                self._submitter.replace_placeholders(job)
+        return bool(confirmed or ready or stops)
 
-    def _read_decisions(self, decisions: Sequence[Decision], ready: list[str], stopped: dict[str, Decision]) -> bool:
-        """Start the allocated jobs, and return whether there are releases to confirm.
+    def _read_decisions(self, decisions: Sequence[Decision], ready: list[ActiveJob], stops: dict[str, _Stop]) -> bool:
+        """Start the allocated members, and return whether there are releases to confirm.
 
-        Gangs with all placeholders allocated go in `ready`; rejected, evicted or timed-out applications in `stopped`.
+        Gangs with all placeholders allocated go in `ready`; rejected, evicted or timed-out jobs in `stops`.
         """
         self._context.record(decisions)
+        allocated: dict[str, list[Decision]] = {}
         unconfirmed = False
         for decision in decisions:
-            name, key, kind = decision.app, decision.key or "", decision.kind
+            kind = decision.kind
             if kind == "allocation":
-                app = self._apps[name]
-                if key not in app.placeholders:
-                    self._start(app.jobs[key], app, decision)
-                    continue
-                app.placeholder_starts[key] = self._now
-                if len(app.placeholder_starts) == len(app.placeholders):
-                    ready.append(name)
-            elif kind == "rejection":
-                stopped.setdefault(name, decision)
-            elif decision.needs_confirm:
-                unconfirmed = True
+                if (name := decision.app) in allocated:
+                    allocated[name].append(decision)
+                else:
+                    allocated[name] = [decision]
+            elif decision.needs_confirm or kind == "rejection":
+                unconfirmed |= decision.needs_confirm
                 if decision.termination != "PLACEHOLDER_REPLACED":
-                    stopped.setdefault(name, decision)
+                    stops.setdefault(decision.app, _Stop(decision)).keys.add(decision.key)
+        for name, allocations in allocated.items():
+            job = self.jobs[name]
+            if job.placeholders and not (allocations := self._without_placeholders(job, allocations, ready)):
+                continue
+            self._note_change()
+            self._execution.start(job, allocations, self.now)
         return unconfirmed
 
-    def _remove_or_resubmit(self, name: str, cause: Decision) -> None:
-        """Remove a whole application and, unless it was rejected or is abandoned, resubmit its unfinished jobs."""
-        app = self._apps[name]
-        self._scheduler.remove_app(name)
-        self._count_placeholder_time(app)
-        for running in [self._running[key] for key in app.jobs if key in self._running]:
-            self._counters.gpu_time_lost += self._stop(running)
-            self._meter.waiting += 1
-            self._meter.evictions += 1
-            app.queue.evictions += 1
-        if cause.kind == "rejection":
-            rejected = len(app.jobs.keys() - app.started)
-            app.queue.rejected += rejected
-            self._counters.rejections[cause.reason or ""] += rejected
-            self._counters.abandoned += len(app.jobs) - rejected
-            self._drop_app(name)
+    def _without_placeholders(
+        self, job: ActiveJob, allocations: list[Decision], ready: list[ActiveJob]
+    ) -> list[Decision]:
+        """Note the placeholders among a gang's allocations, and return the others."""
+        placeholders = job.placeholders or {}
+        if started := [key for each in allocations if (key := each.key or "") in placeholders]:
+            job.placeholder_starts |= dict.fromkeys(started, self.now)
+            if len(job.placeholder_starts) == len(placeholders):
+                ready.append(job)
+        return [each for each in allocations if each.key not in placeholders]
+
+    def _stop(self, job: ActiveJob, stop: _Stop) -> None:
+        """Shrink an elastic job that keeps its minimum. Stop any other whole, and submit it again if it may be."""
+        cause = stop.cause
+        if job.running:
+            self._note_change()
+            self._execution.account(job, self.now)
+        if cause is not None and cause.kind == "rejection":
+            self._remove(job)
+            self._drop(job, cause.reason or "")
             return
-        if cause.termination == "TIMEOUT":
+        self._counters.preemptions += cause is not None and cause.preemptor is not None
+        if cause is not None and cause.termination == "TIMEOUT":
             self._counters.gang_timeouts += 1
+            self._timers.gang_timeouts += 1
+        elif job.done > job.best_done and self._execution.keeps_work(job, stop.keys):
+            job.best_done, job.setbacks = job.done, 0
         else:
-            app.evictions += 1
-        if app.evictions < MAX_EVICTIONS:
-            app.placeholders = self._submit(list(app.jobs.values()))
+            job.setbacks += 1
+        if job.setbacks >= MAX_EVICTIONS:
+            self._remove(job)
+            self._drop(job, None)
+        elif job.can_lose(stop.keys):
+            self._execution.shrink(job, stop.keys, self.now)
+            self._submitter.ask(job, job.parts[0], [key for key in job.parts[0].keys if key in stop.keys])
         else:
-            self._counters.abandoned += len(app.jobs)
-            self._drop_app(name)
+            self._remove(job)
+            self._submitter.submit(job)
 
-    def _drop_app(self, name: str) -> None:
+    def _remove(self, job: ActiveJob) -> None:
+        self._scheduler.remove_app(job.name)
+        self._count_placeholder_time(job)
+        self._execution.evict(job, self.now)
+
+    def _drop(self, job: ActiveJob, rejection: str | None) -> None:
+        """End a job that was rejected or, without a reason, evicted too often."""
         self._note_change()
-        count = len(self._apps.pop(name).jobs)
-        self._meter.waiting -= count
-        self._ended += count
+        del self.jobs[job.name]
+        self._ended += 1
+        self._meter.waiting -= job.size
+        self._meter.jobs_waiting -= 1
+        self.log.outcome[job.index] = "abandoned"
+        if rejection is None:
+            self._counters.abandoned += job.size
+            return
+        job.queue.rejected += job.never_started
+        self._counters.rejections[rejection] += job.never_started
+        self._counters.abandoned += job.size - job.never_started
+        if not job.has_started:
+            self.log.outcome[job.index] = "rejected"
+            self.log.rejections[rejection] += 1
 
-    def _count_placeholder_time(self, app: _App) -> None:
-        for key, since in app.placeholder_starts.items():
-            self._counters.gpu_time_idle += demand_milli(app.placeholders[key].gpu) * max(0.0, self._now - since)
-        app.placeholder_starts.clear()
-
-    def _finish(self) -> None:
-        for ask in self._scheduler.pending()[:MAX_EXPLAINED]:
-            self._counters.still_waiting[ask.key] = [str(blocker) for blocker in self._scheduler.why_pending(ask.key)]
-        self._now = self._last_change
-        for app in self._apps.values():
-            self._count_placeholder_time(app)
-            self._counters.unplaced += [job for job in app.jobs.values() if job.name not in app.started]
-        for running in self._running.values():
-            running.app.queue.gpu_time += demand_milli(running.job.gpu) * (self._now - running.since)
+    def _count_placeholder_time(self, job: ActiveJob) -> None:
+        if job.placeholders:
+            for key, since in job.placeholder_starts.items():
+                self._counters.gpu_time_idle += demand_milli(job.placeholders[key].gpu) * max(0.0, self.now - since)
+            job.placeholder_starts.clear()

@@ -62,9 +62,9 @@ def run_fill(context: RunContext, jobs: Sequence[Job]) -> None:
             if not decisions:
                 context.wait_reasons.observe(job.name)
                 scheduler.withdraw(job.name)
-                counters.unplaced.append(job)
+                counters.unplaced[job.resources, job.gpu] += 1
             elif decisions[0].kind == "allocation":
-                meter.record_usage(job, decisions[0], owner.queue.path)
+                meter.record_usage(job.resources, job.gpu, decisions[:1], owner.queue.path)
                 owner.queue.placed += 1
             else:
                 rejection = decisions[0].reason

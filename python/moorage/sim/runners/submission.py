@@ -1,89 +1,69 @@
 """How jobs become applications and asks. Gangs and their placeholders are submitted here too."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
 
 from moorage._core import Resources
-from moorage.errors import DuplicateError
 from moorage.scheduler import Scheduler
-from moorage.sim.model import Job
+from moorage.sim.runners.active_job import ActiveJob, Part
 
 PLACEHOLDER_TIMEOUT = 900.0
 PLACEHOLDER = "placeholder:"
 
-Group = Sequence[Job]
-"""The jobs of one application: a gang's members, or one job."""
 
+@dataclass(frozen=True, slots=True)
+class Submitter:
+    """Without `atomic_gangs`, a gang that is not elastic asks for placeholders first."""
 
-def app_id(group: Group) -> str:
-    """A gang's name, or the job's."""
-    return group[0].gang or group[0].name
+    scheduler: Scheduler
+    partition: str
+    atomic_gangs: bool
+    restart_seconds: float
 
+    def submit(self, job: ActiveJob) -> None:
+        """Add an application with the asks of its unfinished rows."""
+        first = job.first
+        gang: dict[str, Any] = {"gang": job.minimum} if job.is_gang else {}
+        if job.is_gang and not self.atomic_gangs and first.min_members is None:
+            job.placeholders = {PLACEHOLDER + key: part for part in job.parts for key in part.keys}
+            job.placeholder_starts = {}
+            total = sum((part.resources for part in job.placeholders.values()), Resources())
+            gang = {"placeholder_ask": total, "gang_style": "Hard", "placeholder_timeout": PLACEHOLDER_TIMEOUT}
+        self.scheduler.add_app(
+            job.name, first.queue, first.user, groups=first.groups, tags=first.tags, partition=self.partition, **gang
+        )
+        if job.placeholders:
+            for key, part in job.placeholders.items():
+                self.ask(job, part, (key,), task_group=key.removeprefix(PLACEHOLDER), placeholder=True)
+        else:
+            for part in job.parts:
+                self.ask(job, part, part.keys)
 
-def arrival(group: Group) -> float:
-    """The arrival time of the group's last member."""
-    return max(job.arrival or 0.0 for job in group)
+    def replace_placeholders(self, job: ActiveJob) -> None:
+        """Replace a gang's placeholders, once all are allocated, so that its members start together."""
+        for part in job.parts:
+            for key in part.keys:
+                self.ask(job, part, (key,), task_group=key)
 
-
-def group_jobs(jobs: Iterable[Job]) -> Sequence[Group]:
-    """Group jobs into applications, sorted by arrival. Ties keep the order of the file."""
-    groups: list[Group] = []
-    gangs: defaultdict[str, list[Job]] = defaultdict(list)
-    for job in jobs:
-        if not job.gang:
-            groups.append((job,))
-            continue
-        if job.gang not in gangs:
-            groups.append(gangs[job.gang])
-        gangs[job.gang].append(job)
-    for first, *_ in groups:
-        if not first.gang and first.name in gangs:
-            raise DuplicateError(f"{first.name!r} names both a gang and a job outside it")
-    return tuple(map(tuple, sorted(groups, key=arrival)))  # the garbage collector untracks tuples, but not lists
-
-
-def submit(scheduler: Scheduler, partition: str, group: Group, *, atomic: bool) -> dict[str, Job]:
-    """Add an application with its asks. A gang that is not `atomic` asks for placeholders, returned by key."""
-    first, app = group[0], app_id(group)
-    placeholders = {PLACEHOLDER + job.name: job for job in group} if first.gang and not atomic else {}
-    scheduler.add_app(
-        app,
-        first.queue,
-        first.user,
-        groups=first.groups,
-        tags=first.tags,
-        gang=len(group) if first.gang and atomic else None,
-        placeholder_ask=sum((job.resources for job in group), Resources()) if placeholders else None,
-        gang_style="Hard",
-        placeholder_timeout=PLACEHOLDER_TIMEOUT,
-        partition=partition,
-    )
-    for key, job in placeholders.items():
-        _ask(scheduler, app, key, job, task_group=job.name, placeholder=True)
-    for job in () if placeholders else group:
-        _ask(scheduler, app, job.name, job)
-    return placeholders
-
-
-def replace_placeholders(scheduler: Scheduler, group: Group) -> None:
-    """Replace a gang's placeholders, once all are allocated, so that its members start together."""
-    for job in group:
-        _ask(scheduler, app_id(group), job.name, job, task_group=job.name)
-
-
-def _ask(
-    scheduler: Scheduler, app: str, key: str, job: Job, task_group: str | None = None, placeholder: bool = False
-) -> None:
-    scheduler.ask(
-        key,
-        app,
-        job.resources,
-        gpu=job.gpu,
-        priority=job.priority,
-        duration=job.duration,
-        tags=job.tags,
-        task_group=task_group,
-        placeholder=placeholder,
-        allow_preempt_self=job.allow_preempt_self,
-        allow_preempt_other=job.allow_preempt_other,
-    )
+    def ask(self, job: ActiveJob, part: Part, keys: Sequence[str], **options: Any) -> None:
+        """Ask for some members of one part. Their duration is the estimate of what is left."""
+        row = part.row
+        estimate = row.duration if row.estimate is None else row.estimate
+        if estimate is not None and job.has_started:
+            estimate = max(0.0, estimate - job.done) + self.restart_seconds
+        # Each option costs the engine time to read, so those with default values are left out.
+        if part.gpu:
+            options["gpu"] = part.gpu
+        if row.priority:
+            options["priority"] = row.priority
+        if row.tags:
+            options["tags"] = row.tags
+        if row.allow_preempt_self is not None:
+            options["allow_preempt_self"] = row.allow_preempt_self
+        if row.allow_preempt_other:
+            options["allow_preempt_other"] = True
+        if len(keys) == 1:
+            self.scheduler.ask(keys[0], job.name, part.resources, duration=estimate, **options)
+        else:
+            self.scheduler.ask_many(keys, app=job.name, resources=part.resources, duration=estimate, **options)

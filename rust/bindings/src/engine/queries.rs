@@ -159,6 +159,9 @@ impl Engine {
             ("scans", stats.scans),
             ("rankings", stats.rankings),
             ("cached_cells", stats.cached_cells),
+            ("holds", stats.holds),
+            ("backfills", stats.backfills),
+            ("reservations", stats.reservations),
         ]))
     }
 

@@ -39,6 +39,9 @@ pub struct Stats {
     pub scans: usize,
     pub rankings: usize,
     pub cached_cells: usize,
+    pub holds: usize,
+    pub backfills: usize,
+    pub reservations: usize,
 }
 
 /// The nodes that an ask may go to, and what would have to change if none of them will do.
@@ -66,7 +69,7 @@ pub struct Ranker {
     rankings: Lru<(u64, Phase, PluginMask), Ranking>,
     answers: AnswerCache,
     simd: SimdBuffers,
-    stats: Stats,
+    pub(crate) stats: Stats,
     candidates: Candidates,
     per_plugin: Vec<PluginSignature>,
     changed: Vec<NodeId>,

@@ -145,6 +145,7 @@ impl Engine {
         let start = starts.values().max().copied().unwrap_or_default();
         if ledger_state == LedgerState::Held {
             self.timers.set(Timer::Hold(owner), start + self.hold_timeout(lead));
+            self.ranker.stats.holds += 1;
         }
         self.earmarks
             .by_owner

@@ -114,6 +114,7 @@ impl Engine {
             self.state.asks[ask].reserved_node = Some(node);
             self.state.nodes.update(node, |node| node.reservations.push(ask));
             self.report_ask(EventKind::NodeReserved, ask, Some(node), None);
+            self.ranker.stats.reservations += 1;
             self.notify(ClusterEvent::Node(node, NodeChange::Fuller));
         }
         self.take_slot(self.state.asks[ask].owner());

@@ -1,0 +1,155 @@
+"""Jobs as they run: their progress, their departures, and the accounts of what they use."""
+
+import heapq
+import itertools
+import math
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+from moorage._core import Decision
+from moorage.errors import InputError
+from moorage.sim.metrics.job_log import JobLog
+from moorage.sim.model import Machine, OnEvict, SpeedFunction
+from moorage.sim.runners.active_job import ActiveJob, Part
+from moorage.sim.runners.context import RunContext
+from moorage.sim.runners.speed import speed_from_columns
+
+CLOCK_LIMIT = 1e12
+
+
+@dataclass(frozen=True, slots=True)
+class JobModel:
+    """How jobs behave, beyond what their rows say."""
+
+    on_evict: OnEvict = "restart"
+    restart_seconds: float = 0.0
+    speed: SpeedFunction | None = None
+
+
+class Execution:
+    """Knows nothing of the scheduler. The caller moves the meter to `now` before each call."""
+
+    def __init__(self, context: RunContext, model: JobModel, machines: Mapping[str, Machine], log: JobLog) -> None:
+        self._meter, self._counters = context.meter, context.counters
+        self._model, self._machines, self._log = model, machines, log
+        self._departures: list[tuple[float, int, ActiveJob]] = []
+        self._serials = itertools.count()
+
+    def next_departure(self) -> float:
+        """When the next row of a job finishes."""
+        while self._departures:
+            time, serial, job = self._departures[0]
+            if job.departure == serial:
+                return time
+            heapq.heappop(self._departures)  # the job has stopped or changed its speed
+        return math.inf
+
+    def start(self, job: ActiveJob, allocations: list[Decision], now: float) -> None:
+        """Start some members. The job works once its minimum of them run."""
+        self.account(job, now)
+        queue, count = job.queue, len(allocations)
+        all_at_once = count == job.size == job.never_started
+        for part, started in job.by_part(allocations):
+            part.running += started
+            job.gpu_milli += self._meter.record_usage(part.resources, part.gpu, started, queue.path)
+            if job.never_started and (first_starts := job.count_first_starts(started, all_at_once=all_at_once)):
+                # A gang's row waits from its own arrival, unless a dependency delays it.
+                since = self._log.arrival[job.index] if part.row.after else part.row.arrival or 0.0
+                queue.placed += first_starts
+                queue.waits.extend([now - since] * first_starts)
+        job.running += count
+        self._meter.waiting -= count
+        if job.running < job.minimum:
+            return
+        if not job.speed:
+            self._meter.jobs_waiting -= 1
+        if job.has_started:
+            job.works_from = now + self._model.restart_seconds
+        else:
+            job.has_started, job.works_from, self._log.start[job.index] = True, now, now
+        self._set_speed(job, now)
+
+    def depart(self, now: float) -> tuple[ActiveJob, Sequence[Part]]:
+        """Stop the rows that are due at `next_departure`, and return them with their job."""
+        job = heapq.heappop(self._departures)[2]
+        self.account(job, now)
+        job.done, gpu_before = job.next_finish() or 0.0, job.gpu_milli
+        finished = job.parts if len(job.parts) == 1 else [it for it in job.parts if it.row.duration == job.done]
+        for part in finished:
+            job.size -= len(part.keys)
+            self._meter.waiting -= len(part.keys)
+            self._stop(job, part, part.running)
+            part.running = []
+        if job.size:
+            job.parts = [part for part in job.parts if part.running]
+            job.minimum = job.size
+            job.gpu_time_at_risk *= job.gpu_milli / (gpu_before or 1)
+            self._set_speed(job, now)
+        return job, finished
+
+    def shrink(self, job: ActiveJob, keys: Collection[str | None], now: float) -> None:
+        """Stop some members of an elastic job, which goes on with the rest."""
+        self.account(job, now)
+        [part] = job.parts
+        stopped = [each for each in part.running if each.key in keys]
+        part.running = [each for each in part.running if each.key not in keys]
+        self._stop(job, part, stopped)
+        self._meter.evictions += len(stopped)
+        job.queue.evictions += len(stopped)
+        job.works_from = now + self._model.restart_seconds
+        self._set_speed(job, now)
+
+    def evict(self, job: ActiveJob, now: float) -> None:
+        """Stop every member that runs. The job keeps its work only if jobs resume."""
+        self.account(job, now)
+        self._meter.evictions += job.running
+        job.queue.evictions += job.running
+        for part in job.parts:
+            self._stop(job, part, part.running)
+            part.running = []
+        if job.speed:
+            self._meter.jobs_waiting += 1
+            self._meter.job_evictions += 1
+            self._log.evictions[job.index] += 1
+        if self._model.on_evict == "restart":
+            self._counters.gpu_time_lost += job.gpu_time_at_risk
+            job.done = job.gpu_time_at_risk = 0.0
+        job.speed, job.departure = 0.0, -1
+
+    def keeps_work(self, job: ActiveJob, lost: Collection[str | None]) -> bool:
+        """Whether the work so far still brings the job nearer to an end once it has lost these members."""
+        return (self._model.on_evict == "resume" or job.can_lose(lost)) and job.next_finish() is not None
+
+    def account(self, job: ActiveJob, now: float) -> None:
+        """Count the job's work and use up to `now`. Call this before its members or its speed change."""
+        if job.running and (elapsed := now - job.accounted) > 0:
+            restarting = min(elapsed, job.works_from - job.accounted) if job.works_from > job.accounted else 0.0
+            job.done += job.speed * (elapsed - restarting)
+            self._log.attained[job.index] += elapsed
+            if gpu_milli := job.gpu_milli:
+                job.queue.gpu_time += gpu_milli * elapsed
+                job.gpu_time_at_risk += gpu_milli * (elapsed - restarting)
+                self._counters.gpu_time_lost += gpu_milli * restarting
+        job.accounted = now
+
+    def _stop(self, job: ActiveJob, part: Part, allocations: Sequence[Decision]) -> None:
+        job.gpu_milli += self._meter.record_usage(part.resources, part.gpu, allocations, job.queue.path, -1)
+        job.running -= len(allocations)
+        self._meter.waiting += len(allocations)
+
+    def _set_speed(self, job: ActiveJob, now: float) -> None:
+        row, function = job.first, self._model.speed
+        if function or row.speed or row.spread_speed or row.min_members:
+            machines = [self._machines[each.node or ""] for part in job.parts for each in part.running]
+            job.speed = (function or speed_from_columns)(row, machines)
+        else:
+            job.speed = 1.0
+        if (work := job.next_finish()) is None:
+            return
+        left = (work - job.done) / job.speed if work > job.done and job.speed else 0.0
+        # The scheduler counts microseconds; 0.1 + 0.2 must be 0.3.
+        end = round((job.works_from if job.works_from > now else now) + left, 6)
+        if not job.speed or end > CLOCK_LIMIT:
+            raise InputError(f"job {job.name!r} runs at a speed of {job.speed:g} where it was placed, so it never ends")
+        job.departure = next(self._serials)
+        heapq.heappush(self._departures, (end if end > now else now, job.departure, job))

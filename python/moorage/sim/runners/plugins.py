@@ -1,0 +1,79 @@
+"""The plugins of a run: loading them with their arguments, and reporting one that exits."""
+
+import inspect
+import traceback
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from os import PathLike
+from typing import Any
+
+from msgspec.structs import replace
+
+from moorage.config.model import Config
+from moorage.errors import InputError, PluginError, suggestion
+from moorage.framework.plugin import Plugin
+from moorage.loader.specs import PluginSource, find_plugins, instantiate, load_plugins
+
+
+def plugin_name(plugin: PluginSource) -> str:
+    """A plugin as the user gave it."""
+    if isinstance(plugin, str | PathLike):
+        return str(plugin)
+    return plugin.__name__ if isinstance(plugin, type) else type(plugin).__name__
+
+
+def parameters(found: object, wanted: Iterable[str]) -> list[str]:
+    """The keyword arguments of a plugin's class. One that takes any has all that are `wanted`; an instance has none."""
+    if not isinstance(found, type) or not inspect.isfunction(inspect.getattr_static(found, "__init__")):
+        return []
+    every = inspect.signature(found).parameters.values()
+    named = [each.name for each in every if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)]
+    return [*named, *wanted] if any(each.kind is each.VAR_KEYWORD for each in every) else named
+
+
+def check_taken(arguments: Iterable[str], known: Sequence[str]) -> None:
+    """Refuse an argument that is not one of the `known` parameters."""
+    for name in arguments:
+        if name not in known:
+            hint = suggestion(name, known) or (f"; they take {', '.join(dict.fromkeys(known))}" if known else "")
+            raise InputError(f"no policy or plugin takes the argument {name!r}{hint}")
+
+
+def load_with_arguments(sources: Iterable[PluginSource], arguments: Mapping[str, Any]) -> list[Plugin]:
+    """The plugins of `sources`, each created with those of the arguments that it takes."""
+    classes = [each for source in sources for each in find_plugins(source)]
+    taken = [parameters(each, arguments) if arguments else [] for each in classes]
+    check_taken(arguments, [name for names in taken for name in names])
+    return [
+        instantiate(each, {name: value for name, value in arguments.items() if name in names})
+        for each, names in zip(classes, taken, strict=True)
+    ]
+
+
+def load_configured(config: Config) -> tuple[Config, list[Plugin]]:
+    """The configuration with instances in place of its plugins' names, and those instances."""
+    profiles, loaded = [], []
+    for profile in config.profiles:
+        pairs = [(entry, plugin) for entry in profile.plugins for plugin in load_plugins(entry.use, entry.args)]
+        profiles.append(replace(profile, plugins=tuple(replace(entry, use=it, args={}) for entry, it in pairs)))
+        loaded += [plugin for _, plugin in pairs]
+    return replace(config, profiles=tuple(profiles)), loaded
+
+
+@contextmanager
+def reporting_exit() -> Iterator[None]:
+    """Turn a hook's `sys.exit` into a fault. It would otherwise end the program with no result and no message."""
+    try:
+        yield
+    except SystemExit as error:
+        frames = list(traceback.walk_tb(error.__traceback__))
+        hook = next((frame for frame, _ in frames if isinstance(frame.f_locals.get("self"), Plugin)), None)
+        if hook is None:
+            raise
+        name, (last, line) = hook.f_locals["self"].name, frames[-1]
+        place = f"{last.f_code.co_filename}:{line}"
+        fault = PluginError(
+            f"{name}.{hook.f_code.co_name} called sys.exit({error.code!r}) at {place}, which stopped the run"
+        )
+        fault.plugin, fault.hook = name, hook.f_code.co_name
+        raise fault from error
