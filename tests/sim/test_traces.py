@@ -71,7 +71,7 @@ def test_an_swf_job_spans_nodes_and_unusable_rows_are_counted(run):
         "no submit time or no run time",
     ]
     assert result.utilisation_percent["cpu"] == pytest.approx(100 * (4 * 100 + 10 * 50) / (16 * 100))
-    assert any("3 jobs became 5" in note for note in result.notes)
+    assert (result.by_job.submitted, result.submitted) == (3, 5)
 
 
 def test_sacct_jobs_are_sized_for_each_node(write):

@@ -5,13 +5,16 @@ from hashlib import sha256
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import astuple, replace
 
 from moorage._core import Gpu, Resources
 from moorage._util.files import StrPath, whole_file
 from moorage.compare.trial import Inputs, Outcome, Trial
 from moorage.errors import InputError
+from moorage.sim.model import Job
 
 VERSION = 1
+_FIRST_JOB_FIELDS = 15
 
 
 class _Versioned(msgspec.Struct):
@@ -28,6 +31,7 @@ class Store:
     def __init__(self, folder: StrPath, inputs: Inputs) -> None:
         self._folder = Path(folder)
         self._inputs = _digest(inputs)
+        self._first_inputs = _first_release_digest(inputs)
         try:
             self._folder.mkdir(parents=True, exist_ok=True)
         except (OSError, ValueError) as error:
@@ -37,7 +41,9 @@ class Store:
 
     def load(self, trial: Trial) -> Outcome | None:
         """A saved outcome, or `None` if it is missing, damaged or of an older format, so that the trial runs again."""
-        path = self._path(trial)
+        path = self._path(self._inputs, trial)
+        if self._first_inputs and not path.exists():
+            path = self._path(self._first_inputs, trial)
         try:
             data = path.read_bytes()
             version = msgspec.json.decode(data, type=_Versioned).version
@@ -49,11 +55,26 @@ class Store:
         return outcome if outcome.result else None
 
     def save(self, trial: Trial, outcome: Outcome) -> None:
-        with whole_file(self._path(trial)) as file:
+        with whole_file(self._path(self._inputs, trial)) as file:
             file.write(msgspec.json.encode(_Saved(VERSION, outcome)))
 
-    def _path(self, trial: Trial) -> Path:
-        return self._folder / f"run-{_digest((self._inputs, trial))[:32]}.json"
+    def _path(self, inputs: str, trial: Trial) -> Path:
+        return self._folder / f"run-{_digest((inputs, trial))[:32]}.json"
+
+
+def _first_release_digest(inputs: Inputs) -> str | None:
+    """The hash that the first release gave these inputs, or `None` if they use anything that it did not have."""
+    plain_job = astuple(Job("", Resources()))[_FIRST_JOB_FIELDS:]
+    jobs = inputs.jobs or ()
+    if inputs != Inputs(inputs.machines, inputs.jobs, inputs.queues):
+        return None
+    if any(astuple(job)[_FIRST_JOB_FIELDS:] != plain_job for job in jobs):
+        return None
+    first_job = msgspec.defstruct("Job", Job.__struct_fields__[:_FIRST_JOB_FIELDS])
+    first_inputs = msgspec.defstruct("Inputs", ("machines", "jobs", "queues"))
+    flagged = (replace(job, allow_preempt_self=bool(job.allow_preempt_self)) for job in jobs)
+    rows = [first_job(*astuple(job)[:_FIRST_JOB_FIELDS]) for job in flagged]
+    return _digest(first_inputs(inputs.machines, rows or None, inputs.queues))
 
 
 def _digest(value: object) -> str:
