@@ -1,6 +1,21 @@
 """A cluster scheduler with policies in Python."""
 
-from moorage._core import App, Ask, Blocker, Decision, Device, Event, Gpu, Node, Queue, Resources, Verdict, __version__
+from moorage._core import (
+    App,
+    Ask,
+    Blocker,
+    Cycle,
+    Decision,
+    Device,
+    Event,
+    Gpu,
+    Job,
+    Node,
+    Queue,
+    Resources,
+    Verdict,
+    __version__,
+)
 from moorage.errors import (
     AuditError,
     CallbackError,
@@ -17,6 +32,7 @@ from moorage.errors import (
 )
 from moorage.framework.manager import ResourceManager
 from moorage.framework.plugin import SKIP, Context, Plugin, Wait
+from moorage.framework.refusal import Refusal
 from moorage.scheduler import Scheduler
 
 __all__ = [
@@ -29,12 +45,14 @@ __all__ = [
     "ConfigError",
     "ConfigWarning",
     "Context",
+    "Cycle",
     "Decision",
     "Device",
     "DuplicateError",
     "Event",
     "Gpu",
     "InputError",
+    "Job",
     "MoorageError",
     "Node",
     "NotFoundError",
@@ -44,6 +62,7 @@ __all__ = [
     "QuantityError",
     "Queue",
     "ReentryError",
+    "Refusal",
     "ResourceManager",
     "Resources",
     "Scheduler",

@@ -2,21 +2,26 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Final, Literal, Self, TypeAlias, TypeVar, final, overload
 
 from moorage.config.model import Config, QueueSettings
+from moorage.framework.refusal import Refusal
 from moorage.loader.pipeline import Pipeline
 
 __all__ = [
     "App",
     "Ask",
     "Blocker",
+    "Cycle",
     "Decision",
     "Device",
     "Engine",
     "Event",
     "Gpu",
+    "Job",
+    "Jobs",
     "Kernel",
     "Node",
     "Queue",
     "Resources",
+    "Trial",
     "Verdict",
     "__version__",
     "scan_json",
@@ -25,6 +30,7 @@ __version__: str
 
 _T = TypeVar("_T")
 _Amounts: TypeAlias = Resources | Mapping[str, int | float | str]
+_Nodes: TypeAlias = str | Node | Iterable[str | Node] | Mapping[str, str | Node]
 
 def scan_json(data: bytes, start: int) -> tuple[int, tuple[str, str] | None] | None: ...
 
@@ -190,7 +196,7 @@ class Blocker:
     """One thing that keeps an ask waiting; `str()` gives it as a sentence."""
 
     def __new__(cls, kind: str, name: str | None, message: str, detail: str | None = None) -> Self: ...
-    kind: Final[Literal["queue", "limit", "gang", "nodes", "share", "permit", "fault"]]
+    kind: Final[Literal["queue", "limit", "gang", "nodes", "share", "permit", "plan", "fault"]]
     cause: Final[str]
     detail: Final[str | None]
     name: Final[str | None]
@@ -207,6 +213,79 @@ class Verdict:
     plugin: Final[str | None]
     reason: Final[str | None]
     early: Final[bool]
+
+@final
+class Job:
+    """A lone ask or a whole gang, as the running plan has left it. It is valid only during that call of `plan`."""
+
+    key: Final[str]
+    asks: Final[tuple[Ask, ...]]
+    resources: Final[Resources]
+    gpus: Final[float]
+    min_members: Final[int]
+    priority: Final[int]
+    created: Final[float]
+    duration: Final[float]
+    """The estimate of its whole run, or infinity without one."""
+    remaining: Final[float]
+    """How much longer it should run, by the duration that it gave when it last asked."""
+    started: Final[float | None]
+    attained: Final[float]
+    """Seconds run, over all its lives."""
+    nodes: Final[tuple[str, ...]]
+    """The node of each member that runs or has been promised room."""
+    app: Final[str]
+    queue: Final[str]
+    user: Final[str]
+    tags: Final[dict[str, str]]
+
+@final
+class Jobs:
+    """Jobs in order of arrival, as they stood when the sequence was made. Only those that are read cost anything."""
+
+    def __len__(self) -> int: ...
+    def __iter__(self) -> Iterator[Job]: ...
+    @overload
+    def __getitem__(self, index: int, /) -> Job: ...
+    @overload
+    def __getitem__(self, index: slice, /) -> list[Job]: ...
+    def __add__(self, other: Iterable[Job], /) -> list[Job]: ...
+    def __radd__(self, other: list[Job], /) -> list[Job]: ...
+    def __eq__(self, other: object, /) -> bool: ...
+
+@final
+class Trial:
+    """A block of a plan whose actions are undone at its end, unless `commit` has been called."""
+
+    def commit(self) -> None: ...
+    def __enter__(self) -> Self: ...
+    def __exit__(self, *_exception: object) -> None: ...
+
+@final
+class Cycle:
+    """What `plan` is given. It is valid only during that call."""
+
+    now: Final[float]
+    def pending(self) -> Jobs:
+        """The jobs that wait, in order of arrival."""
+    def running(self) -> Jobs:
+        """The jobs that run or have been promised room, in order of arrival."""
+    def nodes(self) -> list[Node]: ...
+    def queues(self) -> list[Queue]: ...
+    def start(self, job: Job, nodes: _Nodes | None = None) -> Literal[True] | Refusal:
+        """Start a job now, or once room that is being vacated is free."""
+    def evict(self, job: Job) -> Literal[True] | Refusal:
+        """Ask for the release of all its members."""
+    def move(self, job: Job, nodes: _Nodes | None = None) -> Literal[True] | Refusal:
+        """Evict a job, and keep room on other nodes for its return."""
+    def resize(self, job: Job, members: int, nodes: _Nodes | None = None) -> Literal[True] | Refusal:
+        """Run exactly this many of the members that a gang has asked for."""
+    def trial(self) -> Trial: ...
+    def earliest_start(self, job: Job) -> float:
+        """When the job would fit if work ends by its estimate and nothing else starts; infinity if never."""
+    def why_pending(self, job: Job) -> list[Blocker]: ...
+    def wake_at(self, time: float) -> None:
+        """Ask for another call at this time."""
 
 @final
 class Kernel:
@@ -247,6 +326,7 @@ class Engine:
     ) -> None: ...
     def amend(self, key: str, started: float | None, budgets: Sequence[str], data: object) -> None: ...
     def ask_many(self, asks: Iterable[str | Mapping[str, Any]], common: Mapping[str, Any]) -> None: ...
+    def update_ask(self, key: str, changes: Mapping[str, Any]) -> bool: ...
     def release(self, keys: Iterable[str], app: str | None, termination: str) -> int: ...
     def withdraw(self, key: str) -> bool: ...
     def confirm(self, key: str | None) -> int: ...

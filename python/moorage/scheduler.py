@@ -45,7 +45,8 @@ class AskOptions(WorkOptions, total=False):
     nominated_node: str | None
     task_group: str | None
     placeholder: bool
-    allow_preempt_self: bool
+    job: str | None
+    allow_preempt_self: bool | None
     allow_preempt_other: bool
     originator: bool
     required_node: str | None
@@ -203,6 +204,22 @@ class Scheduler:
         """Submit all of these asks or none. Each is a key, or the arguments of `ask`; `common` supplies the rest."""
         self._engine.ask_many(asks, common)
         self._deliver()
+
+    def update_ask(
+        self,
+        key: str,
+        resources: Amounts | None = None,
+        *,
+        gpu: Gpu | int | float | Mapping[str, Any] | None = None,
+        priority: int | None = None,
+        duration: float | None = None,
+    ) -> bool:
+        """Replace what is given of a pending or running ask, which keeps its age. Returns whether that was done.
+
+        Running work stays on its node and devices. It is left as it was if it would grow past their room or a quota.
+        """
+        given = {"resources": resources, "gpu": gpu, "priority": priority, "duration": duration}
+        return self._delivered(self._engine.update_ask(key, {name: it for name, it in given.items() if it is not None}))
 
     def release(self, app: str, key: str, termination: str = "STOPPED_BY_RM") -> bool:
         """End an allocation or withdraw a pending ask. Returns whether it was still there."""

@@ -9,6 +9,8 @@ BUILT_IN: Mapping[str, str] = {
     "balanced-allocation": "BalancedAllocation",
     "best-fit": "BestFit",
     "dot-product": "DotProduct",
+    "easy": "Easy",
+    "fcfs": "Fcfs",
     "fgd": "Fgd",
     "gpu-clustering": "GpuClustering",
     "gpu-packing": "GpuPacking",
@@ -16,6 +18,9 @@ BUILT_IN: Mapping[str, str] = {
     "least-waste": "LeastWaste",
     "most-allocated": "MostAllocated",
     "random": "RandomFit",
+    "sjf": "Sjf",
+    "srtf": "Srtf",
+    "tiresias": "Tiresias",
 }
 """The class in `moorage.plugins` for each built-in policy."""
 

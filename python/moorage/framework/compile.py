@@ -38,6 +38,7 @@ class CompiledPlugin:
     state: dict[str, Any] | None
     signature_key: Hook | None
     """Maps `ask.data` to an object shared by asks that sign alike, or to None. All built-ins use one function."""
+    exclusive: bool = False
     context: Context | None = None
 
     @property
@@ -60,6 +61,8 @@ def find_hooks(plugin: Plugin) -> dict[str, Hook]:
         raise _error(plugin, by_domain[0], "needs a domain hook")
     if "domain" in hooks and (not by_domain or hooks.keys() & {"score", "score_batch", "normalize_score"}):
         raise _error(plugin, "domain", "goes with filter_domain or score_domains, and takes the place of score")
+    if type(plugin).exclusive is True and "plan" not in hooks:
+        raise _error(plugin, "exclusive", "leaves all starts to plans, so it needs a plan hook")
     if plugin.normalize not in (None, "max", "reverse"):
         raise _error(plugin, "normalize", "must be 'max', 'reverse' or None; the hook is named normalize_score")
     return hooks
@@ -95,7 +98,10 @@ def compile_plugin(
         hooks["score_batch"] = _with_columns(plugin, hooks["score_batch"])
     signature_key = getattr(plugin, "_signature_key", None) if "sign" in hooks.keys() - overridden else None
     name, used_state = str(plugin.name), state if stateful else None
-    return CompiledPlugin(name, weight, static, plugin.normalize, kernel, hooks, sees_nodes, used_state, signature_key)
+    exclusive = "plan" in hooks and bool(plugin.exclusive)
+    return CompiledPlugin(
+        name, weight, static, plugin.normalize, kernel, hooks, sees_nodes, used_state, signature_key, exclusive
+    )
 
 
 def _skip(ask: Ask) -> Skip:
@@ -144,6 +150,8 @@ def _accepts(hook: Hook, count: int, with_state: bool) -> bool:
 def _check_parameters(plugin: Plugin, name: str, hook: Hook) -> None:
     code = getattr(HOOKS[name], name).__code__
     expected = code.co_varnames[: code.co_argcount]
+    if name == "plan" and inspect.isgeneratorfunction(hook):
+        raise _error(plugin, name, "acts by calling the cycle, and must not yield")
     if not callable(hook) or inspect.iscoroutinefunction(hook):
         raise _error(plugin, name, "must be an ordinary method, since that is the name of a hook")
     with_state = name in _WITH_STATE and _takes_state(hook)

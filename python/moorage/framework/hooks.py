@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
-from moorage._core import App, Ask, Node
+from moorage._core import App, Ask, Cycle, Node
 from moorage.framework.plugin import Context, Skip, Wait
 
 if TYPE_CHECKING:
@@ -22,6 +22,11 @@ SortKey = Any
 class Setup(Protocol):
     def setup(self, context: Context) -> None:
         """Called once, before any other hook."""
+
+
+class Plan(Protocol):
+    def plan(self, cycle: Cycle) -> None:
+        """Start, evict, move and resize whole jobs. Called before a cycle, after a change or at a `wake_at` time."""
 
 
 class Sign(Protocol):
@@ -136,6 +141,7 @@ class OrderVictim(Protocol):
 
 HOOKS: Mapping[str, type] = {
     "setup": Setup,
+    "plan": Plan,
     "sign": Sign,
     "sign_node": SignNode,
     "pre_filter": PreFilter,

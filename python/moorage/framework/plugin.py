@@ -49,6 +49,9 @@ class Plugin:
     static: bool = False
     """A promise that answers ignore what runs on a node, so they stay cached across allocations and releases."""
 
+    exclusive: bool = False
+    """With `plan`: only plans start or evict work, so there is no default pass, hold or preemption."""
+
     normalize: Literal["max", "reverse"] | None = None
     """Scale raw scores to a whole percentage of the highest, or to 100 minus that. Faster than `normalize_score`."""
 
@@ -82,6 +85,11 @@ class Context:
         """The run's seed."""
         self.workload = workload
         """In a simulation, the rows of the workload; otherwise empty unless the scheduler was given some."""
+
+    @property
+    def now(self) -> float:
+        """The scheduler's clock, in seconds. A filter or score that depends on it must not `sign`."""
+        return self._engine.now()
 
     def random(self, ask: Ask | None = None, node: Node | None = None) -> float:
         """A number in [0, 1) that depends only on the seed, the ask's key and the node's id."""

@@ -8,7 +8,7 @@ from types import CodeType
 from moorage.framework.hooks import HOOKS
 
 _HOOK_BY_LETTERS = {hook.replace("_", ""): hook for hook in HOOKS}
-_HOOK_PARAMETERS = frozenset({"ask", "pod", "node", "nodes", "app", "scores", "context"})
+_HOOK_PARAMETERS = frozenset({"ask", "pod", "node", "nodes", "app", "scores", "context", "cycle"})
 
 
 def misspelt_hooks(plugin: type) -> Iterator[tuple[str, str]]:

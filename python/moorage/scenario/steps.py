@@ -14,8 +14,8 @@ from moorage.scheduler import Scheduler
 
 NAMES = (
     *("add_node", "update_node", "drain_node", "undrain_node", "remove_node", "occupy", "vacate"),
-    *("add_app", "remove_app", "fail_app", "ask", "release", "confirm", "refuse", "terminate", "set_budget"),
-    *("schedule", "advance", "reconfigure", "restart"),
+    *("add_app", "remove_app", "fail_app", "ask", "update_ask", "release", "confirm", "refuse", "terminate"),
+    *("set_budget", "schedule", "advance", "reconfigure", "restart"),
 )
 _FLAGS = {"yes": True, "on": True, "no": False, "off": False}
 

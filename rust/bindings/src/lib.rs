@@ -20,6 +20,7 @@ mod errors;
 mod gpu;
 mod input;
 mod kernel;
+mod plan;
 mod plugins;
 mod resources;
 mod session;
@@ -35,6 +36,7 @@ mod _core {
         gpu::{Device, Gpu},
         input::scan_json,
         kernel::Kernel,
+        plan::{Cycle, Job, Jobs, Trial},
         resources::Resources,
         views::{App, Ask, Blocker, Decision, Event, Node, Queue, Verdict},
     };
@@ -42,6 +44,7 @@ mod _core {
     #[pymodule_init]
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
         pyo3::types::PyMapping::register::<Resources>(module.py())?;
+        pyo3::types::PySequence::register::<Jobs>(module.py())?;
         module.add("__version__", env!("CARGO_PKG_VERSION"))
     }
 }

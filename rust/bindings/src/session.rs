@@ -1,6 +1,6 @@
 //! Access to the engine. One call locks it; that call's hooks may read it, and any thread may invalidate.
 
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError, TryLockError};
 
 use moorage_core::arena::PluginId;
@@ -8,11 +8,14 @@ use moorage_core::host::Answer;
 use moorage_core::state::State;
 use moorage_core::{Engine, Name};
 use pyo3::prelude::*;
+use pyo3::sync::MutexExt;
 use pyo3::{PyTraverseError, PyVisit};
 
 use crate::errors::{AuditError, ReentryError};
 use crate::plugins::{Plugins, PythonHost};
 use crate::views::Views;
+
+const HOOKS_ONLY_LOOK: &str = "a hook may look at the scheduler, but not change it or make it decide";
 
 scoped_tls::scoped_thread_local!(static LENT: State);
 
@@ -24,9 +27,7 @@ pub fn lend<T>(state: &State, work: impl FnOnce() -> T) -> T {
 /// Lock without waiting: waiting could only deadlock or hide a race, so a lock that is taken is an error.
 fn try_lock<T>(mutex: &Mutex<T>) -> PyResult<MutexGuard<'_, T>> {
     mutex.try_lock().map_err(|error| match error {
-        TryLockError::WouldBlock if LENT.is_set() => {
-            ReentryError::new_err("a hook may look at the scheduler, but not change it or make it decide")
-        }
+        TryLockError::WouldBlock if LENT.is_set() => ReentryError::new_err(HOOKS_ONLY_LOOK),
         TryLockError::WouldBlock => ReentryError::new_err("the scheduler is in use by another call or thread"),
         TryLockError::Poisoned(_) => AuditError::new_err("the scheduler has broken down in an earlier call"),
     })
@@ -104,16 +105,49 @@ impl Owned {
 pub struct Session {
     owned: Mutex<Owned>,
     pub shared: Shared,
+    /// Counts the starts and ends of plans, so it is odd while one runs. Only that plan may then change the engine.
+    plans: AtomicU64,
 }
 
 impl Session {
     pub fn new(engine: Engine) -> Self {
-        Self { owned: Mutex::new(Owned { engine, plugins: Plugins::default() }), shared: Shared::default() }
+        let owned = Mutex::new(Owned { engine, plugins: Plugins::default() });
+        Self { owned, shared: Shared::default(), plans: AtomicU64::new(0) }
+    }
+
+    /// Returns the number with which the plan locks the engine.
+    pub fn begin_plan(&self) -> u64 {
+        self.plans.fetch_add(1, Ordering::Relaxed) + 1
+    }
+
+    pub fn lock_for_plan(&self, plan: u64) -> PyResult<MutexGuard<'_, Owned>> {
+        if self.plans.load(Ordering::Relaxed) != plan {
+            return Err(ReentryError::new_err("a cycle and its jobs are valid only during their call of plan()"));
+        }
+        try_lock(&self.owned)
+    }
+
+    /// Like `write`, for the call that ends the running plan. It waits for a thread that the plan has left behind.
+    pub fn end_plan<T>(&self, py: Python<'_>, work: impl FnOnce(&mut Owned) -> PyResult<T>) -> PyResult<T> {
+        let owned = &mut *self.owned.lock_py_attached(py).unwrap_or_else(PoisonError::into_inner);
+        self.plans.fetch_add(1, Ordering::Relaxed);
+        self.write_locked(py, owned, work)
     }
 
     /// Lock the engine for one call, then run `unreserve` for the allocations that the call has ended.
     pub fn write<T>(&self, py: Python<'_>, work: impl FnOnce(&mut Owned) -> PyResult<T>) -> PyResult<T> {
-        let owned = &mut *try_lock(&self.owned)?;
+        if self.plans.load(Ordering::Relaxed) % 2 == 1 {
+            return Err(ReentryError::new_err(HOOKS_ONLY_LOOK));
+        }
+        self.write_locked(py, &mut *try_lock(&self.owned)?, work)
+    }
+
+    fn write_locked<T>(
+        &self,
+        py: Python<'_>,
+        owned: &mut Owned,
+        work: impl FnOnce(&mut Owned) -> PyResult<T>,
+    ) -> PyResult<T> {
         self.shared.state_address.store(std::ptr::from_ref(owned.engine.state()).addr(), Ordering::Relaxed);
         self.shared.beat();
         owned.engine.start_call();

@@ -27,10 +27,10 @@ macro_rules! ids {
     )*};
 }
 
-ids!(NodeId, AskId, AppId, QueueId, PartitionId, AccountId, ClassId, PoolId, PluginId, ProfileId);
+ids!(NodeId, AskId, AppId, QueueId, PartitionId, AccountId, ClassId, PoolId, PluginId, ProfileId, JobId);
 
 /// Slots are reused, so an id must not outlive its object and never settles a tie.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Arena<I, T> {
     slab: Slab<T>,
     id: PhantomData<I>,
@@ -92,7 +92,7 @@ impl<I: Id, T> IndexMut<I> for Arena<I, T> {
 }
 
 /// What one part of the engine knows about objects that another part owns.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct SecondaryMap<I, T> {
     values: Vec<T>,
     id: PhantomData<I>,

@@ -83,6 +83,8 @@ pub struct AskOptions {
     pub constraints: Option<Arc<Constraints>>,
     pub placeholder: bool,
     pub allow_preempt_self: bool,
+    /// It has said outright that it may not be preempted, so no plan may evict it.
+    pub is_protected: bool,
     pub allow_preempt_other: bool,
     pub originator: bool,
 }
@@ -92,6 +94,8 @@ pub struct AskOptions {
 pub struct Constraints {
     pub task_group: Option<Name>,
     pub role: Option<Name>,
+    /// The name by which plans know its job, if that is not its key or its gang's id.
+    pub job: Option<Name>,
     pub required_node: Option<Name>,
     pub nominated_node: Option<Name>,
     /// The disruption budgets that cover it.
@@ -111,6 +115,10 @@ impl AskOptions {
 
     pub fn role(&self) -> Option<&Name> {
         self.constraints.as_ref()?.role.as_ref()
+    }
+
+    pub fn job(&self) -> Option<&Name> {
+        self.constraints.as_ref()?.job.as_ref()
     }
 
     pub fn required_node(&self) -> Option<&Name> {
@@ -134,7 +142,7 @@ pub enum LedgerState {
     Releasing,
     /// Not allocated yet: it waits for room that is being released.
     Pipelined,
-    /// Pipelined on the room and the quota of a placeholder.
+    /// Pipelined with no quota of its own: on a placeholder, or as the stand-in of a moved job.
     Replacing,
     /// Not allocated yet: room is held for it as other work ends.
     Held,
@@ -224,6 +232,11 @@ impl Ask {
 
     pub fn is(&self, state: LedgerState) -> bool {
         self.ledger_state() == Some(state)
+    }
+
+    /// Whether it only keeps room for a job that a plan has moved.
+    pub fn is_stand_in(&self) -> bool {
+        self.app.is_none() && self.is(LedgerState::Replacing)
     }
 
     pub fn has_earmark(&self) -> bool {

@@ -29,6 +29,9 @@ pub struct Hooks {
     pub filter_domain: bool,
     pub post_filter: bool,
     pub choose_devices: bool,
+    pub plan: bool,
+    /// Only plans start or evict the work of its profiles.
+    pub exclusive_plan: bool,
 }
 
 /// How raw values become scores.

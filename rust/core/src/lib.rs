@@ -29,7 +29,7 @@ mod transaction;
 /// The ids and types that nearly every part of the engine uses.
 mod prelude {
     pub use crate::arena::{
-        AccountId, AppId, AskId, Id, NodeId, PartitionId, PluginId, ProfileId, QueueId, SecondaryMap,
+        AccountId, AppId, AskId, Id, JobId, NodeId, PartitionId, PluginId, ProfileId, QueueId, SecondaryMap,
     };
     pub use crate::ask::{Ask, Demand, LedgerState, Placement, Status};
     pub use crate::host::{Answer, Host};

@@ -1,6 +1,6 @@
 //! The virtual clock's unit.
 
-use std::ops::Add;
+use std::ops::{Add, Sub};
 
 /// An instant or a span, in microseconds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -28,6 +28,14 @@ impl Time {
 
     pub fn as_seconds(self) -> f64 {
         self.0 as f64 / 1e6
+    }
+}
+
+impl Sub for Time {
+    type Output = Self;
+
+    fn sub(self, other: Self) -> Self {
+        Self(self.0 - other.0)
     }
 }
 

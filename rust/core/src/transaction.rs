@@ -9,6 +9,7 @@ use crate::ask::{Placement, Status};
 use crate::nodes::Stamp;
 use crate::state::State;
 
+#[derive(Clone, Debug)]
 enum Undo {
     RemoveFromNode(AskId),
     AddToNode(AskId, Placement),
@@ -16,6 +17,30 @@ enum Undo {
     Charge(AskId, i64),
     CountMember(AskId, i64),
     CountPreempted(AskId, i64),
+    SetStatus(AskId, Status),
+}
+
+/// The changes of transactions that have ended without being rolled back, kept so that they still can be.
+#[derive(Clone, Debug, Default)]
+pub struct Journal(Vec<Undo>);
+
+impl Journal {
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    pub fn roll_back_to(&mut self, state: &mut State, length: usize) {
+        drop(Transaction { state, undo: self.0.drain(length..).collect() });
+    }
+}
+
+fn set_status(state: &mut State, ask: AskId, status: Status) -> Status {
+    let before = std::mem::replace(&mut state.asks[ask].status, status);
+    let more_pending = i64::from(status == Status::Pending) - i64::from(before == Status::Pending);
+    if more_pending != 0 {
+        state.count_pending(ask, more_pending);
+    }
+    before
 }
 
 /// Dropping a transaction rolls it back, so an early return or a plugin's fault cannot leave a change half made.
@@ -75,6 +100,16 @@ impl<'a> Transaction<'a> {
         }
     }
 
+    /// Change the status of an ask that is on no node.
+    pub fn set_status(&mut self, ask: AskId, status: Status) {
+        let before = set_status(self.state, ask, status);
+        self.undo.push(Undo::SetStatus(ask, before));
+    }
+
+    pub fn keep_in(mut self, journal: &mut Journal) {
+        journal.0.extend(self.undo.drain(..));
+    }
+
     pub fn commit(mut self) {
         self.undo.clear();
     }
@@ -116,6 +151,7 @@ impl Drop for Transaction<'_> {
                 Undo::Charge(ask, times) => self.state.charge(ask, times),
                 Undo::CountMember(ask, times) => self.state.count_member(ask, times),
                 Undo::CountPreempted(ask, times) => self.state.count_preempted(ask, times),
+                Undo::SetStatus(ask, status) => drop(set_status(self.state, ask, status)),
             }
         }
     }

@@ -12,6 +12,7 @@ use pyo3::{PyTraverseError, PyVisit};
 
 use crate::errors::to_python;
 use crate::input::{expect, flag, read_config, span, text};
+use crate::plan::run_plans;
 use crate::plugins::{DetachedHost, Plugins};
 use crate::session::{Owned, Session};
 use crate::views::output_to_python;
@@ -20,6 +21,12 @@ type Any<'py> = Bound<'py, PyAny>;
 
 #[pyclass(frozen, module = "moorage._core")]
 pub struct Engine(Session);
+
+impl Engine {
+    pub fn session(&self) -> &Session {
+        &self.0
+    }
+}
 
 #[pymethods]
 impl Engine {
@@ -44,14 +51,16 @@ impl Engine {
         self.0.write(seconds.py(), |owned| owned.engine.advance(span(seconds, "seconds")?).map_err(to_python))
     }
 
-    fn schedule(&self, py: Python<'_>) -> PyResult<()> {
-        self.schedule_while(py, |_| true).map(drop)
+    fn schedule(this: &Bound<'_, Self>) -> PyResult<()> {
+        run_plans(this)?;
+        this.get().schedule_while(this.py(), |_| true).map(drop)
     }
 
     /// Pause the cycle after the step that reaches either bound. Returns the number of steps taken.
-    fn schedule_slice(&self, py: Python<'_>, seconds: f64, steps: usize) -> PyResult<usize> {
+    fn schedule_slice(this: &Bound<'_, Self>, seconds: f64, steps: usize) -> PyResult<usize> {
         let (start, limit) = (Instant::now(), Duration::try_from_secs_f64(seconds.max(0.0)).ok());
-        self.schedule_while(py, |taken| taken < steps && limit.is_none_or(|limit| start.elapsed() < limit))
+        run_plans(this)?;
+        this.get().schedule_while(this.py(), |taken| taken < steps && limit.is_none_or(|limit| start.elapsed() < limit))
     }
 
     fn is_paused(&self, py: Python<'_>) -> PyResult<bool> {

@@ -16,7 +16,7 @@ use crate::input::{expect, text};
 use crate::session::Owned;
 use crate::views::{App, Ask, Blocker, Node, Queue, Verdict};
 
-fn find_ask(state: &State, key: &Any<'_>) -> PyResult<AskId> {
+pub(super) fn find_ask(state: &State, key: &Any<'_>) -> PyResult<AskId> {
     let key = text(key, "key")?;
     state.asks.find(key).ok_or_else(|| to_python(Error::not_found("key", key)))
 }
@@ -73,7 +73,7 @@ impl Engine {
         })
     }
 
-    fn nodes(&self, py: Python<'_>) -> PyResult<Vec<Py<Node>>> {
+    pub fn nodes(&self, py: Python<'_>) -> PyResult<Vec<Py<Node>>> {
         self.0.read(|state| {
             let mut views = self.0.shared.views()?;
             state.nodes.in_order().into_iter().map(|node| views.node(py, state, node)).collect()
@@ -103,7 +103,7 @@ impl Engine {
         })
     }
 
-    fn queues(&self, py: Python<'_>) -> PyResult<Vec<Queue>> {
+    pub fn queues(&self, py: Python<'_>) -> PyResult<Vec<Queue>> {
         self.0.read(|state| {
             let queues = state.partitions.iter().flat_map(|(_, partition)| state.queues.subtree(partition.root));
             queues.map(|queue| Queue::new(py, state, queue)).collect()

@@ -192,6 +192,15 @@ impl Engine {
         })
     }
 
+    fn update_ask(&self, key: &Any<'_>, changes: &Any<'_>) -> PyResult<bool> {
+        self.0.write(key.py(), |Owned { engine, .. }| {
+            let ask = super::queries::find_ask(engine.state(), key)?;
+            let update = crate::input::read_ask_update(engine, ask, changes)?;
+            self.0.shared.views()?.refresh_ask(ask);
+            engine.update_ask(ask, update).map_err(to_python)
+        })
+    }
+
     fn release(&self, keys: &Any<'_>, app: &Any<'_>, termination: &Any<'_>) -> PyResult<usize> {
         let (keys, termination) = (items(keys, "keys")?, read_termination(termination)?);
         let keys = keys.iter().map(|key| text(key, "key")).collect::<PyResult<Vec<_>>>()?;

@@ -1,10 +1,10 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use moorage_core::arena::{Id, ProfileId};
-use moorage_core::ask::{AskOptions, Constraints, Nominal, SharedDemand, Size};
+use moorage_core::arena::{AskId, Id, ProfileId};
+use moorage_core::ask::{AskOptions, Constraints, Demand, Nominal, SharedDemand, Size};
 use moorage_core::devices::Picks;
-use moorage_core::engine::{AskSpec, Running};
+use moorage_core::engine::{AskSpec, AskUpdate, Running};
 use moorage_core::output::Termination;
 use moorage_core::resources::ResourceId;
 use moorage_core::time::Time;
@@ -23,9 +23,9 @@ const READS_PER_SIGNAL_CHECK: usize = 1 << 14;
 
 /// The fields that an ask has besides `WORK_FIELDS`.
 #[rustfmt::skip]
-const ASK_FIELDS: [&str; 14] = [
+const ASK_FIELDS: [&str; 15] = [
     "key", "app", "resources", "profile", "task_group", "placeholder", "allow_preempt_self", "allow_preempt_other",
-    "originator", "required_node", "node", "role", "nominated_node", "terminating",
+    "originator", "required_node", "node", "role", "nominated_node", "terminating", "job",
 ];
 
 /// The fields that another scheduler's work may have too.
@@ -116,11 +116,16 @@ impl<'py> AskFields<'py> {
             "data" => self.data = given.cloned(),
             "profile" => self.profile = given.map(|value| find_profile(engine, text(value, name)?)).transpose()?,
             "placeholder" => self.options.placeholder = flag(value, name)?,
-            "allow_preempt_self" => self.options.allow_preempt_self = flag(value, name)?,
+            "allow_preempt_self" => {
+                let stated = given.map(|value| flag(value, name)).transpose()?;
+                (self.options.allow_preempt_self, self.options.is_protected) =
+                    (stated == Some(true), stated == Some(false));
+            }
             "allow_preempt_other" => self.options.allow_preempt_other = flag(value, name)?,
             "originator" => self.options.originator = flag(value, name)?,
             "task_group" => self.constrain(|it| &mut it.task_group, optional_name(value, name)?),
             "required_node" => self.constrain(|it| &mut it.required_node, optional_name(value, name)?),
+            "job" => self.constrain(|it| &mut it.job, optional_name(value, name)?),
             "role" => self.constrain(|it| &mut it.role, optional_name(value, name)?),
             "nominated_node" => self.constrain(|it| &mut it.nominated_node, optional_name(value, name)?),
             "budgets" => {
@@ -188,6 +193,23 @@ impl Bulk {
     pub fn runs(&self) -> impl Iterator<Item = (&[Name], &AskSpec, &Attachments)> {
         self.runs.iter().map(|run| (&self.keys[run.keys.clone()], &run.spec, &run.attachments))
     }
+}
+
+/// The fields of `Scheduler.update_ask`, which passes those that are given.
+pub fn read_ask_update(engine: &mut Engine, ask: AskId, changes: &Bound<'_, PyAny>) -> PyResult<AskUpdate> {
+    let (ask, changes) = (&engine.state().asks[ask], as_dict(changes, "changes")?);
+    let Demand { resources, gpu, charge, needs, nominal } = (*ask.demand).clone();
+    let unchecked = charge.iter().map(|(resource, _)| resource).filter(|&it| needs.get(it).is_none()).collect();
+    // What the score counts follows new resources, unless it is stated again.
+    let nominal = (!changes.contains("resources")?).then_some(nominal);
+    let size = Size { resources, gpu, unchecked, nominal };
+    let mut fields = AskFields { key: Some(ask.key.clone()), size, ..AskFields::default() };
+    fields.set_all(engine, &changes)?;
+    Ok(AskUpdate {
+        priority: changes.contains("priority")?.then_some(fields.options.priority),
+        duration: fields.options.duration,
+        demand: Some(fields.intern_demand(engine)),
+    })
 }
 
 fn read_nominal(engine: &mut Engine, value: &Bound<'_, PyAny>) -> PyResult<Nominal> {

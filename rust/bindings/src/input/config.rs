@@ -14,7 +14,7 @@ use crate::errors::to_python;
 use crate::resources::read_amounts;
 
 /// The names by which queue files count GPUs.
-const GPU_NAMES: [&str; 2] = ["nvidia.com/gpu", "gpu"];
+pub const GPU_NAMES: [&str; 2] = ["nvidia.com/gpu", "gpu"];
 
 const RESERVATIONS: [(&str, Reservations); 3] =
     [("none", Reservations::None), ("node", Reservations::Node), ("hold", Reservations::Hold)];

@@ -12,8 +12,8 @@ use moorage_core::time::Time;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyMapping, PyMappingProxy, PyString};
 
-pub use asks::{AskFields, Bulk, check_work_fields, read_termination};
-pub use config::{read_config, read_queue_settings};
+pub use asks::{AskFields, Bulk, check_work_fields, read_ask_update, read_termination};
+pub use config::{GPU_NAMES, read_config, read_queue_settings};
 pub use json::scan_json;
 pub use nodes::NodeFields;
 

@@ -42,6 +42,7 @@ enum Hook {
     OrderAsk,
     OrderApp,
     OrderVictim,
+    Plan,
 }
 
 const HOOK_NAMES: &[&str] = Hook::VARIANTS;
@@ -155,6 +156,14 @@ impl Plugins {
         hooks.chain([&self.predicate, &self.reserve]).any(Option::is_some)
     }
 
+    pub fn has_plans(&self) -> bool {
+        self.compiled.iter().any(|plugin| plugin.hook(Hook::Plan).is_some())
+    }
+
+    pub fn plan_of(&self, py: Python<'_>, plugin: PluginId) -> Py<PyAny> {
+        self.compiled[plugin.index()].hook(Hook::Plan).expect("only a plugin with the hook is due").clone_ref(py)
+    }
+
     pub fn traverse(&self, visit: &PyVisit<'_>) -> Result<(), PyTraverseError> {
         let hooks = self.compiled.iter().flat_map(|plugin| &plugin.hooks);
         let others = [&self.signature_key, &self.predicate, &self.reserve, &self.unreserve];
@@ -214,6 +223,8 @@ fn read_plugin(engine: &mut Engine, source: &Bound<'_, PyAny>) -> PyResult<(Comp
             filter_domain: has(Hook::FilterDomain),
             post_filter: has(Hook::PostFilter),
             choose_devices: has(Hook::ChooseDevices),
+            plan: has(Hook::Plan),
+            exclusive_plan: source.getattr("exclusive")?.extract()?,
         },
     };
     Ok((compiled, plugin))

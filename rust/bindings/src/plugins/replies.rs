@@ -14,6 +14,9 @@ use crate::errors::quote;
 
 const DEEPEST_SORT_KEY: usize = 16;
 
+/// How far out of range a score may be by rounding. It allows for a few operations in single precision.
+const ROUNDING: f64 = 1e-4;
+
 fn wrong_type(reply: &Bound<'_, PyAny>, wanted: &str) -> PyErr {
     PyTypeError::new_err(format!("it returned {}, not {wanted}", quote(reply)))
 }
@@ -44,6 +47,7 @@ pub fn will_score(reply: &Bound<'_, PyAny>) -> PyResult<bool> {
 pub fn score(reply: &Bound<'_, PyAny>, raw: bool) -> PyResult<f64> {
     match reply.extract::<f64>().map_err(|_| wrong_type(reply, "a number"))? {
         score if (0.0..=100.0).contains(&score) || (raw && score.is_finite()) => Ok(score),
+        score if (-ROUNDING..=100.0 + ROUNDING).contains(&score) => Ok(score.clamp(0.0, 100.0)),
         score if raw => Err(PyValueError::new_err(format!("the score {score} is not finite"))),
         score => Err(PyValueError::new_err(format!("the score {score} is not between 0 and 100"))),
     }

@@ -92,6 +92,11 @@ impl Views {
         self.asks.get(ask)?.attachments.data.as_ref().map(|data| data.clone_ref(py))
     }
 
+    /// Drop an ask's snapshot after a change that `Ask::is_current` does not look for.
+    pub fn refresh_ask(&mut self, ask: AskId) {
+        self.asks.entry(ask).view = None;
+    }
+
     pub fn forget_ask(&mut self, ask: AskId) {
         self.asks.take(ask);
     }
@@ -117,7 +122,7 @@ impl Views {
                 let work = state.nodes[id]
                     .work
                     .iter()
-                    .filter(|&&ask| state.asks[ask].ledger_state() != Some(LedgerState::Held))
+                    .filter(|&&ask| !state.asks[ask].is(LedgerState::Held) && !state.asks[ask].is_stand_in())
                     .map(|&ask| self.ask(py, state, ask))
                     .collect::<PyResult<_>>()?;
                 Py::new(py, Node::new(state, id, work, self.nodes.entry(id).attachments.clone_ref(py)))?

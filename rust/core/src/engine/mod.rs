@@ -10,18 +10,21 @@ mod earmarks;
 mod explain;
 mod outbox;
 mod pending;
+mod plan;
 mod preempt;
 mod timers;
 mod yunikorn;
 
-pub use api::{AskSpec, Destination, NodeSpec, NodeUpdate, Running};
+pub use api::{AskSpec, AskUpdate, Destination, NodeSpec, NodeUpdate, Running};
 pub use explain::{Blocker, BlockerKind, Cause, Verdict};
+pub use plan::{Action, Job, Listing, Refusal, RefusalCause, Standing, Target};
 
 pub use crate::ranking::{Breakdown, Stats};
 use cycle::{AttemptResult, CycleState};
 use earmarks::{EarmarkOwner, Earmarks};
 use outbox::Outbox;
 use pending::{ClusterEvent, NodeChange, Pass, PendingQueue};
+use plan::Planning;
 use preempt::PreemptionState;
 use timers::{Timer, Timers};
 
@@ -54,6 +57,7 @@ pub struct Engine {
     cycle: CycleState,
     earmarks: Earmarks,
     preemption: PreemptionState,
+    planning: Planning,
     timers: Timers,
     outbox: Outbox,
     demands: Interner<Demand>,
@@ -93,6 +97,7 @@ impl Engine {
         self.state.audit()?;
         self.ranker.audit(&self.state)?;
         self.audit_pending()?;
+        self.audit_jobs()?;
         self.audit_releases()
     }
 

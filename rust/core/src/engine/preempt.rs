@@ -102,6 +102,9 @@ impl Engine {
 
     /// `allowed` is how many more evictions the budget can bear; `None` forgets it.
     pub fn set_disruption_budget(&mut self, name: Name, allowed: Option<i64>) {
+        if self.state.disruption_budgets.get(&name) != allowed.as_ref() {
+            self.planning.note_change();
+        }
         match allowed {
             Some(allowed) => self.state.disruption_budgets.insert(name, allowed),
             None => self.state.disruption_budgets.remove(&name),

@@ -16,6 +16,10 @@ pub(super) enum Timer {
     Hold(EarmarkOwner),
     /// Work that `preemption.minruntime` protected becomes evictable.
     Victims,
+    /// A plan has asked to be called.
+    Plan,
+    /// The moved job with this place in line has not asked again in time.
+    Return((Time, u64)),
 }
 
 /// Timers that are due together fire in the order in which they were set.
@@ -70,6 +74,7 @@ impl Engine {
             let (span, limit) = (span.as_seconds(), Time::LIMIT.as_seconds());
             return Err(Error::Invalid(format!("cannot advance by {span} s: the clock runs forward, up to {limit} s")));
         }
+        self.refresh_jobs();
         self.state.remember_use(span);
         self.set_ask_timers();
         while let Some((due, timer)) = self.timers.next().filter(|&(due, _)| due <= until) {
@@ -81,6 +86,8 @@ impl Engine {
                 Timer::Ask(ask) => self.requeue(ask),
                 Timer::Hold(owner) => self.earmarks.hold_timed_out(owner),
                 Timer::Victims => self.notify(ClusterEvent::VictimBecameEvictable),
+                Timer::Plan => self.wake_plans(),
+                Timer::Return(line) => self.drop_return(line),
                 Timer::Idle(app) => self.time_out_idle_app(app),
                 Timer::Placeholders(app) => self.time_out_placeholders(app),
             }

@@ -45,6 +45,7 @@ impl Engine {
         let id = self.state.apps.insert(app);
         self.state.app_ids.insert(name, id);
         self.state.queues[leaf].apps.insert(arrival, id);
+        self.planning.note_change();
         self.report_app(EventKind::AppAdded, id);
         None
     }
@@ -237,6 +238,7 @@ impl Engine {
         self.set_account_slot(id, false);
         self.timers.clear(Timer::Idle(id));
         self.timers.clear(Timer::Placeholders(id));
+        self.planning.note_change();
         self.queue.forget_app(id);
         self.report_app(EventKind::AppRemoved, id);
         let app = self.state.apps.remove(id);

@@ -35,9 +35,8 @@ impl Engine {
         config.partitions.into_iter().for_each(|partition| self.apply_partition(partition));
         self.state.queues.invalidate_order();
         self.reopen_accounts();
-        if let Some(pipeline) = pipeline {
-            self.apply_pipeline(pipeline);
-        }
+        let has_new_plugins = pipeline.map(|pipeline| self.apply_pipeline(pipeline)).is_some();
+        self.configure_planning(has_new_plugins);
         for app in self.state.apps.ids() {
             self.notify(ClusterEvent::AppOrderChanged(app));
             let timer_is_wrong = idle_timeout.is_some() != self.state.switches.idle_timeout.is_some();

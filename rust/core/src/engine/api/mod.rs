@@ -6,9 +6,11 @@ mod configure;
 mod nodes;
 mod releases;
 mod resource_names;
+mod updates;
 
 pub use apps::Destination;
 pub(super) use apps::Ended;
 pub use asks::{AskSpec, Running};
 pub use nodes::{NodeSpec, NodeUpdate};
 pub(super) use resource_names::NamesInUse;
+pub use updates::AskUpdate;

@@ -55,6 +55,7 @@ impl Engine {
     pub fn refuse(&mut self, key: &str, reason: Name) -> bool {
         let running = self.own_ask(key).filter(|&ask| self.state.asks[ask].is_allocated());
         let Some((ask, node)) = running.and_then(|ask| Some((ask, self.state.asks[ask].node()?))) else { return false };
+        self.old_member_left(ask);
         self.vacate_node(ask);
         self.add_pending(&[ask]);
         let app = self.state.asks[ask].owner();
@@ -95,6 +96,7 @@ impl Engine {
     }
 
     pub(crate) fn start_leaving(&mut self, ask: AskId, termination: Termination) {
+        self.member_left(ask, termination == Termination::Preempted);
         self.set_placeholder_free(ask, false);
         self.set_ledger_state(ask, LedgerState::Releasing);
         self.count_member(ask, -1);
@@ -149,6 +151,9 @@ impl Engine {
             Some(_) if has_finished => MemberEnd::Finished,
             Some(_) => MemberEnd::Lost,
         };
+        if matches!(end, MemberEnd::Lost) {
+            self.member_left(id, true);
+        }
         self.drop_ask(id);
         self.member_ended(app, role.as_ref(), end);
         self.settle_app(app, &ended);
@@ -171,6 +176,8 @@ impl Engine {
             }
             self.count_placeholder(id, -1);
         }
+        self.member_left(id, false);
+        self.old_member_left(id);
         self.queue.forget_ask(id);
         self.preemption.forget_ask(id);
         self.outbox.ask_dropped(id);

@@ -90,6 +90,7 @@ impl Engine {
     pub(crate) fn start_charging(&mut self, ask: AskId) {
         let app = self.state.asks[ask].owner();
         self.state.asks[ask].status = Status::Running;
+        self.job_changed(ask);
         self.state.charge(ask, 1);
         let priority = self.state.asks[ask].options.priority;
         self.notify(ClusterEvent::WorkStarted(priority));

@@ -146,7 +146,7 @@ impl Engine {
                 if self.quota_block(ask).is_none()
                     && self.backing_off_on_fault(ask, |engine| engine.backfill_on(host, ask, &nodes))?
                 {
-                self.ranker.stats.backfills += 1;
+                    self.ranker.stats.backfills += 1;
                     return Ok(true);
                 }
                 self.earmarks.backfill.blocked.insert(windows.class);

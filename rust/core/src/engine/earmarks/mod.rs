@@ -91,7 +91,7 @@ impl Earmarks {
         }
     }
 
-    fn asks_of(&self, owner: EarmarkOwner) -> &[AskId] {
+    pub fn asks_of(&self, owner: EarmarkOwner) -> &[AskId] {
         &self.by_owner[&owner].asks
     }
 
@@ -172,6 +172,7 @@ impl Engine {
             self.notify(ClusterEvent::Node(node, NodeChange::Emptier));
             self.notify(ClusterEvent::Refunded(ask));
         }
+        self.planning.earmark_dropped(owner);
         self.timers.clear(Timer::Hold(owner));
         self.earmarks.overdue.retain(|&other| other != owner);
         self.count_earmark_as_running(self.state.asks[ask].owner(), false);

@@ -70,7 +70,7 @@ impl Engine {
             (Cause::GangTooLarge, format!("can never fit: even empty, the nodes could not take {members}"))
         } else if blocked_by_quota {
             (Cause::GangQuota, format!("needs room for {members} at once, and its quota does not have it"))
-        } else if state.switches.reservations == Reservations::Hold && nodes > allowed {
+        } else if state.switches.reservations == Reservations::Hold && nodes > allowed && !self.is_exclusive(lead) {
             (
                 Cause::GangRoom,
                 format!(

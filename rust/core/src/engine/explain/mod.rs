@@ -21,6 +21,7 @@ pub enum BlockerKind {
     Gang,
     Nodes,
     Share,
+    Plan,
     Fault,
 }
 
@@ -50,6 +51,7 @@ pub enum Cause {
     Releasing,
     Held,
     Share,
+    Plan,
     Backoff,
 }
 
@@ -75,6 +77,7 @@ impl Blocker {
             Placeholder | MissingMembers | GangOverMax | GangQuota => BlockerKind::Gang,
             GangFiltered | GangTooLarge | GangRoom | GangRefused => BlockerKind::Gang,
             Share => BlockerKind::Share,
+            Plan => BlockerKind::Plan,
             Backoff => BlockerKind::Fault,
             _ => BlockerKind::Nodes,
         };
@@ -147,6 +150,8 @@ impl Engine {
         }
         if !blockers.is_empty() {
             blockers.extend(self.hold_and_share_blockers(host, ask)?);
+        } else {
+            blockers.extend(self.plan_blocker(ask));
         }
         Ok(blockers)
     }

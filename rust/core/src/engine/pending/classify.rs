@@ -51,6 +51,9 @@ impl Engine {
         let (is_reserved, alone) = (self.state.asks[id].reserved_node.is_some(), ClassKey::Singleton(id));
         let (is_pipelined, replaces) =
             (self.earmark_of(id) == Some(LedgerState::Pipelined), self.awaited_group(id).is_some());
+        if self.is_left_to_plans(id) {
+            return [None, replaces.then_some(alone), None];
+        }
         let own = if self.awaits_gang(id) { ClassKey::Gang } else { alone };
         let normal = if replaces || is_pipelined || (is_reserved && !self.may_preempt(id)) {
             None
@@ -66,6 +69,7 @@ impl Engine {
     fn keeps_room_from(&self, id: AskId) -> Option<Time> {
         let ask = &self.state.asks[id];
         match self.state.switches.reservations {
+            _ if self.is_exclusive(id) => None,
             Reservations::None => None,
             Reservations::Hold => Some(ask.created + self.state.switches.hold_after),
             Reservations::Node => {
@@ -79,7 +83,7 @@ impl Engine {
     fn preempts_from(&self, id: AskId) -> Option<Time> {
         let state = &self.state;
         let is_allowed = state.asks[id].options.allow_preempt_other && state.partitions[state.partition_of(id)].preempt;
-        if is_allowed { self.policy_preempts_from(id) } else { None }
+        if is_allowed && !self.is_exclusive(id) { self.policy_preempts_from(id) } else { None }
     }
 
     fn policy_preempts_from(&self, id: AskId) -> Option<Time> {

@@ -61,6 +61,7 @@ impl Engine {
     #[inline(always)]
     pub(crate) fn notify(&mut self, event: ClusterEvent) {
         self.cycle.observe_change();
+        self.planning.observe(event);
         self.preemption.observe(&self.state, event);
         match event {
             ClusterEvent::Node(node, change) => self.node_changed(node, change),
@@ -173,6 +174,7 @@ impl Engine {
         self.ranker.apply_invalidations(&mut self.state, host);
         let Some(invalidated) = self.ranker.take_invalidated() else { return };
         if invalidated.everything {
+            self.planning.note_change();
             self.wake_all();
             self.queue.must_sign_again = true;
         }

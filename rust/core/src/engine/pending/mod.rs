@@ -118,6 +118,7 @@ impl Engine {
         for &ask in asks {
             self.state.asks[ask].status = Status::Pending;
             self.queue.unsigned.push_back(self.ask_ref(ask));
+            self.job_changed(ask);
         }
         asks.first().into_iter().for_each(|&ask| self.count_pending(ask, asks.len() as i64));
     }
@@ -127,6 +128,7 @@ impl Engine {
         self.timers.clear(Timer::Ask(ask));
         self.unreserve_node(ask);
         self.count_pending(ask, -1);
+        self.job_changed(ask);
     }
 
     fn count_pending(&mut self, ask: AskId, times: i64) {
@@ -149,6 +151,7 @@ impl Engine {
 
     /// Put a pending ask in the passes and classes where it now belongs, and arrange its timer.
     pub(crate) fn requeue(&mut self, ask: AskId) {
+        self.job_changed(ask);
         let classes = self.classes(ask);
         for (backlog, class) in self.queue.backlogs.iter_mut().zip(&classes) {
             match *class {
@@ -212,6 +215,9 @@ impl Engine {
     /// Signing every pending ask again costs too much to do after each decision, so it is done between calls. Returns
     /// whether it is due.
     pub(crate) fn absorb_invalidations(&mut self, host: &mut dyn Host) -> bool {
+        if self.planning.is_drafting() {
+            return false;
+        }
         self.wake_for_invalidations(host);
         let must_sign_again = std::mem::take(&mut self.queue.must_sign_again);
         for ask in if must_sign_again { self.all_pending() } else { Vec::new() } {

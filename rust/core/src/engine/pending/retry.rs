@@ -45,6 +45,7 @@ impl Engine {
         let retry = self.retry_state_mut(ask);
         retry.backoff_until = Some(now + Time::seconds(MAX_BACKOFF_SECONDS.min(1 << retry.backoffs.min(32))));
         retry.backoffs = retry.backoffs.saturating_add(1);
+        self.backoff_until(ask).into_iter().for_each(|until| self.wake_plans_at(until));
         self.unreserve_node(ask);
         self.drop_earmark(ask);
         self.requeue(ask);

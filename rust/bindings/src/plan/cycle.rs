@@ -1,0 +1,242 @@
+//! What a plan is given, and acts through.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, OnceLock, PoisonError};
+
+use moorage_core::Error;
+use moorage_core::arena::{JobId, NodeId};
+use moorage_core::engine::{Action, Refusal, RefusalCause, Standing, Target};
+use moorage_core::time::Time;
+use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
+use pyo3::types::{PyBool, PyMapping, PyString};
+use pyo3::{PyTraverseError, PyVisit};
+use rustc_hash::FxHashMap;
+
+use super::{Job, Jobs, Lease};
+use crate::errors::{InputError, ReentryError, quote, to_python};
+use crate::input::{expect, instant, items, text};
+use crate::plugins::PythonHost;
+use crate::views::{Ask, Blocker, Node, Queue};
+
+type Any<'py> = Bound<'py, PyAny>;
+
+/// The cluster as a plan sees it, and its actions. It is valid only during that call.
+#[pyclass(frozen, module = "moorage")]
+pub struct Cycle {
+    pub(super) lease: Lease,
+    /// One view for each job, so that `is` tells jobs apart.
+    views: Mutex<FxHashMap<JobId, Py<Job>>>,
+}
+
+impl Cycle {
+    pub(super) fn new(lease: Lease) -> Self {
+        Self { lease, views: Mutex::default() }
+    }
+
+    pub(super) fn view(&self, py: Python<'_>, id: JobId) -> PyResult<Py<Job>> {
+        let views = || self.views.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(view) = views().get(&id) {
+            return Ok(view.clone_ref(py));
+        }
+        // The view is made without the lock, since allocating may run the garbage collector.
+        let view = Py::new(py, Job { lease: self.lease.clone_ref(py), id })?;
+        views().insert(id, view.clone_ref(py));
+        Ok(view)
+    }
+
+    fn id_of(&self, job: &Any<'_>) -> PyResult<JobId> {
+        let not_a_job = |_| InputError::new_err(format!("{} is not a job from pending() or running()", quote(job)));
+        let Job { lease, id } = job.cast::<Job>().map_err(not_a_job)?.get();
+        if lease.plan == self.lease.plan && lease.engine.is(&self.lease.engine) {
+            return Ok(*id);
+        }
+        Err(ReentryError::new_err("that job is from another call of plan(); keep its key instead"))
+    }
+
+    fn node_id(&self, node: &Any<'_>) -> PyResult<NodeId> {
+        let id = if node.is_instance_of::<PyString>() { None } else { node.getattr_opt("id")? };
+        let id = text(id.as_ref().unwrap_or(node), "a node or its id")?;
+        self.lease.with(|it| it.engine.state().nodes.find(id).ok_or_else(|| to_python(Error::not_found("node", id))))
+    }
+
+    /// Read `nodes`: one node, several, or a mapping from each member or its key to a node.
+    fn target(&self, job: JobId, nodes: Option<&Any<'_>>) -> PyResult<Target> {
+        let Some(nodes) = nodes else { return Ok(Target::Anywhere) };
+        if nodes.is_instance_of::<PyString>() || nodes.is_instance_of::<Node>() {
+            return Ok(Target::Among(vec![self.node_id(nodes)?]));
+        }
+        let Ok(by_member) = nodes.cast::<PyMapping>() else {
+            return items(nodes, "nodes")?
+                .iter()
+                .map(|it| self.node_id(it))
+                .collect::<PyResult<_>>()
+                .map(Target::Among);
+        };
+        let members = self.lease.with(|owned| {
+            let (engine, state) = (&owned.engine, owned.engine.state());
+            Ok(engine.job(job).asks(state).into_iter().map(|it| (state.asks[it].key.clone(), it)).collect())
+        });
+        let members: FxHashMap<_, _> = members?;
+        let entry = |item: Any<'_>| {
+            let (member, node): (Any<'_>, Any<'_>) = item.extract()?;
+            let key =
+                member.cast::<Ask>().map_or_else(|_| text(&member, "a member's key"), |it| Ok(&*it.get().ask.key))?;
+            let ask =
+                members.get(key).ok_or_else(|| InputError::new_err(format!("'{key}' is not a member of the job")));
+            Ok((*ask?, self.node_id(&node)?))
+        };
+        by_member.items()?.iter().map(entry).collect::<PyResult<_>>().map(Target::Exactly)
+    }
+
+    fn act<'py>(
+        &self,
+        job: &Any<'py>,
+        nodes: Option<&Any<'py>>,
+        action: impl FnOnce(&mut moorage_core::Engine, &mut PythonHost, JobId, &Target) -> Action,
+    ) -> PyResult<Any<'py>> {
+        let (py, id) = (job.py(), self.id_of(job)?);
+        let target = self.target(id, nodes)?;
+        match self.lease.with_host(py, |engine, host| action(engine, host, id, &target))? {
+            Ok(()) => Ok(PyBool::new(py, true).to_owned().into_any()),
+            Err(refusal) => refusal_to_python(py, &refusal),
+        }
+    }
+}
+
+fn refusal_to_python<'py>(py: Python<'py>, refusal: &Refusal) -> PyResult<Any<'py>> {
+    static CLASS: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+    /// Nearly every refusal is this one, and a refusal is immutable.
+    static NO_NODES: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+    let make = || {
+        let (cause, until): (&str, _) = (refusal.cause.into(), refusal.until.map(Time::as_seconds));
+        let arguments = (cause, refusal.to_string(), refusal.detail.as_deref(), until);
+        CLASS.import(py, "moorage.framework.refusal", "Refusal")?.call1(arguments)
+    };
+    match refusal.cause {
+        RefusalCause::Nodes => Ok(NO_NODES.get_or_try_init(py, || make().map(Bound::unbind))?.bind(py).clone()),
+        _ => make(),
+    }
+}
+
+#[pymethods]
+impl Cycle {
+    #[getter]
+    fn now(&self) -> PyResult<f64> {
+        self.lease.with(|owned| Ok(owned.engine.state().now.as_seconds()))
+    }
+
+    fn pending(this: &Bound<'_, Self>) -> PyResult<Jobs> {
+        Jobs::new(this, Standing::Pending)
+    }
+
+    fn running(this: &Bound<'_, Self>) -> PyResult<Jobs> {
+        Jobs::new(this, Standing::Running)
+    }
+
+    fn nodes(&self, py: Python<'_>) -> PyResult<Vec<Py<Node>>> {
+        self.lease.with(|_| Ok(())).and_then(|()| self.lease.engine.get().nodes(py))
+    }
+
+    fn queues(&self, py: Python<'_>) -> PyResult<Vec<Queue>> {
+        self.lease.with(|_| Ok(())).and_then(|()| self.lease.engine.get().queues(py))
+    }
+
+    #[pyo3(signature = (job, nodes=None))]
+    fn start<'py>(&self, job: &Any<'py>, nodes: Option<&Any<'py>>) -> PyResult<Any<'py>> {
+        self.act(job, nodes, |engine, host, job, target| engine.start_job(host, job, target))
+    }
+
+    fn evict<'py>(&self, job: &Any<'py>) -> PyResult<Any<'py>> {
+        self.act(job, None, |engine, host, job, _| engine.evict_job(host, job))
+    }
+
+    #[pyo3(name = "move", signature = (job, nodes=None))]
+    fn move_job<'py>(&self, job: &Any<'py>, nodes: Option<&Any<'py>>) -> PyResult<Any<'py>> {
+        self.act(job, nodes, |engine, host, job, target| engine.move_job(host, job, target))
+    }
+
+    #[pyo3(signature = (job, members, nodes=None))]
+    fn resize<'py>(&self, job: &Any<'py>, members: &Any<'py>, nodes: Option<&Any<'py>>) -> PyResult<Any<'py>> {
+        let members = usize::try_from(expect::<i64>(members, "members", "an integer")?).unwrap_or(0);
+        self.act(job, nodes, |engine, host, job, target| engine.resize_job(host, job, members, target))
+    }
+
+    fn trial(&self, py: Python<'_>) -> PyResult<Trial> {
+        self.lease.with(|_| Ok(()))?;
+        let (depth, is_kept, has_ended) = Default::default();
+        Ok(Trial { lease: self.lease.clone_ref(py), depth, is_kept, has_ended })
+    }
+
+    fn earliest_start(&self, job: &Any<'_>) -> PyResult<f64> {
+        let id = self.id_of(job)?;
+        let time = self.lease.with_host(job.py(), |engine, host| engine.earliest_start(host, id))?;
+        Ok(time.map_or(f64::INFINITY, Time::as_seconds))
+    }
+
+    fn why_pending(&self, job: &Any<'_>) -> PyResult<Vec<Blocker>> {
+        let (py, id) = (job.py(), self.id_of(job)?);
+        let blockers = self.lease.with_host(py, |engine, host| engine.why_job_waits(host, id))?;
+        self.lease.with(|it| {
+            blockers.into_iter().map(|each| Blocker::from_engine(py, &it.engine.state().names, each)).collect()
+        })
+    }
+
+    /// Infinity is never, so that a time worked out from a missing estimate needs no special case.
+    fn wake_at(&self, time: &Any<'_>) -> PyResult<()> {
+        let is_never = time.extract::<f64>().is_ok_and(|it| it > Time::LIMIT.as_seconds());
+        let time = (!is_never).then(|| instant(time, "time")).transpose()?;
+        self.lease.with(|owned| {
+            time.into_iter().for_each(|time| owned.engine.wake_at(time));
+            Ok(())
+        })
+    }
+
+    fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
+        self.views.try_lock().map_or(Ok(()), |views| views.values().try_for_each(|view| visit.call(view)))?;
+        visit.call(&self.lease.engine)
+    }
+}
+
+/// A block of a plan whose actions are undone at its end, unless `commit` has been called.
+#[pyclass(frozen, module = "moorage")]
+pub struct Trial {
+    lease: Lease,
+    depth: OnceLock<usize>,
+    is_kept: AtomicBool,
+    has_ended: AtomicBool,
+}
+
+impl Trial {
+    fn open_depth(&self) -> PyResult<usize> {
+        let depth = self.depth.get().filter(|_| !self.has_ended.load(Ordering::Relaxed));
+        depth.copied().ok_or_else(|| InputError::new_err("a trial is open only inside `with cycle.trial() as trial:`"))
+    }
+}
+
+#[pymethods]
+impl Trial {
+    fn commit(&self) -> PyResult<()> {
+        self.lease.with(|_| self.open_depth().map(|_| self.is_kept.store(true, Ordering::Relaxed)))
+    }
+
+    fn __enter__(this: Bound<'_, Self>) -> PyResult<Bound<'_, Self>> {
+        let Self { lease, depth, .. } = this.get();
+        if depth.get().is_some() {
+            return Err(InputError::new_err("a trial is used once; call cycle.trial() again"));
+        }
+        lease.with(|owned| Ok(depth.get_or_init(|| owned.engine.begin_trial())))?;
+        Ok(this)
+    }
+
+    #[pyo3(signature = (*_exception))]
+    fn __exit__(&self, _exception: &Any<'_>) -> PyResult<()> {
+        let (depth, is_kept) = (self.open_depth()?, self.is_kept.load(Ordering::Relaxed));
+        self.has_ended.store(true, Ordering::Relaxed);
+        self.lease.with_host(_exception.py(), |engine, host| engine.end_trial(host, depth, is_kept))
+    }
+
+    fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
+        visit.call(&self.lease.engine)
+    }
+}

@@ -1,0 +1,70 @@
+//! A list of jobs as it was at one moment of a plan, read only as far as it is needed.
+
+use std::collections::BTreeMap;
+use std::ops::Bound::{Excluded, Unbounded};
+
+use super::{Line, Standing};
+use crate::engine::Engine;
+use crate::prelude::*;
+
+/// A job has moved between the lists during the running plan.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Relisting {
+    line: Line,
+    job: JobId,
+    was_in: Option<Standing>,
+}
+
+/// Reads the live list, and corrects it for the jobs that have moved since the listing was made.
+#[derive(Debug)]
+pub struct Listing {
+    standing: Standing,
+    pub length: usize,
+    last: Option<Line>,
+    /// How many of the plan's relistings have been seen.
+    seen: usize,
+    /// The jobs after `last` that have moved, and whether they belong in the listing.
+    moved: BTreeMap<Line, (JobId, bool)>,
+}
+
+impl Engine {
+    pub fn list_jobs(&self, standing: Standing) -> Listing {
+        let (length, seen) = (self.live_list(standing).len(), self.planning.draft.relistings.len());
+        Listing { standing, length, last: None, seen, moved: BTreeMap::new() }
+    }
+
+    /// The next job of a listing that the running plan has made, in order of arrival.
+    pub fn next_job(&self, listing: &mut Listing) -> Option<JobId> {
+        let relistings = &self.planning.draft.relistings;
+        for it in relistings[listing.seen..].iter().filter(|it| Some(it.line) > listing.last) {
+            listing.moved.entry(it.line).or_insert((it.job, it.was_in == Some(listing.standing)));
+        }
+        listing.seen = relistings.len();
+        loop {
+            let after = (listing.last.map_or(Unbounded, Excluded), Unbounded);
+            let live = self.live_list(listing.standing).range(after).next();
+            let (line, (job, belongs)) = match listing.moved.first_entry() {
+                Some(moved) if live.is_none_or(|(line, _)| moved.key() <= line) => moved.remove_entry(),
+                _ => live.map(|(&line, &job)| (line, (job, true)))?,
+            };
+            listing.last = Some(line);
+            if belongs {
+                return Some(job);
+            }
+        }
+    }
+
+    fn live_list(&self, standing: Standing) -> &BTreeMap<Line, JobId> {
+        self.planning.jobs.list(standing, self.planning.draft.plugin.expect("a plan is running"))
+    }
+
+    /// Put a job in the list where the running plan's actions have left it.
+    pub(super) fn relist(&mut self, job: JobId) {
+        let (standing, listed, line) = (self.standing(job), self.job(job).listed, self.job(job).past.line);
+        if standing != listed {
+            let was_in = listed.filter(|&it| self.live_list(it).contains_key(&line));
+            self.planning.draft.relistings.push(Relisting { line, job, was_in });
+            self.list_as(job, standing);
+        }
+    }
+}

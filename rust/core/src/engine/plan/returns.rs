@@ -1,0 +1,128 @@
+//! Room that is kept for a moved job between its release and its return.
+//!
+//! The job has no pending ask to earmark meanwhile, and its application may go and come back. So the room is entered in
+//! the ledgers under *stand-ins*, which belong to no application.
+
+use super::draft::Step;
+use super::{Line, Standing, Target};
+use crate::engine::{AskRef, Engine, Timer};
+use crate::placer::Layout;
+use crate::prelude::*;
+
+/// How long room is kept after the last of the job's old members has gone.
+const KEPT_FOR: Time = Time::seconds(300);
+
+#[derive(Clone, Debug)]
+pub(super) struct Return {
+    /// In the order of the members, each with its arrival number.
+    pub stand_ins: Vec<AskRef>,
+    places: Vec<Placement>,
+    pub leaving: Vec<AskRef>,
+    /// The leaf whose quota plans leave for the job.
+    leaf: Option<QueueId>,
+    /// The job, once it has asked again.
+    job: Option<JobId>,
+}
+
+impl Return {
+    /// The queue tree is being replaced.
+    pub fn forget_queue(&mut self) {
+        self.leaf = None;
+    }
+}
+
+impl Engine {
+    /// Keep the room of a layout for the job's evicted members, on trial.
+    pub(super) fn keep_room_for_return(&mut self, job: JobId, mut layout: Layout) {
+        layout.sort_by_key(|&(ask, _)| self.state.asks[ask].arrival);
+        let leaf = self.state.apps[self.job(job).app].queue;
+        let (stand_ins, places, leaving) = Default::default();
+        let mut kept = Return { stand_ins, places, leaving, leaf: Some(leaf), job: None };
+        for (member, place) in layout {
+            let (arrival, old) = (self.next_serial(), self.state.asks[member].clone());
+            let key = format!("room kept for {} ({arrival})", old.key).into();
+            let place = Placement { ledger_state: LedgerState::Replacing, ..place };
+            self.record(Step::Quota(leaf, old.demand.clone()));
+            let stand_in = Ask { key, app: None, arrival, status: Status::Running, placement: None, ..old };
+            let stand_in = self.state.asks.insert(stand_in);
+            self.keep_room(stand_in, place.clone());
+            kept.stand_ins.push((stand_in, arrival));
+            kept.places.push(place);
+            kept.leaving.push(self.ask_ref(member));
+        }
+        self.record(Step::Moved(self.job(job).past.line, Box::new(kept)));
+    }
+
+    /// Keep the room for real.
+    pub(super) fn await_return(&mut self, line: Line, kept: Return) {
+        self.drop_return(line);
+        for (&(stand_in, _), place) in kept.stand_ins.iter().zip(&kept.places) {
+            self.add_to_node(stand_in, place.clone());
+        }
+        // A gang whose spare members are pending never goes away, so it is its own returning job.
+        let job = self.planning.jobs.of(kept.leaving[0].0);
+        self.planning.returns.insert(line, Return { job, ..kept });
+    }
+
+    pub(super) fn keep_quota_for_returns(&mut self) {
+        let mut kept = Vec::new();
+        for Return { stand_ins, leaf, .. } in self.planning.returns.values() {
+            let demands = stand_ins.iter().filter(|&&it| self.still_there(it)).map(|it| &self.state.asks[it.0].demand);
+            kept.extend(demands.filter_map(|demand| Some(Step::Quota((*leaf)?, demand.clone()))));
+        }
+        kept.into_iter().for_each(|step| self.record(step));
+    }
+
+    pub(super) fn set_returned(&mut self, line: Line, job: Option<JobId>) {
+        self.planning.returns.get_mut(&line).into_iter().for_each(|kept| kept.job = job);
+    }
+
+    /// Start the clock on a return if this ask, which is about to go, is the last of its old members.
+    #[inline]
+    pub(crate) fn old_member_left(&mut self, ask: AskId) {
+        if self.planning.returns.is_empty() || !self.state.asks[ask].is_preempted() {
+            return;
+        }
+        let gone = self.ask_ref(ask);
+        for (&line, kept) in self.planning.returns.iter_mut().filter(|(_, kept)| kept.leaving.contains(&gone)) {
+            kept.leaving.retain(|&other| other != gone);
+            if kept.leaving.is_empty() {
+                self.timers.set(Timer::Return(line), self.state.now + KEPT_FOR);
+            }
+        }
+    }
+
+    /// Give up the room that is kept for a job.
+    pub(crate) fn drop_return(&mut self, line: Line) {
+        self.timers.clear(Timer::Return(line));
+        for stand_in in self.planning.returns.remove(&line).into_iter().flat_map(|kept| kept.stand_ins) {
+            if self.still_there(stand_in) {
+                self.drop_ask(stand_in.0);
+            }
+        }
+    }
+
+    pub(super) fn drop_returns(&mut self) {
+        self.planning.returns.keys().copied().collect::<Vec<_>>().into_iter().for_each(|line| self.drop_return(line));
+    }
+
+    /// Start the moved jobs that have asked again on the room kept for them. One that cannot is left to the plans.
+    pub(super) fn welcome_returns(&mut self, host: &mut dyn Host) -> Answer<()> {
+        self.refresh_jobs();
+        let is_back = |(&line, kept): (&Line, &Return)| {
+            let job = kept.job.filter(|&job| self.job(job).listed == Some(Standing::Pending))?;
+            let stand_ins = kept.stand_ins.iter().filter(|&&it| self.still_there(it));
+            let nodes: Vec<_> = stand_ins.filter_map(|it| self.state.asks[it.0].node()).collect();
+            let has_all_asked = self.waiting_members(job).len() >= kept.stand_ins.len();
+            has_all_asked.then_some((line, job, kept.stand_ins.len(), nodes))
+        };
+        for (line, job, count, nodes) in self.planning.returns.iter().filter_map(is_back).collect::<Vec<_>>() {
+            self.drop_return(line);
+            self.open_draft(self.planning.planners[0]);
+            let started = self.grow(host, job, count, &Target::Among(nodes));
+            let closed = self.close_draft(host, true);
+            started.and(closed)?;
+        }
+        Ok(())
+    }
+}
