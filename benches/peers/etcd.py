@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 
 _PUTS_A_TRANSACTION = 128
 """The default of etcd's `--max-txn-ops`."""
+_ENTRIES_A_PAGE = 500
+"""Few enough for gRPC's default limit of 4 MiB a message."""
 
 
 class Entry(NamedTuple):
@@ -35,9 +37,14 @@ class Etcd:
 
     def under(self, prefix: str) -> list[Entry]:
         """The entries whose keys start with `prefix`."""
-        start = prefix.encode()
-        found = self._post("/v3/kv/range", {"key": _text(start), "range_end": _text(start + b"\xff")})
-        return [Entry(b64decode(each["key"]), b64decode(each["value"])) for each in found.get("kvs", ())]
+        start, end = prefix.encode(), _text(prefix.encode() + b"\xff")
+        entries: list[Entry] = []
+        while True:
+            page = self._post("/v3/kv/range", {"key": _text(start), "range_end": end, "limit": _ENTRIES_A_PAGE})
+            entries += (Entry(b64decode(each["key"]), b64decode(each["value"])) for each in page.get("kvs", ()))
+            if not page.get("more"):
+                return entries
+            start = entries[-1].key + b"\0"
 
     def _post(self, path: str, body: dict[str, Any]) -> Any:
         deadline = time.monotonic() + self._timeout
