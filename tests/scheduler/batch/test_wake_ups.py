@@ -5,7 +5,6 @@ import pytest
 from moorage import Plugin
 from tests.properties.policies import FewPerNode
 from tests.scheduler.batch.helpers import FOUR, ONE, PREEMPTOR, TWO, cluster, decide, held, members, queue, run, started
-from tests.scheduler.batch.world import must_return
 
 both_paths = pytest.mark.parametrize("full_scan", [False, True])
 
@@ -15,8 +14,8 @@ def test_an_ask_that_cannot_clear_its_required_node_reserves_it_and_waits(policy
     scheduler = cluster(queue("a", guaranteed=4), reservations="node", preemption=policy)
     run(scheduler, "a", busy={"resources": FOUR, "priority": 10, "required_node": "n1"})
     scheduler.ask("daemon", "a", ONE, required_node="n1", **PREEMPTOR)
-    with must_return():
-        assert started(scheduler) == {}
+    assert scheduler.schedule(steps=100) == []
+    assert scheduler.paused_after is None
     assert held(scheduler) == {"n1": ["daemon"]}
     scheduler.release("a", "busy")
     assert started(scheduler) == {"daemon": "n1"}
@@ -68,3 +67,25 @@ def test_a_gang_preempts_on_a_node_that_a_filter_refused_only_during_its_own_fai
     members(scheduler, "m", 3, **PREEMPTOR)
     # n2 has room but is always refused. Reserving one member brings n1 to the limit until `unreserve`.
     assert decide(scheduler) == ({}, ["victim"])
+
+
+@both_paths
+def test_an_earmark_is_kept_while_a_filter_waits_for_work_to_leave_another_node(full_scan):
+    class NotBesideRival(Plugin):
+        """Keeps an ask out of the cluster while the rival runs anywhere in it."""
+
+        def setup(self, context):
+            self.context = context
+
+        def filter(self, ask, node):
+            is_there = any(it.key == "rival" for other in self.context.nodes() for it in other.allocations)
+            return "the rival runs" if is_there else None
+
+    scheduler = cluster(queue("default"), nodes=(4, 1), plugins=[NotBesideRival], full_scan=full_scan)
+    run(scheduler, "default", leaving={"resources": FOUR, "terminating": True})
+    run(scheduler, "default", "n2", rival={"resources": ONE, "terminating": True})
+    members(scheduler, "m", 2)
+    assert started(scheduler) == {}
+    assert [ask.state for ask in scheduler.pending()] == ["pipelined"] * 2
+    scheduler.release_many(["leaving", "rival"])
+    assert list(started(scheduler).values()) == ["n1"] * 2

@@ -226,8 +226,6 @@ impl Engine {
     }
 
     /// Whether waiting can still let these earmarked asks start, given why their attempt just failed.
-    ///
-    /// `failure.retry_on` differs between a full and a cached scan, so it may only skip work here, never change the result.
     pub(crate) fn earmark_can_be_met(
         &mut self,
         host: &mut dyn Host,
@@ -240,18 +238,24 @@ impl Engine {
             return Ok(failure.quota || !nodes.iter().all(|&node| held_room_is_free(&self.state, node)));
         }
         let nearby = self.state.leaving_from(nodes.iter().copied());
-        if self.would_start(host, earmarked, &nearby)? {
-            return Ok(!nearby.is_empty());
-        }
+        let Some(obstacle) = self.obstacle_to_start(host, earmarked, &nearby)? else { return Ok(!nearby.is_empty()) };
         // A quota, or a filter that looks across nodes, may be waiting for a victim anywhere.
         let is_over_quota = earmarked.iter().any(|&ask| self.overdraws_a_quota(ask));
-        let looks_further = is_over_quota || (failure.retry_on > RetryOn::Room && failure.refused_on.is_empty());
-        Ok(looks_further
-            && self.would_start(host, earmarked, &self.state.leaving_from(self.state.nodes.releasing().iter()))?)
+        // A full scan reports a wider obstacle than a cached one, so the obstacle may save work but never decide.
+        if !(is_over_quota || (obstacle > RetryOn::Room && failure.refused_on.is_empty())) {
+            return Ok(false);
+        }
+        let everywhere = self.state.leaving_from(self.state.nodes.releasing().iter());
+        Ok(self.obstacle_to_start(host, earmarked, &everywhere)?.is_none())
     }
 
-    /// Whether the earmarked asks could start on their nodes if `leaving` had left.
-    fn would_start(&mut self, host: &mut dyn Host, earmarked: &[AskId], leaving: &[AskId]) -> Answer<bool> {
+    /// What would still have to change for the earmarked asks to start on their nodes, if `leaving` had left.
+    fn obstacle_to_start(
+        &mut self,
+        host: &mut dyn Host,
+        earmarked: &[AskId],
+        leaving: &[AskId],
+    ) -> Answer<Option<RetryOn>> {
         let signatures: Vec<_> = earmarked.iter().filter_map(|&ask| self.signature(ask).cloned()).collect();
         let mut trial = Transaction::new(&mut self.state);
         let places: Vec<_> = earmarked.iter().map(|&ask| (ask, trial.remove_from_node(ask))).collect();
@@ -260,13 +264,15 @@ impl Engine {
             self.ranker.apply_invalidations(&mut trial, host);
             let attempt = Attempt::new(&trial, host, ask, signature)?;
             let (ledger, demand) = (&trial.nodes[place.node].ledger, &attempt.signature.demand);
-            let has_room = ledger.fits(demand) && trial.first_excess(ask).is_none();
-            if !has_room || self.ranker.objection(&trial, host, &attempt, place.node)?.is_some() {
-                return Ok(false);
+            if !ledger.fits(demand) || trial.first_excess(ask).is_some() {
+                return Ok(Some(RetryOn::Room));
+            }
+            if let Some(objection) = self.ranker.objection(&trial, host, &attempt, place.node)? {
+                return Ok(Some(objection));
             }
             trial.place(ask, Placement { ledger_state: LedgerState::Allocated, ..place });
         }
-        Ok(true)
+        Ok(None)
     }
 
     /// Whether what is used and earmarked, this ask included, passes the maximum of one of its quotas.
