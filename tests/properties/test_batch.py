@@ -87,6 +87,8 @@ def starts_beside(world, others, asks):
     """Whether a new scheduler, which evicts nothing, starts any of `asks` beside these allocations."""
     scheduler = Scheduler(replace(world.loaded, preemption="none", reservations="none"), world.kinds)
     scheduler.add_nodes({"id": name, **fields} for name, fields in world.nodes.items())
+    for name in world.overheads.keys() & world.nodes:
+        scheduler.set_overhead(name, world.overheads[name])
     for app, fields in world.apps.items():
         scheduler.add_app(app, user=world.scheduler.app(app).user, **fields)
     for work in others:

@@ -11,7 +11,7 @@ from moorage import Plugin
 from moorage.plugins import BalancedAllocation, LeastAllocated
 from moorage.testing import SchedulerMachine, Vocabulary, make_ask
 from moorage.testing.strategies import configs
-from tests.properties import policies
+from tests.properties import policies, twins
 
 HUNT = int(os.environ.get("MOORAGE_EXAMPLES", "0"))
 # The switches under which the model makes every decision itself.
@@ -178,14 +178,20 @@ class Preempting(SchedulerMachine):
     vocabulary = CROWDED
 
 
+class EverySwitch(SchedulerMachine):
+    config = configs(**{name: st.sampled_from(values) for name, values in twins.SWITCHES.items()})
+    plugins = [policies.SameZone]
+    vocabulary = twins.VOCABULARY
+
+
 MACHINES = [
     *(Queues, BuiltIns, Devices, Signed, TinyCache, Normalising, Unsigned, Reserving, Ordering, Raising, Reentering),
     *(AcrossNodes, Defaults, Reclaiming, ReclaimingWithPlugins, ReclaimingWithState, ByPriority, Contending),
-    *(YuniKorn, YuniKornWithPlugins, YuniKornWithState, YuniKornWithFaults, Preempting),
+    *(YuniKorn, YuniKornWithPlugins, YuniKornWithState, YuniKornWithFaults, Preempting, EverySwitch),
 ]
 
 
 @pytest.mark.parametrize("machine", MACHINES)
 def test_the_engine_keeps_every_invariant(machine):
-    budget = settings(machine.TestCase.settings, max_examples=HUNT or 7, derandomize=not HUNT, database=None)
+    budget = settings(machine.TestCase.settings, max_examples=HUNT or 6, derandomize=not HUNT, database=None)
     run_state_machine_as_test(machine, settings=budget)

@@ -11,6 +11,7 @@ from examples.prefer_ssd import PreferSsd
 from moorage import Plugin, PluginError
 from moorage.plugins import LeastAllocated
 from moorage.testing import SchedulerMachine, Vocabulary, machine
+from moorage.testing.oracle import invariants
 from tests.testing import faulty, honest
 
 MANUAL = Path(__file__).parents[2] / "docs" / "guides" / "testing.md"
@@ -83,6 +84,12 @@ def test_evictions_that_never_stop_fail_it(monkeypatch):
     monkeypatch.setattr(machine, "SETTLING_ROUNDS", 8)
     with pytest.raises(AssertionError, match="with no new work"):
         run(Machine)
+
+
+def test_a_cycle_that_passes_the_bound_fails_it(monkeypatch):
+    monkeypatch.setattr(invariants, "MAX_STEPS", 1)
+    with pytest.raises(AssertionError, match="the cycle has not ended"):
+        run(type("Machine", (SchedulerMachine,), {}))
 
 
 def test_the_manuals_example_passes_and_can_fail():

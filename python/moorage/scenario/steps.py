@@ -16,6 +16,7 @@ NAMES = (
     *("add_node", "update_node", "drain_node", "undrain_node", "remove_node", "occupy", "vacate"),
     *("add_app", "remove_app", "fail_app", "ask", "update_ask", "release", "confirm", "refuse", "terminate"),
     *("set_budget", "schedule", "advance", "reconfigure", "restart"),
+    *("withdraw", "set_overhead"),
 )
 _FLAGS = {"yes": True, "on": True, "no": False, "off": False}
 

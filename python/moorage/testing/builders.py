@@ -27,6 +27,7 @@ def make_node(
     attributes: Mapping[str, str] | None = None,
     devices: Devices | None = None,
     running: Iterable[Mapping[str, Any]] = (),
+    overhead: Amounts | None = None,
     drained: bool = False,
     data: Any = None,
 ) -> Node:
@@ -44,6 +45,8 @@ def make_node(
             if all(known.id != app for known in scheduler.apps()):
                 scheduler.add_app(app)
             scheduler.ask(app=app, **work)
+    if overhead:
+        scheduler.set_overhead(id, overhead)
     if drained:
         scheduler.drain_node(id)
     return scheduler.node(id)

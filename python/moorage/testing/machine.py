@@ -3,15 +3,13 @@
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import cache
-from inspect import getmembers
 from random import Random
 from traceback import extract_tb
 from typing import Any
 
 from hypothesis import HealthCheck, Phase, note, settings
 from hypothesis import strategies as st
-from hypothesis.stateful import INVARIANT_MARKER, RuleBasedStateMachine, initialize, precondition, rule
+from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
 
 from moorage._core import Decision
 from moorage.config import ConfigSource
@@ -21,9 +19,10 @@ from moorage.scenario import Scenario
 from moorage.scheduler import Scheduler
 from moorage.testing.fresh import PluginRecipe
 from moorage.testing.generate.calls import Call, as_scenario
+from moorage.testing.generate.combining import CombiningGenerator
 from moorage.testing.generate.drawing import ValueGenerator
 from moorage.testing.generate.shrinking import Case, shrink
-from moorage.testing.generate.steps import Move, StepGenerator, then_schedule
+from moorage.testing.generate.steps import Move, then_schedule
 from moorage.testing.oracle.lockstep import Lockstep, Setup
 from moorage.testing.oracle.model.entities import STOPPED
 from moorage.testing.vocabulary import Vocabulary
@@ -92,7 +91,7 @@ class SchedulerMachine(RuleBasedStateMachine):
         self.step_decisions = decisions = self._lockstep.take(Call(step, fields))
         self.decisions += decisions
         # Hypothesis checks a subclass's invariants only after a rule, which takes several steps, so check them here.
-        for own in () if self._is_starting else _own_invariants(type(self)):
+        for own in () if self._is_starting else self._own_invariants():
             if all(is_met(self) for is_met in own.preconditions):
                 own.function(self)
         return decisions
@@ -105,26 +104,26 @@ class SchedulerMachine(RuleBasedStateMachine):
     def start(self, data: st.DataObject) -> None:
         config = self.config
         self._open(data.draw(config, label="config") if isinstance(config, st.SearchStrategy) else config)
-        self._steps = StepGenerator(self._lockstep.model.config, self.gangs)
+        self._steps = CombiningGenerator(self._lockstep.model.config, self.gangs)
         self._is_starting = True
         self._move(data, lambda steps, rng: [*self._deferred, *steps.initial_cluster(rng)])
         self._is_starting = False
 
     @rule(data=st.data())
     def submit(self, data: st.DataObject) -> None:
-        self._move(data, StepGenerator.submit)
+        self._move(data, CombiningGenerator.submit)
 
     @rule(data=st.data())
     def change_nodes(self, data: st.DataObject) -> None:
-        self._move(data, _and_submit(StepGenerator.change_nodes))
+        self._move(data, _and_submit(CombiningGenerator.change_nodes))
 
     @rule(data=st.data())
     def churn(self, data: st.DataObject) -> None:
-        self._move(data, _and_submit(StepGenerator.end_work))
+        self._move(data, _and_submit(CombiningGenerator.end_work))
 
     @rule(data=st.data())
     def wait(self, data: st.DataObject) -> None:
-        self._move(data, _and_submit(StepGenerator.wait))
+        self._move(data, _and_submit(CombiningGenerator.wait))
 
     @precondition(lambda self: len(self._lockstep.history) % 4 == 0)
     @rule(data=st.data())
@@ -156,6 +155,11 @@ class SchedulerMachine(RuleBasedStateMachine):
         self._first_config = config
         self._lockstep = Lockstep(config, Setup(self.plugins, self.workload, self.cache_cells, self.tolerate_faults))
 
+    def _own_invariants(self) -> Sequence[Any]:
+        # Older releases of Hypothesis have a class method where newer ones have a list.
+        listed: Any = self.invariants
+        return list(listed() if callable(listed) else listed)
+
     def _explain(self, failure: Exception) -> None:
         note(_ShrunkCase(type(self), Case(self._first_config, [call for call, _ in self._lockstep.history]), failure))
 
@@ -164,7 +168,7 @@ class SchedulerMachine(RuleBasedStateMachine):
         for name, fields in case.calls:
             self.do(name, **fields)
 
-    def _move(self, data: st.DataObject, move: Move) -> None:
+    def _move(self, data: st.DataObject, move: Move[CombiningGenerator]) -> None:
         model, steps = self._lockstep.model, self._steps
         steps.config, steps.apps = model.config, list(model.apps)
         steps.asks = {key: work.app.id for key, work in model.work.items() if work.app}
@@ -206,24 +210,21 @@ class _ShrunkCase:
         return None
 
 
-@cache
-def _own_invariants(machine: type[SchedulerMachine]) -> list[Any]:
-    return [own for _, member in getmembers(machine) if (own := getattr(member, INVARIANT_MARKER, None))]
-
-
 def _failure_site(error: Exception) -> object:
     """The error's type, and the last line of its traceback outside the `require` helpers."""
     frames = [frame for frame in extract_tb(error.__traceback__) if not frame.name.startswith("require")]
     return type(error), frames[-1].filename, frames[-1].lineno
 
 
-def _and_submit(move: Move) -> Move:
+def _and_submit(move: Move[CombiningGenerator]) -> Move[CombiningGenerator]:
     """Add asks to a move: Hypothesis may disable the rule `submit`, and a case without asks tests little."""
     return lambda steps, rng: [*move(steps, rng), *(steps.submit(rng) if not steps.asks or rng.one_in(2) else ())]
 
 
 @st.composite
-def _calls(draw: st.DrawFn, move: Move, steps: StepGenerator, source: Random, vocabulary: Vocabulary) -> list[Call]:
+def _calls(
+    draw: st.DrawFn, move: Move[CombiningGenerator], steps: CombiningGenerator, source: Random, vocabulary: Vocabulary
+) -> list[Call]:
     """Hypothesis draws only a seed. When it draws every value, it is slower and its cases repeat each other."""
     source.seed(source.getrandbits(64) ^ draw(st.integers(0, 1 << 32)))
     return then_schedule(move, steps, ValueGenerator(source.randrange, vocabulary))

@@ -2,17 +2,16 @@
 
 import inspect
 import random
-import signal
 from collections import Counter
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 
 from moorage import ConfigError, Gpu, Plugin, PluginError, Resources, Scheduler
 from moorage.config import load_config
-from moorage.testing.generate.calls import Call
+from moorage.testing.generate.calls import SCHEDULE, Call
 from moorage.testing.generate.drawing import ValueGenerator, given
-from moorage.testing.oracle.invariants import check_allocation
+from moorage.testing.oracle.invariants import check_allocation, take_bounded
 from moorage.testing.oracle.model.state import ModelState
 from moorage.testing.vocabulary import Vocabulary
 
@@ -31,8 +30,8 @@ VOCABULARY = Vocabulary(
 
 
 class SeededGenerator(ValueGenerator):
-    def __init__(self, seed):
-        super().__init__(random.Random(seed).randrange, VOCABULARY)
+    def __init__(self, seed, vocabulary=VOCABULARY):
+        super().__init__(random.Random(seed).randrange, vocabulary)
 
     def queue_tree(self):
         """Half are flat and without caps, so that it is the nodes that are fought over."""
@@ -40,8 +39,8 @@ class SeededGenerator(ValueGenerator):
             return super().queue_tree()
         return [{"name": name, "resources": {"guaranteed": {"cpu": self.pick(range(2, 12))}}} for name in "abc"]
 
-    def config(self, policy, queues):
-        shares = self.pick(("guarantee", "guarantee", "weighted"))
+    def furnished(self, queues, shares):
+        """The tree, with moorage's own settings added to its leaves."""
         for leaf in (leaf for queue in queues for leaf in queue.get("queues", [queue])):
             extras = {"preemption.within": "enabled", "preemption.minruntime": "40s", "application.sort.policy": "drf"}
             leaf.setdefault("properties", {}).update({key: extras[key] for key in extras if self.one_in(5)})
@@ -50,6 +49,11 @@ class SeededGenerator(ValueGenerator):
                 resources["guaranteed"] = self.pick(({"cpu": 4}, {"cpu": 6}, {"cpu": 8, "memory": 8}, {"memory": 8}))
             if shares == "weighted":
                 leaf["weight"] = self.pick((1, 2, 0.5))
+        return queues
+
+    def config(self, policy, queues):
+        shares = self.pick(("guarantee", "guarantee", "weighted"))
+        queues = self.furnished(queues, shares)
         drawn = {"hold_share": (None, 1, 0.3), "half_life": (None, None, 100), "reservations": (None, None, "none")}
         return {"queues": queues, "preemption": policy, "shares": shares, **self.each(drawn)}
 
@@ -123,24 +127,6 @@ class Faulty(Plugin):
 PLUGINS = [(), (), (Racks,), (SignedSolo,), (Solo, Racks), (Bookkeeper, SignedSolo), (Picky,), (Faulty, Bookkeeper)]
 
 
-@contextmanager
-def must_return():
-    """Turn a cycle that never ends into a failure."""
-
-    def give_up(*_):
-        raise KeyboardInterrupt
-
-    before = signal.signal(signal.SIGVTALRM, give_up)
-    signal.setitimer(signal.ITIMER_VIRTUAL, 5)
-    try:
-        yield
-    except KeyboardInterrupt:
-        raise AssertionError("schedule() does not return") from None
-    finally:
-        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
-        signal.signal(signal.SIGVTALRM, before)
-
-
 @cache
 def parameters_of(method):
     return list(inspect.signature(getattr(Scheduler, method)).parameters)[1:]
@@ -181,6 +167,7 @@ class World:
         self.model = ModelState(self.loaded, 0)
         self.nodes, self.apps, self.work, self.log = {}, {}, {}, [("config", (self.config,), {})]
         self.finished, self.seen, self.serial = Counter(), Counter(), 0
+        self.overheads, self.relabelled_apps = {}, set()
         for _ in range(self.rng.pick((1, 2, 3, 4))):
             self.add_node()
 
@@ -244,6 +231,9 @@ class World:
         app = self.add_app(gang)
         fields = rng.ask()
         rights = {"allow_preempt_self": not rng.one_in(8), "allow_preempt_other": not rng.one_in(5)}
+        if rng.one_in(2):
+            # Its preemption delay is over.
+            fields["created"] = self.model.now - 30
         for index in range(gang["min_members"] + rng.pick((0, 0, 1, 2)) if gang else rng.pick((1, 2, 3))):
             extras = {
                 "role": "chief" if gang and index == 1 else None,
@@ -254,6 +244,15 @@ class World:
             self.ask(app, {**(rng.ask_like(fields) if rng.one_in(3) else fields), **rights, **extras, **options})
         return app
 
+    def contend(self):
+        """A gang that may be evicted, and asks that may evict, all small enough to be within a guarantee."""
+        app, size = self.add_app({"min_members": 2}), {"resources": {"cpu": 2}, "priority": 0, "role": None}
+        for _ in range(self.rng.pick((2, 4))):
+            self.ask(app, {**size, "allow_preempt_self": True})
+        app, rights = self.add_app(None), {"allow_preempt_self": True, "allow_preempt_other": True}
+        for _ in range(2):
+            self.ask(app, {**size, **rights, "priority": 1, "created": self.model.now - 30})
+
     def end(self, work):
         self.finished[work.app] += bool(work.node) and work.leaving != PREEMPTED
         self.call("release", work.app, self.work.pop(work.key).key)
@@ -261,6 +260,11 @@ class World:
     def release(self):
         if self.work:
             self.end(self.rng.pick([*self.work.values()]))
+
+    def withdraw(self):
+        """Only what is pending, because a gang that loses a running member may run below its minimum."""
+        if self.pending():
+            self.call("withdraw", self.work.pop(self.rng.pick(self.pending()).key).key)
 
     def terminate(self):
         if self.running():
@@ -299,6 +303,17 @@ class World:
         self.nodes[node] = {**self.nodes[node], "capacity": self.rng.node()["capacity"]}
         self.call("update_node", node, self.nodes[node]["capacity"])
 
+    def relabel(self):
+        node, attributes = self.rng.pick([*self.nodes]), self.rng.each(VOCABULARY.attributes)
+        self.nodes[node] = {**self.nodes[node], "attributes": attributes}
+        self.relabelled_apps |= {work.app for work in self.allocated_on(node)}
+        self.call("update_node", node, attributes=attributes)
+
+    def set_overhead(self):
+        node = self.rng.pick([*self.nodes])
+        self.overheads[node] = self.rng.each({"cpu": (None, 1, 2)})
+        self.call("set_overhead", node, self.overheads[node])
+
     def remove_app(self):
         if self.apps:
             self.call("remove_app", app := self.rng.pick([*self.apps]))
@@ -321,7 +336,9 @@ class World:
     def move(self):
         common = [self.submit, self.submit, self.wait, self.wait, self.release, self.confirm, self.confirm_one]
         rare = [self.terminate, self.refuse, self.replace_node, self.update_node, self.remove_app, self.reconfigure]
-        self.rng.pick([*common * 3, *rare, self.terminate, self.set_budget, self.explain])()
+        rare += [self.terminate, self.set_budget, self.explain, self.withdraw, self.relabel, self.set_overhead]
+        rare.append(self.contend)
+        self.rng.pick([*common * 3, *rare])()
 
     # Decisions
 
@@ -329,20 +346,19 @@ class World:
         """Returns the evictions."""
         self.log.append(("schedule", (), {}))
         decisions = []
-        with must_return():
-            while True:
-                try:
-                    decisions += self.scheduler.schedule()
-                    break
-                except PluginError as error:
-                    if not isinstance(error.__cause__, ZeroDivisionError):
-                        raise
-                    decisions += error.decisions
-            self.log.append(("#", decisions, {}))
-            for twin in self.twins:
-                theirs = twin.schedule()
-                assert theirs == decisions, f"full_scan decides otherwise: {theirs}"
-                assert earmarks(twin) == earmarks(self.scheduler), "full_scan earmarks other room"
+        while True:
+            try:
+                decisions += take_bounded(SCHEDULE, self.scheduler)
+                break
+            except PluginError as error:
+                if not isinstance(error.__cause__, ZeroDivisionError):
+                    raise
+                decisions += error.decisions
+        self.log.append(("#", decisions, {}))
+        for twin in self.twins:
+            theirs = take_bounded(SCHEDULE, twin)
+            assert theirs == decisions, f"full_scan decides otherwise: {theirs}"
+            assert earmarks(twin) == earmarks(self.scheduler), "full_scan earmarks other room"
         self.scheduler.audit()
         decisions = [it for it in decisions if it.kind == "allocation" or it.termination == PREEMPTED]
         for decision in decisions:
@@ -376,7 +392,7 @@ class World:
             assert len(members) + excused >= gang["min_members"], f"gang {app} runs below its minimum"
             has_chief = any(it.fields["role"] for it in members)
             assert has_chief or excused or "roles" not in gang, f"gang {app} runs without its chief"
-        if "topology" in gang and members:
+        if "topology" in gang and members and app not in self.relabelled_apps:
             [rack] = {self.nodes[it.node].get("attributes", {}).get("rack") for it in members}
             assert rack
 

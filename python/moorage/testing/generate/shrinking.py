@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from moorage.testing.generate.calls import Call
 
 SHRINKING_SECONDS = 10
-_NEEDED = frozenset({"id", "key", "app", "node", "capacity", "resources", "seconds", "config"})
+_NEEDED = frozenset({"id", "key", "app", "node", "capacity", "resources", "seconds", "config", "name"})
 
 
 class Case(NamedTuple):

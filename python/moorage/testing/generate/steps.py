@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import reduce
 from itertools import count
 from operator import add
-from typing import Any
+from typing import Any, TypeVar
 
 from moorage._core import Resources
 from moorage.config import Config
@@ -230,9 +230,10 @@ class StepGenerator:
         return f"{kind}{next(self._numbers.setdefault(kind, count(1)))}"
 
 
-Move = Callable[[StepGenerator, ValueGenerator], Iterable[Call]]
+_Steps = TypeVar("_Steps", bound=StepGenerator)
+Move = Callable[[_Steps, ValueGenerator], Iterable[Call]]
 
 
-def then_schedule(move: Move, steps: StepGenerator, rng: ValueGenerator) -> list[Call]:
+def then_schedule(move: Move[_Steps], steps: _Steps, rng: ValueGenerator) -> list[Call]:
     """Most moves are followed by a cycle, and some are not, so that changes also pile up."""
     return [*move(steps, rng), *[SCHEDULE] * rng.pick((1, 1, 0))]

@@ -35,6 +35,8 @@ def check_victims(model: ModelState, policy: Policy, decisions: Sequence[Decisio
 
     # The order is not checked for gang members or work with devices, whose use as victims depends on the other victims.
     candidates = [it for it in model.allocated() if not (it.leaving or it.ask.gpu or it.owner.fields.get("gang"))]
+    # Nor is it for work with a disruption budget, for the same reason.
+    candidates = [it for it in candidates if not it.fields.get("budgets")]
     candidates = [it for it in candidates if ranked and len(preemptors) == 1 and _may_take(rule, work, it)]
     for victim in (it for it in victims if it in candidates):
         alike = [it.key for it in sorted((it for it in candidates if kind(it) == kind(victim)), key=order)]

@@ -7,12 +7,15 @@ from contextlib import suppress
 from moorage._core import Decision, Node, Resources
 from moorage.errors import PluginError
 from moorage.scheduler import Scheduler
+from moorage.testing.generate.calls import Call
 from moorage.testing.oracle.model.entities import DEVICE, Work, amounts, by_owner, total
 from moorage.testing.oracle.model.order import in_scheduling_order
 from moorage.testing.oracle.model.policy import Policy
 from moorage.testing.oracle.model.quotas import exceeded_quotas
 from moorage.testing.oracle.model.state import ModelState
 
+MAX_STEPS = 10_000
+"""Far more than any cycle of a generated case takes."""
 _ALLOCATED = ("running", "releasing")
 
 
@@ -24,6 +27,15 @@ def require(condition: object, message: str) -> None:
 def require_equal(what: str, found: object, expected: object, source: str = "the model") -> None:
     if found != expected:
         raise AssertionError(f"{what}\n  the scheduler: {found}\n  {source}: {expected}")
+
+
+def take_bounded(call: Call, scheduler: Scheduler) -> list[Decision]:
+    """Make the call, but fail rather than hang on a cycle that does not end."""
+    if call.name != "schedule":
+        return call.on(scheduler)
+    decisions = scheduler.schedule(steps=MAX_STEPS)
+    require(scheduler.paused_after is None, f"the cycle has not ended after {MAX_STEPS} steps")
+    return decisions
 
 
 def check_allocation(model: ModelState, decision: Decision) -> None:

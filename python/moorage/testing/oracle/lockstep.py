@@ -53,7 +53,7 @@ class Runner:
         faults: list[Fault] = []
         while True:
             try:
-                decisions += call.on(self.scheduler)
+                decisions += invariants.take_bounded(call, self.scheduler)
                 break
             except PluginError as error:
                 if call.name != "schedule" or not self._setup.tolerate_faults:
@@ -202,6 +202,8 @@ def _outcome(result: Decision | Fault) -> cycle.Outcome:
 def _recovery(model: ModelState) -> Iterator[Call]:
     for node in model.nodes.values():
         yield Call("add_node", {**node.fields, "devices": [device._asdict() for device in node.devices]})
+        if node.overhead:
+            yield Call("set_overhead", {"id": node.id, "resources": dict(node.overhead.items())})
         if node.drained:
             yield Call("drain_node", {"id": node.id})
     yield from (Call("add_app", app.fields) for app in model.apps.values())

@@ -18,7 +18,7 @@ from moorage.testing.oracle.model.state import ModelState
 _RESERVES_AFTER = 2
 _MODELLED_FIELDS = frozenset(
     {"key", "app", "resources", "gpu", "priority", "created", "tags", "data", "duration", "required_node"}
-    | {"allow_preempt_self", "allow_preempt_other", "originator"}
+    | {"allow_preempt_self", "allow_preempt_other", "originator", "budgets"}
 )
 
 

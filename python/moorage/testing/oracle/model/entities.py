@@ -126,6 +126,7 @@ class ModelNode:
     capacity: Amounts = field(default_factory=dict)
     devices: list[DeviceSpec] = field(default_factory=list)
     drained: bool = False
+    overhead: Resources = field(default_factory=Resources)
     work: list[Work] = field(default_factory=list)
 
     def allocatable(self) -> dict[str, int]:
@@ -135,7 +136,8 @@ class ModelNode:
     def free(self, resource: str) -> int:
         if resource == DEVICE:
             return sum(self.free_on(index)[0] for index in range(len(self.devices)))
-        return self.capacity.get(resource, 0) - sum(work.charge.get(resource, 0) for work in self.work)
+        overhead = amounts(self.overhead).get(resource, 0) if self.overhead else 0
+        return self.capacity.get(resource, 0) - overhead - sum(work.charge.get(resource, 0) for work in self.work)
 
     def free_on(self, index: int) -> tuple[int, int]:
         """A device's free share and memory. No share is free while it is unhealthy or overcommitted."""

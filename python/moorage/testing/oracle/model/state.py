@@ -7,7 +7,7 @@ from typing import Any
 
 from sortedcontainers import SortedKeyList
 
-from moorage._core import Ask, Decision
+from moorage._core import Ask, Decision, Resources
 from moorage.config import Config
 from moorage.config.model import QueueSettings
 from moorage.scheduler import Scheduler
@@ -65,6 +65,9 @@ class ModelState:
                 self._update_node(node, fields)
             case "update_node":
                 self._update_node(self.nodes[fields["id"]], fields)
+            case "set_overhead":
+                with self._changing(node := self.nodes[fields["id"]]):
+                    node.overhead = Resources(fields["resources"])
             case "drain_node" | "undrain_node":
                 self.nodes[fields["id"]].drained = call.name == "drain_node"
             case "remove_node":
@@ -75,7 +78,7 @@ class ModelState:
                 self.remove_app(self.apps[fields["id"]])
             case "ask" | "occupy":
                 self._submit(fields)
-            case "release" | "vacate" if work and (work.app is None) == (call.name == "vacate"):
+            case "release" | "withdraw" | "vacate" if work and (work.app is None) == (call.name == "vacate"):
                 self.end(work)
             case "terminate" if work and work.app and work.node:
                 work.leaving = work.leaving or STOPPED

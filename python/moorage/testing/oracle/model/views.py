@@ -26,6 +26,7 @@ class NodeViews:
         fields |= {
             "devices": [device._asdict() for device in node.devices],
             "running": running,
+            "overhead": node.overhead,
             "drained": node.drained,
         }
         if self._last.get(node.id, [None])[0] != fields:
