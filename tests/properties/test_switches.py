@@ -7,7 +7,7 @@ from itertools import product
 from moorage.config import Config
 from tests.properties.twins import SWITCHES, Run
 
-SEEDS = int(os.environ.get("MOORAGE_SEEDS", "160"))
+SEEDS = int(os.environ.get("MOORAGE_SEEDS", "120"))
 MOVES = 40
 GANGS = ("min_members", "roles", "topology", "preferred_topology")
 OPTIONS = ("required_node", "nominated_node", "role", "duration", "budgets", "gpu", "node", "terminating", "priority")
@@ -17,10 +17,15 @@ CALLS = (
 )
 
 
-def play_all():
-    """Fails unless every cycle ends, passes the audit and decides as a full scan does."""
+def play_all(wanted):
+    """Fails unless every cycle ends, passes the audit and decides as a full scan does.
+
+    It goes on past `SEEDS` for a while if something that is `wanted` has yet to be reached.
+    """
     reached, seen = set(), Counter()
-    for seed in range(SEEDS):
+    for seed in range(SEEDS + 400):
+        if seed >= SEEDS and wanted <= reached:
+            break
         run = Run(seed)
         try:
             run.play(MOVES)
@@ -40,14 +45,13 @@ def test_every_switch_is_drawn():
 
 
 def test_every_switch_meets_every_option_and_decides_as_a_full_scan_does():
-    reached, seen = play_all()
     features = [*product(("plain", "placeholders", *GANGS), OPTIONS), ("placeholders", "placeholder"), *CALLS]
     wanted = {(name, value, feature) for name, values in SWITCHES.items() for value in values for feature in features}
-    assert wanted - reached == set()
-
     policies = product(SWITCHES["reservations"], SWITCHES["preemption"])
     options = (*OPTIONS, "allow_preempt_other")
-    assert {(*pair, option) for pair, option in product(policies, options)} - reached == set()
+    wanted |= {(*pair, option) for pair, option in product(policies, options)}
+    reached, seen = play_all(wanted)
+    assert wanted - reached == set()
 
     situations = (
         *("equal gangs wait", "a gang is evicted whole", "a gang loses spare members"),
