@@ -96,8 +96,10 @@ impl Engine {
         };
         let earmarked = self.earmarked_with(ask);
         let earmarked_nodes = self.nodes_of(&earmarked);
-        let lacks_room =
-            group.members.len() > 1 && !self.ranker.is_full_scan() && group.lacks_room(&self.state, &earmarked_nodes);
+        // A layout calls hooks, which may fail. So a full scan goes without the count only where there are none.
+        let has_plugins = |ask: AskId| !self.state.pipeline.profile(self.state.asks[ask].profile).plugins.is_empty();
+        let counts_places = group.members.len() > 1 && (!self.ranker.is_full_scan() || group.asks().any(has_plugins));
+        let lacks_room = counts_places && group.lacks_room(&self.state, &earmarked_nodes);
         let (mut placer, mut layout) = (Placer::for_allocation(&mut self.ranker, host), None);
         if !lacks_room {
             let mut trial = Transaction::new(&mut self.state);
