@@ -69,7 +69,7 @@ def test_two_queue_files(run, examples, write):
     status, out, _ = run("--nodes", examples / "nodes.csv", "--workload", jobs, "--config", today, "--config", tomorrow)
     lines = [" ".join(line.split()) for line in out.splitlines()]
     assert status == 0
-    assert "Jobs placed 12 10 -2" in lines
+    assert "Jobs placed 11 10 -1" in lines  # the gang of two rows is one job
     assert "Who gains and who loses under [red]tomorrow.yaml, by queue" in lines
     assert any(line.startswith("ben ") and line.endswith("loses") for line in lines)
     assert r"workload-queues.yaml places [/b]\x1b4 on a100-2 (GPU 4, 5, 6, 7) at 120 s" in lines

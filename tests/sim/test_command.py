@@ -94,7 +94,7 @@ def test_an_output_does_not_replace_a_plugin(command, small, write, output):
 
 
 def test_jobs_for_queues_that_nobody_configured_point_to_the_option(command, files):
-    assert "Without --config" in command(*files).stdout
+    assert command(*files).stdout.startswith("The workload names queues that are not configured")
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="sends a POSIX signal")

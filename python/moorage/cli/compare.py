@@ -1,20 +1,19 @@
 """`moorage compare`."""
 
 import json
-import os
 import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from contextlib import redirect_stdout
 from itertools import chain
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import msgspec
 from typer import Exit, Option
 
 from moorage import InputError
-from moorage._util.files import protect_inputs
+from moorage.cli import options
 from moorage.cli.progress import progress_bar
 from moorage.config.plugin_names import BUILT_IN
 from moorage.sim.readers.inputs import node_file
@@ -33,6 +32,10 @@ def compare(
     policy: Annotated[list[str] | None, Option(metavar="NAME,...", help=f"Of {', '.join(BUILT_IN)}.")] = None,
     plugin: Annotated[list[str] | None, Option(metavar="SPEC", help="A policy of your own. May be repeated.")] = None,
     config: Annotated[list[Path] | None, Option(metavar="FILE", help="Queues and profiles. May be repeated.")] = None,
+    arg: Annotated[
+        list[str] | None,
+        Option(metavar="NAME=VALUE,...", help="Values to try for an argument of a policy or plugin. May be repeated."),
+    ] = None,
     baseline: Annotated[
         str | None, Option(metavar="NAME", help="What to measure against; by default the first.")
     ] = None,
@@ -44,6 +47,14 @@ def compare(
     compress: Annotated[
         list[str] | None, Option(metavar="FACTOR,...", help="Make jobs arrive this many times as fast.")
     ] = None,
+    on_evict: options.OnEvict = "restart",
+    restart_seconds: options.RestartSeconds = 0.0,
+    speed: options.Speed = None,
+    node_events: options.NodeEvents = None,
+    columns: options.Columns = None,
+    only: options.Only = None,
+    throughputs: options.Throughputs = None,
+    feedback: options.Feedback = False,
     workers: Annotated[int | None, Option(metavar="N", help="Processes to use; by default one for each core.")] = None,
     dask: Annotated[str | None, Option(metavar="ADDRESS", help="Run on the workers of this Dask scheduler.")] = None,
     resume: Annotated[Path | None, Option(metavar="DIR", help="Keep finished runs here, and reuse them.")] = None,
@@ -58,7 +69,18 @@ def compare(
 
     if seeds is not None and seed:
         raise InputError("give --seeds or --seed, not both")
-    _check_outputs([csv, runs, report], [node_file(nodes), workload, *(config or ()), *(plugin or ())])
+    inputs = [node_file(nodes), workload, *(config or ()), *(plugin or ()), speed, node_events, throughputs]
+    options.check_outputs([csv, runs, report], inputs)
+    replay: dict[str, Any] = {
+        "on_evict": on_evict,
+        "restart_seconds": restart_seconds,
+        "speed": speed,
+        "node_events": node_events or (),
+        "columns": columns,
+        "only": only,
+        "throughputs": throughputs,
+        "feedback": feedback,
+    }
     try:
         with redirect_stdout(sys.stderr), progress_bar() as progress:
             comparison = sweep.compare(
@@ -67,6 +89,7 @@ def compare(
                 policies=_split(policy),
                 plugins=plugin or (),
                 configs=config or (),
+                arguments=options.parse_arguments(arg),
                 baseline=baseline,
                 seeds=seed or None if seeds is None else _seeds(seeds),
                 fill=_numbers(fill, "--fill"),
@@ -75,6 +98,7 @@ def compare(
                 dask=dask,
                 resume=resume,
                 progress=progress,
+                **replay,
             )
     except KeyboardInterrupt:
         hint = "the same command goes on from here" if resume else "with --resume DIR, finished runs are kept"
@@ -96,19 +120,6 @@ def compare(
         write_report(comparison, report)
     if comparison.failures:
         raise Exit(RUN_FAILED)
-
-
-def _check_outputs(outputs: Sequence[Path | None], inputs: Sequence[object]) -> None:
-    """Check the output paths up front, so that a mistake in one fails before the sweep and not after it."""
-    paths = [path for path in outputs if path is not None]
-    for place, path in enumerate(paths):
-        protect_inputs(path, inputs)
-        if any(path.resolve() == other.resolve() for other in paths[:place]):
-            raise InputError("two outputs would be written to this file", file=path)
-        if path.is_dir():
-            raise InputError("cannot write the file: it is a folder", file=path)
-        if not path.exists() and not (path.parent.is_dir() and os.access(path.parent, os.W_OK)):
-            raise InputError("cannot write the file: its folder is missing or read-only", file=path)
 
 
 def _split(values: Iterable[str] | None) -> list[str]:

@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from moorage import ConfigWarning, MoorageError, __version__
+from moorage.framework.exits import reporting_exit
 
 COMMANDS = {
     "simulate": "Run a workload through a policy or a queue file.",
@@ -59,7 +60,8 @@ def main(arguments: list[str] | None = None) -> None:
         warnings.simplefilter("default", ConfigWarning)
         warnings.showwarning = show_warning
         try:
-            app(arguments, prog_name="moorage")
+            with reporting_exit():
+                app(arguments, prog_name="moorage")
         except MoorageError as error:
             print(f"moorage: {error}", file=sys.stderr)
             sys.exit(BAD_INPUT)

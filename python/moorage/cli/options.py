@@ -1,8 +1,15 @@
 """Options that several commands have."""
 
-from typing import Annotated
+import os
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Annotated, Any
 
 from typer import Option
+
+from moorage._util.files import protect_inputs
+from moorage.errors import InputError
 
 Plugins = Annotated[
     list[str] | None, Option(metavar="SPEC", help="FILE.py, FILE.py:Class or module:Class. May be repeated.")
@@ -10,3 +17,49 @@ Plugins = Annotated[
 KubeVersion = Annotated[
     str | None, Option(metavar="VERSION", help="The kube-scheduler to agree with, such as 1.34. Default: 1.36.")
 ]
+
+Columns = Annotated[
+    str | None, Option(metavar="'FIELD=COLUMN[:UNIT] ...'", help="Read any other table as the workload.")
+]
+Only = Annotated[str | None, Option(metavar="FIELD=VALUE", help="Keep the jobs of a user, a queue or a tag's value.")]
+Throughputs = Annotated[Path | None, Option(metavar="FILE", help="For Gavel's traces: the steps a second.")]
+Feedback = Annotated[bool, Option("--feedback", help="For SWF: each job waits for its preceding job.")]
+OnEvict = Annotated[str, Option(metavar="restart|resume", help="Whether an evicted job loses its work.")]
+RestartSeconds = Annotated[float, Option(metavar="N", help="The cost of each eviction, move or resize.")]
+Speed = Annotated[str | None, Option(metavar="FILE.py:FUNCTION", help="A job's speed, given its members' nodes.")]
+NodeEvents = Annotated[Path | None, Option(metavar="FILE", help="When nodes join, drain and fail.")]
+
+
+def parse_arguments(options: Iterable[str] | None) -> dict[str, list[Any]]:
+    """The values that `--arg NAME=VALUE,...` gives each name. A value is read as YAML, so `[1,2]` is one list."""
+    arguments: dict[str, list[Any]] = {}
+    for option in options or ():
+        from moorage._util.documents import parse_documents  # YAML is slow to import
+
+        name, _, text = option.partition("=")
+        if not (name := name.strip().replace("-", "_")).isidentifier() or not text.strip():
+            raise InputError(f"--arg is {option!r}: expected NAME=VALUE")
+        try:
+            values = parse_documents(f"[{text}]")[0]
+        except InputError as error:
+            raise InputError(f"--arg is {option!r}: {error.message}") from None
+        arguments.setdefault(name, []).extend(map(_with_exponent, values))
+    return arguments
+
+
+def _with_exponent(value: object) -> object:
+    """The YAML reader keeps `1e3` as text, because in a configuration it may be a name."""
+    return float(value) if isinstance(value, str) and re.fullmatch(r"[-+]?\d+(\.\d*)?[eE][-+]?\d+", value) else value
+
+
+def check_outputs(outputs: Sequence[Path | None], inputs: Sequence[object]) -> None:
+    """Check the output paths up front, so that a mistake in one fails before a long run and not after it."""
+    paths = [path for path in outputs if path is not None]
+    for place, path in enumerate(paths):
+        protect_inputs(path, inputs)
+        if any(path.resolve() == other.resolve() for other in paths[:place]):
+            raise InputError("two outputs would be written to this file", file=path)
+        if path.is_dir():
+            raise InputError("cannot write the file: it is a folder", file=path)
+        if not path.exists() and not (path.parent.is_dir() and os.access(path.parent, os.W_OK)):
+            raise InputError("cannot write the file: its folder is missing or read-only", file=path)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import json
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, redirect_stdout
+from collections.abc import Mapping
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -13,8 +13,7 @@ import msgspec
 from typer import Option
 
 from moorage import InputError, sim
-from moorage._util.files import protect_inputs, whole_file
-from moorage.cli.options import Plugins
+from moorage.cli import options
 from moorage.cli.progress import progress_bar
 from moorage.config.plugin_names import BUILT_IN
 from moorage.sim.readers.inputs import node_file
@@ -28,7 +27,7 @@ def simulate(
         str | None, Option(metavar="FILE", help="The node list, or '24 x cpu=96 gpu=8', or 'FILE + 10 x NODE'.")
     ] = None,
     workload: Annotated[
-        Path | None, Option(metavar="FILE", help="The jobs: CSV, JSON lines, SWF, sacct output or a recording.")
+        Path | None, Option(metavar="FILE", help="The jobs: CSV, JSON lines, SWF, sacct, a trace or a recording.")
     ] = None,
     objects: Annotated[
         list[str] | None,
@@ -44,9 +43,21 @@ def simulate(
     policy: Annotated[str | None, Option(metavar="NAME", help=f"One of {', '.join(BUILT_IN)}.")] = None,
     seed: Annotated[int, Option(metavar="N", help="Settles everything random.")] = 0,
     config: Annotated[Path | None, Option(metavar="FILE", help="Queues and profiles, in any dialect.")] = None,
-    plugin: Plugins = None,
+    plugin: options.Plugins = None,
+    arg: Annotated[
+        list[str] | None, Option(metavar="NAME=VALUE", help="An argument of the policy or a plugin. May be repeated.")
+    ] = None,
+    on_evict: options.OnEvict = "restart",
+    restart_seconds: options.RestartSeconds = 0.0,
+    speed: options.Speed = None,
+    node_events: options.NodeEvents = None,
+    columns: options.Columns = None,
+    only: options.Only = None,
+    throughputs: options.Throughputs = None,
+    feedback: options.Feedback = False,
     full_scan: Annotated[bool, Option("--full-scan", help="Evaluate every node for every job.")] = False,
     decisions: Annotated[Path | None, Option(metavar="FILE", help="Write each decision as a line of JSON.")] = None,
+    jobs: Annotated[Path | None, Option(metavar="FILE", help="Write one row for each job as CSV.")] = None,
     report: Annotated[Path | None, Option(metavar="FILE.html", help="Write a page of charts.")] = None,
     as_json: Annotated[bool, Option("--json", help="Print the result as JSON.")] = False,
 ) -> None:
@@ -59,16 +70,34 @@ def simulate(
         )
     if kube_version and not objects:
         raise InputError("--kube-version applies only to the Kubernetes objects of -f")
+    replay: dict[str, Any] = {
+        "on_evict": on_evict,
+        "restart_seconds": restart_seconds,
+        "speed": speed,
+        "node_events": node_events or (),
+        "columns": columns,
+        "only": only,
+        "throughputs": throughputs,
+        "feedback": feedback,
+    }
+    if objects and (
+        jobs or on_evict != "restart" or any(value for name, value in replay.items() if name != "on_evict")
+    ):
+        raise InputError("-f places pods at one instant; leave out --jobs and the options for a workload's jobs")
+    if jobs and fill is not None:
+        raise InputError("--fill ignores times, so there are none for --jobs; --decisions has each placement")
     shared: dict[str, Any] = {
         "policy": policy,
         "seed": seed,
         "config": config,
         "plugins": plugin or (),
+        "arguments": _single_values(options.parse_arguments(arg)),
         "full_scan": full_scan,
         "decisions": decisions,
     }
     result: sim.Result | Outcome
-    protect_inputs(report, [node_file(nodes), workload, config, *(plugin or ()), decisions])
+    inputs = [node_file(nodes), workload, config, *(plugin or ()), speed, node_events, throughputs, decisions]
+    options.check_outputs([jobs, report], inputs)
     # What a plugin prints must not mix with the JSON.
     with redirect_stdout(sys.stderr if as_json else sys.stdout):
         if objects:
@@ -76,9 +105,13 @@ def simulate(
 
             result = snapshot.simulate(objects, kube_version=kube_version, **shared)
         else:
-            with _reporting(report) as draw, progress_bar() as progress:
-                result = sim.simulate(nodes, workload, fill=fill, compress=compress, progress=progress, **shared)
-                draw(result)
+            with progress_bar() as progress:
+                result = sim.simulate(
+                    nodes, workload, fill=fill, compress=compress, progress=progress, **shared, **replay
+                )
+            _write(result, jobs, report)
+            if as_json and result.problem:
+                print(f"moorage: warning: {result.problem}", file=sys.stderr)
     if as_json:
         print(json.dumps(msgspec.to_builtins(result), indent=2))
     elif isinstance(result, sim.Result):
@@ -91,13 +124,17 @@ def simulate(
         show(result)
 
 
-@contextmanager
-def _reporting(path: Path | None) -> Iterator[Callable[[sim.Result], object]]:
-    """A function that writes the report. The file is opened first, so that a bad path fails before a long run."""
-    if path is None:
-        yield lambda _result: None
-        return
-    from moorage.report import render
+def _single_values(arguments: Mapping[str, list[Any]]) -> dict[str, Any]:
+    for name, values in arguments.items():
+        if len(values) != 1:
+            raise InputError(f"--arg {name} has {len(values)} values; moorage compare sweeps them, and [1,2] is a list")
+    return {name: values[0] for name, values in arguments.items()}
 
-    with whole_file(path) as file:
-        yield lambda result: file.write(render(result).encode())
+
+def _write(result: sim.Result, jobs: Path | None, report: Path | None) -> None:
+    if jobs:
+        result.to_csv(jobs)
+    if report:
+        from moorage.report import write_report
+
+        write_report(result, report)

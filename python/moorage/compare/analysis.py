@@ -7,14 +7,12 @@ from io import BytesIO
 from itertools import zip_longest
 
 from moorage.compare.estimates import estimate
-from moorage.compare.metrics import METRICS, measure
-from moorage.compare.result import Divergence, Figure, Run, Scope
-from moorage.sim.result import QueueResult, Result
+from moorage.compare.metrics import METRICS, Scope, measure, parts
+from moorage.compare.result import Divergence, Figure, Run
+from moorage.sim.result import Result
 
 Results = Mapping[str, Mapping[int, Result]]
 """The successful runs of one load, by variant and seed. The baseline is the first."""
-
-_NO_JOBS = QueueResult(submitted=0, placed=0, rejected=0, unplaced=0, evictions=0, gpu_hours=0.0, wait_seconds=None)
 
 
 def by_load(runs: Sequence[Run]) -> dict[float | None, Results]:
@@ -35,27 +33,20 @@ def find_shifts(load: float | None, results: Results) -> Iterator[Figure]:
     """The figures of each queue and user that some variant treats differently from the baseline."""
     scopes: tuple[Scope, ...] = ("queue", "user")
     for scope in scopes:
-        names = {name for runs in results.values() for result in runs.values() for name in _parts(result, scope)}
+        names = {name for runs in results.values() for result in runs.values() for name in parts(result, scope)}
         if len(names) == 1:  # a single queue or user has the same figures as the summary
             continue
         for name in sorted(names):
-            parts = {
-                variant: {seed: _parts(result, scope).get(name, _NO_JOBS) for seed, result in runs.items()}
-                for variant, runs in results.items()
-            }
-            figures = _figures(load, scope, name, parts)
+            figures = _figures(load, scope, name, results)
             if any(figure.verdict not in (None, "same") for figure in figures):
                 yield from figures
 
 
-def _parts(result: Result, scope: Scope) -> Mapping[str, QueueResult]:
-    return result.queues if scope == "queue" else result.users
-
-
-def _figures(
-    load: float | None, scope: Scope, name: str, parts: Mapping[str, Mapping[int, Result | QueueResult]]
-) -> list[Figure]:
-    measured = {variant: {seed: measure(part) for seed, part in runs.items()} for variant, runs in parts.items()}
+def _figures(load: float | None, scope: Scope, name: str, results: Results) -> list[Figure]:
+    measured = {
+        variant: {seed: measure(result, scope, name) for seed, result in runs.items()}
+        for variant, runs in results.items()
+    }
     baseline = next(iter(measured.values()))
     figures = []
     for variant, runs in measured.items():

@@ -3,14 +3,53 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from moorage.compare.result import Comparison, Figure
+from msgspec.structs import replace
+
+from moorage.compare.metrics import BY_JOB
+from moorage.compare.result import Comparison, Figure, Run
+from moorage.sim.result import counting_jobs
 
 FILL_COLUMNS = ("gpu_allocation_percent", "fragmentation_percent", "placed")
-TIMED_COLUMNS = ("mean_wait_seconds", "gpu_allocation_percent", "placed", "evictions")
+TIMED_COLUMNS = (
+    "mean_wait_seconds",
+    "mean_completion_seconds",
+    "mean_bounded_slowdown",
+    "makespan_seconds",
+    "gpu_allocation_percent",
+    "placed",
+    "evictions",
+)
 SHIFT_COLUMNS = ("placed", "mean_wait_seconds", "evictions", "gpu_hours")
+
+_BY_MEMBER = {by_job: name for name, by_job in BY_JOB.items()}
 
 Row = Mapping[str, Figure]
 """The figures of one table row, by metric."""
+
+
+def as_shown(comparison: Comparison) -> Comparison:
+    """The comparison as people are shown it, with the jobs' figures under the names of the members'."""
+    runs = comparison.runs
+    if have_job_figures(runs):
+        runs = [replace(run, result=run.result and counting_jobs(run.result)) for run in runs]
+    return replace(
+        comparison,
+        headline=_BY_MEMBER.get(comparison.headline, comparison.headline),
+        summary=shown_figures(comparison.summary, runs),
+        shifts=shown_figures(comparison.shifts, runs),
+        runs=runs,
+    )
+
+
+def have_job_figures(runs: Iterable[Run]) -> bool:
+    """Runs under `fill` have none, and neither have the runs that the first release kept."""
+    return all(run.result.by_job for run in runs if run.result)
+
+
+def shown_figures(figures: Iterable[Figure], runs: Iterable[Run]) -> list[Figure]:
+    """One figure for each count or wait: that of jobs if every run has it, or else that of members."""
+    hidden = BY_JOB if have_job_figures(runs) else _BY_MEMBER
+    return [replace(it, metric=_BY_MEMBER.get(it.metric, it.metric)) for it in figures if it.metric not in hidden]
 
 
 def seed_list(seeds: Sequence[int]) -> str:

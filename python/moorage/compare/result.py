@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from moorage._util.files import StrPath
 from moorage._util.tables import write_csv
-from moorage.compare.metrics import METRICS
+from moorage.compare.metrics import METRICS, Scope
 from moorage.extras import require
 from moorage.sim.result import Result
 
@@ -16,7 +16,6 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 LoadKind = Literal["fill", "compress"] | None
-Scope = Literal["all", "queue", "user"]
 TableName = Literal["figures", "runs"]
 Verdict = Literal["better", "worse", "same", "unclear"]
 

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import closing
 from os import PathLike
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
+
+from msgspec.structs import replace
 
 from moorage import sim
 from moorage._util.files import StrPath
@@ -17,20 +20,26 @@ from moorage.compare.dispatch import run_trials
 from moorage.compare.result import Comparison, LoadKind, Run
 from moorage.compare.store import Store
 from moorage.compare.trial import Inputs, Setup, Trial, prepare
-from moorage.compare.variants import DEFAULT_POLICIES, Variant, baseline_first, cross
+from moorage.compare.variants import DEFAULT_POLICIES, Variant, baseline_first, cross, sweep_arguments
 from moorage.config import Config, ConfigSource
 from moorage.errors import DuplicateError, InputError
 from moorage.loader.specs import PluginSource
+from moorage.sim.model import OnEvict
 from moorage.sim.readers.inputs import (
     Nodes,
+    Reading,
     Workload,
     check_arguments,
+    check_job_model,
+    check_reading,
     leaf_queues,
     nodes_for,
     read_inputs,
     simulated_partition,
 )
+from moorage.sim.readers.node_events import NodeEvents, read_node_events
 from moorage.sim.runners.context import Progress
+from moorage.sim.runners.speed import SpeedSource
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -56,6 +65,12 @@ def compare(
     executor: Executor | None = None,
     resume: StrPath | None = None,
     progress: Progress | None = None,
+    arguments: Mapping[str, Any] | None = None,
+    on_evict: OnEvict = "restart",
+    restart_seconds: float = 0.0,
+    speed: SpeedSource | None = None,
+    node_events: NodeEvents = (),
+    **reading: Unpack[Reading],
 ) -> Comparison:
     """Run every variant at every load under every seed. A run that fails is reported, and the others are kept.
 
@@ -70,9 +85,16 @@ def compare(
         executor: Instead, any other executor. It is left running.
         resume: A folder that keeps each finished run. Those that it has already are not run again.
         progress: Called with how many runs have ended and how many there are.
+        arguments: For the policies and plugins that take them. A list or a range is swept: each value is a variant.
+
+    The other arguments are those of `moorage.sim.simulate`, and apply to every run.
     """
     chosen = [*cross(_listed(policies), _listed(plugins), _listed(configs)), *_listed(variants)]
-    chosen = baseline_first(chosen or cross(DEFAULT_POLICIES, (), ()), baseline)
+    values = {name: each if isinstance(each, list | range) else [each] for name, each in (arguments or {}).items()}
+    if math.prod(map(len, values.values())) > MAX_RUNS:
+        raise InputError(f"the arguments have more combinations than the limit of {MAX_RUNS:,} runs")
+    chosen = baseline_first(chosen or cross(DEFAULT_POLICIES, (), ()), None)
+    chosen = baseline_first(sweep_arguments(chosen, values), baseline)
     load_kind, loads = _loads(_listed(fill), _listed(compress))
     is_seeded = workload is None or load_kind == "fill" or any(each.policy == "random" for each in chosen)
     seed_list = _seeds(seeds if seeds is not None else DEFAULT_SEEDS if is_seeded else 1, len(chosen) * len(loads))
@@ -81,9 +103,13 @@ def compare(
     settings = {load: (load, 1.0) if load_kind == "fill" else (None, 1.0 if load is None else load) for load in loads}
     for variant, (percent, factor) in itertools.product(chosen, settings.values()):
         check_arguments(nodes, workload, percent, variant.policy, factor)
+        check_job_model(percent, on_evict, restart_seconds, speed, node_events)
+    check_reading(workload, reading)
 
-    setups = {variant.name: prepare(variant) for variant in chosen}
-    inputs = _read_inputs(nodes, workload, setups[chosen[0].name].config)
+    setups = {variant.name: prepare(variant, speed) for variant in chosen}
+    inputs = _read_inputs(nodes, workload, setups[chosen[0].name].config, reading)
+    events = tuple(read_node_events(node_events, inputs.machines))
+    inputs = replace(inputs, on_evict=on_evict, restart_seconds=float(restart_seconds), node_events=events)
     in_detail = _reports_details(list(setups.values()))
     trials = {
         Run(name, load, seed): Trial(setup, *settings[load], seed, keep_decisions=in_detail and seed == seed_list[0])
@@ -153,11 +179,11 @@ def _check_executor(workers: int | None, dask: object, executor: Executor | None
         raise InputError("workers, dask and executor each say where the runs go; give only one")
 
 
-def _read_inputs(nodes: Nodes | None, workload: Workload | None, baseline: Config) -> Inputs:
+def _read_inputs(nodes: Nodes | None, workload: Workload | None, baseline: Config, reading: Reading) -> Inputs:
     if nodes is None or workload is None:
         # All variants must get the same jobs, so generated jobs use the baseline's queues in every variant.
         return Inputs(sim.generate_nodes(), None, leaf_queues(simulated_partition(baseline)))
-    machines, jobs = read_inputs(nodes, workload)
+    machines, jobs = read_inputs(nodes, workload, **reading)
     return Inputs(machines, list(jobs), [])
 
 

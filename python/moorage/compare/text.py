@@ -28,7 +28,7 @@ def _number(metric: str, value: float) -> str:
     unit = METRICS[metric].unit
     if unit == "s":
         return duration(value)
-    return f"{value:.2f}" if unit == "%" else f"{value:,.{0 if value >= 100 else 1}f}".removesuffix(".0")
+    return f"{value:,.2f}" if unit in ("%", "x") else f"{value:,.{0 if value >= 100 else 1}f}".removesuffix(".0")
 
 
 def load_name(kind: str | None, load: float | None) -> str:
@@ -79,13 +79,14 @@ def finding(summary: Sequence[Figure], headline: str, baseline: str, where: str)
             f"against {base} under {baseline}: {format_change(headline, difference)}{points}{seeds}, "
             f"which is {verdict}."
         )
-    return sentence + (_fewer_placed(summary, best.variant, baseline) if metric.unit == "s" else "")
+    counted = "jobs_completed" if headline == "mean_completion_seconds" else "placed"
+    return sentence + (_fewer(summary, counted, best.variant, baseline) if metric.unit == "s" else "")
 
 
-def _fewer_placed(summary: Sequence[Figure], variant: str, baseline: str) -> str:
-    """A caveat if either side places fewer jobs: waits cover only placed jobs, so rejecting can look like a gain."""
-    placed = next(each for each in summary if each.variant == variant and each.metric == "placed").difference
-    if placed is None or not placed.mean:
+def _fewer(summary: Sequence[Figure], metric: str, variant: str, baseline: str) -> str:
+    """A caveat if one side places or completes fewer jobs. Times cover only those, so a loss can seem a gain."""
+    count = next(each for each in summary if each.variant == variant and each.metric == metric).difference
+    if count is None or not count.mean:
         return ""
-    fewer = variant if placed.mean < 0 else baseline
-    return f" Only placed jobs count, and {fewer} places {_number('placed', abs(placed.mean))} fewer."
+    fewer, verb = variant if count.mean < 0 else baseline, "place" if metric == "placed" else "complete"
+    return f" Only {verb}d jobs count, and {fewer} {verb}s {_number(metric, abs(count.mean))} fewer."

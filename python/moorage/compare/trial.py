@@ -11,21 +11,24 @@ import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, redirect_stdout
 from io import BytesIO
-from os import PathLike
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any, cast
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from moorage import __version__, sim
 from moorage.compare.bundle import PluginBundle, pack, unpacked
-from moorage.compare.variants import Variant
+from moorage.compare.variants import Variant, plugins_of
 from moorage.config import Config, load_config
 from moorage.errors import InputError, MoorageError
 from moorage.framework.compile import find_hooks
 from moorage.framework.plugin import Plugin
 from moorage.loader.specs import PluginSource, load_plugins
+from moorage.sim.model import OnEvict
+from moorage.sim.runners.plugins import load_with_arguments
+from moorage.sim.runners.speed import SpeedSource, load_speed
 
 # A run changes which modules are loaded and where output goes, so the threads of one worker take turns.
 _ONE_AT_A_TIME = threading.Lock()
@@ -37,12 +40,15 @@ class Inputs(Struct, frozen=True):
     machines: Sequence[sim.Machine]
     jobs: Sequence[sim.Job] | None
     queues: Sequence[str]
+    on_evict: OnEvict = "restart"
+    restart_seconds: float = 0.0
+    node_events: Sequence[sim.NodeEvent] = ()
 
     def dump(self) -> bytes:
         return zlib.compress(pickle.dumps(self, pickle.HIGHEST_PROTOCOL), 1)
 
 
-class Setup(Struct, frozen=True):
+class Setup(Struct, frozen=True, omit_defaults=True):
     """A variant with its files read in, so that a worker can run it without them."""
 
     policy: str | None
@@ -50,6 +56,8 @@ class Setup(Struct, frozen=True):
     config: Config
     config_plugins: list[PluginBundle]
     """One for each plugin of each profile, in order."""
+    arguments: dict[str, Any] | None = None
+    speed: PluginBundle | None = None
 
 
 class Trial(Struct, frozen=True):
@@ -73,17 +81,27 @@ class Outcome(Struct, frozen=True):
     bad_input: bool = False
 
 
-def prepare(variant: Variant) -> Setup:
+def prepare(variant: Variant, speed: SpeedSource | None = None) -> Setup:
     """Read a variant's files, and refuse now what would fail in every run."""
     config = load_config(variant.config)
     entries = [entry for profile in config.profiles for entry in profile.plugins]
-    plugins = [variant.plugins] if isinstance(variant.plugins, str | PathLike) else variant.plugins
-    setup = Setup(variant.policy, [pack(each) for each in plugins], config, [pack(each.use) for each in entries])
-    arguments = [None] * len(setup.plugins) + [entry.args for entry in entries]
-    for bundle, args in zip([*setup.plugins, *setup.config_plugins], arguments, strict=True):
-        with unpacked(bundle) as source:
-            for plugin in load_plugins(source, args):
-                find_hooks(plugin)
+    setup = Setup(
+        variant.policy,
+        [pack(each) for each in plugins_of(variant)],
+        config,
+        [pack(each.use) for each in entries],
+        dict(variant.arguments or {}) or None,
+        None if speed is None else pack(cast("PluginSource", speed)),
+    )
+    with ExitStack() as stack:
+        given = [stack.enter_context(unpacked(bundle)) for bundle in setup.plugins]
+        loaded = load_with_arguments([*filter(None, [setup.policy]), *given], setup.arguments or {})
+        for bundle, entry in zip(setup.config_plugins, entries, strict=True):
+            loaded += load_plugins(stack.enter_context(unpacked(bundle)), entry.args)
+        for plugin in loaded:
+            find_hooks(plugin)
+        if setup.speed:
+            load_speed(cast("SpeedSource", stack.enter_context(unpacked(setup.speed))))
     return setup
 
 
@@ -117,13 +135,20 @@ def _simulate(inputs: Inputs, trial: Trial) -> Outcome:
             config=config,
             plugins=plugins,
             decisions=log,
+            arguments=setup.arguments,
+            on_evict=inputs.on_evict,
+            restart_seconds=inputs.restart_seconds,
+            speed=cast("SpeedSource", stack.enter_context(unpacked(setup.speed))) if setup.speed else None,
+            node_events=inputs.node_events,
         )
         # Report each plugin by its original name, not by the path at which the worker unpacked it.
         names = [
             it.source if isinstance(it.source, str) else name
             for it, name in zip(setup.plugins, result.plugins, strict=True)
         ]
-        return Outcome(replace(result, plugins=names, generated=inputs.jobs is None), _gzipped(log) if log else b"")
+        return Outcome(
+            replace(result, plugins=names, inputs={}, generated=inputs.jobs is None), _gzipped(log) if log else b""
+        )
 
 
 def _with_plugins(config: Config, sources: Iterator[PluginSource]) -> Config:

@@ -1,14 +1,19 @@
 """What is compared: the variants, their names, and the checks that they pass before anything runs."""
 
+import itertools
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
+from moorage.compare.bundle import pack, unpacked
 from moorage.config import ConfigSource, load_config
 from moorage.errors import DuplicateError, InputError, NotFoundError, suggestion
-from moorage.loader.specs import PluginSource
+from moorage.loader.specs import PluginSource, find_plugins
+from moorage.sim.runners.plugins import check_taken, parameters
+from moorage.sim.text import argument_list
 
 DEFAULT_POLICIES = ("best-fit", "fgd")
 
@@ -21,6 +26,7 @@ class Variant:
     policy: str | None = None
     plugins: Sequence[PluginSource] = ()
     config: ConfigSource | None = None
+    arguments: Mapping[str, Any] | None = None
 
 
 def cross(policies: Sequence[str], plugins: Sequence[PluginSource], configs: Sequence[ConfigSource]) -> list[Variant]:
@@ -40,6 +46,38 @@ def cross(policies: Sequence[str], plugins: Sequence[PluginSource], configs: Seq
         for each in settings
         for variant in by_policy
     ]
+
+
+def sweep_arguments(variants: Sequence[Variant], values: Mapping[str, Sequence[Any]]) -> list[Variant]:
+    """Each variant once for each combination of the values of those arguments that its policy or plugins take."""
+    if not values:
+        return list(variants)
+    if empty := [name for name, each in values.items() if not each]:
+        raise InputError(f"the argument {empty[0]!r} has no values")
+    taken = [_parameters(variant, values) for variant in variants]
+    check_taken(values, [name for names in taken for name in names])
+    swept = []
+    for variant, known in zip(variants, taken, strict=True):
+        names = [name for name in values if name in known]
+        for combination in itertools.product(*(values[name] for name in names)):
+            arguments = dict(zip(names, combination, strict=True))
+            label = argument_list({name: value for name, value in arguments.items() if len(values[name]) > 1})
+            merged = {**(variant.arguments or {}), **arguments}
+            swept.append(replace(variant, name=f"{variant.name} {label}".rstrip(), arguments=merged))
+    return swept
+
+
+def plugins_of(variant: Variant) -> Sequence[PluginSource]:
+    """A variant's plugins, which a caller may have given as a single path."""
+    return [variant.plugins] if isinstance(variant.plugins, str | PathLike) else variant.plugins
+
+
+def _parameters(variant: Variant, wanted: Mapping[str, object]) -> list[str]:
+    names = []
+    for source in (*filter(None, [variant.policy]), *plugins_of(variant)):
+        with unpacked(pack(source)) as fresh:
+            names += [name for found in find_plugins(fresh) for name in parameters(found, wanted)]
+    return names
 
 
 def baseline_first(variants: Sequence[Variant], baseline: str | None) -> list[Variant]:

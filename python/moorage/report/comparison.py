@@ -11,6 +11,7 @@ from moorage.compare.layout import (
     FILL_COLUMNS,
     SHIFT_COLUMNS,
     TIMED_COLUMNS,
+    as_shown,
     changed_rows,
     legend,
     outcome,
@@ -32,6 +33,7 @@ VARIANTS_IN_DETAIL = 2
 
 def page(comparison: Comparison) -> Page:
     """The figures over all seeds, then a closer look at the last load."""
+    comparison = as_shown(comparison)
     parts = list(_headline(comparison))
     for load in comparison.loads:
         parts += _tables(comparison, load)

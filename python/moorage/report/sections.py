@@ -10,7 +10,7 @@ from moorage.report.page import Section, Shares
 from moorage.sim.metrics.counters import WAIT_BOUNDS
 from moorage.sim.model import GPU, resource_name
 from moorage.sim.result import Period, Result, Use
-from moorage.sim.text import REASONS_SHOWN
+from moorage.sim.text import REASONS_SHOWN, after_eviction
 
 Runs = Mapping[str, Result]
 
@@ -74,7 +74,7 @@ def evictions(runs: Runs) -> Iterator[Section]:
         series = [over_time(name, each, unit, lambda period: period.evictions) for name, each in runs.items()]
         draw = charts.columns if len(runs) == 1 else charts.lines
         chart = draw(series, axis, Axis("Jobs evicted"))
-        yield Section("Evictions", "An evicted job is submitted again, and runs from the beginning.", chart)
+        yield Section("Evictions", after_eviction(next(iter(runs.values()))), chart)
 
 
 def reasons(result: Result) -> Iterator[Section]:

@@ -9,12 +9,13 @@ from moorage.report import charts, sections
 from moorage.report.charts import Axis, Series
 from moorage.report.page import Page, Section, Table, Tile
 from moorage.sim.model import resource_name
-from moorage.sim.result import Period, Result
-from moorage.sim.text import QUEUE_HEADINGS, placed_by, queue_row, unusable_rows
+from moorage.sim.result import Period, Result, counting_jobs
+from moorage.sim.text import QUEUE_HEADINGS, after_eviction, mechanisms, placed_by, queue_row, unusable_rows
 
 
 def page(result: Result) -> Page:
     """Build the page, leaving out sections that have nothing to show."""
+    result = counting_jobs(result)
     runs = {"Jobs": result}
     parts = [
         *(_filling(result) if result.fill is not None else _allocation(result)),
@@ -26,7 +27,11 @@ def page(result: Result) -> Page:
         *_tables(result),
     ]
     notes = [*result.notes, *([f"Not submitted. {unusable_rows(result)}."] if result.unusable else [])]
-    return Page(_finding(result), _subject(result), notes, list(_tiles(result)), parts, list(_inputs(result)))
+    if result.mechanisms:
+        notes.append(f"Built-in mechanisms acted: {mechanisms(result)}.")
+    return Page(
+        result.problem or _finding(result), _subject(result), notes, list(_tiles(result)), parts, list(_inputs(result))
+    )
 
 
 def _finding(result: Result) -> str:
@@ -66,7 +71,11 @@ def _tiles(result: Result) -> Iterator[Tile]:
     detail = "".join(f"; {count:,} {why}" for why, count in lost.items() if count)
     yield Tile("Jobs placed", f"{result.placed:,}", f"of {result.submitted:,}{detail}")
     if waits := result.wait_seconds:
-        yield Tile("p90 wait", duration(waits.p90), f"median {duration(waits.p50)}")
+        yield Tile("Mean wait", duration(waits.mean), f"median {duration(waits.p50)}, p90 {duration(waits.p90)}")
+    if (jobs := result.by_job) and (times := jobs.completion_seconds) and (slowdown := jobs.bounded_slowdown):
+        yield Tile("Mean completion time", duration(times.mean), f"p99 {duration(times.p99)}")
+        yield Tile("Mean bounded slowdown", f"{slowdown.mean:,.2f}", f"p99 {slowdown.p99:,.2f}")
+        yield Tile("Makespan", duration(jobs.makespan_seconds or 0.0), f"{counted(jobs.completed, 'job')} completed")
     if result.fill is None:
         hours = result.gpu_hours_lost_to_evictions
         yield Tile("Evictions", f"{result.evictions:,}", f"{hours:,.1f} GPU hours lost" if hours else "")
@@ -127,7 +136,13 @@ def _inputs(result: Result) -> Iterator[tuple[str, str]]:
     yield "Workload", result.inputs.get("workload", otherwise)
     if "config" in result.inputs:
         yield "Configuration", result.inputs["config"]
+    if "node_events" in result.inputs:
+        yield "Node events", result.inputs["node_events"]
+    if "speed" in result.inputs:
+        yield "Speed", result.inputs["speed"]
     yield "Placed by", placed_by(result)
+    if result.evictions:
+        yield "Evictions", after_eviction(result)
     if result.fill is not None:
         yield "Load", f"filled to {result.fill:g}% of the GPUs"
     if result.compress != 1:

@@ -14,6 +14,7 @@ from moorage._util.files import StrPath, protect_inputs
 from moorage.config import ConfigSource, load_config
 from moorage.config.model import PartitionConfig
 from moorage.errors import InputError
+from moorage.framework.exits import reporting_exit
 from moorage.loader.specs import PluginSource
 from moorage.scheduler import Scheduler
 from moorage.sim import notes
@@ -46,7 +47,7 @@ from moorage.sim.runners.context import Progress, RunContext
 from moorage.sim.runners.event_loop import EventLoop, Timeline
 from moorage.sim.runners.execution import CLOCK_LIMIT, JobModel
 from moorage.sim.runners.fill import draw_jobs, run_fill
-from moorage.sim.runners.plugins import load_configured, load_with_arguments, plugin_name, reporting_exit
+from moorage.sim.runners.plugins import load_configured, load_with_arguments, plugin_name
 from moorage.sim.runners.speed import SpeedSource, load_speed
 from moorage.sim.runners.timers import Timers
 

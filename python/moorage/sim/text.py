@@ -1,5 +1,7 @@
 """Text for parts of a result, shared by the terminal and the report."""
 
+from collections.abc import Mapping
+
 from moorage._util.text import counted, duration
 from moorage.sim.result import QueueResult, Result
 
@@ -16,7 +18,25 @@ def queue_row(queue: QueueResult) -> tuple[str, ...]:
 
 def placed_by(result: Result) -> str:
     """The names of the policy and the plugins that placed the jobs."""
-    return " + ".join(filter(None, [result.policy, *result.plugins])) or "the configuration"
+    names = " + ".join(filter(None, [result.policy, *result.plugins])) or "the configuration"
+    return f"{names} ({argument_list(result.arguments)})" if result.arguments else names
+
+
+def argument_list(arguments: Mapping[str, object]) -> str:
+    """As in "threshold=32 queues=2"."""
+    return " ".join(f"{name}={value}" for name, value in arguments.items())
+
+
+def mechanisms(result: Result) -> str:
+    """What the scheduler did besides following the policy, as in "3 holds, 1 backfill"."""
+    return ", ".join(counted(count, name.removesuffix("s")) for name, count in result.mechanisms.items())
+
+
+def after_eviction(result: Result) -> str:
+    """A sentence on what an evicted job does."""
+    cost = f", after {duration(result.restart_seconds)} of restarting" if result.restart_seconds else ""
+    goes_on = "resumes where it stopped" if result.on_evict == "resume" else "runs from the beginning"
+    return f"An evicted job {goes_on}{cost}."
 
 
 def unusable_rows(result: Result) -> str:

@@ -12,6 +12,7 @@ from moorage.compare.layout import (
     FILL_COLUMNS,
     SHIFT_COLUMNS,
     TIMED_COLUMNS,
+    as_shown,
     change_sizes,
     changed_rows,
     legend,
@@ -23,6 +24,7 @@ from moorage.compare.metrics import METRICS
 from moorage.compare.result import Comparison, Divergence, Figure
 from moorage.compare.text import format_change, format_decision, format_value, load_name
 
+COLUMNS_IN_A_TABLE = 4
 NAMES_SHOWN = 10
 FAILURES_SHOWN = 5
 _STYLES: Mapping[str | None, str] = {"better": "green", "worse": "red"}
@@ -31,7 +33,7 @@ _STYLES: Mapping[str | None, str] = {"better": "green", "worse": "red"}
 def print_comparison(comparison: Comparison) -> None:
     """Print to standard output. Names are never read as markup."""
     console = plain_console()
-    for section in _sections(comparison):
+    for section in _sections(as_shown(comparison)):
         console.print(section)
 
 
@@ -59,7 +61,9 @@ def _sections(comparison: Comparison) -> Iterator[RenderableType]:
         if load is not None:
             yield _heading(load_name(comparison.load_kind, load).capitalize())
         figures = [figure for figure in comparison.summary if figure.load == load]
-        yield _side_by_side(comparison, figures) if len(comparison.variants) <= 2 else _by_variant(comparison, figures)
+        yield from (
+            [_side_by_side(comparison, figures)] if len(comparison.variants) <= 2 else _by_variant(comparison, figures)
+        )
         for variant in comparison.variants[1:]:
             yield from _shifts(variant, [it for it in comparison.shifts if (it.variant, it.load) == (variant, load)])
             for each in comparison.divergences:
@@ -111,17 +115,19 @@ def _nonzero_metrics(metrics: Iterable[str], figures: Sequence[Figure]) -> list[
     return [metric for metric in metrics if metric in shown]
 
 
-def _by_variant(comparison: Comparison, figures: Sequence[Figure]) -> Table:
-    """The table for many variants: a row for each, with its differences from the baseline below it."""
+def _by_variant(comparison: Comparison, figures: Sequence[Figure]) -> Iterator[RenderableType]:
+    """The tables for many variants: a row for each, with its differences from the baseline below it."""
     wanted = FILL_COLUMNS if comparison.load_kind == "fill" else TIMED_COLUMNS
-    metrics = _nonzero_metrics(wanted, figures)
-    table, rows = _table("", (METRICS[metric].title for metric in metrics)), rows_by(figures, "variant")
-    for variant in comparison.variants:
-        row = rows.get(variant, {})
-        table.add_row(_heading(variant), *(_value(row.get(metric)) for metric in metrics))
-        if any(figure.difference for figure in row.values()):
-            table.add_row("", *(_change(row.get(metric)) for metric in metrics))
-    return table
+    shown, rows = _nonzero_metrics(wanted, figures), rows_by(figures, "variant")
+    for start in range(0, len(shown), COLUMNS_IN_A_TABLE):
+        metrics = shown[start : start + COLUMNS_IN_A_TABLE]
+        table = _table("", (METRICS[metric].title for metric in metrics))
+        for variant in comparison.variants:
+            row = rows.get(variant, {})
+            table.add_row(_heading(variant), *(_value(row.get(metric)) for metric in metrics))
+            if any(figure.difference for figure in row.values()):
+                table.add_row("", *(_change(row.get(metric)) for metric in metrics))
+        yield from ("", table) if start else (table,)
 
 
 def _shifts(variant: str, figures: Sequence[Figure]) -> Iterator[RenderableType]:

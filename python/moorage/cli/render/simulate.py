@@ -1,6 +1,6 @@
 """Print a simulation's result to a terminal."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from statistics import fmean
 
 from rich.console import RenderableType
@@ -9,8 +9,16 @@ from rich.text import Text
 
 from moorage._util.terminal import grid, literal, plain_console
 from moorage._util.text import counted, duration
-from moorage.sim.result import Result
-from moorage.sim.text import QUEUE_HEADINGS, REASONS_SHOWN, placed_by, queue_row, unusable_rows
+from moorage.sim.result import Distribution, Result, Waits, counting_jobs
+from moorage.sim.text import (
+    QUEUE_HEADINGS,
+    REASONS_SHOWN,
+    after_eviction,
+    mechanisms,
+    placed_by,
+    queue_row,
+    unusable_rows,
+)
 
 BLOCKS = " ▁▂▃▄▅▆▇█"
 CHART_WIDTH = 44
@@ -19,11 +27,13 @@ CHART_WIDTH = 44
 def print_summary(result: Result) -> None:
     """Print to standard output. Names from a workload are never read as markup."""
     console = plain_console()
-    for section in _sections(result, charts=not console.options.ascii_only):
+    for section in _sections(counting_jobs(result), charts=not console.options.ascii_only):
         console.print(section)
 
 
 def _sections(result: Result, charts: bool) -> Iterator[RenderableType]:
+    if result.problem:
+        yield Text.assemble(literal(result.problem), "\n", style="bold")
     yield Text(f"{counted(result.submitted, 'job')} on {counted(result.nodes, 'node')} ", "bold").append(
         f"with {counted(result.gpus, 'GPU')}, placed by {placed_by(result)}"
     )
@@ -33,6 +43,8 @@ def _sections(result: Result, charts: bool) -> Iterator[RenderableType]:
         yield f"Jobs were offered one by one, up to {result.fill:g}% of the GPUs (seed {result.seed})."
     if result.compress != 1:
         yield f"Jobs arrived {result.compress:g} times as fast as in the workload."
+    if result.evictions:
+        yield after_eviction(result)
     yield from map(literal, result.notes)
     yield ""
     yield grid([*_usage(result), *_outcomes(result), *(_charts(result) if charts else ())])
@@ -48,7 +60,7 @@ def _sections(result: Result, charts: bool) -> Iterator[RenderableType]:
     if result.rejections:
         yield Text("\nRejected", "bold")
         yield grid([(counted(count, "job"), why) for why, count in result.rejections.items()][:REASONS_SHOWN])
-        if "config" not in result.inputs:
+        if "config" not in result.inputs and not result.problem:
             yield "Without --config, the only queue is root.default."
     if result.still_waiting:
         yield Text("\nStill waiting at the end", "bold")
@@ -76,8 +88,8 @@ def _outcomes(result: Result) -> Iterator[tuple[str, str]]:
         yield "Unusable", unusable_rows(result)
     if waits := result.wait_seconds:
         yield "Waited", f"{counted(waits.waited, 'job')} ({waits.waited / result.placed:.1%} of those placed)"
-        ranks = {"median": waits.p50, "p90": waits.p90, "p99": waits.p99, "longest": waits.max}
-        yield "Waiting time", ", ".join(f"{rank} {duration(seconds)}" for rank, seconds in ranks.items())
+        yield "Waiting time", _distribution(waits, duration)
+    yield from _completions(result)
     if result.evictions:
         yield "Evictions", f"{result.evictions:,}, losing {result.gpu_hours_lost_to_evictions:,.1f} GPU hours"
     if result.abandoned:
@@ -86,6 +98,23 @@ def _outcomes(result: Result) -> Iterator[tuple[str, str]]:
         yield "Held idle", f"{result.gpu_hours_held_idle:,.1f} GPU hours, kept free for jobs that waited"
     if result.gang_timeouts:
         yield "Gang timeouts", f"{result.gang_timeouts:,}"
+    if result.fill is None:
+        yield "Built-in mechanisms", mechanisms(result) or "none acted: no hold, backfill or preemption"
+
+
+def _completions(result: Result) -> Iterator[tuple[str, str]]:
+    if not (jobs := result.by_job) or not (jobs.completion_seconds and jobs.bounded_slowdown):
+        return
+    if jobs.completed < jobs.submitted:
+        yield "Completed", f"{jobs.completed:,} of {jobs.submitted:,}; the next three figures cover only those"
+    yield "Completion time", _distribution(jobs.completion_seconds, duration)
+    yield "Bounded slowdown", _distribution(jobs.bounded_slowdown, lambda value: f"{value:,.2f}")
+    yield "Makespan", duration(jobs.makespan_seconds or 0.0)
+
+
+def _distribution(figures: Distribution | Waits, show: Callable[[float], str]) -> str:
+    ranks = {"mean": figures.mean, "median": figures.p50, "p90": figures.p90, "p99": figures.p99, "max": figures.max}
+    return ", ".join(f"{rank} {show(value)}" for rank, value in ranks.items())
 
 
 def _charts(result: Result) -> Iterator[tuple[str, str]]:

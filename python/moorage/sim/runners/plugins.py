@@ -1,16 +1,14 @@
-"""The plugins of a run: loading them with their arguments, and reporting one that exits."""
+"""The plugins of a run: loading them with their arguments."""
 
 import inspect
-import traceback
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping, Sequence
 from os import PathLike
 from typing import Any
 
 from msgspec.structs import replace
 
 from moorage.config.model import Config
-from moorage.errors import InputError, PluginError, suggestion
+from moorage.errors import InputError, suggestion
 from moorage.framework.plugin import Plugin
 from moorage.loader.specs import PluginSource, find_plugins, instantiate, load_plugins
 
@@ -58,22 +56,3 @@ def load_configured(config: Config) -> tuple[Config, list[Plugin]]:
         profiles.append(replace(profile, plugins=tuple(replace(entry, use=it, args={}) for entry, it in pairs)))
         loaded += [plugin for _, plugin in pairs]
     return replace(config, profiles=tuple(profiles)), loaded
-
-
-@contextmanager
-def reporting_exit() -> Iterator[None]:
-    """Turn a hook's `sys.exit` into a fault. It would otherwise end the program with no result and no message."""
-    try:
-        yield
-    except SystemExit as error:
-        frames = list(traceback.walk_tb(error.__traceback__))
-        hook = next((frame for frame, _ in frames if isinstance(frame.f_locals.get("self"), Plugin)), None)
-        if hook is None:
-            raise
-        name, (last, line) = hook.f_locals["self"].name, frames[-1]
-        place = f"{last.f_code.co_filename}:{line}"
-        fault = PluginError(
-            f"{name}.{hook.f_code.co_name} called sys.exit({error.code!r}) at {place}, which stopped the run"
-        )
-        fault.plugin, fault.hook = name, hook.f_code.co_name
-        raise fault from error

@@ -1,6 +1,7 @@
 """Schedule the pending pods of a dump."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 from msgspec import Struct
 
@@ -15,6 +16,7 @@ from moorage.loader.specs import PluginSource
 from moorage.sim.metrics.decisions import recording
 from moorage.sim.model import percent
 from moorage.sim.readers.inputs import check_arguments
+from moorage.sim.runners.plugins import load_with_arguments
 
 
 class Outcome(Struct, frozen=True, kw_only=True):
@@ -44,6 +46,7 @@ def simulate(
     policy: str | None = None,
     config: ConfigSource | None = None,
     plugins: Iterable[PluginSource] = (),
+    arguments: Mapping[str, Any] | None = None,
     kube_version: str | None = None,
     seed: int = 0,
     full_scan: bool = False,
@@ -53,6 +56,8 @@ def simulate(
     sources, plugins = as_sources(objects), [*filter(None, [policy]), *plugins]
     check_arguments(None, None, None, policy)
     protect_inputs(decisions, [*sources, config, *plugins])
+    if arguments:
+        plugins = [*load_with_arguments(plugins, arguments)]
     cluster = load_cluster(sources, config, plugins, kube_version=kube_version, seed=seed, full_scan=full_scan)
     pods = {pod.key: pod for pod in cluster.store.all(Pod)}
     pending = [pod for pod in pods.values() if cluster.waits(pod)]
