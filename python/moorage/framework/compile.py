@@ -20,6 +20,8 @@ Hook = Callable[..., Any]
 MAX_WEIGHT = 1_000_000
 # The hooks whose answers may be cached by the values of `sign` and `sign_node`.
 CACHEABLE_HOOKS = frozenset({"pre_filter", "filter", "score", "score_batch", "domain"})
+# The hooks in place of which the engine runs a default Kubernetes plugin's program.
+_PROGRAM_HOOKS = CACHEABLE_HOOKS | {"filter_domain", "pre_score", "normalize_score", "score_domains"}
 _RESERVE_HOOKS = frozenset({"reserve", "unreserve", "permit", "pre_bind", "bind", "post_bind"})
 _WITH_STATE = CACHEABLE_HOOKS | {"filter_domain", "score_domains", "post_filter"}
 _WITH_STATE |= {"pre_score", "normalize_score", "choose_devices"} | _RESERVE_HOOKS
@@ -40,6 +42,10 @@ class CompiledPlugin:
     """Maps `ask.data` to an object shared by asks that sign alike, or to None. All built-ins use one function."""
     exclusive: bool = False
     context: Context | None = None
+    needs_index: bool = False
+    """Whether the plugin reads the engine's index of pods and nodes."""
+    program_parts: tuple[bool, bool] | None = None
+    """Whether its programs filter, and whether they score. None if its hooks must be called instead."""
 
     @property
     def has_reserve_hooks(self) -> bool:
@@ -84,7 +90,7 @@ def compile_plugin(
     if overridden & CACHEABLE_HOOKS:
         # A built-in's signatures and `static` do not cover hooks that a subclass overrides, so drop them.
         hooks = {name: hook for name, hook in hooks.items() if name in overridden or name not in ("sign", "sign_node")}
-        static = static and not _inherits_static(plugin)
+        static = static and not _inherits(plugin, "static")
     if isinstance(plugin, KernelPlugin) and not overridden & {"score", "score_batch"}:
         kernel = plugin.kernel
         native = {name for name in ("sign", "score", "choose_devices") if name not in overridden}
@@ -99,8 +105,22 @@ def compile_plugin(
     signature_key = getattr(plugin, "_signature_key", None) if "sign" in hooks.keys() - overridden else None
     name, used_state = str(plugin.name), state if stateful else None
     exclusive = "plan" in hooks and bool(plugin.exclusive)
+    needs_index = getattr(plugin, "_signs_with_programs", False)
+    replaced = {name for name in _PROGRAM_HOOKS if name in overridden or _is_turned_off(plugin, name)}
+    runs_programs = needs_index and not replaced and _inherits(plugin, "normalize")
     return CompiledPlugin(
-        name, weight, static, plugin.normalize, kernel, hooks, sees_nodes, used_state, signature_key, exclusive
+        name=name,
+        weight=weight,
+        static=static,
+        normalize=plugin.normalize,
+        kernel=kernel,
+        hooks=hooks,
+        pre_score_sees_nodes=sees_nodes,
+        state=used_state,
+        signature_key=signature_key,
+        exclusive=exclusive,
+        needs_index=needs_index,
+        program_parts=(filters, scores) if runs_programs else None,
     )
 
 
@@ -119,8 +139,13 @@ def _is_built_in(hook: Hook) -> bool:
     return (getattr(hook, "__module__", None) or "").startswith("moorage.")
 
 
-def _inherits_static(plugin: Plugin) -> bool:
-    owner = next(each for each in (plugin, *type(plugin).__mro__) if "static" in vars(each))
+def _is_turned_off(plugin: Plugin, hook: str) -> bool:
+    """Whether a subclass has removed an inherited hook, as with `score = None`."""
+    return getattr(plugin, hook, True) is None
+
+
+def _inherits(plugin: Plugin, attribute: str) -> bool:
+    owner = next(each for each in (plugin, *type(plugin).__mro__) if attribute in vars(each))
     return isinstance(owner, type) and _is_built_in(owner)
 
 

@@ -27,6 +27,10 @@ class Pipeline:
     reserve: Callable[[Sequence[int], Ask, Node], str | None] | None
     unreserve: Callable[[Sequence[str]], None] | None
 
+    @property
+    def needs_index(self) -> bool:
+        return any(plugin.needs_index for plugin in self.plugins)
+
 
 class PluginObserver(Protocol):
     """How `moorage check` watches the plugins that were passed in, without changing the instances."""

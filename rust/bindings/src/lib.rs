@@ -20,6 +20,7 @@ mod errors;
 mod gpu;
 mod input;
 mod kernel;
+mod kube;
 mod plan;
 mod plugins;
 mod resources;
@@ -36,6 +37,7 @@ mod _core {
         gpu::{Device, Gpu},
         input::scan_json,
         kernel::Kernel,
+        kube::Program,
         plan::{Cycle, Job, Jobs, Trial},
         resources::Resources,
         views::{App, Ask, Blocker, Decision, Event, Node, Queue, Verdict},

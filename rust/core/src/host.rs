@@ -6,6 +6,7 @@ use crate::Name;
 use crate::arena::{AppId, AskId, Id, NodeId, PluginId, ProfileId};
 use crate::devices::Picks;
 use crate::kernels::Kernel;
+use crate::kube::Program;
 use crate::state::State;
 
 pub const MAX_PLUGINS_IN_PROFILE: usize = 64;
@@ -32,6 +33,15 @@ pub struct Hooks {
     pub plan: bool,
     /// Only plans start or evict the work of its profiles.
     pub exclusive_plan: bool,
+    /// Set if a program that the plugin signs with is run in place of its filter and score hooks.
+    pub programs: Option<ProgramParts>,
+}
+
+/// The parts of a plugin's programs that its profile has enabled.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct ProgramParts {
+    pub filters: bool,
+    pub scores: bool,
 }
 
 /// How raw values become scores.
@@ -170,6 +180,11 @@ pub trait Host {
 
     fn sign(&mut self, call: Call) -> Answer<PluginSignature> {
         Ok(PluginSignature::Unsigned)
+    }
+
+    /// The program that a token stands for, if any. It is asked for straight after the `sign` that gave the token.
+    fn program(&self, token: u64) -> Option<Arc<Program>> {
+        None
     }
 
     fn sign_node(&mut self, call: Call, node: NodeId) -> Answer<Option<u64>> {

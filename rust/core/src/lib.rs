@@ -14,6 +14,7 @@ pub mod gang;
 pub mod host;
 mod interner;
 pub mod kernels;
+pub mod kube;
 pub mod nodes;
 mod ordered_queue;
 pub mod output;

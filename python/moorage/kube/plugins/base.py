@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Any, ClassVar
 
+from moorage._core import Engine
 from moorage.framework.plugin import Context, Plugin
 from moorage.kube.api.kinds import Pod
 from moorage.kube.api.objects import KubeObject
@@ -42,3 +43,17 @@ class KubePlugin(Plugin):
     def unchecked_resources(self, pod: Pod) -> Iterable[str]:
         """The resources of a pending pod for which a node need not have room."""
         return ()
+
+
+class ProgramPlugin(KubePlugin):
+    """A default plugin whose `sign` may return a `Program`, alone or at the start of a tuple.
+
+    The engine then runs that against its index of pods and nodes, in place of the hooks that filter and score. It
+    calls the hooks if a subclass overrides any of them, and in a full scan.
+    """
+
+    _signs_with_programs = True
+
+    @property
+    def _engine(self) -> Engine:
+        return self.context._engine

@@ -1,16 +1,16 @@
 from collections.abc import Hashable
 
-from moorage._core import Ask, Node
+from moorage._core import Ask, Node, Program
 from moorage.framework.plugin import SKIP
 from moorage.kube.api.pod_info import ANY_ADDRESS, HostPort
-from moorage.kube.plugins.base import KubePlugin
+from moorage.kube.plugins.base import ProgramPlugin
 
 
-class NodePorts(KubePlugin):
+class NodePorts(ProgramPlugin):
     """Refuse nodes on which a host port of the pod is taken."""
 
     def sign(self, ask: Ask) -> Hashable:
-        return ask.data.info.host_ports or SKIP
+        return Program.ports(ports) if (ports := ask.data.info.host_ports) else SKIP
 
     def sign_node(self, node: Node) -> Hashable:
         return _taken(node)

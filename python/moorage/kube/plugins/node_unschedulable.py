@@ -1,32 +1,21 @@
 from collections.abc import Hashable
 
-from moorage._core import Ask, Node
-from moorage.framework.plugin import SKIP, Context
-from moorage.kube.api.kinds import KubeNode
+from moorage._core import Ask, Node, Program
+from moorage.framework.plugin import SKIP
 from moorage.kube.api.selectors import Taint
-from moorage.kube.plugins.base import KubePlugin
+from moorage.kube.plugins.base import ProgramPlugin
 
 _CORDON = Taint("node.kubernetes.io/unschedulable", "NoSchedule")
+_PROGRAM = Program.cordons()
 
 
-class NodeUnschedulable(KubePlugin):
+class NodeUnschedulable(ProgramPlugin):
     """Refuse cordoned nodes, unless the pod tolerates the taint that stands for a cordon."""
 
     static = True
-    watches = (KubeNode,)
-
-    def setup(self, context: Context) -> None:
-        super().setup(context)
-        self._cordoned = 0
-
-    def object_changed(self, old: KubeNode | None, new: KubeNode | None) -> None:
-        was, now = (node is not None and node.spec.unschedulable for node in (old, new))
-        if now and not self._cordoned:
-            self.context.invalidate()
-        self._cordoned += now - was
 
     def sign(self, ask: Ask) -> Hashable:
-        return ask.data.info.tolerations if self._cordoned else SKIP
+        return SKIP if _CORDON.is_tolerated_by(ask.data.info.tolerations) else _PROGRAM
 
     def sign_node(self, node: Node) -> Hashable:
         return bool(node.data.spec.unschedulable)

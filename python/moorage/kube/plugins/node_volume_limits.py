@@ -1,13 +1,22 @@
 from collections import Counter
+from collections.abc import Hashable
 
-from moorage._core import Ask, Node
+from moorage._core import Ask, Node, Program
+from moorage.framework.plugin import Context
 from moorage.kube.api.kinds import Pod
 from moorage.kube.plugins.volume_base import VolumePlugin
-from moorage.kube.storage.volumes.kinds import CsiNode
+from moorage.kube.storage.volumes.kinds import CsiNode, VolumeAttachment
 
 
 class NodeVolumeLimits(VolumePlugin):
     """Refuse nodes on which a CSI driver would attach more volumes than its CSINode allows."""
+
+    def setup(self, context: Context) -> None:
+        super().setup(context)
+        self.store.watch(CsiNode, lambda old, new: self._report_limits({it.name for it in (old, new) if it}))
+        self.store.watch(
+            VolumeAttachment, lambda old, new: self._report_limits({it.spec.node_name for it in (old, new) if it})
+        )
 
     def filter(self, ask: Ask, node: Node) -> str | None:
         if (csi_node := self.store.get(CsiNode, node.id)) is None or not (limits := csi_node.limits):
@@ -20,3 +29,13 @@ class NodeVolumeLimits(VolumePlugin):
 
     def _need(self, pod: Pod) -> frozenset[tuple[str, str | int]]:
         return self.store.volumes.need(pod).handles
+
+    def _signature(self, need: frozenset[tuple[str, str | int]]) -> Hashable:
+        """The program admits the nodes that are well within their limits, and `filter` decides on the others."""
+        return Program.volumes([driver for driver, _ in need]), need
+
+    def _report_limits(self, nodes: set[str]) -> None:
+        for node in nodes:
+            csi_node, attached = self.store.get(CsiNode, node), self.store.volumes.attachment_count(node)
+            limits = csi_node.limits.items() if csi_node else ()
+            self._engine.set_volume_limits(node, [(driver, max(limit - attached, 0)) for driver, limit in limits])

@@ -1,11 +1,11 @@
 from collections.abc import Hashable
 
-from moorage._core import Ask, Node
+from moorage._core import Ask, Node, Program
 from moorage.kube.api.selectors import has_untolerated_taint
-from moorage.kube.plugins.base import KubePlugin
+from moorage.kube.plugins.base import ProgramPlugin
 
 
-class TaintToleration(KubePlugin):
+class TaintToleration(ProgramPlugin):
     """Refuse nodes with a taint that the pod does not tolerate, and prefer those with fewer PreferNoSchedule ones."""
 
     weight = 3
@@ -13,7 +13,7 @@ class TaintToleration(KubePlugin):
     normalize = "reverse"
 
     def sign(self, ask: Ask) -> Hashable:
-        return ask.data.info.tolerations  # type: ignore[no-any-return]
+        return Program.taints(ask.data.info.tolerations)
 
     def sign_node(self, node: Node) -> Hashable:
         return node.data.spec.taints  # type: ignore[no-any-return]

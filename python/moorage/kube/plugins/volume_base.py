@@ -1,15 +1,16 @@
 """The base of the volume filters."""
 
 from collections.abc import Hashable
+from typing import Any, cast
 
 from moorage._core import Ask
 from moorage.framework.plugin import SKIP, Context
 from moorage.kube.api.kinds import Pod
-from moorage.kube.plugins.base import KubePlugin
+from moorage.kube.plugins.base import ProgramPlugin
 from moorage.kube.storage.store import ClusterStore
 
 
-class VolumePlugin(KubePlugin):
+class VolumePlugin(ProgramPlugin):
     store: ClusterStore
 
     def setup(self, context: Context) -> None:
@@ -17,7 +18,8 @@ class VolumePlugin(KubePlugin):
         self.store.volumes.listeners.append(context.invalidate)
 
     def sign(self, ask: Ask) -> Hashable:
-        return (self._need(ask.data) or SKIP) if ask.data.storage else SKIP
+        need = ask.data.storage and self._need(ask.data)
+        return self._signature(need) if need else SKIP
 
     def pre_filter(self, ask: Ask) -> str | None:
         return need if isinstance(need := self._need(ask.data), str) else None
@@ -25,3 +27,7 @@ class VolumePlugin(KubePlugin):
     def _need(self, pod: Pod) -> Hashable:
         """The filter's input for a pod: falsy if every node passes, or a string with the reason if none can."""
         raise NotImplementedError
+
+    def _signature(self, need: Any) -> Hashable:
+        """A program for a need, where there is one, or else the need itself."""
+        return cast("Hashable", need)

@@ -1,7 +1,9 @@
-from moorage._core import Ask, Node
+from collections.abc import Hashable
+
+from moorage._core import Ask, Node, Program
 from moorage.kube.api.kinds import Pod
 from moorage.kube.plugins.volume_base import VolumePlugin
-from moorage.kube.storage.volumes.binding import PodVolumeClaims
+from moorage.kube.storage.volumes.binding import AFFINITY_CONFLICT, PodVolumeClaims
 
 
 class VolumeBinding(VolumePlugin):
@@ -24,3 +26,8 @@ class VolumeBinding(VolumePlugin):
 
     def _need(self, pod: Pod) -> PodVolumeClaims | str | None:
         return self.store.volumes.need(pod).binding
+
+    def _signature(self, need: PodVolumeClaims | str) -> Hashable:
+        if isinstance(need, str) or need.lacks_volume or need.delayed:
+            return need
+        return Program.node_selectors(need.bound, AFFINITY_CONFLICT)

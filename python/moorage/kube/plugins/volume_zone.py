@@ -1,7 +1,11 @@
-from moorage._core import Ask, Node
+from collections.abc import Hashable
+
+from moorage._core import Ask, Node, Program
 from moorage.kube.api.kinds import Pod
 from moorage.kube.plugins.volume_base import VolumePlugin
-from moorage.kube.storage.volumes.zones import Zones, is_within
+from moorage.kube.storage.volumes.zones import Zones, is_within, node_selectors
+
+_OUTSIDE = "node(s) had no available volume zone"
 
 
 class VolumeZone(VolumePlugin):
@@ -12,7 +16,10 @@ class VolumeZone(VolumePlugin):
     def filter(self, ask: Ask, node: Node) -> str | None:
         if isinstance(zones := self._need(ask.data), str):
             return zones
-        return None if is_within(zones, node.data.metadata.labels) else "node(s) had no available volume zone"
+        return None if is_within(zones, node.data.metadata.labels) else _OUTSIDE
 
     def _need(self, pod: Pod) -> Zones | str:
         return self.store.volumes.need(pod).zones
+
+    def _signature(self, need: Zones | str) -> Hashable:
+        return need if isinstance(need, str) else Program.node_selectors(node_selectors(need), _OUTSIDE)

@@ -1,5 +1,6 @@
 //! The calls behind `moorage.Scheduler`. Those here set the engine up and make it decide.
 
+mod kube;
 mod queries;
 mod reports;
 
@@ -38,11 +39,16 @@ impl Engine {
     }
 
     fn configure(&self, config: &Any<'_>, pipeline: Option<&Any<'_>>) -> PyResult<()> {
-        self.0.write(config.py(), |owned| {
+        let py = config.py();
+        self.0.write(py, |owned| {
             let config = read_config(&mut owned.engine, config)?;
             let (plugins, pipeline) = pipeline.map(|it| Plugins::read(&mut owned.engine, it)).transpose()?.unzip();
             owned.engine.configure(config, pipeline).map_err(to_python)?;
+            let was_indexed = owned.plugins.needs_index;
             plugins.into_iter().for_each(|plugins| owned.plugins = plugins);
+            if owned.plugins.needs_index && !was_indexed {
+                crate::kube::describe_all(py, &mut owned.engine, &*self.0.shared.views()?)?;
+            }
             Ok(())
         })
     }

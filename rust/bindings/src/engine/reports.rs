@@ -12,6 +12,7 @@ use crate::input::{
     AskFields, Bulk, NodeFields, check_work_fields, expect, instant, items, names, read_app, read_queue_settings,
     read_termination, text,
 };
+use crate::kube::{describe_ask, describe_nodes};
 use crate::resources::read_amounts;
 use crate::session::Owned;
 use crate::views::{Attachments, Views};
@@ -32,6 +33,9 @@ impl Engine {
         if !attachments.is_empty() {
             let mut views = self.0.shared.views()?;
             asks.iter().for_each(|&ask| views.attach_to_ask(ask, attachments.clone_ref(py)));
+        }
+        if owned.plugins.needs_index {
+            asks.iter().try_for_each(|&ask| describe_ask(py, &mut owned.engine, ask, attachments.data.as_ref()))?;
         }
         Ok(())
     }
@@ -60,22 +64,28 @@ impl Engine {
 impl Engine {
     fn add_nodes(&self, nodes: &Any<'_>) -> PyResult<()> {
         let (py, nodes) = (nodes.py(), items(nodes, "nodes")?);
-        self.0.write(py, |Owned { engine, .. }| {
+        self.0.write(py, |Owned { engine, plugins }| {
             let read = nodes.iter().map(|node| NodeFields::read_new(engine, node));
             let (specs, attachments): (_, Vec<_>) = read.collect::<PyResult<_>>()?;
             let mut views = self.0.shared.views()?;
             let added = engine.add_nodes(specs).map_err(to_python)?;
             added.iter().zip(attachments).for_each(|(&node, attachments)| views.attach_to_node(node, attachments));
+            if plugins.needs_index {
+                describe_nodes(py, engine, &views, &added)?;
+            }
             report_domains(py, engine, &views, &added)
         })
     }
 
     fn update_node(&self, id: &Any<'_>, fields: &Any<'_>) -> PyResult<()> {
-        self.0.write(id.py(), |Owned { engine, .. }| {
+        self.0.write(id.py(), |Owned { engine, plugins }| {
             let id = text(id, "a node's id")?;
             let NodeFields { update, attachments, .. } = NodeFields::read(engine, id, fields)?;
             let (mut views, node) = (self.0.shared.views()?, engine.update_node(id, update).map_err(to_python)?);
             views.attach_to_node(node, attachments);
+            if plugins.needs_index {
+                describe_nodes(fields.py(), engine, &views, &[node])?;
+            }
             report_domains(fields.py(), engine, &views, &[node])
         })
     }
@@ -172,6 +182,9 @@ impl Engine {
         let (since, budgets) = (started.map(|it| instant(it, "started")).transpose()?, names(budgets, "budgets")?);
         self.0.write(key.py(), |owned| {
             let ask = owned.engine.amend(text(key, "key")?, since, budgets).map_err(to_python)?;
+            if owned.plugins.needs_index {
+                describe_ask(key.py(), &mut owned.engine, ask, Some(&data))?;
+            }
             self.0.shared.views()?.replace_data(ask, data);
             Ok(())
         })

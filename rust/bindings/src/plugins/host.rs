@@ -7,6 +7,7 @@ use moorage_core::Name;
 use moorage_core::arena::{AppId, AskId, Id, NodeId, PluginId};
 use moorage_core::devices::Picks;
 use moorage_core::host::{Answer, Call, Fault, Host, Normalization, PluginSignature, PreFilterResult, Rank};
+use moorage_core::kube::Program;
 use moorage_core::state::State;
 use pyo3::exceptions::{PyException, PyValueError};
 use pyo3::prelude::*;
@@ -178,7 +179,7 @@ impl<'py> Host for PythonHost<'_, 'py> {
             self.plugins.domains = super::Domains::default();
             stale.extend((0..self.plugins.compiled.len()).map(|index| (PluginId::new(index), None)));
         }
-        if !stale.is_empty() {
+        if self.plugins.tokens.clear_if_full(self.py) || !stale.is_empty() {
             self.signatures = SignatureCache::default();
         }
         stale
@@ -200,6 +201,10 @@ impl<'py> Host for PythonHost<'_, 'py> {
             return Ok(signature);
         }
         self.sign_uncached(call).inspect(|&signature| self.signatures.remember(call.plugin, signature))
+    }
+
+    fn program(&self, token: u64) -> Option<Arc<Program>> {
+        self.plugins.tokens.programs.get(&token).cloned()
     }
 
     fn sign_node(&mut self, call: Call, node: NodeId) -> Answer<Option<u64>> {
@@ -325,9 +330,9 @@ impl<'py> Host for PythonHost<'_, 'py> {
             self.plugins.compiled[index].has_reserve_hooks && signed.get(position) != Some(&PluginSignature::Skip)
         };
         let indexes: Vec<_> = plugins.enumerate().filter(takes_part).map(|(_, index)| index).collect();
+        let site = CallSite { state, plugin: "a plugin", hook: "reserve", ask: Some(ask), node: Some(node) };
         let reserve = self.plugins.reserve.as_ref().filter(|_| !indexes.is_empty());
         let Some(reserve) = reserve.map(|it| it.clone_ref(self.py)) else { return Ok(None) };
-        let site = CallSite { state, plugin: "a plugin", hook: "reserve", ask: Some(ask), node: Some(node) };
         let ask = self.ask_view(state, ask)?;
         self.guard(site, || replies::refusal(&reserve.bind(self.py).call1((indexes, ask, self.node(state, node)?))?))
     }

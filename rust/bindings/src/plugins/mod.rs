@@ -4,18 +4,22 @@ mod host;
 mod replies;
 mod signature_cache;
 
+use std::sync::Arc;
+
 use moorage_core::arena::{Id, PluginId};
-use moorage_core::host::{self as core, Hooks, MAX_PLUGINS_IN_PROFILE, MAX_WEIGHT, Normalization};
-use moorage_core::{Engine, Name};
+use moorage_core::host::{self as core, Hooks, MAX_PLUGINS_IN_PROFILE, MAX_WEIGHT, Normalization, ProgramParts};
+use moorage_core::{Engine, Name, kube};
 use pyo3::prelude::*;
-use pyo3::types::PyDict;
+use pyo3::types::{PyDict, PyTuple};
 use pyo3::{PyTraverseError, PyVisit};
+use rustc_hash::FxHashMap;
 use strum::{EnumCount, VariantNames};
 
 pub use host::{DetachedHost, PythonHost};
 
 use crate::errors::{ConfigError, to_python};
 use crate::kernel::Kernel;
+use crate::kube::Program;
 
 /// Past this many, the table of signatures is cleared. New asks then only lose the cache entries of earlier ones.
 const MAX_TOKENS: usize = 1 << 16;
@@ -67,6 +71,7 @@ impl CompiledPlugin {
 #[derive(Default)]
 struct Tokens {
     by_value: Option<Py<PyDict>>,
+    programs: FxHashMap<u64, Arc<kube::Program>>,
     issued: u64,
 }
 
@@ -76,12 +81,22 @@ impl Tokens {
         if let Some(token) = known.get_item(value)? {
             return token.extract();
         }
-        if known.len() >= MAX_TOKENS {
-            known.clear();
-        }
         self.issued += 1;
         known.set_item(value, self.issued)?;
+        // A signature is a program, or a tuple that starts with one and goes on with what the plugin's hooks read.
+        let first = value.cast::<PyTuple>().ok().and_then(|tuple| tuple.get_item(0).ok());
+        let program = first.as_ref().unwrap_or(value).cast::<Program>().ok();
+        self.programs.extend(program.map(|it| (self.issued, it.get().program.clone())));
         Ok(self.issued)
+    }
+
+    /// Returns whether the table was full. It must not be cleared between `sign` and `program`.
+    fn clear_if_full(&mut self, py: Python<'_>) -> bool {
+        let is_full = self.by_value.as_ref().is_some_and(|known| known.bind(py).len() >= MAX_TOKENS);
+        if is_full {
+            *self = Self { issued: self.issued, ..Self::default() };
+        }
+        is_full
     }
 }
 
@@ -110,6 +125,8 @@ impl Domains {
 
 #[derive(Default)]
 pub struct Plugins {
+    /// Whether any plugin reads the engine's index of pods and nodes.
+    pub needs_index: bool,
     compiled: Vec<CompiledPlugin>,
     tokens: Tokens,
     domains: Domains,
@@ -128,6 +145,7 @@ impl Plugins {
         let (compiled, plugins): (Vec<CompiledPlugin>, _) = compiled.collect::<PyResult<_>>()?;
         let profiles = pipeline.getattr("profiles")?.extract::<Vec<(String, Vec<usize>)>>()?;
         let read = Self {
+            needs_index: pipeline.getattr("needs_index")?.extract()?,
             tokens: Tokens::default(),
             domains: Domains::default(),
             states: pipeline.getattr("states")?.extract()?,
@@ -204,6 +222,7 @@ fn read_plugin(engine: &mut Engine, source: &Bound<'_, PyAny>) -> PyResult<(Comp
     for name in kernel.iter().flat_map(|kernel| kernel.resource_names()) {
         engine.pinned_resource(name).map_err(to_python)?;
     }
+    let parts: Option<(bool, bool)> = source.getattr("program_parts")?.extract()?;
     let has = |hook| compiled.hook(hook).is_some();
     let plugin = core::Plugin {
         name: compiled.name.clone(),
@@ -225,6 +244,7 @@ fn read_plugin(engine: &mut Engine, source: &Bound<'_, PyAny>) -> PyResult<(Comp
             choose_devices: has(Hook::ChooseDevices),
             plan: has(Hook::Plan),
             exclusive_plan: source.getattr("exclusive")?.extract()?,
+            programs: parts.map(|(filters, scores)| ProgramParts { filters, scores }),
         },
     };
     Ok((compiled, plugin))

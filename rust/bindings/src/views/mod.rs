@@ -97,6 +97,10 @@ impl Views {
         self.asks.entry(ask).view = None;
     }
 
+    pub fn data_of_node(&self, node: NodeId) -> Option<&Py<PyAny>> {
+        self.nodes.get(node)?.attachments.data.as_ref()
+    }
+
     pub fn forget_ask(&mut self, ask: AskId) {
         self.asks.take(ask);
     }

@@ -80,6 +80,11 @@ impl Engine {
         &self.state
     }
 
+    /// For the host to describe its pods and nodes. It describes a node in the call that adds or updates it.
+    pub fn kube_mut(&mut self) -> &mut crate::kube::Index {
+        &mut self.state.kube
+    }
+
     pub fn is_full_scan(&self) -> bool {
         self.ranker.is_full_scan()
     }

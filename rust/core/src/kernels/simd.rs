@@ -69,47 +69,65 @@ impl SimdBuffers {
         nodes: &[NodeId],
         scores: &mut Vec<f64>,
     ) -> bool {
-        let (dimensions, nominal) = match kernel {
-            _ if nodes.len() < FEWEST_NODES => return false,
-            Kernel::Allocated { dimensions, strategy: Strategy::Least | Strategy::Most } => (dimensions, true),
-            Kernel::Balanced { dimensions, .. } => (dimensions, false),
-            _ => return false,
-        };
-        let mut columns: SmallVec<[_; 4]> =
-            dimensions.iter().filter_map(|it| Column::new(it, nominal, demand, all)).collect();
-        let is_exact = dimensions.iter().all(|it| all.capacity().peak(it.resource) < LARGEST_EXACT);
-        if !is_exact || (!nominal && columns.len() != 2) {
+        let Some(mut columns) = (nodes.len() >= FEWEST_NODES).then(|| columns_of(kernel, demand, all)).flatten() else {
             return false;
-        }
+        };
         // Scoring every slot is cheaper than picking most of them out.
-        let is_dense = 2 * nodes.len() > all.slots()
-            && columns.iter().all(|it| it.capacity.len().min(it.amounts.len()) >= all.slots());
-        if !is_dense {
-            self.gathered.clear();
-            for column in columns.iter().flat_map(|column| [column.capacity, column.amounts]) {
-                gather(column, nodes, &mut self.gathered);
-            }
-            for (column, gathered) in columns.iter_mut().zip(self.gathered.chunks(2 * nodes.len())) {
-                (column.capacity, column.amounts) = gathered.split_at(nodes.len());
-            }
-        }
-        self.scores.clear();
-        self.scores.resize(if is_dense { all.slots() } else { nodes.len() }, 0.0);
-        match kernel {
-            Kernel::Balanced { improvement, .. } => balanced(columns[0], columns[1], *improvement, &mut self.scores),
-            _ => {
-                let most = matches!(kernel, Kernel::Allocated { strategy: Strategy::Most, .. });
-                self.weights.clone_from(&self.scores);
-                allocated(&columns, most, &mut self.scores, &mut self.weights);
-            }
-        }
-        if is_dense {
+        if 2 * nodes.len() > all.slots() && cover(&columns, all.slots()) {
+            fill(kernel, &columns, all.slots(), &mut self.scores, &mut self.weights);
             gather(&self.scores, nodes, scores);
-        } else {
-            scores.extend_from_slice(&self.scores);
+            return true;
         }
+        self.gathered.clear();
+        for column in columns.iter().flat_map(|column| [column.capacity, column.amounts]) {
+            gather(column, nodes, &mut self.gathered);
+        }
+        for (column, gathered) in columns.iter_mut().zip(self.gathered.chunks(2 * nodes.len())) {
+            (column.capacity, column.amounts) = gathered.split_at(nodes.len());
+        }
+        fill(kernel, &columns, nodes.len(), &mut self.scores, &mut self.weights);
+        scores.extend_from_slice(&self.scores);
         true
     }
+
+    /// Replace `scores` with those of the first `width` slots. Returns false where there is no vector form.
+    pub fn score_slots(
+        &mut self,
+        kernel: &Kernel,
+        demand: &Demand,
+        all: &Nodes,
+        width: usize,
+        scores: &mut Vec<f64>,
+    ) -> bool {
+        let columns = columns_of(kernel, demand, all).filter(|columns| cover(columns, width));
+        columns.map(|columns| fill(kernel, &columns, width, scores, &mut self.weights)).is_some()
+    }
+}
+
+/// `None` if the kernel has no exact vector form.
+fn columns_of<'a>(kernel: &Kernel, demand: &Demand, all: &'a Nodes) -> Option<SmallVec<[Column<'a>; 4]>> {
+    let (dimensions, nominal) = match kernel {
+        Kernel::Allocated { dimensions, strategy: Strategy::Least | Strategy::Most } => (dimensions, true),
+        Kernel::Balanced { dimensions, .. } => (dimensions, false),
+        _ => return None,
+    };
+    let columns: SmallVec<_> = dimensions.iter().filter_map(|it| Column::new(it, nominal, demand, all)).collect();
+    let is_exact = dimensions.iter().all(|it| all.capacity().peak(it.resource) < LARGEST_EXACT);
+    (is_exact && (nominal || columns.len() == 2)).then_some(columns)
+}
+
+fn cover(columns: &[Column], slots: usize) -> bool {
+    columns.iter().all(|it| it.capacity.len().min(it.amounts.len()) >= slots)
+}
+
+fn fill(kernel: &Kernel, columns: &[Column], rows: usize, scores: &mut Vec<f64>, weights: &mut Vec<f64>) {
+    scores.clear();
+    scores.resize(rows, 0.0);
+    if let Kernel::Balanced { improvement, .. } = kernel {
+        return balanced(columns[0], columns[1], *improvement, scores);
+    }
+    weights.clone_from(scores);
+    allocated(columns, matches!(kernel, Kernel::Allocated { strategy: Strategy::Most, .. }), scores, weights);
 }
 
 #[multiversion(targets("x86_64+avx512f+avx512bw+avx512dq+avx512vl", "x86_64+avx2"))]

@@ -11,7 +11,36 @@ const WORD: usize = u64::BITS as usize;
 #[derive(Clone, Debug, Default)]
 pub struct NodeSet(Vec<u64>);
 
+impl FromIterator<NodeId> for NodeSet {
+    fn from_iter<I: IntoIterator<Item = NodeId>>(nodes: I) -> Self {
+        let mut set = Self::default();
+        nodes.into_iter().for_each(|node| set.set(node, true));
+        set
+    }
+}
+
+/// A constructor of the set of slots whose value passes a test. The column is padded to whole words.
+macro_rules! selection {
+    ($name:ident($value:ident: $type:ty, $($bound:ident),*) $test:expr) => {
+        pub fn $name(by_slot: &[$type], $($bound: $type),*) -> Self {
+            #[multiversion(targets("x86_64+avx512f+avx512bw+avx512dq+avx512vl", "x86_64+avx2"))]
+            fn fill(words: &mut [u64], chunks: &[[$type; WORD]], $($bound: $type),*) {
+                for (word, chunk) in words.iter_mut().zip(chunks) {
+                    *word = chunk.iter().enumerate().fold(0, |mask, (bit, &$value)| mask | u64::from($test) << bit);
+                }
+            }
+            let mut words = vec![0; by_slot.len() / WORD];
+            fill(&mut words, by_slot.as_chunks().0, $($bound),*);
+            Self(words)
+        }
+    };
+}
+
 impl NodeSet {
+    selection!(where_equal(value: u32, wanted) value == wanted);
+    selection!(where_points(value: i64, wanted) value == wanted);
+    selection!(where_within(value: i32, low, high) (low <= value) & (value <= high));
+
     #[inline]
     pub fn contains(&self, node: NodeId) -> bool {
         self.0.get(node.index() / WORD).is_some_and(|word| word >> (node.index() % WORD) & 1 == 1)
@@ -49,6 +78,42 @@ impl NodeSet {
     pub fn keep_only(&mut self, other: &Self) {
         self.0.truncate(other.0.len());
         self.0.iter_mut().zip(&other.0).for_each(|(word, other)| *word &= other);
+    }
+
+    pub fn add_all(&mut self, other: &Self) {
+        self.0.resize(self.0.len().max(other.0.len()), 0);
+        self.0.iter_mut().zip(&other.0).for_each(|(word, other)| *word |= other);
+    }
+
+    pub fn remove_all(&mut self, other: &Self) {
+        self.0.iter_mut().zip(&other.0).for_each(|(word, other)| *word &= !other);
+    }
+
+    /// Whether each of the first `width` slots is a member. `width` is a whole number of words.
+    pub fn expand(&self, width: usize, by_slot: &mut Vec<bool>) {
+        #[multiversion(targets("x86_64+avx512f+avx512bw+avx512dq+avx512vl", "x86_64+avx2"))]
+        fn fill(words: &[u64], chunks: &mut [[bool; WORD]]) {
+            for (&word, chunk) in words.iter().zip(chunks) {
+                chunk.iter_mut().enumerate().for_each(|(bit, member)| *member = word >> bit & 1 == 1);
+            }
+        }
+        by_slot.clear();
+        by_slot.resize(width, false);
+        fill(&self.0, by_slot.as_chunks_mut().0);
+    }
+
+    /// Add `amount` to each member's value. The column is padded to whole words.
+    pub fn add_to_members(&self, amount: f64, by_slot: &mut [f64]) {
+        #[multiversion(targets("x86_64+avx512f+avx512bw+avx512dq+avx512vl", "x86_64+avx2"))]
+        fn add(words: &[u64], amount: f64, chunks: &mut [[f64; WORD]]) {
+            for (&word, chunk) in words.iter().zip(chunks).filter(|&(&word, _)| word != 0) {
+                chunk
+                    .iter_mut()
+                    .enumerate()
+                    .for_each(|(bit, it)| *it += if word >> bit & 1 == 1 { amount } else { 0.0 });
+            }
+        }
+        add(&self.0, amount, by_slot.as_chunks_mut().0);
     }
 
     fn words_beside<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = (u64, u64)> + 'a {

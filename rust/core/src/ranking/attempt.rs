@@ -1,10 +1,14 @@
 //! Which plugins take part in one attempt, and which of their answers a ranking may cache.
 
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+
 use smallvec::SmallVec;
 
 use crate::ask::SharedDemand;
 use crate::host::{Call, Normalization, PluginSignature, PreFilterResult};
 use crate::interner::Interned;
+use crate::kube::{NodeFilter, Program, Scoring};
 use crate::prelude::*;
 
 /// All that a ranking depends on besides the nodes.
@@ -15,6 +19,30 @@ pub struct Signature {
     pub profile: ProfileId,
     /// One per plugin of the profile.
     pub per_plugin: SmallVec<[PluginSignature; 2]>,
+    pub(super) programs: Programs,
+}
+
+impl Signature {
+    /// The program that runs in place of the hooks of the plugin at this position.
+    pub(super) fn program(&self, position: usize) -> Option<&Arc<Program>> {
+        self.programs.0.iter().find(|&&(it, _)| it == position).map(|(_, program)| program)
+    }
+}
+
+/// Programs, each with its plugin's position. They follow from the tokens, so they are not compared.
+#[derive(Debug)]
+pub(super) struct Programs(pub Vec<(usize, Arc<Program>)>);
+
+impl PartialEq for Programs {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
+impl Eq for Programs {}
+
+impl Hash for Programs {
+    fn hash<H: Hasher>(&self, _: &mut H) {}
 }
 
 /// What would have to happen for an ask that found no node to find one. Each includes the ones before it.
@@ -39,6 +67,10 @@ impl PluginMask {
 
     pub fn union(self, other: Self) -> Self {
         Self(self.0 | other.0)
+    }
+
+    pub fn without(self, other: Self) -> Self {
+        Self(self.0 & !other.0)
     }
 
     pub fn contains(self, position: usize) -> bool {
@@ -92,13 +124,28 @@ pub struct Attempt {
     pub(super) grouped: PluginMask,
     /// Whether any hook looks at what runs on a node.
     pub(super) may_ask_about_changes: bool,
+    /// The filters and scorers whose programs look across nodes. No ranking can help with them.
+    pub(super) across_nodes: PluginMask,
+    /// The scorers that give every node the same score. Only a breakdown runs them.
+    pub(super) constant: PluginMask,
+    /// The filters that programs run, each with its position.
+    node_filters: Vec<(usize, NodeFilter)>,
 }
 
 impl Attempt {
     pub fn new(state: &State, host: &mut dyn Host, ask: AskId, signature: Interned<Signature>) -> Answer<Self> {
-        let (cached, uncached, grouped) = Default::default();
-        let mut attempt =
-            Self { ask, signature, refusal: None, cached, uncached, grouped, may_ask_about_changes: false };
+        let mut attempt = Self {
+            ask,
+            signature,
+            refusal: None,
+            cached: Phase::default(),
+            uncached: Phase::default(),
+            grouped: PluginMask::default(),
+            may_ask_about_changes: false,
+            across_nodes: PluginMask::default(),
+            constant: PluginMask::default(),
+            node_filters: Vec::new(),
+        };
         host.begin();
         attempt.add_filters(state, host)?;
         if attempt.refusal.is_none() {
@@ -106,6 +153,7 @@ impl Attempt {
         }
         let positions = attempt.uncached.domain_filters.union(attempt.uncached.scorers);
         if attempt.uncached.filters.is_empty()
+            && attempt.across_nodes.is_empty()
             && positions.into_iter().all(|position| attempt.can_group(state, position))
         {
             attempt.grouped = positions;
@@ -121,6 +169,19 @@ impl Attempt {
 
     pub(super) fn plugin(&self, state: &State, position: usize) -> PluginId {
         state.pipeline.profile(self.signature.profile).plugins[position]
+    }
+
+    pub(super) fn node_filter(&self, position: usize) -> Option<&NodeFilter> {
+        self.node_filters.iter().find(|&&(it, _)| it == position).map(|(_, filter)| filter)
+    }
+
+    /// Whether every score comes from a program or a kernel, with no hook to call.
+    pub(super) fn is_native(&self, state: &State) -> bool {
+        self.cached.scorers.union(self.uncached.scorers).all(|position| {
+            let plugin = state.pipeline.plugin(self.plugin(state, position));
+            let has_hook = plugin.hooks.score || plugin.hooks.pre_score_sees_nodes;
+            self.signature.program(position).is_some() || !(has_hook || plugin.normalization == Normalization::Hook)
+        })
     }
 
     /// What would have to change for the filter at this position to stop refusing.
@@ -163,8 +224,18 @@ impl Attempt {
         {
             let plugin = self.plugin(state, position);
             let hooks = state.pipeline.plugin(plugin).hooks;
-            let call = Call { state, plugin, ask: self.ask };
-            let verdict = if hooks.pre_filter { host.pre_filter(call)? } else { PreFilterResult::Admit };
+            let verdict = match self.signature.program(position) {
+                Some(program) if hooks.programs.is_some_and(|it| it.filters) && program.filters(state) => {
+                    self.node_filters.push((position, NodeFilter::new(program.clone())));
+                    if hooks.filter_domain {
+                        self.across_nodes.insert(position);
+                    }
+                    PreFilterResult::Admit
+                }
+                Some(_) => PreFilterResult::Skip,
+                None if hooks.pre_filter => host.pre_filter(Call { state, plugin, ask: self.ask })?,
+                None => PreFilterResult::Admit,
+            };
             if hooks.filter_domain && verdict == PreFilterResult::Admit {
                 self.uncached.domain_filters.insert(position);
             }
@@ -199,10 +270,24 @@ impl Attempt {
                 _ if hooks.score => !hooks.domain || plugin.normalization == Normalization::Domains,
                 kernel => kernel.as_ref().is_some_and(|kernel| !kernel.skips(&self.signature.demand)),
             };
-            if !has_score || (hooks.pre_score && !hooks.pre_score_sees_nodes && !host.pre_score(call, &[])?) {
-                continue;
+            let scoring = match self.signature.program(position) {
+                _ if !has_score => None,
+                Some(program) => program.scoring(state).filter(|_| hooks.programs.is_some_and(|it| it.scores)),
+                None if hooks.pre_score && !hooks.pre_score_sees_nodes && !host.pre_score(call, &[])? => None,
+                None => Some(Scoring::Node),
+            };
+            match scoring {
+                None => continue,
+                Some(Scoring::Constant) => {
+                    self.constant.insert(position);
+                    continue;
+                }
+                Some(Scoring::Cluster) => self.across_nodes.insert(position),
+                Some(Scoring::Node) => (),
             }
-            let across_nodes = hooks.pre_score_sees_nodes || plugin.normalization != Normalization::AsTheyAre;
+            let across_nodes = scoring == Some(Scoring::Cluster)
+                || hooks.pre_score_sees_nodes
+                || plugin.normalization != Normalization::AsTheyAre;
             let asked_afresh =
                 hooks.score && (signed == PluginSignature::Unsigned || !self.uncached.filters.is_empty());
             let phase = if across_nodes || asked_afresh { &mut self.uncached } else { &mut self.cached };

@@ -7,6 +7,7 @@ use multiversion::multiversion;
 
 use super::evaluate::Candidates;
 use super::groups::{NodeGroup, NodeGroups};
+use super::slots::SlotScores;
 use super::tournament::{ARITY, Entry};
 use crate::arena::NodeId;
 use crate::nodes::Nodes;
@@ -18,6 +19,7 @@ type Found = (Entry, usize, usize, usize);
 #[derive(Default)]
 pub struct BestFirst<'a> {
     list: Option<(&'a Nodes, &'a Candidates)>,
+    slots: Option<(&'a Nodes, &'a SlotScores)>,
     groups: &'a [NodeGroup],
     /// The points that each group adds, or `None` if it is refused.
     bonuses: &'a [Option<i64>],
@@ -34,6 +36,10 @@ impl<'a> BestFirst<'a> {
         Self { list: Some((nodes, candidates)), ..Self::default() }
     }
 
+    pub fn of_slots(nodes: &'a Nodes, scores: &'a SlotScores) -> Self {
+        Self { slots: Some((nodes, scores)), ..Self::default() }
+    }
+
     fn at(&self, round: usize, group: usize, index: usize) -> Option<Found> {
         let entry = self.groups[group].nodes.rounds()[round].get(index)?;
         Some((entry.plus(self.bonuses[group]?), round, group, index))
@@ -46,7 +52,13 @@ impl<'a> BestFirst<'a> {
     /// All but the best.
     fn others(&self) -> BinaryHeap<Reverse<Found>> {
         let entries = |(nodes, list): (_, &'a Candidates)| list.iter().map(move |(it, sum)| Entry::new(nodes, it, sum));
-        let listed = self.list.into_iter().flat_map(entries).map(|entry| (entry, 0, 0, 0));
+        let by_slot = |(nodes, all): (_, &'a SlotScores)| all.iter().map(move |(it, sum)| Entry::new(nodes, it, sum));
+        let listed = self
+            .list
+            .into_iter()
+            .flat_map(entries)
+            .chain(self.slots.into_iter().flat_map(by_slot))
+            .map(|entry| (entry, 0, 0, 0));
         let mut frontier = self.winners().chain(listed).map(Reverse).collect();
         self.pop(&mut frontier);
         frontier
@@ -76,9 +88,10 @@ impl Iterator for BestFirst<'_> {
 
     fn next(&mut self) -> Option<NodeId> {
         if !std::mem::replace(&mut self.has_begun, true) {
-            return match self.list {
-                Some((nodes, candidates)) => best_of(nodes, candidates),
-                None => self.winners().map(|(entry, ..)| entry).min().map(|entry| entry.node),
+            return match (self.list, self.slots) {
+                (Some((nodes, candidates)), _) => best_of(nodes, candidates),
+                (_, Some((nodes, scores))) => scores.best(nodes),
+                _ => self.winners().map(|(entry, ..)| entry).min().map(|entry| entry.node),
             };
         }
         let mut frontier = self.frontier.take().unwrap_or_else(|| self.others());

@@ -13,6 +13,8 @@ use crate::prelude::*;
 
 /// The interner, the ranking, the ask and its attempt each have a reference.
 const REFS_OF_A_LONE_SIGNATURE: usize = 4;
+/// Building a ranking costs about as much as this many scans that call no hook, and patching a node as many slots.
+const SCANS_PER_RANKING: usize = 8;
 
 #[derive(Debug, Default)]
 pub struct Ranking {
@@ -23,6 +25,8 @@ pub struct Ranking {
     refused: FxHashSet<NodeId>,
     /// Set on first use. The reference keeps the interner from forgetting the signature's serial.
     signature: Option<Interned<Signature>>,
+    /// The clock of the nodes' changes at the last attempt, and how many attempts in a row came soon after the last.
+    last_attempt: (u64, usize),
 }
 
 impl Ranking {
@@ -33,6 +37,18 @@ impl Ranking {
     /// Many signatures come only once, and a scan is cheaper than a ranking that is never used again.
     pub fn is_worth_building(&mut self, signature: &Interned<Signature>) -> bool {
         self.signature.is_some() || self.signature.insert(signature.clone()).ref_count() > REFS_OF_A_LONE_SIGNATURE
+    }
+
+    /// Where a scan calls no hook, a ranking pays only while attempts follow one another with few changes between.
+    pub fn is_worth_keeping_up(&mut self, signature: &Interned<Signature>, nodes: &Nodes) -> bool {
+        let (now, (then, streak)) = (nodes.changes().clock(), self.last_attempt);
+        let streak = match self.signature.replace(signature.clone()) {
+            None => signature.ref_count().saturating_sub(REFS_OF_A_LONE_SIGNATURE),
+            Some(_) if now - then <= (nodes.slots() / SCANS_PER_RANKING + 64) as u64 => streak + 1,
+            Some(_) => 0,
+        };
+        self.last_attempt = (now, streak);
+        streak >= SCANS_PER_RANKING
     }
 
     pub fn retry_on(&self) -> RetryOn {

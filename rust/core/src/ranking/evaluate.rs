@@ -9,6 +9,7 @@ use super::attempt::{Attempt, Phase, RetryOn, Signature};
 use super::groups::NodeGroup;
 use crate::host::{Call, Normalization, Plugin, PluginSignature};
 use crate::kernels::SimdBuffers;
+use crate::kube::{NodeFilter, Rows};
 use crate::nodes::NodeSet;
 use crate::prelude::*;
 
@@ -20,7 +21,7 @@ fn to_points(plugin: &Plugin, score: f64) -> i64 {
     (score * (plugin.weight * POINTS_PER_SCORE) + 0.5) as i64
 }
 
-fn add_points(plugin: &Plugin, scores: &[f64], points: &mut [i64]) {
+pub fn add_points(plugin: &Plugin, scores: &[f64], points: &mut [i64]) {
     /// Between 2^52 and 2^53 a float's low bits are its integer part, so adding this converts without a branch.
     const UNITS: f64 = (1_u64 << 52) as f64;
     #[multiversion(targets("x86_64+avx512f+avx512bw+avx512dq+avx512vl", "x86_64+avx2"))]
@@ -59,6 +60,11 @@ impl Candidates {
 
     pub fn iter(&self) -> impl Iterator<Item = (NodeId, i64)> + '_ {
         self.nodes.iter().copied().zip(self.points.iter().copied())
+    }
+
+    /// What would have to change for any refused node to be admitted, and no less than `least`.
+    pub fn retry_on(&self, least: RetryOn) -> RetryOn {
+        self.refused.iter().map(|&(_, retry_on)| retry_on).fold(least, RetryOn::max)
     }
 
     /// Keep the nodes that `admits`, which is given each one's place.
@@ -130,19 +136,53 @@ pub struct Evaluator<'a> {
 }
 
 impl<'a> Evaluator<'a> {
-    /// Run the cached phase over all nodes with room. Leading static filters are applied 64 nodes at a time.
+    /// Run the cached phase over all nodes with room.
     pub fn scan(&mut self, candidates: &mut Candidates) -> Answer<()> {
+        let (nodes, rest) = self.narrow(candidates)?;
+        self.run_within(nodes, rest, candidates)
+    }
+
+    /// The nodes with room that pass the leading filters which work on whole sets, and the rest of the cached phase.
+    pub fn narrow(&mut self, candidates: &mut Candidates) -> Answer<(NodeSet, Phase)> {
         let (mut phase, signature) = (self.attempt.cached, &self.attempt.signature);
         let mut nodes = self.state.nodes.scan(signature.partition, &signature.demand);
         for position in phase.filters {
-            let (call, plugin @ Plugin { is_static: true, .. }, PluginSignature::Token(token)) =
-                self.position(position)
-            else {
-                break;
-            };
-            self.answers.open(call, plugin, token, self.max_tables, &[]).keep_admitted(self.host, &mut nodes)?;
+            match (self.attempt.node_filter(position), self.position(position)) {
+                (Some(filter), _) => {
+                    let (refused, retry_on) =
+                        (self.refused_by(position, filter, &nodes)?, self.attempt.retry_on(self.state, position));
+                    if retry_on > RetryOn::Room {
+                        candidates.refused.extend(refused.iter().map(|node| (node, retry_on)));
+                    }
+                    nodes.remove_all(&refused);
+                }
+                (None, (call, plugin @ Plugin { is_static: true, .. }, PluginSignature::Token(token))) => {
+                    self.answers
+                        .open(call, plugin, token, self.max_tables, &[])
+                        .keep_admitted(self.host, &mut nodes)?;
+                }
+                _ => break,
+            }
             phase.filters.remove(position);
         }
+        Ok((nodes, phase))
+    }
+
+    /// Apply the programs that count pods. Returns the rest of the uncached phase, and what any refused node waits for.
+    pub fn narrow_by_counts(&self, nodes: &mut NodeSet) -> (Phase, RetryOn) {
+        let (mut phase, before) = (self.attempt.uncached, nodes.count());
+        for position in phase.domain_filters {
+            if let Some(filter) = self.attempt.node_filter(position) {
+                if !nodes.is_empty() {
+                    nodes.keep_only(&filter.admitted(self.state));
+                }
+                phase.domain_filters.remove(position);
+            }
+        }
+        (phase, if nodes.count() < before { RetryOn::NodeChange } else { RetryOn::Room })
+    }
+
+    pub fn run_within(&mut self, nodes: NodeSet, phase: Phase, candidates: &mut Candidates) -> Answer<()> {
         nodes.append_to(&mut candidates.nodes);
         candidates.within = Some(nodes);
         self.run(phase, candidates)
@@ -219,9 +259,18 @@ impl<'a> Evaluator<'a> {
         if nodes.is_empty() || (plugin.hooks.pre_score_sees_nodes && !self.host.pre_score(call, nodes)?) {
             return Ok(false);
         }
-        self.raw_values(position, candidates)?;
+        let program = self.attempt.signature.program(position);
+        match program {
+            Some(program) if !program.score(self.state, Rows::Nodes(nodes), &mut candidates.values) => {
+                return Ok(false);
+            }
+            Some(_) => (),
+            None => self.raw_values(position, candidates)?,
+        }
         let Candidates { nodes, points, values, places, .. } = candidates;
-        if plugin.normalization.goes_by_value() {
+        // A program that stands for `score_domains` gives final scores.
+        let is_final = program.is_some() && plugin.normalization == Normalization::Domains;
+        if plugin.normalization.goes_by_value() && !is_final {
             let mut counts = ValueCounts::default();
             counts.count_all(values, places);
             let Some(normalized) = self.normalized(position, &counts)? else { return Ok(false) };
@@ -248,7 +297,15 @@ impl<'a> Evaluator<'a> {
 
     fn filter(&mut self, position: usize, candidates: &mut Candidates) -> Answer<()> {
         let ((call, plugin, signed), retry_on) = (self.position(position), self.attempt.retry_on(self.state, position));
-        if let PluginSignature::Token(token) = signed {
+        if let Some(filter) = self.attempt.node_filter(position) {
+            if filter.defers() {
+                let refused = self.refused_by(position, filter, &candidates.nodes.iter().copied().collect())?;
+                candidates.retain(retry_on, |_, node| !refused.contains(node));
+            } else if !candidates.nodes.is_empty() {
+                let admitted = filter.admitted(self.state);
+                candidates.retain(retry_on, |_, node| admitted.contains(node));
+            }
+        } else if let PluginSignature::Token(token) = signed {
             let mut memo = self.answers.open(call, plugin, token, self.max_tables, &candidates.nodes);
             let admitted = memo.admitted(self.host, candidates.nodes.iter().copied())?;
             candidates.retain(retry_on, |_, node| admitted.contains(node));
@@ -260,7 +317,25 @@ impl<'a> Evaluator<'a> {
         Ok(())
     }
 
+    /// Those of `nodes` that a program refuses. Where it defers, the plugin's own filter is asked.
+    fn refused_by(&mut self, position: usize, filter: &NodeFilter, nodes: &NodeSet) -> Answer<NodeSet> {
+        let mut refused = nodes.without(&filter.admitted(self.state));
+        if let (true, (call, plugin, PluginSignature::Token(token))) =
+            (filter.defers() && !refused.is_empty(), self.position(position))
+        {
+            let doubtful: Vec<_> = refused.iter().collect();
+            let mut memo = self.answers.open(call, plugin, token, self.max_tables, &doubtful);
+            refused.remove_all(memo.admitted(self.host, doubtful.iter().copied())?);
+        }
+        Ok(refused)
+    }
+
     fn filter_by_domain(&mut self, position: usize, candidates: &mut Candidates) -> Answer<()> {
+        if let Some(filter) = self.attempt.node_filter(position) {
+            let admitted = filter.admitted(self.state);
+            candidates.retain(RetryOn::NodeChange, |_, node| admitted.contains(node));
+            return Ok(());
+        }
         self.raw_values(position, candidates)?;
         let mut counts = ValueCounts::default();
         let mut places = Vec::new();
@@ -276,6 +351,10 @@ impl<'a> Evaluator<'a> {
         let (call, plugin, signed) = self.position(position);
         let (all, demand) = (&self.state.nodes, &*self.attempt.signature.demand);
         values.clear();
+        if let Some(program) = self.attempt.signature.program(position) {
+            program.score(self.state, Rows::Nodes(nodes), values);
+            return Ok(());
+        }
         match (plugin.kernel.as_ref().filter(|_| !plugin.hooks.score), signed) {
             _ if nodes.is_empty() => (),
             (Some(kernel), _) if self.plain => {

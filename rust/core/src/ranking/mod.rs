@@ -8,9 +8,12 @@ mod evaluate;
 mod groups;
 mod lru;
 mod refusals;
+mod slots;
 mod tournament;
 
 pub use attempt::{Attempt, Refusal, RetryOn, Signature};
+
+use rustc_hash::FxHashSet;
 
 use crate::devices::{self, Picks};
 use crate::error::Discrepancy;
@@ -19,11 +22,12 @@ use crate::interner::{Interned, Interner};
 use crate::kernels::SimdBuffers;
 use crate::prelude::*;
 use answers::AnswerCache;
-use attempt::{Phase, PluginMask};
+use attempt::{Phase, PluginMask, Programs};
 use best_first::BestFirst;
 use cached::Ranking;
 use evaluate::{Candidates, Evaluator, POINTS_PER_SCORE};
 pub use lru::Lru;
+use slots::SlotScores;
 use tournament::Entry;
 
 /// On a small cluster, the overhead of each ranking costs more memory than its cells.
@@ -58,6 +62,8 @@ pub type Breakdown = (NodeId, Vec<(PluginId, f64)>);
 pub struct Invalidated {
     pub everything: bool,
     pub nodes: Vec<Name>,
+    /// The asks to sign again.
+    pub asks: Vec<AskId>,
 }
 
 #[derive(Default)]
@@ -68,9 +74,12 @@ pub struct Ranker {
     /// By the signature's serial.
     rankings: Lru<(u64, Phase, PluginMask), Ranking>,
     answers: AnswerCache,
+    /// The tokens for which a plugin's `pre_filter` has refused every node.
+    refused_outright: FxHashSet<(PluginId, u64)>,
     simd: SimdBuffers,
     pub(crate) stats: Stats,
     candidates: Candidates,
+    slot_scores: SlotScores,
     per_plugin: Vec<PluginSignature>,
     changed: Vec<NodeId>,
     bonuses: Vec<Option<i64>>,
@@ -100,7 +109,17 @@ impl Ranker {
         let (demand, partition) = (&state.asks[ask].demand, state.partition_of(ask));
         let wanted = (demand, partition, profile, &self.per_plugin[..]);
         let is_wanted = |it: &Signature| (&it.demand, it.partition, it.profile, &it.per_plugin[..]) == wanted;
-        let make = || Signature { demand: demand.clone(), partition, profile, per_plugin: self.per_plugin[..].into() };
+        let program = |(position, (&plugin, &signed)): (usize, (&PluginId, &PluginSignature))| match signed {
+            PluginSignature::Token(token) if state.pipeline.plugin(plugin).hooks.programs.is_some() => {
+                Some((position, host.program(token)?))
+            }
+            _ => None,
+        };
+        let make = || {
+            let signed = state.pipeline.profile(profile).plugins.iter().zip(&self.per_plugin);
+            let programs = Programs(signed.enumerate().filter_map(program).collect());
+            Signature { demand: demand.clone(), partition, profile, per_plugin: self.per_plugin[..].into(), programs }
+        };
         Ok(self.signatures.intern_with(is_wanted, make))
     }
 
@@ -114,16 +133,21 @@ impl Ranker {
     ) -> Answer<Ranked<'a>> {
         self.stats.attempts += 1;
         if let Some(refusal) = &attempt.refusal {
+            self.note_refusal(state, attempt, refusal.plugin);
             return Ok(Ranked { nodes: BestFirst::default(), retry_on: refusal.retry_on });
         }
         let (nodes, capacity, plain) = (&state.nodes, self.capacity(state), self.full_scan);
         let Self { answers, simd, candidates, stats, .. } = self;
         let mut evaluator = Evaluator { state, host, attempt, answers, simd, max_tables: capacity, plain };
-        let ranking = (!plain && among.is_none())
+        let ranking = (!plain && among.is_none() && attempt.across_nodes.is_empty())
             .then(|| self.rankings.entry((attempt.signature.serial(), attempt.cached, attempt.grouped), capacity));
-        let mut retry_on = RetryOn::Room;
+        let is_worthwhile = |ranking: &mut Ranking| match attempt.signature.programs.0.is_empty() {
+            false if attempt.is_native(state) => ranking.is_worth_keeping_up(&attempt.signature, nodes),
+            _ => ranking.is_worth_building(&attempt.signature),
+        };
+        let (mut retry_on, mut uncached) = (RetryOn::Room, attempt.uncached);
         candidates.clear();
-        if let Some(ranking) = ranking.and_then(|it| it.is_worth_building(&attempt.signature).then_some(it)) {
+        if let Some(ranking) = ranking.and_then(|it| is_worthwhile(it).then_some(it)) {
             stats.nodes_evaluated += ranking.refresh(&mut evaluator, &mut self.changed, candidates)?;
             retry_on = ranking.retry_on();
             if attempt.is_fully_cached() {
@@ -142,12 +166,27 @@ impl Ranker {
                     scan_ledgers(state, &attempt.signature, &mut candidates.nodes);
                     evaluator.run(attempt.cached, candidates)?;
                 }
-                None => evaluator.scan(candidates)?,
+                None => {
+                    let (mut feasible, cached) = evaluator.narrow(candidates)?;
+                    (uncached, retry_on) = evaluator.narrow_by_counts(&mut feasible);
+                    if feasible.count() == 1 {
+                        // A lone node wins whatever its score, so no pods need be counted.
+                        uncached.scorers = uncached.scorers.without(attempt.across_nodes);
+                    }
+                    let (filters, scorers) = (
+                        cached.filters.union(uncached.filters).union(uncached.domain_filters),
+                        cached.scorers.union(uncached.scorers),
+                    );
+                    if filters.is_empty() && evaluator.score_slots(&feasible, scorers, &mut self.slot_scores) {
+                        let retry_on = candidates.retry_on(retry_on);
+                        return Ok(Ranked { nodes: BestFirst::of_slots(nodes, &self.slot_scores), retry_on });
+                    }
+                    evaluator.run_within(feasible, cached, candidates)?;
+                }
             }
         }
-        evaluator.run(attempt.uncached, candidates)?;
-        let retry_on = candidates.refused.iter().map(|&(_, retry_on)| retry_on).fold(retry_on, RetryOn::max);
-        Ok(Ranked { nodes: BestFirst::of_list(nodes, candidates), retry_on })
+        evaluator.run(uncached, candidates)?;
+        Ok(Ranked { nodes: BestFirst::of_list(nodes, candidates), retry_on: candidates.retry_on(retry_on) })
     }
 
     /// What `rank` adds up, best node first.
@@ -168,7 +207,7 @@ impl Ranker {
         let filters = attempt.cached.filters.union(attempt.uncached.filters);
         evaluator.run(Phase { filters, scorers: PluginMask::default(), ..attempt.uncached }, &mut candidates)?;
         let mut rows = vec![Vec::new(); candidates.nodes.len()];
-        for position in attempt.cached.scorers.union(attempt.uncached.scorers) {
+        for position in attempt.cached.scorers.union(attempt.uncached.scorers).union(attempt.constant) {
             let before = candidates.points.clone();
             if evaluator.score(position, &mut candidates)? {
                 for ((row, after), before) in rows.iter_mut().zip(&candidates.points).zip(before) {
@@ -186,7 +225,7 @@ impl Ranker {
     #[inline]
     pub fn apply_invalidations(&mut self, state: &mut State, host: &mut dyn Host) -> bool {
         let invalidations = host.invalidations();
-        let any = !invalidations.is_empty();
+        let any = !invalidations.is_empty() || state.kube.pods.has_stale();
         if any {
             self.forget(state, invalidations);
         }
@@ -195,7 +234,11 @@ impl Ranker {
 
     #[cold]
     fn forget(&mut self, state: &mut State, invalidations: Vec<(PluginId, Option<Name>)>) {
+        if state.kube.pods.has_stale() {
+            self.invalidated.get_or_insert_default().asks.extend(state.kube.pods.take_stale());
+        }
         for (plugin, name) in invalidations {
+            self.refused_outright.retain(|&(refuser, _)| refuser != plugin);
             let Some(name) = name else {
                 self.answers.forget(plugin);
                 self.rankings = Lru::default();
@@ -215,7 +258,7 @@ impl Ranker {
     }
 
     pub fn clear(&mut self) {
-        (self.rankings, self.answers) = Default::default();
+        (self.rankings, self.answers, self.refused_outright) = Default::default();
     }
 
     pub fn stats(&self) -> Stats {
@@ -260,6 +303,17 @@ impl Attempt {
         for position in filters.union(domain_filters) {
             let (plugin, retry_on) = (self.plugin(state, position), self.retry_on(state, position));
             let call = Call { state, plugin, ask: self.ask };
+            match self.node_filter(position) {
+                Some(filter) if filter.defers() && !filter.admits(state, node) => (),
+                Some(filter) => {
+                    let least = if domain_filters.contains(position) { RetryOn::NodeChange } else { RetryOn::Room };
+                    match filter.refusal(state, node) {
+                        Some(reason) => return Ok(Some(Refusal { plugin, reason, retry_on: retry_on.max(least) })),
+                        None => continue,
+                    }
+                }
+                None => (),
+            }
             if filters.contains(position)
                 && let Some(reason) = host.filter(call, node)?
             {

@@ -5,20 +5,44 @@ use crate::host::{Call, PluginSignature};
 use crate::nodes::NodeSet;
 use crate::prelude::*;
 
+const MOST_REFUSALS: usize = 1 << 16;
+
 impl Ranker {
-    /// Take out of `nodes` those that a leading static filter has refused for this signature.
+    /// Take out of `nodes` those that a `pre_filter` or a leading static filter has refused for this signature.
     pub fn drop_known_refusals(&mut self, state: &State, signature: &Signature, nodes: &mut NodeSet) {
         let plugins = state.pipeline.profile(signature.profile).plugins.iter().zip(&signature.per_plugin);
-        for (&id, &signed) in plugins.filter(|&(_, &signed)| signed != PluginSignature::Skip) {
+        let is_refused = |(&id, &signed): (&PluginId, &PluginSignature)| matches!(signed, PluginSignature::Token(token) if self.refused_outright.contains(&(id, token)));
+        if !self.refused_outright.is_empty() && plugins.clone().any(is_refused) {
+            return *nodes = NodeSet::default();
+        }
+        for (position, (&id, &signed)) in plugins.enumerate().filter(|&(_, (_, &it))| it != PluginSignature::Skip) {
             let plugin = state.pipeline.plugin(id);
-            match signed {
+            match (signed, signature.program(position)) {
                 _ if !plugin.hooks.filter && !plugin.hooks.filter_domain => (),
-                PluginSignature::Token(token) if plugin.is_static && !plugin.hooks.filter_domain => {
+                (_, Some(program)) => {
+                    if plugin.hooks.programs.is_some_and(|it| it.filters) && program.filters(state) {
+                        program.admitted_statically(state).iter().for_each(|admitted| nodes.keep_only(admitted));
+                    }
+                }
+                (PluginSignature::Token(token), _) if plugin.is_static && !plugin.hooks.filter_domain => {
                     self.answers.drop_refused(state, id, token, nodes);
                 }
                 // A full scan would call this filter first, and it might fail.
                 _ => break,
             }
+        }
+    }
+
+    /// Remember that this plugin's `pre_filter` has refused the attempt, if the plugin has signed the ask.
+    #[cold]
+    pub(super) fn note_refusal(&mut self, state: &State, attempt: &Attempt, refuser: PluginId) {
+        let mut plugins =
+            state.pipeline.profile(attempt.signature.profile).plugins.iter().zip(&attempt.signature.per_plugin);
+        if let Some((_, &PluginSignature::Token(token))) = plugins.find(|&(&id, _)| id == refuser) {
+            if self.refused_outright.len() >= MOST_REFUSALS {
+                self.refused_outright.clear();
+            }
+            self.refused_outright.insert((refuser, token));
         }
     }
 
@@ -51,8 +75,14 @@ impl Ranker {
             let PluginSignature::Token(token) = attempt.signature.per_plugin[position] else { break };
             let call = Call { state, plugin: attempt.plugin(state, position), ask: attempt.ask };
             let capacity = self.capacity(state);
-            let mut memo = self.answers.open(call, state.pipeline.plugin(call.plugin), token, capacity, &[]);
-            if !memo.admitted(host, [node].into_iter())?.contains(node) {
+            let admits = match attempt.node_filter(position).filter(|filter| !filter.defers()) {
+                Some(filter) => filter.admits(state, node),
+                None => {
+                    let mut memo = self.answers.open(call, state.pipeline.plugin(call.plugin), token, capacity, &[]);
+                    memo.admitted(host, [node].into_iter())?.contains(node)
+                }
+            };
+            if !admits {
                 return Ok(Some(RetryOn::Room));
             }
             filters.remove(position);

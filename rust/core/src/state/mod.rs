@@ -34,6 +34,7 @@ pub struct State {
     pub asks: Asks,
     pub nodes: Nodes,
     pub topologies: Topologies,
+    pub kube: crate::kube::Index,
     /// How many more evictions each disruption budget allows.
     pub disruption_budgets: FxHashMap<Name, i64>,
     /// The member of a group that plugins are being asked about, which backs off if one of them fails.
@@ -143,6 +144,7 @@ impl State {
             node.work.push(id);
             node.work.len() as u32 - 1
         });
+        self.kube.pods.moved(id, Some(&placement));
         let ledger_state = ask.placement.insert(placement).ledger_state;
         if ledger_state.is_earmark() {
             self.count_earmarked(id, ledger_state, 1);
@@ -158,6 +160,7 @@ impl State {
             node.work.swap_remove(place as usize);
             node.work.get(place as usize).copied()
         });
+        self.kube.pods.moved(id, None);
         if let Some(moved) = moved {
             self.asks[moved].place_in_node = place;
         }

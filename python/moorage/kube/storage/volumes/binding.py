@@ -11,7 +11,7 @@ from moorage.kube.storage.volumes.kinds import ClaimSpec, PersistentVolume, Stor
 from moorage.kube.storage.volumes.mounts import Mount, not_found
 
 _NO_PROVISIONER = ("", "kubernetes.io/no-provisioner")
-_AFFINITY_CONFLICT = "node(s) didn't match PersistentVolume's node affinity"
+AFFINITY_CONFLICT = "node(s) didn't match PersistentVolume's node affinity"
 _NO_VOLUME = "node(s) didn't find available persistent volumes to bind"
 _NO_SPACE = "node(s) did not have enough free storage"
 _VOLUME_GONE = "node(s) unavailable due to one or more pvc(s) bound to non-existent pv(s)"
@@ -89,7 +89,7 @@ def find_pod_volumes(
     """The volume for each delayed PVC (None to provision one), or the reasons to refuse the node, one per line."""
     is_reached = all(selects(nodes, node) for nodes in need.bound)
     volumes, problem = _match_delayed(need.delayed, node, free, space)
-    reasons = (not is_reached and _AFFINITY_CONFLICT, problem, is_reached and need.lacks_volume and _VOLUME_GONE)
+    reasons = (not is_reached and AFFINITY_CONFLICT, problem, is_reached and need.lacks_volume and _VOLUME_GONE)
     return "\n".join(reason for reason in reasons if reason) or volumes
 
 

@@ -81,6 +81,9 @@ class VolumeCache(AssumeCache[VolumeNeed, VolumeChoice]):
             self._nodes_by_dependency.add(dependency, node)
         return used, attached - used
 
+    def attachment_count(self, node: str) -> int:
+        return len(self._names.get(("attachments", node), ()))
+
     def _claims_of(self, pod: Pod) -> Iterable[str]:
         return [f"{pod.namespace}/{name}" for name, _ in claim_names(pod)] if pod.storage else ()
 

@@ -1,8 +1,8 @@
 """The zones and regions that a volume's labels confine it to."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
-from moorage.kube.api.selectors import ZONE
+from moorage.kube.api.selectors import ZONE, NodeSelector, NodeSelectorTerm, Requirement
 from moorage.kube.storage.volumes.mounts import Mount, not_found
 
 Zones = frozenset[tuple[str, frozenset[str]]]
@@ -15,6 +15,7 @@ _CURRENT_NAMES = {
     ZONE: ZONE,
     _REGION: _REGION,
 }
+_UNLABELLED = NodeSelectorTerm(tuple(Requirement(label, "DoesNotExist") for label in _CURRENT_NAMES))
 
 
 def zones_of(mounts: Sequence[Mount]) -> Zones | str:
@@ -44,3 +45,11 @@ def is_within(zones: Zones, labels: Mapping[str, str]) -> bool:
     return labels.keys().isdisjoint(_CURRENT_NAMES) or all(
         labels.get(label, labels.get(_CURRENT_NAMES[label])) in values for label, values in zones
     )
+
+
+def node_selectors(zones: Zones) -> Iterator[NodeSelector]:
+    """Selectors that a node matches all of exactly if it `is_within` the zones."""
+    for label, values in sorted((label, tuple(sorted(values))) for label, values in zones):
+        renamed = Requirement(label, "DoesNotExist"), Requirement(_CURRENT_NAMES[label], "In", values)
+        labelled = NodeSelectorTerm((Requirement(label, "In", values),))
+        yield NodeSelector((labelled, NodeSelectorTerm(renamed), _UNLABELLED))

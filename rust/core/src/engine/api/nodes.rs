@@ -113,6 +113,7 @@ impl Engine {
         self.departing_node = None;
         self.report_node(EventKind::NodeRemoved, node);
         self.set_allocatable(node, NodeUpdate { capacity: Some(Amounts::default()), devices: Some(Vec::new()) });
+        self.state.kube.nodes.remove(node);
         self.state.nodes.remove(node);
         Ok(node)
     }

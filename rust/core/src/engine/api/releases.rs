@@ -181,6 +181,7 @@ impl Engine {
         self.queue.forget_ask(id);
         self.preemption.forget_ask(id);
         self.outbox.ask_dropped(id);
+        self.state.kube.pods.remove(id);
         self.state.asks.remove(id);
     }
 

@@ -178,6 +178,9 @@ impl Engine {
             self.wake_all();
             self.queue.must_sign_again = true;
         }
+        for ask in invalidated.asks {
+            self.sign_again(ask);
+        }
         for name in invalidated.nodes {
             if let Some(node) = self.state.nodes.find(&name) {
                 self.notify(ClusterEvent::Node(node, NodeChange::Opened));

@@ -227,6 +227,17 @@ impl Engine {
         must_sign_again
     }
 
+    /// What the plugins would sign for this one ask has changed. The slot may by now be empty, or hold another ask.
+    fn sign_again(&mut self, ask: AskId) {
+        if self.signature(ask).is_some() {
+            self.dequeue(ask);
+            self.requeue(ask);
+            if self.needs_layout(ask) {
+                self.notify(ClusterEvent::AppChanged(self.state.asks[ask].owner()));
+            }
+        }
+    }
+
     /// Done between attempts, so that a gang that starts requeues only the members that are still pending.
     pub(crate) fn requeue_changed_gangs(&mut self) {
         while let Some(app) = self.queue.changed_gangs.pop_first() {
