@@ -418,3 +418,130 @@ class CountsWhatItRefuses(_Counting):
 
     def unreserve(self, ask, node):
         self.counts[node.id] -= 1
+
+
+def start_all(cycle):
+    for job in cycle.pending():
+        cycle.start(job)
+
+
+class _Exclusive(Plugin):
+    exclusive = True
+
+
+class ForgetsToWake(_Exclusive):
+    kind = "stuck"
+
+    def plan(self, cycle):
+        for job in cycle.pending():
+            if cycle.now - job.created >= 30:
+                cycle.start(job)
+
+
+class WaitsForAPair(_Exclusive):
+    kind = "stuck"
+
+    def plan(self, cycle):
+        if len(cycle.pending()) >= 2:
+            start_all(cycle)
+
+
+class PollsInVain(_Exclusive):
+    kind = "stuck"
+
+    def plan(self, cycle):
+        if cycle.now // 3600 % 24 == 24:
+            start_all(cycle)
+        cycle.wake_at(cycle.now + 60)
+
+
+class ForgetsATier(_Exclusive):
+    """Only a check that learns the tags which a plan reads can find this."""
+
+    kind = "stuck"
+
+    def plan(self, cycle):
+        for job in cycle.pending():
+            if job.tags.get("tier") != "spot":
+                cycle.start(job)
+
+
+class NeverCommits(_Exclusive):
+    kind = "stuck"
+
+    def plan(self, cycle):
+        with cycle.trial():
+            start_all(cycle)
+
+
+class EvictsEquals(_Exclusive):
+    kind = "thrashing"
+
+    def plan(self, cycle):
+        for job in cycle.pending():
+            for victim in [] if cycle.start(job) else cycle.running():
+                with cycle.trial() as trial:
+                    is_eligible = victim.priority <= job.priority and victim.started is not None
+                    if is_eligible and cycle.evict(victim) and cycle.start(job):
+                        trial.commit()
+
+
+class FightsTheDefaultPass(Plugin):
+    kind = "thrashing"
+
+    def plan(self, cycle):
+        for job in cycle.running():
+            if job.priority < 0:
+                cycle.evict(job)
+
+
+class MovesEveryMinute(_Exclusive):
+    kind = "thrashing"
+    next_round = 0
+
+    def plan(self, cycle):
+        if cycle.now >= self.next_round:
+            self.next_round = cycle.now + 60
+            cycle.wake_at(self.next_round)
+            for job in cycle.running():
+                cycle.move(job)
+        start_all(cycle)
+
+
+class SlicesTooThinly(_Exclusive):
+    kind = "thrashing"
+
+    def plan(self, cycle):
+        jobs = sorted(cycle.running() + cycle.pending(), key=lambda job: job.attained)
+        for job in cycle.running() if cycle.pending() else ():
+            cycle.evict(job)
+        for job in jobs:
+            cycle.start(job)
+        if cycle.pending() and cycle.running():
+            cycle.wake_at(cycle.now)
+
+
+class Shuffles(_Exclusive):
+    kind = "instance"
+
+    def plan(self, cycle):
+        for job in sorted(cycle.pending(), key=lambda job: random.random()):
+            cycle.start(job)
+
+
+class NeedsAnEstimate(_Exclusive):
+    kind = "fault"
+
+    def plan(self, cycle):
+        for job in sorted(cycle.pending(), key=lambda job: round(job.duration)):
+            cycle.start(job)
+
+
+class KeepsAJob(_Exclusive):
+    kind = "fault"
+    head = None
+
+    def plan(self, cycle):
+        if self.head:
+            cycle.start(self.head)
+        self.head = next((job for job in cycle.pending() if not cycle.start(job)), None)

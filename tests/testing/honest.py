@@ -237,3 +237,53 @@ class StartsInPairs(Plugin):
             if other.app == ask.app and other.key != ask.key and self.context.approve(other.key):
                 return None
         return Wait(10, "for a partner")
+
+
+class RoundRobin(Plugin):
+    """It evicts for as long as jobs wait, but each gets its turn."""
+
+    exclusive = True
+    next_round = 0
+
+    def plan(self, cycle):
+        jobs = sorted(cycle.running() + cycle.pending(), key=lambda job: job.attained)
+        if cycle.now >= self.next_round:
+            self.next_round = cycle.now + 600
+            for job in cycle.running():
+                cycle.evict(job)
+        for job in jobs:
+            cycle.start(job)
+        if cycle.pending():
+            cycle.wake_at(self.next_round)
+
+
+class PollsForSunday(Plugin):
+    exclusive = True
+
+    def plan(self, cycle):
+        for job in cycle.pending() if cycle.now // 86_400 % 7 == 6 else ():
+            cycle.start(job)
+        cycle.wake_at(cycle.now + 4 * 3600)
+
+
+class RemembersUsers(Plugin):
+    """Fair share: what a plan does may depend on work that has gone."""
+
+    exclusive = True
+
+    def __init__(self):
+        self.starts = {}
+
+    def plan(self, cycle):
+        for job in sorted(cycle.pending(), key=lambda job: self.starts.get(job.user, 0)):
+            if cycle.start(job):
+                self.starts[job.user] = self.starts.get(job.user, 0) + 1
+
+
+class UrgentFirst(Plugin):
+    """It leaves the rest to the default pass."""
+
+    def plan(self, cycle):
+        for job in cycle.pending():
+            if job.priority > 0:
+                cycle.start(job, cycle.nodes()[:2])

@@ -59,6 +59,11 @@ class FixedContext(Context):
         self.seed, self.workload, self._nodes = seed, workload, nodes
         self._slots = 0
 
+    @property
+    def now(self) -> float:
+        """Always 0, because this context has no clock."""
+        return 0.0
+
     def invalidate(self, node: str | None = None) -> None:
         """Does nothing, because this context has no cache."""
 

@@ -1,15 +1,24 @@
-"""New instances of plugins, so that no two runs share state."""
+"""New instances of plugins and schedulers, so that no two runs share state."""
 
 import copy
 import os
 from collections.abc import Callable, Iterable
+from typing import Any
 
 from moorage.framework.kernel import KernelPlugin
 from moorage.framework.plugin import Plugin
+from moorage.loader.pipeline import PluginObserver
 from moorage.loader.specs import PluginSource, load_plugins
+from moorage.scheduler import Scheduler
 
 PluginRecipe = PluginSource | Callable[[], Plugin]
 """What `Scheduler` takes as a plugin, or a function that returns one. An instance is copied."""
+
+
+class ObservedScheduler(Scheduler):
+    def __init__(self, observer: PluginObserver | None, *arguments: Any, **options: Any) -> None:
+        self._observer = observer
+        super().__init__(*arguments, **options)
 
 
 def fresh_plugins(recipes: Iterable[PluginRecipe]) -> list[Plugin]:

@@ -13,7 +13,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition,
 
 from moorage._core import Decision
 from moorage.config import ConfigSource
-from moorage.errors import ConfigError
+from moorage.errors import ConfigError, InputError
 from moorage.framework.plugin import Request
 from moorage.scenario import Scenario
 from moorage.scheduler import Scheduler
@@ -23,8 +23,10 @@ from moorage.testing.generate.combining import CombiningGenerator
 from moorage.testing.generate.drawing import ValueGenerator
 from moorage.testing.generate.shrinking import Case, shrink
 from moorage.testing.generate.steps import Move, then_schedule
+from moorage.testing.liveness import Ending, LivenessError
 from moorage.testing.oracle.lockstep import Lockstep, Setup
 from moorage.testing.oracle.model.entities import STOPPED
+from moorage.testing.plans import PlanRecord
 from moorage.testing.vocabulary import Vocabulary
 
 SETTLING_ROUNDS = 20
@@ -68,6 +70,8 @@ class SchedulerMachine(RuleBasedStateMachine):
         """Every decision so far."""
         self.step_decisions: list[Decision] = []
         """The decisions of the latest step."""
+        self._plan: PlanRecord | None = None
+        self._steps_before_ending: int | None = None
         self._deferred: list[Call] = []
         self._is_starting = False
         self._random = Random(0)
@@ -82,6 +86,13 @@ class SchedulerMachine(RuleBasedStateMachine):
         """Whether the model still makes each decision itself. Otherwise it checks and follows the scheduler's."""
         return self._lockstep.predicting
 
+    @property
+    def plan(self) -> PlanRecord:
+        """What the latest step's call of `plan` did. Its lists are empty if there was no call."""
+        if not self._lockstep.plans.has_plans:
+            raise InputError("none of the machine's `plugins` has a plan hook, so an invariant on plans cannot fail")
+        return self._plan or PlanRecord(self.scheduler.now)
+
     def do(self, step: str, **fields: Any) -> list[Decision]:
         """Take one step of a scenario, check every invariant, and return what it decided."""
         if not hasattr(self, "_lockstep"):
@@ -91,9 +102,11 @@ class SchedulerMachine(RuleBasedStateMachine):
         self.step_decisions = decisions = self._lockstep.take(Call(step, fields))
         self.decisions += decisions
         # Hypothesis checks a subclass's invariants only after a rule, which takes several steps, so check them here.
-        for own in () if self._is_starting else self._own_invariants():
-            if all(is_met(self) for is_met in own.preconditions):
-                own.function(self)
+        for plan in self._lockstep.plans.records or (None,):
+            self._plan = plan
+            for own in () if self._is_starting else self._own_invariants():
+                if all(is_met(self) for is_met in own.preconditions):
+                    own.function(self)
         return decisions
 
     def scenario(self) -> Scenario:
@@ -142,8 +155,12 @@ class SchedulerMachine(RuleBasedStateMachine):
             return
         if (failure := sys.exception()) is None:
             try:
-                self._settle()
-                self._lockstep.restart()
+                if self._lockstep.has_plans:
+                    self._lockstep.restart()
+                    self._play_to_the_end()
+                else:
+                    self._settle()
+                    self._lockstep.restart()
                 self._lockstep.run_again()
             except Exception as error:
                 self._explain(error)
@@ -161,7 +178,9 @@ class SchedulerMachine(RuleBasedStateMachine):
         return list(listed() if callable(listed) else listed)
 
     def _explain(self, failure: Exception) -> None:
-        note(_ShrunkCase(type(self), Case(self._first_config, [call for call, _ in self._lockstep.history]), failure))
+        # The steps of the ending follow from the case, so a replay derives them again.
+        steps = self._lockstep.history[: self._steps_before_ending if isinstance(failure, LivenessError) else None]
+        note(_ShrunkCase(type(self), Case(self._first_config, [call for call, _ in steps]), failure))
 
     def _replay(self, case: Case) -> None:
         self._open(case.config)
@@ -174,6 +193,14 @@ class SchedulerMachine(RuleBasedStateMachine):
         steps.asks = {key: work.app.id for key, work in model.work.items() if work.app}
         for name, fields in data.draw(_calls(move, steps, self._random, self.vocabulary), label="steps"):
             self.do(name, **fields)
+
+    def _play_to_the_end(self) -> None:
+        """Check that the plans get all work done. Unlike built-in preemption, they may evict while jobs wait."""
+        calls = [call for call, _ in self._lockstep.history]
+        self._steps_before_ending, resubmits_all = len(calls), self._lockstep.model.config.preemption != "yunikorn"
+        Ending(
+            self.scheduler, lambda call: self.do(call.name, **call.fields), calls, resubmits_all=resubmits_all
+        ).play()
 
     def _settle(self) -> None:
         """Check that evictions stop. Victims are resubmitted, except under YuniKorn's policy, which may then loop."""
@@ -204,7 +231,9 @@ class _ShrunkCase:
 
     def _failure_of(self, case: Case) -> Exception | None:
         try:
-            self.machine()._replay(case)
+            (machine := self.machine())._replay(case)
+            if isinstance(self.failure, LivenessError):
+                machine._play_to_the_end()
         except Exception as error:
             return error if _failure_site(error) == _failure_site(self.failure) else None
         return None

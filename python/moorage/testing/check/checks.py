@@ -1,9 +1,10 @@
 """The checks that are run on one generated case."""
 
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import zip_longest
 
+from moorage.errors import PluginError
 from moorage.testing.check import consistency, messages
 from moorage.testing.check.runs import (
     CheckTarget,
@@ -16,6 +17,7 @@ from moorage.testing.check.runs import (
 from moorage.testing.check.spy import Answer, NoSignatureSpy
 from moorage.testing.generate.calls import Call
 from moorage.testing.generate.shrinking import Case
+from moorage.testing.liveness import LivenessError
 
 
 @dataclass
@@ -38,10 +40,13 @@ def examine(target: CheckTarget, case: Case) -> tuple[Finding | None, list[Run]]
     found = (
         _check_run(full_scan_run)
         or _check_signatures(full_scan_run)
+        or _check_same_plans(target, case, cached_run, full_scan_run)
         or _check_after_release(target, case, full_scan_run)
         or _check_reserve_undo(target, case)
+        or _check_same_decisions(target, case, cached_run, full_scan_run)
+        or _check_liveness(case, cached_run)
     )
-    return found or _check_same_decisions(target, case, cached_run, full_scan_run), [cached_run, full_scan_run]
+    return found, [cached_run, full_scan_run]
 
 
 def contradiction(kind: str, answers: tuple[Answer, ...], run: Run) -> Finding:
@@ -63,6 +68,33 @@ def _check_signatures(run: Run) -> Finding | None:
     return broken and contradiction(*broken, run)
 
 
+def _check_same_plans(target: CheckTarget, case: Case, cached_run: Run, full_scan_run: Run) -> Finding | None:
+    """If the two runs planned differently, a third tells chance from a broken signature."""
+    expected = consistency.transcript(full_scan_run.spy.plans(), 0)
+    if not consistency.first_difference(cached_run.spy.plans(), 0, expected):
+        return None
+    another = Run(target, case, full_scan=True)
+    pair = consistency.first_difference(another.spy.answers, 0, consistency.transcript(full_scan_run.spy.answers, 0))
+    return pair and contradiction("instance", pair, another)
+
+
+def _check_liveness(case: Case, run: Run) -> Finding | None:
+    if not (planners := run.spy.planners):
+        return None
+    ending = run.ending(case)
+    try:
+        ending.play()
+    except LivenessError as error:
+        name = " or ".join(f"{plugin}.plan" for plugin in planners)
+        return Finding(error.kind, planners[0], "plan", f"{name} {error.problem}", run, error.calls)
+    except PluginError as fault:
+        run.fault = fault
+        found = _check_run(run)
+        return found and replace(found, further_calls=ending.calls)
+    run.slices_time = ending.slices_time
+    return None
+
+
 def _check_after_release(target: CheckTarget, case: Case, used: Run) -> Finding | None:
     """After all its work is released, a used instance must answer as a new instance does."""
     ending, again, decisions = release_all_steps(case.calls), resubmit_steps(case.calls), list(used.decisions)
@@ -79,6 +111,10 @@ def _check_after_release(target: CheckTarget, case: Case, used: Run) -> Finding 
         if new.nodes() != nodes:
             return None
         new.take(again)
+        # A plan may remember the past, as fair share does. Other hooks are then asked about other situations.
+        plans = consistency.transcript(new.spy.plans(), len(cluster))
+        if consistency.first_difference(used.spy.plans(), len(case.calls) + len(ending), plans):
+            return None
         expected = consistency.transcript(new.spy.answers, len(cluster))
         if not (pair := consistency.first_difference(used.spy.answers, len(case.calls) + len(ending), expected)):
             return None

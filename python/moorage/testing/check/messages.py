@@ -60,6 +60,7 @@ _SENTENCES = {
     "fail_app": "Application {id} fails",
     "ask": "{app} asks for {key}",
     "release": "{app} releases {key}",
+    "withdraw": "{key} is withdrawn",
     "refuse": "The resource manager refuses {key}",
     "terminate": "{key} starts to terminate",
     "confirm": "Releases are confirmed",

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from moorage._core import App, Ask, Device, Node, Resources
+from moorage._core import App, Ask, Cycle, Device, Job, Node, Resources
 from moorage.framework.compile import Hook
 from moorage.framework.plugin import Context, Plugin
 from moorage.testing.check.spy import Spy
@@ -47,6 +47,8 @@ class AccessLog:
         if isinstance(value, Ask | Node | Device | App):
             self.reads_devices |= isinstance(value, Device)
             return _View(value, self)
+        if isinstance(value, Cycle):
+            return _Cycle(value, self)
         if isinstance(value, Resources):
             return _Amounts(value, self)
         if name in _LABELS:
@@ -91,6 +93,10 @@ class _TracingContext(Context):
 
 
 def _unwrap(value: Any) -> Any:
+    if type(value) in (list, tuple):
+        return type(value)(map(_unwrap, value))
+    if type(value) is dict:
+        return {_unwrap(key): _unwrap(each) for key, each in value.items()}
     return value.__wrapped__ if issubclass(type(value), _View) else value
 
 
@@ -110,6 +116,21 @@ class _View:
 
     def __hash__(self) -> int:
         return hash(self.__wrapped__)
+
+
+class _Cycle(_View):
+    """It keeps one proxy for each job, as the real cycle keeps one view, so that `is` tells jobs apart."""
+
+    def __init__(self, real: Cycle, accesses: AccessLog) -> None:
+        super().__init__(real, accesses)
+        self._jobs: dict[Job, _View] = {}
+
+    def __getattr__(self, name: str) -> Any:
+        if not callable(value := getattr(self.__wrapped__, name)):
+            return value
+        if name in ("pending", "running"):
+            return lambda: [self._jobs.setdefault(job, _View(job, self._accesses)) for job in value()]
+        return lambda *arguments, **named: self._accesses.proxy(value(*_unwrap(arguments), **_unwrap(named)))
 
 
 class _Amounts(_View):

@@ -4,19 +4,19 @@ import json
 import pickle
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 from moorage._core import Ask, Decision
 from moorage.config import Config, load_config
 from moorage.errors import PluginError, PluginLoadError
 from moorage.framework.plugin import Plugin
-from moorage.scheduler import Scheduler
 from moorage.testing.builders import make_ask
 from moorage.testing.check.spy import Spy
-from moorage.testing.fresh import PluginRecipe, fresh_plugins
+from moorage.testing.fresh import ObservedScheduler, PluginRecipe, fresh_plugins
 from moorage.testing.generate.calls import SCHEDULE, Call
 from moorage.testing.generate.shrinking import Case
+from moorage.testing.liveness import Ending
 
 MAX_PROBED_ASKS = 10
 _ABOUT_THE_CLUSTER = ("_node", "occupy", "vacate", "advance")
@@ -33,12 +33,6 @@ class CheckTarget:
     """How many times a `ReserveUndoRun` calls `reserve` and `unreserve` for each ask."""
 
 
-class _ObservedScheduler(Scheduler):
-    def __init__(self, spy: Spy, *arguments: Any, **options: Any) -> None:
-        self._observer = spy
-        super().__init__(*arguments, **options)
-
-
 class Run:
     """A new scheduler with new instances of the plugins. It stops at their first fault."""
 
@@ -49,11 +43,12 @@ class Run:
         self.spy = spy(plugins)
         self.decisions: list[Decision] = []
         self.fault: PluginError | None = None
+        self.slices_time = False
         self._target, self._full_scan = target, full_scan
         workload = [_expected_ask(pickle.dumps((it.get("resources", {}), it.get("gpu")))) for _, it in target.workload]
         config, seed = loaded(case.config), target.seed
         try:
-            self._scheduler = _ObservedScheduler(self.spy, config, plugins, full_scan, seed=seed, workload=workload)
+            self._scheduler = ObservedScheduler(self.spy, config, plugins, full_scan, seed=seed, workload=workload)
         except PluginLoadError:
             raise
         except PluginError as fault:
@@ -70,6 +65,12 @@ class Run:
                 self.spy.step += 1
         except PluginError as fault:
             self.fault = fault
+
+    def ending(self, case: Case) -> Ending:
+        """What may follow the case's steps. Its hook calls are neither counted nor timed."""
+        self.spy.is_counting = False
+        take, resubmits_all = partial(Call.on, scheduler=self._scheduler), loaded(case.config).preemption != "yunikorn"
+        return Ending(self._scheduler, take, case.calls, resubmits_all=resubmits_all)
 
     def nodes(self) -> list[object]:
         return [] if self.fault else [(node.id, node.devices) for node in self._scheduler.nodes()]

@@ -41,6 +41,9 @@ UNDO_ROUNDS = (0, 0, 0, 0, 1, 1, 1, 500)
 _CONTENDED = {"queues": [{"name": "batch"}, {"name": "urgent", "resources": {"guaranteed": {"cpu": 1000}}}]}
 # These kinds do not name the cause, so the round goes on in search of a case that does.
 _UNSPECIFIC = ("cache", "stale")
+# These kinds are found by steps that the check derives from the case, so only the case itself is shrunk.
+_DERIVED = ("memory", "unreserve", "stuck", "thrashing")
+_SLICES_TIME = "jobs take turns for as long as some wait. They finish only if evicted work resumes where it stopped."
 _CACHED_HOOKS = ("filter", "score", "score_batch", "domain")
 
 Examiner = Callable[[CheckTarget, Case], Finding | None]
@@ -104,6 +107,8 @@ class _Search:
         self.report.cases += 1
         found, runs = examine(target, case)
         self._count(runs)
+        if runs[0].slices_time and _SLICES_TIME not in self.report.warnings:
+            self.report.warnings.append(_SLICES_TIME)
         if not found:
             self._passed.append((target, case))
         elif found.kind in _UNSPECIFIC:
@@ -189,7 +194,7 @@ class _Search:
             found = again
             return True
 
-        if found.further_calls and found.kind not in ("memory", "unreserve"):
+        if found.further_calls and found.kind not in _DERIVED:
             case, found = Case(case.config, case.calls + found.further_calls), replace(found, further_calls=[])
         if target.workload and shows_it(replace(target, workload=()), case):
             target = replace(target, workload=())
@@ -208,7 +213,8 @@ class _Search:
 
 
 def _identity(found: Finding) -> object:
-    return found.kind, found.plugin, found.hook, bool(found.further_calls), found.kind == "fault" and _place(found)
+    has_further_calls = bool(found.further_calls) and found.kind not in ("stuck", "thrashing")
+    return found.kind, found.plugin, found.hook, has_further_calls, found.kind == "fault" and _place(found)
 
 
 def _place(found: Finding) -> str:

@@ -69,6 +69,13 @@ class Spy:
         for plugin in plugins:
             self._register(plugin)
 
+    @property
+    def planners(self) -> list[str]:
+        return [plugin for plugin, hook in self.hooks if hook == "plan"]
+
+    def plans(self) -> list[Answer]:
+        return [answer for answer in self.answers if answer.hook == "plan"]
+
     def reserve_and_undo(self, ask: Ask, node: Node, times: int) -> None:
         """Call `reserve` and `unreserve` in turn. A small leak shows only once it has added up."""
         for plugin in (plugin for plugin, hook in self.hooks if hook == "reserve"):
@@ -124,6 +131,11 @@ class Spy:
 
     def _to_answers(self, plugin: str, hook: str, arguments: Sequence[Any], reply: Any) -> Iterator[Answer]:
         if hook in ("setup", "unreserve", "post_bind"):
+            return
+        if hook == "plan":
+            # A plan answers with its actions, which show in where it leaves the jobs.
+            running = {job.key: list(job.nodes) for job in arguments[0].running()}
+            yield Answer(plugin, hook, self.step, False, None, None, f"the cycle at {arguments[0].now:g} s", running)
             return
         ask = arguments[0] if isinstance(arguments[0], Ask) else None
         if hook == "score_batch":

@@ -24,6 +24,13 @@ class Call(NamedTuple):
 
 
 SCHEDULE = Call("schedule", {})
+WHERE_IT_RUNS = ("node", "devices", "started", "terminating")
+"""The arguments of `ask` that report work which already runs."""
+
+
+def asked_again(ask: Call) -> Call:
+    """The call with which evicted work asks to run again."""
+    return Call("ask", {name: value for name, value in ask.fields.items() if name not in WHERE_IT_RUNS})
 
 
 def as_scenario(config: object, calls: Iterable[Call]) -> Scenario:

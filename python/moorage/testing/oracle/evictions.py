@@ -44,6 +44,17 @@ def check_victims(model: ModelState, policy: Policy, decisions: Sequence[Decisio
         require_equal(f"the victims of {work.key} among {alike}", taken, alike[: len(taken)])
 
 
+def check_plan_victim(model: ModelState, decision: Decision) -> None:
+    """Check, before the model applies it, that a plan evicts only running work that nothing protects."""
+    victim = model.work[decision.key or ""]
+    require(victim.app and victim.node and not victim.leaving, f"{victim.key} is evicted, but is not running")
+    leaf = victim.owner.queue.settings
+    require(victim.fields.get("allow_preempt_self") is not False, f"{victim.key} is evicted, but has opted out")
+    require(leaf.preemption != "disabled", f"{victim.key} is evicted from a queue that disables preemption")
+    is_old_enough = not leaf.min_runtime or round(model.now - victim.started, 6) >= leaf.min_runtime
+    require(is_old_enough, f"{victim.key} is evicted within its minimum runtime")
+
+
 def _may_take(rule: str, work: Work, victim: Work) -> bool:
     leaf, is_lower = victim.owner.queue, victim.ask.priority < work.ask.priority
     if rule == "yunikorn":

@@ -10,7 +10,7 @@ from moorage.config import Config, ConfigSource, load_config
 from moorage.errors import PluginError
 from moorage.framework.plugin import Request
 from moorage.scheduler import Scheduler
-from moorage.testing.fresh import PluginRecipe, fresh_plugins
+from moorage.testing.fresh import ObservedScheduler, PluginRecipe, fresh_plugins
 from moorage.testing.generate.calls import SCHEDULE, Call
 from moorage.testing.oracle import evictions, invariants
 from moorage.testing.oracle.invariants import require, require_equal
@@ -19,6 +19,7 @@ from moorage.testing.oracle.model.entities import STOPPED
 from moorage.testing.oracle.model.order import knows_order
 from moorage.testing.oracle.model.policy import ORDER_HOOKS, Policy
 from moorage.testing.oracle.model.state import ModelState
+from moorage.testing.plans import PlanRecorder
 
 
 class Fault(NamedTuple):
@@ -41,8 +42,8 @@ class Setup:
 class Runner:
     """A scheduler that takes every step of a scenario, `restart` included."""
 
-    def __init__(self, config: Config, setup: Setup, full_scan: bool) -> None:
-        self._config, self._setup, self._full_scan = config, setup, full_scan
+    def __init__(self, config: Config, setup: Setup, full_scan: bool, recorder: PlanRecorder | None = None) -> None:
+        self._config, self._setup, self._full_scan, self._recorder = config, setup, full_scan, recorder
         self.scheduler = self._start()
 
     def take(self, call: Call) -> Results:
@@ -68,8 +69,8 @@ class Runner:
 
     def _start(self) -> Scheduler:
         setup = self._setup
-        plugins = fresh_plugins(setup.plugins)
-        return Scheduler(self._config, plugins, self._full_scan, workload=setup.workload, cache_cells=setup.cache_cells)
+        arguments = self._recorder, self._config, fresh_plugins(setup.plugins), self._full_scan
+        return ObservedScheduler(*arguments, workload=setup.workload, cache_cells=setup.cache_cells)
 
 
 class Lockstep:
@@ -78,7 +79,9 @@ class Lockstep:
     def __init__(self, config: ConfigSource | None, setup: Setup) -> None:
         self._first_config, self._setup = load_config(config), setup
         self._cached = Runner(self._first_config, setup, full_scan=False)
-        self._reference = Runner(self._first_config, setup, full_scan=True)
+        self.plans = PlanRecorder()
+        """The plans of the latest call. They are recorded in the full scan, which has no cache to disturb."""
+        self._reference = Runner(self._first_config, setup, full_scan=True, recorder=self.plans)
         self.history: list[tuple[Call, Results]] = []
         self._reset_model(self._first_config, 0)
 
@@ -89,6 +92,7 @@ class Lockstep:
     def take(self, call: Call) -> list[Decision]:
         """Make a call and check it. If the scheduler raises `ValueError`, check that nothing changed and re-raise."""
         self.history.append((call, results := []))
+        self.plans.records.clear()
         try:
             results += self._cached.take(call)
         except ValueError:
@@ -102,6 +106,11 @@ class Lockstep:
             require_equal("what a further full scan decides", [], self._reference.take(SCHEDULE), "a full scan")
             invariants.check_nothing_placeable(self._reference.scheduler)
         return [each for each in results if isinstance(each, Decision)]
+
+    @property
+    def has_plans(self) -> bool:
+        """Whether any plugin plans, whether it was passed in or is in the configuration."""
+        return "plan" in self._policy.hooks
 
     def restart(self) -> None:
         """Start afresh, report everything again as a resource manager would, and compare the ledgers."""
@@ -164,6 +173,8 @@ class Lockstep:
                 # A member replaces its placeholder even if the node or a queue has since become overcommitted.
                 if decision.kind == "allocation" and decision.key not in self._replacing:
                     invariants.check_allocation(model, decision)
+                elif preemptor is None and decision.termination == "PREEMPTED_BY_SCHEDULER" and self.has_plans:
+                    evictions.check_plan_victim(model, decision)
                 model.apply(decision)
             invariants.check_gangs(model, run)
         for fault in (each for each in results if isinstance(each, Fault) and each.key in model.work):

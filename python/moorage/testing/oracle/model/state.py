@@ -12,11 +12,10 @@ from moorage.config import Config
 from moorage.config.model import QueueSettings
 from moorage.scheduler import Scheduler
 from moorage.testing.builders import make_node
-from moorage.testing.generate.calls import Call
+from moorage.testing.generate.calls import WHERE_IT_RUNS, Call
 from moorage.testing.oracle.model.entities import STOPPED, Application, DeviceSpec, ModelNode, Queue, Work, amounts
 
 MAX_BACKOFF_SECONDS = 60
-_WHERE_IT_RUNS = ("node", "devices", "started", "terminating")
 
 
 class ModelState:
@@ -138,7 +137,7 @@ class ModelState:
     def _submit(self, fields: Mapping[str, Any]) -> None:
         self.work.pop(fields["key"], None)
         stated = {"resources": {}, "created": self.now, **fields}
-        stated = {name: value for name, value in stated.items() if name not in _WHERE_IT_RUNS}
+        stated = {name: value for name, value in stated.items() if name not in WHERE_IT_RUNS}
         app = self.apps[fields["app"]] if "app" in fields else None
         self.work[fields["key"]] = work = Work(self._parse(stated), stated, app, next(self._arrivals))
         if app:

@@ -1,0 +1,92 @@
+"""What one call of `plan` did, kept after the call, for a state machine's invariants."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial, wraps
+
+from moorage._core import Cycle, Job, Resources
+from moorage.framework.compile import Hook
+from moorage.framework.plugin import Context, Plugin
+
+
+@dataclass(frozen=True)
+class JobRecord:
+    """A job's attributes when the plan ended or, if the plan evicted it, when the plan began."""
+
+    key: str
+    resources: Resources
+    gpus: float
+    priority: int
+    created: float
+    duration: float
+    remaining: float
+    attained: float
+    nodes: tuple[str, ...]
+    queue: str
+    user: str
+    tags: Mapping[str, str]
+    delay: float = 0
+    """For a job that waits: by how long the later jobs that this plan started put off its earliest start."""
+
+
+@dataclass(frozen=True)
+class PlanRecord:
+    """Each list is in order of arrival. To be promised room counts as starting."""
+
+    now: float
+    started: Sequence[JobRecord] = ()
+    evicted: Sequence[JobRecord] = ()
+    running: Sequence[JobRecord] = ()
+    waiting: Sequence[JobRecord] = ()
+
+
+class PlanRecorder:
+    """A `PluginObserver` that records each call of `plan` that returns."""
+
+    def __init__(self) -> None:
+        self.records: list[PlanRecord] = []
+        self.has_plans = False
+
+    def instrument(self, plugin: Plugin, hooks: dict[str, Hook]) -> tuple[dict[str, Hook], Callable[..., Context]]:
+        if (plan := hooks.get("plan")) is None:
+            return hooks, Context
+        self.has_plans = True
+        return hooks | {"plan": wraps(plan)(partial(self._record, plan))}, Context
+
+    def _record(self, plan: Hook, cycle: Cycle) -> object:
+        arrivals, before = list(cycle.pending()), {job: _copy(job) for job in cycle.running()}
+        reply = plan(cycle)
+        running, waiting = list(cycle.running()), list(cycle.pending())
+        started = [job for job in arrivals if job in running]
+
+        def overtakers(job: Job) -> list[Job]:
+            """A job that has lost its promised room was not among the arrivals, and has only its age to go by."""
+            if job not in arrivals:
+                return [other for other in started if other.created > job.created]
+            return [other for other in arrivals[arrivals.index(job) :] if other in started]
+
+        record = PlanRecord(
+            cycle.now,
+            started=[_copy(job) for job in started],
+            evicted=[was for job, was in before.items() if not job.nodes],
+            running=[_copy(job) for job in running],
+            waiting=[_copy(job, _delay(cycle, job, overtakers(job))) for job in waiting],
+        )
+        self.records.append(record)
+        return reply
+
+
+def _delay(cycle: Cycle, job: Job, overtakers: Sequence[Job]) -> float:
+    if not overtakers:
+        return 0
+    with cycle.trial():
+        for other in overtakers:
+            cycle.evict(other)
+        unhindered = cycle.earliest_start(job)
+    return 0 if unhindered == math.inf else max(0.0, cycle.earliest_start(job) - unhindered)
+
+
+def _copy(job: Job, delay: float = 0) -> JobRecord:
+    names = JobRecord.__dataclass_fields__.keys() - {"delay"}
+    return JobRecord(**{name: getattr(job, name) for name in names}, delay=delay)
