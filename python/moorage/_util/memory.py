@@ -18,12 +18,16 @@ class Memo(dict[_Key, _Value]):
     dropped each time that the table has doubled. Two keys must not have one value, as each would keep the other.
     """
 
-    def __init__(self, make: Callable[[_Key], _Value]) -> None:
+    def __init__(self, make: Callable[[_Key], _Value] | None = None) -> None:
         self._make = make
         self._sweep_at = _FIRST_SWEEP
 
     def __missing__(self, key: _Key) -> _Value:
-        value = self._make(key)
+        if self._make is None:
+            raise KeyError(key)
+        return self.add(key, self._make(key))
+
+    def add(self, key: _Key, value: _Value) -> _Value:
         if len(self) >= self._sweep_at:
             self._sweep()
         self[key] = value

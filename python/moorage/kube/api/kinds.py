@@ -1,8 +1,9 @@
 """Pods, nodes, and the other kinds that every profile reads."""
 
 import sys
+from collections.abc import Mapping
 from functools import cached_property
-from typing import Annotated
+from typing import Annotated, Any
 
 from msgspec import Meta
 from msgspec.structs import force_setattr
@@ -10,8 +11,20 @@ from msgspec.structs import force_setattr
 from moorage._core import Resources
 from moorage._util.memory import intern
 from moorage.config.dialects.kube import DEFAULT_SCHEDULER
-from moorage.kube.api.objects import NO_LABELS, NOTHING, Int32, KubeObject, Labels, Model, register
+from moorage.kube.api.objects import (
+    NO_LABELS,
+    NOTHING,
+    Int32,
+    JsonText,
+    KubeObject,
+    Labels,
+    Model,
+    convert,
+    json_decoder,
+    register,
+)
 from moorage.kube.api.pod_info import PodInfo, pod_info_of
+from moorage.kube.api.replicas import ReplicaDecoder
 from moorage.kube.api.requests import Demand, demand_of
 from moorage.kube.api.selectors import LabelSelector, Taint
 from moorage.kube.api.specs import PodSpec, PodStatus, PreemptionPolicy, Volume
@@ -33,6 +46,14 @@ class Pod(KubeObject, frozen=True):
         cached["demand"] = demand_of(spec, self.status)
         cached["info"] = pod_info_of(namespace, metadata.labels, metadata.owner_references, spec)
         cached["storage"] = spec.volumes and _storage_in(spec.volumes)
+
+    @classmethod
+    def from_parsed(cls, document: Mapping[str, Any]) -> "Pod":
+        return _PARSED_PODS.decode(document)
+
+    @classmethod
+    def from_json(cls, text: JsonText) -> "Pod":
+        return _JSON_PODS.decode(text)
 
     @cached_property
     def namespace(self) -> str:
@@ -69,6 +90,10 @@ class Pod(KubeObject, frozen=True):
     @property
     def scheduler_name(self) -> str:
         return self.spec.scheduler_name or DEFAULT_SCHEDULER
+
+
+_PARSED_PODS = ReplicaDecoder(lambda document: convert(document, Pod), from_json=False)
+_JSON_PODS = ReplicaDecoder(lambda text: json_decoder(Pod).decode(text), from_json=True)
 
 
 def _storage_in(volumes: tuple[Volume, ...]) -> tuple[Volume, ...]:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Mapping
 from datetime import datetime
-from typing import Annotated, Any, ClassVar, TypeVar
+from functools import cache, lru_cache
+from typing import Annotated, Any, ClassVar, Self, TypeVar
 
 import msgspec
 from msgspec import Meta, Struct
@@ -20,6 +21,7 @@ DEVICE_SHARES = "moorage/gpu"
 
 Int32 = Annotated[int, Meta(ge=-(2**31), lt=2**31)]
 Timestamp = Annotated[datetime, Meta(tz=True)]
+JsonText = bytes | memoryview | msgspec.Raw
 
 _T = TypeVar("_T")
 _Kind = TypeVar("_Kind", bound="type[KubeObject]")
@@ -88,6 +90,17 @@ class KubeObject(Model, frozen=True, dict=True, gc=True):
 
     metadata: Metadata
 
+    @classmethod
+    def from_parsed(cls, document: Mapping[str, Any]) -> Self:
+        """Raises `FieldError` if the document is malformed."""
+        return convert(document, cls)
+
+    @classmethod
+    def from_json(cls, text: JsonText) -> Self:
+        """Raises msgspec's own errors, also for a null. See `decode_json`."""
+        found: Self = json_decoder(cls).decode(text)
+        return found
+
     @property
     def name(self) -> str:
         return self.metadata.name
@@ -110,6 +123,7 @@ def register(group: str, kind: str, *, namespaced: bool) -> Callable[[_Kind], _K
         model.KIND, model.NAMESPACED = kind, namespaced
         _kinds[group, kind.lower()] = model
         _kinds.setdefault((None, kind.lower()), model)
+        model_of.cache_clear()
         return model
 
     return add
@@ -120,6 +134,7 @@ def registered_kinds() -> dict[tuple[str, str], type[KubeObject]]:
     return {(group, model.KIND): model for (group, _), model in _kinds.items() if group is not None}
 
 
+@lru_cache(maxsize=256)
 def model_of(kind: str, api_version: str | None) -> type[KubeObject] | None:
     """The model that a kind is read into, however the kind is capitalised."""
     return _kinds.get((api_version.rpartition("/")[0] if api_version else None, kind.lower()))
@@ -137,7 +152,7 @@ def decode(document: Mapping[str, Any]) -> KubeObject | None:
     if kind != model.KIND:
         raise FieldError(f"the kind {kind!r} is spelt {model.KIND!r}", ("kind",))
     try:
-        return convert(document, model)
+        return model.from_parsed(document)
     except FieldError as error:
         error.message = f"{kind} {_name_in(document, model)}: {error.message}"
         raise
@@ -166,6 +181,11 @@ def convert(data: Any, model: type[_T]) -> _T:
         problem, field = _PLACE.fullmatch(str(cause)).groups("")  # type: ignore[union-attr]
         keys = tuple(int(key) if key.isdigit() else key for key in re.findall(r"\w+", field))
         raise FieldError(f"{field}: {problem}" if field else problem, keys) from None
+
+
+@cache
+def json_decoder(model: type[Any]) -> msgspec.json.Decoder[Any]:
+    return msgspec.json.Decoder(model, dec_hook=convert_mapping)
 
 
 def convert_mapping(model: type, data: Any) -> Labels | Resources:

@@ -2,14 +2,19 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import lru_cache
-from typing import NamedTuple
+from operator import attrgetter
+from typing import Any, NamedTuple
 
+from moorage._util.memory import Memo
 from moorage.kube.api.objects import NO_LABELS, Labels, Model, OwnerReference
 from moorage.kube.api.selectors import LabelSelector, NodeSelector, PreferredNodes, Toleration
-from moorage.kube.api.specs import Affinity, Container, PodAffinityTerm, PodSpec, SpreadConstraint
+from moorage.kube.api.specs import Affinity, Container, PodAffinityRules, PodAffinityTerm, PodSpec, SpreadConstraint
 
 ANY_ADDRESS = "0.0.0.0"
+
+_NO_TERMS = PodAffinityRules()
+_is_controller = attrgetter("controller")
+_NO_PORTS: frozenset["HostPort"] = frozenset()
 
 
 class NodeRules(Model, frozen=True):
@@ -66,19 +71,18 @@ class PodInfo:
 
 def pod_info_of(namespace: str, labels: Labels, owners: tuple[OwnerReference, ...], spec: PodSpec) -> PodInfo:
     """Pods that differ only in fields outside `PodInfo`, such as their requests, get the same instance."""
-    return _pod_info(
+    return _pod_infos[
         namespace,
         labels,
-        next((owner for owner in owners if owner.controller), None),
+        next(filter(_is_controller, owners), None),
         *_ports_and_images(spec.containers, spec.init_containers, spec.host_network),
         spec.node_selector,
         spec.affinity,
         spec.tolerations,
         spec.topology_spread_constraints,
-    )
+    ]
 
 
-@lru_cache(maxsize=4096)
 def _pod_info(
     namespace: str,
     labels: Labels,
@@ -91,22 +95,26 @@ def _pod_info(
     spread: tuple[SpreadConstraint, ...],
 ) -> PodInfo:
     node_rules = NodeRules(node_selector, affinity.node_affinity.required, affinity.node_affinity.preferred)
-    terms = tuple(_terms(affinity, namespace, labels))
+    has_terms = not (affinity.pod_affinity == affinity.pod_anti_affinity == _NO_TERMS)
+    terms = tuple(_terms(affinity, namespace, labels)) if has_terms else ()
     return PodInfo(namespace, labels, controller, tolerations, node_rules, host_ports, images, spread, terms)
 
 
-@lru_cache(maxsize=4096)
+_pod_infos: Memo[tuple[Any, ...], PodInfo] = Memo(lambda key: _pod_info(*key))
+
+
 def _ports_and_images(
     containers: tuple[Container, ...], init_containers: tuple[Container, ...], host_network: bool
 ) -> tuple[frozenset[HostPort], tuple[str, ...]]:
-    running = (*containers, *(each for each in init_containers if each.is_sidecar))
-    host_ports = frozenset(
+    running = (*containers, *[each for each in init_containers if each.is_sidecar]) if init_containers else containers
+    host_ports = [
         HostPort(port.protocol or "TCP", number, port.host_ip or ANY_ADDRESS)
         for container in running
         for port in container.ports
         if (number := port.host_port or (port.container_port if host_network else 0))
-    )
-    return host_ports, tuple(_with_tag(each.image) for each in (*init_containers, *containers))
+    ]
+    images = tuple([_with_tag(each.image) for each in init_containers + containers])
+    return frozenset(host_ports) if host_ports else _NO_PORTS, images
 
 
 def _with_tag(image: str) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from moorage._core import Gpu, Resources
@@ -34,6 +35,7 @@ def demand_of(spec: PodSpec, status: PodStatus) -> Demand:
     return _demands[spec.containers, spec.init_containers, spec.resources, spec.overhead, statuses, infeasible]
 
 
+@lru_cache(maxsize=256)
 def _demand(
     containers: tuple[Container, ...],
     init_containers: tuple[Container, ...],
@@ -78,7 +80,15 @@ def _demand(
     )
 
 
-_demands: Memo[tuple[Any, ...], Demand] = Memo(lambda key: _demand(*key))
+def _new_demand(key: tuple[Any, ...]) -> Demand:
+    """Most workloads differ in their images but not in their requests, so a recent result can often be copied."""
+    containers, init_containers = (
+        tuple([Container(each.name, "", each.resources, (), each.restart_policy) for each in part]) for part in key[:2]
+    )
+    return Demand(*_demand(containers, init_containers, *key[2:]))
+
+
+_demands = Memo(_new_demand)
 
 
 def _overlay(under: Resources, over: Resources) -> Resources:

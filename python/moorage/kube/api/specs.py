@@ -131,6 +131,13 @@ class Volume(DiskSources, frozen=True):
         return self != Volume(self.name)
 
 
+def without_token(volumes: tuple[Volume, ...]) -> tuple[Volume, ...]:
+    """Leave out the volume of the service account's token, which the API server appends under a random name."""
+    if len(volumes) == 1:
+        return () if (name := volumes[0].name).startswith(_TOKEN_VOLUME) and volumes[0] == Volume(name) else volumes
+    return tuple([each for each in volumes if not each.name.startswith(_TOKEN_VOLUME) or each.is_storage])
+
+
 class PodClaim(Model, frozen=True):
     """An entry of `resourceClaims`, or of `resourceClaimStatuses`."""
 
@@ -186,8 +193,8 @@ class PodSpec(Model, frozen=True):
         if self.topology_spread_constraints:
             force_setattr(self, "topology_spread_constraints", intern(self.topology_spread_constraints))
         if self.volumes:
-            kept = [each for each in self.volumes if not each.name.startswith(_TOKEN_VOLUME) or each.is_storage]
-            force_setattr(self, "volumes", intern(tuple(kept)) if kept else ())
+            kept = without_token(self.volumes)
+            force_setattr(self, "volumes", kept and intern(kept))
 
 
 class ContainerStatus(Model, frozen=True):

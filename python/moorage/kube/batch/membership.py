@@ -94,6 +94,20 @@ class Memberships:
             return (*moved, *more)
         return moved
 
+    def add_replica(self, pod: Pod, original: Pod) -> bool:
+        """Put a new running pod in its original's application, unless that takes more than adding it to a list."""
+        info = self._infos[original.key]
+        if info.defined_by or info.for_volcano or info.queue_request or info.app.gang or info.role:
+            return False
+        if pod.metadata.annotations is not original.metadata.annotations and self._read(pod) != info:
+            return False
+        if len(by_app := self._groups[info.app.id].pods_by_app) > 1:
+            return False
+        self._infos[pod.key] = info
+        for pods in by_app.values():
+            pods[pod.key] = pod
+        return True
+
     def group_info(self, pod: Pod) -> PodGroupInfo | None:
         return self._infos.get(pod.key)
 

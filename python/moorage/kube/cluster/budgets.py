@@ -17,7 +17,7 @@ class _LabelSet:
 
     def __init__(self, labels: Labels, budgets: tuple[str, ...]) -> None:
         self.labels, self.budgets = labels, budgets
-        self.pods: dict[str, Pod] = {}
+        self.pods: dict[str, None] = {}
 
 
 class Budgets:
@@ -34,22 +34,23 @@ class Budgets:
     def covering(self, pod: Pod) -> tuple[str, ...]:
         """The keys of the budgets that evicting a pod would use."""
         found = self._label_sets.get((pod.namespace, pod.metadata.labels))
-        keys = () if found is None else found.budgets
-        if keys and (counted := self._disrupted.get(pod.key)):
-            return tuple(key for key in keys if key not in counted)
-        return keys
+        return () if found is None else self._not_disrupted(pod, found.budgets)
 
-    def pod_changed(self, old: Pod | None, new: Pod | None) -> None:
-        if new is not None and (labels := new.metadata.labels):
-            if (found := self._label_sets.get((new.namespace, labels))) is None:
-                found = self._add_label_set(new.namespace, labels)
-            found.pods[new.key] = new
-        if old is not None and (labels := old.metadata.labels) and (new is None or new.metadata.labels != labels):
-            found = self._label_sets[old.namespace, labels]
-            del found.pods[old.key]
+    def add(self, pod: Pod) -> tuple[str, ...]:
+        """File a pod under its labels, unless it is there. Returns what `covering` would."""
+        if not (labels := pod.metadata.labels):
+            return ()
+        found = self._label_sets.get((pod.namespace, labels)) or self._add_label_set(pod.namespace, labels)
+        found.pods[pod.key] = None
+        return found.budgets and self._not_disrupted(pod, found.budgets)
+
+    def remove(self, pod: Pod) -> None:
+        if labels := pod.metadata.labels:
+            found = self._label_sets[pod.namespace, labels]
+            del found.pods[pod.key]
             if not found.pods:
-                del self._label_sets[old.namespace, labels]
-                for term in _terms_of_labels(old.namespace, labels):
+                del self._label_sets[pod.namespace, labels]
+                for term in _terms_of_labels(pod.namespace, labels):
                     self._sets_by_term.discard(term, found)
 
     def budget_changed(self, old: DisruptionBudget | None, new: DisruptionBudget | None) -> list[str]:
@@ -80,6 +81,10 @@ class Budgets:
                 found.budgets = tuple(sorted({*found.budgets} ^ {budget.key}))
                 touched += found.pods
         return touched
+
+    def _not_disrupted(self, pod: Pod, budgets: tuple[str, ...]) -> tuple[str, ...]:
+        counted = self._disrupted.get(pod.key)
+        return tuple(key for key in budgets if key not in counted) if counted else budgets
 
     def _popularity(self, terms: list[_Term]) -> int:
         """A budget is filed under its rarest label, since many may share one such as `env: prod`."""

@@ -13,6 +13,7 @@ from moorage.kube.api.batch_kinds import QueueObject
 from moorage.kube.api.index import Index
 from moorage.kube.api.kinds import DisruptionBudget, KubeNode, Namespace, Pod, PriorityClass
 from moorage.kube.api.objects import KubeObject, decode
+from moorage.kube.api.replicas import original_of
 from moorage.kube.batch.gpu_sharing import allocatable_of, assigned_gpus, device_annotations
 from moorage.kube.batch.membership import Memberships
 from moorage.kube.batch.pod_groups import GROUP_KINDS, namespace_tags
@@ -185,6 +186,8 @@ class Cluster:
             self._queue_changed(None, None)
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        if old is None and new is not None and (original := original_of(new)) and self._add_replica(new, original):
+            return
         pod = new or old
         assert pod is not None
         key = pod.key
@@ -200,7 +203,9 @@ class Cluster:
                 self._bound_to.add(spec.node_name, key, new)
             if spec.priority_class_name or spec.priority is None:
                 self._pods_by_class.add(spec.priority_class_name, key, new)
-        self._budgets.pod_changed(old, new)
+            self._budgets.add(new)
+        if old is not None and (new is None or new.metadata.labels != old.metadata.labels):
+            self._budgets.remove(old)
         if moved := self.memberships.update_one(key, new):
             for each in self._detach(moved if new is None else (new, *moved)):
                 self._sync(each, is_new=old is None and each is new)
@@ -208,6 +213,19 @@ class Cluster:
             if old is not None:
                 self._pods.detach(key, self.memberships.membership(new))
             self._sync(new, is_new=old is None)
+
+    def _add_replica(self, pod: Pod, original: Pod) -> bool:
+        """Add a running pod by reusing what was derived for its original, as most pods of a first list can be."""
+        spec, like = pod.spec, self._pods.runs_plainly(original)
+        if like is None or pod.demand.shared or self.store.get(KubeNode, spec.node_name) is None:
+            return False
+        if not self.memberships.add_replica(pod, original):
+            return False
+        self._bound_to.add(spec.node_name, pod.key, pod)
+        if spec.priority_class_name or spec.priority is None:
+            self._pods_by_class.add(spec.priority_class_name, pod.key, pod)
+        self._pods.add_replica(pod, like, self._budgets.add(pod))
+        return True
 
     def _sync_node(self, old: KubeNode | None, new: KubeNode) -> None:
         capacity, cards, _ = allocatable_of(self._extended.with_devices(new))

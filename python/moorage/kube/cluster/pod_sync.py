@@ -72,6 +72,18 @@ class PodSync:
         """Like `put` for a pod that is seen for the first time, and so has no volumes or devices assumed for it."""
         return self._add(new, new.pod.spec.node_name or None, reserve=not self._only_defaults_reserve)
 
+    def runs_plainly(self, pod: Pod) -> PodRequest | None:
+        """The request of this very version of a pod, if it runs in an application."""
+        found = self._by_key.get(pod.key)
+        return found if found and found.pod is pod and found.app and pod.spec.node_name else None
+
+    def add_replica(self, pod: Pod, like: PodRequest, budgets: tuple[str, ...]) -> None:
+        """`add` a running pod whose request is otherwise `like`'s."""
+        request = PodRequest(
+            pod, like.membership, like.profile, like.priority, like.may_preempt, (), budgets, like.gpus
+        )
+        self._add(request, pod.spec.node_name, reserve=not self._only_defaults_reserve)
+
     def put(self, new: PodRequest) -> str | None:
         """Add or update a pod. Returns the reason if the pod is pending and its application is rejected."""
         key, node = new.pod.key, new.pod.spec.node_name or None

@@ -77,9 +77,12 @@ pub fn as_dict<'py>(value: &Bound<'py, PyAny>, what: &str) -> PyResult<Bound<'py
     Ok(dict)
 }
 
-/// A read-only copy, so that what the caller does with its own mapping cannot make a ranking stale.
+/// A read-only copy, so that what the caller does with its own mapping cannot make a ranking stale. A dictionary that
+/// can be hashed promises not to change, so it needs no copy.
 fn frozen_labels<'py>(value: &Bound<'py, PyAny>, what: &str) -> PyResult<Bound<'py, PyAny>> {
-    Ok(PyMappingProxy::new(value.py(), as_dict(value, what)?.copy()?.as_mapping()).into_any())
+    let labels = as_dict(value, what)?;
+    let is_frozen = !labels.is_exact_instance_of::<PyDict>() && labels.hash().is_ok();
+    Ok(PyMappingProxy::new(value.py(), if is_frozen { labels } else { labels.copy()? }.as_mapping()).into_any())
 }
 
 /// Read a gang from a number of members, or from a mapping.
