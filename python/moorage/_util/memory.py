@@ -36,7 +36,8 @@ class Memo(dict[_Key, _Value]):
     def _sweep(self) -> None:
         # How many references the counting itself adds depends on the Python version, so a last, unused entry shows it.
         entries: list[tuple[Any, Any]] = [*self.copy().items(), (None, object())]
-        *counts, unused = [sys.getrefcount(value) - 2 * (value is key) for key, value in entries]
+        # A value that is its own key has three more: in the table, in `entries` and in the loop.
+        *counts, unused = [sys.getrefcount(value) - 3 * (value is key) for key, value in entries]
         for (key, _), count in zip(entries, counts, strict=False):
             if count <= unused + 1:
                 self.pop(key, None)

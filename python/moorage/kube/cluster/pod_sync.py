@@ -34,6 +34,9 @@ class PodRequest(Struct, gc=False):
     app: str | None = None
     """The application that the pod is submitted in. It stays None if the pod only occupies a node."""
 
+    is_outdated: bool = False
+    """Set for a victim of preemption, whose ask is not updated."""
+
     def placed_fields(self) -> object:
         """The fields whose change makes a placed pod be resubmitted. `put` handles start time, budgets and deletion."""
         pod, info = self.pod, self.pod.info
@@ -75,7 +78,9 @@ class PodSync:
     def runs_plainly(self, pod: Pod) -> PodRequest | None:
         """The request of this very version of a pod, if it runs in an application."""
         found = self._by_key.get(pod.key)
-        return found if found and found.pod is pod and found.app and pod.spec.node_name else None
+        return (
+            found if found and found.pod is pod and found.app and not found.is_outdated and pod.spec.node_name else None
+        )
 
     def add_replica(self, pod: Pod, like: PodRequest, budgets: tuple[str, ...]) -> None:
         """`add` a running pod whose request is otherwise `like`'s."""
@@ -98,6 +103,7 @@ class PodSync:
         if node not in (None, ask.node):
             return self._replace(new, node)
         is_victim = ask.state == "releasing" and not old.pod.terminating
+        old.is_outdated = is_victim
         # Avoid resubmitting: it undoes what plugins reserved, and would free a victim's resources too early.
         if not is_victim and old.placed_fields() != new.placed_fields():
             same_devices = old.pod.demand.gpu == new.pod.demand.gpu
