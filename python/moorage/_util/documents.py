@@ -48,8 +48,7 @@ def parse_documents(text: str, file: StrPath | None = None) -> list[Any]:
             try:
                 return parse_json(text)
             except json.JSONDecodeError as error:
-                # YAML's flow style starts the same way.
-                if error.pos > _SURELY_JSON or str(file).lower().endswith((".json", ".jsonl")):
+                if _rules_out_yaml(error, file):
                     raise InputError(f"invalid JSON: {error.msg} (column {error.colno})", line=error.lineno) from None
         return _Builder(text).documents()
     except InputError as error:
@@ -58,6 +57,23 @@ def parse_documents(text: str, file: StrPath | None = None) -> list[Any]:
     except (yaml.YAMLError, UnicodeEncodeError) as error:
         message, line = _describe(error, text)
         raise InputError(f"invalid YAML: {message}", file=file, line=line) from None
+
+
+def is_json(start: bytes, file: StrPath) -> bool:
+    """Whether `parse_documents` would surely read a file that starts like this as JSON, and not as YAML."""
+    try:
+        for _ in _json_values(start[: 2 * _SURELY_JSON].decode(errors="replace"), json.JSONDecoder()):
+            pass
+    except json.JSONDecodeError as error:
+        return _rules_out_yaml(error, file)
+    except (ValueError, RecursionError):
+        return False
+    return True
+
+
+def _rules_out_yaml(error: json.JSONDecodeError, file: StrPath | None) -> bool:
+    """YAML's flow style starts as JSON does, and so do JSON values with `---` between them."""
+    return error.pos > _SURELY_JSON or str(file).lower().endswith((".json", ".jsonl"))
 
 
 class Lines:

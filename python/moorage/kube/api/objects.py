@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Mapping
 from datetime import datetime
 from functools import cache, lru_cache
-from typing import Annotated, Any, ClassVar, Self, TypeVar
+from typing import Annotated, Any, ClassVar, NoReturn, Self, TypeVar
 
 import msgspec
 from msgspec import Meta, Struct
@@ -32,7 +32,7 @@ _kinds: dict[tuple[str | None, str], type[KubeObject]] = {}
 
 
 class Labels(dict[str, str]):
-    """Labels or annotations. They are never mutated, so they can be hashed into a plugin's signature."""
+    """Labels or annotations. They are read-only, so objects share equal ones and a plugin's signature can hold them."""
 
     __slots__ = ("_hash",)
     _hash: int
@@ -47,6 +47,11 @@ class Labels(dict[str, str]):
     def __reduce__(self) -> tuple[type[Labels], tuple[dict[str, str]]]:
         # The hash of a text differs between processes, so it must not be pickled.
         return Labels, (dict(self),)
+
+    def _refuse(self, *_: object, **__: object) -> NoReturn:
+        raise TypeError("labels and annotations are read-only, since many objects share them; change a copy")
+
+    __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
 
 
 NO_LABELS = Labels()

@@ -10,7 +10,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from moorage._util.documents import Lines, parse_documents
+from moorage._util.documents import Lines, is_json, parse_documents
 from moorage._util.files import StrPath, as_text, read_chunks
 from moorage._util.memory import collector_paused
 from moorage.config import ConfigSource
@@ -91,7 +91,8 @@ def _read_file(file: StrPath) -> list[KubeObject]:
     try:
         with closing(read_chunks(file, _LARGE, max_mib=MAX_MIB)) as chunks:
             first = next(chunks, b"")
-            if len(first) == _LARGE and (start := _JSON_OBJECT.match(first)):
+            start = _JSON_OBJECT.match(first) if len(first) == _LARGE else None
+            if start and is_json(first[start.end() :], file):
                 rest = chain([first[start.end() :]], chunks)
                 return LargeJson(rest, lambda data, implied: _decode_all(data, (), implied)).read()
             text = as_text(b"".join([first, *chunks]), file)

@@ -10,8 +10,8 @@ type Scanned<'a> = (usize, Option<(&'a str, &'a str)>);
 
 /// Scan the object or array that starts at `start`. Returns `None` if `data` ends first. The syntax is not checked.
 ///
-/// A value is plain if it has nothing that only the strict parser would notice: a repeated key, deep nesting, or
-/// invalid UTF-8. A `kind` or `apiVersion` that is absent or no string is empty.
+/// A value is plain if it has nothing that only the strict parser would notice: a repeated key, deep nesting,
+/// invalid UTF-8, or a `kind` or `apiVersion` that is empty or no string. One that is absent is returned as empty.
 #[pyfunction]
 pub fn scan_json(data: &[u8], start: usize) -> Option<Scanned<'_>> {
     let (mut keys, mut first_keys) = (Vec::<&[u8]>::with_capacity(64), Vec::with_capacity(16));
@@ -42,6 +42,10 @@ pub fn scan_json(data: &[u8], start: usize) -> Option<Scanned<'_>> {
             }
             b'}' | b']' => {
                 let first = first_keys.pop().unwrap_or(0);
+                if first_keys.is_empty() {
+                    let is_unusable = |key: &[u8], value: &[u8]| value.is_empty() && keys.contains(&key);
+                    is_plain &= !is_unusable(b"kind", kind) && !is_unusable(b"apiVersion", version);
+                }
                 is_plain = is_plain && are_distinct(&mut keys[first..]);
                 keys.truncate(first);
                 if first_keys.is_empty() {
