@@ -66,7 +66,7 @@ def check_ledger(model: ModelState, scheduler: Scheduler) -> None:
         known = [device for device in node.devices if device.healthy or device.index < len(expected.devices)]
         devices = [(round(device.free_share * 1000), device.free_memory) for device in known]
         # A device's free share excludes what is earmarked for pending asks, which the model does not track.
-        if not any(ask.gpu and ask.node == node.id for ask in pending):
+        if not model.may_keep_devices and not any(ask.gpu and ask.node == node.id for ask in pending):
             require_equal(f"the devices of {node.id}", devices, [*map(expected.free_on, range(len(expected.devices)))])
     running, waiting = by_owner(model.allocated()), by_owner(model.work[ask.key] for ask in pending)
     for app in scheduler.apps():

@@ -29,6 +29,8 @@ class ModelState:
         self.work: dict[str, Work] = {}
         self.to_unreserve: list[Work] = []
         """Work that has left its node, and for which `unreserve` has not been called yet."""
+        self.may_keep_devices = False
+        """A plan has evicted work with devices. If that was a move, others are kept for it, which no view shows."""
         self._arrivals, self._parser = count(), Scheduler()
         self.configure(config)
 
@@ -99,6 +101,7 @@ class ModelState:
             self.allocate(work, self.nodes[decision.node or ""], decision.devices)
         elif decision.needs_confirm:
             work.leaving = decision.termination
+            self.may_keep_devices |= bool(work.gpu and not work.ask.placeholder and decision.preemptor is None)
         elif decision.kind == "release":
             self.end(work)
 

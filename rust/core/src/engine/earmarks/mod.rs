@@ -123,7 +123,12 @@ impl Engine {
     }
 
     pub(crate) fn earmarked_with(&self, ask: AskId) -> Vec<AskId> {
-        self.owner(ask).map(|owner| self.earmarks.asks_of(owner).to_vec()).unwrap_or_default()
+        let mut asks = self.owner(ask).map(|owner| self.earmarks.asks_of(owner).to_vec()).unwrap_or_default();
+        if self.planning.is_drafting() {
+            // The plan may have started some of them, or taken their room back.
+            asks.retain(|&ask| self.state.asks[ask].ledger_state().is_some_and(LedgerState::is_earmark));
+        }
+        asks
     }
 
     pub(crate) fn earmark(&mut self, layout: Layout, ledger_state: LedgerState) -> AttemptResult {

@@ -28,13 +28,21 @@ impl Engine {
         if !self.awaits_gang(ask) && !self.keeps_to_a_domain(ask) {
             return Ok(None);
         }
-        self.sign_app_of(host, ask)?;
-        let problem = match self.group_of(ask) {
+        let problem = match self.group_to_explain(host, ask)? {
             Ok(group) => self.what_stops(host, &group)?,
             Err(absent) => Some((Cause::MissingMembers, describe_absent(&absent))),
         };
         let name = &self.state.app_of(ask).spec.name;
         Ok(problem.map(|(cause, problem)| Blocker::new(cause, Some(name), format!("gang {name} {problem}"))))
+    }
+
+    /// As `group_of`. The pending queue knows nothing of a running plan's changes, and must not be changed under it.
+    fn group_to_explain(&mut self, host: &mut dyn Host, ask: AskId) -> Answer<Result<Group, MemberCounts>> {
+        if self.planning.is_drafting() {
+            return self.group_in_plan(host, ask);
+        }
+        self.sign_app_of(host, ask)?;
+        Ok(self.group_of(ask))
     }
 
     fn what_stops(&mut self, host: &mut dyn Host, group: &Group) -> Answer<Option<(Cause, String)>> {
@@ -91,8 +99,7 @@ impl Engine {
         }
         let reclaims = self.state.switches.preemption == Preemption::Reclaim && self.may_preempt(id);
         if reclaims && self.earmark_of(id) != Some(LedgerState::Pipelined) {
-            self.sign_app_of(host, id)?;
-            blockers.extend(self.group_of(id).ok().and_then(|group| self.share_blocker(&group)));
+            blockers.extend(self.group_to_explain(host, id)?.ok().and_then(|group| self.share_blocker(&group)));
         }
         Ok(blockers)
     }

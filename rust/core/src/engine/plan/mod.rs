@@ -27,6 +27,8 @@ use jobs::{Jobs, Line};
 use returns::Return;
 
 use crate::engine::{Blocker, Cause, ClusterEvent, EarmarkOwner, Engine, Timer};
+use crate::gang::MemberCounts;
+use crate::placer::Group;
 use crate::prelude::*;
 
 /// The result of an action: done, or refused with nothing changed.
@@ -230,11 +232,20 @@ impl Engine {
     /// What keeps a job from starting, as the running plan has left things.
     pub fn why_job_waits(&mut self, host: &mut dyn Host, job: JobId) -> Answer<Vec<Blocker>> {
         let Some(&ask) = self.waiting_members(job).first() else { return Ok(Vec::new()) };
-        if self.earmark_of(ask).is_none() {
-            return self.why_pending(host, ask);
+        self.why_pending(host, ask)
+    }
+
+    /// The members that would start together with this waiting one, or else how many its gang has yet to ask for.
+    pub(crate) fn group_in_plan(&mut self, host: &mut dyn Host, ask: AskId) -> Answer<Result<Group, MemberCounts>> {
+        let gang = self.state.app_of(ask).gang.as_ref().filter(|gang| !gang.is_whole());
+        let (Some(gang), Some(job)) = (gang, self.planning.jobs.of(ask)) else {
+            return self.group(host, &[ask], MemberCounts::one()).map(Ok);
+        };
+        let (waiting, mut counts) = (self.waiting_members(job), gang.no_members());
+        waiting.iter().for_each(|&member| counts.add(self.state.asks[member].options.role(), 1));
+        match gang.to_start(&counts) {
+            Ok(needed) => self.group(host, &waiting, needed).map(Ok),
+            Err(absent) => Ok(Err(absent)),
         }
-        // `why_pending` would look for the earmark in the ledgers, from which the plan may have taken it.
-        let attempt = self.attempt(host, ask)?;
-        self.node_blockers(host, &attempt)
     }
 }
