@@ -21,6 +21,7 @@ __all__ = [
     "Job",
     "Jobs",
     "Kernel",
+    "Meter",
     "Node",
     "Program",
     "Queue",
@@ -29,6 +30,7 @@ __all__ = [
     "Verdict",
     "__version__",
     "scan_json",
+    "sort_decisions",
 ]
 __version__: str
 
@@ -37,6 +39,7 @@ _Amounts: TypeAlias = Resources | Mapping[str, int | float | str]
 _Nodes: TypeAlias = str | Node | Iterable[str | Node] | Mapping[str, str | Node]
 
 def scan_json(data: bytes, start: int) -> tuple[int, tuple[str, str] | None] | None: ...
+def sort_decisions(decisions: list[Decision]) -> tuple[dict[str, list[Decision]], list[Decision]]: ...
 
 @final
 class Resources:
@@ -340,6 +343,34 @@ class Program:
     def __hash__(self) -> int: ...
     def __eq__(self, other: object, /) -> bool: ...
     def __deepcopy__(self, _memo: object) -> Self: ...
+
+@final
+class Meter:
+    """Measures a simulated cluster over time. Amounts are in thousandths, in the order of `resources`."""
+
+    def __new__(
+        cls, nodes: Sequence[tuple[str, Resources, int, str]], classes: Sequence[tuple[int, Gpu, int]]
+    ) -> Self: ...
+    waiting: int
+    evictions: int
+    jobs_waiting: int
+    job_evictions: int
+    origin: Final[float | None]
+    seconds: Final[float]
+    resources: Final[list[str]]
+    capacity: Final[list[int]]
+    gpu_capacity: Final[int]
+    gpu: Final[int]
+    def advance_to(self, now: float) -> None: ...
+    def record_usage(
+        self, resources: Resources, gpu: Gpu, allocations: list[Decision], queue: str, sign: int
+    ) -> int: ...
+    def record_node(self, name: str, resources: Resources, present: bool, now: float) -> None: ...
+    def usage(self, queue: str | None = None) -> list[tuple[float, int]]: ...
+    def mean_capacity(self) -> list[float]: ...
+    def mean_fragmentation(self) -> float: ...
+    def node_means(self) -> list[tuple[float, list[float]]]: ...
+    def checkpoints(self) -> list[dict[str, Any]]: ...
 
 @final
 class Engine:

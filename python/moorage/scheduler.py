@@ -6,7 +6,7 @@ from typing import Any, Literal, TypedDict, TypeVar, Unpack
 
 from moorage._core import App, Ask, Blocker, Decision, Engine, Gpu, Node, Queue, Resources, Verdict
 from moorage.config import ConfigSource, load_config
-from moorage.config.placement import Submission, place
+from moorage.config.placement import Placements
 from moorage.errors import CallbackError, InputError, NotFoundError, PluginError, suggestion
 from moorage.framework.binding_cycle import BindingCycle
 from moorage.framework.manager import CallbackDispatcher, ResourceManager
@@ -83,6 +83,7 @@ class Scheduler:
         cache_cells: int | None = None,
     ) -> None:
         self._config = load_config(config)
+        self._placements = Placements(self._config)
         self._paused_after: int | None = None
         self._engine = Engine(full_scan, manager is not None, cache_cells)
         self._binding_cycle = cycle = BindingCycle(self._engine)
@@ -177,12 +178,20 @@ class Scheduler:
         With `gang`, its asks start together or not at all. That is a number of members, or a mapping of `min_members`,
         `roles` (a minimum for each), and `topology` or `preferred_topology` (a node attribute that they share).
         """
-        fields = {"id": id, "queue": queue, "user": user, "groups": groups, "tags": tags, "partition": partition}
-        placeholders = {"placeholder_ask": placeholder_ask, "placeholder_timeout": placeholder_timeout}
-        gang_fields = {"gang": gang, "gang_style": gang_style, **placeholders}
-        submission = Submission(partition, queue or "", user, groups or (user,), tags or {})
-        find_queue = partial(place, self._config, submission, self._engine.queue)
-        return self._delivered(self._engine.add_app({**fields, **gang_fields}, find_queue))
+        fields = {
+            "id": id,
+            "queue": queue,
+            "user": user,
+            "groups": groups,
+            "tags": tags,
+            "partition": partition,
+            "gang": gang,
+            "gang_style": gang_style,
+            "placeholder_ask": placeholder_ask,
+            "placeholder_timeout": placeholder_timeout,
+        }
+        find_queue = partial(self._placements.find, self._engine.queue, partition, queue, user, groups, tags)
+        return self._delivered(self._engine.add_app(fields, find_queue))
 
     def remove_app(self, id: str) -> bool:
         """Remove an application with its asks and allocations. Returns whether it was known."""
@@ -309,6 +318,7 @@ class Scheduler:
         same_plugins = new.profiles == self._config.profiles
         self._engine.configure(new, None if same_plugins else self._pipeline_builder.build(new.profiles))
         self._config, self._entry_point = new, self._binding_cycle.entry_point()
+        self._placements = Placements(new)
         self._deliver()
 
     @property

@@ -7,6 +7,7 @@ from functools import partial
 import pytest
 
 from moorage import sim
+from moorage.sim.readers import loading
 
 
 def in_new_process(*arguments):
@@ -25,7 +26,7 @@ def small(write):
 
 
 def test_without_files_the_workload_is_generated_and_says_so(command, monkeypatch):
-    monkeypatch.setattr(sim.run, "generate_workload", partial(sim.generate_workload, jobs=1200))  # to the first peak
+    monkeypatch.setattr(loading, "generate_workload", partial(sim.generate_workload, jobs=1200))  # to the first peak
     done = command()
     assert (done.returncode, done.stderr) == (0, "")
     for words in ("generated", "the policy is fgd", "GPU allocation", "Waiting time", "Jobs waiting"):

@@ -1,7 +1,7 @@
 import pytest
 
 from moorage import DuplicateError
-from moorage.sim.runners import event_loop
+from moorage.sim.runners import lifecycle
 
 
 def yunikorn(*leaves):
@@ -120,7 +120,7 @@ def test_evicted_work_starts_again(run):
 
 
 def test_work_that_keeps_being_evicted_is_given_up(run, monkeypatch):
-    monkeypatch.setattr(event_loop, "MAX_EVICTIONS", 2)
+    monkeypatch.setattr(lifecycle, "MAX_EVICTIONS", 2)
     claims = "".join(f"claim-{time},8,0,root.owner,,{time},20,,true\n" for time in (100, 200, 300))
     result, starts = run(PREEMPTION + "borrower,8,0,root.guest,,0,1000,true,\n" + claims, config=TWO_TEAMS)
     assert starts["borrower"] == [0, 150]

@@ -19,6 +19,7 @@ _FORCE_TAG = "application.create.force"
 _TRUE = ("1", "t", "T", "true", "True", "TRUE")
 _QUOTA_TAGS = ("namespace.resourcequota", "namespace.resourceguaranteed", "namespace.resourcemaxapps")
 _LISTED_QUEUES = 10
+_REMEMBERED = 4096
 
 
 class Submission(NamedTuple):
@@ -61,6 +62,42 @@ def place(config: Config, submission: Submission, lookup: Lookup) -> str | Place
         return _Search(partition, submission, lookup).run()
     except _RejectedError as rejection:
         return str(rejection)
+
+
+class Placements:
+    """`place` for one configuration. It remembers each answer for which no created queue had to be looked up."""
+
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self._known: dict[tuple[object, ...], str | Placement] = {}
+
+    def find(
+        self,
+        lookup: Lookup,
+        partition: str,
+        queue: str | None,
+        user: str,
+        groups: Sequence[str] | None,
+        tags: Mapping[str, str] | None,
+    ) -> str | Placement:
+        key = (partition, queue, user, tuple(groups) if groups else (), tuple(tags.items()) if tags else ())
+        if (found := self._known.get(key)) is not None:
+            return found
+        return self._place(key, Submission(partition, queue or "", user, groups or (user,), tags or {}), lookup)
+
+    def _place(self, key: tuple[object, ...], submission: Submission, lookup: Lookup) -> str | Placement:
+        looked_up = []
+
+        def noting(path: str, partition: str) -> Queue | None:
+            looked_up.append(path)
+            return lookup(path, partition)
+
+        found = place(self._config, submission, noting)
+        if not looked_up:
+            if len(self._known) >= _REMEMBERED:
+                self._known.clear()
+            self._known[key] = found
+        return found
 
 
 class _RejectedError(Exception):

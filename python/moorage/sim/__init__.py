@@ -4,7 +4,8 @@ from moorage.sim.model import Job, Machine, NodeEvent
 from moorage.sim.readers.formats import read_nodes, read_workload
 from moorage.sim.readers.generate import generate_nodes, generate_workload
 from moorage.sim.result import JobResult, Result
-from moorage.sim.run import Simulation, simulate
+from moorage.sim.run import simulate
+from moorage.sim.simulation import Simulation
 
 __all__ = [
     "Job",

@@ -7,12 +7,15 @@ from moorage.config.model import Config, PartitionConfig
 from moorage.framework.plugin import Plugin
 from moorage.sim.model import Job, Machine
 from moorage.sim.readers.alibaba import CAP_TAG
+from moorage.sim.readers.loading import Loaded
+from moorage.sim.runners.plugins import is_exclusive
 
 
-def on_inputs(
-    rows: Sequence[Job], machines: Sequence[Machine], fill: float | None, config: Config, partition: PartitionConfig
-) -> Iterator[str]:
+def on_inputs(inputs: Loaded, fill: float | None, config: Config, partition: PartitionConfig) -> Iterator[str]:
     """Notes on the workload, the nodes and the configuration."""
+    rows, machines = inputs.rows, inputs.machines
+    if fill is not None and len(inputs.members) > len(rows):
+        yield f"A job on several nodes counts once for each, so {len(rows):,} jobs became {len(inputs.members):,}."
     yield from _caveats(rows, fill, config, partition)
     yield from _unmet_needs(rows, machines)
     yield from _likely_mistakes(rows, machines)
@@ -80,11 +83,6 @@ def _idle_hooks(
         yield "order_victim", "here: the configuration has no preemption"
     elif not any(job.allow_preempt_other for job in rows) and not any(hasattr(it, "post_filter") for it in plugins):
         yield "order_victim", "here: no job has allow_preempt_other"
-
-
-def is_exclusive(plugins: Sequence[Plugin]) -> bool:
-    """Whether only plans start and evict work."""
-    return any(getattr(plugin, "exclusive", False) for plugin in plugins)
 
 
 def _unused_speeds(rows: Sequence[Job], machines: Sequence[Machine]) -> Iterator[str]:

@@ -25,6 +25,7 @@ mod plan;
 mod plugins;
 mod resources;
 mod session;
+mod simulation;
 mod views;
 
 #[pyo3::pymodule(gil_used = true)]
@@ -40,6 +41,7 @@ mod _core {
         kube::Program,
         plan::{Cycle, Job, Jobs, Trial},
         resources::Resources,
+        simulation::{Meter, sort_decisions},
         views::{App, Ask, Blocker, Decision, Event, Node, Queue, Verdict},
     };
 

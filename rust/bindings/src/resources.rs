@@ -82,6 +82,12 @@ impl Resources {
         Self(entries)
     }
 
+    /// Each name, with its amount in thousandths of a core or of the base unit.
+    pub fn thousandths(&self) -> impl Iterator<Item = (&str, i128)> {
+        let in_thousandths = |name, amount: i128| amount.saturating_mul((1000 / Unit::of(name).per_one()).into());
+        self.0.iter().map(move |(name, amount)| (name.as_str(), in_thousandths(name, *amount)))
+    }
+
     fn read(amounts: &Bound<'_, PyAny>) -> PyResult<Self> {
         Self::default().plus(amounts, 1)
     }

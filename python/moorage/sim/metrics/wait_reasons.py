@@ -56,6 +56,8 @@ def _reason(blockers: Sequence[Blocker], nodes: int) -> str:
             return f"User or group {first.name} is at its limit of {bound}"
         case "gang":
             return "Its gang cannot start as a whole"
+        case "plan":
+            return "It fits, but the plan has not started it"
         case "nodes" if first.nodes:
             return _node_reason([each for each in blockers if each.kind == "nodes" and each.nodes], nodes)
         case "nodes":

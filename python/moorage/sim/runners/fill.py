@@ -8,6 +8,7 @@ from random import Random
 from msgspec.structs import replace
 
 from moorage.errors import InputError
+from moorage.sim.metrics.meter import fragmentation_percent
 from moorage.sim.model import MAX_JOBS, Job, demand_milli, percent, share_milli
 from moorage.sim.runners.context import RunContext
 
@@ -50,7 +51,8 @@ def run_fill(context: RunContext, jobs: Sequence[Job]) -> None:
     allocated_at: defaultdict[int, list[int]] = defaultdict(list)
     arrived = 0
     for done, job in enumerate(jobs):
-        context.progress(done, len(jobs))
+        if context.progress:
+            context.progress(done, len(jobs))
         identity = (job.queue, job.user, job.groups)
         if (owner := owners.get(identity)) is None:
             owner = owners[identity] = _UserApp(context, f"fill-{len(owners)}", job)
@@ -64,17 +66,18 @@ def run_fill(context: RunContext, jobs: Sequence[Job]) -> None:
                 scheduler.withdraw(job.name)
                 counters.unplaced[job.resources, job.gpu] += 1
             elif decisions[0].kind == "allocation":
-                meter.record_usage(job.resources, job.gpu, decisions[:1], owner.queue.path)
+                meter.record_usage(job.resources, job.gpu, decisions[:1], owner.queue.path, 1)
                 owner.queue.placed += 1
             else:
                 rejection = decisions[0].reason
-            context.record(decisions)
+            if context.record:
+                context.record(decisions)
         if rejection is not None:
             owner.queue.rejected += 1
             counters.rejections[rejection] += 1
         arrived += demand_milli(job.gpu)
         if (point := round(100 * arrived / meter.gpu_capacity)) not in allocated_at:
-            counters.fragmentation_by_arrived[point] = meter.fragmentation_percent()
+            counters.fragmentation_by_arrived[point] = fragmentation_percent(meter)
         allocated_at[point].append(meter.gpu)
     for point, levels in allocated_at.items():
         counters.allocation_by_arrived[point] = percent(sum(levels) / len(levels), meter.gpu_capacity)
@@ -86,5 +89,7 @@ class _UserApp:
     def __init__(self, context: RunContext, app: str, job: Job) -> None:
         self.id, scheduler = app, context.scheduler
         self.rejection = scheduler.add_app(app, job.queue, job.user, groups=job.groups, partition=context.partition)
-        context.record(scheduler.take_decisions())
+        decisions = scheduler.take_decisions()
+        if context.record:
+            context.record(decisions)
         self.queue = context.counters_for(app, job)

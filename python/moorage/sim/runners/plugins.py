@@ -20,6 +20,11 @@ def plugin_name(plugin: PluginSource) -> str:
     return plugin.__name__ if isinstance(plugin, type) else type(plugin).__name__
 
 
+def is_exclusive(plugins: Sequence[Plugin]) -> bool:
+    """Whether only plans start and evict work."""
+    return any(getattr(plugin, "exclusive", False) for plugin in plugins)
+
+
 def parameters(found: object, wanted: Iterable[str]) -> list[str]:
     """The keyword arguments of a plugin's class. One that takes any has all that are `wanted`; an instance has none."""
     if not isinstance(found, type) or not inspect.isfunction(inspect.getattr_static(found, "__init__")):

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from moorage._core import Resources
+from moorage._core import Decision, Resources
 from moorage.scheduler import Scheduler
+from moorage.sim.model import Job
 from moorage.sim.runners.active_job import ActiveJob, Part
 
 PLACEHOLDER_TIMEOUT = 900.0
@@ -23,35 +24,30 @@ class Submitter:
 
     def submit(self, job: ActiveJob) -> None:
         """Add an application with the asks of its unfinished rows."""
-        first = job.first
-        gang: dict[str, Any] = {"gang": job.minimum} if job.is_gang else {}
-        if job.is_gang and not self.atomic_gangs and first.min_members is None:
-            job.placeholders = {PLACEHOLDER + key: part for part in job.parts for key in part.keys}
-            job.placeholder_starts = {}
-            total = sum((part.resources for part in job.placeholders.values()), Resources())
-            gang = {"placeholder_ask": total, "gang_style": "Hard", "placeholder_timeout": PLACEHOLDER_TIMEOUT}
+        row = job.first
+        if not self.atomic_gangs and job.is_gang and row.min_members is None:
+            self._submit_placeholders(job)
+            return
+        gang = job.minimum if job.is_gang else None
         self.scheduler.add_app(
-            job.name, first.queue, first.user, groups=first.groups, tags=first.tags, partition=self.partition, **gang
+            job.name, row.queue, row.user, groups=row.groups, tags=row.tags, gang=gang, partition=self.partition
         )
-        if job.placeholders:
-            for key, part in job.placeholders.items():
-                self.ask(job, part, (key,), task_group=key.removeprefix(PLACEHOLDER), placeholder=True)
-        else:
-            for part in job.parts:
-                self.ask(job, part, part.keys)
+        for part in job.parts:
+            self.ask(job, part, part.keys, {})
 
     def replace_placeholders(self, job: ActiveJob) -> None:
         """Replace a gang's placeholders, once all are allocated, so that its members start together."""
         for part in job.parts:
             for key in part.keys:
-                self.ask(job, part, (key,), task_group=key)
+                self.ask(job, part, (key,), {"task_group": key})
 
-    def ask(self, job: ActiveJob, part: Part, keys: Sequence[str], **options: Any) -> None:
-        """Ask for some members of one part. Their duration is the estimate of what is left."""
+    def ask(self, job: ActiveJob, part: Part, keys: Sequence[str], options: dict[str, Any]) -> None:
+        """Ask for some members of one part, with what their row says added to `options`."""
         row = part.row
-        estimate = row.duration if row.estimate is None else row.estimate
-        if estimate is not None and job.has_started:
-            estimate = max(0.0, estimate - job.done) + self.restart_seconds
+        if job.has_started:
+            options["duration"] = self._estimate_left(job, row)
+        else:
+            options["duration"] = row.duration if row.estimate is None else row.estimate
         # Each option costs the engine time to read, so those with default values are left out.
         if part.gpu:
             options["gpu"] = part.gpu
@@ -64,6 +60,33 @@ class Submitter:
         if row.allow_preempt_other:
             options["allow_preempt_other"] = True
         if len(keys) == 1:
-            self.scheduler.ask(keys[0], job.name, part.resources, duration=estimate, **options)
+            self.scheduler.ask(keys[0], job.name, part.resources, **options)
         else:
-            self.scheduler.ask_many(keys, app=job.name, resources=part.resources, duration=estimate, **options)
+            self.scheduler.ask_many(keys, app=job.name, resources=part.resources, **options)
+
+    def correct_estimates(self, job: ActiveJob, joined: Sequence[Decision]) -> None:
+        """Members that join a running job asked before some of its work was done, so they now have less left."""
+        if (left := self._estimate_left(job, job.first)) is not None:
+            for each in joined:
+                self.scheduler.update_ask(each.key or "", duration=left)
+
+    def _estimate_left(self, job: ActiveJob, row: Job) -> float | None:
+        estimate = row.duration if row.estimate is None else row.estimate
+        return None if estimate is None else max(0.0, estimate - job.done) + self.restart_seconds
+
+    def _submit_placeholders(self, job: ActiveJob) -> None:
+        row = job.first
+        job.placeholders = {PLACEHOLDER + key: part for part in job.parts for key in part.keys}
+        self.scheduler.add_app(
+            job.name,
+            row.queue,
+            row.user,
+            groups=row.groups,
+            tags=row.tags,
+            placeholder_ask=sum((part.resources for part in job.placeholders.values()), Resources()),
+            gang_style="Hard",
+            placeholder_timeout=PLACEHOLDER_TIMEOUT,
+            partition=self.partition,
+        )
+        for key, part in job.placeholders.items():
+            self.ask(job, part, (key,), {"task_group": key.removeprefix(PLACEHOLDER), "placeholder": True})

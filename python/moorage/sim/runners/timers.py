@@ -2,8 +2,6 @@
 
 import math
 
-from moorage.scheduler import Scheduler
-
 HORIZON = 3600.0
 """Within this many seconds of the last change, plus the longest preemption delay, every timer fires."""
 
@@ -18,8 +16,8 @@ FIRINGS_FOR_A_GANG_TIMEOUT = 2_000
 class Timers:
     """The scheduler's timers fire however distant they are, unless very many in a row have changed nothing."""
 
-    def __init__(self, scheduler: Scheduler, longest_delay: float) -> None:
-        self._scheduler, self._horizon = scheduler, HORIZON + longest_delay
+    def __init__(self, longest_delay: float) -> None:
+        self._horizon = HORIZON + longest_delay
         self.last_change = 0.0
         """When a job last arrived, started or stopped, or a node changed."""
         self.firings = self.gang_timeouts = 0
@@ -29,18 +27,15 @@ class Timers:
     def note_change(self, now: float) -> None:
         self.last_change, self.firings, self.gang_timeouts = now, 0, 0
 
-    def next_time(self, next_event: float, waiting: int) -> float:
-        """The time of the next timer, or `next_event` if that is no later or timers are being skipped."""
-        deadline = self._scheduler.next_deadline
-        if deadline is None or deadline >= next_event:
-            return next_event
+    def fires(self, deadline: float, next_event: float, waiting: int) -> bool:
+        """Whether the clock stops for a timer that is due before the next event, while this many asks wait."""
         if next_event < math.inf:
             left = FIRINGS_BETWEEN_EVENTS - self.firings
         else:
             left = FIRINGS_AT_THE_END - self.firings - FIRINGS_FOR_A_GANG_TIMEOUT * self.gang_timeouts
         is_near = deadline <= self.last_change + self._horizon and self.firings < FIRINGS_BETWEEN_EVENTS
         if is_near or left + FIRINGS_FOR_EACH_ASK * waiting > 0:
-            return deadline
+            return True
         if self.first_skipped is None:
             self.first_skipped = deadline
-        return next_event
+        return False

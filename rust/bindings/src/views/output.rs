@@ -37,7 +37,7 @@ fn describe(object: &Bound<'_, PyAny>, attributes: &[&str]) -> PyResult<String> 
 /// An allocation, a release or a rejection.
 #[pyclass(frozen, eq, hash, module = "moorage")]
 #[derive(PartialEq, Eq, Hash)]
-pub struct Decision(output::Decision);
+pub struct Decision(pub output::Decision);
 
 getters! { Decision as it:
     /// `None` for a rejected application.

@@ -1,0 +1,190 @@
+"""A simulation that the caller moves forward."""
+
+import math
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from os import PathLike
+from typing import Any, Unpack
+
+from msgspec.structs import replace
+
+from moorage.config import ConfigSource, load_config
+from moorage.errors import InputError
+from moorage.framework.exits import reporting_exit
+from moorage.loader.specs import PluginSource
+from moorage.scheduler import Scheduler
+from moorage.sim import notes
+from moorage.sim.metrics.decisions import Recorder
+from moorage.sim.model import Job, OnEvict
+from moorage.sim.readers.inputs import (
+    Nodes,
+    Reading,
+    Workload,
+    check_arguments,
+    check_job_model,
+    check_reading,
+    nodes_for,
+    simulated_partition,
+)
+from moorage.sim.readers.loading import load
+from moorage.sim.readers.node_events import NodeEvents
+from moorage.sim.result import Result
+from moorage.sim.runners.context import Progress
+from moorage.sim.runners.execution import CLOCK_LIMIT, JobModel
+from moorage.sim.runners.fill import run_fill
+from moorage.sim.runners.plugins import load_configured, load_with_arguments, plugin_name
+from moorage.sim.runners.setup import new_context, new_loop, prepare_fill
+from moorage.sim.runners.speed import SpeedSource, load_speed
+from moorage.sim.runners.summary import summarise
+
+DEFAULT_POLICY = "fgd"
+
+
+class Simulation:
+    """A run that the caller moves forward. It takes the arguments of `simulate`, except for the file `decisions`.
+
+    Args:
+        on_decisions: Called with each batch of the scheduler's decisions.
+    """
+
+    scheduler: Scheduler
+    """For queries and `fork`. The simulation submits and ends the work, so do not do that through it."""
+
+    @reporting_exit()
+    def __init__(
+        self,
+        nodes: Nodes | None = None,
+        workload: Workload | None = None,
+        *,
+        fill: float | None = None,
+        compress: float = 1.0,
+        policy: str | None = None,
+        seed: int = 0,
+        config: ConfigSource | None = None,
+        plugins: Iterable[PluginSource] = (),
+        full_scan: bool = False,
+        on_decisions: Recorder | None = None,
+        progress: Progress | None = None,
+        arguments: Mapping[str, Any] | None = None,
+        on_evict: OnEvict = "restart",
+        restart_seconds: float = 0.0,
+        speed: SpeedSource | None = None,
+        node_events: NodeEvents = (),
+        **reading: Unpack[Reading],
+    ) -> None:
+        plugins, nodes, timed = list(plugins), nodes_for(nodes, workload), fill is None
+        check_arguments(nodes, workload, fill, policy, compress)
+        check_job_model(fill, on_evict, restart_seconds, speed, node_events)
+        check_reading(workload, reading)
+        self._notes = []
+        if policy is None and not plugins and config is None:
+            policy = DEFAULT_POLICY
+            self._notes.append(f"No policy, plugin or configuration was given, so the policy is {policy}.")
+
+        settings = load_config(config)
+        partition = simulated_partition(settings)
+        inputs = load(
+            nodes, workload, node_events, reading, partition=partition, seed=seed, compress=compress, timed=timed
+        )
+        self._machines = order = inputs.machines
+        self._to_offer: Sequence[Job] = ()
+        if fill is not None:
+            self._to_offer, order, settings = prepare_fill(inputs, settings, fill, seed)
+        given = load_with_arguments([*filter(None, [policy]), *plugins], arguments or {})
+        settings, configured = load_configured(replace(settings, punctual=timed))
+        every = [*configured, *given]
+        self.scheduler = Scheduler(settings, given, full_scan, seed=seed, workload=inputs.members)
+        self._context = new_context(self.scheduler, partition.name, inputs, order, on_decisions, progress)
+        model = JobModel(on_evict, restart_seconds, None if speed is None else load_speed(speed))
+        self._loop = new_loop(self._context, inputs, settings, every, model, timed=timed)
+
+        self._notes += notes.on_inputs(inputs, fill, settings, partition)
+        self._notes += notes.on_idle_hooks(every, inputs.rows, inputs.machines, fill, settings)
+        self._missing_queues = notes.on_missing_queues(inputs.rows, settings, partition)
+        self._result: Result | None = None
+        sources = {"nodes": nodes, "workload": workload, "config": config, "node_events": node_events, "speed": speed}
+        self._description: dict[str, Any] = {
+            "generated": workload is None,
+            "policy": policy,
+            "plugins": [plugin_name(plugin) for plugin in plugins],
+            "arguments": dict(arguments or {}),
+            "seed": seed,
+            "fill": fill,
+            "compress": compress,
+            "on_evict": on_evict,
+            "restart_seconds": restart_seconds,
+            "inputs": {name: str(value) for name, value in sources.items() if isinstance(value, str | PathLike)},
+            "nodes": len(inputs.machines),
+            "gpus": sum(machine.gpus for machine in inputs.machines),
+            "unusable": sum(inputs.unusable.values()),
+            "unusable_reasons": inputs.unusable,
+        }
+
+    @property
+    def now(self) -> float:
+        """The time, on the workload's clock."""
+        return self._loop.now
+
+    @property
+    def next_time(self) -> float | None:
+        """When the next arrival, departure, node event or timer is due. `None` once nothing more can happen."""
+        if self._result is not None:
+            return None
+        time = self.now if self._to_offer else self._loop.next_time()
+        return None if time == math.inf else time
+
+    @property
+    def active(self) -> Collection[str]:
+        """The names of the jobs that have been submitted and have not ended, oldest first. It is a live view."""
+        return self._loop.jobs.keys()
+
+    def step(self) -> bool:
+        """Process everything that is due at `next_time`. Returns whether there was anything."""
+        if (time := self.next_time) is None:
+            return False
+        self._run(time, once=True)
+        return True
+
+    def run(self, until: float | None = None) -> None:
+        """Step to the end or, with `until`, through that time. The clock stops there unless the run ends earlier."""
+        if until is not None and not self.now <= until <= CLOCK_LIMIT:
+            raise InputError(f"until is {until:g}: expected a time from {self.now:.15g} to {CLOCK_LIMIT:g} s")
+        if self._result is None:
+            self._run(CLOCK_LIMIT if until is None else until)
+            if until is not None and self.now < until and self.next_time is not None:
+                self._run(until, once=True)
+
+    @reporting_exit()
+    def schedule(self) -> None:
+        """Let the scheduler decide again without moving the clock, as after `scheduler.update_ask`."""
+        if self._result is None:
+            self._loop.schedule()
+
+    @reporting_exit()
+    def result(self) -> Result:
+        """End the run where it is, and report on the jobs that have been submitted."""
+        if self._result is None:
+            self._loop.finish()
+            self._result = self._collect()
+        return self._result
+
+    @reporting_exit()
+    def _run(self, until: float, *, once: bool = False) -> None:
+        loop = self._loop
+        if offered := self._to_offer:
+            self._to_offer = ()
+            run_fill(self._context, offered)
+        elif once:
+            loop.step(until)
+        else:
+            while (time := loop.next_time()) <= until:
+                loop.step(time)
+
+    def _collect(self) -> Result:
+        return summarise(
+            self._context,
+            self._loop.log,
+            self._machines,
+            **self._description,
+            notes=[*self._notes, *notes.on_skipped_timers(self._loop.timers.first_skipped)],
+            problem=self._missing_queues if self._context.counters.rejections else None,
+        )
