@@ -95,6 +95,7 @@ class Device:
     free_share: Final[float]
     free_memory: Final[int]
     free_slots: Final[int | None]
+    def __deepcopy__(self, _memo: object) -> Self: ...
 
 @final
 class Ask:
@@ -120,6 +121,7 @@ class Ask:
     node: Final[str | None]
     devices: Final[tuple[int, ...]]
     started: Final[float | None]
+    def __deepcopy__(self, _memo: object) -> Self: ...
 
 @final
 class Node:
@@ -141,6 +143,7 @@ class Node:
     reserved_for: Final[tuple[str, ...]]
     devices: Final[tuple[Device, ...]]
     allocations: Final[tuple[Ask, ...]]
+    def __deepcopy__(self, _memo: object) -> Self: ...
 
 @final
 class App:
@@ -157,6 +160,7 @@ class App:
     pending: Final[Resources]
     allocated: Final[Resources]
     placeholders: Final[Resources]
+    def __deepcopy__(self, _memo: object) -> Self: ...
 
 @final
 class Queue:
@@ -171,6 +175,7 @@ class Queue:
     allocated: Final[Resources]
     pending: Final[Resources]
     running_apps: Final[int]
+    def __deepcopy__(self, _memo: object) -> Self: ...
 
 @final
 class Decision:
@@ -197,6 +202,7 @@ class Event:
     detail: Final[str | None]
     resources: Final[Resources | None]
     time: Final[float]
+    def __deepcopy__(self, _memo: object) -> Self: ...
 
 @final
 class Blocker:
@@ -210,6 +216,7 @@ class Blocker:
     resource: Final[str | None]
     shortfall: Final[int | float | None]
     nodes: Final[int]
+    def __deepcopy__(self, _memo: object) -> Self: ...
 
 @final
 class Verdict:
@@ -220,6 +227,7 @@ class Verdict:
     plugin: Final[str | None]
     reason: Final[str | None]
     early: Final[bool]
+    def __deepcopy__(self, _memo: object) -> Self: ...
 
 @final
 class Job:
@@ -245,6 +253,7 @@ class Job:
     queue: Final[str]
     user: Final[str]
     tags: Final[dict[str, str]]
+    def __deepcopy__(self, _memo: object) -> Self: ...
 
 @final
 class Jobs:
@@ -259,6 +268,7 @@ class Jobs:
     def __add__(self, other: Iterable[Job], /) -> list[Job]: ...
     def __radd__(self, other: list[Job], /) -> list[Job]: ...
     def __eq__(self, other: object, /) -> bool: ...
+    def __deepcopy__(self, _memo: object) -> Self: ...
 
 @final
 class Trial:
@@ -293,6 +303,7 @@ class Cycle:
     def why_pending(self, job: Job) -> list[Blocker]: ...
     def wake_at(self, time: float) -> None:
         """Ask for another call at this time."""
+    def __deepcopy__(self, _memo: object) -> Self: ...
 
 @final
 class Kernel:
@@ -375,6 +386,7 @@ class Meter:
 @final
 class Engine:
     def __new__(cls, full_scan: bool, events: bool, cache_cells: int | None) -> Self: ...
+    def fork(self, memo: dict[int, Any], copy: Callable[[Any, str | None], Any]) -> Engine: ...
     def configure(self, config: Config, pipeline: Pipeline | None) -> None: ...
     def add_nodes(self, nodes: Iterable[Mapping[str, Any]]) -> None: ...
     def update_node(self, id: str, fields: Mapping[str, Any]) -> None: ...

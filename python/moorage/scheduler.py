@@ -1,13 +1,14 @@
 """The scheduler as a resource manager sees it."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from copy import deepcopy
 from functools import partial
-from typing import Any, Literal, TypedDict, TypeVar, Unpack
+from typing import Any, Literal, Self, TypedDict, TypeVar, Unpack
 
 from moorage._core import App, Ask, Blocker, Decision, Engine, Gpu, Node, Queue, Resources, Verdict
 from moorage.config import ConfigSource, load_config
 from moorage.config.placement import Placements
-from moorage.errors import CallbackError, InputError, NotFoundError, PluginError, suggestion
+from moorage.errors import CallbackError, InputError, NotFoundError, PluginError, plugin_fault, suggestion
 from moorage.framework.binding_cycle import BindingCycle
 from moorage.framework.manager import CallbackDispatcher, ResourceManager
 from moorage.framework.plugin import Request
@@ -320,6 +321,31 @@ class Scheduler:
         self._config, self._entry_point = new, self._binding_cycle.entry_point()
         self._placements = Placements(new)
         self._deliver()
+
+    def fork(self) -> Self:
+        """An independent copy that decides as this scheduler would, for look-ahead and what-if.
+
+        Plugins are copied as by `copy.deepcopy`. The `data` of asks and nodes is shared. The manager gets no callbacks
+        from the copy, which still asks its `predicate`.
+        """
+        return self.__deepcopy__({})
+
+    def __copy__(self) -> Self:
+        return self.fork()
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        def copy(value: object, plugin: str | None = None) -> Any:
+            try:
+                return deepcopy(value, memo)
+            except Exception as error:
+                raise plugin_fault(plugin or "a plugin", "__deepcopy__", None, None, error) from error
+
+        fork = memo[id(self)] = object.__new__(type(self))
+        for shared in (self._config, self._pipeline_builder.workload, self._dispatcher and self._dispatcher.manager):
+            memo.setdefault(id(shared), shared)
+        self._engine.fork(memo, copy)
+        vars(fork).update(copy(vars(self)))
+        return fork
 
     @property
     def now(self) -> float:

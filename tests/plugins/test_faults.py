@@ -163,3 +163,11 @@ def test_a_hook_may_look_at_the_scheduler(hook):
     scheduler, _ = tripwired(hook, look)
     assert list(placed(scheduler)) == ["before", "bad", "after"]
     assert seen == [("bad", APP, "root", "n1", 2, 0, hook in ("sign", "order_ask"))]
+
+
+@pytest.mark.parametrize(("score", "clamped"), [(100.00000000000001, 100), (-1e-15, 0)])
+def test_a_score_out_of_range_by_rounding_is_no_fault(score, clamped):
+    scheduler = cluster(plugin(score=lambda ask, node: score), nodes=1)
+    scheduler.ask("a", APP, ONE_CPU)
+    assert scheduler.scores("a") == {"n1": {"Policy": clamped}}
+    assert placed(scheduler) == {"a": "n1"}

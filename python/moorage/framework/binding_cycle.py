@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import heapq
-import itertools
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -78,7 +77,7 @@ class BindingCycle:
         self._runnable: deque[_Assumed] = deque()
         self._unreserved: list[_Assumed] = []
         self._timeouts: list[_PermitWait] = []
-        self._serials = itertools.count()
+        self._serial = 0
         self._engine_is_done = False
         self._sliced_at = 0.0
         """The clock when the engine last took a slice."""
@@ -275,7 +274,8 @@ class BindingCycle:
         assumed.steps.popleft()
         if isinstance(reply, Wait):
             until = round(self._engine.now() + reply.seconds, _CLOCK_DIGITS)
-            assumed.waits.append(_PermitWait(until, next(self._serials), assumed, reservation.plugin, reply.reason))
+            self._serial += 1
+            assumed.waits.append(_PermitWait(until, self._serial, assumed, reservation.plugin, reply.reason))
             heapq.heappush(self._timeouts, assumed.waits[-1])
             return
         assumed.awaited.discard(reservation.plugin.context)

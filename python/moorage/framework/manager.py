@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from copy import deepcopy
 from functools import partial
 from inspect import iscoroutinefunction
 from typing import Any
@@ -59,10 +60,18 @@ class CallbackDispatcher:
         _check_manager(manager)
         self._engine = engine
         self._take_output = take_output
-        self._manager = manager
+        self.manager = manager
         self._calls: deque[Callable[[], None]] = deque()
         self._decisions: list[Decision] = []
         self._delivering = False
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "CallbackDispatcher":
+        """A copy with the decisions not yet returned. It never calls this one's manager, which starts real work."""
+        manager = deepcopy(self.manager, memo)
+        manager = ResourceManager() if manager is self.manager else manager
+        copy = CallbackDispatcher(deepcopy(self._engine, memo), manager, deepcopy(self._take_output, memo))
+        copy._decisions = list(self._decisions)
+        return copy
 
     def add_nodes(self, nodes: Iterable[Mapping[str, Any]]) -> None:
         nodes = list(nodes) if isinstance(nodes, Iterator) else nodes
@@ -94,7 +103,7 @@ class CallbackDispatcher:
     def _reject_nodes(self, nodes: object, error: InputError) -> None:
         for node in nodes if isinstance(nodes, Iterable) else ():
             if isinstance(node, Mapping) and "id" in node:
-                self._calls.append(partial(self._manager.on_node_rejected, str(node["id"]), str(error)))
+                self._calls.append(partial(self.manager.on_node_rejected, str(node["id"]), str(error)))
         try:
             self.deliver()
         except CallbackError as failure:
@@ -120,13 +129,13 @@ class CallbackDispatcher:
 
     def _callback_for(self, decision: Decision) -> Callable[[Decision], None]:
         if decision.kind == "allocation":
-            return self._manager.on_allocation
+            return self.manager.on_allocation
         if decision.kind == "release":
-            return self._manager.on_release
-        return self._manager.on_app_rejected if decision.key is None else self._manager.on_ask_rejected
+            return self.manager.on_release
+        return self.manager.on_app_rejected if decision.key is None else self.manager.on_ask_rejected
 
     def _calls_for(self, event: Event) -> Iterable[Callable[[], None]]:
-        manager = self._manager
+        manager = self.manager
         match event:
             case Event(kind="node_added", node=str(node)):
                 yield partial(manager.on_node_accepted, node)

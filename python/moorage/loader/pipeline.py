@@ -52,7 +52,7 @@ class PipelineBuilder:
         workload: Sequence[Request],
         observer: PluginObserver | None,
     ) -> None:
-        self._engine, self._binding_cycle, self._seed, self._workload = engine, binding_cycle, seed, workload
+        self._engine, self._binding_cycle, self._seed, self.workload = engine, binding_cycle, seed, workload
         predicate = None if manager is None else manager.predicate
         self._predicate = None if getattr(predicate, "__func__", None) is ResourceManager.predicate else predicate
         sources = plugins if isinstance(plugins, Iterable) and not isinstance(plugins, str) else [plugins]
@@ -86,7 +86,7 @@ class PipelineBuilder:
     ) -> CompiledPlugin:
         hooks = find_hooks(plugin)
         hooks, make_context = observer.instrument(plugin, hooks) if observer else (hooks, Context)
-        context = make_context(self._engine, self._binding_cycle, index, self._seed, self._workload)
+        context = make_context(self._engine, self._binding_cycle, index, self._seed, self.workload)
         if setup := hooks.pop("setup", None):
             try:
                 setup(context)

@@ -185,6 +185,8 @@ getters! { Device as it:
     free_slots: Option<i64> = it.device.free_slots();
 }
 
+shared_by_copies!(Device);
+
 #[pymethods]
 impl Device {
     /// Whether one of the devices that `gpu` asks for could be this one.

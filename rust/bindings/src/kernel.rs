@@ -19,6 +19,8 @@ enum Recipe {
 #[pyclass(frozen, module = "moorage._core")]
 pub struct Kernel(Recipe);
 
+shared_by_copies!(Kernel);
+
 impl Kernel {
     pub fn resource_names(&self) -> impl Iterator<Item = &str> {
         let weights = match &self.0 {
@@ -77,10 +79,6 @@ impl Kernel {
     }
 
     /// A kernel is immutable, so a deep copy is the same object.
-    fn __deepcopy__(this: Py<Self>, _memo: &Bound<'_, PyAny>) -> Py<Self> {
-        this
-    }
-
     #[staticmethod]
     fn balanced(resources: Vec<String>, improvement: bool) -> Self {
         Self(Recipe::Balanced { weights: resources.into_iter().map(|name| (name, 1)).collect(), improvement })

@@ -15,6 +15,18 @@ macro_rules! getters {
     };
 }
 
+/// Lets `copy.deepcopy` share the instances of these classes, which no holder can change.
+macro_rules! shared_by_copies {
+    ($($class:ident),*) => {$(
+        #[pyo3::pymethods]
+        impl $class {
+            fn __deepcopy__(this: pyo3::Py<Self>, _memo: &pyo3::Bound<'_, pyo3::PyAny>) -> pyo3::Py<Self> {
+                this
+            }
+        }
+    )*};
+}
+
 mod engine;
 mod errors;
 mod gpu;

@@ -64,6 +64,16 @@ impl Shared {
         self.has_invalidations.store(true, Ordering::Release);
     }
 
+    pub fn clone_ref(&self, py: Python<'_>) -> PyResult<Self> {
+        let invalidations = self.invalidations.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        Ok(Self {
+            views: Mutex::new(self.views()?.clone_ref(py)),
+            has_invalidations: AtomicBool::new(!invalidations.is_empty()),
+            invalidations: Mutex::new(invalidations),
+            ..Self::default()
+        })
+    }
+
     pub fn take_invalidations(&self) -> Vec<(PluginId, Option<Name>)> {
         if !self.has_invalidations.load(Ordering::Acquire) {
             return Vec::new();
@@ -110,9 +120,9 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn new(engine: Engine) -> Self {
+    pub fn new(engine: Engine, shared: Shared) -> Self {
         let owned = Mutex::new(Owned { engine, plugins: Plugins::default() });
-        Self { owned, shared: Shared::default(), plans: AtomicU64::new(0) }
+        Self { owned, shared, plans: AtomicU64::new(0) }
     }
 
     /// Returns the number with which the plan locks the engine.

@@ -94,7 +94,7 @@ pub struct TaskGroup {
     pub free: BTreeSet<(u64, AskId)>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct App {
     pub spec: AppSpec,
     pub queue: QueueId,

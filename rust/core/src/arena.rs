@@ -128,4 +128,8 @@ impl<I: Id, T: Default> SecondaryMap<I, T> {
     pub fn values(&self) -> impl Iterator<Item = &T> {
         self.values.iter()
     }
+
+    pub fn map<U>(&self, convert: impl FnMut(&T) -> U) -> SecondaryMap<I, U> {
+        SecondaryMap { values: self.values.iter().map(convert).collect(), id: PhantomData }
+    }
 }

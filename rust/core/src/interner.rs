@@ -86,6 +86,14 @@ pub struct Interner<T> {
     latest: Weak<Entry<T>>,
 }
 
+/// The copy shares the values so far, which never change, and numbers later ones by itself.
+impl<T: Eq + Hash> Clone for Interner<T> {
+    fn clone(&self) -> Self {
+        let values = self.values.iter().map(|known| ByValue(known.0.clone())).collect();
+        Self { values, latest: Weak::new(), ..*self }
+    }
+}
+
 const FIRST_SWEEP: usize = 2048;
 
 impl<T> Default for Interner<T> {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, VecDeque};
 
 /// All of `early` comes before all of `run`. An item moves from the second to the first at most once.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct OrderedQueue<T> {
     early: BTreeSet<T>,
     run: VecDeque<T>,

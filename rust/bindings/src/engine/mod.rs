@@ -9,13 +9,14 @@ use std::time::{Duration, Instant};
 use moorage_core::arena::{Id, PluginId};
 use moorage_core::engine::Options;
 use pyo3::prelude::*;
+use pyo3::types::PyDict;
 use pyo3::{PyTraverseError, PyVisit};
 
 use crate::errors::to_python;
 use crate::input::{expect, flag, read_config, span, text};
 use crate::plan::run_plans;
 use crate::plugins::{DetachedHost, Plugins};
-use crate::session::{Owned, Session};
+use crate::session::{Owned, Session, Shared, lend};
 use crate::views::output_to_python;
 
 type Any<'py> = Bound<'py, PyAny>;
@@ -35,7 +36,24 @@ impl Engine {
     fn new(full_scan: &Any<'_>, events: bool, cache_cells: &Any<'_>) -> PyResult<Self> {
         let (full_scan, cache_cells) =
             (flag(full_scan, "full_scan")?, expect(cache_cells, "cache_cells", "0 or more")?);
-        Ok(Self(Session::new(moorage_core::Engine::new(Options { full_scan, events, cache_cells }))))
+        let engine = moorage_core::Engine::new(Options { full_scan, events, cache_cells });
+        Ok(Self(Session::new(engine, Shared::default())))
+    }
+
+    /// A copy of the engine, which is entered in the `memo` of `copy.deepcopy`. See `Plugins::copied` for `copy`.
+    ///
+    /// Labels and data are entered as their own copies, so that plugins and views go on meaning the same objects.
+    fn fork<'py>(this: &Bound<'py, Self>, memo: &Bound<'py, PyDict>, copy: &Any<'py>) -> PyResult<Bound<'py, Self>> {
+        let (py, session) = (this.py(), &this.get().0);
+        session.write(py, |owned| {
+            let shared = session.shared.clone_ref(py)?;
+            shared.views()?.attached(py).try_for_each(|it| memo.set_item(it.as_ptr().addr(), it))?;
+            let fork = Bound::new(py, Self(Session::new(owned.engine.clone(), shared)))?;
+            memo.set_item(this.as_ptr().addr(), &fork)?;
+            let plugins = lend(owned.engine.state(), || owned.plugins.copied(py, |it, name| copy.call1((it, name))))?;
+            fork.get().0.write(py, |forked| Ok(std::mem::replace(&mut forked.plugins, plugins)))?;
+            Ok(fork)
+        })
     }
 
     fn configure(&self, config: &Any<'_>, pipeline: Option<&Any<'_>>) -> PyResult<()> {
@@ -95,7 +113,7 @@ impl Engine {
 
     /// Run a hook, or other Python, that may read the scheduler but not change it.
     fn run_read_only<'py>(&self, call: &Any<'py>) -> PyResult<Any<'py>> {
-        self.0.write(call.py(), |owned| crate::session::lend(owned.engine.state(), || call.call0()))
+        self.0.write(call.py(), |owned| lend(owned.engine.state(), || call.call0()))
     }
 
     fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {

@@ -17,6 +17,8 @@ use crate::errors::PluginError;
 use crate::plugins::PythonHost;
 use crate::session::{Owned, Session};
 
+shared_by_copies!(Cycle, Job, Jobs);
+
 /// Access to the engine for one call of a plan. It is refused once that call has ended.
 struct Lease {
     engine: Py<Engine>,

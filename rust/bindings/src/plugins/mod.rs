@@ -1,5 +1,6 @@
 //! Python plugins, as `moorage.loader.pipeline` has compiled them.
 
+mod copying;
 mod host;
 mod replies;
 mod signature_cache;

@@ -9,6 +9,7 @@ use moorage_core::arena::{AskId, NodeId, SecondaryMap};
 use moorage_core::ask::LedgerState;
 use moorage_core::state::State;
 use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyDict, PyMappingProxy};
 use pyo3::{PyTraverseError, PyVisit};
 
@@ -16,6 +17,8 @@ pub use ask::Ask;
 pub use node::Node;
 pub use output::{Blocker, Decision, Event, Verdict, output_to_python};
 pub use tree::{App, Queue};
+
+shared_by_copies!(App, Ask, Blocker, Event, Node, Queue, Verdict);
 
 /// What only plugins look at: tags or attributes, and the caller's own object.
 #[derive(Default)]
@@ -35,14 +38,18 @@ impl Attachments {
     }
 
     fn labels(&self, py: Python<'_>) -> Py<PyAny> {
-        let empty = || PyMappingProxy::new(py, PyDict::new(py).as_mapping()).into_any().unbind();
-        self.labels.as_ref().map_or_else(empty, |labels| labels.clone_ref(py))
+        self.labels.as_ref().unwrap_or_else(|| no_labels(py)).clone_ref(py)
     }
 
     fn traverse(&self, visit: &PyVisit<'_>) -> Result<(), PyTraverseError> {
         visit.call(&self.labels)?;
         visit.call(&self.data)
     }
+}
+
+fn no_labels(py: Python<'_>) -> &Py<PyAny> {
+    static EMPTY: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+    EMPTY.get_or_init(py, || PyMappingProxy::new(py, PyDict::new(py).as_mapping()).into_any().unbind())
 }
 
 struct Slot<V> {
@@ -56,6 +63,12 @@ impl<V> Default for Slot<V> {
     }
 }
 
+impl<V> Slot<V> {
+    fn clone_ref(&self, py: Python<'_>) -> Self {
+        Self { attachments: self.attachments.clone_ref(py), view: self.view.as_ref().map(|view| view.clone_ref(py)) }
+    }
+}
+
 /// The Python side of each ask and node, and its latest snapshot, which serves until it is out of date.
 #[derive(Default)]
 pub struct Views {
@@ -64,6 +77,16 @@ pub struct Views {
 }
 
 impl Views {
+    pub fn clone_ref(&self, py: Python<'_>) -> Self {
+        Self { asks: self.asks.map(|slot| slot.clone_ref(py)), nodes: self.nodes.map(|slot| slot.clone_ref(py)) }
+    }
+
+    /// The labels and data that views show.
+    pub fn attached<'a>(&'a self, py: Python<'a>) -> impl Iterator<Item = &'a Py<PyAny>> {
+        let all = self.asks.values().map(|it| &it.attachments).chain(self.nodes.values().map(|it| &it.attachments));
+        all.flat_map(|it| [&it.labels, &it.data]).flatten().chain([no_labels(py)])
+    }
+
     pub fn attach_to_ask(&mut self, ask: AskId, attachments: Attachments) {
         *self.asks.entry(ask) = Slot { attachments, view: None };
     }

@@ -37,13 +37,13 @@ pub enum ClassKey {
 /// A class's place in the order of its leaf.
 type OrderKey = (AppKey, AskKey);
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 enum Position {
     Active(AskKey),
     Parked(PoolId, OrderKey),
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct EquivalenceClass {
     app: AppId,
     class_key: ClassKey,
@@ -52,7 +52,7 @@ struct EquivalenceClass {
 }
 
 /// One application's equivalence classes.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 struct AppQueue {
     active: OrderedQueue<(AskKey, ClassId)>,
     parked: BTreeSet<ClassId>,
@@ -68,13 +68,13 @@ struct AppQueue {
 type AppEntry = (AppKey, Option<AskKey>, AppId);
 
 /// The applications and pools of a leaf that have something to try.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 struct Leaf {
     apps: OrderedQueue<AppEntry>,
     woken_pools: BTreeSet<(OrderKey, PoolId)>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Backlog {
     classes: Arena<ClassId, EquivalenceClass>,
     class_ids: FxHashMap<(AppId, ClassKey), ClassId>,

@@ -13,7 +13,7 @@ use crate::prelude::*;
 /// Each event, with how much of its resource the pool needs.
 type Subscriptions = SmallVec<[(RequeueEvent, i64); 1]>;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct UnschedulablePool {
     pub leaf: QueueId,
     block_key: BlockKey,

@@ -4,7 +4,7 @@ use crate::arena::{QueueId, SecondaryMap};
 use crate::queues::Queues;
 
 /// The heaps store no keys, so each change to a queue's key must be followed by `settle` before the next.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Siblings {
     heaps: SecondaryMap<QueueId, Vec<QueueId>>,
     places: SecondaryMap<QueueId, Option<usize>>,

@@ -49,7 +49,7 @@ pub struct Options {
 /// An ask's id with its arrival number, which tells whether the id has since been reused for another ask.
 type AskRef = (AskId, u64);
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Engine {
     state: State,
     ranker: Ranker,
@@ -67,6 +67,7 @@ pub struct Engine {
     /// Releases that await confirmation, by ticket.
     unconfirmed: BTreeMap<u64, AskId>,
     serial: u64,
+    latest_created: Time,
 }
 
 impl Engine {

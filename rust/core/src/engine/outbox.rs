@@ -4,7 +4,7 @@ use super::Engine;
 use crate::output::{Decision, Event, EventKind, Outcome, Output};
 use crate::prelude::*;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Outbox {
     output: Vec<Output>,
     reports_events: bool,

@@ -17,7 +17,7 @@ use crate::transaction::Transaction;
 /// the cycle has nothing else to do.
 const MOST_CELLS_FOR_PROMPT_RETRY: usize = 4096;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct PreemptionState {
     /// Something has happened that may let a failed plan succeed.
     victims_changed: bool,

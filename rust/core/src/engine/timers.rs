@@ -23,7 +23,7 @@ pub(super) enum Timer {
 }
 
 /// Timers that are due together fire in the order in which they were set.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Timers {
     by_deadline: BTreeMap<(Time, u64), Timer>,
     /// Asks' timers are cleared on every decision, so they are found without hashing.

@@ -52,7 +52,7 @@ impl<'a> Column<'a> {
 }
 
 /// Buffers that are kept between calls.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct SimdBuffers {
     gathered: Vec<i64>,
     scores: Vec<f64>,

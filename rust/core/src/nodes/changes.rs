@@ -19,7 +19,7 @@ struct Link {
 }
 
 /// The node slots, linked from the most recently changed to the least.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Changes {
     links: Vec<Link>,
     newest: Option<NodeId>,

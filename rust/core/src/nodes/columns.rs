@@ -146,7 +146,7 @@ impl NodeSet {
 }
 
 /// One amount per resource and node slot. What was never set is zero.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Columns(Vec<Column>);
 
 #[derive(Clone, Debug, Default)]

@@ -25,7 +25,7 @@ use crate::devices;
 use crate::error::{Discrepancy, verify};
 use crate::resources::{Amounts, ResourceId};
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Node {
     pub name: Name,
     pub partition: PartitionId,
@@ -49,7 +49,7 @@ impl Node {
     }
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 struct PartitionIndex {
     order: NodeOrder,
     open: NodeSet,
@@ -57,7 +57,7 @@ struct PartitionIndex {
 }
 
 /// Every change to a node goes through here, so that the indexes follow.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Nodes {
     nodes: Arena<NodeId, Node>,
     by_name: FxHashMap<Name, NodeId>,

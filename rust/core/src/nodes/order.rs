@@ -48,7 +48,7 @@ pub fn sortable(value: f64) -> u64 {
 }
 
 /// Node ids in order, numbered with gaps so that a new one rarely moves the others.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct NameOrder(BTreeMap<Name, (NodeId, u32)>);
 
 impl NameOrder {

@@ -6,7 +6,7 @@ use crate::Name;
 use crate::arena::{NodeId, SecondaryMap};
 
 /// Attributes belong to the host, which reports only those that a gang has named.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Topologies(BTreeMap<Name, SecondaryMap<NodeId, Option<Name>>>);
 
 impl Topologies {

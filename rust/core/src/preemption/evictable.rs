@@ -9,7 +9,7 @@ use crate::ranking::Lru;
 const MAX_TABLES: usize = 64;
 
 /// Each node's room once all that one kind of preemptor might remove has gone.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 struct Table {
     room: Columns,
     stamps: SecondaryMap<NodeId, u64>,
@@ -18,7 +18,7 @@ struct Table {
 }
 
 /// Preemptors with the same `Exposure` share a table, which is patched as nodes change.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct EvictableRoom(Lru<Exposure, Table>);
 
 impl EvictableRoom {

@@ -12,7 +12,7 @@ use crate::prelude::*;
 pub type Deserved = Arc<FxHashMap<QueueId, Amounts>>;
 
 /// All that `Rules::might_remove` depends on.
-#[derive(Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Exposure {
     /// The preemptor's priority and the queue within which it counts, if it counts anywhere.
     outranks: Option<(i32, QueueId)>,

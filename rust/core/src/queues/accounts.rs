@@ -17,7 +17,7 @@ pub enum Principal {
     Group(Name),
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Account {
     pub queue: QueueId,
     pub principal: Principal,
@@ -30,7 +30,7 @@ pub struct Account {
 }
 
 /// An account exists while an application is charged to it.
-#[derive(Debug, Default, derive_more::Index, derive_more::IndexMut)]
+#[derive(Clone, Debug, Default, derive_more::Index, derive_more::IndexMut)]
 pub struct Accounts {
     #[index]
     #[index_mut]

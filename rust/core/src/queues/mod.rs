@@ -17,7 +17,7 @@ use crate::arena::Arena;
 use crate::config::{Limit, QueueSettings};
 use crate::prelude::*;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Partition {
     pub name: Name,
     pub root: QueueId,
@@ -35,7 +35,7 @@ pub enum Origin {
     Dropped,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Queue {
     pub path: Name,
     pub partition: PartitionId,
@@ -75,7 +75,7 @@ impl Queue {
     }
 }
 
-#[derive(Debug, Default, derive_more::Index, derive_more::IndexMut)]
+#[derive(Clone, Debug, Default, derive_more::Index, derive_more::IndexMut)]
 pub struct Queues {
     #[index]
     #[index_mut]

@@ -8,7 +8,7 @@ use crate::nodes::{Changes, NodeSet, gather};
 use crate::prelude::*;
 
 /// One plugin's answers for one of its signatures: by node slot, and by the nodes' tokens from `sign_node`.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 struct Table {
     stamps: Vec<u64>,
     filtered: NodeSet,
@@ -64,7 +64,7 @@ impl Table {
 /// Each node's token from `sign_node`, and the stamp that it was taken at.
 type NodeSignatures = SecondaryMap<NodeId, (u64, Option<u64>)>;
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct AnswerCache {
     tables: Lru<(PluginId, u64), Table>,
     node_signatures: SecondaryMap<PluginId, NodeSignatures>,

@@ -16,7 +16,7 @@ const REFS_OF_A_LONE_SIGNATURE: usize = 4;
 /// Building a ranking costs about as much as this many scans that call no hook, and patching a node as many slots.
 const SCANS_PER_RANKING: usize = 8;
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Ranking {
     pub groups: NodeGroups,
     /// The clock of the nodes' changes when this was last brought up to date.

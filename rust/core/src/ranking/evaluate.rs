@@ -36,7 +36,7 @@ pub fn add_points(plugin: &Plugin, scores: &[f64], points: &mut [i64]) {
     }
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Candidates {
     pub nodes: Vec<NodeId>,
     pub points: Vec<i64>,
@@ -90,7 +90,7 @@ impl Candidates {
 }
 
 /// The distinct raw values among some nodes, and how many nodes have each.
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct ValueCounts {
     values: SmallVec<[(f64, usize); 8]>,
     /// Kept only once there are too many values to search.

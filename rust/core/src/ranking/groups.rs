@@ -10,7 +10,7 @@ use crate::arena::{Id, NodeId};
 pub type GroupKey = SmallVec<[u64; 4]>;
 
 /// Nodes that those plugins cannot tell apart.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct NodeGroup {
     pub key: GroupKey,
     pub nodes: Tournament,
@@ -31,7 +31,7 @@ struct Place {
 const ABSENT: Place = Place { group: u32::MAX, index: 0 };
 
 /// Any node can be found, moved or removed. Call `settle` after the last change.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct NodeGroups {
     groups: Vec<NodeGroup>,
     group_ids: FxHashMap<GroupKey, u32>,

@@ -3,7 +3,7 @@ use std::hash::Hash;
 use rustc_hash::FxHashMap;
 
 /// A map that forgets what has gone unused the longest.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Lru<K, V> {
     values: FxHashMap<K, (u64, V)>,
     clock: u64,

@@ -58,7 +58,7 @@ pub struct Ranked<'a> {
 pub type Breakdown = (NodeId, Vec<(PluginId, f64)>);
 
 /// What plugins have invalidated, so that the asks parked on the old answers can be woken.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Invalidated {
     pub everything: bool,
     pub nodes: Vec<Name>,
@@ -66,7 +66,7 @@ pub struct Invalidated {
     pub asks: Vec<AskId>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Ranker {
     full_scan: bool,
     max_cells: Option<usize>,

@@ -43,7 +43,7 @@ impl Entry {
 /// Entries stay where they are put. Each round above them holds the winner of every `ARITY` below.
 ///
 /// Changes are played out together by `settle`, so that those close to one another share their matches.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Tournament {
     rounds: Vec<Vec<Entry>>,
     /// The matches of the first round that are to be played again.

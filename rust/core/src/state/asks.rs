@@ -8,7 +8,7 @@ use rustc_hash::FxBuildHasher;
 use crate::arena::Arena;
 use crate::prelude::*;
 
-#[derive(Debug, Default, derive_more::Index, derive_more::IndexMut)]
+#[derive(Clone, Debug, Default, derive_more::Index, derive_more::IndexMut)]
 pub struct Asks {
     #[index]
     #[index_mut]

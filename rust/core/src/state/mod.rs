@@ -20,7 +20,7 @@ use crate::prelude::*;
 use crate::queues::{Accounts, Partition, Priorities, Queues};
 use crate::resources::ResourceNames;
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct State {
     pub now: Time,
     /// Shared with snapshots, and copied when a name is added.

@@ -196,7 +196,9 @@ impl Engine {
     }
 
     fn insert_ask(&mut self, key: &Name, spec: &AskSpec, app: Option<AppId>) -> AskId {
-        let (created, arrival) = (spec.created.unwrap_or(self.state.now), self.next_serial());
+        // After a restart, recovered times may lie ahead of the new clock. A new ask must not count as older than those.
+        let (created, arrival) = (spec.created.unwrap_or(self.state.now.max(self.latest_created)), self.next_serial());
+        self.latest_created = self.latest_created.max(created);
         let id = self.state.asks.insert(Ask {
             key: key.clone(),
             app,

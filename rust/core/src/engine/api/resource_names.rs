@@ -10,7 +10,7 @@ use crate::resources::ResourceSet;
 const FIRST_SWEEP: usize = 64;
 
 /// The ids that must be kept although a search of the state would not find them.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct NamesInUse {
     /// Those handed out during the current call, which may not have stored them yet.
     by_call: ResourceSet,

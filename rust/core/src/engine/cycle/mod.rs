@@ -23,7 +23,7 @@ pub(crate) enum AttemptResult {
     Blocked(Block),
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct CycleState {
     is_paused: bool,
     /// Something changed while the current cycle was paused.

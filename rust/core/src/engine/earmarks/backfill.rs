@@ -60,13 +60,14 @@ impl Class {
 }
 
 /// The held nodes that asks of one class might fit, and when each is needed.
+#[derive(Clone)]
 struct Windows {
     class: ClassKey,
     nodes: Vec<(NodeId, Time)>,
 }
 
 /// The pending asks that have a duration, and what has changed since none of them could backfill.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Backfill {
     classes: BTreeMap<ClassKey, Class>,
     /// Each held node's room without its hold, ordered by when the hold needs it.

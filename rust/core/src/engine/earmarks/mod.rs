@@ -23,7 +23,7 @@ pub(crate) enum EarmarkOwner {
     Gang(AppId),
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct Earmark {
     ledger_state: LedgerState,
     asks: Vec<AskId>,
@@ -43,7 +43,7 @@ pub(crate) struct GroupFailure {
     pub refused_on: Vec<NodeId>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Earmarks {
     by_owner: BTreeMap<EarmarkOwner, Earmark>,
     held_nodes: SecondaryMap<PartitionId, BTreeMap<NodeId, EarmarkOwner>>,

@@ -45,7 +45,7 @@ impl Pass {
     const ALL: [Self; 3] = [Self::RoomKept, Self::Replacement, Self::Normal];
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 struct PendingAsk {
     signature: Option<Interned<Signature>>,
     was_parked: bool,
@@ -53,7 +53,7 @@ struct PendingAsk {
     retry_state: Option<Box<RetryState>>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct PendingQueue {
     backlogs: [Backlog; Pass::ALL.len()],
     asks: SecondaryMap<AskId, PendingAsk>,

@@ -10,7 +10,7 @@ use crate::prelude::*;
 const MAX_BACKOFF_SECONDS: i64 = 60;
 const MAX_LOGGED_REASONS: usize = 64;
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct RetryState {
     /// An unsigned hook refused the ask, so its result says nothing about other asks of its signature.
     pub(super) is_singleton: bool,
