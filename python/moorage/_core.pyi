@@ -155,6 +155,9 @@ class App:
     user: Final[str]
     groups: Final[list[str]]
     tags: Final[dict[str, str]]
+    def __lt__(self, other: Job, /) -> bool:
+        """Jobs compare by arrival."""
+    def __hash__(self) -> int: ...
     state: Final[str]
     submitted: Final[float]
     pending: Final[Resources]

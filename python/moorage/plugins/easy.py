@@ -1,5 +1,3 @@
-import math
-
 from moorage import Cycle, Plugin
 
 
@@ -10,15 +8,13 @@ class Easy(Plugin):
 
     def plan(self, cycle: Cycle) -> None:
         jobs = iter(cycle.pending())
-        head = next((job for job in jobs if not cycle.start(job)), None)
-        if head is None:
+        for head in jobs:
+            if not cycle.start(head):
+                break
+        else:
             return
-        # If the head waits for work without an estimate, or can never fit, it has no start to protect.
+        # This is infinity if the head waits for work without an estimate, or can never fit. Any job may then overtake.
         head_start = cycle.earliest_start(head)
         for job in jobs:
-            if head_start == math.inf or cycle.now + job.remaining <= head_start:
-                cycle.start(job)
-                continue
-            with cycle.trial() as trial:
-                if cycle.start(job) and cycle.earliest_start(head) <= head_start:
-                    trial.commit()
+            if cycle.start(job) and cycle.now + job.remaining > head_start and cycle.earliest_start(head) > head_start:
+                cycle.evict(job)  # A start that this plan has made is simply taken back.

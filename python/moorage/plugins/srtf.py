@@ -8,14 +8,14 @@ class Srtf(Plugin):
 
     exclusive = True
 
-    def rank(self, job: Job) -> tuple[float, float]:
-        """Lower goes first. Override it for another preemptive policy."""
-        return job.remaining, job.created
+    def rank(self, job: Job) -> float:
+        """Lower goes first, and ties go by arrival. Override it for another preemptive policy."""
+        return job.remaining
 
     def plan(self, cycle: Cycle) -> None:
         if not cycle.pending():
             return
-        jobs = sorted(cycle.running() + cycle.pending(), key=self.rank)
+        jobs = sorted(cycle.running() + cycle.pending(), key=lambda job: (self.rank(job), job))
         victims = [job for job in jobs if job.nodes]
         for job in jobs:
             if victims and victims[0] is job:

@@ -13,8 +13,8 @@ class Tiresias(Srtf):
     def __init__(self, gpu_hours: float = 32) -> None:
         self.gpu_seconds = gpu_hours * 3600
 
-    def rank(self, job: Job) -> tuple[float, float]:
-        return self._left(job) <= 0, job.created
+    def rank(self, job: Job) -> float:
+        return self._left(job) <= 0
 
     def plan(self, cycle: Cycle) -> None:
         super().plan(cycle)

@@ -37,6 +37,12 @@ pub struct Hooks {
     pub programs: Option<ProgramParts>,
 }
 
+impl Hooks {
+    pub fn filters(self) -> bool {
+        self.pre_filter || self.filter || self.filter_domain
+    }
+}
+
 /// The parts of a plugin's programs that its profile has enabled.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct ProgramParts {

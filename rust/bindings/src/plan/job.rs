@@ -1,6 +1,6 @@
 //! A job as a plan sees it. Each attribute is read from the engine, so it shows what the plan has done so far.
 
-use moorage_core::arena::JobId;
+use moorage_core::arena::{Id, JobId};
 use moorage_core::devices::WHOLE;
 use moorage_core::engine;
 use moorage_core::resources::{ResourceId, Totals};
@@ -101,6 +101,15 @@ impl Job {
             self.read(|job, state| self.lease.session().shared.views()?.ask(py, state, job.asks(state)[0]))??;
         tags.update(first.bind(py).getattr("tags")?.cast()?)?;
         Ok(tags)
+    }
+
+    /// Jobs compare by arrival, so that a tuple that ends in a job is a sort key without ties.
+    fn __lt__(&self, other: &Self) -> PyResult<bool> {
+        Ok(self.read(|job, _| job.place_in_line())? < other.read(|job, _| job.place_in_line())?)
+    }
+
+    fn __hash__(&self) -> usize {
+        self.id.index()
     }
 
     fn __repr__(&self) -> String {

@@ -5,6 +5,7 @@ mod job;
 mod jobs;
 
 use moorage_core::arena::PluginId;
+use moorage_core::host::Fault;
 use pyo3::exceptions::PyException;
 use pyo3::prelude::*;
 
@@ -64,9 +65,12 @@ pub fn run_plans(engine: &Bound<'_, Engine>) -> PyResult<()> {
     while let Some((plugin, hook, plan)) = session.write(py, begin)? {
         let planned = Py::new(py, Cycle::new(Lease { engine: engine.clone().unbind(), plan }))
             .and_then(|cycle| hook.call1(py, (cycle,)));
-        let ended = session.end_plan(py, |owned| {
-            owned.with_host(py, &session.shared, |engine, host| engine.end_plan(host, planned.is_err()))
+        let fault = planned.as_ref().err().map(|error| match error.is_instance_of::<PyException>(py) {
+            true => Fault::Plugin,
+            false => Fault::Interrupt,
         });
+        let ended = session
+            .end_plan(py, |owned| owned.with_host(py, &session.shared, |engine, host| engine.end_plan(host, fault)));
         planned.map_err(|error| describe(py, session, plugin, error)).and(ended)?;
     }
     Ok(())

@@ -25,7 +25,11 @@ impl Plugins {
         }
         Ok(Self {
             compiled,
-            tokens: Tokens { by_value: self.tokens.by_value.as_ref().map(dict).transpose()?, ..self.tokens },
+            tokens: Tokens {
+                by_value: self.tokens.by_value.as_ref().map(dict).transpose()?,
+                programs: self.tokens.programs.clone(),
+                ..self.tokens
+            },
             domains: Domains {
                 indexes: self.domains.indexes.as_ref().map(dict).transpose()?,
                 values: self.domains.values.iter().map(|it| object(it, None)).collect::<PyResult<_>>()?,
@@ -35,6 +39,7 @@ impl Plugins {
             predicate: optional(&self.predicate, None)?,
             reserve: optional(&self.reserve, None)?,
             unreserve: optional(&self.unreserve, None)?,
+            ..*self
         })
     }
 }

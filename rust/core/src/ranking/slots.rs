@@ -14,7 +14,7 @@ const MOST_SLOTS_PER_NODE: usize = 5;
 const FEWEST_NODES: usize = 8;
 
 /// The feasible nodes, and the points of every slot.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct SlotScores {
     nodes: NodeSet,
     is_feasible: Vec<bool>,

@@ -212,6 +212,7 @@ impl Engine {
             MemberEnd::Finished => gang.finished.add(role, 1),
             MemberEnd::Withdrawn | MemberEnd::Lost => (),
         }
+        self.gang_job_changed(app);
         self.notify(ClusterEvent::AppChanged(app));
     }
 

@@ -50,15 +50,19 @@ impl Engine {
     ///
     /// The next call resumes a paused cycle: it tries a parked ask again only if a change has woken it, so slices get
     /// to the end of the queue. With no other calls between them they decide as one cycle does.
-    pub fn schedule_while(&mut self, host: &mut dyn Host, go_on: impl FnMut(usize) -> bool) -> Answer<usize> {
-        self.after_plans(host, |engine, host| engine.run_cycle(host, go_on))
+    pub fn schedule_while(&mut self, host: &mut dyn Host, mut go_on: impl FnMut(usize) -> bool) -> Answer<usize> {
+        self.after_plans(host, |engine, host, steps| engine.run_cycle(host, steps, &mut go_on))
     }
 
-    fn run_cycle(&mut self, host: &mut dyn Host, mut go_on: impl FnMut(usize) -> bool) -> Answer<usize> {
+    fn run_cycle(
+        &mut self,
+        host: &mut dyn Host,
+        mut steps: usize,
+        mut go_on: impl FnMut(usize) -> bool,
+    ) -> Answer<usize> {
         let mut is_resumed = std::mem::take(&mut self.cycle.is_paused);
         // Invalidations between slices could otherwise restart the signing each time, and no ask would be attempted.
         let mut must_attempt = is_resumed && self.resume_cycle(host);
-        let mut steps = 0;
         loop {
             if !is_resumed {
                 self.start_cycle(host);

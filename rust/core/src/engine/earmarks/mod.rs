@@ -281,7 +281,7 @@ impl Engine {
     }
 
     /// Whether what is used and earmarked, this ask included, passes the maximum of one of its quotas.
-    fn overdraws_a_quota(&self, ask: AskId) -> bool {
+    pub(crate) fn overdraws_a_quota(&self, ask: AskId) -> bool {
         let (state, ask) = (&self.state, &self.state.asks[ask]);
         let is_passed = |quota, resource| state.headroom(quota, resource).is_some_and(|left| left < 0);
         state.quotas(ask.owner()).any(|quota| ask.charge().iter().any(|(resource, _)| is_passed(quota, resource)))

@@ -4,6 +4,7 @@ use rustc_hash::FxHashSet;
 
 use super::listing::Relisting;
 use super::returns::Return;
+use super::wakes::Call;
 use super::{Action, Line};
 use crate::ask::SharedDemand;
 use crate::engine::Engine;
@@ -18,8 +19,13 @@ pub(super) enum Step {
     Reassigned(JobId, AskId),
     Reserved(AskId),
     Unreserved(AskId),
-    /// The application has taken a slot in its queues, and one in its accounts.
-    Slot(AppId, bool, bool),
+    /// The application has taken slots, or returned them with `times` at -1.
+    Slot {
+        app: AppId,
+        in_queues: bool,
+        in_accounts: bool,
+        times: i64,
+    },
     Budget(Name, i64),
     /// Quota is kept in a leaf for a job that has been moved.
     Quota(QueueId, SharedDemand),
@@ -56,6 +62,15 @@ impl Draft {
         self.steps.iter().any(|step| matches!(step, Step::Moved(moved, _) if *moved == line))
     }
 
+    /// Whether this plan has given the application a slot in its queues, and one in its accounts.
+    pub fn slots_of(&self, id: AppId) -> Option<(bool, bool)> {
+        let last = self.steps.iter().rev().find_map(|step| match *step {
+            Step::Slot { app, in_queues, in_accounts, times } if app == id => Some((in_queues, in_accounts, times)),
+            _ => None,
+        });
+        last.and_then(|(in_queues, in_accounts, times)| (times > 0).then_some((in_queues, in_accounts)))
+    }
+
     fn mark(&self) -> Mark {
         Mark(self.journal.len(), self.steps.len())
     }
@@ -80,9 +95,9 @@ impl Engine {
         mark.map_or(Ok(()), |mark| self.roll_back(host, mark))
     }
 
-    /// Ask for another call of the running plan. A time that is not in the future stands for the next tick.
+    /// Ask for another call of the running plan.
     pub fn wake_at(&mut self, time: Time) {
-        self.record(Step::Wake(time.max(self.state.now + Time::TICK)));
+        self.record(Step::Wake(time));
     }
 
     pub(super) fn open_draft(&mut self, plugin: PluginId) {
@@ -148,7 +163,8 @@ impl Engine {
     fn count_step(&mut self, step: &Step, times: i64) {
         let state = &mut self.state;
         match *step {
-            Step::Slot(app, in_queues, in_accounts) => {
+            Step::Slot { app, in_queues, in_accounts, times: taken } => {
+                let times = times * taken;
                 let (app, add) = (&mut state.apps[app], |slots: &mut u64| *slots = slots.wrapping_add_signed(times));
                 if in_queues {
                     app.has_slot = times > 0;
@@ -239,7 +255,7 @@ impl Engine {
         let mut moved = FxHashSet::default();
         for step in steps {
             match step {
-                Step::Wake(time) => self.wake_plan_at(time, plugin),
+                Step::Wake(time) => self.wake_plan_at(time, plugin, Call::Wanted),
                 Step::Moved(line, kept) => {
                     moved.extend(kept.leaving.iter().map(|&(ask, _)| ask));
                     self.await_return(line, *kept);

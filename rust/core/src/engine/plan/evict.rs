@@ -3,12 +3,11 @@
 use super::draft::{EVICTED, Step};
 use super::jobs::{Members, has_room};
 use super::{Action, Refusal, RefusalCause, Target};
+use crate::app::AppState;
 use crate::config::QueuePreemption;
 use crate::engine::Engine;
-use crate::gang::MemberCounts;
 use crate::placer::Layout;
 use crate::prelude::*;
-use crate::transaction::Transaction;
 
 impl Engine {
     /// Ask for the release of all the job's members. Room that it has only been promised is simply taken back.
@@ -34,13 +33,19 @@ impl Engine {
         })
     }
 
-    /// Give room to exactly this many members, by starting those that wait or by evicting the newest.
+    /// Give room to exactly this many members, by starting more of them or by evicting the newest.
     pub fn resize_job(&mut self, host: &mut dyn Host, job: JobId, members: usize, target: &Target) -> Action {
         let mut placed = self.members_with_room(job);
         if members > placed.len() {
-            let more = members - placed.len();
-            let is_asked_for = more <= self.waiting_members(job).len();
-            return if is_asked_for { self.grow(host, job, more, target) } else { Ok(Err(RefusalCause::Size.into())) };
+            return self.atomically(host, job, |engine, host| {
+                let stayed = engine.reprieve(host, job, members - placed.len(), target)?;
+                match members - engine.members_with_room(job).len() {
+                    0 => Ok(Ok(())),
+                    more if more <= engine.waiting_members(job).len() => engine.grow(host, job, more, target),
+                    _ if members > engine.job(job).asks.len() => Ok(Err(RefusalCause::Size.into())),
+                    _ => Ok(stayed.and(Err(RefusalCause::Nodes.into()))),
+                }
+            });
         }
         let surplus = placed.len() - members;
         let Some(gang) = self.state.apps[self.job(job).app].gang.as_ref().filter(|_| surplus > 0) else {
@@ -73,45 +78,7 @@ impl Engine {
         })
     }
 
-    /// Whether the running plan has evicted all of the job that ran, and has not moved it.
-    pub(super) fn is_evicted(&self, id: JobId) -> bool {
-        let (job, asks) = (self.job(id), &self.state.asks);
-        job.asks.iter().any(|&ask| asks[ask].status == EVICTED)
-            && !job.asks.iter().any(|&ask| has_room(&asks[ask]))
-            && !self.planning.draft.has_moved(job.past.line)
-    }
-
-    /// Take back the running plan's eviction of a job, unless its room or quota has been promised since.
-    pub(super) fn reprieve(&mut self, job: JobId) -> Result<(), Refusal> {
-        let mut members = self.job(job).asks(&self.state);
-        members.retain(|&mut ask| self.state.asks[ask].status == EVICTED);
-        let places = members.iter().filter_map(|&ask| Some((ask, self.state.asks[ask].placement.clone()?)));
-        let places: Layout =
-            places.map(|(ask, it)| (ask, Placement { ledger_state: LedgerState::Allocated, ..it })).collect();
-        let leaving = self.state.leaving_from(self.state.nodes.releasing().iter());
-        let mut trial = Transaction::new(&mut self.state);
-        trial.remove_all(leaving);
-        for (ask, place) in &places {
-            let (ledger, demand) = (&trial.nodes[place.node].ledger, &trial.asks[*ask].demand);
-            if !ledger.fits(demand)
-                || !place.devices.iter().all(|&it| ledger.devices[usize::from(it)].fits(&demand.gpu))
-            {
-                return Err(RefusalCause::Nodes.into());
-            }
-            if trial.first_excess(*ask).is_some() {
-                return Err(RefusalCause::Quota.into());
-            }
-            trial.place(*ask, place.clone());
-        }
-        drop(trial);
-        for (ask, place) in places {
-            self.use_budgets(ask, -1);
-            self.reassign(job, ask, Status::Running, Some(place));
-        }
-        Ok(())
-    }
-
-    fn members_with_room(&self, job: JobId) -> Members {
+    pub(super) fn members_with_room(&self, job: JobId) -> Members {
         let mut members = self.job(job).asks(&self.state);
         members.retain(|&mut ask| has_room(&self.state.asks[ask]));
         members
@@ -121,6 +88,7 @@ impl Engine {
         if members.is_empty() {
             return Ok(Err(RefusalCause::NotRunning.into()));
         }
+        let had_earmark = members.iter().any(|&ask| self.earmark_of(ask).is_some());
         for &ask in members {
             match self.state.asks[ask].status {
                 Status::Pending => self.reassign(job, ask, Status::Pending, None),
@@ -142,7 +110,25 @@ impl Engine {
                 }
             }
         }
+        self.return_slots(self.job(job).app, had_earmark);
         Ok(Ok(()))
+    }
+
+    /// Free the slots that an application took by an earmark or in this plan, if it no longer has any room.
+    fn return_slots(&mut self, id: AppId, had_earmark: bool) {
+        let (app, asks) = (&self.state.apps[id], &self.state.asks);
+        let has_a_place = |&ask: &AskId| asks[ask].placement.is_some() || asks[ask].reserved_node.is_some();
+        if app.state != AppState::Accepted
+            || !(app.has_slot || app.has_account_slot)
+            || app.asks.iter().any(has_a_place)
+        {
+            return;
+        }
+        let taken =
+            if had_earmark { Some((app.has_slot, app.has_account_slot)) } else { self.planning.draft.slots_of(id) };
+        if let Some((in_queues, in_accounts)) = taken {
+            self.record(Step::Slot { app: id, in_queues, in_accounts, times: -1 });
+        }
     }
 
     /// Why a plan may not evict this work, if it may not.
@@ -164,7 +150,7 @@ impl Engine {
         }
     }
 
-    fn use_budgets(&mut self, ask: AskId, times: i64) {
+    pub(super) fn use_budgets(&mut self, ask: AskId, times: i64) {
         for name in self.state.asks[ask].options.disruption_budgets().to_vec() {
             self.record(Step::Budget(name, times));
         }
@@ -178,8 +164,7 @@ impl Engine {
         target: &Target,
         mut from: Vec<NodeId>,
     ) -> Answer<Result<Layout, Refusal>> {
-        let group =
-            self.group(host, members, MemberCounts { total: members.len() as i64, ..MemberCounts::default() })?;
+        let group = self.group_of_all(host, members)?;
         let layout = match self.lay_out_once_vacated(host, &group, target, &[])? {
             Ok(layout) => layout,
             refused => return Ok(refused),

@@ -59,8 +59,7 @@ impl Engine {
         let is_unfiltered = group.members.iter().all(|member| {
             let plugins = state.pipeline.profile(member.signature.profile).plugins.iter();
             plugins.zip(&member.signature.per_plugin).all(|(&plugin, &signed)| {
-                let hooks = state.pipeline.plugin(plugin).hooks;
-                signed == PluginSignature::Skip || !(hooks.pre_filter || hooks.filter || hooks.filter_domain)
+                signed == PluginSignature::Skip || !state.pipeline.plugin(plugin).hooks.filters()
             })
         });
         let is_limited = |quota| demand.charge.iter().any(|(resource, _)| state.maximum(quota, resource).is_some());

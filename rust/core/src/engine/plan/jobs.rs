@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use smallvec::SmallVec;
 
 use super::history::{History, Past};
+use super::need::Need;
 use crate::arena::Arena;
 use crate::engine::Engine;
 use crate::error::{Discrepancy, verify};
@@ -34,6 +35,8 @@ pub struct Job {
     was_evicted: bool,
     /// Why a hook or the resource manager refused a node at the last try to start it.
     pub(super) refused_by_hook: Option<Name>,
+    /// Kept from the last try to start it, until the job changes.
+    pub(super) need: Option<Need>,
     pub(super) listed: Option<Standing>,
     is_stale: bool,
 }
@@ -41,6 +44,11 @@ pub struct Job {
 impl Job {
     pub fn created(&self) -> Time {
         self.past.line.0
+    }
+
+    /// Compares as the order of arrival does.
+    pub fn place_in_line(&self) -> impl Ord + use<> {
+        self.past.line
     }
 
     /// The longest that any member has said it runs, in any life.
@@ -140,6 +148,7 @@ impl Jobs {
     }
 
     fn mark_stale(&mut self, job: JobId) {
+        self.jobs[job].need = None;
         if !std::mem::replace(&mut self.jobs[job].is_stale, true) {
             self.stale.push(job);
         }
@@ -165,6 +174,12 @@ impl Engine {
         if self.planning.is_on() {
             self.leave_job(ask, is_lost);
         }
+    }
+
+    /// A gang's count of finished members has changed, and with it how many must start together.
+    pub(crate) fn gang_job_changed(&mut self, app: AppId) {
+        let jobs = &mut self.planning.jobs;
+        jobs.of_gang.get(app).copied().flatten().into_iter().for_each(|job| jobs.mark_stale(job));
     }
 
     fn update_job_of(&mut self, id: AskId) {
@@ -207,6 +222,7 @@ impl Engine {
             running_since: None,
             was_evicted: remembered.is_some(),
             refused_by_hook: None,
+            need: None,
             listed: None,
             is_stale: false,
         });
@@ -322,6 +338,7 @@ impl Engine {
         }
         for (id, job) in jobs.jobs.iter() {
             verify!(job.is_stale || job.listed == self.standing(id), "job {} is in the wrong list", job.key);
+            verify!(job.need.is_none() || job.need == self.need_of(id), "job {} has a stale need", job.key);
             let is_in_list = jobs.running.get(&job.past.line) == Some(&id);
             verify!(is_in_list == (job.listed == Some(Standing::Running)), "job {} is listed wrongly", job.key);
         }

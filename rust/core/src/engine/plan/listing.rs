@@ -60,6 +60,7 @@ impl Engine {
 
     /// Put a job in the list where the running plan's actions have left it.
     pub(super) fn relist(&mut self, job: JobId) {
+        self.planning.jobs[job].need = None;
         let (standing, listed, line) = (self.standing(job), self.job(job).listed, self.job(job).past.line);
         if standing != listed {
             let was_in = listed.filter(|&it| self.live_list(it).contains_key(&line));

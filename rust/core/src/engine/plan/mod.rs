@@ -10,10 +10,13 @@ mod forecast;
 mod history;
 mod jobs;
 mod listing;
+mod need;
 mod promises;
 mod refusal;
+mod reprieve;
 mod returns;
 mod start;
+mod wakes;
 
 pub use jobs::{Job, Standing};
 pub use listing::Listing;
@@ -24,17 +27,18 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use draft::Draft;
 use jobs::{Jobs, Line};
+use need::Shortage;
 use returns::Return;
+use wakes::Wakes;
 
 use crate::engine::{Blocker, Cause, ClusterEvent, EarmarkOwner, Engine, Timer};
 use crate::gang::MemberCounts;
+use crate::host::Fault;
 use crate::placer::Group;
 use crate::prelude::*;
 
 /// The result of an action: done, or refused with nothing changed.
 pub type Action = Answer<Result<(), Refusal>>;
-
-const MAX_BACKOFF_SECONDS: i64 = 60;
 
 #[derive(Clone, Default)]
 pub(crate) struct Planning {
@@ -45,9 +49,8 @@ pub(crate) struct Planning {
     /// Something has changed since the plans last ran.
     has_changed: bool,
     due: BTreeSet<PluginId>,
-    wakes: BTreeSet<(Time, PluginId)>,
-    /// How many plans in a row have failed.
-    failures: u32,
+    wakes: Wakes,
+    shortage: Option<Shortage>,
     jobs: Jobs,
     draft: Draft,
     /// The earmarks that plans have made, each with a number that orders them.
@@ -92,10 +95,12 @@ impl Engine {
         if self.planning.has_changed {
             self.planning.due.extend(&self.planning.planners);
         }
+        self.planning.due.extend(self.planning.wakes.overdue());
         if self.planning.due.is_empty() {
             return Ok(false);
         }
         self.sign_all(host)?;
+        self.keep_promises(host, false)?;
         self.welcome_returns(host)?;
         self.planning.has_changed = false;
         Ok(true)
@@ -104,31 +109,48 @@ impl Engine {
     /// Start the next plan that is due, and say whose it is. `end_plan` must follow.
     pub fn begin_plan(&mut self) -> Option<PluginId> {
         let plugin = self.planning.due.pop_first()?;
+        self.cancel_owed_calls(plugin);
         self.open_draft(plugin);
         Some(plugin)
     }
 
-    /// Carry the plan out. One that `has_failed` is undone instead, and called again after a backoff.
-    pub fn end_plan(&mut self, host: &mut dyn Host, has_failed: bool) -> Answer<()> {
+    /// Carry the plan out, or undo it after a `fault`. It is then called again: after a backoff, unless interrupted.
+    pub fn end_plan(&mut self, host: &mut dyn Host, fault: Option<Fault>) -> Answer<()> {
         let plugin = self.planning.draft.plugin.expect("a plan is running");
-        let closed = self.close_draft(host, !has_failed);
-        if has_failed {
-            let delay = Time::seconds(MAX_BACKOFF_SECONDS.min(1 << self.planning.failures.min(32)));
-            self.wake_plan_at(self.state.now + delay, plugin);
-        }
-        self.planning.failures = if has_failed { self.planning.failures.saturating_add(1) } else { 0 };
+        let closed = self.close_draft(host, fault.is_none());
+        self.retry_plan(plugin, fault == Some(Fault::Plugin));
+        self.planning.due.extend((fault == Some(Fault::Interrupt)).then_some(plugin));
         self.planning.has_changed = false;
         closed
     }
 
-    /// Run a cycle without counting its own decisions as a change for which plans are due.
-    pub(crate) fn after_plans<T>(
+    /// Run `cycle`, which is given the steps so far and returns them all. Its decisions do not make plans due.
+    pub(crate) fn after_plans(
         &mut self,
         host: &mut dyn Host,
-        cycle: impl FnOnce(&mut Self, &mut dyn Host) -> Answer<T>,
-    ) -> Answer<T> {
-        let had_changed = self.planning.has_changed;
-        let result = self.keep_promises(host).and_then(|()| cycle(self, host));
+        mut cycle: impl FnMut(&mut Self, &mut dyn Host, usize) -> Answer<usize>,
+    ) -> Answer<usize> {
+        if !self.planning.is_on() {
+            return cycle(self, host, 0);
+        }
+        let (had_changed, mut steps) = (self.planning.has_changed, 0);
+        let mut run = || {
+            self.keep_promises(host, true)?;
+            loop {
+                steps = cycle(self, host, steps)?;
+                if self.is_paused() {
+                    return Ok(steps);
+                }
+                // The cycle may have cleared the way for a promise, or put it out of reach.
+                let has_ended_any = self.keep_promises(host, true)?;
+                // What the cycle's own hooks have invalidated is no reason to call the plans again.
+                self.wake_for_invalidations(host);
+                if !has_ended_any {
+                    return Ok(steps);
+                }
+            }
+        };
+        let result = run();
         self.planning.has_changed = had_changed || result.is_err();
         result
     }
@@ -139,28 +161,6 @@ impl Engine {
             self.sign_some(host)?;
         }
         Ok(())
-    }
-
-    fn wake_plan_at(&mut self, time: Time, plugin: PluginId) {
-        self.planning.wakes.insert((time, plugin));
-        if self.timers.due(Timer::Plan).is_none_or(|due| time < due) {
-            self.timers.set(Timer::Plan, time);
-        }
-    }
-
-    /// An ask that plans could not start comes out of its backoff at this time.
-    pub(crate) fn wake_plans_at(&mut self, time: Time) {
-        self.planning.planners.clone().into_iter().for_each(|plugin| self.wake_plan_at(time, plugin));
-    }
-
-    pub(crate) fn wake_plans(&mut self) {
-        while let Some(&(time, plugin)) = self.planning.wakes.first() {
-            if time > self.state.now {
-                return self.timers.set(Timer::Plan, time);
-            }
-            self.planning.wakes.pop_first();
-            self.planning.due.insert(plugin);
-        }
     }
 
     /// Whether only a plan may start the ask.
@@ -209,8 +209,12 @@ impl Engine {
         }
     }
 
-    /// The blocker of an ask that nothing keeps from starting but an exclusive plan, which has had its turn.
+    /// The blocker of an ask that waits only for its job's promise, or for an exclusive plan that has had its turn.
     pub(crate) fn plan_blocker(&self, ask: AskId) -> Option<Blocker> {
+        if self.is_promised(ask) && !self.planning.has_changed {
+            let message = "its job has been promised room that is being vacated".into();
+            return Some(Blocker::new(Cause::Releasing, None, message));
+        }
         let planning = &self.planning;
         let plugin = planning.exclusive_plugin(&self.state.asks[ask])?;
         if planning.is_drafting() || planning.has_changed || planning.due.contains(&plugin) {
@@ -221,12 +225,7 @@ impl Engine {
             return Some(Blocker { detail: Some(reason), ..blocker });
         }
         let name = &self.state.pipeline.plugin(plugin).name;
-        Some(match self.is_promised(ask) {
-            true => Blocker::new(Cause::Releasing, None, "its job has been promised room that is being vacated".into()),
-            false => {
-                Blocker::new(Cause::Plan, Some(name), format!("it fits, but the plan of {name} has not started it"))
-            }
-        })
+        Some(Blocker::new(Cause::Plan, Some(name), format!("it fits, but the plan of {name} has not started it")))
     }
 
     /// What keeps a job from starting, as the running plan has left things.

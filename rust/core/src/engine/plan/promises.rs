@@ -6,7 +6,6 @@ use super::Target;
 use super::start::OnTarget;
 use crate::engine::earmarks::GroupFailure;
 use crate::engine::{EarmarkOwner, Engine};
-use crate::gang::MemberCounts;
 use crate::placer::{Layout, Placer};
 use crate::prelude::*;
 use crate::transaction::Transaction;
@@ -42,10 +41,11 @@ impl Engine {
         }
     }
 
-    /// Start the promised jobs whose room is free, in the order of the promises.
-    pub(super) fn keep_promises(&mut self, host: &mut dyn Host) -> Answer<()> {
-        if self.planning.promises.is_empty() || self.planning.promises_are_checked {
-            return Ok(());
+    /// Start the promised jobs whose room is free, in the order of the promises. Returns whether any promise has ended.
+    pub(super) fn keep_promises(&mut self, host: &mut dyn Host, plans_have_run: bool) -> Answer<bool> {
+        let count = self.planning.promises.len();
+        if count == 0 || self.planning.promises_are_checked {
+            return Ok(false);
         }
         self.sign_all(host)?;
         let mut promises: Vec<_> = self.planning.promises.iter().map(|(&owner, &serial)| (serial, owner)).collect();
@@ -53,15 +53,15 @@ impl Engine {
         for (_, owner) in promises {
             if self.planning.promises.contains_key(&owner) {
                 let asks = self.earmarks.asks_of(owner).to_vec();
-                self.backing_off_on_fault(asks[0], |engine| engine.keep_promise(host, &asks))?;
+                self.backing_off_on_fault(asks[0], |engine| engine.keep_promise(host, &asks, plans_have_run))?;
             }
         }
         self.planning.promises_are_checked = true;
-        Ok(())
+        Ok(self.planning.promises.len() < count)
     }
 
-    fn keep_promise(&mut self, host: &mut dyn Host, asks: &[AskId]) -> Answer<()> {
-        let group = self.group(host, asks, MemberCounts { total: asks.len() as i64, ..MemberCounts::default() })?;
+    fn keep_promise(&mut self, host: &mut dyn Host, asks: &[AskId], plans_have_run: bool) -> Answer<()> {
+        let group = self.group_of_all(host, asks)?;
         let (mut placer, mut trial) =
             (Placer::for_allocation(&mut self.ranker, host), Transaction::new(&mut self.state));
         placer.hints = asks.iter().map(|&ask| (ask, trial.remove_from_node(ask))).collect();
@@ -70,6 +70,7 @@ impl Engine {
         drop(trial);
         let Placer { refusals, retry_on, blocked_by_quota, .. } = placer;
         let refused_on = refusals.iter().map(|&(_, node, _)| node).collect();
+        let needs_backoff = plans_have_run || !refusals.is_empty();
         self.log_refusals(refusals);
         if let Some(layout) = layout {
             self.drop_earmark(asks[0]);
@@ -79,8 +80,9 @@ impl Engine {
             asks,
             &GroupFailure { retry_on, quota: blocked_by_quota, refused_on },
         )? {
+            self.drop_earmark(asks[0]);
             // The backoff calls the plan again, and keeps it from making the same promise over and over at one instant.
-            asks.iter().for_each(|&ask| self.back_off(ask));
+            asks.iter().filter(|_| needs_backoff).for_each(|&ask| self.back_off(ask));
         }
         Ok(())
     }

@@ -108,7 +108,15 @@ impl Engine {
 
     /// Start the moved jobs that have asked again on the room kept for them. One that cannot is left to the plans.
     pub(super) fn welcome_returns(&mut self, host: &mut dyn Host) -> Answer<()> {
+        if self.planning.returns.is_empty() {
+            return Ok(());
+        }
         self.refresh_jobs();
+        let runs_elsewhere =
+            |kept: &Return| kept.job.is_some_and(|job| self.job(job).listed == Some(Standing::Running));
+        let needless: Vec<_> =
+            self.planning.returns.iter().filter(|(_, it)| runs_elsewhere(it)).map(|(&line, _)| line).collect();
+        needless.into_iter().for_each(|line| self.drop_return(line));
         let is_back = |(&line, kept): (&Line, &Return)| {
             let job = kept.job.filter(|&job| self.job(job).listed == Some(Standing::Pending))?;
             let stand_ins = kept.stand_ins.iter().filter(|&&it| self.still_there(it));

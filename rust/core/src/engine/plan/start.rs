@@ -23,6 +23,16 @@ pub enum Target {
     Exactly(FxHashMap<AskId, NodeId>),
 }
 
+impl Target {
+    pub(super) fn allows(&self, ask: AskId, node: NodeId) -> bool {
+        match self {
+            Self::Anywhere => true,
+            Self::Among(nodes) => nodes.contains(&node),
+            Self::Exactly(nodes) => nodes.get(&ask) == Some(&node),
+        }
+    }
+}
+
 /// Takes free room, but only on the nodes of a target. The nodes of `Target::Among` must be sorted.
 pub(super) struct OnTarget<'a>(pub &'a Target);
 
@@ -83,10 +93,14 @@ pub(super) fn refusal_of(placer: &Placer) -> Refusal {
 }
 
 impl Engine {
-    /// Start the members that the job needs, and as many more as fit. A job that this plan has evicted stays instead.
+    /// Start the members that the job needs, and as many more as fit.
     pub fn start_job(&mut self, host: &mut dyn Host, job: JobId, target: &Target) -> Action {
-        if matches!(target, Target::Anywhere) && self.is_evicted(job) {
-            return self.atomically(host, job, |engine, _| Ok(engine.reprieve(job)));
+        if !matches!(target, Target::Exactly(_)) && self.clearly_lacks_room(job) {
+            self.planning.jobs[job].refused_by_hook = None;
+            return Ok(Err(RefusalCause::Nodes.into()));
+        }
+        if !self.evicted_members(job).is_empty() {
+            return self.start_evicted(host, job, target);
         }
         let mut waiting = self.waiting_members(job);
         if let Target::Exactly(nodes) = target {
@@ -114,10 +128,26 @@ impl Engine {
         self.grow(host, job, fitting, target)
     }
 
+    /// What this plan has evicted stays if it can. A job of which nothing stays is moved, if it fits elsewhere.
+    fn start_evicted(&mut self, host: &mut dyn Host, job: JobId, target: &Target) -> Action {
+        let stayed = self.reprieve(host, job, usize::MAX, target)?;
+        if stayed.is_ok() || !self.members_with_room(job).is_empty() {
+            return Ok(stayed);
+        }
+        self.atomically(host, job, |engine, host| {
+            let group = engine.group_of_all(host, &engine.evicted_members(job))?;
+            let layout = engine.lay_out_once_vacated(host, &group, target, &[])?;
+            Ok(layout.map(|layout| engine.keep_room_for_return(job, layout)))
+        })
+    }
+
     /// The members without room, in the order in which they are placed.
     pub(super) fn waiting_members(&self, job: JobId) -> Members {
         let mut waiting: Members = self.job(job).asks.iter().copied().filter(|&ask| self.is_waiting(ask)).collect();
-        waiting.sort_by_key(|&ask| self.state.asks[ask].order());
+        let order = |&ask: &AskId| self.state.asks[ask].order();
+        if waiting.len() > 1 && !waiting.is_sorted_by_key(order) {
+            waiting.sort_by_cached_key(order);
+        }
         waiting
     }
 
@@ -140,6 +170,10 @@ impl Engine {
             Ok(Member { ask, signature: known.map_or_else(|| self.ranker.sign(&self.state, host, ask), Ok)? })
         };
         Ok(Group { members: asks.iter().map(member).collect::<Answer<_>>()?, needed })
+    }
+
+    pub(super) fn group_of_all(&mut self, host: &mut dyn Host, asks: &[AskId]) -> Answer<Group> {
+        self.group(host, asks, MemberCounts { total: asks.len() as i64, ..MemberCounts::default() })
     }
 
     /// Give room to exactly `count` more members. Those that have been promised room are placed again with them.
@@ -245,7 +279,7 @@ impl Engine {
         let id = self.job(job).app;
         if self.state.needs_slot(id).is_some() {
             let app = &self.state.apps[id];
-            self.record(Step::Slot(id, !app.has_slot, !app.has_account_slot));
+            self.record(Step::Slot { app: id, in_queues: !app.has_slot, in_accounts: !app.has_account_slot, times: 1 });
         }
     }
 }

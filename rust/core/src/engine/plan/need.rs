@@ -1,0 +1,76 @@
+//! Refusing at once a job for which the nodes clearly lack room. A backfilling plan tries every waiting job each time.
+
+use crate::engine::Engine;
+use crate::prelude::*;
+
+/// On more nodes than this, a lone ask's ranking gives the answer sooner than a count does.
+const MOST_NODES_FOR_A_LONE_ASK: usize = 128;
+
+/// No layout of a job has fewer than `count` members of the size of `like`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Need {
+    like: AskId,
+    count: i64,
+}
+
+/// The last count that fell short. The jobs of a backlog often have members of one size.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Shortage {
+    /// The clock of the nodes' changes, the partition, and the serial of the size.
+    of: (u64, PartitionId, u64),
+    places: i64,
+}
+
+impl Engine {
+    /// Whether the job would not fit even once all leaving work has left. If it has another obstacle too, this is false
+    /// so that the refusal names that one.
+    pub(super) fn clearly_lacks_room(&mut self, job: JobId) -> bool {
+        let known = self.job(job).need.filter(|_| !self.ranker.is_full_scan());
+        let Some(need) = known.or_else(|| self.need_of(job)) else { return false };
+        self.planning.jobs[job].need = Some(need);
+        (need.count > 1 || self.state.nodes.slots() <= MOST_NODES_FOR_A_LONE_ASK)
+            && !self.has_places(need)
+            && self.state.lacks_slot(self.job(job).app).is_none()
+            && self.state.first_excess(need.like).is_none()
+    }
+
+    /// `None` unless all members simply wait, and may go to any node.
+    pub(super) fn need_of(&self, job: JobId) -> Option<Need> {
+        let (members, asks) = (&self.job(job).asks, &self.state.asks);
+        let simply_waits = |&ask: &AskId| {
+            self.is_waiting(ask)
+                && asks[ask].placement.is_none()
+                && !self.state.is_pinned(ask)
+                && self.backoff_until(ask).is_none()
+        };
+        if !members.iter().all(simply_waits) {
+            return None;
+        }
+        let (least, like) = (self.least_to_start(job, members).ok()?, members[0]);
+        let others = members.iter().filter(|&&ask| asks[ask].demand != asks[like].demand).count();
+        Some(Need { like, count: least.total - others as i64 }).filter(|need| need.count > 0)
+    }
+
+    fn has_places(&mut self, Need { like, count }: Need) -> bool {
+        let (nodes, demand, partition) =
+            (&self.state.nodes, &self.state.asks[like].demand, self.state.partition_of(like));
+        let of = (nodes.changes().clock(), partition, demand.serial());
+        if let Some(known) = self.planning.shortage.filter(|known| known.of == of && !self.ranker.is_full_scan()) {
+            return known.places >= count;
+        }
+        let mut places = 0_i64;
+        for node in nodes.open(partition).iter() {
+            let leaving = nodes.releasing().contains(node).then(|| &nodes[node].ledger.releasing);
+            let room = |resource| {
+                let vacated = leaving.map_or(0, |leaving| i64::try_from(leaving.get(resource)).unwrap_or(i64::MAX));
+                nodes.room().get(resource, node).saturating_add(vacated)
+            };
+            places = places.saturating_add(demand.times_within(room));
+            if places >= count {
+                return true;
+            }
+        }
+        self.planning.shortage = Some(Shortage { of, places });
+        false
+    }
+}
