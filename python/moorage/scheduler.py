@@ -341,7 +341,8 @@ class Scheduler:
                 raise plugin_fault(plugin or "a plugin", "__deepcopy__", None, None, error) from error
 
         fork = memo[id(self)] = object.__new__(type(self))
-        for shared in (self._config, self._pipeline_builder.workload, self._dispatcher and self._dispatcher.manager):
+        manager = self._dispatcher and self._dispatcher.manager
+        for shared in (self._config, self._placements, self._pipeline_builder.workload, manager):
             memo.setdefault(id(shared), shared)
         self._engine.fork(memo, copy)
         vars(fork).update(copy(vars(self)))
