@@ -98,6 +98,12 @@ def state(cluster):
     return found
 
 
+def details(cluster):
+    """The rest of each running ask."""
+    asks = (ask for each in cluster.scheduler.nodes() for ask in each.allocations)
+    return {it.key: (it.state, it.resources, it.created, it.started, it.tags, it.data) for it in asks}
+
+
 def loaded_plainly(config, objects):
     """`convert` copies no replicas, so each pod is synced in full."""
     cluster = kube.Cluster(config)
@@ -129,12 +135,36 @@ def test_a_replica_added_from_its_original_equals_one_synced_in_full(seed, monke
     for step in range(320):
         # Originals are remembered by the process, so the selector makes these pods unlike those of any other test.
         replica = random_pod(random, f"p{step}", ["n0", "n1"], nodeSelector={"seed": str(seed)})
+        times = [f"1970-01-01T00:00:{random.randrange(60):02}Z" for _ in range(3)]
+        replica["status"]["startTime"], replica["metadata"]["creationTimestamp"] = times[:2]
+        replica["metadata"]["deletionTimestamp"] = times[2] if random.random() < 0.1 else None
         new = node(f"n{step}", 500) if step < 2 else random_other(random) if random.random() < 0.2 else replica
         objects[new["kind"], new["metadata"]["name"]] = new
         kept.apply(new)
         if step % 80 == 79:
-            assert state(kept) == state(loaded_plainly(config, objects))
+            fresh = loaded_plainly(config, objects)
+            assert (state(kept), details(kept)) == (state(fresh), details(fresh))
     assert len(copied) > 10
+
+
+def test_replicas_count_towards_anti_affinity():
+    labels, spec = {"app": "counted"}, {"labelSelector": {"matchLabels": {"app": "counted"}}, "topologyKey": "host"}
+    rules = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [spec]}}
+    running = [pod(name, on=name, labels=labels, affinity=rules) for name in "abc"]
+    cluster = cluster_of(*(node(name, labels={"host": name}) for name in "abcd"), *running, pod("new", labels=labels))
+    assert kube.explain(cluster, "new").feasible == ["d"]
+    cluster.delete(running[0])
+    cluster.delete(running[2])
+    assert kube.explain(cluster, "new").feasible == ["a", "c", "d"]
+
+
+@pytest.mark.parametrize("method", ["update_ask", "withdraw"])
+def test_a_replica_does_not_inherit_what_was_done_to_its_originals_ask(method):
+    first, second = (pod(name, on="n", labels={"after": method}) for name in "ab")
+    cluster = cluster_of(node("n"), first)
+    getattr(cluster.scheduler, method)("default/a", **({"priority": 5} if method == "update_ask" else {}))
+    cluster.apply(second)
+    assert cluster.scheduler.find("default/b").priority == 0
 
 
 @pytest.mark.parametrize(

@@ -216,7 +216,7 @@ class Cluster:
 
     def _add_replica(self, pod: Pod, original: Pod) -> bool:
         """Add a running pod by reusing what was derived for its original, as most pods of a first list can be."""
-        spec, like = pod.spec, self._pods.runs_plainly(original)
+        spec, like = pod.spec, self._pods.copyable(original)
         if like is None or pod.demand.shared or self.store.get(KubeNode, spec.node_name) is None:
             return False
         if not self.memberships.add_replica(pod, original):

@@ -110,17 +110,22 @@ def _decode_all(data: Any, keys: _Keys, implied: Implied = None) -> Iterator[Kub
     """Decode nested lists of objects."""
     if isinstance(data, list | Iterator):
         for index, item in enumerate(data):
-            yield from _decode_all(item, (*keys, index), implied)
+            if type(item) is not dict or "items" in item:
+                yield from _decode_all(item, (*keys, index), implied)
+            elif (found := _decode_one(item, (*keys, index), implied)) is not None:
+                yield found
     elif not isinstance(data, Mapping):
         advice = "; run kubectl get with -o json or -o yaml" if len(keys) == 1 else ""
         raise FieldError(f"expected a Kubernetes object, but found {data!r:.60}{advice}", keys)
     elif is_list(data.get("kind")) and "items" in data:
         yield from _decode_all(data["items"] or [], (*keys, "items"), implied_by(data))
-    else:
-        try:
-            found = decode({**implied, **data} if implied else data)
-        except FieldError as error:
-            error.keys = (*keys, *error.keys)
-            raise
-        if found is not None:
-            yield found
+    elif (found := _decode_one(data, keys, implied)) is not None:
+        yield found
+
+
+def _decode_one(data: Mapping[str, Any], keys: _Keys, implied: Implied) -> KubeObject | None:
+    try:
+        return decode({**implied, **data} if implied else data)
+    except FieldError as error:
+        error.keys = (*keys, *error.keys)
+        raise

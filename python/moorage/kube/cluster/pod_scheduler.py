@@ -1,18 +1,37 @@
-"""The scheduler of a `Cluster`, with two cheaper calls that only the pod sync needs."""
+"""The scheduler of a `Cluster`, with cheaper calls that only the pod sync needs."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from moorage._core import Resources
-from moorage.scheduler import Scheduler
+from moorage.scheduler import Amounts, Scheduler
 
 
 class PodScheduler(Scheduler):
+    _has_updated_asks = False
+    """Whether a caller has used `update_ask`, so that an ask may no longer be as its pod says."""
+
+    def update_ask(self, key: str, resources: Amounts | None = None, **changes: Any) -> bool:
+        self._has_updated_asks = True
+        return super().update_ask(key, resources, **changes)
+
     def submit_pod(self, key: str, app: str, resources: Resources, options: Mapping[str, Any], reserve: bool) -> None:
         """`ask`. Unless `reserve` is set, the plugins' `reserve` hooks are not called for a pod that already runs."""
         self._engine.ask(key, app, resources, options, reserve)
         if self._dispatcher is not None:
             self._dispatcher.deliver()
+
+    def submit_like(
+        self, original: str, key: str, node: str, times: Sequence[float | None], data: object, reserve: bool
+    ) -> bool:
+        """`submit_pod` for a running pod whose ask is otherwise `original`'s. `times` are its creation and its start.
+
+        Returns False, and does nothing, if that ask cannot be copied.
+        """
+        is_done = not self._has_updated_asks and self._engine.ask_like(original, key, node, times, data, reserve)
+        if self._dispatcher is not None:
+            self._dispatcher.deliver()
+        return is_done
 
     def amend_pod(self, key: str, started: float | None, budgets: Sequence[str], data: object) -> None:
         """Replace the start time (if given), the disruption budgets and the data of a pod that stays on its node."""

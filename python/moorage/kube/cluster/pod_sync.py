@@ -34,8 +34,8 @@ class PodRequest(Struct, gc=False):
     app: str | None = None
     """The application that the pod is submitted in. It stays None if the pod only occupies a node."""
 
-    is_outdated: bool = False
-    """Set for a victim of preemption, whose ask is not updated."""
+    is_copyable: bool = False
+    """Whether the ask was submitted from this request, for a pod that was already bound, and is up to date."""
 
     def placed_fields(self) -> object:
         """The fields whose change makes a placed pod be resubmitted. `put` handles start time, budgets and deletion."""
@@ -75,19 +75,24 @@ class PodSync:
         """Like `put` for a pod that is seen for the first time, and so has no volumes or devices assumed for it."""
         return self._add(new, new.pod.spec.node_name or None, reserve=not self._only_defaults_reserve)
 
-    def runs_plainly(self, pod: Pod) -> PodRequest | None:
-        """The request of this very version of a pod, if it runs in an application."""
+    def copyable(self, pod: Pod) -> PodRequest | None:
+        """The request of this very version of a pod, if its replicas may copy that and its ask."""
         found = self._by_key.get(pod.key)
-        return (
-            found if found and found.pod is pod and found.app and not found.is_outdated and pod.spec.node_name else None
-        )
+        return found if found is not None and found.pod is pod and found.is_copyable else None
 
     def add_replica(self, pod: Pod, like: PodRequest, budgets: tuple[str, ...]) -> None:
         """`add` a running pod whose request is otherwise `like`'s."""
         request = PodRequest(
             pod, like.membership, like.profile, like.priority, like.may_preempt, (), budgets, like.gpus
         )
-        self._add(request, pod.spec.node_name, reserve=not self._only_defaults_reserve)
+        metadata, node, app, reserve = pod.metadata, pod.spec.node_name, like.app, not self._only_defaults_reserve
+        times = _seconds(metadata.creation_timestamp), _seconds(pod.status.start_time)
+        is_alike = budgets == like.budgets and metadata.deletion_timestamp is None
+        if app and is_alike and self._scheduler.submit_like(like.pod.key, pod.key, node, times, pod, reserve):
+            request.app, self._by_key[pod.key] = app, request
+            self._members[app] += 1
+        else:
+            self._add(request, node, reserve=reserve)
 
     def put(self, new: PodRequest) -> str | None:
         """Add or update a pod. Returns the reason if the pod is pending and its application is rejected."""
@@ -103,7 +108,7 @@ class PodSync:
         if node not in (None, ask.node):
             return self._replace(new, node)
         is_victim = ask.state == "releasing" and not old.pod.terminating
-        old.is_outdated = is_victim
+        old.is_copyable = old.is_copyable and old.pending_fields() == new.pending_fields()
         # Avoid resubmitting: it undoes what plugins reserved, and would free a victim's resources too early.
         if not is_victim and old.placed_fields() != new.placed_fields():
             same_devices = old.pod.demand.gpu == new.pod.demand.gpu
@@ -217,7 +222,7 @@ class PodSync:
         options["allow_preempt_other"] = request.may_preempt
         app = membership.app.id
         self._scheduler.submit_pod(key, app, demand.resources, options, reserve)
-        request.app, self._by_key[key] = app, request
+        request.app, request.is_copyable, self._by_key[key] = app, bool(pod.spec.node_name), request
         self._members[app] = self._members.get(app, 0) + 1
         return None
 

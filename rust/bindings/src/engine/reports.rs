@@ -1,7 +1,7 @@
 //! What a resource manager reports: nodes, applications and work that come, change and go.
 
 use moorage_core::arena::{AskId, NodeId};
-use moorage_core::engine::Destination;
+use moorage_core::engine::{Destination, Running};
 use moorage_core::host::Host;
 use pyo3::prelude::*;
 use pyo3::types::PyString;
@@ -175,6 +175,39 @@ impl Engine {
             let Some(ask) = owned.engine.submit(key, &spec).map_err(to_python)? else { return Ok(()) };
             self.attach(py, owned, &[ask], &attachments)?;
             if reserve && spec.running.is_some() { self.reserve_recovered(py, owned, [ask]) } else { Ok(()) }
+        })
+    }
+
+    /// Add running work that differs from `original` only in what is given, without reading the rest again.
+    /// Returns false, and does nothing, if `original` no longer runs.
+    fn ask_like(
+        &self,
+        original: &Any<'_>,
+        key: &Any<'_>,
+        node: &Any<'_>,
+        times: [Option<Any<'_>>; 2],
+        data: Py<PyAny>,
+        reserve: bool,
+    ) -> PyResult<bool> {
+        let py = key.py();
+        let read = |time: &Option<Any<'_>>, what| time.as_ref().map(|it| instant(it, what)).transpose();
+        let (created, since) = (read(&times[0], "created")?, read(&times[1], "started")?);
+        let running = Running { node: text(node, "node")?.into(), devices: None, since, terminating: false };
+        self.0.write(py, |owned| {
+            let Some(original) = owned.engine.state().asks.find(text(original, "key")?) else { return Ok(false) };
+            let Some(spec) = owned.engine.spec_like(original, created, running) else { return Ok(false) };
+            let submitted = owned.engine.submit(text(key, "an ask's key")?.into(), &spec).map_err(to_python)?;
+            let Some(ask) = submitted else { return Ok(true) };
+            owned.forget_dropped(&self.0.shared)?;
+            self.0.shared.views()?.attach_like(py, ask, original, data);
+            if owned.plugins.needs_index {
+                let placement = owned.engine.state().asks[ask].placement.clone();
+                owned.engine.kube_mut().pods.describe_like(ask, placement.as_ref(), original);
+            }
+            if reserve {
+                self.reserve_recovered(py, owned, [ask])?;
+            }
+            Ok(true)
         })
     }
 

@@ -91,6 +91,12 @@ impl Views {
         *self.asks.entry(ask) = Slot { attachments, view: None };
     }
 
+    /// Give a new ask the labels of another, and data of its own.
+    pub fn attach_like(&mut self, py: Python<'_>, ask: AskId, original: AskId, data: Py<PyAny>) {
+        let labels = self.asks.entry(original).attachments.labels.as_ref().map(|labels| labels.clone_ref(py));
+        self.attach_to_ask(ask, Attachments { labels, data: Some(data) });
+    }
+
     pub fn replace_data(&mut self, ask: AskId, data: Py<PyAny>) {
         let slot = self.asks.entry(ask);
         (slot.attachments.data, slot.view) = (Some(data), None);

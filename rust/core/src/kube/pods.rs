@@ -172,6 +172,18 @@ impl PodIndex {
         self.remove(ask);
         let known = self.by_facts.find(hash(&facts), |&class| self.classes[class as usize].facts == facts).copied();
         let class = known.unwrap_or_else(|| self.add_class(facts));
+        self.join(class, ask, placement);
+    }
+
+    /// Give a new ask the facts of another, if that has any.
+    pub fn describe_like(&mut self, ask: AskId, placement: Option<&Placement>, original: AskId) {
+        self.remove(ask);
+        if let Some(&Some((class, _))) = self.places.get(original.index()) {
+            self.join(class, ask, placement);
+        }
+    }
+
+    fn join(&mut self, class: u32, ask: AskId, placement: Option<&Placement>) {
         let (members, member) = (&mut self.classes[class as usize].members, Member::new(ask, placement));
         self.places.resize(self.places.len().max(ask.index() + 1), None);
         self.places[ask.index()] = Some((class, members.len() as u32));

@@ -76,6 +76,14 @@ impl Engine {
         }
     }
 
+    /// The spec of running work with the application, size, options and profile of `original`, if that still runs.
+    pub fn spec_like(&self, original: AskId, created: Option<Time>, running: Running) -> Option<AskSpec> {
+        let ask = Some(&self.state.asks[original]).filter(|ask| ask.status == Status::Running)?;
+        let app = self.state.apps[ask.app?].spec.name.clone();
+        let (demand, options) = (ask.demand.clone(), ask.options.clone());
+        Some(AskSpec { app, demand, options, profile: ask.profile, created, running: Some(running) })
+    }
+
     /// Add another scheduler's work to its node. `spec.app` is ignored.
     pub fn occupy(&mut self, key: Name, spec: &AskSpec) -> Result<AskId, Error> {
         let name = spec.running.as_ref().map_or("", |running| &running.node);
