@@ -39,6 +39,7 @@ def options(command):
     ("page", "names"),
     [
         ("hooks", [*HOOKS, *public(moorage.Plugin, moorage.Context)]),
+        ("plans", [*public(moorage.Cycle, moorage.Job), *(it for it in vars(moorage.Refusal) if it[0] != "_")]),
         ("policies", BUILT_IN),
         ("blockers", public(moorage.Blocker)),
         ("api", [*public(moorage.Scheduler), *inspect.signature(moorage.Scheduler).parameters]),
@@ -98,9 +99,10 @@ def test_no_two_pages_share_a_name():
     assert set((ROOT / "docs").rglob("*.md")) <= set(PATHS.values())
 
 
-def test_the_table_of_causes_is_the_engines():
+@pytest.mark.parametrize(("enum", "page", "others"), [("Cause", "blockers", ["permit"]), ("RefusalCause", "plans", [])])
+def test_the_table_of_causes_is_the_engines(enum, page, others):
     source = "".join(path.read_text("utf-8") for path in (ROOT / "rust" / "core" / "src").rglob("*.rs"))
-    [variants] = re.findall(r"pub enum Cause \{(.*?)^\}", source, re.MULTILINE | re.DOTALL)
+    [variants] = re.findall(rf"pub enum {enum} \{{(.*?)^\}}", source, re.MULTILINE | re.DOTALL)
     causes = [re.sub(r"\B([A-Z])", r"_\1", name).lower() for name in re.findall(r"^ +(\w+),", variants, re.MULTILINE)]
-    listed = re.findall(r"^\| `(\w+)` \| `", PAGES["blockers"].rpartition("| --- |")[2], re.MULTILINE)
-    assert sorted(listed) == sorted([*causes, "permit"])
+    listed = re.findall(r"^\| `(\w+)` \| ", PAGES[page].rpartition("| --- |")[2], re.MULTILINE)
+    assert sorted(listed) == sorted([*causes, *others])
