@@ -301,7 +301,7 @@ class Scheduler:
 
     @property
     def heartbeat(self) -> int:
-        """A number that changes with every change and every call of a hook. Any thread may read it, to spot a hang."""
+        """A number that moves with each change, attempt and call of a hook. Any thread may read it, to spot a hang."""
         return self._engine.heartbeat()
 
     def take_decisions(self) -> list[Decision]:

@@ -172,6 +172,16 @@ def test_the_heartbeat_changes_between_hooks_and_not_within_one():
     assert all(before == after for before, after in beats)
 
 
+def test_the_heartbeat_changes_for_each_member_of_a_gang_without_any_hook():
+    scheduler = Scheduler()
+    scheduler.add_node("n1", {"cpu": 100})
+    scheduler.add_app("train", gang={"min_members": 100})
+    scheduler.ask_many([f"worker-{number}" for number in range(100)], app="train", resources={"cpu": 1})
+    before = scheduler.heartbeat
+    assert len(scheduler.schedule()) == 100
+    assert scheduler.heartbeat - before >= 100
+
+
 @pytest.mark.parametrize(
     "bound",
     [{"seconds": -1}, {"seconds": float("nan")}, {"seconds": "1"}, {"steps": 0}, {"steps": 1.5}, {"steps": True}],

@@ -132,7 +132,7 @@ impl Engine {
                 return owned.with_host(py, &self.0.shared, |engine, host| engine.schedule_while(host, &go_on));
             }
             self.0.shared.take_invalidations();
-            py.detach(|| DetachedHost::run(|host| owned.engine.schedule_while(host, &go_on)))
+            py.detach(|| DetachedHost::run(&self.0.shared, |host| owned.engine.schedule_while(host, &go_on)))
         })
     }
 }

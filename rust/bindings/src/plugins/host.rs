@@ -20,6 +20,8 @@ use crate::session::{Shared, lend};
 use crate::views::{App, Ask, Node};
 
 const SIGNAL_CHECK_EVERY: Duration = Duration::from_millis(50);
+/// Python's own default switch interval.
+const RELEASE_GIL_EVERY: Duration = Duration::from_millis(5);
 
 /// The plugin, hook, ask and node that an error names if the call fails.
 #[derive(Clone, Copy)]
@@ -39,11 +41,21 @@ pub struct PythonHost<'a, 'py> {
     last_ask: Option<Py<Ask>>,
     signatures: SignatureCache,
     error: std::cell::Cell<Option<PyErr>>,
+    gil_held_since: Option<Instant>,
 }
 
 impl<'a, 'py> PythonHost<'a, 'py> {
     pub fn new(py: Python<'py>, plugins: &'a mut Plugins, shared: &'a Shared) -> Self {
-        Self { py, plugins, shared, last_ask: None, signatures: SignatureCache::default(), error: None.into() }
+        let signatures = SignatureCache::default();
+        Self { py, plugins, shared, last_ask: None, signatures, error: None.into(), gil_held_since: None }
+    }
+
+    /// Native plugins run no bytecode, so the interpreter would never switch threads while a large gang is laid out.
+    fn let_other_threads_run(&mut self) {
+        if self.gil_held_since.get_or_insert_with(Instant::now).elapsed() >= RELEASE_GIL_EVERY {
+            self.gil_held_since = None;
+            self.py.detach(|| ());
+        }
     }
 
     /// Convert the engine's answer, raising the Python exception that caused a fault.
@@ -169,6 +181,8 @@ impl<'py> Host for PythonHost<'_, 'py> {
     }
 
     fn begin(&mut self) {
+        self.shared.beat();
+        self.let_other_threads_run();
         self.plugins.states.iter().for_each(|state| state.bind(self.py).clear());
     }
 
@@ -355,19 +369,24 @@ impl<'py> Host for PythonHost<'_, 'py> {
 }
 
 /// The host of a run without the GIL, which it takes only to look for Ctrl-C.
-pub struct DetachedHost {
+pub struct DetachedHost<'a> {
+    shared: &'a Shared,
     last_check: Option<Instant>,
     error: Option<PyErr>,
 }
 
-impl DetachedHost {
-    pub fn run<T>(work: impl FnOnce(&mut Self) -> Answer<T>) -> PyResult<T> {
-        let mut host = Self { last_check: None, error: None };
+impl<'a> DetachedHost<'a> {
+    pub fn run<T>(shared: &'a Shared, work: impl FnOnce(&mut Self) -> Answer<T>) -> PyResult<T> {
+        let mut host = Self { shared, last_check: None, error: None };
         work(&mut host).map_err(|_| host.error.expect("a fault leaves its exception"))
     }
 }
 
-impl Host for DetachedHost {
+impl Host for DetachedHost<'_> {
+    fn begin(&mut self) {
+        self.shared.beat();
+    }
+
     fn poll(&mut self) -> Answer<()> {
         if self.last_check.get_or_insert_with(Instant::now).elapsed() >= SIGNAL_CHECK_EVERY {
             self.last_check = None;
