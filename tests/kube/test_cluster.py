@@ -35,6 +35,17 @@ class ReserveSpy(Plugin):
         self.calls.append("unreserve")
 
 
+@pytest.mark.parametrize("bound", [{"steps": 2}, {"seconds": 0}])
+def test_slices_make_the_decisions_of_one_cycle(bound):
+    objects = [node("n1"), node("n2"), *(pod(f"p{number}", 1) for number in range(6))]
+    whole, sliced = cluster_of(*objects), cluster_of(*objects)
+    slices = [sliced.schedule(**bound)]
+    while sliced.scheduler.paused_after:
+        slices.append(sliced.schedule(**bound))
+    assert max(map(len, slices)) <= 2
+    assert [(it.key, it.node) for it in itertools.chain(*slices)] == [(it.key, it.node) for it in whole.schedule()]
+
+
 def test_objects_may_come_in_any_order():
     objects = [node("n1"), node("n2"), pod("old", 3, on="n1"), pod("new", 2)]
     for order in itertools.permutations(objects):
