@@ -135,16 +135,13 @@ class Api:
         if self._kubeconfig is None and time.monotonic() - self._loaded_at > RENEW_SECONDS:
             await self._renew()
         credentials = self._credentials
-        headers = {"Content-Type": content_type}
-        if credentials.authorization:
-            headers["Authorization"] = credentials.authorization.strip()
         try:
             async with self._session.request(
                 method,
                 self.server + path,
                 params=query,
                 data=None if body is None else msgspec.json.encode(body),
-                headers=headers,
+                headers=(("Content-Type", content_type), *credentials.headers),
                 ssl=credentials.tls,
                 server_hostname=credentials.server_name,
                 proxy=credentials.proxy,

@@ -4,7 +4,6 @@ import asyncio
 import os
 import ssl
 import subprocess
-import sys
 from functools import lru_cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -12,12 +11,10 @@ from urllib.parse import urlsplit
 
 import msgspec
 
-from moorage._util.documents import parse_documents
 from moorage._util.files import read_text
 from moorage.errors import InputError
+from moorage.kube.live.kubeconfig import MAX_MIB, read_kubeconfig
 
-MAX_MIB = 16
-LOADER_SECONDS = 120
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 
 _LOOPBACK = ("127.0.0.1", "::1", "localhost")
@@ -32,9 +29,15 @@ class Credentials(msgspec.Struct, frozen=True):
     verify: bool = True
     server_name: str | None = None
     proxy: str | None = None
+    impersonation: tuple[tuple[str, str], ...] = ()
 
     def __repr__(self) -> str:
         return f"Credentials(server={self.server!r})"
+
+    @property
+    def headers(self) -> tuple[tuple[str, str], ...]:
+        authorization = (("Authorization", self.authorization.strip()),) if self.authorization else ()
+        return *authorization, *self.impersonation
 
     @property
     def tls(self) -> ssl.SSLContext:
@@ -63,21 +66,18 @@ def _of_this_pod() -> Credentials:
 
 
 def _of_kubeconfig(path: Path) -> Credentials:
-    text = read_text(path, max_mib=MAX_MIB)
-    try:
-        documents = parse_documents(text, path)
-    except InputError as error:
-        # A parser's message may quote the line, and the line may hold a token.
-        raise InputError("not valid YAML or JSON", line=error.line) from None
-    if len(documents) != 1 or not isinstance(documents[0], dict):
-        raise InputError("not a kubeconfig: expected one mapping with clusters, users and contexts")
-    command = [sys.executable, "-P", str(Path(__file__).with_name("kubeconfig.py")), str(path.parent)]
-    loader = subprocess.run(
-        command, input=msgspec.json.encode(documents[0]), capture_output=True, check=True, timeout=LOADER_SECONDS
+    config = read_kubeconfig(path)
+    cluster, (authorization, identity) = config.cluster, config.authenticate()
+    return Credentials(
+        server=cluster.server.rstrip("/"),
+        authorization=authorization,
+        authority=config.authority(),
+        identity=identity,
+        verify=cluster.verify,
+        server_name=cluster.tls_server_name or None,
+        proxy=cluster.proxy_url or None,
+        impersonation=config.user.impersonation,
     )
-    if "error" in (answer := msgspec.json.decode(loader.stdout)):
-        raise ValueError(answer["error"])
-    return msgspec.convert(answer, Credentials)
 
 
 def _check(found: Credentials) -> None:
@@ -87,6 +87,8 @@ def _check(found: Credentials) -> None:
         raise InputError(f"the server must be an https:// address, not {found.server!r}")
     if not (found.authorization.isascii() and found.authorization.strip().isprintable()):
         raise InputError("the token must be one line of ASCII text")
+    if not all(value.isprintable() for _, value in found.impersonation):
+        raise InputError("the user and the groups to act as must each be one line of text")
     _ = found.tls  # Raises if a certificate or key is malformed.
 
 
