@@ -7,6 +7,7 @@ from typing import Annotated
 
 from typer import Option
 
+from moorage._util.memory import collector_paused
 from moorage.cli.options import KubeVersion, Plugins
 from moorage.errors import InputError
 
@@ -41,10 +42,11 @@ def kube(
             raise InputError(f"{option} takes lower-case letters, digits, '-' and '.', not {name!r}")
     if sys.platform == "win32":
         raise InputError("moorage kube runs on Linux and macOS; on Windows, run it in a container or under WSL")
-    from moorage.kube.live import require_extra
+    with collector_paused():
+        from moorage.kube.live import require_extra
 
-    require_extra("uvloop")
-    from moorage.kube.live.service import Settings, serve
+        require_extra("uvloop")
+        from moorage.kube.live.service import Settings, serve
 
     serve(
         Settings(

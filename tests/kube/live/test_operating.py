@@ -1,5 +1,6 @@
 """Starting, stopping, credentials, dry runs, recordings and `explain`."""
 
+import asyncio
 import json
 import socket
 import sys
@@ -9,8 +10,9 @@ import pytest
 from benches.peers.control_plane import HOST
 from moorage.cli.main import main
 from moorage.kube.live import credentials, informer
+from moorage.kube.live.api import ApiError, connect
 from moorage.kube.live.reading import read_cluster
-from tests.kube.live.harness import CARD_MIB, GPU_MEMORY, moorage, settled, until
+from tests.kube.live.harness import CARD_MIB, EVENTS, GPU_MEMORY, NODES, moorage, settled, until
 
 pytestmark = pytest.mark.xdist_group("live")
 
@@ -153,6 +155,30 @@ def test_a_missing_permission_is_named(admin, kubeconfig):
     admin.send("POST", accounts, {"metadata": {"name": "powerless"}})
     edit(kubeconfig, user={"token": admin.send("POST", f"{accounts}/powerless/token", {"spec": {}})["status"]["token"]})
     assert "cannot list resource" in failure("kube", "--kubeconfig", kubeconfig, "--no-leader-elect")
+
+
+def test_requests_are_made_as_the_user_that_the_kubeconfig_names(admin, plane, tmp_path):
+    (kubeconfig := tmp_path / "kubeconfig").write_text(plane.kubeconfig.read_text())
+    own = json.loads(kubeconfig.read_text())["users"][0]["user"]
+    admin.node("n1")
+    edit(kubeconfig, user=own | {"as": "ann"})
+    assert 'User "ann" cannot' in failure("kube", "--kubeconfig", kubeconfig)
+    edit(kubeconfig, user=own | {"as": "ann", "as-groups": ["readers", "system:masters"]})
+    assert "n1" in [each.name for each in read_cluster(kubeconfig)]
+
+
+def test_a_write_is_not_sent_if_the_lease_ends_while_it_connects(proxy, kubeconfig):
+    async def write():
+        async with connect(kubeconfig) as api:
+            leads = [True]
+            api.write_only_while(lambda: bool(leads))
+            asyncio.get_running_loop().call_soon(leads.clear)
+            with pytest.raises(ApiError, match="no longer holds the lease"):
+                await api.request("POST", EVENTS, {})
+            await api.request("GET", NODES)
+
+    asyncio.run(write())
+    assert [seen.method for seen in proxy.seen] == ["GET"]
 
 
 def test_a_certificate_that_cannot_be_verified_gets_no_token(proxy, kubeconfig):

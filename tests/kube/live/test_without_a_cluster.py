@@ -14,6 +14,7 @@ from moorage.kube.api.objects import decode
 from moorage.kube.cluster.dumps import read_objects
 from moorage.kube.live.api import path_of
 from moorage.kube.live.informer import ApiResource, read_object
+from moorage.kube.live.loop import ChangeGate
 from moorage.kube.live.recorder import Recorder
 from moorage.kube.live.status import StatusUpdater
 from moorage.kube.recording.session import ClusterOptions, ClusterSession
@@ -42,7 +43,7 @@ def run(capsys, monkeypatch):
 def recording(tmp_path):
     recorder = Recorder(path := tmp_path / "day.jsonl")
     recorder.begin(OPTIONS, None)
-    ClusterSession(OPTIONS, read_objects(EXAMPLE), 2e9, pytest.fail, recorder.write).schedule(2e9 + 1)
+    ClusterSession(OPTIONS, read_objects(EXAMPLE), 2e9, pytest.fail, recorder.write).loaded().schedule(2e9 + 1)
     recorder.close()
     return path
 
@@ -114,7 +115,7 @@ def test_a_gang_is_unschedulable_only_if_it_lacks_nodes_whatever_its_roles_are_c
     pods = [member(role, "g", role) for role in roles]
     objects = [node("n1", cpu=1), group("g", minMember=2, minTaskMember={"worker": 1, "datanodes": 1}), *pods]
     session = ClusterSession(ClusterOptions(None, (), "volcano"), list(map(decode, objects)), 0, pytest.fail, None)
-    assert session.schedule(1) == ([], False)
+    assert session.loaded().schedule(1) == ([], False)
     updater = StatusUpdater(writer := Patches(), cluster_quota=False)
     updater.observe("default/worker", {"metadata": {"uid": "1", "resourceVersion": "1"}})
 
@@ -128,6 +129,17 @@ def test_a_gang_is_unschedulable_only_if_it_lacks_nodes_whatever_its_roles_are_c
     condition = asyncio.run(first_condition())
     assert condition["reason"] == reason
     assert words in condition["message"]
+
+
+@pytest.mark.parametrize(("has_decided", "expected"), [(True, list(range(16))), (False, [0, 1, 3, 7, 15])])
+def test_changes_are_spaced_out_only_while_slices_decide_nothing(has_decided, expected):
+    gate, opened = ChangeGate(), []
+    for number in range(16):
+        if gate.is_open:
+            gate.count_changes()
+            opened.append(number)
+        gate.count_slice(has_decided=has_decided)
+    assert opened == expected
 
 
 @pytest.mark.parametrize("family", ["dra", "volumes", "mixed", "preemption", "fit-requests"])
@@ -154,7 +166,7 @@ def test_a_recording_is_told_line_by_line(run, recording, ending):
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
     [
-        ('"version":1', '"version":2', "line 1: this moorage reads version 1, not 2"),
+        ('"version":2', '"version":3', "line 1: this moorage reads versions 1 to 2, not 3"),
         ('{"listed"', '{"lost"', "line 2: not a line of a recording"),
         ('"config":null', '"config":"plugins: [policy.py]"', "policy.py"),
     ],

@@ -186,6 +186,14 @@ def _explain(cluster: Cluster, pod: Pod) -> Explanation:
     )
 
 
+def why_no_node(cluster: Cluster, pod: Pod) -> tuple[str | None, bool]:
+    """A pending pod's `Explanation.message` alone, and whether the pod is refused before any node is looked at."""
+    if (profile := cluster.profile_of(pod)) is None or cluster.scheduler.scores(pod.key):
+        return None, False
+    verdicts = cluster.scheduler.verdicts(pod.key)
+    return _message(verdicts, _refusals(cluster, pod, profile, verdicts)[0]), bool(verdicts) and verdicts[0].early
+
+
 def _refusals(
     cluster: Cluster, pod: Pod, profile: Profile, verdicts: list[Verdict]
 ) -> tuple[dict[str, list[str]], dict[str, dict[str, float]]]:

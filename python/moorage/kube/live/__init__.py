@@ -2,10 +2,12 @@
 
 1. `service` wins the Lease and starts a `loop.SchedulingLoop`, which runs one `informer.Informer` for each kind.
 2. The informer sees the pod. The loop applies it to the `Cluster`, where it becomes a pending ask of the engine.
-3. The loop runs a cycle. The engine picks a node and assumes the pod there: its room is taken from that moment.
+3. The loop runs a cycle, in slices. The engine picks a node and assumes the pod there: its room is taken at once.
 4. `binder` has `prebind` write the pod's volume and device claims, then POSTs the Binding through `writer`.
 5. The watch reports the pod with its node, which confirms the assumption. If the API server refuses the Binding,
    the binder frees the room and the pod backs off. While a pod has no node, `status` writes the reason to it.
+
+All of that happens in one thread. A second one renews the Lease and serves `monitoring`: see `threads`.
 """
 
 from moorage.extras import require

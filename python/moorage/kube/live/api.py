@@ -8,11 +8,12 @@ from contextlib import asynccontextmanager, suppress
 from datetime import UTC, datetime
 from http import HTTPStatus
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import quote
 
 import aiohttp
 import msgspec
+from aiohttp.connector import Connection
 
 from moorage import __version__
 from moorage.errors import InputError, MoorageError
@@ -31,6 +32,8 @@ UNAUTHORIZED, FORBIDDEN, NOT_FOUND, CONFLICT, GONE, TOO_MANY_REQUESTS = 401, 403
 MERGE_PATCH = "application/merge-patch+json"
 STRATEGIC_PATCH = "application/strategic-merge-patch+json"
 
+_T = TypeVar("_T")
+_JSON = msgspec.json.Decoder(Json)
 _CAUSES = {UNAUTHORIZED: "the API server rejects the credentials", FORBIDDEN: "permission is denied"}
 
 
@@ -81,6 +84,21 @@ def timestamp() -> str:
     return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
+class _Connector(aiohttp.TCPConnector):
+    """Asks `may_write` once a request has its connection, because connecting may take longer than the Lease lasts."""
+
+    def __init__(self) -> None:
+        super().__init__(limit=0)
+        self.may_write: Callable[[], bool] = lambda: True
+
+    async def connect(self, req: aiohttp.ClientRequest, *arguments: Any, **options: Any) -> Connection:
+        connection = await super().connect(req, *arguments, **options)
+        if req.method != "GET" and not self.may_write():
+            connection.release()
+            raise ApiError("this replica no longer holds the lease")
+        return connection
+
+
 class Api:
     """One pool of connections. Credentials are read again after a 401, and a service account's every minute."""
 
@@ -105,17 +123,35 @@ class Api:
     ) -> Json:
         """Send one request, once."""
         async with self._open(method, path, body, query, content_type, seconds) as response:
-            return _parse(await response.read())
+            return parse(await response.read())
 
-    async def watch(self, path: str, query: Mapping[str, str | int], seconds: int) -> AsyncGenerator[list[Json]]:
-        """Yield watch events in batches. The first batch is empty, and signals that the watch is open."""
+    async def get_text(self, path: str, query: Mapping[str, str | int], seconds: float) -> bytes:
+        """Like `request`, for an answer that is too large to parse whole."""
+        async with self._open("GET", path, None, query, "application/json", seconds) as response:
+            return await response.read()
+
+    async def watch(self, path: str, query: Mapping[str, str | int], seconds: int) -> AsyncGenerator[list[bytes]]:
+        """Yield the lines of a watch in batches. The first batch is empty, and signals that the watch is open."""
         query = {**query, "watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": seconds}
         async with self._open("GET", path, None, query, "application/json", seconds + REQUEST_SECONDS) as response:
             yield []
             rest = b""
             async for chunk in response.content.iter_any():
                 *lines, rest = (rest + chunk).split(b"\n")
-                yield [_parse(line) for line in lines if line]
+                yield [line for line in lines if line]
+
+    def write_only_while(self, is_leading: Callable[[], bool]) -> None:
+        """From now on, any request but a GET fails unsent unless this holds."""
+        assert isinstance(self._session.connector, _Connector)
+        self._session.connector.may_write = is_leading
+
+    @asynccontextmanager
+    async def duplicate(self) -> AsyncIterator["Api"]:
+        """A client with the same credentials and connections of its own, for another thread's event loop."""
+        async with _client_session() as session:
+            api = Api(self._kubeconfig, self._credentials, session)
+            api.on_response = self.on_response
+            yield api
 
     async def wait_while_throttled(self) -> None:
         """Wait until the last Retry-After has run out, whichever request it answered."""
@@ -159,7 +195,7 @@ class Api:
     async def _error_from(self, request: str, response: aiohttp.ClientResponse) -> ApiError:
         message, retry_after = response.reason, 0.0
         with suppress(ApiError):
-            message = _parse(await response.read()).get("message") or message
+            message = parse(await response.read()).get("message") or message
         if (header := response.headers.get("Retry-After", "")).isdecimal():
             retry_after = min(float(header), MAX_RETRY_AFTER_SECONDS)
         if response.status == TOO_MANY_REQUESTS:
@@ -186,16 +222,24 @@ async def connect(kubeconfig: Path | None) -> AsyncIterator[Api]:
     credentials = await load_credentials(kubeconfig)
     if not credentials.verify:
         log("warning", "the kubeconfig sets insecure-skip-tls-verify, so the server's identity is not checked")
-    # Compressing a list costs the API server more than sending it.
-    headers = {"User-Agent": f"moorage/{__version__}", "Accept": "application/json", "Accept-Encoding": "identity"}
-    connector, jar = aiohttp.TCPConnector(limit=0), aiohttp.DummyCookieJar()
-    async with aiohttp.ClientSession(connector=connector, headers=headers, cookie_jar=jar) as session:
+    async with _client_session() as session:
         yield Api(kubeconfig, credentials, session)
 
 
-def _parse(data: bytes) -> Json:
+def _client_session() -> aiohttp.ClientSession:
+    # Compressing a list costs the API server more than sending it.
+    headers = {"User-Agent": f"moorage/{__version__}", "Accept": "application/json", "Accept-Encoding": "identity"}
+    return aiohttp.ClientSession(connector=_Connector(), headers=headers, cookie_jar=aiohttp.DummyCookieJar())
+
+
+def parse(data: bytes | msgspec.Raw) -> Json:
+    return parse_with(_JSON.decode, data)
+
+
+def parse_with(read: Callable[[bytes | msgspec.Raw], _T], data: bytes | msgspec.Raw) -> _T:
+    """What `read` makes of JSON that the server has sent."""
     try:
-        return msgspec.json.decode(data, type=dict)
+        return read(data)
     except (msgspec.DecodeError, UnicodeDecodeError):
         raise ApiError("the answer is not the JSON of a Kubernetes API server") from None
 

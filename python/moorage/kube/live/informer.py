@@ -4,12 +4,26 @@ import random
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import aclosing, suppress
-from typing import NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, TypeVar
 from urllib.parse import quote
 
+from msgspec import Raw
+
+from moorage.kube.api.json_objects import Page, decode_json, split_event, split_page
 from moorage.kube.api.kinds import Pod
 from moorage.kube.api.objects import FieldError, KubeObject, convert, registered_kinds
-from moorage.kube.live.api import GONE, NOT_FOUND, TOO_MANY_REQUESTS, Api, ApiError, Backoff, Json, path_of
+from moorage.kube.live.api import (
+    GONE,
+    NOT_FOUND,
+    TOO_MANY_REQUESTS,
+    Api,
+    ApiError,
+    Backoff,
+    Json,
+    parse,
+    parse_with,
+    path_of,
+)
 from moorage.kube.live.logs import log
 from moorage.kube.storage.dra.kinds import ClaimTemplate
 
@@ -33,10 +47,17 @@ class ApiResource(NamedTuple):
         return path_of(self.api_version, self.plural, namespace, name, subresource)
 
 
-class EventHandler(Protocol):
-    def put(self, source: ApiResource, document: Json) -> None: ...
+class Change(NamedTuple):
+    """An object as a list or a watch has reported it."""
 
-    def remove(self, source: ApiResource, namespace: str, name: str) -> None: ...
+    model: type[KubeObject]
+    namespace: str
+    name: str
+    text: Raw | None = None
+    """Its JSON, or None if it is gone."""
+    decoded: KubeObject | None = None
+    problem: str | None = None
+    """Why it cannot be read, or only in part."""
 
 
 async def with_retries(attempt: Callable[[], Awaitable[_T]], *, retry_forever: bool) -> _T:
@@ -74,15 +95,24 @@ async def discover(api: Api, known: Iterable[type[KubeObject]] = ()) -> list[Api
     return sources
 
 
-async def pages(api: Api, source: ApiResource) -> AsyncIterator[Json]:
+async def pages(api: Api, source: ApiResource) -> AsyncIterator[Page]:
     """List a kind page by page. All the pages are of one resource version, the newest."""
     query: dict[str, str | int] = {"limit": PAGE_SIZE}
     while True:
-        page = await api.request("GET", source.path(), query=query, seconds=LIST_SECONDS)
+        page = parse_with(split_page, await api.get_text(source.path(), query, LIST_SECONDS))
         yield page
-        if not (token := page["metadata"].get("continue")):
+        if not page.continue_token:
             return
-        query["continue"] = token
+        query["continue"] = page.continue_token
+
+
+def read_change(source: ApiResource, text: Raw) -> Change:
+    """Decode an object straight from its text. Only one that needs `read_object` is parsed whole."""
+    found = decode_json(text, source.model)
+    if found is not None and _LAST_APPLIED not in found.metadata.annotations:
+        return Change(source.model, found.metadata.namespace, found.metadata.name, text, found)
+    document = parse(text)
+    return Change(source.model, *name_of(document), text, *read_object(source, document))
 
 
 def name_of(document: Json) -> tuple[str, str]:
@@ -109,33 +139,33 @@ def read_object(source: ApiResource, document: Json) -> tuple[KubeObject | None,
 class Informer:
     """Lists and watches one kind, and passes each change to a handler. `synced` is false while it may miss some."""
 
-    def __init__(self, api: Api, source: ApiResource, handler: EventHandler, changed: Callable[[], None]) -> None:
+    def __init__(
+        self, api: Api, source: ApiResource, handler: Callable[[Change], None], on_synced: Callable[[], None]
+    ) -> None:
         self.source = source
         self.synced = False
         self._api = api
         self._handler = handler
-        self._changed = changed
+        self._on_synced = on_synced
         self._names: set[tuple[str, str]] = set()
         self._version = ""
 
     async def relist(self) -> None:
         """Give the handler every object, and remove those that were known before and are missing from the list."""
         self.synced = False
-        seen, version = set(), ""
+        seen: set[tuple[str, str]] = set()
+        version = ""
         try:
             async for page in pages(self._api, self.source):
-                version = page["metadata"]["resourceVersion"]
-                for document in page["items"] or ():
-                    seen.add(name := name_of(document))
-                    self._names.add(name)
-                    self._handler.put(self.source, document)
+                version = page.resource_version
+                seen.update(map(self._put, page.items))
         except ApiError as error:
             if error.status != NOT_FOUND:
                 raise
         for name in sorted(self._names - seen):
-            self._handler.remove(self.source, *name)
+            self._handler(Change(self.source.model, *name))
         self._names, self._version, self.synced = seen, version, True
-        self._changed()
+        self._on_synced()
 
     async def run_watch(self) -> None:
         """Watch from the last list on. Returns if the server no longer has the kind, as when a CRD is deleted."""
@@ -151,7 +181,7 @@ class Informer:
             except ApiError as error:
                 must_list, failure = must_list or error.status in (GONE, NOT_FOUND), error
                 log("warning", "a watch broke", kind=self.source.model.KIND, error=error)
-            self.synced = not (must_list or failure)
+            self._set_synced(not (must_list or failure))
             if time.monotonic() - start > 1:
                 backoff = Backoff()
             await backoff.pause(failure)
@@ -160,21 +190,29 @@ class Informer:
         """Run one watch request. Returns whether the next can resume from its last resource version."""
         stream = self._api.watch(self.source.path(), {"resourceVersion": self._version}, random.randint(*WATCH_SECONDS))
         async with aclosing(stream):
-            async for events in stream:
-                for event in events:
-                    if event["type"] == "ERROR":
-                        log("info", "listing again", kind=self.source.model.KIND, cause=event["object"].get("message"))
+            async for lines in stream:
+                for line in lines:
+                    event = parse_with(split_event, line)
+                    if event.type == "ERROR":
+                        cause = parse(event.object).get("message")
+                        log("info", "listing again", kind=self.source.model.KIND, cause=cause)
                         return False
-                    self._dispatch(event["type"], event["object"])
-                self.synced = True
-                self._changed()
+                    if event.type == "DELETED":
+                        self._names.discard(name := name_of(parse(event.object)))
+                        self._handler(Change(self.source.model, *name))
+                    elif event.type != "BOOKMARK":
+                        self._put(event.object)
+                    self._version = event.resource_version
+                self._set_synced(True)
         return True
 
-    def _dispatch(self, change: str, document: Json) -> None:
-        if change == "DELETED":
-            self._names.discard(name := name_of(document))
-            self._handler.remove(self.source, *name)
-        elif change != "BOOKMARK":
-            self._names.add(name_of(document))
-            self._handler.put(self.source, document)
-        self._version = document["metadata"]["resourceVersion"]
+    def _put(self, text: Raw) -> tuple[str, str]:
+        change = read_change(self.source, text)
+        self._names.add(name := (change.namespace, change.name))
+        self._handler(change)
+        return name
+
+    def _set_synced(self, synced: bool) -> None:
+        was_synced, self.synced = self.synced, synced
+        if synced and not was_synced:
+            self._on_synced()

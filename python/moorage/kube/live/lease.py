@@ -10,6 +10,7 @@ from datetime import UTC, datetime
 from moorage.kube.live.api import CONFLICT, NOT_FOUND, Api, ApiError, Json, path_of
 from moorage.kube.live.informer import with_retries
 from moorage.kube.live.logs import log
+from moorage.kube.live.threads import SchedulingThread
 
 _VERSION = "coordination.k8s.io/v1"
 
@@ -28,6 +29,8 @@ class Lease:
         self._seconds = seconds
         self._interval = seconds / 7.5
         self._observed: Json = {}
+        self._written: Json = {}
+        """The Lease as the API server answered this replica's last write."""
         self._observed_at = self._held_until = 0.0
 
     def held(self) -> bool:
@@ -42,12 +45,15 @@ class Lease:
         while not await self.try_acquire(retry_forever=True):
             await asyncio.sleep(self._interval)
 
-    async def keep_renewing(self) -> None:
-        """Renew until the Lease is lost."""
+    async def keep_renewing(self, scheduling: SchedulingThread) -> None:
+        """Renew until the Lease is lost. Each renewal waits for a sign that the scheduling thread does not hang."""
         while True:
             await asyncio.sleep(self._interval)
+            if self.held() and not await scheduling.makes_progress(self._held_until - time.monotonic()):
+                log("error", "scheduling hangs, so the lease is left to expire")
+                self._held_until = 0
             try:
-                if not (self.held() and await self._acquire_or_renew()):
+                if not (self.held() and await self._renew()):
                     self._held_until = 0
                     return
             except ApiError as error:
@@ -62,8 +68,11 @@ class Lease:
                 if lease["spec"].get("holderIdentity") == self.identity:
                     await self._send("PUT", self._path, lease | {"spec": lease["spec"] | {"holderIdentity": None}})
 
+    async def _renew(self) -> bool:
+        """One request is enough, unless the Lease has changed since the last write."""
+        return await self._write("PUT", self._path, self._written, self._observed) or await self._acquire_or_renew()
+
     async def _acquire_or_renew(self) -> bool:
-        start = time.monotonic()
         try:
             lease = await self._send("GET", self._path)
             method, path = "PUT", self._path
@@ -76,21 +85,24 @@ class Lease:
         spec = lease.get("spec", {}) if method == "PUT" else self._observed
         if spec != self._observed:
             self._observed, self._observed_at = spec, time.monotonic()
-        holder, now = spec.get("holderIdentity"), datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
-        if holder != self.identity:
+        if (holder := spec.get("holderIdentity")) != self.identity:
             if holder and time.monotonic() < self._observed_at + spec.get("leaseDurationSeconds", self._seconds):
                 return False
             spec = {
                 "holderIdentity": self.identity,
-                "acquireTime": now,
+                "acquireTime": _micro_time(),
                 "leaseTransitions": spec.get("leaseTransitions", -1) + 1,
             }
-        spec = spec | {"renewTime": now, "leaseDurationSeconds": self._seconds}
+        return await self._write(method, path, lease, spec)
+
+    async def _write(self, method: str, path: str, lease: Json, spec: Json) -> bool:
+        start = time.monotonic()
+        spec = spec | {"renewTime": _micro_time(), "leaseDurationSeconds": self._seconds}
         try:
             # The resource version in its metadata lets only one of two competing replicas succeed.
-            await self._send(method, path, lease | {"spec": spec})
+            self._written = await self._send(method, path, lease | {"spec": spec})
         except ApiError as error:
-            if error.status != CONFLICT:
+            if error.status not in ((CONFLICT, NOT_FOUND) if method == "PUT" else (CONFLICT,)):
                 raise
             return False
         self._observed, self._held_until = spec, start + self._seconds * 2 / 3
@@ -98,3 +110,7 @@ class Lease:
 
     async def _send(self, method: str, path: str, body: Json | None = None) -> Json:
         return await self._api.request(method, path, body, seconds=max(self._seconds / 3, 1))
+
+
+def _micro_time() -> str:
+    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")

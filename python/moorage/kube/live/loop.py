@@ -3,29 +3,60 @@
 import asyncio
 import gc
 import time
-from collections.abc import Callable
+from collections import deque
 from contextlib import suppress
 from functools import partial
 
 from moorage._core import Decision
+from moorage._util.memory import collector_paused
 from moorage.config.dialects.kube import DEFAULT_SCHEDULER
 from moorage.errors import MoorageError
 from moorage.kube.api.kinds import KubeNode, Pod
 from moorage.kube.api.objects import KubeObject
 from moorage.kube.diagnosis.notes import batch_notes
-from moorage.kube.live.api import Api, Json
+from moorage.kube.live.api import Api, Json, parse
 from moorage.kube.live.binder import Binder
-from moorage.kube.live.informer import ApiResource, Informer, discover, name_of, read_object, with_retries
+from moorage.kube.live.informer import ApiResource, Change, Informer, discover, with_retries
 from moorage.kube.live.logs import log
 from moorage.kube.live.monitoring import Monitor
 from moorage.kube.live.prebind import PreBinder
 from moorage.kube.live.status import StatusUpdater
+from moorage.kube.live.threads import SchedulingThread
 from moorage.kube.live.writer import PodRef, Writer
 from moorage.kube.recording.session import ClusterOptions, ClusterSession, Record
 
+SLICE_SECONDS = 0.05
 BATCH_SECONDS = 0.01
+"""The least pause after a slice, in which its binds go out and changes gather."""
 DISCOVERY_SECONDS = 15.0
 DRAIN_SECONDS = 10.0
+
+
+class ChangeGate:
+    """Says before which slices of a long cycle the changes that have come in are applied.
+
+    Normally that is every slice. But a change may wake pods that fit nowhere, and if trying those takes all the time
+    until the next change, no pod behind them is ever reached. So the number of slices between changes doubles whenever
+    they have decided nothing, until the cycle ends.
+    """
+
+    def __init__(self) -> None:
+        self._spacing = 1
+        self._slices = 0
+        self._has_decided = False
+
+    @property
+    def is_open(self) -> bool:
+        return self._slices == 0 or self._slices >= self._spacing
+
+    def count_slice(self, *, has_decided: bool) -> None:
+        self._slices += 1
+        self._has_decided |= has_decided
+
+    def count_changes(self) -> None:
+        if self._slices and not self._has_decided:
+            self._spacing *= 2
+        self._slices, self._has_decided = 0, False
 
 
 class SchedulingLoop:
@@ -36,7 +67,7 @@ class SchedulingLoop:
         api: Api,
         options: ClusterOptions,
         monitor: Monitor,
-        leading: Callable[[], bool],
+        thread: SchedulingThread,
         record: Record | None,
         *,
         dry_run: bool,
@@ -45,58 +76,50 @@ class SchedulingLoop:
         self._api = api
         self._options = options
         self._monitor = monitor
+        self._thread = thread
         self._record = record
         self._dry_run = dry_run
         self._gang_seconds = gang_seconds
-        self._writer = Writer(api, leading, options.scheduler_name)
+        self._writer = Writer(api, options.scheduler_name)
         self._status = StatusUpdater(self._writer, bool(options.config and options.config.cluster_quota))
         self._scheduler_names = {each.name for each in options.config.profiles} if options.config else set()
         self._scheduler_names = self._scheduler_names - {DEFAULT_SCHEDULER} | {options.scheduler_name}
         self._informers: dict[type[KubeObject], Informer] = {}
         self._sources: dict[type[KubeObject], ApiResource] = {}
-        self._listed: dict[tuple[type[KubeObject], str, str], KubeObject] = {}
+        self._listed: dict[type[KubeObject], dict[tuple[str, str], KubeObject]] | None = {}
+        """The objects so far, until every kind has been listed. Later changes wait in `_inbox`."""
+        self._inbox: deque[Change] = deque()
         self._problems: dict[tuple[type[KubeObject], str, str], str] = {}
-        self._session: ClusterSession | None = None
+        self._has_loaded = False
         self._binder: Binder | None = None
         self._changed = asyncio.Event()
         self._draining = False
 
     @property
     def started(self) -> bool:
-        return self._session is not None
+        return self._has_loaded
 
     def why_not_ready(self) -> str | None:
-        if self._session is None:
+        """Any thread may call this."""
+        if not self._has_loaded:
             return "the first lists are not complete"
-        behind = [each.source.plural for each in self._informers.values() if not each.synced]
+        behind = [each.source.plural for each in self._informers.copy().values() if not each.synced]
         return f"not watching {', '.join(behind)}" if behind else None
 
     async def run(self, *, retry_forever: bool) -> None:
         """List, then schedule until cancelled. Unless `retry_forever`, a failure of the first lists is raised."""
-        for source in await with_retries(partial(discover, self._api), retry_forever=retry_forever):
-            await self._list(source, retry_forever=retry_forever)
-        listed = list(self._listed.values())
-        session = self._session = ClusterSession(self._options, listed, time.time(), self._on_fault, self._record)
-        log("info", "scheduling", objects=len(listed), pending=len(self._status.unbound), dry_run=self._dry_run)
-        del listed
-        self._listed.clear()
-        gc.freeze()  # The listed objects live long, so the collector can skip them. `service` unfreezes them.
-        for note in batch_notes(session.cluster, []):
-            log("warning", "part of an object is not used", note=note)
-        self._monitor.scheduler = session.cluster.scheduler
-        async with asyncio.TaskGroup() as tasks:
-            for informer in self._informers.values():
-                tasks.create_task(self._watch(informer))
-            tasks.create_task(self._discover_new_kinds(tasks))
-            if not self._dry_run:
-                prebinder = PreBinder(self._writer, session.cluster.store, self._sources)
-                spawn, wake = tasks.create_task, self._changed.set
-                self._binder = Binder(
-                    session, self._writer, self._status, prebinder, self._monitor, spawn, wake, self._gang_seconds
-                )
-                tasks.create_task(self._status.run(session))
-                tasks.create_task(self._writer.send_events())
-            await self._run_cycles(session)
+        sources = await with_retries(partial(discover, self._api), retry_forever=retry_forever)
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                session = await self._load(await self._list_all(tasks, sources, retry_forever=retry_forever))
+                tasks.create_task(self._discover_new_kinds(tasks))
+                if not self._dry_run:
+                    self._start_writing(tasks, session)
+                await self._run_cycles(session)
+        except ExceptionGroup as group:
+            if isinstance(group.exceptions[0], MoorageError):
+                raise group.exceptions[0] from None
+            raise
 
     async def drain(self) -> None:
         """Stop running cycles, and wait for the binds and evictions under way."""
@@ -104,50 +127,48 @@ class SchedulingLoop:
         if self._binder is not None:
             await self._binder.drain(DRAIN_SECONDS)
 
-    def put(self, source: ApiResource, document: Json) -> None:
-        namespace, name = name_of(document)
-        decoded, problem = read_object(source, document)
-        if source.model is Pod:
-            key, spec = f"{namespace}/{name}", document["spec"]
-            if spec.get("nodeName") or spec.get("schedulerName") not in self._scheduler_names:
-                self._status.forget(key)
-            else:
-                self._status.observe(key, document, problem)
-        identity = source.model, namespace, name
-        if problem is None:
-            self._problems.pop(identity, None)
-        elif self._problems.get(identity) != problem:
-            self._problems[identity] = problem
-            self._monitor.faults.inc()
-            kind = source.model.KIND
-            log("warning", "an object is set aside", kind=kind, namespace=namespace, name=name, error=problem)
-            if source.model is Pod:
-                self._report_failure(f"{namespace}/{name}", problem)
-        if decoded is None:
-            self._drop(*identity)
-        elif self._session is None:
-            self._listed[identity] = decoded
-        else:
-            self._session.apply(decoded)
+    # Starting
 
-    def remove(self, source: ApiResource, namespace: str, name: str) -> None:
-        if source.model is Pod:
-            self._status.forget(f"{namespace}/{name}")
-        self._problems.pop((source.model, namespace, name), None)
-        self._drop(source.model, namespace, name)
+    async def _list_all(
+        self, tasks: asyncio.TaskGroup, sources: list[ApiResource], *, retry_forever: bool
+    ) -> list[KubeObject]:
+        self._listed = listed = {source.model: {} for source in sources}
+        for source in sources:  # One at a time, so that a busy API server still gets to the Lease's renewals.
+            await self._list(tasks, source, retry_forever=retry_forever)
+        self._listed = None
+        return [each for of_kind in listed.values() for each in of_kind.values()]
 
-    def _drop(self, model: type[KubeObject], namespace: str, name: str) -> None:
-        if self._session is None:
-            self._listed.pop((model, namespace, name), None)
-        elif old := self._session.cluster.store.get(model, name, namespace):
-            self._session.delete(old)
+    async def _load(self, listed: list[KubeObject]) -> ClusterSession:
+        with collector_paused():
+            session = ClusterSession(self._options, listed, time.time(), self._on_fault, self._record)
+            self._thread.scheduler = session.cluster.scheduler
+            for _ in session.load():
+                await asyncio.sleep(0)
+            gc.freeze()  # The listed objects live long, so the collector can skip them. `service` unfreezes them.
+        self._has_loaded, self._monitor.scheduler = True, session.cluster.scheduler
+        log("info", "scheduling", objects=len(listed), pending=len(self._status.unbound), dry_run=self._dry_run)
+        for note in batch_notes(session.cluster, []):
+            log("warning", "part of an object is not used", note=note)
+        return session
 
-    async def _list(self, source: ApiResource, *, retry_forever: bool) -> Informer:
+    def _start_writing(self, tasks: asyncio.TaskGroup, session: ClusterSession) -> None:
+        prebinder = PreBinder(self._writer, session.cluster.store, self._sources)
+        spawn, wake = tasks.create_task, self._changed.set
+        self._binder = Binder(
+            session, self._writer, self._status, prebinder, self._monitor, spawn, wake, self._gang_seconds
+        )
+        tasks.create_task(self._status.run(session))
+        tasks.create_task(self._writer.send_events())
+
+    # Following the cluster
+
+    async def _list(self, tasks: asyncio.TaskGroup, source: ApiResource, *, retry_forever: bool) -> None:
+        """List a kind, and watch it at once: the server may forget the list's version during a long load."""
         self._sources[source.model] = source
-        informer = Informer(self._api, source, self, self._changed.set)
+        informer = Informer(self._api, source, self._receive, self._changed.set)
         await with_retries(informer.relist, retry_forever=retry_forever)
         self._informers[source.model] = informer
-        return informer
+        tasks.create_task(self._watch(informer))
 
     async def _watch(self, informer: Informer) -> None:
         await informer.run_watch()
@@ -158,31 +179,90 @@ class SchedulingLoop:
         while True:
             await asyncio.sleep(DISCOVERY_SECONDS)
             for source in await with_retries(partial(discover, self._api, self._informers), retry_forever=True):
-                tasks.create_task(self._watch(await self._list(source, retry_forever=True)))
+                await self._list(tasks, source, retry_forever=True)
+
+    def _receive(self, change: Change) -> None:
+        if self._listed is None:
+            self._inbox.append(change)
+            self._changed.set()
+            return
+        self._observe(change)
+        if change.decoded is None:
+            self._listed[change.model].pop((change.namespace, change.name), None)
+        else:
+            self._listed[change.model][change.namespace, change.name] = change.decoded
+
+    async def _apply_changes(self, session: ClusterSession) -> None:
+        """Apply the changes that have come in so far, in slices."""
+        deadline = time.monotonic() + SLICE_SECONDS
+        for _ in range(len(self._inbox)):
+            if time.monotonic() > deadline:
+                await asyncio.sleep(0)
+                deadline = time.monotonic() + SLICE_SECONDS
+            self._observe(change := self._inbox.popleft())
+            if change.decoded is not None:
+                session.apply(change.decoded)
+            elif old := session.cluster.store.get(change.model, change.name, change.namespace):
+                session.delete(old)
+
+    def _observe(self, change: Change) -> None:
+        """Keep track of this scheduler's unbound pods, and report an unreadable object once."""
+        model, namespace, name, text, decoded, problem = change
+        if model is Pod:
+            is_bound = isinstance(decoded, Pod) and decoded.spec.node_name
+            document: Json = {"spec": {}} if text is None or is_bound else parse(text)
+            if document["spec"].get("nodeName") or document["spec"].get("schedulerName") not in self._scheduler_names:
+                self._status.forget(f"{namespace}/{name}")
+            else:
+                self._status.observe(f"{namespace}/{name}", document, problem)
+        if problem is None:
+            self._problems.pop((model, namespace, name), None)
+        elif self._problems.get((model, namespace, name)) != problem:
+            self._problems[model, namespace, name] = problem
+            self._monitor.faults.inc()
+            log("warning", "an object is set aside", kind=model.KIND, namespace=namespace, name=name, error=problem)
+            if model is Pod:
+                self._report_failure(f"{namespace}/{name}", problem)
+
+    # Deciding
 
     async def _run_cycles(self, session: ClusterSession) -> None:
-        scheduler = session.cluster.scheduler
+        scheduler, gate = session.cluster.scheduler, ChangeGate()
         while True:
             self._changed.clear()
+            # Judged first, because a list that ends while changes are applied leaves its last objects in the inbox.
+            was_synced = self._is_synced()
+            if self._inbox and gate.is_open:
+                gate.count_changes()
+                await self._apply_changes(session)
             deadline = None
-            if not self._draining and all(self._is_synced(kind) for kind in (Pod, KubeNode)):
-                with self._monitor.cycle.time():
-                    decisions, cut_short = session.schedule(time.time())
-                for decision in decisions:
-                    self._execute(decision)
-                # Preemptors are pipelined on their victims' nodes, and need their nominatedNodeName at once.
-                for node in {str(each.node) for each in decisions if each.kind == "release"}:
-                    for ask in scheduler.node(node).allocations:
-                        self._status.update_now(ask.key)
-                deadline = scheduler.now if cut_short else scheduler.next_deadline
+            if not self._draining and was_synced and self._is_synced():
+                decisions, is_unfinished = self._decide(session)
+                gate.count_slice(has_decided=bool(decisions))
+                deadline = scheduler.now if is_unfinished else scheduler.next_deadline
+            if deadline is None or not scheduler.paused_after:
+                gate = ChangeGate()
             self._monitor.pending.set(len(self._status.unbound))
-            with suppress(TimeoutError):
-                async with asyncio.timeout(None if deadline is None else deadline - time.time()):
-                    await self._changed.wait()
             await asyncio.sleep(BATCH_SECONDS)
+            if not self._inbox:
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(None if deadline is None else deadline - time.time()):
+                        await self._changed.wait()
 
-    def _is_synced(self, kind: type[KubeObject]) -> bool:
-        return kind in self._informers and self._informers[kind].synced
+    def _decide(self, session: ClusterSession) -> tuple[list[Decision], bool]:
+        start = time.monotonic()
+        decisions, is_unfinished = session.schedule(time.time(), seconds=SLICE_SECONDS)
+        self._monitor.cycle.observe(time.monotonic() - start)
+        for decision in decisions:
+            self._execute(decision)
+        # Preemptors are pipelined on their victims' nodes, and need their nominatedNodeName at once.
+        for node in {str(each.node) for each in decisions if each.kind == "release"}:
+            for ask in session.cluster.scheduler.node(node).allocations:
+                self._status.update_now(ask.key)
+        return decisions, is_unfinished
+
+    def _is_synced(self) -> bool:
+        return all(kind in self._informers and self._informers[kind].synced for kind in (Pod, KubeNode))
 
     def _execute(self, decision: Decision) -> None:
         if self._binder is not None:

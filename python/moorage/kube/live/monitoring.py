@@ -1,7 +1,8 @@
 """Health, readiness and Prometheus metrics."""
 
+import asyncio
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 from aiohttp import web
 from prometheus_client import (
@@ -16,14 +17,19 @@ from prometheus_client import (
 
 from moorage.errors import InputError
 from moorage.kube.live.logs import log
+from moorage.kube.live.threads import SchedulingThread
 from moorage.scheduler import Scheduler
 
 LOOPBACK = "127.0.0.1"
+HANG_SECONDS = 10.0
+QUEUE_METRICS_SECONDS = 1.0
 
 _SECONDS = (0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10, 60)
 
 
 class Monitor:
+    """The pages may be served from any thread. They read the scheduler in the scheduling thread."""
+
     def __init__(self) -> None:
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
@@ -34,7 +40,7 @@ class Monitor:
         self.requests = Counter("moorage_api_requests", "Code 0 is no answer.", ["method", "code"], registry=registry)
         self.leader = Gauge("moorage_leader", "1 while this replica schedules.", registry=registry)
         self.pending = Gauge("moorage_pending_pods", "Pods of this scheduler without a node.", registry=registry)
-        self.cycle = Histogram("moorage_cycle_seconds", "One round of deciding.", buckets=_SECONDS, registry=registry)
+        self.cycle = Histogram("moorage_cycle_seconds", "One slice of a cycle.", buckets=_SECONDS, registry=registry)
         self.bind = Histogram("moorage_bind_seconds", "From decision to bind.", buckets=_SECONDS, registry=registry)
         self._queues = Gauge(
             "moorage_queue_resources", "In cores and base units.", ["queue", "state", "resource"], registry=registry
@@ -42,10 +48,12 @@ class Monitor:
         self.why_not_ready: Callable[[], str | None] = lambda: "starting"
         """Why this replica is not ready, if it is not."""
         self.scheduler: Scheduler | None = None
+        self._scheduling: SchedulingThread
 
     @asynccontextmanager
-    async def serving(self, address: str) -> AsyncIterator[None]:
-        """`address` is `HOST:PORT`, or a port on loopback."""
+    async def serving(self, address: str, scheduling: SchedulingThread | None = None) -> AsyncIterator[None]:
+        """`address` is `HOST:PORT`, or a port on loopback. By default this thread is the scheduling thread."""
+        self._scheduling = scheduling or SchedulingThread()
         host, _, port = address.rpartition(":")
         if not port.isdecimal() or int(port) > 65535:
             raise InputError(f"--listen takes PORT or HOST:PORT, not {address!r}")
@@ -70,33 +78,52 @@ class Monitor:
             await runner.cleanup()
 
     async def _health(self, _request: web.Request) -> web.Response:
-        """This handler shares a thread with the scheduler, so the probe times out if a plugin hangs."""
-        return web.Response(text="ok\n")
+        return _verdict(await self._why_unhealthy())
 
     async def _readiness(self, _request: web.Request) -> web.Response:
-        problem = self.why_not_ready()
-        return web.Response(text=f"{problem or 'ok'}\n", status=503 if problem else 200)
+        return _verdict(await self._why_unhealthy() or self.why_not_ready())
+
+    async def _why_unhealthy(self) -> str | None:
+        is_alive = await self._scheduling.makes_progress(HANG_SECONDS)
+        return None if is_alive else f"scheduling has made no progress for {HANG_SECONDS:g} s"
 
     async def _metrics(self, _request: web.Request) -> web.Response:
-        self._queues.clear()
-        for queue in self.scheduler.queues() if self.scheduler else ():
-            for state in ("allocated", "pending", "guaranteed", "max"):
-                for resource, amount in getattr(queue, state).items():
-                    self._queues.labels(queue.path, state, resource).set(amount)
+        """During a long attempt, the queues keep their last figures."""
+        with suppress(TimeoutError):
+            amounts = await asyncio.wait_for(self._scheduling.call(self._read_queues), QUEUE_METRICS_SECONDS)
+            self._queues.clear()
+            for labels, amount in amounts.items():
+                self._queues.labels(*labels).set(amount)
         return web.Response(body=generate_latest(self.registry), headers={"Content-Type": CONTENT_TYPE_LATEST})
+
+    def _read_queues(self) -> dict[tuple[str, str, str], float]:
+        return {
+            (queue.path, state, resource): amount
+            for queue in (self.scheduler.queues() if self.scheduler else ())
+            for state in ("allocated", "pending", "guaranteed", "max")
+            for resource, amount in getattr(queue, state).items()
+        }
 
     async def _ledger(self, request: web.Request) -> web.Response:
         """Each node's free room and pods, as the engine has them. Loopback only, because it names every pod."""
         if request.remote not in (LOOPBACK, "::1"):
             raise web.HTTPForbidden(text="the ledger is served on loopback only\n")
-        if self.scheduler is None:
+        if (nodes := await self._scheduling.call(self._read_nodes)) is None:
             raise web.HTTPServiceUnavailable(text="this replica is not scheduling\n")
+        return web.json_response({"version": 1, "nodes": nodes})
+
+    def _read_nodes(self) -> dict[str, object] | None:
+        if self.scheduler is None:
+            return None
         self.scheduler.audit()
-        nodes = {
+        return {
             node.id: {
                 "free": dict(node.free.items()),
                 "pods": {ask.key: {"state": ask.state, "devices": ask.devices} for ask in node.allocations},
             }
             for node in self.scheduler.nodes()
         }
-        return web.json_response({"version": 1, "nodes": nodes})
+
+
+def _verdict(problem: str | None) -> web.Response:
+    return web.Response(text=f"{problem or 'ok'}\n", status=503 if problem else 200)

@@ -8,8 +8,8 @@ from pathlib import Path
 from moorage.errors import ConfigWarning
 from moorage.kube.api.kinds import KubeNode, Pod
 from moorage.kube.api.objects import KubeObject
-from moorage.kube.live.api import FORBIDDEN, NOT_FOUND, Api, ApiError, Json, connect
-from moorage.kube.live.informer import ApiResource, discover, name_of, pages, read_object, with_retries
+from moorage.kube.live.api import FORBIDDEN, NOT_FOUND, Api, ApiError, connect
+from moorage.kube.live.informer import ApiResource, Change, discover, pages, read_change, with_retries
 
 
 def read_cluster(kubeconfig: Path | None) -> list[KubeObject]:
@@ -21,18 +21,19 @@ async def _read_cluster(kubeconfig: Path | None) -> list[KubeObject]:
     objects = []
     async with connect(kubeconfig) as api:
         for source in await with_retries(partial(discover, api), retry_forever=False):
-            for document in await with_retries(partial(_list, api, source), retry_forever=False):
-                decoded, problem = read_object(source, document)
-                if problem:
-                    warnings.warn(f"{'/'.join(name_of(document)).lstrip('/')}: {problem}", ConfigWarning, stacklevel=1)
-                if decoded is not None:
-                    objects.append(decoded)
+            for listed in await with_retries(partial(_list, api, source), retry_forever=False):
+                if listed.problem:
+                    name = f"{listed.namespace}/{listed.name}".lstrip("/")
+                    warnings.warn(f"{name}: {listed.problem}", ConfigWarning, stacklevel=1)
+                if listed.decoded is not None:
+                    objects.append(listed.decoded)
     return objects
 
 
-async def _list(api: Api, source: ApiResource) -> list[Json]:
+async def _list(api: Api, source: ApiResource) -> list[Change]:
     try:
-        return [document async for page in pages(api, source) for document in page["items"] or ()]
+        # Without its text, an object does not keep its page in memory.
+        return [read_change(source, it)._replace(text=None) async for page in pages(api, source) for it in page.items]
     except ApiError as error:
         if error.status == FORBIDDEN and source.model not in (Pod, KubeNode):
             warnings.warn(f"no permission to list {source.plural}, so they are left out", ConfigWarning, stacklevel=1)

@@ -41,7 +41,7 @@ class Recorder:
             kind = {"apiVersion": self._types[type(value)], "kind": value.KIND}
             value = kind | msgspec.to_builtins(value, enc_hook=_plain)
         self._unwritten += self._encode({step: value}) + b"\n"
-        if step == "schedule" or len(self._unwritten) > 1 << 20:
+        if step in ("schedule", "paused_after") or len(self._unwritten) > 1 << 20:
             self._flush()
 
     def close(self) -> None:

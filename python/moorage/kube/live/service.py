@@ -23,6 +23,7 @@ from moorage.kube.live.logs import log
 from moorage.kube.live.loop import SchedulingLoop
 from moorage.kube.live.monitoring import Monitor
 from moorage.kube.live.recorder import Recorder
+from moorage.kube.live.threads import SchedulingThread, SideThread
 from moorage.kube.recording.session import ClusterOptions
 
 RELOAD_SECONDS = 1.0
@@ -53,7 +54,11 @@ def serve(settings: Settings) -> None:
     gc.set_threshold(50_000)
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: log("warning", "a warning", warning=message)
-        uvloop.run(_Service(settings).serve())
+        uvloop.run(_serve(settings))
+
+
+async def _serve(settings: Settings) -> None:
+    await _Service(settings).serve()
 
 
 class _Service:
@@ -62,6 +67,7 @@ class _Service:
         self._config_text = self._read_config()
         self._options = self._load_options()
         self._monitor = Monitor()
+        self._scheduling, self._side = SchedulingThread(), SideThread()
         self._recorder: Recorder | None = None
         self._stop, self._reloaded = asyncio.Event(), asyncio.Event()
         self._has_started = False
@@ -73,49 +79,54 @@ class _Service:
         async with AsyncExitStack() as stack:
             api = await stack.enter_async_context(connect(settings.kubeconfig))
             api.on_response = lambda method, status: self._monitor.requests.labels(method, status).inc()
-            await stack.enter_async_context(self._monitor.serving(settings.listen))
+            side = await stack.enter_async_context(self._side)
+            await stack.enter_async_context(side.hosting(self._monitor.serving(settings.listen, self._scheduling)))
             if settings.record is not None:
                 self._recorder = Recorder(settings.record)
                 stack.callback(self._recorder.close)
             lease = None
             if settings.leader_elect and not settings.dry_run:
-                lease = Lease(api, settings.lease_namespace, settings.scheduler_name, settings.lease_seconds)
-                stack.push_async_callback(lease.release)
+                side_api = await stack.enter_async_context(side.hosting(api.duplicate()))
+                lease = Lease(side_api, settings.lease_namespace, settings.scheduler_name, settings.lease_seconds)
+                api.write_only_while(lease.held)
+                stack.push_async_callback(lambda: side.run(lease.release()))
             await _race(self._run_elections(api, lease), self._watch_config())
         log("info", "stopped")
 
     async def _run_elections(self, api: Api, lease: Lease | None) -> None:
         while not self._stop.is_set():
             if lease is None:
-                await self._run(api, None)
+                await self._run(api)
                 continue
             await _race(self._stand_by(lease), self._stop.wait())
             if lease.held():
                 log("info", "leading", identity=lease.identity)
-                await _race(self._lead(api, lease), lease.keep_renewing())
+                await _race(self._side.run(lease.keep_renewing(self._scheduling)), self._lead(api))
                 if not lease.held():
                     log("warning", "the lease is lost")
 
     async def _stand_by(self, lease: Lease) -> None:
-        if not await lease.try_acquire(retry_forever=self._has_started):
+        if not await self._side.run(lease.try_acquire(retry_forever=self._has_started)):
             # A standby reports ready, because a rolling update would otherwise wait for it for ever.
             self._monitor.why_not_ready = lambda: None
-            await lease.wait_to_acquire()
+            await self._side.run(lease.wait_to_acquire())
 
-    async def _lead(self, api: Api, lease: Lease) -> None:
+    async def _lead(self, api: Api) -> None:
         while not self._stop.is_set():
-            await self._run(api, lease)
+            await self._run(api)
 
-    async def _run(self, api: Api, lease: Lease | None) -> None:
+    async def _run(self, api: Api) -> None:
         """Run one `SchedulingLoop` until the process stops or the configuration changes."""
         self._reloaded.clear()
+        if self._has_started:
+            gc.collect()  # The last loop's cluster would otherwise be frozen along with the next one.
         if self._recorder is not None:
             self._recorder.begin(self._options, self._config_text)
         run = SchedulingLoop(
             api,
             self._options,
             self._monitor,
-            (lambda: True) if lease is None else lease.held,
+            self._scheduling,
             None if self._recorder is None else self._recorder.write,
             dry_run=self._settings.dry_run,
             gang_seconds=self._settings.gang_seconds,
@@ -132,6 +143,7 @@ class _Service:
         finally:
             self._has_started = self._has_started or run.started
             self._monitor.why_not_ready, self._monitor.scheduler = lambda: "not scheduling", None
+            self._scheduling.scheduler = None
             self._monitor.leader.set(0)
             gc.unfreeze()
             self._monitor.pending.set(0)

@@ -1,9 +1,8 @@
-"""Every write to pods, claims and events goes through here, to limit concurrency and to check the Lease."""
+"""Every write to pods, claims and events goes through here, to limit concurrency."""
 
 import asyncio
 import time
 from collections import deque
-from collections.abc import Callable
 from typing import NamedTuple
 
 from moorage.kube.live.api import STRATEGIC_PATCH, Api, ApiError, Json, path_of, timestamp
@@ -27,11 +26,10 @@ class PodRef(NamedTuple):
 
 
 class Writer:
-    """`async with writer` takes one of a few slots for requests. No write is sent once `leading` is false."""
+    """`async with writer` takes one of a few slots for requests."""
 
-    def __init__(self, api: Api, leading: Callable[[], bool], scheduler_name: str) -> None:
+    def __init__(self, api: Api, scheduler_name: str) -> None:
         self.api = api
-        self._leading = leading
         self._name = scheduler_name
         self._slots = asyncio.Semaphore(CONCURRENT_WRITES)
         self._other_events: deque[tuple[PodRef, str, str]] = deque(maxlen=MAX_QUEUED_EVENTS)
@@ -50,8 +48,6 @@ class Writer:
         self._slots.release()
 
     async def send(self, method: str, path: str, body: Json, content_type: str = "application/json") -> Json:
-        if not self._leading():
-            raise ApiError("this replica no longer holds the lease")
         return await self.api.request(method, path, body, content_type=content_type)
 
     async def patch_status(self, pod: PodRef, status: Json, version: str | None = None) -> Json:

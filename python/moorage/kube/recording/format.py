@@ -2,14 +2,15 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, pairwise
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import msgspec
 
 from moorage._util.files import RECORDING_MARK, StrPath
 from moorage.errors import InputError
 
-VERSION = 1
+VERSION = 2
+"""Version 1 has no `paused_after` or `diagnose`, and each `schedule` is a whole cycle."""
 
 _T = TypeVar("_T")
 
@@ -33,6 +34,9 @@ class Line(msgspec.Struct, forbid_unknown_fields=True):
     delete: dict[str, Any] | None = None
     refuse: tuple[str, str] | None = None
     schedule: float | None = None
+    paused_after: Annotated[int, msgspec.Meta(ge=1)] | None = None
+    """Follows a `schedule` that ran out of time, with the steps that it took."""
+    diagnose: str | None = None
 
 
 def read_lines(
@@ -63,8 +67,8 @@ def _decode(text: bytes) -> Header | Line:
     if not text.startswith(RECORDING_MARK):
         return msgspec.json.decode(text, type=Line)
     header = msgspec.json.decode(text, type=Header)
-    if header.version != VERSION:
-        raise InputError(f"this moorage reads version {VERSION}, not {header.version}")
+    if not 1 <= header.version <= VERSION:
+        raise InputError(f"this moorage reads versions 1 to {VERSION}, not {header.version}")
     return header
 
 

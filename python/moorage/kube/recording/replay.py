@@ -1,11 +1,13 @@
 """`moorage replay` of what `moorage kube --record` wrote."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from moorage._core import Decision
 from moorage.config import ConfigSource, load_config, parse_config
-from moorage.errors import InputError
+from moorage.errors import InputError, MoorageError
 from moorage.kube.api.objects import KubeObject, decode
 from moorage.kube.recording.format import Header, Line, read_lines
 from moorage.kube.recording.session import ClusterOptions, ClusterSession, OnFault
@@ -24,6 +26,7 @@ def replay(
     with path.open("rb") as file:
         for decisions in read_lines(file, path, player.play, warn):
             yield from decisions
+    yield from player.run_slice(None)
 
 
 class _Player:
@@ -36,23 +39,39 @@ class _Player:
         self._on_fault: OnFault = lambda _key, error: warn(str(error))
         self._listed: list[KubeObject] = []
         self._session: ClusterSession | None = None
+        self._seconds: float | None = None
+        self._slice_at: float | None = None
+        """The time of a `schedule` that has yet to run, because the next line may say where it paused."""
 
     def play(self, line: Header | Line) -> list[Decision]:
+        decisions = self.run_slice(line.paused_after if isinstance(line, Line) else None)
+        self._take(line)
+        return decisions
+
+    def run_slice(self, steps: int | None) -> list[Decision]:
+        now, self._slice_at = self._slice_at, None
+        if now is None or self._session is None:
+            return []
+        return self._session.schedule(now, seconds=self._seconds, steps=steps)[0]
+
+    def _take(self, line: Header | Line) -> None:
         if isinstance(line, Header):
             self._begin(line)
         elif line.listed is not None:
             self._listed += filter(None, [decode(line.listed)])
         elif line.start is not None:
-            self._session = ClusterSession(self._options, self._listed, line.start, self._on_fault, None)
+            self._session = ClusterSession(self._options, self._listed, line.start, self._on_fault, None).loaded()
         elif self._session is None:
             raise InputError("a step comes before its run has started")
         elif line.schedule is not None:
-            return self._session.schedule(line.schedule)[0]
+            self._slice_at = line.schedule
+        elif line.diagnose is not None:
+            with suppress(MoorageError):  # The run wrote a plugin's fault to the pod's condition.
+                self._session.diagnose(line.diagnose)
         elif line.refuse is not None:
             self._session.refuse(*line.refuse)
-        elif decoded := decode(line.apply or line.delete or {}):
+        elif line.paused_after is None and (decoded := decode(line.apply or line.delete or {})):
             (self._session.apply if line.apply else self._session.delete)(decoded)
-        return []
 
     def _begin(self, header: Header) -> None:
         if header.plugins and not self._options.plugins:
@@ -61,3 +80,5 @@ class _Player:
         if self._uses_recorded_config:
             options = options._replace(config=parse_config(header.config, allow_code=False) if header.config else None)
         self._options, self._listed, self._session = options, [], None
+        # After a plugin's fault, a call with a bound leaves the binding hooks to the next, and one without does not.
+        self._seconds = None if header.version == 1 else math.inf

@@ -1,15 +1,18 @@
 """The calls that `moorage kube` makes on a `Cluster`. A replay repeats them, and so gets the same decisions."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, Self
 
-from moorage._core import Ask, Decision
+from moorage._core import Ask, Blocker, Decision
 from moorage.config import Config
 from moorage.errors import MoorageError, NotFoundError, PluginError
-from moorage.kube.api.kinds import Pod
+from moorage.kube.api.kinds import DisruptionBudget, Pod
 from moorage.kube.api.objects import KubeObject
 from moorage.kube.cluster.cluster import Cluster
+from moorage.kube.diagnosis.explanation import why_no_node
 from moorage.loader.specs import PluginSource
+
+RECORDED_PER_STEP = 500
 
 Record = Callable[[str, Any], None]
 OnFault = Callable[[str | None, MoorageError], None]
@@ -29,26 +32,51 @@ class ClusterOptions(NamedTuple):
         return Cluster(**self._asdict(), **options)
 
 
+class ChangeCounts(NamedTuple):
+    """How often the cluster has changed. Decisions count as changes to pods, and so do the budgets that follow pods."""
+
+    pods: int = 0
+    others: int = 0
+
+
+class Diagnosis(NamedTuple):
+    blockers: list[Blocker]
+    message: str | None = None
+    """Why no node is feasible, in kube-scheduler's words."""
+    is_early: bool = False
+    """Whether a plugin refuses the pod before any node is looked at."""
+
+
 class ClusterSession:
-    """A `Cluster` built from the first lists. Each call is recorded, and errors go to `report`, not the caller."""
+    """A `Cluster` that `load` fills from the first lists. Each call is recorded, and errors go to `report`."""
 
     def __init__(
         self, options: ClusterOptions, listed: list[KubeObject], now: float, report: OnFault, record: Record | None
     ) -> None:
-        self._on_fault = report
-        self._record = record or (lambda _step, _value: None)
-        for each in listed:
-            self._record("listed", each)
-        self._record("start", now)
         self.cluster = options.cluster(workload=[it.demand for it in listed if isinstance(it, Pod) and not it.finished])
         self.cluster.scheduler.advance(now)
-        # An object that raises is stored all the same, so each retry gets past one more such object.
-        for _ in listed:
-            try:
-                self.cluster.apply_all(listed)
-                break
-            except MoorageError as error:
-                report(error.ask if isinstance(error, PluginError) else None, error)
+        self.counts = ChangeCounts()
+        self._listed, self._started_at = listed, now
+        self._cycle_started_at = now
+        self._on_fault = report
+        self._is_recorded = record is not None
+        self._record = record or (lambda _step, _value: None)
+
+    def load(self) -> Iterator[None]:
+        """Apply the first lists, a few hundred objects at each step."""
+        listed, self._listed = self._listed, []
+        for number, each in enumerate(listed if self._is_recorded else (), 1):
+            self._record("listed", each)
+            if number % RECORDED_PER_STEP == 0:
+                yield
+        self._record("start", self._started_at)
+        yield from self.cluster.load(listed, self._report)
+
+    def loaded(self) -> Self:
+        """`load` at one go."""
+        for _ in self.load():
+            pass
+        return self
 
     def apply(self, new: KubeObject) -> None:
         if self.cluster.store.get(type(new), new.name, new.namespace) != new:
@@ -61,21 +89,47 @@ class ClusterSession:
 
     def refuse(self, key: str, reason: str) -> None:
         self._record("refuse", [key, reason])
+        self._count_change(of_pod=True)
         try:
             self.cluster.scheduler.refuse(key, reason)
         except PluginError as error:
             self._on_fault(key, error)
 
-    def schedule(self, now: float) -> tuple[list[Decision], bool]:
-        """The decisions, and whether a fault cut the cycle short."""
+    def schedule(
+        self, now: float, *, seconds: float | None = None, steps: int | None = None
+    ) -> tuple[list[Decision], bool]:
+        """The decisions, and whether the bound or a fault has left the cycle unfinished."""
         self._record("schedule", now)
         scheduler = self.cluster.scheduler
+        if not scheduler.paused_after:
+            self._cycle_started_at = now
         try:
             scheduler.advance(max(now - scheduler.now, 0))
-            return self.cluster.schedule(), False
+            decisions = self.cluster.schedule(seconds=seconds, steps=steps)
         except PluginError as error:
+            self._count_change(of_pod=True)
             self._on_fault(error.ask, error)
             return [each for each in error.decisions if each.kind == "allocation" or each.needs_confirm], True
+        if decisions:
+            self._count_change(of_pod=True)
+        if scheduler.paused_after:
+            self._record("paused_after", scheduler.paused_after)
+        return decisions, bool(scheduler.paused_after)
+
+    def paused_for(self, now: float) -> float | None:
+        """How long ago the cycle started, if it is paused."""
+        return now - self._cycle_started_at if self.cluster.scheduler.paused_after else None
+
+    def diagnose(self, key: str) -> Diagnosis:
+        """Why a pod waits. It is recorded because it calls hooks and signs asks, which may move a cycle's pauses."""
+        self._record("diagnose", key)
+        pod, ask = self.pod(key), self.ask(key)
+        if pod is None or ask is None:
+            return Diagnosis([])
+        blockers = self.cluster.scheduler.why_pending(key)
+        if not blockers or ask.state != "pending" or any(each.kind == "fault" for each in blockers):
+            return Diagnosis(blockers)
+        return Diagnosis(blockers, *why_no_node(self.cluster, pod))
 
     def pod(self, key: str) -> Pod | None:
         namespace, _, name = key.partition("/")
@@ -88,8 +142,15 @@ class ClusterSession:
             return None
 
     def _change(self, change: Callable[[KubeObject], None], decoded: KubeObject) -> None:
+        self._count_change(of_pod=isinstance(decoded, Pod | DisruptionBudget))
         try:
             change(decoded)
         except MoorageError as error:
-            culprit = error.ask if isinstance(error, PluginError) else None
-            self._on_fault(culprit or (decoded.key if isinstance(decoded, Pod) else None), error)
+            self._report(decoded, error)
+
+    def _count_change(self, *, of_pod: bool) -> None:
+        self.counts = ChangeCounts(self.counts.pods + of_pod, self.counts.others + (not of_pod))
+
+    def _report(self, decoded: KubeObject, error: MoorageError) -> None:
+        culprit = error.ask if isinstance(error, PluginError) else None
+        self._on_fault(culprit or (decoded.key if isinstance(decoded, Pod) else None), error)
