@@ -12,6 +12,7 @@ from moorage.cli.main import main
 from moorage.kube.api.kinds import Pod
 from moorage.kube.api.objects import decode
 from moorage.kube.cluster.dumps import read_objects
+from moorage.kube.live import status as status_module
 from moorage.kube.live.api import path_of
 from moorage.kube.live.informer import ApiResource, read_object
 from moorage.kube.live.loop import ChangeGate
@@ -129,6 +130,38 @@ def test_a_gang_is_unschedulable_only_if_it_lacks_nodes_whatever_its_roles_are_c
     condition = asyncio.run(first_condition())
     assert condition["reason"] == reason
     assert words in condition["message"]
+
+
+def test_stuck_pods_are_explained_again_for_a_new_node_and_not_for_other_pods(monkeypatch):
+    for name, value in {"PASS_SECONDS": 0.001, "REVISIT_SECONDS": 0.001, "REPEAT_TIME_SHARE": 1}.items():
+        monkeypatch.setattr(status_module, name, value)
+    steps = []
+    objects = list(map(decode, [node("n1", cpu=1), pod("a", cpu=2), pod("b", cpu=2)]))
+    session = ClusterSession(OPTIONS, objects, 0, pytest.fail, lambda step, _: steps.append(step)).loaded()
+    session.schedule(1)
+    updater = StatusUpdater(writer := Patches(), cluster_quota=False)
+    for name in "ab":
+        updater.observe(f"default/{name}", {"metadata": {"uid": "1", "resourceVersion": "1"}})
+
+    async def messages():
+        return {(await writer.conditions.get())["message"] for _ in "ab"}
+
+    async def churn():
+        async with asyncio.timeout(60), asyncio.TaskGroup() as tasks:
+            running = tasks.create_task(updater.run(session))
+            assert await messages() == {"0/1 nodes are available: 1 Insufficient cpu."}
+            for number in range(10):
+                session.apply(other := decode(pod(f"other-{number}", cpu=1)))
+                assert session.schedule(2)[0]
+                await asyncio.sleep(0.01)
+                session.delete(other)
+            assert steps.count("diagnose") == 1
+            session.apply(decode(node("n2", cpu=1)))
+            assert await messages() == {"0/2 nodes are available: 2 Insufficient cpu."}
+            running.cancel()
+
+    asyncio.run(churn())
+    assert steps.count("diagnose") == 2
 
 
 @pytest.mark.parametrize(("has_decided", "expected"), [(True, list(range(16))), (False, [0, 1, 3, 7, 15])])

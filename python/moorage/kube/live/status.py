@@ -5,15 +5,16 @@ import time
 from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import NamedTuple
+from weakref import WeakValueDictionary
 
-from moorage._core import Blocker
+from moorage._core import Ask, Blocker
 from moorage.errors import MoorageError
 from moorage.kube.api.kinds import Pod
-from moorage.kube.diagnosis.explanation import equivalence_key, explain
+from moorage.kube.diagnosis.explanation import equivalence_key
 from moorage.kube.live.api import CONFLICT, NOT_FOUND, ApiError, Json, timestamp
 from moorage.kube.live.logs import log
 from moorage.kube.live.writer import MAX_MESSAGE, PodRef, Writer
-from moorage.kube.recording.session import ClusterSession
+from moorage.kube.recording.session import ChangeCounts, ClusterSession
 
 UNSCHEDULABLE, WAITING, ERROR = "Unschedulable", "Waiting", "SchedulerError"
 """Autoscalers add nodes for the first of these reasons only."""
@@ -22,6 +23,11 @@ PASS_SECONDS = 0.25
 REVISIT_SECONDS = 5.0
 PATCHES_PER_SECOND = 50
 DIAGNOSIS_TIME_SHARE = 0.1
+REPEAT_TIME_SHARE = 0.01
+"""The most of the time that is spent on diagnosing the same pods again, whatever the size of the cluster."""
+CHURN_SECONDS = 60.0
+"""How long other pods may come and go before a pod that lacks a node is diagnosed again."""
+MAX_AGE_SECONDS = 300.0
 
 _GANG_LACKS_NODES = ("gang_filtered", "gang_too_large", "gang_room")
 
@@ -32,6 +38,25 @@ class Condition(NamedTuple):
     nominated: str = ""
 
 
+@dataclass(slots=True, weakref_slot=True)
+class _Diagnosis:
+    """The condition of all the pods that are alike, as last computed."""
+
+    condition: Condition | None = None
+    made_at: float = 0.0
+    seconds: float = 0.0
+    counts: ChangeCounts | None = None
+    follows_pods: bool = True
+    """Whether a change to any pod may change the condition's reason, as with a quota or a gang."""
+
+    def is_outdated(self, counts: ChangeCounts, age: float) -> bool:
+        if self.condition is None or self.condition.reason == ERROR or self.counts is None:
+            return True  # A backoff ends, and a cycle tries the pod, with no change to the cluster.
+        if counts.others != self.counts.others:
+            return True
+        return age >= MAX_AGE_SECONDS or (counts != self.counts and (self.follows_pods or age >= CHURN_SECONDS))
+
+
 @dataclass(slots=True)
 class _UnboundPod:
     """A pod without a node: the condition that it has, and when to compute that again."""
@@ -39,6 +64,9 @@ class _UnboundPod:
     uid: str
     version: str
     written: Condition
+    observed_at: float
+    diagnosis: _Diagnosis | None = None
+    """This reference keeps the diagnosis in the updater's cache."""
     due: float = 0.0
     error: str | None = None
     unreadable: bool = False
@@ -53,13 +81,16 @@ class StatusUpdater:
         self._cluster_quota = cluster_quota
         self._busy_seconds = 0.0
         """Seconds spent computing conditions since the last pause."""
+        self._diagnoses: WeakValueDictionary[Hashable, _Diagnosis] = WeakValueDictionary()
+        self._least_age = 0.0
+        """The age below which no diagnosis is repeated."""
 
     def observe(self, key: str, document: Json, unreadable: str | None = None) -> None:
         metadata, status = document["metadata"], document.get("status", {})
         found: Json = next((it for it in status.get("conditions", ()) if it["type"] == "PodScheduled"), {})
         written = Condition(found.get("reason", ""), found.get("message", ""), status.get("nominatedNodeName", ""))
         if (known := self.unbound.get(key)) is None or known.uid != metadata["uid"] or known.unreadable:
-            known = self.unbound[key] = _UnboundPod(metadata["uid"], "", written)
+            known = self.unbound[key] = _UnboundPod(metadata["uid"], "", written, time.monotonic())
         known.version, known.written = metadata["resourceVersion"], written
         if unreadable:
             known.error, known.unreadable = unreadable, True
@@ -84,20 +115,24 @@ class StatusUpdater:
         while True:
             await asyncio.sleep(PASS_SECONDS)
             now = time.monotonic()
-            cache: dict[Hashable, Condition | None] = {}
-            # New pods have `due` 0 and go first. A pass ends after 2 s, so that its cache does not go stale.
-            for _, key in sorted((it.due, key) for key, it in self.unbound.items() if it.due <= now):
+            # A cycle under way has yet to try most new pods, so only one that goes on and on is not waited for.
+            paused = session.paused_for(time.time())
+            latest = -1 if paused is not None and paused < REVISIT_SECONDS else now
+            if not (due := sorted((it.due, key) for key, it in self.unbound.items() if it.due <= latest)):
+                continue
+            total = sum(each.seconds for each in self._diagnoses.values())
+            self._least_age = max(total / REPEAT_TIME_SHARE, REVISIT_SECONDS)
+            # New pods have `due` 0 and go first. A pass ends after 2 s, so that later ones do not wait for long.
+            for _, key in due:
                 if time.monotonic() > now + 2:
                     break
                 if known := self.unbound.get(key):
-                    await self._update(session, key, known, cache)
+                    await self._update(session, key, known)
 
-    async def _update(
-        self, session: ClusterSession, key: str, known: _UnboundPod, cache: dict[Hashable, Condition | None]
-    ) -> None:
+    async def _update(self, session: ClusterSession, key: str, known: _UnboundPod) -> None:
         start = time.monotonic()
         try:
-            wanted = self._condition_of(session, key, known, cache)
+            wanted = self._condition_of(session, key, known)
         except MoorageError as error:
             wanted = Condition(ERROR, str(error))
         self._busy_seconds += time.monotonic() - start
@@ -109,9 +144,7 @@ class StatusUpdater:
             await asyncio.sleep(min(self._busy_seconds / DIAGNOSIS_TIME_SHARE, 1))
             self._busy_seconds = 0
 
-    def _condition_of(
-        self, session: ClusterSession, key: str, known: _UnboundPod, cache: dict[Hashable, Condition | None]
-    ) -> Condition | None:
+    def _condition_of(self, session: ClusterSession, key: str, known: _UnboundPod) -> Condition | None:
         pod, ask = session.pod(key), session.ask(key)
         if known.unreadable or pod is None:
             return Condition(ERROR, known.error or "")
@@ -123,15 +156,29 @@ class StatusUpdater:
             return Condition(ERROR, known.error) if known.error else None
         if ask.state in ("running", "releasing"):
             return None
-        if known.error or ask.node:
-            return self._diagnose(session, pod, known.error)
-        if (alike := (ask.app, equivalence_key(pod))) not in cache:
-            cache[alike] = self._diagnose(session, pod, None)
-        return cache[alike]
+        if ask.state == "pipelined":  # The engine knows why without looking at any node.
+            return self._diagnose(session, ask, None)
+        alike = (key, known.error, ask.node) if known.error or ask.node else (ask.app, equivalence_key(pod))
+        known.diagnosis = found = self._diagnoses.setdefault(alike, _Diagnosis())
+        if self._needs_renewal(found, known, session.counts):
+            start = time.monotonic()
+            try:
+                found.condition = self._diagnose(session, ask, known.error)
+            except MoorageError as error:
+                found.condition = Condition(ERROR, str(error))
+            found.made_at, found.seconds, found.counts = start, time.monotonic() - start, session.counts
+            lacks_node = found.condition is not None and found.condition.reason == UNSCHEDULABLE
+            found.follows_pods = not lacks_node or _is_in_gang(session, pod)
+        return found.condition
 
-    def _diagnose(self, session: ClusterSession, pod: Pod, error: str | None) -> Condition | None:
-        scheduler = session.cluster.scheduler
-        blockers, ask = scheduler.why_pending(pod.key), scheduler.find(pod.key)
+    def _needs_renewal(self, found: _Diagnosis, known: _UnboundPod, counts: ChangeCounts) -> bool:
+        age = time.monotonic() - found.made_at
+        # A new pod must not be given a condition that was outdated before it came.
+        may_repeat = found.counts is None or found.made_at < known.observed_at or age >= self._least_age
+        return may_repeat and found.is_outdated(counts, age)
+
+    def _diagnose(self, session: ClusterSession, ask: Ask, error: str | None) -> Condition | None:
+        blockers, message, is_early = session.diagnose(ask.key)
         if not blockers:
             return None
         summary = "; ".join(map(str, blockers))
@@ -139,12 +186,10 @@ class StatusUpdater:
             return Condition(WAITING, summary, ask.node or "")
         if any(each.kind == "fault" for each in blockers):
             return Condition(ERROR, error or "set aside for a while after a fault")
-        found = explain(session.cluster, pod.key)
-        message = "; ".join(filter(None, [*found.blockers, found.message])) or summary
-        # A PreFilter refusal (`early`), as for a claim that does not exist, would apply to a new node too.
-        helps = all(map(self._more_nodes_help, blockers))
-        helps = helps and not any(it.early for it in scheduler.verdicts(pod.key)[:1])
-        return Condition(UNSCHEDULABLE if helps else WAITING, message)
+        parts = [str(each) for each in blockers if each.kind != "nodes"]
+        # A PreFilter refusal, as for a claim that does not exist, would apply to a new node too.
+        helps = not is_early and all(map(self._more_nodes_help, blockers))
+        return Condition(UNSCHEDULABLE if helps else WAITING, "; ".join(filter(None, [*parts, message])) or summary)
 
     def _more_nodes_help(self, blocker: Blocker) -> bool:
         if blocker.kind == "queue":  # With `cluster_quota`, the root queue's maximum is the sum of the nodes.
@@ -170,3 +215,8 @@ class StatusUpdater:
         known.written = wanted
         if wanted.reason != ERROR:  # Whoever reported the error has already sent an event.
             self._writer.event(pod, "FailedScheduling", wanted.message)
+
+
+def _is_in_gang(session: ClusterSession, pod: Pod) -> bool:
+    member = session.cluster.memberships.membership(pod)
+    return bool(member and member.app.gang)
