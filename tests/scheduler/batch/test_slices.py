@@ -41,7 +41,7 @@ def test_slices_with_nothing_between_them_decide_as_one_cycle(seed):
     world, twin = world_with_a_plain_twin(seed)
     schedule, rng, counts = twin.schedule, random.Random(seed), []
 
-    def sliced():
+    def sliced(**_bound):
         slices = in_slices(schedule, twin, lambda: rng.choice([{"steps": 1}, {"steps": 3}, {"seconds": 0}]))
         counts.append(len(slices))
         return joined(slices)
@@ -55,7 +55,7 @@ def test_slices_with_nothing_between_them_decide_as_one_cycle(seed):
 def test_with_changes_between_slices_the_queue_drains(seed):
     world, rng = World(seed, POLICIES[seed % 3], STEADY_PLUGINS[seed % len(STEADY_PLUGINS)]), random.Random(seed)
     scheduler, schedule, world.twins = world.scheduler, world.scheduler.schedule, []
-    scheduler.schedule = lambda: schedule(steps=rng.choice((1, 2, 5)))
+    world.decide = lambda: schedule(steps=rng.choice((1, 2, 5)))
     moves_in_a_pause = 0
     for _ in range(6):
         for _ in range(12):

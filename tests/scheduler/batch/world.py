@@ -342,13 +342,16 @@ class World:
 
     # Decisions
 
+    def decide(self):
+        return take_bounded(SCHEDULE, self.scheduler)
+
     def schedule(self):
         """Returns the evictions."""
         self.log.append(("schedule", (), {}))
         decisions = []
         while True:
             try:
-                decisions += take_bounded(SCHEDULE, self.scheduler)
+                decisions += self.decide()
                 break
             except PluginError as error:
                 if not isinstance(error.__cause__, ZeroDivisionError):
