@@ -1,9 +1,11 @@
+from random import Random
+
 import pytest
 
 from moorage import ConfigWarning, Resources, Scheduler
 from moorage.config import load_config
 from moorage.config.model import QueueSettings
-from moorage.config.placement import Submission, place
+from moorage.config.placement import Placements, Submission, place
 
 FORCE = {"Application.Create.Force": "true"}
 TREE = [
@@ -190,3 +192,23 @@ def test_a_dropped_queue_takes_no_new_applications_or_children():
     scheduler.reconfigure(config(CREATE, tree=TREE[:1], submitacl="*"))
     assert "queue root.teams.red was removed" in submit(scheduler, "root.teams.red")
     assert "as root.teams was removed" in submit(scheduler, "root.teams.blue")
+
+
+def test_remembered_answers_are_those_of_the_rules_as_queues_come_and_go():
+    rules = [{"name": "tag", "value": "team"}, {"name": "provided"}, {"name": "user", "parent": IN_TEAMS}]
+    loaded, random = load_config(config(*rules)), Random(0)
+    placements, answers, created = Placements(loaded), set(), Scheduler().queue("root.default")
+    for _ in range(1500):
+        queue, user = (
+            random.choice(["", "open", "closed", "root.teams.red", "root.teams.new"]),
+            random.choice(["ann", "bob"]),
+        )
+        groups, tags = (
+            random.choice([["eng"], ["art"]]),
+            random.choice([{}, FORCE, {"team": "open"}, {"team": "closed"}]),
+        )
+        lookup = random.choice([lambda path, partition: None, lambda path, partition: created])
+        expected = place(loaded, Submission("default", queue, user, groups, tags), lookup)
+        assert placements.find(lookup, "default", queue, user, groups, tags) == expected
+        answers.add(expected if isinstance(expected, str) else expected[0])
+    assert {"root.open", "root.teams.red", "root.teams.new"} < answers

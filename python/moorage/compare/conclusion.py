@@ -13,7 +13,7 @@ from moorage.compare.text import finding, load_name
 from moorage.compare.trial import Outcome
 from moorage.errors import InputError
 from moorage.sim.result import Result
-from moorage.sim.text import mechanisms
+from moorage.sim.text import after_eviction, mechanisms
 
 
 def conclude(
@@ -92,6 +92,8 @@ def _notes(runs: Sequence[Run], summary: Sequence[Figure]) -> Iterator[str]:
             acted[run.variant] = mechanisms(run.result)
         if run.result.fill is None and run.result.by_job is None:
             yield "Some kept runs have no figures by job, so gangs count as their members. Delete those runs."
+        if run.result.evictions:
+            yield after_eviction(run.result)
         rejections[run.variant].update(run.result.rejections)
         yield from run.result.notes
         for reason, count in run.result.unusable_reasons.items():

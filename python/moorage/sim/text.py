@@ -35,8 +35,9 @@ def mechanisms(result: Result) -> str:
 def after_eviction(result: Result) -> str:
     """A sentence on what an evicted job does."""
     cost = f", after {duration(result.restart_seconds)} of restarting" if result.restart_seconds else ""
-    goes_on = "resumes where it stopped" if result.on_evict == "resume" else "runs from the beginning"
-    return f"An evicted job {goes_on}{cost}."
+    if result.on_evict == "resume":
+        return f"An evicted job resumes where it stopped{cost}."
+    return f"An evicted job runs from the beginning{cost}. With --on-evict resume it keeps its work."
 
 
 def unusable_rows(result: Result) -> str:

@@ -74,7 +74,8 @@ def _usage(result: Result) -> Iterator[tuple[str, str]]:
         peak = f" on average, {result.peak_gpu_allocation_percent:.2f}% at the peak" if result.seconds else ""
         yield "GPU allocation", f"{result.gpu_allocation_percent:.2f}%{peak}"
         yield "Fragmentation", f"{result.fragmentation_percent:.2f}% of the GPUs: free, but of no use to a typical job"
-    yield "Utilisation", ", ".join(f"{name} {used:.1f}%" for name, used in result.utilisation_percent.items())
+    if result.utilisation_percent:
+        yield "Utilisation", ", ".join(f"{name} {used:.1f}%" for name, used in result.utilisation_percent.items())
 
 
 def _outcomes(result: Result) -> Iterator[tuple[str, str]]:

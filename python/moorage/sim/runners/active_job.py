@@ -1,6 +1,7 @@
 """A job between its submission and its end: its members, and how much of its work is done."""
 
 from collections.abc import Collection, Sequence
+from typing import Any
 
 from msgspec import Struct
 
@@ -19,6 +20,8 @@ class Part(Struct, eq=False, gc=False):
     resources: Resources
     gpu: Gpu
     keys: Sequence[str]
+    options: dict[str, Any]
+    """The keyword arguments of its asks."""
     running: list[Decision]
 
 
@@ -98,11 +101,27 @@ def activate(index: int, group: Group, members: Members) -> ActiveJob:
         sizes, start = members.sizes(row.resources, row.gpu, row.nodes), size
         for resources, gpu, count in sizes:
             keys = (row.name,) if count == 1 and len(sizes) == 1 else _keys(row.name, size - start, count)
-            parts.append(Part(row, resources, gpu, keys, []))
+            parts.append(Part(row, resources, gpu, keys, _ask_options(row, gpu), []))
             size += count
     finish = first.duration if len(group) == 1 else first_finish(parts)
     name, is_gang = first.gang or first.name, size > 1 or bool(first.gang)
     return ActiveJob(index, name, first, parts, size, first.min_members or size, size, is_gang, finish)
+
+
+def _ask_options(row: Job, gpu: Gpu) -> dict[str, Any]:
+    """Each option costs the engine time to read, so those with default values are left out."""
+    options: dict[str, Any] = {"duration": row.duration if row.estimate is None else row.estimate}
+    if gpu:
+        options["gpu"] = gpu
+    if row.priority:
+        options["priority"] = row.priority
+    if row.tags:
+        options["tags"] = row.tags
+    if row.allow_preempt_self is not None:
+        options["allow_preempt_self"] = row.allow_preempt_self
+    if row.allow_preempt_other:
+        options["allow_preempt_other"] = True
+    return options
 
 
 def _keys(name: str, start: int, count: int) -> list[str]:

@@ -1,15 +1,21 @@
 """When each job is submitted: at its arrival, or once the jobs that it depends on have completed."""
 
-import heapq
 import math
 from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from graphlib import CycleError, TopologicalSorter
+from heapq import heappop, heappush
+from itertools import filterfalse, islice
 
 from moorage._util.text import some
 from moorage.errors import DuplicateError, InputError, NotFoundError, suggestion
 from moorage.sim.model import Group, Job, job_name
+from moorage.sim.readers.members import Members
+from moorage.sim.runners.active_job import ActiveJob, activate
+
+_DRAWN_TOGETHER = 64
+"""Preparing jobs in a row is faster than preparing each between two cycles, which push that code out of the cache."""
 
 
 def group_jobs(rows: Iterable[Job]) -> Sequence[Group]:
@@ -30,10 +36,10 @@ def group_jobs(rows: Iterable[Job]) -> Sequence[Group]:
 
 
 class Arrivals:
-    """Jobs, as indexes into `groups`, in order of submission. Ties keep the workload's order."""
+    """Jobs in order of submission. An index is a place in `groups`. Ties keep the workload's order."""
 
-    def __init__(self, groups: Sequence[Group]) -> None:
-        self._groups = groups
+    def __init__(self, groups: Sequence[Group], members: Members) -> None:
+        self._groups, self._members = groups, members
         self.times = array("d", map(_arrival, groups))
         """The arrival of each job's last row, before any dependency delays it."""
         self.blocked = _dependencies(groups)
@@ -42,21 +48,21 @@ class Arrivals:
         for index, dependencies in self.blocked.items():
             for each in dependencies:
                 self._dependants[each].append(index)
-        free = (index for index in range(len(groups)) if index not in self.blocked)
+        free = filterfalse(self.blocked.__contains__, range(len(groups)))
         self._in_order = iter(array("I", sorted(free, key=self.times.__getitem__)))
-        self._due: list[tuple[float, int, bool]] = [(math.inf, 0, False)]
-        """A heap of the jobs that were unblocked and, marked true, the next of those that never were blocked."""
-        self.next_time = math.inf
+        self._due: list[tuple[float, int, ActiveJob]] = []
+        """A heap of the jobs that were unblocked, and of the next few of those that never were blocked."""
+        self._last_drawn: int | None = None
         self._draw()
+        self.next_time = self._due[0][0] if self._due else math.inf
 
-    def pop(self) -> int:
+    def pop(self) -> ActiveJob:
         """Take the job that is due at `next_time`."""
-        _, index, was_drawn = heapq.heappop(self._due)
-        if was_drawn:
+        _, index, job = heappop(self._due)
+        if index == self._last_drawn:
             self._draw()
-        else:
-            self.next_time = self._due[0][0]
-        return index
+        self.next_time = self._due[0][0] if self._due else math.inf
+        return job
 
     def complete(self, index: int, now: float) -> None:
         """Unblock the jobs that waited only for this one."""
@@ -64,14 +70,15 @@ class Arrivals:
             self.blocked[dependant].remove(index)
             if not self.blocked[dependant]:
                 del self.blocked[dependant]
-                ready = round(now + max(0.0, *(row.think_time for row in self._groups[dependant])), 6)
-                heapq.heappush(self._due, (max(ready, self.times[dependant]), dependant, False))
+                group = self._groups[dependant]
+                ready = max(round(now + max(0.0, *(row.think_time for row in group)), 6), self.times[dependant])
+                heappush(self._due, (ready, dependant, activate(dependant, group, self._members)))
                 self.next_time = self._due[0][0]
 
     def _draw(self) -> None:
-        if (index := next(self._in_order, None)) is not None:
-            heapq.heappush(self._due, (self.times[index], index, True))
-        self.next_time = self._due[0][0]
+        for index in islice(self._in_order, _DRAWN_TOGETHER):
+            heappush(self._due, (self.times[index], index, activate(index, self._groups[index], self._members)))
+            self._last_drawn = index
 
 
 def _arrival(group: Group) -> float:

@@ -51,7 +51,7 @@ class EventLoop:
         self._scheduler, self._meter, self._counters = context.scheduler, context.meter, context.counters
         machines = {machine.name: machine for machine in timeline.machines}
         submitter = Submitter(context.scheduler, context.partition, atomic_gangs, model.restart_seconds)
-        self._arrivals = Arrivals(timeline.groups)
+        self._arrivals = Arrivals(timeline.groups, timeline.members)
         self._execution = Execution(context, model, machines, self.log)
         self._lifecycle = Lifecycle(context, submitter, self._execution, timers, self.log)
         self._nodes = NodeChanges(context, self._lifecycle, machines, timeline.node_events)
@@ -89,11 +89,11 @@ class EventLoop:
             if arrivals.blocked and not job.size:
                 arrivals.complete(job.index, now)
         while self._nodes.next_time <= now:
-            self.timers.note_change(now)
+            if self._meter.origin is not None:  # the run begins with its first arrival
+                lifecycle.note_change(now)
             self._nodes.apply_next(now)
         while arrivals.next_time <= now:
-            index = arrivals.pop()
-            arrived.append(job := activate(index, self._groups[index], self._members))
+            arrived.append(job := arrivals.pop())
             lifecycle.note_change(now)
             lifecycle.submit(job, now)
         self.schedule()

@@ -14,6 +14,7 @@ from moorage.sim.runners.context import RunContext
 from moorage.sim.runners.speed import speed_from_columns
 
 CLOCK_LIMIT = 1e12
+_TICK = 1e-6
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,15 +88,24 @@ class Execution:
             self._find_next_departure()
         return job, finished
 
-    def shrink(self, job: ActiveJob, keys: Collection[str | None], now: float) -> None:
-        """Stop some members of an elastic job, which goes on with the rest."""
+    def shrink(self, job: ActiveJob, keys: Collection[str | None], now: float) -> bool:
+        """Stop some members of an elastic job, which goes on with the rest.
+
+        Returns whether that was an eviction. A move gives the new nodes to spare members if there are enough, so the
+        job is left with members, but with none that has run.
+        """
         self.account(job, now)
         [part] = job.parts
         stopped = [each for each in part.running if each.key in keys]
         part.running = [each for each in part.running if each.key not in keys]
         self._interrupt(job, part, stopped)
+        before_now = now - _TICK / 2
+        is_evicted = min((it.time for it in stopped), default=now) < before_now < min(it.time for it in part.running)
+        if is_evicted:
+            self._count_eviction(job)
         job.works_from = now + self._model.restart_seconds
         self._set_speed(job, now)
+        return is_evicted
 
     def evict(self, job: ActiveJob, now: float) -> None:
         """Stop every member that runs. The job keeps its work only if jobs resume."""
@@ -105,11 +115,7 @@ class Execution:
             part.running = []
         if job.speed:
             self._meter.jobs_waiting += 1
-            self._meter.job_evictions += 1
-            self._log.evictions[job.index] += 1
-        if self._model.on_evict == "restart":
-            self._counters.gpu_time_lost += job.gpu_time_at_risk
-            job.done = job.gpu_time_at_risk = 0.0
+            self._count_eviction(job)
         job.speed, job.departure = 0.0, -1
         self._find_next_departure()
 
@@ -128,6 +134,13 @@ class Execution:
                 job.gpu_time_at_risk += gpu_milli * (elapsed - restarting)
                 self._counters.gpu_time_lost += gpu_milli * restarting
         job.accounted = now
+
+    def _count_eviction(self, job: ActiveJob) -> None:
+        self._meter.job_evictions += 1
+        self._log.evictions[job.index] += 1
+        if self._model.on_evict == "restart":
+            self._counters.gpu_time_lost += job.gpu_time_at_risk
+            job.done = job.gpu_time_at_risk = 0.0
 
     def _interrupt(self, job: ActiveJob, part: Part, allocations: list[Decision]) -> None:
         job.gpu_milli += self._meter.record_usage(part.resources, part.gpu, allocations, job.queue.path, -1)

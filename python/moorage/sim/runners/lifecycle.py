@@ -38,9 +38,10 @@ class Lifecycle:
         self._submitter, self._execution, self._timers, self._log = submitter, execution, timers, log
 
     def note_change(self, now: float) -> None:
-        """Call this before a job arrives, starts or stops."""
+        """Call this before a job arrives, starts or stops, or a node changes."""
         self._meter.advance_to(now)
-        self._timers.note_change(now)
+        timers = self._timers
+        timers.last_change, timers.firings, timers.gang_timeouts = now, 0, 0
 
     def submit(self, job: ActiveJob, now: float) -> None:
         self._submitter.submit(job)
@@ -113,7 +114,8 @@ class Lifecycle:
             job = self.jobs[name]
             if job.placeholders and not (allocations := _without_placeholders(job, allocations, now, ready)):
                 continue
-            self.note_change(now)
+            if self._timers.firings:  # otherwise a change has been noted in this step
+                self.note_change(now)
             self._execution.start(job, allocations, now)
             if job.done and job.first.min_members:
                 self._submitter.correct_estimates(job, allocations)
@@ -141,8 +143,10 @@ class Lifecycle:
             self._remove(job, now)
             self._drop(job, None, now)
         elif job.can_lose(stop.keys):
-            self._execution.shrink(job, stop.keys, now)
-            self._submitter.ask(job, job.parts[0], [key for key in job.parts[0].keys if key in stop.keys], {})
+            [part] = job.parts
+            if self._execution.shrink(job, stop.keys, now):
+                self._submitter.correct_estimates(job, part.running)
+            self._submitter.ask(job, part, [key for key in part.keys if key in stop.keys], part.options)
         else:
             self._remove(job, now)
             self._submitter.submit(job)

@@ -1,12 +1,11 @@
 """How jobs become applications and asks. Gangs and their placeholders are submitted here too."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from moorage._core import Decision, Resources
 from moorage.scheduler import Scheduler
-from moorage.sim.model import Job
 from moorage.sim.runners.active_job import ActiveJob, Part
 
 PLACEHOLDER_TIMEOUT = 900.0
@@ -33,32 +32,18 @@ class Submitter:
             job.name, row.queue, row.user, groups=row.groups, tags=row.tags, gang=gang, partition=self.partition
         )
         for part in job.parts:
-            self.ask(job, part, part.keys, {})
+            self.ask(job, part, part.keys, part.options)
 
     def replace_placeholders(self, job: ActiveJob) -> None:
         """Replace a gang's placeholders, once all are allocated, so that its members start together."""
         for part in job.parts:
             for key in part.keys:
-                self.ask(job, part, (key,), {"task_group": key})
+                self.ask(job, part, (key,), {**part.options, "task_group": key})
 
-    def ask(self, job: ActiveJob, part: Part, keys: Sequence[str], options: dict[str, Any]) -> None:
-        """Ask for some members of one part, with what their row says added to `options`."""
-        row = part.row
+    def ask(self, job: ActiveJob, part: Part, keys: Sequence[str], options: Mapping[str, Any]) -> None:
+        """Ask for some members of one part. Once the job has run, their duration is the estimate of what is left."""
         if job.has_started:
-            options["duration"] = self._estimate_left(job, row)
-        else:
-            options["duration"] = row.duration if row.estimate is None else row.estimate
-        # Each option costs the engine time to read, so those with default values are left out.
-        if part.gpu:
-            options["gpu"] = part.gpu
-        if row.priority:
-            options["priority"] = row.priority
-        if row.tags:
-            options["tags"] = row.tags
-        if row.allow_preempt_self is not None:
-            options["allow_preempt_self"] = row.allow_preempt_self
-        if row.allow_preempt_other:
-            options["allow_preempt_other"] = True
+            options = {**options, "duration": self._estimate_left(job, part)}
         if len(keys) == 1:
             self.scheduler.ask(keys[0], job.name, part.resources, **options)
         else:
@@ -66,12 +51,12 @@ class Submitter:
 
     def correct_estimates(self, job: ActiveJob, joined: Sequence[Decision]) -> None:
         """Members that join a running job asked before some of its work was done, so they now have less left."""
-        if (left := self._estimate_left(job, job.first)) is not None:
+        if (left := self._estimate_left(job, job.parts[0])) is not None:
             for each in joined:
                 self.scheduler.update_ask(each.key or "", duration=left)
 
-    def _estimate_left(self, job: ActiveJob, row: Job) -> float | None:
-        estimate = row.duration if row.estimate is None else row.estimate
+    def _estimate_left(self, job: ActiveJob, part: Part) -> float | None:
+        estimate = part.options["duration"]
         return None if estimate is None else max(0.0, estimate - job.done) + self.restart_seconds
 
     def _submit_placeholders(self, job: ActiveJob) -> None:
@@ -89,4 +74,5 @@ class Submitter:
             partition=self.partition,
         )
         for key, part in job.placeholders.items():
-            self.ask(job, part, (key,), {"task_group": key.removeprefix(PLACEHOLDER), "placeholder": True})
+            options = {**part.options, "task_group": key.removeprefix(PLACEHOLDER), "placeholder": True}
+            self.ask(job, part, (key,), options)

@@ -24,9 +24,6 @@ class Timers:
         """Both are counted since `last_change`."""
         self.first_skipped: float | None = None
 
-    def note_change(self, now: float) -> None:
-        self.last_change, self.firings, self.gang_timeouts = now, 0, 0
-
     def fires(self, deadline: float, next_event: float, waiting: int) -> bool:
         """Whether the clock stops for a timer that is due before the next event, while this many asks wait."""
         if next_event < math.inf:
