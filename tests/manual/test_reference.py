@@ -11,11 +11,14 @@ import typer
 import moorage
 from moorage.cli.main import COMMANDS
 from moorage.compare import Comparison
+from moorage.compare.metrics import METRICS
 from moorage.config.plugin_names import BUILT_IN
 from moorage.config.schema import json_schema
 from moorage.framework.hooks import HOOKS
 from moorage.scheduler import AskOptions
-from moorage.sim import Result
+from moorage.sim import JobResult, Result, Simulation
+from moorage.sim.readers import native
+from moorage.sim.result import JobFigures
 from tests.manual.pages import PAGES, PATHS, ROOT
 
 CODE = re.compile(r"^```.*?^```", re.MULTILINE | re.DOTALL)
@@ -50,6 +53,10 @@ def options(command):
         ("embedding", public(moorage.ResourceManager)),
         ("configuration", json_schema()["properties"]),
         ("simulate", Result.__struct_fields__),
+        ("simulate", [*JobResult.__struct_fields__, *JobFigures.__struct_fields__, *public(Result)]),
+        ("workloads", native.WORKLOAD.columns),
+        ("stepping", public(Simulation)),
+        ("compare", METRICS),
         ("compare", Comparison.__struct_fields__),
         ("install", EXTRAS),
     ],
