@@ -181,6 +181,7 @@ class PodSpec(Model, frozen=True):
     resource_claims: tuple[PodClaim, ...] = ()
     scheduling_group: SchedulingGroup | None = None
     workload_ref: WorkloadReference | None = None
+    active_deadline_seconds: Positive | None = None
 
     def __post_init__(self) -> None:
         force_setattr(self, "containers", intern(self.containers))

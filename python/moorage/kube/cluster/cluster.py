@@ -14,7 +14,9 @@ from moorage.kube.api.index import Index
 from moorage.kube.api.kinds import DisruptionBudget, KubeNode, Namespace, Pod, PriorityClass
 from moorage.kube.api.objects import KubeObject, decode
 from moorage.kube.api.replicas import original_of
+from moorage.kube.batch.durations import duration_fault
 from moorage.kube.batch.gpu_sharing import allocatable_of, assigned_gpus, device_annotations
+from moorage.kube.batch.job_names import JobNames
 from moorage.kube.batch.membership import Memberships
 from moorage.kube.batch.pod_groups import GROUP_KINDS, namespace_tags
 from moorage.kube.batch.queues import Queues
@@ -23,7 +25,7 @@ from moorage.kube.cluster.extended_resources import ExtendedResourceSync
 from moorage.kube.cluster.group_reader import GroupReader
 from moorage.kube.cluster.pod_scheduler import PodScheduler
 from moorage.kube.cluster.pod_sync import PodRequest, PodSync
-from moorage.kube.cluster.profiles import Profile, build_profiles, only_defaults_reserve
+from moorage.kube.cluster.profiles import Profile, build_profiles, has_plans, only_defaults_reserve
 from moorage.kube.plugins.device_share import with_shared_gpus
 from moorage.kube.storage.store import Choices, ClusterStore
 from moorage.loader.specs import PluginSource
@@ -73,8 +75,13 @@ class Cluster:
         self._defer_queue_updates = False
         self._partition = resolved.partitions[0].name
         self._scheduler_name = scheduler_name
+        self.has_plans = has_plans(resolved, everywhere)
+        """Whether any plugin has a `plan` hook."""
+        self._jobs = JobNames(scheduler.forget_job) if self.has_plans else None
+        if self._jobs:
+            scheduler.remember_jobs()
         self._pods = PodSync(
-            scheduler, self._partition, only_defaults_reserve=only_defaults_reserve(resolved, everywhere)
+            scheduler, self._partition, self._jobs, only_defaults_reserve=only_defaults_reserve(resolved, everywhere)
         )
         self._extended = ExtendedResourceSync(self.store, self.scheduler, self._sync_node)
         self._gated: dict[str, str] = {}
@@ -142,6 +149,8 @@ class Cluster:
         self._extended.refresh()
         decisions = self.scheduler.schedule(seconds=seconds, steps=steps)
         self._extended.refresh()
+        if self._jobs:
+            self._jobs.evicted(str(each.key) for each in decisions if each.needs_confirm)
         return [each for each in decisions if each.kind == "allocation" or each.needs_confirm]
 
     def choices(self, key: str) -> Choices:
@@ -192,6 +201,8 @@ class Cluster:
         assert pod is not None
         key = pod.key
         if old is not None:
+            if self._jobs:
+                self._jobs.pod_changed(old, new)
             self._bound_to.discard(old.spec.node_name, key)
             self._pods_by_class.discard(old.spec.priority_class_name, key)
             if new is None or new.metadata.uid != old.metadata.uid:
@@ -360,4 +371,4 @@ def _pre_enqueue(pod: Pod, profile: Profile | None, priority: tuple[int, bool] |
         return f"waiting for scheduling gates: [{' '.join(gate.name for gate in gates)}]"
     if priority is None:
         return f"the PriorityClass {pod.spec.priority_class_name!r} is not among the objects"
-    return pod.demand.shared.fault if pod.demand.shared else None
+    return (pod.demand.shared.fault if pod.demand.shared else None) or duration_fault(pod)

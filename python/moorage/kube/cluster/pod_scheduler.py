@@ -1,4 +1,4 @@
-"""The scheduler of a `Cluster`, with cheaper calls that only the pod sync needs."""
+"""The scheduler of a `Cluster`, with the calls that only the pod sync needs."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -36,3 +36,11 @@ class PodScheduler(Scheduler):
     def amend_pod(self, key: str, started: float | None, budgets: Sequence[str], data: object) -> None:
         """Replace the start time (if given), the disruption budgets and the data of a pod that stays on its node."""
         self._engine.amend(key, started, budgets, data)
+
+    def remember_jobs(self) -> None:
+        """Keep the past of every job that goes, not only of victims: the engine cannot tell why a pod went."""
+        self._engine.remember_jobs()
+
+    def forget_job(self, name: str) -> None:
+        """Drop the past of the jobs of this name that have gone."""
+        self._engine.forget_job(name)

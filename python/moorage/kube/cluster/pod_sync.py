@@ -11,7 +11,9 @@ from moorage.kube.api.counts import add_count
 from moorage.kube.api.index import Index
 from moorage.kube.api.kinds import Pod
 from moorage.kube.api.requests import GPU
+from moorage.kube.batch.durations import DURATION, duration_of
 from moorage.kube.batch.gpu_sharing import GpuAssignment
+from moorage.kube.batch.job_names import JobNames
 from moorage.kube.batch.membership import Membership
 from moorage.kube.batch.pod_groups import Application
 from moorage.kube.cluster.pod_scheduler import PodScheduler
@@ -41,7 +43,7 @@ class PodRequest(Struct, gc=False):
         """The fields whose change makes a placed pod be resubmitted. `put` handles start time, budgets and deletion."""
         pod, info = self.pod, self.pod.info
         seen_by_others = info.labels, info.host_ports, info.terms, pod.metadata.annotations, pod.spec.volumes
-        return pod.demand, seen_by_others, self.membership, self.priority, self.gpus
+        return pod.demand, seen_by_others, self.membership, self.priority, self.gpus, pod.spec.active_deadline_seconds
 
     def pending_fields(self) -> object:
         """The fields whose change makes a pending pod be resubmitted."""
@@ -59,7 +61,10 @@ class PodRequest(Struct, gc=False):
 
 
 class PodSync:
-    def __init__(self, scheduler: PodScheduler, partition: str, *, only_defaults_reserve: bool) -> None:
+    def __init__(
+        self, scheduler: PodScheduler, partition: str, jobs: JobNames | None, *, only_defaults_reserve: bool
+    ) -> None:
+        self._jobs = jobs
         self._only_defaults_reserve = only_defaults_reserve
         self._scheduler = scheduler
         self._partition = partition
@@ -87,7 +92,8 @@ class PodSync:
         )
         metadata, node, app, reserve = pod.metadata, pod.spec.node_name, like.app, not self._only_defaults_reserve
         times = _seconds(metadata.creation_timestamp), _seconds(pod.status.start_time)
-        is_alike = budgets == like.budgets and metadata.deletion_timestamp is None
+        is_alike = budgets == like.budgets and metadata.deletion_timestamp is None and self._jobs is None
+        is_alike = is_alike and metadata.annotations.get(DURATION) == like.pod.metadata.annotations.get(DURATION)
         if app and is_alike and self._scheduler.submit_like(like.pod.key, pod.key, node, times, pod, reserve):
             request.app, self._by_key[pod.key] = app, request
             self._members[app] += 1
@@ -198,6 +204,8 @@ class PodSync:
             options["unchecked"] = request.unchecked
         if request.budgets:
             options["budgets"] = request.budgets
+        if (duration := duration_of(pod)) is not None:
+            options["duration"] = duration
         if node is not None:
             options["started"] = _seconds(pod.status.start_time)
             if leaving or metadata.deletion_timestamp is not None:
@@ -217,6 +225,8 @@ class PodSync:
             options["node"] = node
         if membership.role is not None:
             options["role"] = membership.role
+        if self._jobs and "terminating" not in options:
+            options["job"] = self._jobs.name_for(pod, membership.app)
         options["profile"] = request.profile
         options["allow_preempt_self"] = membership.preemptable
         options["allow_preempt_other"] = request.may_preempt

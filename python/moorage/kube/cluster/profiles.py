@@ -98,6 +98,12 @@ def only_defaults_reserve(config: Config, everywhere: Iterable[Plugin]) -> bool:
     return not any(hasattr(each, "reserve") or hasattr(each, "unreserve") for each in own)
 
 
+def has_plans(config: Config, everywhere: Iterable[Plugin]) -> bool:
+    """Whether any plugin has a `plan` hook. `config` is as `build_profiles` returns it."""
+    plugins = (*everywhere, *(entry.use for profile in config.profiles for entry in profile.plugins))
+    return any(getattr(each, "plan", None) for each in plugins)
+
+
 def _slots(entries: Sequence[PluginEntry]) -> list[_ProfileSlot]:
     """One slot per plugin. A plugin that replaces a default plugin takes over that plugin's slot."""
     slots: list[_ProfileSlot] = []

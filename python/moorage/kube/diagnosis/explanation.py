@@ -262,6 +262,8 @@ def _caveats(cluster: Cluster, pods: list[Pod]) -> Iterator[str]:
             "Pods have resource claims, but the objects may leave out devices; "
             "add them with kubectl get deviceclasses,resourceslices,resourceclaims -A."
         )
+    if cluster.has_plans and pods:
+        yield "A plan decides when pods start. A pod that can be placed fits, but the plan may leave it waiting."
     lacks_namespaces = lacks(Namespace)
     for pod in pods:
         profile = cluster.profile_of(pod)

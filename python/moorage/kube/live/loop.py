@@ -28,6 +28,7 @@ from moorage.kube.recording.session import ClusterOptions, ClusterSession, Recor
 SLICE_SECONDS = 0.05
 BATCH_SECONDS = 0.01
 """The least pause after a slice, in which its binds go out and changes gather."""
+MAX_CLOCK_LAG_SECONDS = 1.0
 DISCOVERY_SECONDS = 15.0
 DRAIN_SECONDS = 10.0
 
@@ -234,6 +235,10 @@ class SchedulingLoop:
             was_synced = self._is_synced()
             if self._inbox and gate.is_open:
                 gate.count_changes()
+                # A job's `attained` ends when its pod goes, by a clock that only a cycle moves.
+                is_clock_behind = session.cluster.has_plans and time.time() - scheduler.now > MAX_CLOCK_LAG_SECONDS
+                if is_clock_behind and was_synced and not self._draining and not scheduler.paused_after:
+                    self._decide(session)
                 await self._apply_changes(session)
             deadline = None
             if not self._draining and was_synced and self._is_synced():

@@ -160,7 +160,7 @@ class StatusUpdater:
             return self._diagnose(session, ask, None)
         alike = (key, known.error, ask.node) if known.error or ask.node else (ask.app, equivalence_key(pod))
         known.diagnosis = found = self._diagnoses.setdefault(alike, _Diagnosis())
-        if self._needs_renewal(found, known, session.counts):
+        if self._needs_renewal(found, known, session):
             start = time.monotonic()
             try:
                 found.condition = self._diagnose(session, ask, known.error)
@@ -171,11 +171,12 @@ class StatusUpdater:
             found.follows_pods = not lacks_node or _is_in_gang(session, pod)
         return found.condition
 
-    def _needs_renewal(self, found: _Diagnosis, known: _UnboundPod, counts: ChangeCounts) -> bool:
+    def _needs_renewal(self, found: _Diagnosis, known: _UnboundPod, session: ClusterSession) -> bool:
         age = time.monotonic() - found.made_at
         # A new pod must not be given a condition that was outdated before it came.
         may_repeat = found.counts is None or found.made_at < known.observed_at or age >= self._least_age
-        return may_repeat and found.is_outdated(counts, age)
+        # What a plan waits for may change with the time alone.
+        return may_repeat and (session.cluster.has_plans or found.is_outdated(session.counts, age))
 
     def _diagnose(self, session: ClusterSession, ask: Ask, error: str | None) -> Condition | None:
         blockers, message, is_early = session.diagnose(ask.key)

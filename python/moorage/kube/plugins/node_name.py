@@ -11,7 +11,8 @@ class NodeName(KubePlugin):
     static = True
 
     def sign(self, ask: Ask) -> Hashable:
-        return ask.data.spec.node_name or SKIP
+        # A plan that moves a bound pod looks for a node for its replacement, which will name none.
+        return (ask.state == "pending" and ask.data.spec.node_name) or SKIP
 
     def filter(self, ask: Ask, node: Node) -> str | None:
         return None if ask.data.spec.node_name in ("", node.id) else "node(s) didn't match the requested node name"

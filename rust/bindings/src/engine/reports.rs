@@ -223,6 +223,20 @@ impl Engine {
         })
     }
 
+    fn remember_jobs(&self, py: Python<'_>) -> PyResult<()> {
+        self.0.write(py, |owned| {
+            owned.engine.remember_jobs();
+            Ok(())
+        })
+    }
+
+    fn forget_job(&self, py: Python<'_>, name: &str) -> PyResult<()> {
+        self.0.write(py, |owned| {
+            owned.engine.forget_job(&name.into());
+            Ok(())
+        })
+    }
+
     fn ask_many<'py>(&self, asks: &Any<'py>, common: &Any<'py>) -> PyResult<()> {
         let (py, asks) = (asks.py(), items(asks, "asks")?);
         self.0.write(py, |owned| {

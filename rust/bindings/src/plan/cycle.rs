@@ -97,7 +97,14 @@ impl Cycle {
     ) -> PyResult<Any<'py>> {
         let (py, id) = (job.py(), self.id_of(job)?);
         let target = self.target(id, nodes)?;
-        match self.lease.with_host(py, |engine, host| action(engine, host, id, &target))? {
+        let done = self.lease.with_host(py, |engine, host| {
+            let done = action(engine, host, id, &target)?;
+            if done.as_ref().is_err_and(|it| matches!(it.cause, RefusalCause::Nodes | RefusalCause::Quota)) {
+                engine.note_lack_of_room();
+            }
+            Ok(done)
+        });
+        match done? {
             Ok(()) => Ok(PyBool::new(py, true).to_owned().into_any()),
             Err(refusal) => refusal_to_python(py, &refusal),
         }

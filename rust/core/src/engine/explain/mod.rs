@@ -150,6 +150,7 @@ impl Engine {
         }
         if !blockers.is_empty() {
             blockers.extend(self.hold_and_share_blockers(host, ask)?);
+            blockers.extend(self.idle_plan_blocker(ask));
         } else {
             blockers.extend(self.plan_blocker(ask));
         }

@@ -16,6 +16,14 @@ type Ends = [(Time, AskId)];
 impl Engine {
     /// `None` is never. It is now for a job that runs or has been promised room.
     pub fn earliest_start(&mut self, host: &mut dyn Host, job: JobId) -> Answer<Option<Time>> {
+        let time = self.forecast(host, job)?;
+        if time != Some(self.state.now) {
+            self.note_lack_of_room();
+        }
+        Ok(time)
+    }
+
+    fn forecast(&mut self, host: &mut dyn Host, job: JobId) -> Answer<Option<Time>> {
         if self.job(job).listed == Some(Standing::Running) {
             return Ok(Some(self.state.now));
         }

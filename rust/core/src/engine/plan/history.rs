@@ -15,11 +15,15 @@ pub(super) struct Past {
     /// How long it has run, up to `Job::running_since`.
     pub attained: Time,
     pub estimate: Option<Time>,
+    /// When it last went while it ran. If it is then reported as running since earlier, that time is counted already.
+    pub left_at: Option<Time>,
 }
 
 /// Several lone asks may give one job's name, as a controller's pods do. They come back in the order of eviction.
 #[derive(Clone, Debug, Default)]
 pub(super) struct History {
+    /// Jobs that were not evicted are remembered too.
+    pub keeps_all: bool,
     by_key: BTreeMap<(Name, u64), Past>,
     by_age: BTreeMap<u64, Name>,
     serial: u64,
@@ -51,7 +55,7 @@ mod tests {
     #[test]
     fn forgets_the_oldest_when_full() {
         let (mut history, name) = (History::default(), |number: usize| Name::from(number.to_string()));
-        let past = Past { line: (Time::ZERO, 0), attained: Time::ZERO, estimate: None };
+        let past = Past { line: (Time::ZERO, 0), attained: Time::ZERO, estimate: None, left_at: None };
         (0..=MAX_REMEMBERED).for_each(|number| history.remember(name(number), past));
         assert_eq!((history.by_key.len(), history.by_age.len()), (MAX_REMEMBERED, MAX_REMEMBERED));
         assert!(history.take(&name(0)).is_none() && history.take(&name(1)).is_some());

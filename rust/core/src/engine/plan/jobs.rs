@@ -160,6 +160,16 @@ impl Engine {
         &self.planning.jobs[job]
     }
 
+    /// Remember every job that goes, for a resource manager that says itself when a job is over.
+    pub fn remember_jobs(&mut self) {
+        self.planning.jobs.history.keeps_all = true;
+    }
+
+    /// Drop the past of the jobs of this name that have gone.
+    pub fn forget_job(&mut self, key: &Name) {
+        while self.planning.jobs.history.take(key).is_some() {}
+    }
+
     /// An ask is new, or has changed in a way that may move its job between the lists.
     #[inline(always)]
     pub(crate) fn job_changed(&mut self, ask: AskId) {
@@ -212,8 +222,12 @@ impl Engine {
         let (ask, spec, jobs) = (&self.state.asks[id], &self.state.apps[app].spec, &mut self.planning.jobs);
         let key = ask.options.job().unwrap_or(if spec.gang.is_some() { &spec.name } else { &ask.key }).clone();
         let remembered = jobs.history.take(&key);
-        let past =
-            remembered.unwrap_or(Past { line: (ask.created, ask.arrival), attained: Time::ZERO, estimate: None });
+        let past = remembered.unwrap_or(Past {
+            line: (ask.created, ask.arrival),
+            attained: Time::ZERO,
+            estimate: None,
+            left_at: None,
+        });
         let job = jobs.jobs.insert(Job {
             key,
             app,
@@ -249,8 +263,9 @@ impl Engine {
         let (jobs, now) = (&mut self.planning.jobs, self.state.now);
         let job = jobs.jobs.remove(id);
         jobs.of_gang.take(job.app);
-        if job.was_evicted {
-            jobs.history.remember(job.key.clone(), Past { attained: job.attained(now), ..job.past });
+        if job.was_evicted || jobs.history.keeps_all {
+            let left_at = if job.running_since.is_some() { Some(now) } else { job.past.left_at };
+            jobs.history.remember(job.key.clone(), Past { attained: job.attained(now), left_at, ..job.past });
         }
         self.set_returned(job.past.line, None);
     }
@@ -263,7 +278,10 @@ impl Engine {
             }
             let (state, job) = (&self.state, &mut self.planning.jobs[id]);
             match job.started(state) {
-                Some(started) => job.running_since = job.running_since.or(Some(started.min(state.now))),
+                Some(started) => {
+                    let uncounted = started.max(job.past.left_at.unwrap_or(started));
+                    job.running_since = job.running_since.or(Some(uncounted.min(state.now)));
+                }
                 None => (job.past.attained, job.running_since) = (job.attained(state.now), None),
             }
             let is_whole = state.apps[job.app].gang.as_ref().is_none_or(|gang| gang.is_whole());

@@ -49,6 +49,8 @@ pub(crate) struct Planning {
     /// Something has changed since the plans last ran.
     has_changed: bool,
     due: BTreeSet<PluginId>,
+    /// The plugins whose last plan found too little room or quota for some job.
+    lacked_room: SecondaryMap<PluginId, bool>,
     wakes: Wakes,
     shortage: Option<Shortage>,
     jobs: Jobs,
@@ -110,6 +112,7 @@ impl Engine {
     pub fn begin_plan(&mut self) -> Option<PluginId> {
         let plugin = self.planning.due.pop_first()?;
         self.cancel_owed_calls(plugin);
+        *self.planning.lacked_room.entry(plugin) = false;
         self.open_draft(plugin);
         Some(plugin)
     }
@@ -217,7 +220,7 @@ impl Engine {
         }
         let planning = &self.planning;
         let plugin = planning.exclusive_plugin(&self.state.asks[ask])?;
-        if planning.is_drafting() || planning.has_changed || planning.due.contains(&plugin) {
+        if !self.has_planned(plugin) {
             return None;
         }
         if let Some(reason) = planning.jobs.of(ask).and_then(|job| planning.jobs[job].refused_by_hook.clone()) {
@@ -226,6 +229,26 @@ impl Engine {
         }
         let name = &self.state.pipeline.plugin(plugin).name;
         Some(Blocker::new(Cause::Plan, Some(name), format!("it fits, but the plan of {name} has not started it")))
+    }
+
+    /// The running plan has been told that a job cannot start now.
+    pub fn note_lack_of_room(&mut self) {
+        *self.planning.lacked_room.entry(self.planning.draft.plugin.expect("a plan is running")) = true;
+    }
+
+    /// The further blocker of an ask that does not fit, if its exclusive plan has not asked for more room than there is.
+    pub(crate) fn idle_plan_blocker(&self, ask: AskId) -> Option<Blocker> {
+        let planning = &self.planning;
+        let plugin = planning.exclusive_plugin(&self.state.asks[ask])?;
+        let is_idle = planning.lacked_room.get(plugin) != Some(&true);
+        let name = &self.state.pipeline.plugin(plugin).name;
+        (is_idle && self.has_planned(plugin) && !self.is_promised(ask))
+            .then(|| Blocker::new(Cause::Plan, Some(name), format!("the plan of {name} has not asked for more room")))
+    }
+
+    /// Whether the plugin's last plan has seen things as they are.
+    fn has_planned(&self, plugin: PluginId) -> bool {
+        !(self.planning.is_drafting() || self.planning.has_changed || self.planning.due.contains(&plugin))
     }
 
     /// What keeps a job from starting, as the running plan has left things.
