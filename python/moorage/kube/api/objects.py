@@ -54,8 +54,8 @@ class Labels(dict[str, str]):
     __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
 
 
-NO_LABELS = Labels()
-NOTHING = Resources()
+NO_LABELS: Labels = Labels()
+NOTHING: Resources = Resources()
 
 
 class Model(Struct, frozen=True, rename="camel", cache_hash=True, gc=False):

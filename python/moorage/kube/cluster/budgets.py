@@ -106,7 +106,8 @@ def _terms_of_labels(namespace: str, labels: Labels) -> list[_Term]:
 def _required_labels(budget: DisruptionBudget) -> Iterator[list[_Term]]:
     """For each requirement of the selector that can be looked up, terms of which a selected pod has exactly one."""
     if selector := budget.spec.selector:
-        yield from ([(budget.namespace, key, value)] for key, value in selector.match_labels.items())
+        for key, value in selector.match_labels.items():
+            yield [(budget.namespace, key, value)]
         for each in selector.match_expressions:
             if each.operator == "In":
                 yield [(budget.namespace, each.key, value) for value in dict.fromkeys(each.values)]
