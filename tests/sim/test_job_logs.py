@@ -60,6 +60,15 @@ def test_gavels_job_takes_its_steps_over_the_measured_rate(write, throughputs, n
     assert (job.arrival, job.members, job.completion_time) == (6.5, size, seconds)
 
 
+@pytest.mark.parametrize("folder", ["", "language_modeling\t"])
+def test_gavels_later_formats_have_the_arrival_last(write, throughputs, folder):
+    line = f"LM\tpython3 train.py\t{folder}--steps\t1\t800\t2\t1\t-1.000000\t6.5\n"
+    [job] = sim.read_workload(write(line), throughputs=throughputs)
+    assert (job.arrival, job.nodes, job.duration) == (6.5, 2, 800 / 16)
+    with pytest.raises(InputError, match=r"line 2.*not 7"):
+        sim.read_workload(write(line + gavel_line("LM", 1, 0, 1)), throughputs=throughputs)
+
+
 def test_gavels_sizes_and_types_that_were_not_measured(write, throughputs):
     trace = write(gavel_line("LM", 800, 0, 4) + gavel_line("Other", 1, 0, 1))
     with pytest.raises(InputError, match="--throughputs"):
@@ -82,7 +91,7 @@ def test_a_mapping_reads_columns_in_their_units(write):
 
 def test_a_mapping_takes_dates_and_counts_rows_without_times(write):
     table = (
-        "submit,began,ended,gpus\n1970-01-02 00:00:10,1970-01-02T00:01:00,1970-01-02T01:03:00+01:00,1\n"
+        "submit,began,ended,gpus\n1970/01/02 00:00:10,1970-01-02T00:01:00,1970-01-02T01:03:00+01:00,1\n"
         "1970-01-02 00:00:20,None,,1\n1970-01-02 00:00:30,1970-01-03,1970-01-02,1\n"
     )
     columns = {"arrival": "submit", "start": "began", "end": "ended", "gpu": "gpus"}
@@ -91,6 +100,14 @@ def test_a_mapping_takes_dates_and_counts_rows_without_times(write):
         [("job-1", 86410, 120)],
         2,
     )
+
+
+def test_a_spreadsheets_dates_need_their_unit(write):
+    table = write("sent,cores\n45688.25,1\n45688.5,1\n")
+    with pytest.warns(UserWarning, match="write sent:d"):
+        sim.read_workload(table, columns="arrival=sent cpu=cores")
+    first, second = sim.read_workload(table, columns="arrival=sent:d cpu=cores")
+    assert second.arrival - first.arrival == 6 * 3600
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from msgspec.structs import replace
 
@@ -123,8 +123,8 @@ class SchedulingEnv(gymnasium.Env[Observation, np.int64]):
         self._capacity = np.array(list(capacity.values()))
         self.action_space = gymnasium.spaces.Discrete(window + 1)
         shapes = {"jobs": (window, len(capacity) + 3), "free": (len(capacity),), "backlog": (1,)}
-        boxes: dict[str, gymnasium.Space[Any]] = {name: gymnasium.spaces.Box(0, 1, it) for name, it in shapes.items()}
-        self.observation_space = gymnasium.spaces.Dict(boxes)
+        boxes = {name: gymnasium.spaces.Box(0, 1, shape) for name, shape in shapes.items()}
+        self.observation_space = cast("gymnasium.Space[Observation]", gymnasium.spaces.Dict(boxes))
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None

@@ -36,7 +36,7 @@ def summarise_waits(waits: Iterable[float]) -> Waits | None:
     """The distribution of waits, and how many are not zero."""
     ordered = sorted(waits)
     figures = distribution(ordered)
-    return figures and Waits(len(ordered) - bisect_right(ordered, 0), *astuple(figures))
+    return Waits(len(ordered) - bisect_right(ordered, 0), *astuple(figures)) if figures else None
 
 
 def wait_histogram(ordered: Sequence[float]) -> list[WaitRange]:

@@ -22,8 +22,15 @@ MAX_MIB = 256
 
 _SPREAD = "_unconsolidated"
 _NO_RESOURCES, _ONE_GPU = Resources(), Gpu(1, 1.0)
-_FIELDS = ("job_type", "command", "steps_argument", "needs_data", "total_steps", "arrival_time", "scale_factor")
-_FIRST_LINE = re.compile(r"\s*+(?:[^\t\n]*+\t){2}-[^\t\n]*+\t[01]\t")
+_STEPS = ("steps_argument", "needs_data", "total_steps")
+_LATER = (*_STEPS, "scale_factor", "priority_weight", "slo", "arrival_time")
+_LAYOUTS = {
+    7: ("job_type", "command", *_STEPS, "arrival_time", "scale_factor"),
+    9: ("job_type", "command", *_LATER),
+    10: ("job_type", "command", "working_directory", *_LATER),
+}
+"""Gavel's repository has traces from three versions of its format, which differ in their number of fields."""
+_FIRST_LINE = re.compile(r"\s*+(?:[^\t\n]*+\t){2,3}-[^\t\n]*+\t[01]\t")
 
 
 class _Measured(msgspec.Struct):
@@ -75,7 +82,7 @@ def read_jobs(path: StrPath, text: str, throughputs: StrPath | None) -> Iterator
         )
 
     columns = {
-        "job_type": str,
+        "job_type": lambda text: " ".join(text.split()),
         "total_steps": cells.number(0, 1 << 40),
         "arrival_time": cells.seconds,
         "scale_factor": cells.whole(1, 1 << 16),
@@ -87,12 +94,15 @@ def read_jobs(path: StrPath, text: str, throughputs: StrPath | None) -> Iterator
 
 
 def _rows(lines: Iterable[str]) -> Iterator[Row]:
+    header = None
     for number, line in enumerate(lines, 1):
         if line.strip():
-            if len(fields := line.rstrip().split("\t")) != len(_FIELDS):
-                message = f"a job of Gavel has {len(_FIELDS)} fields between tabs, and this has {len(fields)}"
-                raise InputError(message, line=number)
-            yield number, _FIELDS, fields
+            fields = line.rstrip().split("\t")
+            header = header or _LAYOUTS.get(len(fields))
+            if header is None or len(fields) != len(header):
+                expected = len(header) if header else "7, 9 or 10"
+                raise InputError(f"expected {expected} fields of Gavel between tabs, not {len(fields)}", line=number)
+            yield number, header, fields
 
 
 def _throughputs_beside(trace: StrPath) -> Path:

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import warnings
 from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -31,7 +32,9 @@ _AMOUNT_UNITS = {
 _MISSING = frozenset(("na", "n/a", "nan", "none", "null", "unknown"))
 _CLOCK = re.compile(r"(?:(\d{1,4})(?:-| days?,? ))?(\d{1,6}):(\d\d):(\d\d(?:\.\d+)?)")
 _amount = cells.number(0, 1 << 62)
-_signed = cells.number(-(1 << 62), 1 << 62)
+_SPREADSHEET_DATES = (36526, 54789)
+"""The years 2000 to 2049, as the numbers of days that a spreadsheet saves for dates without a format."""
+_EXPECTED_TIME = "expected a number without separators or unit, H:MM:SS, or a time such as 2025-01-31 09:30:00"
 
 
 class _Source(NamedTuple):
@@ -42,7 +45,8 @@ class _Source(NamedTuple):
 
 def mapped_format(columns: Columns) -> Format[Job]:
     """A format that reads only the mapped columns. It numbers rows, so it serves for one file."""
-    sources = [_source(field, text) for field, text in _as_mapping(columns).items()]
+    mapping = _as_mapping(columns)
+    sources = [_source(field, text) for field, text in mapping.items()]
     fields, numbers = {source.field for source in sources}, count(1)
     if ("start" in fields) != ("end" in fields) or {"duration", "end"} <= fields:
         raise InputError("the columns: map either duration, or both start and end")
@@ -51,7 +55,9 @@ def mapped_format(columns: Columns) -> Format[Job]:
     times_needed = fields.intersection(("arrival", "duration", "start", "end"))
 
     def build(**row: str) -> Job:
-        values: dict[str, Any] = {"name": f"job-{next(numbers)}", "members": None}
+        values: dict[str, Any] = {"name": f"job-{(number := next(numbers))}", "members": None}
+        if number == 1:
+            _warn_of_spreadsheet_dates(mapping, row)
         for field, column, parse in sources:
             try:
                 value = parse(row[column]) if column in row else None
@@ -74,6 +80,15 @@ def mapped_format(columns: Columns) -> Format[Job]:
         return native.WORKLOAD.build(**values)
 
     return Format(dict.fromkeys(names, str), (), build, allows_unknown=True, expected=names)
+
+
+def _warn_of_spreadsheet_dates(mapping: Mapping[str, str], row: Mapping[str, str]) -> None:
+    low, high = _SPREADSHEET_DATES
+    for column in (mapping[field] for field in ("arrival", "start", "end") if field in mapping):
+        text = row.get(column_name(column), "")  # a column with a unit is not found
+        if re.fullmatch(r"\d+\.\d*[1-9]\d*", text) and low <= float(text) < high:
+            message = f"{text!r} in {column!r} is read as seconds; if it is a spreadsheet's date, write {column}:d"
+            warnings.warn(message, stacklevel=1)
 
 
 def _as_mapping(columns: Columns) -> Mapping[str, str]:
@@ -121,7 +136,7 @@ def _time(scale: float) -> Callable[[str], float | None]:
         if clock := _CLOCK.fullmatch(text):
             days, hours, minutes, seconds = (float(part or 0) for part in clock.groups())
             return ((days * 24 + hours) * 60 + minutes) * 60 + seconds
-        value = _date(text) if re.match(r"\d++[-/]|.*:", text) else round(_signed(text) * scale, 6)
+        value = _date(text) if re.match(r"\d++[-/]|.*:", text) else round(_number(text) * scale, 6)
         if value > cells.MAX_SECONDS:
             raise QuantityError(f"that is more than {cells.MAX_SECONDS:,} seconds; give the unit, as in COLUMN:ms")
         return value if value >= 0 else None
@@ -129,11 +144,18 @@ def _time(scale: float) -> Callable[[str], float | None]:
     return parse
 
 
+def _number(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        raise QuantityError(_EXPECTED_TIME) from None
+
+
 def _date(text: str) -> float:
     try:
-        moment = datetime.fromisoformat(text)
+        moment = datetime.fromisoformat(re.sub(r"^(\d{4})/(\d\d)/", r"\1-\2-", text))
     except ValueError:
-        raise QuantityError("expected a number, H:MM:SS, or a time such as 2025-01-31 09:30:00") from None
+        raise QuantityError(_EXPECTED_TIME) from None
     return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
 
 
