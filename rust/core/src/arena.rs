@@ -132,4 +132,8 @@ impl<I: Id, T: Default> SecondaryMap<I, T> {
     pub fn map<U>(&self, convert: impl FnMut(&T) -> U) -> SecondaryMap<I, U> {
         SecondaryMap { values: self.values.iter().map(convert).collect(), id: PhantomData }
     }
+
+    pub fn values_mut(&mut self) -> impl Iterator<Item = &mut T> {
+        self.values.iter_mut()
+    }
 }

@@ -31,8 +31,7 @@ class InterPodAffinity(CountingPlugin):
         self._latest: Program | None = None
         if self._has_own_sign:
             self.store.watch(Pod, self._pod_changed)
-            # A bound pod's terms count only while its node is known.
-            self.store.watch(KubeNode, lambda old, new: None if old and new else context.invalidate())
+            self.store.watch(KubeNode, self._node_changed)
 
     def object_changed(self, old: Any, new: Any) -> None:
         if isinstance(changed := new or old, Namespace):
@@ -43,6 +42,11 @@ class InterPodAffinity(CountingPlugin):
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         if any(pod and pod.info.terms for pod in (old, new)):
+            self.context.invalidate()
+
+    def _node_changed(self, old: KubeNode | None, new: KubeNode | None) -> None:
+        # A bound pod's terms count only while its node is known.
+        if old is None or new is None:
             self.context.invalidate()
 
     def _program(self, ask: Ask) -> Program | None:

@@ -1,4 +1,5 @@
 from collections.abc import Hashable
+from functools import lru_cache
 
 from moorage._core import Ask, Node, Program
 from moorage.framework.plugin import SKIP
@@ -7,6 +8,7 @@ from moorage.kube.plugins.base import ProgramPlugin
 
 _CORDON = Taint("node.kubernetes.io/unschedulable", "NoSchedule")
 _PROGRAM = Program.cordons()
+_tolerates_cordons = lru_cache(maxsize=256)(_CORDON.is_tolerated_by)
 
 
 class NodeUnschedulable(ProgramPlugin):
@@ -15,12 +17,12 @@ class NodeUnschedulable(ProgramPlugin):
     static = True
 
     def sign(self, ask: Ask) -> Hashable:
-        return SKIP if _CORDON.is_tolerated_by(ask.data.info.tolerations) else _PROGRAM
+        return SKIP if _tolerates_cordons(ask.data.info.tolerations) else _PROGRAM
 
     def sign_node(self, node: Node) -> Hashable:
         return bool(node.data.spec.unschedulable)
 
     def filter(self, ask: Ask, node: Node) -> str | None:
-        if node.data.spec.unschedulable and not _CORDON.is_tolerated_by(ask.data.info.tolerations):
+        if node.data.spec.unschedulable and not _tolerates_cordons(ask.data.info.tolerations):
             return "node(s) were unschedulable"
         return None

@@ -13,10 +13,8 @@ class NodeVolumeLimits(VolumePlugin):
 
     def setup(self, context: Context) -> None:
         super().setup(context)
-        self.store.watch(CsiNode, lambda old, new: self._report_limits({it.name for it in (old, new) if it}))
-        self.store.watch(
-            VolumeAttachment, lambda old, new: self._report_limits({it.spec.node_name for it in (old, new) if it})
-        )
+        self.store.watch(CsiNode, self._report_limits)
+        self.store.watch(VolumeAttachment, self._report_limits)
 
     def filter(self, ask: Ask, node: Node) -> str | None:
         if (csi_node := self.store.get(CsiNode, node.id)) is None or not (limits := csi_node.limits):
@@ -34,8 +32,8 @@ class NodeVolumeLimits(VolumePlugin):
         """The program admits the nodes that are well within their limits, and `filter` decides on the others."""
         return Program.volumes([driver for driver, _ in need]), need
 
-    def _report_limits(self, nodes: set[str]) -> None:
-        for node in nodes:
+    def _report_limits(self, *versions: CsiNode | VolumeAttachment | None) -> None:
+        for node in {each.name if isinstance(each, CsiNode) else each.spec.node_name for each in versions if each}:
             csi_node, attached = self.store.get(CsiNode, node), self.store.volumes.attachment_count(node)
             limits = csi_node.limits.items() if csi_node else ()
             self._engine.set_volume_limits(node, [(driver, max(limit - attached, 0)) for driver, limit in limits])

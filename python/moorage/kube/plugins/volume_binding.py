@@ -3,7 +3,7 @@ from collections.abc import Hashable
 from moorage._core import Ask, Node, Program
 from moorage.kube.api.kinds import Pod
 from moorage.kube.plugins.volume_base import VolumePlugin
-from moorage.kube.storage.volumes.binding import AFFINITY_CONFLICT, PodVolumeClaims
+from moorage.kube.storage.volumes.binding import PodVolumeClaims, as_node_selectors
 
 
 class VolumeBinding(VolumePlugin):
@@ -28,6 +28,5 @@ class VolumeBinding(VolumePlugin):
         return self.store.volumes.need(pod).binding
 
     def _signature(self, need: PodVolumeClaims | str) -> Hashable:
-        if isinstance(need, str) or need.lacks_volume or need.delayed:
-            return need
-        return Program.node_selectors(need.bound, AFFINITY_CONFLICT)
+        selectors = None if isinstance(need, str) else as_node_selectors(need)
+        return need if selectors is None else Program.node_selectors(*selectors)

@@ -116,8 +116,8 @@ impl Program {
         self.hash == other.hash && (Arc::ptr_eq(&self.program, &other.program) || self.program == other.program)
     }
 
-    /// A program is immutable, so a deep copy is the same object.
-    fn __deepcopy__(this: Py<Self>, _memo: &Any) -> Py<Self> {
-        this
+    /// The copy has no tallies, since it may be for another scheduler.
+    fn __deepcopy__(&self, _memo: &Any) -> Self {
+        Self { program: self.program.clone(), hash: self.hash, tallies: Mutex::default() }
     }
 }

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use super::{AttemptResult, ClusterEvent, Engine, NodeChange, Timer};
 use crate::config::{Preemption, Reservations, Shares};
 use crate::host::Call;
+use crate::nodes::NodeSet;
 use crate::placer::{Group, Layout, Placer, add_up_to};
 use crate::preemption::{self, Deserved, EvictableRoom, KeptRoom, PreemptionPlan, Rules};
 use crate::prelude::*;
@@ -161,6 +162,13 @@ impl Engine {
             let bound = self.preemption.evictable.bound(&self.state, &rules, &[]);
             !bound.nodes_for(&self.state, self.state.partition_of(ask), demand).is_empty()
         }
+    }
+
+    /// Under `priority`, the nodes on which a lone ask might have room once all that it outranks had gone.
+    pub(crate) fn nodes_to_clear_for(&mut self, ask: AskId) -> NodeSet {
+        let (rules, state) = (self.base_rules(ask, self.state.asks[ask].options.priority), &self.state);
+        let bound = self.preemption.evictable.bound(state, &rules, &[]);
+        bound.nodes_for(state, state.partition_of(ask), &state.asks[ask].demand)
     }
 
     /// The asks whose earmarks are not in a preemptor's way: its own, and those that it displaces.

@@ -31,7 +31,7 @@ impl Source {
         }
     }
 
-    fn classes<'a>(&self, pods: &'a PodIndex) -> SmallVec<[&'a Class; 4]> {
+    pub fn classes<'a>(&self, pods: &'a PodIndex) -> SmallVec<[&'a Class; 4]> {
         match self {
             Self::Selected(all) => pods.candidates(&all[0]).filter(|it| self.times(pods, &it.facts) > 0).collect(),
             Self::Carrying(term) => pods.carrying(term).collect(),
@@ -110,15 +110,20 @@ impl Tally {
         tally
     }
 
+    /// Where in `counts` a pod on this seat is counted, if anywhere.
+    #[inline]
+    pub fn domain_of(&self, counter: &Counter, domains: &[u32], seat: Seat) -> Option<usize> {
+        let domain = domains.get(seat.node.index()).map_or(0, |&domain| domain as usize);
+        let is_counted = domain != 0
+            && !(seat.is_terminating && counter.skips_terminating)
+            && self.eligible.as_ref().is_none_or(|nodes| nodes.contains(seat.node));
+        is_counted.then(|| if counter.is_per_node { seat.node.index() + 1 } else { domain })
+    }
+
     #[inline]
     fn add(&mut self, counter: &Counter, domains: &[u32], seat: Seat, weight: i32, pods: i32) {
-        let domain = domains.get(seat.node.index()).map_or(0, |&domain| domain as usize);
-        if domain != 0
-            && !(seat.is_terminating && counter.skips_terminating)
-            && self.eligible.as_ref().is_none_or(|nodes| nodes.contains(seat.node))
-        {
-            let count = &mut self.counts[if counter.is_per_node { seat.node.index() + 1 } else { domain }];
-            (*count, self.pods) = (count.saturating_add(weight * pods), self.pods + pods);
+        if let Some(domain) = self.domain_of(counter, domains, seat) {
+            (self.counts[domain], self.pods) = (self.counts[domain].saturating_add(weight * pods), self.pods + pods);
         }
     }
 }
@@ -206,6 +211,12 @@ impl Tallies {
             }
         }
         nodes
+    }
+
+    /// Each filter's tally, with the highest count that it admits.
+    pub(super) fn with_limits(&mut self, state: &State, program: &Counting) -> impl Iterator<Item = (&Tally, i32)> {
+        self.catch_up(state, program);
+        self.tallies.iter().zip(self.bounds.iter().map(|&(_, highest)| highest))
     }
 
     fn refusal(&mut self, state: &State, program: &Counting, domain: impl Fn(usize, &Counter) -> u32) -> Option<Name> {

@@ -5,6 +5,7 @@
 
 mod affinity;
 mod counting;
+mod departures;
 mod nodes;
 mod pods;
 mod program;
@@ -13,6 +14,7 @@ mod selectors;
 mod spread;
 
 pub use counting::{Counting, Tallies};
+pub(crate) use departures::{Departure, Moves};
 pub use nodes::NodeFacts;
 pub use pods::{HostPort, PodFacts, Term};
 pub(crate) use program::{NodeFilter, Scoring};

@@ -122,9 +122,15 @@ pub(super) struct Class {
     pub facts: PodFacts,
     members: SmallVec<[Member; 1]>,
     waiting: i32,
+    /// The clock when a member last took or left a seat, or 0 if none has.
+    pub moved_at: u64,
 }
 
 impl Class {
+    pub fn seated(&self) -> impl Iterator<Item = (AskId, Seat)> {
+        self.members.iter().filter_map(|member| Some((member.ask, member.seat?)))
+    }
+
     pub fn seats(&self) -> impl Iterator<Item = Seat> {
         self.members.iter().filter_map(|member| member.seat)
     }
@@ -364,6 +370,7 @@ impl PodIndex {
             self.restart_journal();
         }
         self.journal.push((id, seat, change));
+        self.classes[id as usize].moved_at = self.clock();
     }
 
     /// Make every tally count afresh.
@@ -383,7 +390,7 @@ impl PodIndex {
         }
         facts.postings().into_iter().for_each(|key| self.postings.entry(key).or_default().push(id));
         let of_facts = hash(&facts);
-        self.classes.insert(Class { facts, members: SmallVec::new(), waiting: 0 });
+        self.classes.insert(Class { facts, members: SmallVec::new(), waiting: 0, moved_at: 0 });
         self.by_facts.insert_unique(of_facts, id, |&class| hash(&self.classes[class as usize].facts));
         id
     }

@@ -2,6 +2,7 @@
 
 use super::{Attempt, Ranker, RetryOn, Signature};
 use crate::host::{Call, PluginSignature};
+use crate::kube::{Departure, Moves, Program};
 use crate::nodes::NodeSet;
 use crate::prelude::*;
 
@@ -48,15 +49,19 @@ impl Ranker {
 
     /// Whether an attempt is sure to find no node, and would only call hooks whose answers are known.
     pub fn is_known_to_fail(&mut self, state: &State, signature: &Signature) -> bool {
-        let plugins = state.pipeline.profile(signature.profile).plugins.iter().zip(&signature.per_plugin);
-        let is_unpredictable = |(&id, &signed): (&PluginId, &PluginSignature)| {
-            let hooks = state.pipeline.plugin(id).hooks;
-            signed == PluginSignature::Unsigned && (hooks.pre_filter || hooks.pre_score)
-        };
-        if self.full_scan || plugins.into_iter().any(is_unpredictable) {
+        if self.full_scan || signature.is_unpredictable(state) {
             return false;
         }
         let mut nodes = state.nodes.scan(signature.partition, &signature.demand);
+        if !nodes.is_empty() {
+            self.drop_known_refusals(state, signature, &mut nodes);
+        }
+        nodes.is_empty()
+    }
+
+    /// Whether every open node is too small for the signature even when empty, or is known to refuse it.
+    pub fn suits_no_node(&mut self, state: &State, signature: &Signature) -> bool {
+        let mut nodes = signature.large_enough(state);
         self.drop_known_refusals(state, signature, &mut nodes);
         nodes.is_empty()
     }
@@ -90,6 +95,68 @@ impl Ranker {
         Ok(match attempt.refusal_among(filters, state, host, node)? {
             Some(refusal) => Some(refusal.retry_on),
             None => host.predicate(state, attempt.ask, node)?.map(|_| RetryOn::Anything),
+        })
+    }
+}
+
+impl Signature {
+    /// The programs that filter, up to the first filter that a full scan would call and that might fail.
+    fn leading_programs<'a>(&'a self, state: &'a State) -> impl Iterator<Item = &'a Program> {
+        let plugins = state.pipeline.profile(self.profile).plugins.iter().map(|&id| state.pipeline.plugin(id));
+        let signed =
+            plugins.zip(&self.per_plugin).enumerate().take(if self.programs.0.is_empty() { 0 } else { usize::MAX });
+        let filters = signed.filter(|(_, (plugin, signed))| {
+            **signed != PluginSignature::Skip && (plugin.hooks.filter || plugin.hooks.filter_domain)
+        });
+        let programs = filters.map_while(|(position, (plugin, signed))| match self.program(position) {
+            Some(it) => {
+                Some((plugin.hooks.programs.is_some_and(|it| it.filters) && it.filters(state)).then_some(&**it))
+            }
+            None => (plugin.is_static && *signed != PluginSignature::Unsigned).then_some(None),
+        });
+        programs.flatten()
+    }
+
+    /// Take out of `nodes` some that a program would refuse, whichever pods left.
+    pub(crate) fn keep_possible(&self, state: &State, departure: &dyn Fn(AskId) -> Departure, nodes: &mut NodeSet) {
+        self.leading_programs(state).for_each(|program| program.keep_possible(state, departure, nodes));
+    }
+
+    /// Whether the programs would refuse every node that is large enough, whichever pods left.
+    pub(crate) fn is_kept_off_every_node(&self, state: &State, departure: &dyn Fn(AskId) -> Departure) -> bool {
+        let mut nodes = self.large_enough(state);
+        self.leading_programs(state).filter_map(|it| it.admitted_statically(state)).for_each(|it| nodes.keep_only(&it));
+        self.keep_possible(state, departure, &mut nodes);
+        nodes.is_empty() && !self.is_unpredictable(state)
+    }
+
+    /// The nodes that the programs' static filters admit, if those are at most half of all.
+    pub(crate) fn confined_to(&self, state: &State) -> Option<NodeSet> {
+        let mut admitted = self.leading_programs(state).filter_map(|it| it.admitted_statically(state));
+        let mut nodes = admitted.next()?;
+        admitted.for_each(|it| nodes.keep_only(&it));
+        (2 * nodes.count() <= state.nodes.count(self.partition) && !self.is_unpredictable(state)).then_some(nodes)
+    }
+
+    /// The moves of the pods that `keep_possible` looks at, or `None` if it looks at none.
+    pub(crate) fn counted_moves(&self, state: &State) -> Option<Moves> {
+        let mut moves = Moves::default();
+        (self.leading_programs(state).filter(|it| it.add_moves(state, &mut moves)).count() > 0).then_some(moves)
+    }
+
+    /// The open nodes that would have room if they were empty, whatever their devices.
+    fn large_enough(&self, state: &State) -> NodeSet {
+        let mut nodes = state.nodes.open(self.partition).clone();
+        let needs = self.demand.needs.iter().filter(|&(resource, _)| resource != ResourceId::DEVICE);
+        needs.for_each(|(resource, amount)| state.nodes.capacity().narrow(&mut nodes, resource, amount));
+        nodes
+    }
+
+    /// Whether an attempt calls a hook whose answer is not known, even if no node has room.
+    fn is_unpredictable(&self, state: &State) -> bool {
+        state.pipeline.profile(self.profile).plugins.iter().zip(&self.per_plugin).any(|(&id, &signed)| {
+            let hooks = state.pipeline.plugin(id).hooks;
+            signed == PluginSignature::Unsigned && (hooks.pre_filter || hooks.pre_score)
         })
     }
 }

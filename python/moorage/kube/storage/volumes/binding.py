@@ -4,14 +4,14 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from moorage.kube.api.kinds import KubeNode, Pod
-from moorage.kube.api.selectors import NodeSelector
+from moorage.kube.api.selectors import NodeSelector, NodeSelectorTerm, Requirement
 from moorage.kube.storage.assume import is_owned_by
-from moorage.kube.storage.node_index import selects
+from moorage.kube.storage.node_index import selects, single_node_selector
 from moorage.kube.storage.volumes.kinds import ClaimSpec, PersistentVolume, StorageCapacity, StorageClass
 from moorage.kube.storage.volumes.mounts import Mount, not_found
 
 _NO_PROVISIONER = ("", "kubernetes.io/no-provisioner")
-AFFINITY_CONFLICT = "node(s) didn't match PersistentVolume's node affinity"
+_AFFINITY_CONFLICT = "node(s) didn't match PersistentVolume's node affinity"
 _NO_VOLUME = "node(s) didn't find available persistent volumes to bind"
 _NO_SPACE = "node(s) did not have enough free storage"
 _VOLUME_GONE = "node(s) unavailable due to one or more pvc(s) bound to non-existent pv(s)"
@@ -38,6 +38,8 @@ class DelayedClaim(NamedTuple):
     prebound: PersistentVolume | None
     """The volume whose `claimRef` names the PVC, or that is assumed for it."""
     shared_as: str | None
+    has_free_volumes: bool
+    """Whether any volume of its class is unclaimed."""
 
     @property
     def size(self) -> float:
@@ -89,8 +91,30 @@ def find_pod_volumes(
     """The volume for each delayed PVC (None to provision one), or the reasons to refuse the node, one per line."""
     is_reached = all(selects(nodes, node) for nodes in need.bound)
     volumes, problem = _match_delayed(need.delayed, node, free, space)
-    reasons = (not is_reached and AFFINITY_CONFLICT, problem, is_reached and need.lacks_volume and _VOLUME_GONE)
+    reasons = (not is_reached and _AFFINITY_CONFLICT, problem, is_reached and need.lacks_volume and _VOLUME_GONE)
     return "\n".join(reason for reason in reasons if reason) or volumes
+
+
+def as_node_selectors(need: PodVolumeClaims) -> tuple[Sequence[NodeSelector], str] | None:
+    """Selectors that admit the nodes which `find_pod_volumes` does, and its reason to refuse the others.
+
+    None if its answer depends on more than a node's labels and name, or if it could give two reasons.
+    """
+    selectors = []
+    for claim in need.delayed:
+        if claim.has_free_volumes or claim.prebound or claim.checks_capacity or claim.shared_as:
+            return None
+        if claim.storage_class.provisioner in _NO_PROVISIONER:
+            selectors.append(NodeSelector())
+        if claim.selected_node is not None:
+            selectors.append(single_node_selector(claim.selected_node))
+        if terms := [term.match_label_expressions for term in claim.storage_class.allowed_topologies]:
+            possible = (labels for labels in terms if all(each.values for each in labels))
+            required = (tuple(Requirement(each.key, "In", each.values) for each in labels) for labels in possible)
+            selectors.append(NodeSelector(tuple(map(NodeSelectorTerm, required))))
+    if need.lacks_volume or (selectors and need.bound):
+        return None
+    return (selectors, _NO_VOLUME) if selectors else (need.bound, _AFFINITY_CONFLICT)
 
 
 def _match_delayed(

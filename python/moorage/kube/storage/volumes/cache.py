@@ -107,11 +107,7 @@ class VolumeCache(AssumeCache[VolumeNeed, VolumeChoice]):
                     or self._named(("attached", mount.claim.spec.volume_name), reader)
                 )
                 handles.add(handle if may_be_attached else (handle[0], number))
-        return frozenset(each for each in handles if self._is_limited(each[0], reader))
-
-    def _is_limited(self, driver: str, reader: TrackingReader) -> bool:
-        reader.dependencies.add(("limited", driver))
-        return ("limits", driver) in self._names
+        return frozenset(each for each in handles if self._is_named(("limits", each[0]), reader))
 
     def _binding(self, mounts: Sequence[Mount], reader: TrackingReader) -> PodVolumeClaims | None:
         bound, lacks_volume, delayed = [], False, []
@@ -144,17 +140,25 @@ class VolumeCache(AssumeCache[VolumeNeed, VolumeChoice]):
             selected_node=selected,
             prebound=next(prebound, None),
             shared_as=claim.key if is_shared else None,
+            has_free_volumes=self._is_named(("free", storage_class.name), reader),
         )
 
     def _named(self, reference: Hashable, reader: TrackingReader) -> set[str]:
         reader.dependencies.add(reference)
         return self._names.get(reference, set())
 
+    def _is_named(self, reference: Hashable, reader: TrackingReader) -> bool:
+        """Like `_named`, for a result that changes only with the first name and the last."""
+        reader.dependencies.add(("any", reference))
+        return reference in self._names
+
     def _choose(self, pod: Pod, need: VolumeNeed, node: KubeNode) -> tuple[VolumeChoice, ...] | str:
         if not isinstance(need.binding, PodVolumeClaims):
             return need.binding or ()
         if isinstance(volumes := self.find_pod_volumes(need.binding, node), str):
             return volumes
+        if not volumes:
+            return ()
         mounts = mounts_of(pod, TrackingReader(self._store))
         claims = [each.claim for each in mounts if each.claim and not each.claim.is_bound]
         return tuple(
@@ -205,11 +209,7 @@ class VolumeCache(AssumeCache[VolumeNeed, VolumeChoice]):
             self._notify(self._capacities.remove(old.key))
 
     def _limits_changed(self, old: CsiNode | None, new: CsiNode | None) -> None:
-        drivers = [driver for each in (old, new) if each for driver in each.limits]
-        before = {driver for driver in drivers if ("limits", driver) in self._names}
         self._index(old, new)
-        for driver in before ^ {driver for driver in drivers if ("limits", driver) in self._names}:
-            self._invalidate(("limited", driver))
         self._notify({each.name for each in (old, new) if each})
 
     def _attachment_changed(self, old: VolumeAttachment | None, new: VolumeAttachment | None) -> None:
@@ -219,11 +219,14 @@ class VolumeCache(AssumeCache[VolumeNeed, VolumeChoice]):
     def _index(self, old: _Indexed | None, new: _Indexed | None) -> None:
         before, after = (set(_references(each)) if each else set() for each in (old, new))
         for reference in before ^ after:
+            was_named = reference in self._names
             if new is not None and reference in after:
                 self._names.add(reference, new.name)
             elif old is not None:
                 self._names.discard(reference, old.name)
             self._invalidate(reference)
+            if was_named != (reference in self._names):
+                self._invalidate(("any", reference))
 
 
 _Indexed = PersistentVolume | CsiNode | VolumeAttachment
@@ -239,6 +242,8 @@ def _references(found: _Indexed) -> Iterator[Hashable]:
     else:
         if found.spec.claim_ref is not None:
             yield "prebound", found.spec.claim_ref.key
+        if found.is_available:
+            yield "free", found.class_name
         if (handle := handle_of(found)) is not None:
             yield "handle", handle
 

@@ -186,11 +186,22 @@ impl Engine {
         let (block, nodes_tried) = match self.quota_block(ask) {
             Some((block, Some(Excess { quota: Quota::Queue(_), .. }))) => (block, false),
             Some((block, _)) => return Ok(AttemptResult::Blocked(block)),
-            None => match self.try_nodes(host, ask)? {
-                AttemptResult::Blocked(block) => (block, true),
-                done => return Ok(done),
+            None => match self.block_if_still_hopeless(ask) {
+                Some(block) => return Ok(AttemptResult::Blocked(block)),
+                None => match self.try_nodes(host, ask)? {
+                    AttemptResult::Blocked(block) => (block, true),
+                    done => return Ok(done),
+                },
             },
         };
+        // An unsigned hook that has refused the ask may also fail, so it is still asked again.
+        let is_signed = !block.events.contains(&RequeueEvent::Anything);
+        if nodes_tried
+            && is_signed
+            && let Some(block) = self.block_if_hopeless(ask)
+        {
+            return Ok(AttemptResult::Blocked(block));
+        }
         if self.state.switches.preemption == Preemption::Yunikorn && self.may_preempt(ask) {
             return self.try_preemption(host, ask, block, nodes_tried);
         }
@@ -200,7 +211,9 @@ impl Engine {
         };
         Ok(match result {
             AttemptResult::Blocked(block) if nodes_tried => {
-                AttemptResult::Blocked(self.widen_to_size_class(ask, block))
+                let block = self.widen_to_size_class(ask, block);
+                self.note_if_confined(ask, &block);
+                AttemptResult::Blocked(block)
             }
             result => result,
         })

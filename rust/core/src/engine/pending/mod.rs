@@ -6,6 +6,7 @@
 
 mod classify;
 mod events;
+mod hopeless;
 mod parking;
 mod retry;
 mod size_classes;
@@ -49,6 +50,9 @@ impl Pass {
 struct PendingAsk {
     signature: Option<Interned<Signature>>,
     was_parked: bool,
+    /// The clock of the nodes' own changes when some node was last found to suit the ask.
+    suited_at: u64,
+    obstacle: Option<Box<hopeless::Obstacle>>,
     /// Boxed, since most asks are placed at their first attempt.
     retry_state: Option<Box<RetryState>>,
 }
@@ -108,6 +112,7 @@ impl PendingQueue {
     /// Empty every backlog before the queue tree is replaced. The caller requeues the pending asks afterwards.
     pub fn clear_backlogs(&mut self) {
         self.backlogs = Default::default();
+        self.asks.values_mut().for_each(|ask| ask.obstacle = None);
     }
 }
 
@@ -146,7 +151,8 @@ impl Engine {
     fn dequeue(&mut self, ask: AskId) {
         self.queue.backlogs.iter_mut().for_each(|backlog| backlog.remove(&self.state, ask));
         self.list_for_backfill(ask, false);
-        self.queue.asks.entry(ask).signature = None;
+        let pending = self.queue.asks.entry(ask);
+        (pending.signature, pending.suited_at, pending.obstacle) = (None, 0, None);
     }
 
     /// Put a pending ask in the passes and classes where it now belongs, and arrange its timer.

@@ -45,7 +45,7 @@ impl Engine {
         Block::new(self.shared_block_key(ask), event)
     }
 
-    fn shared_block_key(&self, ask: AskId) -> BlockKey {
+    pub(super) fn shared_block_key(&self, ask: AskId) -> BlockKey {
         match self.equivalence_key(ask).filter(|_| !self.needs_own_class(ask)) {
             Some(key) => BlockKey::Shared(key, self.state.needs_slot(self.state.asks[ask].owner())),
             None => BlockKey::Singleton(ask),
