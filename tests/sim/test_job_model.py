@@ -1,8 +1,11 @@
 """Estimates, resuming, speeds, elastic jobs, dependencies and node events. Each time is worked out in a comment."""
 
+import math
+
+import numpy as np
 import pytest
 
-from moorage import InputError, NotFoundError, Plugin, sim
+from moorage import InputError, NotFoundError, Plugin, Resources, sim
 
 TWO_MODELS = "name,gpu,gpu_model,attributes\nfast,2,V100,rack=a\nslow,2,K80,rack=a\nfar,2,V100,rack=b\n"
 
@@ -261,6 +264,27 @@ def test_a_job_after_one_that_never_completes_is_blocked(run):
 def test_contradictions_are_refused(run, rows, words):
     with pytest.raises(InputError, match=words):
         run(rows)
+
+
+@pytest.mark.parametrize(
+    ("fields", "words"),
+    [
+        ({"arrival": math.nan}, "arrives at nan"),
+        ({"arrival": 1.7e12}, "at most 1e"),
+        ({"duration": math.nan, "estimate": 5}, "a duration or a think_time"),
+        ({"duration": -1, "estimate": 5}, "a duration or a think_time"),
+        ({"speed": 2}, "expected speeds such as"),
+    ],
+)
+def test_a_callers_rows_are_checked_too(fields, words):
+    with pytest.raises(InputError, match=words):
+        sim.simulate("1 x cpu=1", [sim.Job("a", Resources({"cpu": 1}), **fields)])
+
+
+def test_rows_may_hold_numpys_numbers():
+    fields = {"arrival": np.int64(10**9), "duration": np.float32(2.5), "nodes": np.int64(2), "min_members": np.int64(2)}
+    result = sim.simulate("1 x cpu=2", [sim.Job("a", Resources({"cpu": 1}), **fields)])
+    assert result.jobs[0].completion_time == 2.5
 
 
 # Nodes

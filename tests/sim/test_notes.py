@@ -87,6 +87,16 @@ def test_a_hook_that_can_have_no_effect_is_named(run, plugin, nodes, note):
     assert [each[: len(note or "")] for each in notes] == ([note] if note else [])
 
 
+def test_an_exclusive_plan_leaves_order_hooks_idle(run):
+    class ByApp(Plugin):
+        def order_app(self, app):
+            return 0
+
+    assert run("name,cpu,duration\na,1,10\n", plugins=[ByApp])[0].notes == []
+    [note] = run("name,cpu,duration\na,1,10\n", plugins=[ByApp], policy="fcfs")[0].notes
+    assert note.startswith("ByApp.order_app has no effect")
+
+
 def test_queues_without_a_configuration_are_the_problem_of_the_run(run):
     rows = "name,cpu,queue,duration\na,1,ml,10\nb,1,default,10\n"
     assert "not configured ('ml'), so 1 job cannot run. Give --config" in run(rows)[0].problem

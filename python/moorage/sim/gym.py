@@ -123,7 +123,7 @@ class SchedulingEnv(gymnasium.Env[Observation, np.int64]):
         self._capacity = np.array(list(capacity.values()))
         self.action_space = gymnasium.spaces.Discrete(window + 1)
         shapes = {"jobs": (window, len(capacity) + 3), "free": (len(capacity),), "backlog": (1,)}
-        boxes = {name: gymnasium.spaces.Box(0, 1, shape) for name, shape in shapes.items()}
+        boxes = [(name, gymnasium.spaces.Box(0, 1, shape)) for name, shape in shapes.items()]
         self.observation_space = cast("gymnasium.Space[Observation]", gymnasium.spaces.Dict(boxes))
 
     def reset(

@@ -10,6 +10,7 @@ from moorage._core import Gpu, Resources
 MILLI = 1000
 MAX_GPUS = 64
 MAX_JOBS = 5_000_000
+CLOCK_LIMIT = 1e12
 NO_GPU = Gpu(count=0)
 GPU = "moorage/gpu"
 """The resource that devices and shares of them count as."""

@@ -77,6 +77,8 @@ def _idle_hooks(
     remedy = "To order jobs, use order_app or plan"
     yield "order_ask", f"on the order of jobs: it orders the asks of one application, and each job is one. {remedy}"
     if is_exclusive(plugins):
+        for hook in ("order_ask", "order_app"):
+            yield hook, "on the order of jobs: an exclusive plan decides it"
         for hook in ("order_victim", "post_filter"):
             yield hook, "here: under an exclusive plan, only plans evict"
     elif config.preemption == "none":

@@ -14,7 +14,7 @@ from moorage.loader.specs import PluginSource
 from moorage.scheduler import Scheduler
 from moorage.sim import notes
 from moorage.sim.metrics.decisions import Recorder
-from moorage.sim.model import Job, OnEvict
+from moorage.sim.model import CLOCK_LIMIT, Job, OnEvict
 from moorage.sim.readers.inputs import (
     Nodes,
     Reading,
@@ -29,7 +29,7 @@ from moorage.sim.readers.loading import load
 from moorage.sim.readers.node_events import NodeEvents
 from moorage.sim.result import Result
 from moorage.sim.runners.context import Progress
-from moorage.sim.runners.execution import CLOCK_LIMIT, JobModel
+from moorage.sim.runners.execution import JobModel
 from moorage.sim.runners.fill import run_fill
 from moorage.sim.runners.plugins import load_configured, load_with_arguments, plugin_name
 from moorage.sim.runners.setup import new_context, new_loop, prepare_fill

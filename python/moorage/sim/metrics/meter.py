@@ -19,7 +19,7 @@ MAX_CLASSES = 500
 def new_meter(machines: Sequence[Machine], workload: Sequence[Job]) -> Meter:
     """A meter for these nodes, all present. The workload's typical jobs define fragmentation."""
     typical = typical_classes(workload) if any(machine.gpus for machine in machines) else []
-    return Meter([(it.name, it.resources, it.gpus, it.gpu_model) for it in machines], typical[:MAX_CLASSES])
+    return Meter([(it.name, it.resources, it.gpus, it.gpu_model or "") for it in machines], typical[:MAX_CLASSES])
 
 
 def allocation_percent(meter: Meter) -> dict[str, float]:

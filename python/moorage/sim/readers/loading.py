@@ -49,6 +49,6 @@ def load(
         reasons = "; ".join(f"{reason}: {count:,}" for reason, count in unusable.items())
         file = workload if isinstance(workload, str | PathLike) else None
         raise InputError(f"no row is a job that can run ({reasons})", file=file)
-    prepare.check_jobs(rows)
+    prepare.check_jobs(rows, timed)
     rows = prepare.announce_speeds(prepare.compress_arrivals(rows, compress), machines)
     return Loaded(machines, rows, Members(rows, machines), events, unusable)

@@ -72,7 +72,7 @@ class Members(Sequence[Job]):
         by_cpu = _nodes_needed(cpu, *self._cpu)
         members = min(max(_nodes_needed(gpu.count, *self._gpus), by_cpu), gpu.count) if gpu else by_cpu
         if nodes is not None or members == 1:
-            return (Size(resources, gpu, nodes or 1),)
+            return (Size(resources, gpu, int(nodes or 1)),)
         units = gpu.count or math.ceil(cpu / MILLI)
 
         def size(own: int, count: int) -> Size:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
 from moorage._core import Gpu
 from moorage.errors import InputError
-from moorage.sim.model import Job, Machine, factor_for
+from moorage.sim.model import CLOCK_LIMIT, Job, Machine, factor_for
 
 NO_TIMES = "times that are missing or run backwards"
 SPEED_TAG = "speed/"
@@ -34,19 +34,33 @@ def compress_arrivals(jobs: Sequence[Job], factor: float) -> Sequence[Job]:
     )
 
 
-def check_jobs(jobs: Sequence[Job]) -> None:
+def check_jobs(jobs: Sequence[Job], timed: bool) -> None:
     """Refuse fields that contradict each other. A file's cells are checked as they are read, but not a caller's."""
     for job in jobs:
+        if timed and not -math.inf < (job.arrival or 0.0) <= CLOCK_LIMIT:
+            raise InputError(f"job {job.name!r} arrives at {job.arrival}: expected at most {CLOCK_LIMIT:g} seconds")
+        if timed and not (0 <= (job.duration or 0.0) <= CLOCK_LIMIT and 0 <= job.think_time <= CLOCK_LIMIT):
+            raise InputError(f"job {job.name!r} has a duration or a think_time outside 0 to {CLOCK_LIMIT:g} seconds")
         if job.nodes is not None and job.nodes < 1:
             raise InputError(f"job {job.name!r} has {job.nodes} members: expected at least 1")
         if job.min_members is not None and job.gang:
             raise InputError(f"job {job.name!r} has min_members and a gang; an elastic job is one row, with members")
         if job.min_members is not None and not 1 <= job.min_members <= (job.nodes or 0):
             raise InputError(f"job {job.name!r} has min_members {job.min_members}: expected from 1 to its members")
-        if job.speed and not all(0 <= each < math.inf for each in job.speed.values()):
-            raise InputError(f"job {job.name!r} has a speed that is negative or not finite")
-        if job.spread_speed and not all(0 < each < math.inf for each in job.spread_speed.values()):
-            raise InputError(f"job {job.name!r} has a spread_speed that is not above 0")
+        if job.speed or job.spread_speed:
+            _check_speeds(job)
+
+
+def _check_speeds(job: Job) -> None:
+    speed, spread_speed = job.speed or {}, job.spread_speed or {}
+    if not isinstance(speed, Mapping) or not isinstance(spread_speed, Mapping):
+        raise InputError(
+            f"job {job.name!r}: expected speeds such as {{'V100': 2}}, and a spread such as {{'node': 0.8}}"
+        )
+    if not all(0 <= each < math.inf for each in speed.values()):
+        raise InputError(f"job {job.name!r} has a speed that is negative or not finite")
+    if not all(0 < each < math.inf for each in spread_speed.values()):
+        raise InputError(f"job {job.name!r} has a spread_speed that is not above 0")
 
 
 def drop_unusable(rows: Sequence[Job], timed: bool) -> Sequence[Job]:

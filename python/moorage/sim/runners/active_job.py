@@ -105,7 +105,7 @@ def activate(index: int, group: Group, members: Members) -> ActiveJob:
             size += count
     finish = first.duration if len(group) == 1 else first_finish(parts)
     name, is_gang = first.gang or first.name, size > 1 or bool(first.gang)
-    return ActiveJob(index, name, first, parts, size, first.min_members or size, size, is_gang, finish)
+    return ActiveJob(index, name, first, parts, size, int(first.min_members or size), size, is_gang, finish)
 
 
 def _ask_options(row: Job, gpu: Gpu) -> dict[str, Any]:

@@ -8,12 +8,11 @@ from heapq import heappop, heappush
 from moorage._core import Decision
 from moorage.errors import InputError
 from moorage.sim.metrics.job_log import JobLog
-from moorage.sim.model import Machine, OnEvict, SpeedFunction
+from moorage.sim.model import CLOCK_LIMIT, Machine, OnEvict, SpeedFunction
 from moorage.sim.runners.active_job import ActiveJob, Part, first_finish
 from moorage.sim.runners.context import RunContext
 from moorage.sim.runners.speed import speed_from_columns
 
-CLOCK_LIMIT = 1e12
 _TICK = 1e-6
 
 
@@ -80,7 +79,7 @@ class Execution:
             job.size -= len(part.keys)
         if job.size:
             job.parts = [part for part in job.parts if part.row.duration != job.next_finish]
-            job.done, job.next_finish = job.next_finish or 0.0, first_finish(job.parts)
+            job.done, job.next_finish = float(job.next_finish or 0), first_finish(job.parts)
             job.minimum = job.running = job.size
             job.gpu_time_at_risk *= job.gpu_milli / (gpu_before or 1)
             self._set_speed(job, now)
@@ -158,7 +157,7 @@ class Execution:
         else:
             job.speed = 1.0
         if (work := job.next_finish) is not None:
-            left = (work - job.done) / job.speed if work > job.done and job.speed else 0.0
+            left = (float(work) - job.done) / job.speed if work > job.done and job.speed else 0.0
             end = (job.works_from if job.works_from > now else now) + left
             if not job.speed or end > CLOCK_LIMIT:
                 message = f"job {job.name!r} runs at a speed of {job.speed:g} where it was placed, so it never ends"
