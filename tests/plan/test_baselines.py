@@ -61,3 +61,15 @@ def test_a_baseline_is_short_and_uses_only_the_public_api(name):
             assert {each.name for each in node.names} <= {*moorage.__all__, *moorage.plugins.__all__}
         if isinstance(node, ast.Attribute) and node.attr.startswith("_"):
             assert ast.unparse(node.value) == "self"
+
+
+def test_easy_does_not_evict_a_gang_that_replaces_a_lost_member():
+    scheduler = moorage.Scheduler(plugins=["easy"])
+    scheduler.add_node("n", {"cpu": 6})
+    scheduler.add_app("app"), scheduler.add_app("gang", gang=2)
+    scheduler.ask("running", "app", {"cpu": 2}, node="n", duration=10)
+    scheduler.ask("head", "app", {"cpu": 5})
+    scheduler.ask("survivor", "gang", {"cpu": 1}, node="n", duration=100)
+    scheduler.advance(1)
+    scheduler.ask("replacement", "gang", {"cpu": 1}, duration=100)
+    assert [(each.kind, each.key) for each in scheduler.schedule()] == [("allocation", "replacement")]

@@ -16,5 +16,8 @@ class Easy(Plugin):
         # This is infinity if the head waits for work without an estimate, or can never fit. Any job may then overtake.
         head_start = cycle.earliest_start(head)
         for job in jobs:
-            if cycle.start(job) and cycle.now + job.remaining > head_start and cycle.earliest_start(head) > head_start:
-                cycle.evict(job)  # A start that this plan has made is simply taken back.
+            if not cycle.start(job) or cycle.now + job.remaining <= head_start:
+                continue
+            # Evicting takes back this plan's own start. A gang that has only replaced a lost member keeps running.
+            if cycle.earliest_start(head) > head_start and job.started in (None, cycle.now):
+                cycle.evict(job)

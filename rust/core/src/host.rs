@@ -105,6 +105,10 @@ pub struct Pipeline {
 }
 
 impl Pipeline {
+    pub fn has_filters(&self) -> bool {
+        self.plugins.iter().any(|plugin| plugin.hooks.filters())
+    }
+
     pub fn plugin(&self, id: PluginId) -> &Plugin {
         &self.plugins[id.index()]
     }

@@ -20,6 +20,21 @@ enum Undo {
     SetStatus(AskId, Status),
 }
 
+impl Undo {
+    #[inline]
+    fn apply(self, state: &mut State) {
+        match self {
+            Self::RemoveFromNode(ask) => drop(state.remove_from_node(ask)),
+            Self::AddToNode(ask, placement) => state.add_to_node(ask, placement),
+            Self::Restamp(node, stamp) => state.nodes.restamp(node, stamp),
+            Self::Charge(ask, times) => state.charge(ask, times),
+            Self::CountMember(ask, times) => state.count_member(ask, times),
+            Self::CountPreempted(ask, times) => state.count_preempted(ask, times),
+            Self::SetStatus(ask, status) => drop(set_status(state, ask, status)),
+        }
+    }
+}
+
 /// The changes of transactions that have ended without being rolled back, kept so that they still can be.
 #[derive(Clone, Debug, Default)]
 pub struct Journal(Vec<Undo>);
@@ -30,7 +45,7 @@ impl Journal {
     }
 
     pub fn roll_back_to(&mut self, state: &mut State, length: usize) {
-        drop(Transaction { state, undo: self.0.drain(length..).collect() });
+        self.0.drain(length..).rev().for_each(|undo| undo.apply(state));
     }
 }
 
@@ -144,15 +159,7 @@ impl DerefMut for Transaction<'_> {
 impl Drop for Transaction<'_> {
     fn drop(&mut self) {
         while let Some(undo) = self.undo.pop() {
-            match undo {
-                Undo::RemoveFromNode(ask) => drop(self.state.remove_from_node(ask)),
-                Undo::AddToNode(ask, placement) => self.state.add_to_node(ask, placement),
-                Undo::Restamp(node, stamp) => self.state.nodes.restamp(node, stamp),
-                Undo::Charge(ask, times) => self.state.charge(ask, times),
-                Undo::CountMember(ask, times) => self.state.count_member(ask, times),
-                Undo::CountPreempted(ask, times) => self.state.count_preempted(ask, times),
-                Undo::SetStatus(ask, status) => drop(set_status(self.state, ask, status)),
-            }
+            undo.apply(self.state);
         }
     }
 }

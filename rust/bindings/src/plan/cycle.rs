@@ -12,6 +12,7 @@ use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyBool, PyMapping, PyString};
 use pyo3::{PyTraverseError, PyVisit};
 use rustc_hash::FxHashMap;
+use strum::EnumCount;
 
 use super::{Job, Jobs, Lease};
 use crate::errors::{InputError, ReentryError, quote, to_python};
@@ -20,6 +21,9 @@ use crate::plugins::PythonHost;
 use crate::views::{Ask, Blocker, Node, Queue};
 
 type Any<'py> = Bound<'py, PyAny>;
+
+/// Most plans read fewer jobs than this, so their table of views never has to grow.
+const USUAL_VIEWS: usize = 28;
 
 /// The cluster as a plan sees it, and its actions. It is valid only during that call.
 #[pyclass(frozen, module = "moorage")]
@@ -31,7 +35,7 @@ pub struct Cycle {
 
 impl Cycle {
     pub(super) fn new(lease: Lease) -> Self {
-        Self { lease, views: Mutex::default() }
+        Self { lease, views: Mutex::new(FxHashMap::with_capacity_and_hasher(USUAL_VIEWS, Default::default())) }
     }
 
     pub(super) fn view(&self, py: Python<'_>, id: JobId) -> PyResult<Py<Job>> {
@@ -113,17 +117,17 @@ impl Cycle {
 
 fn refusal_to_python<'py>(py: Python<'py>, refusal: &Refusal) -> PyResult<Any<'py>> {
     static CLASS: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
-    /// Nearly every refusal is this one, and a refusal is immutable.
-    static NO_NODES: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+    /// A refusal is immutable, so those that have only a cause are made once.
+    static BY_CAUSE: [PyOnceLock<Py<PyAny>>; RefusalCause::COUNT] = [const { PyOnceLock::new() }; RefusalCause::COUNT];
     let make = || {
         let (cause, until): (&str, _) = (refusal.cause.into(), refusal.until.map(Time::as_seconds));
         let arguments = (cause, refusal.to_string(), refusal.detail.as_deref(), until);
         CLASS.import(py, "moorage.framework.refusal", "Refusal")?.call1(arguments)
     };
-    match refusal.cause {
-        RefusalCause::Nodes => Ok(NO_NODES.get_or_try_init(py, || make().map(Bound::unbind))?.bind(py).clone()),
-        _ => make(),
+    if refusal.detail.is_some() || refusal.until.is_some() {
+        return make();
     }
+    Ok(BY_CAUSE[refusal.cause as usize].get_or_try_init(py, || make().map(Bound::unbind))?.bind(py).clone())
 }
 
 #[pymethods]

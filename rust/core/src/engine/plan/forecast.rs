@@ -2,12 +2,15 @@
 
 use smallvec::SmallVec;
 
+use super::need::Need;
 use super::start::lay_out;
 use super::{Standing, Target};
 use crate::engine::Engine;
 use crate::host::PluginSignature;
+use crate::interner::Interned;
 use crate::placer::{Group, Placer};
 use crate::prelude::*;
+use crate::ranking::Signature;
 use crate::transaction::Transaction;
 
 /// Work, by the time at which it gives its room up.
@@ -27,17 +30,17 @@ impl Engine {
         if self.job(job).listed == Some(Standing::Running) {
             return Ok(Some(self.state.now));
         }
-        let waiting = self.waiting_members(job);
-        let Ok(needed) = self.least_to_start(job, &waiting) else { return Ok(None) };
-        let (group, ends) = (self.group(host, &waiting, needed)?, self.expected_ends(job));
-        let mut from = self.state.now;
-        if !self.ranker.is_full_scan() && group.is_uniform(&self.state) {
-            let bound = first_with_room(&self.state, &group, &ends);
-            match bound.filter(|_| !self.needs_only_room(host, &group)) {
+        let (ends, mut from) = (self.expected_ends(job), self.state.now);
+        if let Some(need) = self.need(job).filter(|_| !self.ranker.is_full_scan()) {
+            let bound = first_with_room(&self.state, need, &ends);
+            match bound.filter(|_| !self.needs_only_room(host, job, need)) {
                 Some(bound) => from = bound,
                 None => return Ok(bound),
             }
         }
+        let waiting = self.waiting_members(job);
+        let Ok(needed) = self.least_to_start(job, &waiting) else { return Ok(None) };
+        let group = self.group(host, &waiting, needed)?;
         self.first_fit(host, &group, &ends, from)
     }
 
@@ -54,27 +57,29 @@ impl Engine {
             };
             Some((end, id))
         };
-        let nodes = state.nodes.iter().filter(|(_, node)| node.partition == partition);
-        let mut ends: Vec<_> = nodes.flat_map(|(_, node)| &node.work).filter_map(end).collect();
+        let mut ends = Vec::with_capacity(state.nodes.count(partition).max(16));
+        for (_, node) in state.nodes.iter().filter(|(_, node)| node.partition == partition) {
+            node.work.iter().filter_map(end).for_each(|end| ends.push(end));
+        }
         ends.sort_unstable_by_key(|&(end, _)| end);
         ends
     }
 
-    /// Whether nothing but amounts of plain resources decides where a uniform group fits.
-    fn needs_only_room(&self, host: &dyn Host, group: &Group) -> bool {
-        let (state, lead) = (&self.state, group.lead());
-        let (app, demand) = (state.asks[lead].owner(), &state.asks[lead].demand);
-        let is_unfiltered = group.members.iter().all(|member| {
-            let plugins = state.pipeline.profile(member.signature.profile).plugins.iter();
-            plugins.zip(&member.signature.per_plugin).all(|(&plugin, &signed)| {
-                signed == PluginSignature::Skip || !state.pipeline.plugin(plugin).hooks.filters()
-            })
-        });
+    /// Whether nothing but amounts of plain resources decides where the job fits.
+    fn needs_only_room(&self, host: &dyn Host, job: JobId, Need { like, is_uniform, .. }: Need) -> bool {
+        let (state, app, demand) = (&self.state, self.job(job).app, &self.state.asks[like].demand);
+        let skips_filters = |signature: &Interned<Signature>| {
+            let mut plugins = state.pipeline.profile(signature.profile).plugins.iter().zip(&signature.per_plugin);
+            plugins.all(|(&it, &signed)| signed == PluginSignature::Skip || !state.pipeline.plugin(it).hooks.filters())
+        };
+        let is_unfiltered = !state.pipeline.has_filters()
+            || self.job(job).asks.iter().all(|&ask| self.signature(ask).is_some_and(skips_filters));
         let is_limited = |quota| demand.charge.iter().any(|(resource, _)| state.maximum(quota, resource).is_some());
-        is_unfiltered
+        is_uniform
+            && is_unfiltered
             && !host.has_predicate()
             && demand.gpu.count == 0
-            && !self.keeps_to_a_domain(lead)
+            && !self.keeps_to_a_domain(like)
             && !state.quotas(app).any(is_limited)
             && state.lacks_slot(app).is_none()
     }
@@ -103,20 +108,26 @@ impl Engine {
     }
 }
 
-/// When the open nodes first have the plain resources for enough members of a uniform group.
-fn first_with_room(state: &State, group: &Group, ends: &Ends) -> Option<Time> {
-    let (signature, needed) = (&group.members[0].signature, i128::from(group.needed.total));
-    let needs = signature.demand.needs.iter().filter(|&(resource, _)| resource != ResourceId::DEVICE);
-    let (needs, open): (SmallVec<[_; 4]>, _) = (needs.collect(), state.nodes.open(signature.partition));
+/// When the open nodes first have the plain resources for what a job needs.
+fn first_with_room(state: &State, need: Need, ends: &Ends) -> Option<Time> {
+    let (needed, open) = (need.count, state.nodes.open(state.partition_of(need.like)));
+    let needs: SmallVec<[_; 4]> =
+        state.asks[need.like].demand.needs.iter().filter(|&(it, _)| it != ResourceId::DEVICE).collect();
     let places = |room: &[i128]| {
-        let times = |(&room, &(_, amount)): (&i128, &(_, i64))| room.clamp(0, i64::MAX.into()) as i64 / amount;
-        room.iter().zip(&needs).map(times).map(i128::from).fold(needed, i128::min)
+        let times = |(&room, &(_, amount)): (&i128, &(_, i64))| match room < amount.into() {
+            true => 0,
+            false => i64::try_from(room).unwrap_or(i64::MAX) / amount,
+        };
+        room.iter().zip(&needs).map(times).fold(needed, i64::min)
     };
     let (mut rooms, mut total) = (vec![0; state.nodes.slots() * needs.len()], 0);
     for node in open.iter() {
         let (ledger, room) = (&state.nodes[node].ledger, &mut rooms[node.index() * needs.len()..][..needs.len()]);
         for (room, &(resource, _)) in room.iter_mut().zip(&needs) {
-            *room = ledger.free(resource) - ledger.pipelined.get(resource) - ledger.held.get(resource);
+            *room = ledger.free(resource);
+            if ledger.earmarks > 0 {
+                *room -= ledger.pipelined.get(resource) + ledger.held.get(resource);
+            }
         }
         total += places(room);
     }

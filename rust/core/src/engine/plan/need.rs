@@ -9,8 +9,10 @@ const MOST_NODES_FOR_A_LONE_ASK: usize = 128;
 /// No layout of a job has fewer than `count` members of the size of `like`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Need {
-    like: AskId,
-    count: i64,
+    pub like: AskId,
+    pub count: i64,
+    /// Whether all members have that size.
+    pub is_uniform: bool,
 }
 
 /// The last count that fell short. The jobs of a backlog often have members of one size.
@@ -25,13 +27,18 @@ impl Engine {
     /// Whether the job would not fit even once all leaving work has left. If it has another obstacle too, this is false
     /// so that the refusal names that one.
     pub(super) fn clearly_lacks_room(&mut self, job: JobId) -> bool {
-        let known = self.job(job).need.filter(|_| !self.ranker.is_full_scan());
-        let Some(need) = known.or_else(|| self.need_of(job)) else { return false };
-        self.planning.jobs[job].need = Some(need);
+        let Some(need) = self.need(job) else { return false };
         (need.count > 1 || self.state.nodes.slots() <= MOST_NODES_FOR_A_LONE_ASK)
             && !self.has_places(need)
             && self.state.lacks_slot(self.job(job).app).is_none()
             && self.state.first_excess(need.like).is_none()
+    }
+
+    pub(super) fn need(&mut self, job: JobId) -> Option<Need> {
+        if self.job(job).need.is_none() || self.ranker.is_full_scan() {
+            self.planning.jobs[job].need = self.need_of(job);
+        }
+        self.job(job).need
     }
 
     /// `None` unless all members simply wait, and may go to any node.
@@ -48,10 +55,10 @@ impl Engine {
         }
         let (least, like) = (self.least_to_start(job, members).ok()?, members[0]);
         let others = members.iter().filter(|&&ask| asks[ask].demand != asks[like].demand).count();
-        Some(Need { like, count: least.total - others as i64 }).filter(|need| need.count > 0)
+        Some(Need { like, count: least.total - others as i64, is_uniform: others == 0 }).filter(|need| need.count > 0)
     }
 
-    fn has_places(&mut self, Need { like, count }: Need) -> bool {
+    fn has_places(&mut self, Need { like, count, .. }: Need) -> bool {
         let (nodes, demand, partition) =
             (&self.state.nodes, &self.state.asks[like].demand, self.state.partition_of(like));
         let of = (nodes.changes().clock(), partition, demand.serial());

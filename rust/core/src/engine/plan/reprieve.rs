@@ -59,8 +59,7 @@ impl Engine {
                 return Ok(Err(RefusalCause::Nodes.into()));
             }
             // What is promised here may have to take other devices, and its filters may object to the member.
-            let has_filters = self.state.pipeline.plugins.iter().any(|it| it.hooks.filters());
-            if has_filters || !has_devices(&[Releasing, Held]) {
+            if self.state.pipeline.has_filters() || !has_devices(&[Releasing, Held]) {
                 let jobs = self.state.work_on(node, Pipelined).into_iter().filter_map(|it| self.planning.jobs.of(it));
                 jobs.for_each(|job| promised.extend((!promised.contains(&job)).then_some(job)));
             }
