@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import logging
 import sys
 from contextlib import nullcontext
 from pathlib import Path
@@ -15,6 +16,7 @@ from moorage.kube.cluster.dumps import read_objects
 from moorage.kube.live import status as status_module
 from moorage.kube.live.api import path_of
 from moorage.kube.live.informer import ApiResource, read_object
+from moorage.kube.live.logs import LibraryHandler
 from moorage.kube.live.loop import ChangeGate
 from moorage.kube.live.recorder import Recorder
 from moorage.kube.live.status import StatusUpdater
@@ -162,6 +164,13 @@ def test_stuck_pods_are_explained_again_for_a_new_node_and_not_for_other_pods(mo
 
     asyncio.run(churn())
     assert steps.count("diagnose") == 2
+
+
+def test_a_librarys_traceback_is_one_line_of_the_log(capsys):
+    error = RuntimeError("closed")
+    LibraryHandler().handle(logging.makeLogRecord({"msg": "Fatal\nerror", "exc_info": (RuntimeError, error, None)}))
+    [line] = capsys.readouterr().err.splitlines()
+    assert json.loads(line)["error"] == "Fatal\nerror\nRuntimeError: closed"
 
 
 @pytest.mark.parametrize(("has_decided", "expected"), [(True, list(range(16))), (False, [0, 1, 3, 7, 15])])

@@ -1,6 +1,7 @@
 """The log of `moorage kube`: one JSON object a line, on standard error."""
 
 import json
+import logging
 import sys
 from datetime import UTC, datetime
 from typing import Literal
@@ -13,3 +14,10 @@ def log(level: Literal["info", "warning", "error"], message: str, **fields: obje
     time = datetime.now(UTC).isoformat(timespec="milliseconds")
     given = {name: value for name, value in fields.items() if value not in (None, "", ())}
     sys.stderr.write(_encode({"time": time, "level": level, "message": message, **given}) + "\n")
+
+
+class LibraryHandler(logging.Handler):
+    """Turns what the event loop and the HTTP library report, such as a broken connection, into lines of this log."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        log("warning", "a library reports a problem", library=record.name, error=self.format(record))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import gc
+import logging
 import signal
 import warnings
 from collections.abc import Awaitable, Sequence
@@ -19,7 +20,7 @@ from moorage.config.dialects.detect import MAX_MIB
 from moorage.errors import InputError, MoorageError
 from moorage.kube.live.api import Api, connect
 from moorage.kube.live.lease import Lease
-from moorage.kube.live.logs import log
+from moorage.kube.live.logs import LibraryHandler, log
 from moorage.kube.live.loop import SchedulingLoop
 from moorage.kube.live.monitoring import Monitor
 from moorage.kube.live.recorder import Recorder
@@ -52,6 +53,8 @@ def serve(settings: Settings) -> None:
     protect_inputs(settings.record, [settings.kubeconfig, settings.config, *settings.plugins])
     # Nearly all that is allocated lives long or has no cycles, so frequent collections find nothing.
     gc.set_threshold(50_000)
+    for library in ("asyncio", "aiohttp"):
+        logging.getLogger(library).handlers = [LibraryHandler(logging.WARNING)]
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: log("warning", "a warning", warning=message)
         uvloop.run(_serve(settings))
