@@ -16,7 +16,7 @@ from tests.kube.live.proxy import EXPIRE, LOSE_ANSWER
 
 pytestmark = pytest.mark.xdist_group("live")
 
-SHORT_LEASE = ("--lease-seconds", 4)
+SHORT_LEASE = ("--lease-seconds", 6)
 
 
 def add_pods(admin, numbers):
