@@ -141,7 +141,11 @@ class LiveCluster:
                 pause = min(0.05, 1.2 * pause)
 
     def wait_until_quiet(self) -> None:
-        """Wait up to three seconds for the scheduler to finish what follows its decisions, such as writing events."""
+        """Wait for the scheduler to finish what follows its decisions: all its events, then up to three seconds."""
+        # A scheduler that limits its events to so many a second may be idle with some still queued.
+        written = None
+        while written != (written := self._count_events()):
+            time.sleep(1.2)
         for _ in range(15):
             before = self.cpu_seconds()
             time.sleep(0.2)
@@ -151,6 +155,10 @@ class LiveCluster:
     def check_scheduler(self) -> None:
         if self._scheduler.poll() is not None:
             raise self._failure(f"the scheduler exited with status {self._scheduler.returncode}")
+
+    def _count_events(self) -> int:
+        page = self._client.request("GET", "/api/v1/events?limit=1")
+        return len(page["items"]) + int(page["metadata"].get("remainingItemCount", 0))
 
     def _failure(self, what: str) -> RuntimeError:
         return RuntimeError(f"{what}. The scheduler's log ends:\n{self.log.read_text(errors='replace')[-2000:]}")
