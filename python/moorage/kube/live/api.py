@@ -5,7 +5,7 @@ import random
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
-from datetime import UTC, datetime
+from functools import cache, lru_cache
 from http import HTTPStatus
 from pathlib import Path
 from typing import Any, TypeVar
@@ -25,6 +25,8 @@ Json = dict[str, Any]
 REQUEST_SECONDS = 15.0
 RENEW_SECONDS = 60.0
 MIN_RENEW_SECONDS = 5.0
+KEEPALIVE_SECONDS = 75.0
+"""A TLS handshake costs as much as several requests. The API server closes an idle connection after 90 s."""
 MAX_BACKOFF_SECONDS = 10.0
 MAX_RETRY_AFTER_SECONDS = 60.0
 
@@ -74,21 +76,27 @@ class Backoff:
 
 def path_of(api_version: str, plural: str, namespace: str = "", name: str = "", subresource: str = "") -> str:
     """The URL path of a collection, an object or its subresource."""
-    parts = [*(("namespaces", namespace) if namespace else ()), plural, name, subresource]
+    path = _collection_path(api_version, plural, namespace)
+    return path + (name and f"/{quote(name, safe='')}") + (subresource and f"/{subresource}")
+
+
+@lru_cache(maxsize=1024)
+def _collection_path(api_version: str, plural: str, namespace: str) -> str:
+    parts = ("namespaces", namespace, plural) if namespace else (plural,)
     root = "/apis/" if "/" in api_version else "/api/"
-    return root + quote(api_version) + "".join(f"/{quote(part, safe='')}" for part in parts if part)
+    return root + quote(api_version) + "".join(f"/{quote(part, safe='')}" for part in parts)
 
 
 def timestamp() -> str:
     """The current time in the API's format."""
-    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
 
 
 class _Connector(aiohttp.TCPConnector):
     """Asks `may_write` once a request has its connection, because connecting may take longer than the Lease lasts."""
 
     def __init__(self) -> None:
-        super().__init__(limit=0)
+        super().__init__(limit=0, keepalive_timeout=KEEPALIVE_SECONDS)
         self.may_write: Callable[[], bool] = lambda: True
 
     async def connect(self, req: aiohttp.ClientRequest, *arguments: Any, **options: Any) -> Connection:
@@ -111,7 +119,11 @@ class Api:
         self._loaded_at = time.monotonic()
         self._throttled_until = 0.0
 
-    async def request(
+    async def request(self, method: str, path: str, body: object = None, *, seconds: float = REQUEST_SECONDS) -> Json:
+        """Send one request, once."""
+        return parse(await self.request_text(method, path, body, seconds=seconds))
+
+    async def request_text(
         self,
         method: str,
         path: str,
@@ -120,14 +132,9 @@ class Api:
         query: Mapping[str, str | int] | None = None,
         content_type: str = "application/json",
         seconds: float = REQUEST_SECONDS,
-    ) -> Json:
-        """Send one request, once."""
+    ) -> bytes:
+        """Like `request`, for an answer that is not needed, or not whole."""
         async with self._open(method, path, body, query, content_type, seconds) as response:
-            return parse(await response.read())
-
-    async def get_text(self, path: str, query: Mapping[str, str | int], seconds: float) -> bytes:
-        """Like `request`, for an answer that is too large to parse whole."""
-        async with self._open("GET", path, None, query, "application/json", seconds) as response:
             return await response.read()
 
     async def watch(self, path: str, query: Mapping[str, str | int], seconds: int) -> AsyncGenerator[list[bytes]]:
@@ -182,7 +189,7 @@ class Api:
                 server_hostname=credentials.server_name,
                 proxy=credentials.proxy,
                 allow_redirects=False,
-                timeout=aiohttp.ClientTimeout(total=seconds),
+                timeout=_timeout(seconds),
             ) as response:
                 self.on_response(method, response.status)
                 if response.status >= 300:
@@ -224,6 +231,11 @@ async def connect(kubeconfig: Path | None) -> AsyncIterator[Api]:
         log("warning", "the kubeconfig sets insecure-skip-tls-verify, so the server's identity is not checked")
     async with _client_session() as session:
         yield Api(kubeconfig, credentials, session)
+
+
+@cache
+def _timeout(seconds: float) -> aiohttp.ClientTimeout:
+    return aiohttp.ClientTimeout(total=seconds)
 
 
 def _client_session() -> aiohttp.ClientSession:

@@ -23,6 +23,9 @@ from moorage.kube.live.writer import PodRef, Writer
 from moorage.kube.recording.session import ClusterSession
 from moorage.kube.storage.store import Choices
 
+CONCURRENT_EVICTIONS = 4
+"""Fewer than the write slots, so that a preemptor's many victims leave slots for binds, and need few connections."""
+
 
 @dataclass(slots=True)
 class _Bind:
@@ -63,6 +66,7 @@ class Binder:
         self._binds: dict[str, _Bind] = {}
         self._gang_binds: dict[str, dict[str, _Bind]] = {}
         """Each gang's binds by pod key, kept until all of them have ended."""
+        self._eviction_slots = asyncio.Semaphore(CONCURRENT_EVICTIONS)
         self._tasks: set[asyncio.Task[None]] = set()
 
     def execute(self, decision: Decision) -> None:
@@ -235,7 +239,7 @@ class Binder:
         backoff = Backoff()
         while (pod := self._session.pod(victim.key)) and pod.metadata.uid == victim.uid and not pod.terminating:
             try:
-                async with self._writer:
+                async with self._eviction_slots, self._writer:
                     condition["lastTransitionTime"] = timestamp()
                     await self._writer.patch_status(victim, {"conditions": [condition]})
                     await self._writer.send("DELETE", victim.path(), {"preconditions": {"uid": victim.uid}})

@@ -4,10 +4,11 @@ import random
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import aclosing, suppress
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypedDict, TypeVar
 from urllib.parse import quote
 
 from msgspec import Raw
+from msgspec.json import Decoder
 
 from moorage.kube.api.json_objects import Page, decode_json, split_event, split_page
 from moorage.kube.api.kinds import Pod
@@ -34,6 +35,18 @@ UNREACHABLE_SECONDS = 3.0
 
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _T = TypeVar("_T")
+
+
+class _Name(TypedDict, total=False):
+    namespace: str
+    name: str
+
+
+class _Named(TypedDict):
+    metadata: _Name
+
+
+_NAMED: Decoder[Any] = Decoder(_Named)
 
 
 class ApiResource(NamedTuple):
@@ -99,7 +112,7 @@ async def pages(api: Api, source: ApiResource) -> AsyncIterator[Page]:
     """List a kind page by page. All the pages are of one resource version, the newest."""
     query: dict[str, str | int] = {"limit": PAGE_SIZE}
     while True:
-        page = parse_with(split_page, await api.get_text(source.path(), query, LIST_SECONDS))
+        page = parse_with(split_page, await api.request_text("GET", source.path(), query=query, seconds=LIST_SECONDS))
         yield page
         if not page.continue_token:
             return
@@ -198,7 +211,7 @@ class Informer:
                         log("info", "listing again", kind=self.source.model.KIND, cause=cause)
                         return False
                     if event.type == "DELETED":
-                        self._names.discard(name := name_of(parse(event.object)))
+                        self._names.discard(name := name_of(parse_with(_NAMED.decode, event.object)))
                         self._handler(Change(self.source.model, *name))
                     elif event.type != "BOOKMARK":
                         self._put(event.object)

@@ -4,7 +4,6 @@ import asyncio
 import gc
 import time
 from collections import deque
-from contextlib import suppress
 from functools import partial
 
 from moorage._core import Decision
@@ -14,13 +13,13 @@ from moorage.errors import MoorageError
 from moorage.kube.api.kinds import KubeNode, Pod
 from moorage.kube.api.objects import KubeObject
 from moorage.kube.diagnosis.notes import batch_notes
-from moorage.kube.live.api import Api, Json, parse
+from moorage.kube.live.api import Api, Json, parse_with
 from moorage.kube.live.binder import Binder
 from moorage.kube.live.informer import ApiResource, Change, Informer, discover, with_retries
 from moorage.kube.live.logs import log
 from moorage.kube.live.monitoring import Monitor
 from moorage.kube.live.prebind import PreBinder
-from moorage.kube.live.status import StatusUpdater
+from moorage.kube.live.status import OBSERVED, StatusUpdater
 from moorage.kube.live.threads import SchedulingThread
 from moorage.kube.live.writer import PodRef, Writer
 from moorage.kube.recording.session import ClusterOptions, ClusterSession, Record
@@ -211,7 +210,7 @@ class SchedulingLoop:
         model, namespace, name, text, decoded, problem = change
         if model is Pod:
             is_bound = isinstance(decoded, Pod) and decoded.spec.node_name
-            document: Json = {"spec": {}} if text is None or is_bound else parse(text)
+            document: Json = {"spec": {}} if text is None or is_bound else parse_with(OBSERVED.decode, text)
             if document["spec"].get("nodeName") or document["spec"].get("schedulerName") not in self._scheduler_names:
                 self._status.forget(f"{namespace}/{name}")
             else:
@@ -248,11 +247,19 @@ class SchedulingLoop:
             if deadline is None or not scheduler.paused_after:
                 gate = ChangeGate()
             self._monitor.pending.set(len(self._status.unbound))
-            await asyncio.sleep(BATCH_SECONDS)
-            if not self._inbox:
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(None if deadline is None else deadline - time.time()):
-                        await self._changed.wait()
+            await self._pause(deadline)
+
+    async def _pause(self, deadline: float | None) -> None:
+        """Wait for a change or the deadline, and for at least `BATCH_SECONDS`."""
+        earliest = time.monotonic() + BATCH_SECONDS
+        if not self._inbox:
+            loop = asyncio.get_running_loop()
+            timer = None if deadline is None else loop.call_later(max(deadline - time.time(), 0), self._changed.set)
+            await self._changed.wait()
+            if timer is not None:
+                timer.cancel()
+        if (left := earliest - time.monotonic()) > 0:
+            await asyncio.sleep(left)
 
     def _decide(self, session: ClusterSession) -> tuple[list[Decision], bool]:
         start = time.monotonic()

@@ -9,7 +9,7 @@ import msgspec
 from moorage.kube.api.kinds import KubeNode
 from moorage.kube.api.objects import KubeObject
 from moorage.kube.api.store import Store
-from moorage.kube.live.api import MERGE_PATCH, ApiError, Json, permanent_error
+from moorage.kube.live.api import MERGE_PATCH, ApiError, Json, parse, permanent_error
 from moorage.kube.live.informer import ApiResource
 from moorage.kube.live.logs import log
 from moorage.kube.live.writer import PodRef, Writer
@@ -138,7 +138,7 @@ class PreBinder:
 
     async def _patch(self, path: str, read: Json, change: Json) -> Json:
         metadata = change.get("metadata", {}) | {"resourceVersion": read["metadata"]["resourceVersion"]}
-        return await self._writer.send("PATCH", path, change | {"metadata": metadata}, MERGE_PATCH)
+        return parse(await self._writer.send("PATCH", path, change | {"metadata": metadata}, MERGE_PATCH))
 
 
 def _devices(allocation: Json) -> list[tuple[str, str, str]]:

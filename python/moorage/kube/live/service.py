@@ -10,6 +10,7 @@ import warnings
 from collections.abc import Awaitable, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import uvloop
@@ -81,7 +82,8 @@ class _Service:
             asyncio.get_running_loop().add_signal_handler(number, self._stop.set)
         async with AsyncExitStack() as stack:
             api = await stack.enter_async_context(connect(settings.kubeconfig))
-            api.on_response = lambda method, status: self._monitor.requests.labels(method, status).inc()
+            counter_of = cache(self._monitor.requests.labels)
+            api.on_response = lambda method, status: counter_of(method, status).inc()
             side = await stack.enter_async_context(self._side)
             await stack.enter_async_context(side.hosting(self._monitor.serving(settings.listen, self._scheduling)))
             if settings.record is not None:
@@ -153,6 +155,8 @@ class _Service:
 
     async def _watch_config(self) -> None:
         """Poll the text, as a mounted ConfigMap changes by a symlink. Reload when two polls agree on new text."""
+        if self._settings.config is None:
+            await asyncio.Event().wait()
         seen = handled = self._config_text
         while True:
             await asyncio.sleep(RELOAD_SECONDS)

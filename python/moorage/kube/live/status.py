@@ -4,8 +4,10 @@ import asyncio
 import time
 from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypedDict
 from weakref import WeakValueDictionary
+
+from msgspec.json import Decoder
 
 from moorage._core import Ask, Blocker
 from moorage.errors import MoorageError
@@ -36,6 +38,26 @@ class Condition(NamedTuple):
     reason: str
     message: str
     nominated: str = ""
+
+
+class _Metadata(TypedDict):
+    uid: str
+    resourceVersion: str
+
+
+class _Spec(TypedDict, total=False):
+    nodeName: str
+    schedulerName: str
+
+
+class _Observed(TypedDict, total=False):
+    metadata: _Metadata
+    spec: _Spec
+    status: Json
+
+
+OBSERVED: Decoder[Any] = Decoder(_Observed)
+"""Decodes only the fields of a pod that tell whose it is, and that `StatusUpdater.observe` reads."""
 
 
 @dataclass(slots=True, weakref_slot=True)
@@ -82,6 +104,7 @@ class StatusUpdater:
         self._busy_seconds = 0.0
         """Seconds spent computing conditions since the last pause."""
         self._diagnoses: WeakValueDictionary[Hashable, _Diagnosis] = WeakValueDictionary()
+        self._has_unbound = asyncio.Event()
         self._least_age = 0.0
         """The age below which no diagnosis is repeated."""
 
@@ -91,6 +114,7 @@ class StatusUpdater:
         written = Condition(found.get("reason", ""), found.get("message", ""), status.get("nominatedNodeName", ""))
         if (known := self.unbound.get(key)) is None or known.uid != metadata["uid"] or known.unreadable:
             known = self.unbound[key] = _UnboundPod(metadata["uid"], "", written, time.monotonic())
+            self._has_unbound.set()
         known.version, known.written = metadata["resourceVersion"], written
         if unreadable:
             known.error, known.unreadable = unreadable, True
@@ -113,6 +137,9 @@ class StatusUpdater:
 
     async def run(self, session: ClusterSession) -> None:
         while True:
+            if not self.unbound:
+                self._has_unbound.clear()
+                await self._has_unbound.wait()
             await asyncio.sleep(PASS_SECONDS)
             now = time.monotonic()
             # A cycle under way has yet to try most new pods, so only one that goes on and on is not waited for.

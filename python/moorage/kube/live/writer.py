@@ -34,6 +34,7 @@ class Writer:
         self._slots = asyncio.Semaphore(CONCURRENT_WRITES)
         self._other_events: deque[tuple[PodRef, str, str]] = deque(maxlen=MAX_QUEUED_EVENTS)
         self._scheduled_events: deque[tuple[PodRef, str, str]] = deque(maxlen=MAX_QUEUED_EVENTS)
+        self._has_events = asyncio.Event()
 
     async def __aenter__(self) -> None:
         """Wait for a slot and for any Retry-After. The cluster may change meanwhile, so callers check again."""
@@ -47,28 +48,39 @@ class Writer:
     async def __aexit__(self, *_error: object) -> None:
         self._slots.release()
 
-    async def send(self, method: str, path: str, body: Json, content_type: str = "application/json") -> Json:
-        return await self.api.request(method, path, body, content_type=content_type)
+    async def send(self, method: str, path: str, body: Json, content_type: str = "application/json") -> bytes:
+        return await self.api.request_text(method, path, body, content_type=content_type)
 
-    async def patch_status(self, pod: PodRef, status: Json, version: str | None = None) -> Json:
+    async def patch_status(self, pod: PodRef, status: Json, version: str | None = None) -> None:
         """Conditions are merged by their type. With a `version`, it fails if the pod has changed since."""
         metadata = {"uid": pod.uid} | ({"resourceVersion": version} if version else {})
-        return await self.send("PATCH", pod.path("status"), {"metadata": metadata, "status": status}, STRATEGIC_PATCH)
+        await self.send("PATCH", pod.path("status"), {"metadata": metadata, "status": status}, STRATEGIC_PATCH)
 
     def event(self, pod: PodRef, reason: str, message: str) -> None:
         """Queue an event. A full queue drops its oldest."""
         (self._scheduled_events if reason == "Scheduled" else self._other_events).append((pod, reason, message))
+        self._has_events.set()
 
     async def send_events(self) -> None:
         """Send queued events until cancelled. Scheduled events go last, and only while a write slot is free."""
+        # A second's events go one after the other, because waking the process for each costs more than sending it.
+        second_ends, sent = 0.0, 0
         while True:
-            await asyncio.sleep(1 / EVENTS_PER_SECOND if self._other_events or self._scheduled_events else 0.2)
-            if queue := self._other_events or (None if self._slots.locked() else self._scheduled_events):
-                await self.api.wait_while_throttled()
-                try:
-                    await self._send_event(*queue.popleft())
-                except ApiError as error:
-                    log("warning", "an event was not written", error=error)
+            if not (self._other_events or self._scheduled_events):
+                self._has_events.clear()
+                await self._has_events.wait()
+            if (now := time.monotonic()) >= second_ends:
+                second_ends, sent = now + 1, 0
+            queue = self._other_events or (None if self._slots.locked() else self._scheduled_events)
+            if sent == EVENTS_PER_SECOND or not queue:
+                await asyncio.sleep(second_ends - now)
+                continue
+            sent += 1
+            await self.api.wait_while_throttled()
+            try:
+                await self._send_event(*queue.popleft())
+            except ApiError as error:
+                log("warning", "an event was not written", error=error)
 
     async def _send_event(self, pod: PodRef, reason: str, message: str) -> None:
         (namespace, _, name), now = pod.key.partition("/"), timestamp()
