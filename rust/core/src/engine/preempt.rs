@@ -2,14 +2,17 @@
 
 use std::collections::BTreeSet;
 
+use rustc_hash::FxHashSet;
+
 use super::{AttemptResult, ClusterEvent, Engine, NodeChange, Timer};
 use crate::config::{Preemption, Reservations, Shares};
-use crate::host::Call;
+use crate::host::{Call, PluginSignature};
+use crate::interner::Interned;
 use crate::nodes::NodeSet;
 use crate::placer::{Group, Layout, Placer, add_up_to};
-use crate::preemption::{self, Deserved, EvictableRoom, KeptRoom, PreemptionPlan, Rules};
+use crate::preemption::{self, Deserved, EvictableRoom, KeptRoom, KnownCosts, PreemptionPlan, Rules};
 use crate::prelude::*;
-use crate::ranking::RetryOn;
+use crate::ranking::{RetryOn, Signature};
 use crate::state::Quota;
 use crate::transaction::Transaction;
 
@@ -28,9 +31,15 @@ pub(super) struct PreemptionState {
     /// Work that reclaimed its room after being evicted itself; see `Rules::find_borrowers`.
     protected_from_reclaim: BTreeSet<AskId>,
     evictable: EvictableRoom,
+    costs: KnownCosts,
     /// By partition. It is worked out again after any change to what is allocated or pending.
     deserved: Vec<(PartitionId, Deserved)>,
+    /// The kinds of preemptor that have found no victims since the last such change.
+    hopeless: FxHashSet<PreemptorKind>,
 }
+
+/// Lone asks with the same leaf, priority and signature get the same plan, in any application.
+type PreemptorKind = (QueueId, i32, Interned<Signature>);
 
 impl PreemptionState {
     /// Note whether the event can give a preemptor new victims.
@@ -38,6 +47,7 @@ impl PreemptionState {
     pub fn observe(&mut self, state: &State, event: ClusterEvent) {
         if !matches!(event, ClusterEvent::RetryPreemption | ClusterEvent::CycleProgressed) {
             self.deserved.clear();
+            self.hopeless.clear();
         }
         self.victims_changed |= match event {
             // New work can take its leaf past its guarantee. Under `priority` it never helps a preemptor.
@@ -60,9 +70,14 @@ impl PreemptionState {
         self.stopped_by_filter |= retry_on > RetryOn::Room;
     }
 
+    /// Time passes and plugins change their answers between cycles, and no event says so.
+    pub fn forget_failed_plans(&mut self) {
+        self.hopeless.clear();
+    }
+
     /// The configuration has changed.
     pub fn clear_caches(&mut self) {
-        (self.evictable, self.deserved) = Default::default();
+        (self.evictable, self.costs, self.deserved, self.hopeless) = Default::default();
     }
 
     pub fn forget_ask(&mut self, ask: AskId) {
@@ -73,6 +88,7 @@ impl PreemptionState {
 impl Engine {
     pub(crate) fn start_preemption_cycle(&mut self) {
         self.preemption.retried_cells = 0;
+        self.preemption.forget_failed_plans();
         self.retry_preemption_with_filters();
     }
 
@@ -179,6 +195,26 @@ impl Engine {
         self.earmarks.all().filter(yields).flatten().copied()
     }
 
+    /// `None` if the plan could depend on anything else about the ask or its application.
+    fn kind_of_preemptor(&self, rules: &Rules, group: &Group) -> Option<PreemptorKind> {
+        let (state, [member]) = (&self.state, &group.members[..]) else { return None };
+        let ask = &state.asks[member.ask];
+        let mut plugins = state.pipeline.profile(ask.profile).plugins.iter().zip(&member.signature.per_plugin);
+        let may_differ = |(&plugin, &signed): (&PluginId, &PluginSignature)| {
+            let hooks = state.pipeline.plugin(plugin).hooks;
+            signed == PluginSignature::Unsigned && (hooks.pre_filter || hooks.filter || hooks.filter_domain)
+        };
+        let is_ordinary = !self.ranker.is_full_scan()
+            && !state.pipeline.orders_victims
+            && !plugins.any(may_differ)
+            && state.app_of(member.ask).gang.is_none()
+            && state.excesses(member.ask).all(|it| matches!(it.quota, Quota::Queue(_)))
+            && (!ask.has_earmark() || rules.displaces(state, member.ask))
+            && !(state.is_pinned(member.ask) || ask.options.nominated_node().is_some())
+            && self.excluded_nodes(member.ask).is_empty();
+        is_ordinary.then(|| (state.leaf_of(member.ask), ask.options.priority, member.signature.clone()))
+    }
+
     /// What `priority` or `reclaim` would evict for this group, or else what to retry on. Nothing is evicted.
     pub(crate) fn plan_eviction(
         &mut self,
@@ -186,7 +222,12 @@ impl Engine {
         group: &Group,
     ) -> Answer<Result<PreemptionPlan, RetryOn>> {
         let (lead, rules) = (group.lead(), self.rules_for(group));
-        if !self.may_have_victims(&rules) || !self.might_make_room(&rules, group) {
+        if !self.may_have_victims(&rules) {
+            return Ok(Err(RetryOn::Room));
+        }
+        let kind = self.kind_of_preemptor(&rules, group).filter(|_| !host.has_predicate());
+        let has_failed = kind.as_ref().is_some_and(|kind| self.preemption.hopeless.contains(kind));
+        if has_failed || !self.might_make_room(&rules, group) {
             return Ok(Err(RetryOn::Room));
         }
         let (yielding, excluded): (Vec<_>, _) = (self.yielding_to(&rules, lead).collect(), self.excluded_nodes(lead));
@@ -199,9 +240,11 @@ impl Engine {
         trial.remove_from_nodes(yielding);
         trial.remove_all(leaving);
         let mut placer = Placer::on_trial(&mut self.ranker, host, &excluded);
-        let plan = preemption::propose(&mut placer, &mut trial, group, &rules, bound.as_ref())?;
+        let costs = &mut self.preemption.costs;
+        let plan = preemption::propose(&mut placer, &mut trial, group, &rules, bound.as_ref(), costs)?;
         let retry_on = placer.retry_on;
         drop(trial);
+        self.preemption.hopeless.extend(kind.filter(|_| plan.is_none() && retry_on == RetryOn::Room));
 
         if let Some(time) = rules.next_eligible_at()
             && self.timers.due(Timer::Victims).is_none_or(|due| time < due)

@@ -67,6 +67,11 @@ impl Cost {
         let newness = top.map(|(_, newness)| newness);
         Self { broken_budgets, rank: rank.clone(), loss, newness, tie_break: state.nodes.tie_break(node) }
     }
+
+    /// The same victims' cost, with the node's place in ties as it is now.
+    pub fn on(self, state: &State, node: NodeId) -> Self {
+        Self { tie_break: state.nodes.tie_break(node), ..self }
+    }
 }
 
 /// Those of `work` that `ask` may take, least important first.

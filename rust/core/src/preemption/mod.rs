@@ -3,6 +3,7 @@
 mod candidates;
 mod evictable;
 mod guarantees;
+mod known_costs;
 mod pricing;
 mod reprieve;
 mod rules;
@@ -10,6 +11,7 @@ mod search;
 mod yunikorn;
 
 pub use evictable::{EvictableRoom, RoomBound};
+pub use known_costs::KnownCosts;
 pub use reprieve::{propose, refine};
 pub use rules::{Deserved, Rules};
 pub use yunikorn::YunikornPreemptor;

@@ -37,6 +37,9 @@ impl<'a> Pricer<'a> {
     }
 
     pub fn price(&mut self, state: &State, demand: &Demand, node: NodeId, candidates: &[Candidate]) -> Price {
+        if candidates.is_empty() {
+            return Price::CannotBeCleared;
+        }
         let (rules, mut ledger) = (self.rules, state.nodes[node].ledger.clone());
         let mut freed = SmallVec::<[(QueueId, Totals); 2]>::new();
         let mut taken = SmallVec::<[(&Candidate, Option<AppId>); 32]>::new();

@@ -3,7 +3,7 @@
 use smallvec::{SmallVec, smallvec};
 
 use super::search::VictimFinder;
-use super::{KeptRoom, PreemptionPlan, RoomBound, Rules};
+use super::{KeptRoom, KnownCosts, PreemptionPlan, RoomBound, Rules};
 use crate::placer::{FreeRoom, Group, Layout, Placer, Places};
 use crate::prelude::*;
 use crate::transaction::Transaction;
@@ -20,8 +20,9 @@ pub fn propose(
     group: &Group,
     rules: &Rules,
     bound: Option<&RoomBound>,
+    known: &mut KnownCosts,
 ) -> Answer<Option<PreemptionPlan>> {
-    let mut finder = VictimFinder::new(rules, bound);
+    let mut finder = VictimFinder::new(rules, bound, known);
     let Some(layout) = placer.lay_out(state, group, &mut finder)? else { return Ok(None) };
     let mut trial = Transaction::new(state);
     trial.remove_all(finder.taken.iter().flatten().map(|&(victim, _)| victim));

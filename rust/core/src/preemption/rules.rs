@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use crate::ask::SharedDemand;
 use crate::config::{Preemption, QueuePreemption};
 use crate::prelude::*;
 
@@ -18,6 +19,18 @@ pub(super) struct Exposure {
     outranks: Option<(i32, QueueId)>,
     reclaims: bool,
     borrowers: Vec<QueueId>,
+}
+
+/// All that the cost of clearing a node depends on, besides the node's work, its gangs and its budgets.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) struct PricingKey {
+    exposure: Exposure,
+    demand: SharedDemand,
+    /// The preemptor's leaf and the resources that it is entitled to, if it may take from other leaves.
+    reclaimer: Option<(QueueId, Vec<ResourceId>)>,
+    /// How far each borrower is above its entitlement, and whether that, if it names the resource, is above zero.
+    excesses: Vec<(QueueId, ResourceId, i128, Option<bool>)>,
+    protected: Vec<AskId>,
 }
 
 /// The rules for one preemptor. They start out with no leaf to reclaim from; see `find_borrowers`.
@@ -157,6 +170,25 @@ impl Rules {
             reclaims: self.reclaims,
             borrowers: self.borrowers.clone(),
         }
+    }
+
+    pub(super) fn pricing_key(&self, state: &State, ask: AskId) -> PricingKey {
+        let (demand, mut excesses) = (state.asks[ask].demand.clone(), Vec::new());
+        let named = |leaf| self.entitlement(state, leaf).iter().map(|(resource, _)| resource);
+        for &leaf in &self.borrowers {
+            let needed = demand.needs.iter().map(|(resource, _)| resource).chain([ResourceId::DEVICE]);
+            for resource in needed.chain(named(leaf)) {
+                let entitled = self.entitlement(state, leaf).get(resource);
+                let excess = state.queues[leaf].allocated.get(resource) - i128::from(entitled.unwrap_or(0));
+                // Any excess that clearing one node cannot use up gives the same costs.
+                let ample = i128::from(state.nodes.capacity().peak(resource)) + 1;
+                excesses.push((leaf, resource, excess.clamp(0, ample), entitled.map(|amount| amount > 0)));
+            }
+        }
+        let reclaimer = (!self.borrowers.is_empty()).then(|| (self.leaf, named(self.leaf).collect()));
+        let mut protected: Vec<_> = self.protected_from_reclaim.iter().copied().collect();
+        protected.sort_unstable();
+        PricingKey { exposure: self.exposure(state), demand, reclaimer, excesses, protected }
     }
 
     /// Whether a plan might use this ask's room. True for all that `may_take`, that it `displaces`, and that is leaving.

@@ -9,7 +9,7 @@ use smallvec::smallvec;
 use super::candidates::{Candidate, Cost, Loss, Spent, in_order, in_the_way, lacking};
 use super::pricing::{Price, Pricer, is_running};
 use super::reprieve::{VictimSet, breaks_no_gang};
-use super::{RoomBound, Rules};
+use super::{KnownCosts, RoomBound, Rules};
 use crate::placer::{FilterKey, Finder, Placer, Scope, Search};
 use crate::prelude::*;
 use crate::ranking::{Attempt, RetryOn};
@@ -26,6 +26,7 @@ pub(super) struct VictimFinder<'a> {
     rules: &'a Rules,
     /// `None` under a full scan.
     bound: Option<&'a RoomBound<'a>>,
+    known: &'a mut KnownCosts,
     pub taken: Vec<VictimSet>,
     spent: Spent,
     /// For each signature, the clock of the nodes' changes when the scope last had no free room for it.
@@ -35,7 +36,7 @@ pub(super) struct VictimFinder<'a> {
 
 impl Finder for VictimFinder<'_> {
     fn restart(&mut self) {
-        *self = Self::new(self.rules, self.bound);
+        (self.taken, self.spent, self.full_at, self.by_filter_key) = Default::default();
     }
 
     fn find(
@@ -58,9 +59,9 @@ impl Finder for VictimFinder<'_> {
 }
 
 impl<'a> VictimFinder<'a> {
-    pub fn new(rules: &'a Rules, bound: Option<&'a RoomBound<'a>>) -> Self {
+    pub fn new(rules: &'a Rules, bound: Option<&'a RoomBound<'a>>, known: &'a mut KnownCosts) -> Self {
         let (taken, spent, full_at, by_filter_key) = Default::default();
-        Self { rules, bound, taken, spent, full_at, by_filter_key }
+        Self { rules, bound, known, taken, spent, full_at, by_filter_key }
     }
 
     /// No ranking is kept for a topology domain, so after one failure only its nodes that have changed are searched.
@@ -119,7 +120,12 @@ impl<'a> VictimFinder<'a> {
         let mut options = match placer.filter_key.as_ref().and_then(|filter_key| self.by_filter_key.remove(filter_key))
         {
             Some(options) => options,
-            None => self.price_nodes(placer, trial, attempt, scope)?,
+            None => {
+                let mut known = std::mem::take(self.known);
+                let options = self.price_nodes(placer, trial, attempt, scope, &mut known);
+                *self.known = known;
+                options?
+            }
         };
         // Earlier members may have changed what a node costs, so the cheapest is priced again before it is used.
         while let Some(Reverse((listed, node))) = options.pop() {
@@ -144,6 +150,7 @@ impl<'a> VictimFinder<'a> {
         state: &mut State,
         attempt: &Attempt,
         scope: Scope,
+        known: &mut KnownCosts,
     ) -> Answer<NodeCosts> {
         let (signature, mut nodes) = (&attempt.signature, placer.usable_nodes(state, attempt, scope));
         if let Some(bound) = self.bound.filter(|_| !state.is_pinned(attempt.ask)) {
@@ -154,26 +161,37 @@ impl<'a> VictimFinder<'a> {
         let ledger_is_enough =
             self.bound.is_some() && attempt.has_only_static_filters(state) && !placer.host.has_predicate();
         let (mut pricer, mut options) = (Pricer::new(self.rules), Vec::with_capacity(nodes.len()));
+        let mut table = ledger_is_enough.then(|| known.table(state, self.rules, attempt.ask, &self.spent)).flatten();
         for node in nodes {
-            let mut price = Price::Unknown;
-            if ledger_is_enough {
-                let work = &state.nodes[node].work;
-                let candidates = in_order((self.rules, &self.spent), placer.host, state, attempt.ask, work)?;
-                if candidates.is_empty() {
-                    continue;
-                }
-                price = pricer.price(state, &signature.demand, node, &candidates);
+            if !ledger_is_enough {
+                options.extend(self.victims_on(placer, state, attempt, node)?.map(|(cost, _)| Reverse((cost, node))));
+                continue;
             }
-            let cost = match price {
-                Price::Known(cost) => {
-                    let objection = placer.objection(state, attempt, node)?;
-                    placer.retry_on = placer.retry_on.max(objection.unwrap_or(RetryOn::Room));
-                    objection.is_none().then_some(cost)
+            let cached = table.as_ref().and_then(|table| table.get(state, node));
+            let is_cached = cached.is_some();
+            let price = match cached {
+                Some(cost) => cost.map_or(Price::CannotBeCleared, Price::Known),
+                None => {
+                    let work = &state.nodes[node].work;
+                    let candidates = in_order((self.rules, &self.spent), placer.host, state, attempt.ask, work)?;
+                    pricer.price(state, &signature.demand, node, &candidates)
                 }
+            };
+            let objection = match price {
                 Price::CannotBeCleared => None,
+                _ => placer.objection(state, attempt, node)?,
+            };
+            placer.retry_on = placer.retry_on.max(objection.unwrap_or(RetryOn::Room));
+            let cost = match price {
+                Price::Known(cost) => Some(cost),
+                Price::CannotBeCleared => None,
+                Price::Unknown if objection.is_some() => continue,
                 Price::Unknown => self.victims_on(placer, state, attempt, node)?.map(|(cost, _)| cost),
             };
-            options.extend(cost.map(|cost| Reverse((cost, node))));
+            if let Some(table) = table.as_mut().filter(|_| !is_cached) {
+                table.insert(state, node, cost.clone());
+            }
+            options.extend(cost.filter(|_| objection.is_none()).map(|cost| Reverse((cost, node))));
         }
         Ok(options.into())
     }

@@ -182,7 +182,10 @@ impl Engine {
                 let (attempt, nodes_tried) = (self.attempt(host, ask)?, self.state.first_excess(ask).is_none());
                 YunikornPreemptor::new(&mut self.state, &mut self.ranker, host, &attempt).for_queue(nodes_tried)?
             }
-            (Preemption::Priority | Preemption::Reclaim, Ok(group)) => self.plan_eviction(host, &group)?.ok(),
+            (Preemption::Priority | Preemption::Reclaim, Ok(group)) => {
+                self.preemption.forget_failed_plans();
+                self.plan_eviction(host, &group)?.ok()
+            }
         };
         Ok(plan.map(|plan| (plan.node_of(ask), plan.victims)))
     }
