@@ -34,6 +34,7 @@ format: $(VENV)/.tools
 	$(BIN)/ruff format
 
 bench: install
+	$(BIN)/python -m pip install --quiet --group bench
 	$(BIN)/python -m benches $(if $(TRACES),--traces "$(TRACES)") $(if $(KUBE_BIN),--kube-bin "$(KUBE_BIN)") \
 		$(if $(YUNIKORN),--yunikorn "$(YUNIKORN)") $(if $(RELEASE),--release "$(RELEASE)") \
 		$(if $(JOBS),--jobs $(JOBS)) $(if $(SCALE),--scale $(SCALE)) $(addprefix --only ,$(ONLY))

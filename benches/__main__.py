@@ -33,7 +33,7 @@ def _existing(text: str) -> Path:
 
 def _arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benches", description=__doc__)
-    parser.add_argument("--traces", type=_existing, metavar="DIR", help="the folder with Alibaba's openb_*.csv files")
+    parser.add_argument("--traces", type=_existing, metavar="DIR", help="the folder with the public traces")
     parser.add_argument("--kube-bin", type=_existing, metavar="DIR", help="the folder with etcd and kube-* programs")
     parser.add_argument("--yunikorn", type=_existing, metavar="FILE", help="yunikorn-core's compiled scheduler tests")
     parser.add_argument("--release", type=_existing, metavar="DIR", help="a checkout of the release, already built")
