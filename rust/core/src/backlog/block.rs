@@ -53,6 +53,8 @@ pub enum BlockKey {
 pub enum RequeueEvent {
     /// An open node gets enough room. Pools are indexed by how much of this one resource they need.
     Room(PartitionId, ResourceId),
+    /// Like `Room`, but room that is still being vacated does not count.
+    FreeRoom(PartitionId, ResourceId),
     /// A node opens that would fit the ask if it were empty.
     Capacity(PartitionId, ResourceId),
     Headroom(Quota, ResourceId),
@@ -108,7 +110,10 @@ impl Block {
 impl RequeueEvent {
     pub(super) fn resource(self) -> Option<ResourceId> {
         match self {
-            Self::Room(_, resource) | Self::Capacity(_, resource) | Self::Headroom(_, resource) => Some(resource),
+            Self::Room(_, resource)
+            | Self::FreeRoom(_, resource)
+            | Self::Capacity(_, resource)
+            | Self::Headroom(_, resource) => Some(resource),
             _ => None,
         }
     }

@@ -134,6 +134,12 @@ impl Engine {
         let mut block = self.block_on_failure(&group, block_key, &failure);
         match self.earmark_of(ask) {
             Some(LedgerState::Pipelined) => {
+                // Further evictions cannot start the group sooner, and a storm of preemptors makes many.
+                for event in &mut block.events {
+                    if let RequeueEvent::Room(partition, resource) = *event {
+                        *event = RequeueEvent::FreeRoom(partition, resource);
+                    }
+                }
                 // Work that starts elsewhere may take the group's quota, or make a filter refuse its nodes.
                 block.events.push(RequeueEvent::Victims);
                 Ok(AttemptResult::Blocked(block))

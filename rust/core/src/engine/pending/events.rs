@@ -126,7 +126,7 @@ impl Engine {
         }
         let pipelines = state.switches.reservations == Reservations::Hold && node.ledger.leaving > 0;
         let soon = pipelines.then(|| state.ledger_without(id, &[LedgerState::Releasing]));
-        let ledger = soon.as_ref().unwrap_or(&node.ledger);
+        let (ledger, has_earmarks) = (soon.as_ref().unwrap_or(&node.ledger), self.earmarks.all().next().is_some());
         for backlog in self.queue.backlogs.iter_mut().filter(|backlog| backlog.has_parked()) {
             // An ask that needs no resources subscribes to CPU, which a node need not have.
             let unnamed_cpu = node.allocatable.get(ResourceId::CPU).is_none().then_some((ResourceId::CPU, 0));
@@ -134,6 +134,10 @@ impl Engine {
                 backlog.wake(state, RequeueEvent::Room(node.partition, resource), ledger.room(resource), |it| {
                     ledger.fits(it)
                 });
+                if has_earmarks {
+                    let free = RequeueEvent::FreeRoom(node.partition, resource);
+                    backlog.wake(state, free, node.ledger.room(resource), |it| node.ledger.fits(it));
+                }
                 if change == NodeChange::Opened {
                     let larger = RequeueEvent::Capacity(node.partition, resource);
                     backlog.wake(state, larger, capacity, |it| ledger.fits_when_empty(it));
