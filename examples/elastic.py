@@ -14,8 +14,8 @@ class Elastic(Plugin):
         for job in cycle.running():
             cycle.resize(job, job.min_members)
         for job in cycle.pending():
-            # A gang whose members have begun to finish may have fewer left than its minimum.
-            cycle.resize(job, min(job.min_members, len(job.asks)))
+            if not cycle.resize(job, job.min_members):
+                cycle.start(job)  # A gang needs fewer than its minimum once some members have finished.
         growing = list(cycle.running())
         while growing:
             growing = [job for job in growing if cycle.resize(job, len(job.nodes) + 1)]

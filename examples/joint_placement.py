@@ -8,6 +8,9 @@ from scipy.optimize import LinearConstraint, milp
 
 from moorage import Cycle, Plugin
 
+UNITS = np.array([0.001, 1 << 20, 0.001])
+"""Of CPU, memory and GPUs."""
+
 
 class JointPlacement(Plugin):
     def __init__(self, window: int = 12) -> None:
@@ -21,8 +24,9 @@ class JointPlacement(Plugin):
             return
         need = np.array([(job.resources["cpu"], job.resources["memory"], job.gpus) for job in jobs])
         room = np.array([(node.room["cpu"], node.room["memory"], node.room["moorage/gpu"]) for node in nodes]).clip(0)
-        unit = room.max(axis=0).clip(1)
-        need, room = need / unit, room / unit
+        # Whole numbers keep the solver's tolerances out of the answer.
+        need, room = (need / UNITS).round(), (room / UNITS).round()
+        value = (need / room.max(axis=0).clip(1)).sum(axis=1)
 
         # There is one variable for each job and each node that has room for it: 1 if the job goes there.
         job_of, node_of = (need[:, None] <= room).all(axis=2).nonzero()
@@ -31,7 +35,8 @@ class JointPlacement(Plugin):
         once = LinearConstraint(job_of == np.arange(len(jobs))[:, None], ub=1)
         fits = [LinearConstraint(need[job_of].T * (node_of == index), ub=room[index]) for index in np.unique(node_of)]
         # A bound on the search, unlike one on its time, gives the same answer on every run.
-        found = milp(-need.sum(axis=1)[job_of], integrality=1, constraints=[once, *fits], options={"node_limit": 100})
+        options = {"node_limit": 100, "mip_rel_gap": 0.01}
+        found = milp(-value[job_of], integrality=1, constraints=[once, *fits], options=options)
         if found.x is not None:
             for chosen in found.x.round().nonzero()[0]:
                 # The program knows only amounts. The engine refuses a start that a filter or a quota forbids.
