@@ -94,7 +94,7 @@ def test_a_cycle_that_passes_the_bound_fails_it(monkeypatch):
 
 def test_the_manuals_example_passes_and_can_fail():
     blocks = re.findall(r"```python\n(.*?)```", MANUAL.read_text(), re.DOTALL)
-    [code] = [block for block in blocks if "SchedulerMachine" in block]
+    [code] = [block for block in blocks if "class Machine(" in block]
     exec(code, names := {"PreferSsd": PreferSsd})
     run(names["Machine"], examples=5)
     with pytest.raises(AssertionError):

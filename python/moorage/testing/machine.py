@@ -182,8 +182,9 @@ class SchedulerMachine(RuleBasedStateMachine):
         steps = self._lockstep.history[: self._steps_before_ending if isinstance(failure, LivenessError) else None]
         note(_ShrunkCase(type(self), Case(self._first_config, [call for call, _ in steps]), failure))
 
-    def _replay(self, case: Case) -> None:
+    def _replay(self, case: Case, *, uses_model: bool) -> None:
         self._open(case.config)
+        self._lockstep.uses_model = uses_model
         for name, fields in case.calls:
             self.do(name, **fields)
 
@@ -221,9 +222,12 @@ class _ShrunkCase:
 
     def __init__(self, machine: type[SchedulerMachine], case: Case, failure: Exception) -> None:
         self.machine, self.case, self.failure = machine, case, failure
+        self._uses_model = False
 
     def __repr__(self) -> str:
-        if not self._failure_of(self.case):
+        # Shrinking has a deadline, so it goes without the model if the failure does not need it.
+        self._uses_model = self._uses_model or not self._failure_of(self.case)
+        if self._uses_model and not self._failure_of(self.case):
             return "The steps above fail only as they stand."
         case = shrink(self.case, lambda case: self._failure_of(case) is not None)
         steps = "".join(f"  scheduler.{call}\n" for call in case.calls)
@@ -231,7 +235,7 @@ class _ShrunkCase:
 
     def _failure_of(self, case: Case) -> Exception | None:
         try:
-            (machine := self.machine())._replay(case)
+            (machine := self.machine())._replay(case, uses_model=self._uses_model)
             if isinstance(self.failure, LivenessError):
                 machine._play_to_the_end()
         except Exception as error:

@@ -78,6 +78,8 @@ class Lockstep:
 
     def __init__(self, config: ConfigSource | None, setup: Setup) -> None:
         self._first_config, self._setup = load_config(config), setup
+        self.uses_model = True
+        """Without the model and its invariants, a step is several times faster."""
         self._cached = Runner(self._first_config, setup, full_scan=False)
         self.plans = PlanRecorder()
         """The plans of the latest call. They are recorded in the full scan, which has no cache to disturb."""
@@ -100,9 +102,10 @@ class Lockstep:
             self._check_state(call)
             raise
         require_equal(f"the decisions of {call}", results, self._reference.take(call), "a full scan")
-        self._follow(call, results)
-        self._check_state(call)
-        if call.name == "schedule":
+        if self.uses_model:
+            self._follow(call, results)
+            self._check_state(call)
+        if call.name == "schedule" and self.uses_model:
             require_equal("what a further full scan decides", [], self._reference.take(SCHEDULE), "a full scan")
             invariants.check_nothing_placeable(self._reference.scheduler)
         return [each for each in results if isinstance(each, Decision)]
