@@ -36,7 +36,7 @@ class JointPlacement(Plugin):
         fits = [LinearConstraint(need[job_of].T * (node_of == index), ub=room[index]) for index in np.unique(node_of)]
         # A bound on the search, unlike one on its time, gives the same answer on every run.
         options = {"node_limit": 100, "mip_rel_gap": 0.01}
-        found = milp(-value[job_of], integrality=1, constraints=[once, *fits], options=options)
+        found = milp(-value[job_of], integrality=1, bounds=(0, 1), constraints=[once, *fits], options=options)
         if found.x is not None:
             for chosen in found.x.round().nonzero()[0]:
                 # The program knows only amounts. The engine refuses a start that a filter or a quota forbids.

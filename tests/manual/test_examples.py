@@ -30,7 +30,7 @@ from moorage.scenario import Scenario
 from tests.manual.pages import PAGES, ROOT
 
 BLOCK = re.compile(
-    r'^```(?P<kind>python|console|yaml)(?: title="(?P<file>[^"]+)")?\n(?P<text>.*?)^```\n'
+    r'^```(?P<kind>python|console|yaml|csv(?= title))(?: title="(?P<file>[^"]+)")?\n(?P<text>.*?)^```\n'
     r"(?:\n```text\n(?P<shown>.*?)^```)?",
     re.MULTILINE | re.DOTALL,
 )

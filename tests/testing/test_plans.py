@@ -1,5 +1,7 @@
 """The baselines keep their orders under the state machine, and each check on plans fails a faulty policy."""
 
+import re
+
 import pytest
 from hypothesis.stateful import invariant
 
@@ -8,7 +10,7 @@ from moorage.plugins import Easy, Srtf
 from moorage.testing import SchedulerMachine, Vocabulary, check_plugin
 from moorage.testing.generate import shrinking
 from tests.testing import faulty, honest
-from tests.testing.test_subclassing import run
+from tests.testing.test_subclassing import MANUAL, run
 
 QUEUEING = Vocabulary(
     capacity={"cpu": [4, 8]},
@@ -23,22 +25,20 @@ class Planning(SchedulerMachine):
     vocabulary = QUEUEING
 
 
-class InOrderOfArrival(Planning):
-    @invariant()
-    def no_job_starts_before_an_older_one(self):
-        assert all(job.created <= other.created for job in self.plan.started for other in self.plan.waiting)
+def from_the_manual(*names):
+    blocks = re.findall(r"```python\n(.*?)```", MANUAL.read_text(), re.DOTALL)
+    [code] = [block for block in blocks if "self.plan" in block]
+    exec(code, defined := {"SchedulerMachine": Planning, "Vocabulary": Vocabulary, "invariant": invariant})
+    return [defined[name] for name in names]
+
+
+InOrderOfArrival, ProtectsTheHead = from_the_manual("Fifo", "Backfill")
 
 
 class ShortestFirst(Planning):
     @invariant()
     def no_job_starts_before_a_shorter_one(self):
         assert all(job.duration <= other.duration for job in self.plan.started for other in self.plan.waiting)
-
-
-class ProtectsTheHead(Planning):
-    @invariant()
-    def backfill_never_delays_the_head(self):
-        assert not self.plan.waiting or self.plan.waiting[0].delay == 0
 
 
 class EvictsLongerJobs(Planning):

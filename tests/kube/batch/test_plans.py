@@ -6,7 +6,7 @@ import pytest
 
 from moorage import Plugin, kube
 from moorage.plugins import Srtf
-from tests.kube.batch.batch import gang, node, pod
+from tests.kube.batch.batch import gang, node, pod, thing
 from tests.kube.build import cluster_of, decide
 
 DURATION = "moorage/duration"
@@ -28,21 +28,21 @@ def timestamp(seconds):
     return datetime.fromtimestamp(seconds, UTC).isoformat()
 
 
-def made(thing, at=0, owner=None, uid="1", duration=None, **metadata):
+def made(given, at=0, owner=None, uid="1", duration=None, **metadata):
     """The object as created at this time, by this Job."""
     controller = {"apiVersion": "batch/v1", "kind": "Job", "name": owner, "uid": uid, "controller": True}
-    annotations = thing["metadata"].get("annotations", {}) | ({DURATION: duration} if duration else {})
+    annotations = given["metadata"].get("annotations", {}) | ({DURATION: duration} if duration else {})
     more = {
         "creationTimestamp": timestamp(at),
         "ownerReferences": [controller] * bool(owner),
         "annotations": annotations,
     }
-    return thing | {"metadata": thing["metadata"] | more | metadata}
+    return given | {"metadata": given["metadata"] | more | metadata}
 
 
-def running(thing, since=0, phase="Running", **metadata):
-    changes = {"spec": thing["spec"] | {"nodeName": "n1"}, "status": {"phase": phase, "startTime": timestamp(since)}}
-    return thing | changes | {"metadata": thing["metadata"] | metadata}
+def running(given, since=0, phase="Running", **metadata):
+    changes = {"spec": given["spec"] | {"nodeName": "n1"}, "status": {"phase": phase, "startTime": timestamp(since)}}
+    return given | changes | {"metadata": given["metadata"] | metadata}
 
 
 def after_100_seconds(*objects):
@@ -59,8 +59,8 @@ def test_a_victims_replacement_is_the_same_job(is_replaced_first):
     cluster.apply(made(pod("short", 4), at=100, duration="60"))
     assert decide(cluster) == {"long-a": None}
     steps = [(cluster.delete, long), (cluster.apply, made(pod("long-b", 4), at=100, owner="long", duration="1h"))]
-    for step, thing in reversed(steps) if is_replaced_first else steps:
-        step(thing)
+    for step, each in reversed(steps) if is_replaced_first else steps:
+        step(each)
     assert decide(cluster) == {"short": "n1"}
     assert plan.saw["long-b"] == ("long-a", 0, 100)
 
@@ -135,6 +135,17 @@ def test_a_change_to_a_pod_keeps_its_place_and_counts_no_time_twice():
         ("second", ("second", 0, 0)),
         ("third", ("third", 0, 0)),
     ]
+
+
+@pytest.mark.parametrize(("guard", "evicted"), [(None, {"long": None}), ("annotation", {}), ("budget", {})])
+def test_a_plan_spares_a_protected_pod(guard, evicted):
+    annotations = {"volcano.sh/preemptable": "false"} if guard == "annotation" else {}
+    long = running(made(pod("long", 4, labels={"app": "db"}, annotations=annotations), duration="1h"))
+    selector, status = {"matchLabels": {"app": "db"}}, {"disruptionsAllowed": int(guard != "budget")}
+    budget = thing("policy/v1", "PodDisruptionBudget", "db", {"selector": selector}, status=status)
+    cluster, _ = after_100_seconds(long, budget)
+    cluster.apply(made(pod("short", 4), at=100, duration="60"))
+    assert decide(cluster) == evicted
 
 
 def test_a_moved_pods_replacement_gets_the_room_that_was_kept():
