@@ -7,7 +7,8 @@ use std::sync::Arc;
 use multiversion::multiversion;
 use smallvec::SmallVec;
 
-use super::counting::{Counting, Tallies};
+use super::counting::{Check, Counting, Tallies};
+use super::departures::Departure;
 use super::pods::HostPort;
 use super::rows::Rows;
 use super::selectors::{Effect, NodeSelector, NodeTerm, Taint, Toleration};
@@ -212,6 +213,19 @@ impl NodeFilter {
             }),
             _ => self.admitted_statically(state).is_none_or(|nodes| nodes.contains(node)),
         }
+    }
+
+    /// Whether the node is admitted, and still would be once any of its pods had been evicted.
+    pub fn admits_whatever_leaves(&self, state: &State, node: NodeId) -> bool {
+        let leaves_alone = |&ask: &AskId| Departure::of_victim(state, &state.asks[ask]) == Departure::ForItsNode;
+        let cannot_tighten = |(_, check): &(_, Check)| match check {
+            Check::Absent { .. } => true,
+            // A gang's members may leave the emptiest domain too.
+            Check::Skew { .. } => state.nodes[node].work.iter().all(leaves_alone),
+            Check::Present { .. } => false,
+        };
+        self.admits(state, node)
+            && !matches!(&*self.program, Program::Counting(counting) if !counting.filters.iter().all(cannot_tighten))
     }
 
     /// Not for a filter that `defers`.

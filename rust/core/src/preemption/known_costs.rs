@@ -13,7 +13,7 @@ const MAX_TABLES: usize = 16;
 #[derive(Clone, Debug, Default)]
 pub struct KnownCosts(Lru<PricingKey, CostTable>);
 
-/// Costs for an ask whose filters do not look at a node's work. `None` is for a node that cannot be cleared.
+/// Costs for an ask whose filters answer alike whichever victims leave. `None` is for a node that cannot be cleared.
 #[derive(Clone, Debug, Default)]
 pub(super) struct CostTable {
     /// Each cost with the stamp that its node had then.

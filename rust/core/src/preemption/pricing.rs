@@ -1,7 +1,7 @@
 //! What clearing a node would cost, worked out on a copy of its ledger.
 //!
-//! It gives the cost that `VictimFinder::victims_on` finds in a transaction, for an ask whose filters do not look at a
-//! node's work. A gang that would leave whole is summed up once, not removed again for each of its nodes.
+//! It gives the cost that `VictimFinder::victims_on` finds in a transaction, for an ask whose filters answer alike
+//! whichever victims leave. A gang that would leave whole is summed up once, not removed again for each of its nodes.
 
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;

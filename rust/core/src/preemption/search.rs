@@ -10,6 +10,7 @@ use super::candidates::{Candidate, Cost, Loss, Spent, in_order, in_the_way, lack
 use super::pricing::{Price, Pricer, is_running};
 use super::reprieve::{VictimSet, breaks_no_gang};
 use super::{KnownCosts, RoomBound, Rules};
+use crate::kube::Departure;
 use crate::placer::{FilterKey, Finder, Placer, Scope, Search};
 use crate::prelude::*;
 use crate::ranking::{Attempt, RetryOn};
@@ -156,14 +157,23 @@ impl<'a> VictimFinder<'a> {
         if let Some(bound) = self.bound.filter(|_| !state.is_pinned(attempt.ask)) {
             let mut possible = bound.nodes_for(state, signature.partition, &signature.demand);
             placer.ranker.drop_known_refusals(state, signature, &mut possible);
+            let departure = |ask: AskId| match self.rules.might_remove(state, ask) {
+                true => Departure::of_victim(state, &state.asks[ask]),
+                false => Departure::Never,
+            };
+            let before = possible.count();
+            signature.keep_possible(state, &departure, &mut possible);
+            if possible.count() < before {
+                placer.retry_on = placer.retry_on.max(RetryOn::NodeChange);
+            }
             nodes.retain(|&node| possible.contains(node));
         }
-        let ledger_is_enough =
-            self.bound.is_some() && attempt.has_only_static_filters(state) && !placer.host.has_predicate();
+        let may_use_ledger = self.bound.is_some() && !placer.host.has_predicate();
+        let is_static = attempt.has_only_static_filters(state);
         let (mut pricer, mut options) = (Pricer::new(self.rules), Vec::with_capacity(nodes.len()));
-        let mut table = ledger_is_enough.then(|| known.table(state, self.rules, attempt.ask, &self.spent)).flatten();
+        let mut table = may_use_ledger.then(|| known.table(state, self.rules, attempt.ask, &self.spent)).flatten();
         for node in nodes {
-            if !ledger_is_enough {
+            if !(may_use_ledger && (is_static || attempt.admits_whatever_leaves(state, node))) {
                 options.extend(self.victims_on(placer, state, attempt, node)?.map(|(cost, _)| Reverse((cost, node))));
                 continue;
             }

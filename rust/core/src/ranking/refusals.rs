@@ -168,6 +168,15 @@ impl Attempt {
         filters.all(|position| self.is_static(state, position))
     }
 
+    /// Whether each filter that looks at work admits this node, and still would after any of the node's work had left.
+    pub fn admits_whatever_leaves(&self, state: &State, node: NodeId) -> bool {
+        let mut filters = self.cached.filters.union(self.uncached.filters).union(self.uncached.domain_filters);
+        filters.all(|position| {
+            self.is_static(state, position)
+                || self.node_filter(position).is_some_and(|filter| filter.admits_whatever_leaves(state, node))
+        })
+    }
+
     fn is_static(&self, state: &State, position: usize) -> bool {
         matches!(self.signature.per_plugin[position], PluginSignature::Token(_))
             && state.pipeline.plugin(self.plugin(state, position)).is_static
