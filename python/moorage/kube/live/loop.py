@@ -132,10 +132,10 @@ class SchedulingLoop:
     async def _list_all(
         self, tasks: asyncio.TaskGroup, sources: list[ApiResource], *, retry_forever: bool
     ) -> list[KubeObject]:
-        self._listed = listed = {source.model: {} for source in sources}
+        self._listed = {source.model: {} for source in sources}
         for source in sources:  # One at a time, so that a busy API server still gets to the Lease's renewals.
             await self._list(tasks, source, retry_forever=retry_forever)
-        self._listed = None
+        listed, self._listed = self._listed, None
         return [each for of_kind in listed.values() for each in of_kind.values()]
 
     async def _load(self, listed: list[KubeObject]) -> ClusterSession:
