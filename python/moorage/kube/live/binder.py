@@ -23,8 +23,8 @@ from moorage.kube.live.writer import PodRef, Writer
 from moorage.kube.recording.session import ClusterSession
 from moorage.kube.storage.store import Choices
 
-CONCURRENT_EVICTIONS = 4
-"""Fewer than the write slots, so that a preemptor's many victims leave slots for binds, and need few connections."""
+CONCURRENT_EVICTIONS = 8
+"""Fewer than the write slots, so that a preemptor's many victims leave slots for binds."""
 
 
 @dataclass(slots=True)

@@ -27,6 +27,8 @@ from moorage.kube.recording.session import ClusterOptions, ClusterSession, Recor
 SLICE_SECONDS = 0.05
 BATCH_SECONDS = 0.01
 """The least pause after a slice, in which its binds go out and changes gather."""
+MAX_BATCH_SECONDS = 0.08
+"""While new pods keep coming the pause doubles up to this, because pods cost less CPU time in batches."""
 MAX_CLOCK_LAG_SECONDS = 1.0
 DISCOVERY_SECONDS = 15.0
 DRAIN_SECONDS = 10.0
@@ -93,6 +95,7 @@ class SchedulingLoop:
         self._has_loaded = False
         self._binder: Binder | None = None
         self._changed = asyncio.Event()
+        self._batch_seconds = BATCH_SECONDS
         self._draining = False
 
     @property
@@ -166,7 +169,7 @@ class SchedulingLoop:
         """List a kind, and watch it at once: the server may forget the list's version during a long load."""
         self._sources[source.model] = source
         informer = Informer(self._api, source, self._receive, self._changed.set)
-        await with_retries(informer.relist, retry_forever=retry_forever)
+        await with_retries(partial(_list_without_collecting, informer), retry_forever=retry_forever)
         self._informers[source.model] = informer
         tasks.create_task(self._watch(informer))
 
@@ -239,27 +242,30 @@ class SchedulingLoop:
                 if is_clock_behind and was_synced and not self._draining and not scheduler.paused_after:
                     self._decide(session)
                 await self._apply_changes(session)
-            deadline = None
+            deadline, has_decided = None, False
             if not self._draining and was_synced and self._is_synced():
                 decisions, is_unfinished = self._decide(session)
-                gate.count_slice(has_decided=bool(decisions))
+                gate.count_slice(has_decided=(has_decided := bool(decisions)))
                 deadline = scheduler.now if is_unfinished else scheduler.next_deadline
             if deadline is None or not scheduler.paused_after:
                 gate = ChangeGate()
             self._monitor.pending.set(len(self._status.unbound))
-            await self._pause(deadline)
+            await self._pause(deadline, has_decided=has_decided)
 
-    async def _pause(self, deadline: float | None) -> None:
-        """Wait for a change or the deadline, and for at least `BATCH_SECONDS`."""
-        earliest = time.monotonic() + BATCH_SECONDS
+    async def _pause(self, deadline: float | None, *, has_decided: bool) -> None:
+        """Wait for a change or the deadline, and then for the rest of the batch."""
+        is_due = deadline is not None and deadline <= time.time()
+        start, least = time.monotonic(), self._batch_seconds if has_decided and not is_due else BATCH_SECONDS
         if not self._inbox:
             loop = asyncio.get_running_loop()
             timer = None if deadline is None else loop.call_later(max(deadline - time.time(), 0), self._changed.set)
             await self._changed.wait()
             if timer is not None:
                 timer.cancel()
-        if (left := earliest - time.monotonic()) > 0:
-            await asyncio.sleep(left)
+        waited = time.monotonic() - start
+        self._batch_seconds = min(2 * least, MAX_BATCH_SECONDS) if waited < 2 * least else BATCH_SECONDS
+        if waited < least:
+            await asyncio.sleep(least - waited)
 
     def _decide(self, session: ClusterSession) -> tuple[list[Decision], bool]:
         start = time.monotonic()
@@ -293,3 +299,9 @@ class SchedulingLoop:
     def _report_failure(self, key: str, problem: str) -> None:
         if known := self._status.unbound.get(key):
             self._writer.event(PodRef(key, known.uid), "FailedScheduling", problem)
+
+
+async def _list_without_collecting(informer: Informer) -> None:
+    with collector_paused():
+        await informer.relist()
+        gc.freeze()

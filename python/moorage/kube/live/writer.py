@@ -10,6 +10,8 @@ from moorage.kube.live.logs import log
 
 CONCURRENT_WRITES = 16
 EVENTS_PER_SECOND = 25
+CONCURRENT_EVENTS = 8
+GATHER_SECONDS = 0.2
 MAX_QUEUED_EVENTS = 1000
 MAX_MESSAGE = 1000
 
@@ -63,24 +65,22 @@ class Writer:
 
     async def send_events(self) -> None:
         """Send queued events until cancelled. Scheduled events go last, and only while a write slot is free."""
-        # A second's events go one after the other, because waking the process for each costs more than sending it.
+        # Events go in groups, because waking the process for each one costs more than sending it.
         second_ends, sent = 0.0, 0
         while True:
             if not (self._other_events or self._scheduled_events):
                 self._has_events.clear()
                 await self._has_events.wait()
+                await asyncio.sleep(GATHER_SECONDS)
+            await self.api.wait_while_throttled()
             if (now := time.monotonic()) >= second_ends:
                 second_ends, sent = now + 1, 0
-            queue = self._other_events or (None if self._slots.locked() else self._scheduled_events)
-            if sent == EVENTS_PER_SECOND or not queue:
+            queue = self._other_events or (deque() if self._slots.locked() else self._scheduled_events)
+            if count := min(len(queue), CONCURRENT_EVENTS, EVENTS_PER_SECOND - sent):
+                sent += count
+                await asyncio.gather(*[self._send_event(*queue.popleft()) for _ in range(count)])
+            else:
                 await asyncio.sleep(second_ends - now)
-                continue
-            sent += 1
-            await self.api.wait_while_throttled()
-            try:
-                await self._send_event(*queue.popleft())
-            except ApiError as error:
-                log("warning", "an event was not written", error=error)
 
     async def _send_event(self, pod: PodRef, reason: str, message: str) -> None:
         (namespace, _, name), now = pod.key.partition("/"), timestamp()
@@ -95,4 +95,7 @@ class Writer:
             "lastTimestamp": now,
             "count": 1,
         }
-        await self.send("POST", path_of("v1", "events", namespace), event)
+        try:
+            await self.send("POST", path_of("v1", "events", namespace), event)
+        except ApiError as error:
+            log("warning", "an event was not written", error=error)
