@@ -171,10 +171,10 @@ def test_a_write_is_not_sent_if_the_lease_ends_while_it_connects(proxy, kubeconf
     async def write():
         async with connect(kubeconfig) as api:
             leads = [True]
-            api.write_only_while(lambda: bool(leads))
+            api.is_leading = lambda: bool(leads)
             asyncio.get_running_loop().call_soon(leads.clear)
             with pytest.raises(ApiError, match="no longer holds the lease"):
-                await api.request("POST", EVENTS, {})
+                await api.write("POST", EVENTS, {})
             await api.request("GET", NODES)
 
     asyncio.run(write())

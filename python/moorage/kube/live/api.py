@@ -5,7 +5,7 @@ import random
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
-from functools import cache, lru_cache
+from functools import lru_cache
 from http import HTTPStatus
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,11 +13,11 @@ from urllib.parse import quote
 
 import aiohttp
 import msgspec
-from aiohttp.connector import Connection
 
 from moorage import __version__
 from moorage.errors import InputError, MoorageError
 from moorage.kube.live.credentials import Credentials, load_credentials
+from moorage.kube.live.direct import Answer, DirectSender
 from moorage.kube.live.logs import log
 
 Json = dict[str, Any]
@@ -92,27 +92,15 @@ def timestamp() -> str:
     return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
 
 
-class _Connector(aiohttp.TCPConnector):
-    """Asks `may_write` once a request has its connection, because connecting may take longer than the Lease lasts."""
-
-    def __init__(self) -> None:
-        super().__init__(limit=0, keepalive_timeout=KEEPALIVE_SECONDS)
-        self.may_write: Callable[[], bool] = lambda: True
-
-    async def connect(self, req: aiohttp.ClientRequest, *arguments: Any, **options: Any) -> Connection:
-        connection = await super().connect(req, *arguments, **options)
-        if req.method != "GET" and not self.may_write():
-            connection.release()
-            raise ApiError("this replica no longer holds the lease")
-        return connection
-
-
 class Api:
     """One pool of connections. Credentials are read again after a 401, and a service account's every minute."""
 
     def __init__(self, kubeconfig: Path | None, credentials: Credentials, session: aiohttp.ClientSession) -> None:
         self.server = credentials.server
         self.on_response: Callable[[str, int], None] = lambda _method, _status: None
+        self.is_leading: Callable[[], bool] = lambda: True
+        """`write` asks this once it has its connection, because connecting may take longer than the Lease lasts."""
+        self._sender: DirectSender | None = None
         self._kubeconfig = kubeconfig
         self._credentials = credentials
         self._session = session
@@ -121,36 +109,40 @@ class Api:
 
     async def request(self, method: str, path: str, body: object = None, *, seconds: float = REQUEST_SECONDS) -> Json:
         """Send one request, once."""
-        return parse(await self.request_text(method, path, body, seconds=seconds))
+        async with self._open(method, path, body, None, seconds) as response:
+            return parse(await response.read())
 
-    async def request_text(
-        self,
-        method: str,
-        path: str,
-        body: object = None,
-        *,
-        query: Mapping[str, str | int] | None = None,
-        content_type: str = "application/json",
-        seconds: float = REQUEST_SECONDS,
-    ) -> bytes:
-        """Like `request`, for an answer that is not needed, or not whole."""
-        async with self._open(method, path, body, query, content_type, seconds) as response:
+    async def get_text(self, path: str, query: Mapping[str, str | int], seconds: float) -> bytes:
+        """Like `request`, for an answer that is too large to parse whole."""
+        async with self._open("GET", path, None, query, seconds) as response:
             return await response.read()
 
     async def watch(self, path: str, query: Mapping[str, str | int], seconds: int) -> AsyncGenerator[list[bytes]]:
         """Yield the lines of a watch in batches. The first batch is empty, and signals that the watch is open."""
         query = {**query, "watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": seconds}
-        async with self._open("GET", path, None, query, "application/json", seconds + REQUEST_SECONDS) as response:
+        async with self._open("GET", path, None, query, seconds + REQUEST_SECONDS) as response:
             yield []
             rest = b""
             async for chunk in response.content.iter_any():
                 *lines, rest = (rest + chunk).split(b"\n")
                 yield [line for line in lines if line]
 
-    def write_only_while(self, is_leading: Callable[[], bool]) -> None:
-        """From now on, any request but a GET fails unsent unless this holds."""
-        assert isinstance(self._session.connector, _Connector)
-        self._session.connector.may_write = is_leading
+    async def write(self, method: str, path: str, body: Json, content_type: str = "application/json") -> bytes:
+        """Send one of the leader's writes, once. The answer is left unparsed, since few callers need it."""
+        await self._renew_if_due()
+        try:
+            self._sender = self._sender or DirectSender(self._session, self._credentials)
+            async with asyncio.timeout(REQUEST_SECONDS):
+                answer = await self._sender.send(
+                    method, path, msgspec.json.encode(body), content_type, self._check_lease
+                )
+        except (aiohttp.ClientError, OSError, ValueError) as cause:
+            self.on_response(method, 0)
+            raise ApiError(_describe_no_answer(self.server, cause, REQUEST_SECONDS)) from None
+        self.on_response(method, answer.status)
+        if answer.status >= 300:
+            raise await self._error_from(f"{method} {path}", answer)
+        return answer.body
 
     @asynccontextmanager
     async def duplicate(self) -> AsyncIterator["Api"]:
@@ -167,16 +159,9 @@ class Api:
 
     @asynccontextmanager
     async def _open(
-        self,
-        method: str,
-        path: str,
-        body: object,
-        query: Mapping[str, str | int] | None,
-        content_type: str,
-        seconds: float,
+        self, method: str, path: str, body: object, query: Mapping[str, str | int] | None, seconds: float
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        if self._kubeconfig is None and time.monotonic() - self._loaded_at > RENEW_SECONDS:
-            await self._renew()
+        await self._renew_if_due()
         credentials = self._credentials
         try:
             async with self._session.request(
@@ -184,25 +169,26 @@ class Api:
                 self.server + path,
                 params=query,
                 data=None if body is None else msgspec.json.encode(body),
-                headers=(("Content-Type", content_type), *credentials.headers),
+                headers=(("Content-Type", "application/json"), *credentials.headers),
                 ssl=credentials.tls,
                 server_hostname=credentials.server_name,
                 proxy=credentials.proxy,
                 allow_redirects=False,
-                timeout=_timeout(seconds),
+                timeout=aiohttp.ClientTimeout(total=seconds),
             ) as response:
                 self.on_response(method, response.status)
                 if response.status >= 300:
-                    raise await self._error_from(f"{method} {path}", response)
+                    answer = Answer(response.status, response.reason, response.headers, await response.read())
+                    raise await self._error_from(f"{method} {path}", answer)
                 yield response
         except (aiohttp.ClientError, OSError) as cause:
             self.on_response(method, 0)
             raise ApiError(_describe_no_answer(self.server, cause, seconds)) from None
 
-    async def _error_from(self, request: str, response: aiohttp.ClientResponse) -> ApiError:
+    async def _error_from(self, request: str, response: Answer) -> ApiError:
         message, retry_after = response.reason, 0.0
         with suppress(ApiError):
-            message = parse(await response.read()).get("message") or message
+            message = parse(response.body).get("message") or message
         if (header := response.headers.get("Retry-After", "")).isdecimal():
             retry_after = min(float(header), MAX_RETRY_AFTER_SECONDS)
         if response.status == TOO_MANY_REQUESTS:
@@ -211,6 +197,14 @@ class Api:
             await self._renew()
         cause = _CAUSES.get(response.status, "the API server refuses")
         return ApiError(f"{cause}: {message} ({response.status} to {request})", response.status, retry_after)
+
+    def _check_lease(self) -> None:
+        if not self.is_leading():
+            raise ApiError("this replica no longer holds the lease")
+
+    async def _renew_if_due(self) -> None:
+        if self._kubeconfig is None and time.monotonic() - self._loaded_at > RENEW_SECONDS:
+            await self._renew()
 
     async def _renew(self) -> None:
         self._loaded_at = time.monotonic()
@@ -221,7 +215,7 @@ class Api:
             return
         # After `kubectl config use-context`, the file's token is another cluster's.
         if new.server == self.server:
-            self._credentials = new
+            self._credentials, self._sender = new, None
 
 
 @asynccontextmanager
@@ -233,15 +227,11 @@ async def connect(kubeconfig: Path | None) -> AsyncIterator[Api]:
         yield Api(kubeconfig, credentials, session)
 
 
-@cache
-def _timeout(seconds: float) -> aiohttp.ClientTimeout:
-    return aiohttp.ClientTimeout(total=seconds)
-
-
 def _client_session() -> aiohttp.ClientSession:
     # Compressing a list costs the API server more than sending it.
     headers = {"User-Agent": f"moorage/{__version__}", "Accept": "application/json", "Accept-Encoding": "identity"}
-    return aiohttp.ClientSession(connector=_Connector(), headers=headers, cookie_jar=aiohttp.DummyCookieJar())
+    connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=KEEPALIVE_SECONDS)
+    return aiohttp.ClientSession(connector=connector, headers=headers, cookie_jar=aiohttp.DummyCookieJar())
 
 
 def parse(data: bytes | msgspec.Raw) -> Json:

@@ -112,7 +112,7 @@ async def pages(api: Api, source: ApiResource) -> AsyncIterator[Page]:
     """List a kind page by page. All the pages are of one resource version, the newest."""
     query: dict[str, str | int] = {"limit": PAGE_SIZE}
     while True:
-        page = parse_with(split_page, await api.request_text("GET", source.path(), query=query, seconds=LIST_SECONDS))
+        page = parse_with(split_page, await api.get_text(source.path(), query, LIST_SECONDS))
         yield page
         if not page.continue_token:
             return

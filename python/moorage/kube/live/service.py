@@ -93,7 +93,7 @@ class _Service:
             if settings.leader_elect and not settings.dry_run:
                 side_api = await stack.enter_async_context(side.hosting(api.duplicate()))
                 lease = Lease(side_api, settings.lease_namespace, settings.scheduler_name, settings.lease_seconds)
-                api.write_only_while(lease.held)
+                api.is_leading = lease.held
                 stack.push_async_callback(lambda: side.run(lease.release()))
             await _race(self._run_elections(api, lease), self._watch_config())
         log("info", "stopped")

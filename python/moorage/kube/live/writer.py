@@ -51,7 +51,7 @@ class Writer:
         self._slots.release()
 
     async def send(self, method: str, path: str, body: Json, content_type: str = "application/json") -> bytes:
-        return await self.api.request_text(method, path, body, content_type=content_type)
+        return await self.api.write(method, path, body, content_type)
 
     async def patch_status(self, pod: PodRef, status: Json, version: str | None = None) -> None:
         """Conditions are merged by their type. With a `version`, it fails if the pod has changed since."""
