@@ -8,7 +8,9 @@ from hypothesis.stateful import invariant
 from moorage import InputError, Plugin
 from moorage.plugins import Easy, Srtf
 from moorage.testing import SchedulerMachine, Vocabulary, check_plugin
+from moorage.testing.fresh import ObservedScheduler
 from moorage.testing.generate import shrinking
+from moorage.testing.plans import PlanRecorder
 from tests.testing import faulty, honest
 from tests.testing.test_subclassing import MANUAL, run
 
@@ -123,6 +125,22 @@ def test_the_machine_finds_a_plan_that_never_finishes(plugin, message):
     with pytest.raises(AssertionError, match=message) as failure:
         run(machine(Planning, plugin))
     assert "The same failure in fewer steps" in "".join(failure.value.__notes__)
+
+
+@pytest.mark.parametrize(("first_member", "delay"), [({}, 40), ({"node": "n1"}, 0)])
+def test_the_delay_is_that_of_the_starts_which_overtook(first_member, delay):
+    scheduler = ObservedScheduler(recorder := PlanRecorder(), plugins=[Greedy])
+    scheduler.add_node("n1", {"cpu": 4})
+    scheduler.add_app("app")
+    scheduler.ask("running", "app", {"cpu": 2}, node="n1", duration=60)
+    scheduler.ask("head", "app", {"cpu": 4})
+    scheduler.add_app("gang", gang=2)
+    scheduler.ask("one", "gang", {"cpu": 1}, duration=100, **first_member)
+    scheduler.ask("two", "gang", {"cpu": 1}, duration=100)
+    scheduler.schedule()
+    [plan] = recorder.records
+    assert [job.key for job in plan.started] == ["gang"]
+    assert [(job.key, job.delay) for job in plan.waiting] == [("head", delay)]
 
 
 def test_an_invariant_on_plans_needs_a_plan():

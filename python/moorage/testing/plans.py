@@ -55,23 +55,21 @@ class PlanRecorder:
         return hooks | {"plan": wraps(plan)(partial(self._record, plan))}, Context
 
     def _record(self, plan: Hook, cycle: Cycle) -> object:
-        arrivals, before = list(cycle.pending()), {job: _copy(job) for job in cycle.running()}
+        # A gang that has lost members may wait although some of it runs, and may go on waiting after a start.
+        members_before = {job: len(job.nodes) for job in cycle.pending()}
+        before = {job: _copy(job) for job in cycle.running()}
         reply = plan(cycle)
-        running, waiting = list(cycle.running()), list(cycle.pending())
-        started = [job for job in arrivals if job in running]
-
-        def overtakers(job: Job) -> list[Job]:
-            """A job that has lost its promised room was not among the arrivals, and has only its age to go by."""
-            if job not in arrivals:
-                return [other for other in started if other.created > job.created]
-            return [other for other in arrivals[arrivals.index(job) :] if other in started]
-
+        started = [job for job, members in members_before.items() if len(job.nodes) > members]
+        running = sorted({*cycle.running(), *started})
+        waiting = [job for job in cycle.pending() if job not in started]
+        # Evicting a gang that already ran in part would undo more than its start, so it counts in no `delay`.
+        undoable = [job for job in started if not members_before[job]]
         record = PlanRecord(
             cycle.now,
             started=[_copy(job) for job in started],
             evicted=[was for job, was in before.items() if not job.nodes],
             running=[_copy(job) for job in running],
-            waiting=[_copy(job, _delay(cycle, job, overtakers(job))) for job in waiting],
+            waiting=[_copy(job, _delay(cycle, job, [other for other in undoable if other > job])) for job in waiting],
         )
         self.records.append(record)
         return reply
