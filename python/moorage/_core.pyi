@@ -155,9 +155,6 @@ class App:
     user: Final[str]
     groups: Final[list[str]]
     tags: Final[dict[str, str]]
-    def __lt__(self, other: Job, /) -> bool:
-        """Jobs compare by arrival."""
-    def __hash__(self) -> int: ...
     state: Final[str]
     submitted: Final[float]
     pending: Final[Resources]
@@ -256,6 +253,9 @@ class Job:
     queue: Final[str]
     user: Final[str]
     tags: Final[dict[str, str]]
+    def __lt__(self, other: Job, /) -> bool:
+        """Jobs compare by arrival."""
+    def __hash__(self) -> int: ...
     def __deepcopy__(self, _memo: object) -> Self: ...
 
 @final

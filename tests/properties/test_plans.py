@@ -5,7 +5,7 @@ import random
 from collections import Counter
 from contextlib import suppress
 
-from moorage import ConfigError, Plugin
+from moorage import ConfigError, Plugin, Scheduler
 from moorage.config import load_config
 from moorage.testing.generate.calls import SCHEDULE, Call, asked_again
 from moorage.testing.generate.combining import CombiningGenerator
@@ -45,7 +45,7 @@ class Erratic(Plugin):
                 assert cycle.earliest_start(job) >= cycle.now
                 cycle.why_pending(job)
             elif action == "wake":
-                cycle.wake_at(cycle.now + pick((0.001, 1, 40)))
+                cycle.wake_at(cycle.now + pick((-1, 1, 40)))
             else:
                 size = [pick(range(len(job.asks) + 2))] if action == "resize" else []
                 place = [] if action == "evict" else [self.target(job, [node.id for node in cycle.nodes()])]
@@ -129,6 +129,27 @@ def play(seed, outcomes):
     except BaseException as error:
         error.add_note(shrunk(seed, run.case, error))
         raise
+
+
+def test_a_plan_may_ask_why_a_gang_waits_after_evicting_it_while_its_spares_have_holds():
+    causes = []
+
+    class EvictsAndAsks(Plugin):
+        def plan(self, cycle):
+            for job in cycle.running():
+                assert cycle.evict(job)
+                causes.extend(blocker.cause for blocker in cycle.why_pending(job))
+
+    scheduler = Scheduler({"hold_after": 0, "hold_share": 1}, [EvictsAndAsks])
+    scheduler.add_nodes({"id": name, "capacity": {"cpu": 1}} for name in ("n1", "n2"))
+    scheduler.add_app("gang", gang=2)
+    scheduler.ask_many(list("abcd"), app="gang", resources={"cpu": 1})
+    scheduler.schedule()
+    assert all(ask.node for ask in scheduler.pending())
+    scheduler.add_app("any change")
+    assert sorted(decision.key for decision in scheduler.schedule() if decision.needs_confirm) == ["a", "b"]
+    assert "gang_room" in causes
+    scheduler.audit()
 
 
 def test_the_engine_keeps_every_invariant_under_random_actions():

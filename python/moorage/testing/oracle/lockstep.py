@@ -29,6 +29,7 @@ class Fault(NamedTuple):
 
 
 Results = list[Decision | Fault]
+_TICK = 1e-6
 
 
 @dataclass(frozen=True)
@@ -106,7 +107,8 @@ class Lockstep:
             self._follow(call, results)
             self._check_state(call)
         if call.name == "schedule" and self.uses_model:
-            require_equal("what a further full scan decides", [], self._reference.take(SCHEDULE), "a full scan")
+            if not self._may_plan_again():
+                require_equal("what a further full scan decides", [], self._reference.take(SCHEDULE), "a full scan")
             invariants.check_nothing_placeable(self._reference.scheduler)
         return [each for each in results if isinstance(each, Decision)]
 
@@ -130,6 +132,11 @@ class Lockstep:
         again = Runner(self._first_config, self._setup, full_scan=False)
         for call, results in self.history:
             require_equal(f"the decisions of {call}", results, again.take(call), "a second run")
+
+    def _may_plan_again(self) -> bool:
+        """A plan that has asked for a time that has come is called in the next cycle, and its timer is one tick away."""
+        deadline = self.scheduler.next_deadline
+        return self.has_plans and deadline is not None and round(deadline - self.scheduler.now, 6) <= _TICK
 
     def _reset_model(self, config: Config, now: float) -> None:
         self.model = ModelState(config, now)
