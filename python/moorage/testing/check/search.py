@@ -145,7 +145,7 @@ class _Search:
         report.varied = {kind: learner.keys_read(kind) for kind in ("attributes", "tags")}
         report.varied["resources"] = list(learner.accesses.resources)
         if refused := [f"{kind[:-1]} {key}={next(iter(values))}" for (kind, key), values in learner.refused.items()]:
-            report.warnings.append(f"values that a hook cannot parse were left out, such as {', '.join(refused[:3])}.")
+            report.warnings.append(f"values that a hook cannot parse were left out, such as {', '.join(refused)}.")
 
     def _draw(self) -> tuple[CheckTarget, Case]:
         values = ValueGenerator(self._random.randrange, self._learner.vocabulary(self._random.choice(self._scales)))

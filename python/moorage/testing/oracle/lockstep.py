@@ -134,7 +134,7 @@ class Lockstep:
             require_equal(f"the decisions of {call}", results, again.take(call), "a second run")
 
     def _may_plan_again(self) -> bool:
-        """A plan that has asked for a time that has come is called in the next cycle, and its timer is one tick away."""
+        """A plan that asks for a time that has come is called in the next cycle. Its timer is one tick away."""
         deadline = self.scheduler.next_deadline
         return self.has_plans and deadline is not None and round(deadline - self.scheduler.now, 6) <= _TICK
 

@@ -101,7 +101,8 @@ class ModelState:
             self.allocate(work, self.nodes[decision.node or ""], decision.devices)
         elif decision.needs_confirm:
             work.leaving = decision.termination
-            self.may_keep_devices |= bool(work.gpu and not work.ask.placeholder and decision.preemptor is None)
+            is_by_plan = decision.termination == "PREEMPTED_BY_SCHEDULER" and decision.preemptor is None
+            self.may_keep_devices |= is_by_plan and bool(work.gpu)
         elif decision.kind == "release":
             self.end(work)
 
