@@ -50,9 +50,19 @@ class ProgramPlugin(KubePlugin):
 
     The engine then runs that against its index of pods and nodes, in place of the hooks that filter and score. It
     calls the hooks if a subclass overrides any of them, and in a full scan.
+
+    What a program needs is kept up to date by private watchers, since a subclass may replace `watches` or
+    `object_changed`.
     """
 
     _signs_with_programs = True
+
+    _followed: ClassVar[tuple[type[KubeObject], ...]] = ()
+    """The kinds whose changes the plugin follows by other means, so that `object_changed` need not invalidate."""
+
+    def object_changed(self, old: Any, new: Any) -> None:
+        if not isinstance(new or old, self._followed):
+            super().object_changed(old, new)
 
     @property
     def _engine(self) -> Engine:

@@ -7,7 +7,10 @@ from moorage.framework.plugin import SKIP, Skip
 from moorage.kube.plugins.base import ProgramPlugin
 
 Domain = tuple[str | None, ...]
-"""A node's value for each label key that a program counts by. Where it counts per node, the value is the node's id."""
+"""A node's value for each label key that a program counts by. Where it counts per node, the value is the node's id.
+
+A subclass may append values of its own.
+"""
 
 
 class CountingPlugin(ProgramPlugin):
@@ -26,11 +29,13 @@ class CountingPlugin(ProgramPlugin):
 
     def filter_domain(self, ask: Ask, domain: Domain) -> str | None:
         program = self._program(ask)
-        return self._engine.filter_domain(program, domain) if program else None
+        return self._engine.filter_domain(program, domain[: len(program.keys)]) if program else None
 
     def score_domains(self, ask: Ask, domains: Mapping[Domain, int]) -> Mapping[Domain, float] | Skip:
-        program, rows = self._program(ask), [domain for domain, nodes in domains.items() for _ in range(nodes)]
-        scores = self._engine.score_domains(program, rows) if program else None
+        if not (program := self._program(ask)):
+            return SKIP
+        rows, width = [domain for domain, nodes in domains.items() for _ in range(nodes)], len(program.keys)
+        scores = self._engine.score_domains(program, [row[:width] for row in rows])
         return SKIP if scores is None else dict(zip(rows, scores, strict=True))
 
     def _program(self, ask: Ask) -> Program | None:

@@ -1,5 +1,3 @@
-from typing import Any
-
 from moorage._core import Ask, Program
 from moorage.errors import InputError
 from moorage.framework.plugin import Context
@@ -16,7 +14,7 @@ class InterPodAffinity(CountingPlugin):
     """
 
     weight = 2
-    watches = (Namespace,)
+    watches = _followed = (Namespace,)
 
     def __init__(
         self, hard_pod_affinity_weight: int = 1, ignore_preferred_terms_of_existing_pods: bool = False
@@ -27,18 +25,19 @@ class InterPodAffinity(CountingPlugin):
         self._needs_own_preference = ignore_preferred_terms_of_existing_pods
 
     def setup(self, context: Context) -> None:
+        self.store.watch(Namespace, self._namespace_changed)
         super().setup(context)
         self._latest: Program | None = None
         if self._has_own_sign:
             self.store.watch(Pod, self._pod_changed)
             self.store.watch(KubeNode, self._node_changed)
 
-    def object_changed(self, old: Any, new: Any) -> None:
-        if isinstance(changed := new or old, Namespace):
-            selects_others = self._engine.set_namespace(changed.name, new.metadata.labels if new else {})
-            if not (selects_others or self._has_own_sign):
-                return
-        self.context.invalidate()
+    def _namespace_changed(self, old: Namespace | None, new: Namespace | None) -> None:
+        changed = new or old
+        assert changed is not None
+        selects_others = self._engine.set_namespace(changed.name, new.metadata.labels if new else {})
+        if selects_others or self._has_own_sign:
+            self.context.invalidate()
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         if any(pod and pod.info.terms for pod in (old, new)):

@@ -3,6 +3,7 @@ from typing import Any
 
 from moorage._core import Ask, Node, Program
 from moorage.framework.plugin import SKIP, Skip
+from moorage.kube.api.kinds import Pod
 from moorage.kube.api.objects import convert
 from moorage.kube.api.pod_info import NodeRules
 from moorage.kube.api.selectors import NodeSelector
@@ -20,6 +21,7 @@ class NodeAffinity(ProgramPlugin):
     weight = 2
     static = True
     normalize = "max"
+    watches = _followed = (Pod,)
 
     def __init__(self, added_affinity: Mapping[str, Any] | None = None) -> None:
         added = convert(added_affinity or {}, NodeAffinityRules)

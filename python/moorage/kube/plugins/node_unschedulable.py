@@ -3,6 +3,7 @@ from functools import lru_cache
 
 from moorage._core import Ask, Node, Program
 from moorage.framework.plugin import SKIP
+from moorage.kube.api.kinds import KubeNode
 from moorage.kube.api.selectors import Taint
 from moorage.kube.plugins.base import ProgramPlugin
 
@@ -15,9 +16,14 @@ class NodeUnschedulable(ProgramPlugin):
     """Refuse cordoned nodes, unless the pod tolerates the taint that stands for a cordon."""
 
     static = True
+    watches = _followed = (KubeNode,)
 
     def sign(self, ask: Ask) -> Hashable:
-        return SKIP if _tolerates_cordons(ask.data.info.tolerations) else _PROGRAM
+        tolerations: Hashable = ask.data.info.tolerations
+        if type(self).sign is not NodeUnschedulable.sign:
+            # The subclass's filter may read any toleration, and may refuse a pod that tolerates cordons.
+            return tolerations
+        return SKIP if _tolerates_cordons(tolerations) else _PROGRAM
 
     def sign_node(self, node: Node) -> Hashable:
         return bool(node.data.spec.unschedulable)

@@ -11,8 +11,12 @@ from moorage.kube.storage.volumes.kinds import CsiNode, VolumeAttachment
 class NodeVolumeLimits(VolumePlugin):
     """Refuse nodes on which a CSI driver would attach more volumes than its CSINode allows."""
 
+    _reports_limits = False
+    """It stays False in a subclass whose `setup` does not call this one."""
+
     def setup(self, context: Context) -> None:
         super().setup(context)
+        self._reports_limits = True
         self.store.watch(CsiNode, self._report_limits)
         self.store.watch(VolumeAttachment, self._report_limits)
 
@@ -30,7 +34,7 @@ class NodeVolumeLimits(VolumePlugin):
 
     def _signature(self, need: frozenset[tuple[str, str | int]]) -> Hashable:
         """The program admits the nodes that are well within their limits, and `filter` decides on the others."""
-        return Program.volumes([driver for driver, _ in need]), need
+        return (Program.volumes([driver for driver, _ in need]), need) if self._reports_limits else need
 
     def _report_limits(self, *versions: CsiNode | VolumeAttachment | None) -> None:
         for node in {each.name if isinstance(each, CsiNode) else each.spec.node_name for each in versions if each}:

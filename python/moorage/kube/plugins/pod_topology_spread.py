@@ -28,7 +28,7 @@ class PodTopologySpread(CountingPlugin):
     """
 
     weight = 2
-    watches = (Service, *_OWNERS.values())
+    watches = _followed = (Service, *_OWNERS.values())
 
     def __init__(self, default_constraints: Sequence[Mapping[str, Any]] | None = None) -> None:
         self._system_defaults = default_constraints is None
@@ -39,23 +39,24 @@ class PodTopologySpread(CountingPlugin):
             raise InputError("a default constraint takes no labelSelector: it comes from the pod's services and owner")
 
     def setup(self, context: Context) -> None:
+        for kind in self._followed:
+            self.store.watch(kind, self._selector_changed)
         super().setup(context)
         self._services: Index[tuple[str, str, str], str, Labels] = Index()
         """The selector of each Service, under its namespace and one of its labels."""
         self._latest: tuple[PodInfo | None, Program | None] = None, None
 
-    def object_changed(self, old: Any, new: Any) -> None:
+    def _selector_changed(self, old: Any, new: Any) -> None:
         changed = new or old
-        if type(changed) not in PodTopologySpread.watches:
-            return self.context.invalidate()
         if old and new and old.spec == new.spec:
-            return None
+            return
         self._latest = None, None
         if isinstance(changed, Service):
             self._service_changed(old, new)
         else:
             self._engine.sign_owned_again(changed.namespace, changed.name)
-        return self.context.invalidate() if self._has_own_sign else None
+        if self._has_own_sign:
+            self.context.invalidate()
 
     def _service_changed(self, old: Service | None, new: Service | None) -> None:
         if old and old.spec.selector:
