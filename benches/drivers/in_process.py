@@ -11,9 +11,10 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from itertools import islice
-from typing import Concatenate, ParamSpec, TypeVar
+from operator import add
+from typing import Concatenate, NamedTuple, ParamSpec, TypeVar
 
 import moorage
 from benches.harness import own_process, peak_mib
@@ -36,9 +37,10 @@ class Cost:
     steps: int = 0
     deciding: float = 0
     whole: float = 0
+    victims: int = 0
 
     def __add__(self, other: "Cost") -> "Cost":
-        return Cost(self.steps + other.steps, self.deciding + other.deciding, self.whole + other.whole)
+        return Cost(*map(add, astuple(self), astuple(other)))
 
     @property
     def decision_ms(self) -> float:
@@ -49,17 +51,28 @@ class Cost:
         return 1000 * self.whole / self.steps
 
 
+class Snapshot(NamedTuple):
+    """What another process needs to load the objects that a cluster now has, and to take the same steps next."""
+
+    workload: RealisticCluster
+    changes: dict[str, str | None]
+    """The JSON text of each object that has changed since loading, or None if it is deleted."""
+
+
 class Loaded:
     """A loaded cluster. The garbage collector is set as `moorage kube` sets it, so give it a process of its own."""
 
-    def __init__(self, nodes: int) -> None:
+    def __init__(self, nodes: int, snapshot: Snapshot | None = None) -> None:
         gc.set_threshold(50_000)
-        self._workload = RealisticCluster(nodes)
+        self._workload, self._changes = snapshot or Snapshot(RealisticCluster(nodes), {})
+        objects = (
+            _with_changes(RealisticCluster(nodes).objects(), self._changes) if snapshot else self._workload.objects()
+        )
         self._series: dict[Work, Iterator[Step]] = {}
         self._stuck: list[Json] = []
         self._generating = 0.0
         start = time.process_time()
-        self._cluster = kube.load_cluster({"apiVersion": "v1", "kind": "List", "items": self._objects()})
+        self._cluster = kube.load_cluster({"apiVersion": "v1", "kind": "List", "items": self._untimed(objects)})
         self.load_seconds = time.process_time() - start - self._generating
         gc.freeze()
 
@@ -68,13 +81,17 @@ class Loaded:
         if work not in self._series:
             self._series[work] = work(self._workload)
             self._take(next(self._series[work]))
-        total, victims = Cost(), 0
+        total = Cost()
         while total.steps < steps and total.whole < seconds:
-            cost, evicted = self._take(next(self._series[work]))
-            total, victims = total + cost, victims + evicted
-        if work is preemptor and not victims:
+            total += self._take(next(self._series[work]))
+        if work is preemptor and not total.victims:
             raise RuntimeError("the preemptors evicted nothing")
         return total
+
+    def snapshot(self) -> Snapshot:
+        """Each kind of work starts its series anew after this, as it does in a process that loads the snapshot."""
+        self._series.clear()
+        return Snapshot(self._workload, self._changes)
 
     def add_stuck(self, make: Callable[[RealisticCluster], list[Json]]) -> None:
         """Add pods that nothing can help, and have them tried once."""
@@ -88,9 +105,8 @@ class Loaded:
         while self._stuck:
             self._cluster.delete(self._stuck.pop())
 
-    def _objects(self) -> Iterator[Json]:
+    def _untimed(self, objects: Iterator[Json]) -> Iterator[Json]:
         """The objects, a few at a time, so that neither their JSON nor the time to generate it is counted."""
-        objects = self._workload.objects()
         while True:
             start = time.process_time()
             batch = list(islice(objects, 100))
@@ -99,10 +115,11 @@ class Loaded:
                 return
             yield from batch
 
-    def _take(self, step: Step) -> tuple[Cost, int]:
-        """Apply a step, evict the victims and report the pod as running. Returns the cost and the number of victims."""
+    def _take(self, step: Step) -> Cost:
+        """Apply a step, evict the victims and report the pod as running."""
         cluster, metadata = self._cluster, step.pod["metadata"]
-        deciding, victims, start = 0.0, 0, time.process_time()
+        victims: list[Json] = []
+        deciding, start = 0.0, time.process_time()
         for old in step.deleted:
             cluster.delete(old)
         for new in (*step.applied, step.pod):
@@ -117,22 +134,34 @@ class Loaded:
                 break
             for decision in decisions:
                 if decision.kind != "allocation":
-                    cluster.delete(pod_reference(*str(decision.key).split("/")))
-                    victims += 1
+                    victims.append(pod_reference(*str(decision.key).split("/")))
+                    cluster.delete(victims[-1])
                 elif decision.key == key:
-                    cluster.apply(bound(step.pod, str(decision.node)))
+                    cluster.apply(running := bound(step.pod, str(decision.node)))
                     placed = True
         if not placed:
             raise RuntimeError(f"{key} was not placed")
-        return Cost(1, deciding, time.process_time() - start), victims
+        cost = Cost(1, deciding, time.process_time() - start, len(victims))
+        self._changes |= {_identity(old): None for old in (*step.deleted, *victims)}
+        self._changes |= {_identity(new): json.dumps(new) for new in (*step.applied, running)}
+        return cost
+
+
+def _identity(item: Json) -> str:
+    return f"{item['kind']}/{item['metadata'].get('namespace', '')}/{item['metadata']['name']}"
+
+
+def _with_changes(objects: Iterator[Json], changes: dict[str, str | None]) -> Iterator[Json]:
+    yield from (item for item in objects if _identity(item) not in changes)
+    yield from (json.loads(text) for text in changes.values() if text)
 
 
 _loaded: Loaded
 
 
-def _load(nodes: int) -> None:
+def _load(nodes: int, snapshot: Snapshot | None) -> None:
     global _loaded
-    _loaded = Loaded(nodes)
+    _loaded = Loaded(nodes, snapshot)
 
 
 def _call(method: Callable[..., _Result], arguments: tuple[object, ...], keywords: dict[str, object]) -> _Result:
@@ -155,9 +184,9 @@ class Worker:
 
 
 @contextmanager
-def loaded(nodes: int) -> Iterator[Worker]:
+def loaded(nodes: int, snapshot: Snapshot | None = None) -> Iterator[Worker]:
     with own_process() as process:
-        process.submit(_load, nodes).result()
+        process.submit(_load, nodes, snapshot).result()
         yield Worker(process)
 
 

@@ -14,8 +14,8 @@ NODES = 1000
 HISTORY: dict[steps.Work, int] = {steps.any_deployment: 2000, steps.new_replica_set: 500, steps.stateful_set: 500}
 LIMIT = 1.25
 NOTE = (
-    "Each kind has a newly loaded process, which takes turns with the old one. No cost should grow; the limit allows "
-    "for the noise of timing, and for the pods that the old cluster has gained."
+    "For each kind a new process loads the objects that the old one has by then, and the two take turns at the same "
+    "steps. No cost should grow; the limit allows for the noise of timing."
 )
 
 
@@ -25,6 +25,8 @@ def rows(options: Options) -> Iterator[Row]:
         for work, count in HISTORY.items():
             old.call(Loaded.run, work, options.sized(count))
         for name, work in steps.PODS.items():
-            with loaded(nodes) as fresh:
+            with loaded(nodes, old.call(Loaded.snapshot)) as fresh:
                 before, after = interleaved([fresh, old], work, steps.sample_size(work, nodes))
-            yield replace(growth(name, before.step_ms, after.step_ms, LIMIT), note=NOTE)
+            row = growth(name, before.step_ms, after.step_ms, LIMIT)
+            victims = f", for {before.victims} and {after.victims} victims" if work is steps.preemptor else ""
+            yield replace(row, measured=row.measured + victims, note=NOTE)
