@@ -189,7 +189,9 @@ impl Engine {
     fn count_earmark_as_running(&mut self, id: AppId, has_slot: bool) {
         let (app, asks) = (&self.state.apps[id], &self.state.asks);
         let has_a_place = |&ask: &AskId| asks[ask].placement.is_some() || asks[ask].reserved_node.is_some();
-        if app.state == AppState::Accepted && (has_slot || !app.asks.iter().any(has_a_place)) {
+        // The event wakes all of the application's asks, so it is sent only for a change.
+        let changes = app.has_slot != has_slot || app.has_account_slot != has_slot;
+        if app.state == AppState::Accepted && changes && (has_slot || !app.asks.iter().any(has_a_place)) {
             self.set_slot(id, has_slot);
             self.set_account_slot(id, has_slot);
             self.notify(ClusterEvent::AppChanged(id));
