@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::pods::{Class, PodFacts, PodIndex, Seat, Term};
+use super::pods::{Class, Location, PodFacts, PodIndex, Term};
 use super::rows::{Rows, look_up};
 use super::selectors::{NodeSelector, PodSelector, Toleration};
 use super::{affinity, spread};
@@ -104,25 +104,25 @@ impl Tally {
         tally.counts[0] = counter.if_unlabelled;
         for (source, weight) in &counter.sources {
             for class in source.classes(&state.kube.pods) {
-                class.seats().for_each(|seat| tally.add(counter, &domains, seat, *weight, 1));
+                class.locations().for_each(|location| tally.add(counter, &domains, location, *weight, 1));
             }
         }
         tally
     }
 
-    /// Where in `counts` a pod on this seat is counted, if anywhere.
+    /// Where in `counts` a pod in this location is counted, if anywhere.
     #[inline]
-    pub fn domain_of(&self, counter: &Counter, domains: &[u32], seat: Seat) -> Option<usize> {
-        let domain = domains.get(seat.node.index()).map_or(0, |&domain| domain as usize);
+    pub fn domain_of(&self, counter: &Counter, domains: &[u32], location: Location) -> Option<usize> {
+        let domain = domains.get(location.node.index()).map_or(0, |&domain| domain as usize);
         let is_counted = domain != 0
-            && !(seat.is_terminating && counter.skips_terminating)
-            && self.eligible.as_ref().is_none_or(|nodes| nodes.contains(seat.node));
-        is_counted.then(|| if counter.is_per_node { seat.node.index() + 1 } else { domain })
+            && !(location.is_terminating && counter.skips_terminating)
+            && self.eligible.as_ref().is_none_or(|nodes| nodes.contains(location.node));
+        is_counted.then(|| if counter.is_per_node { location.node.index() + 1 } else { domain })
     }
 
     #[inline]
-    fn add(&mut self, counter: &Counter, domains: &[u32], seat: Seat, weight: i32, pods: i32) {
-        if let Some(domain) = self.domain_of(counter, domains, seat) {
+    fn add(&mut self, counter: &Counter, domains: &[u32], location: Location, weight: i32, pods: i32) {
+        if let Some(domain) = self.domain_of(counter, domains, location) {
             (self.counts[domain], self.pods) = (self.counts[domain].saturating_add(weight * pods), self.pods + pods);
         }
     }
@@ -240,11 +240,11 @@ impl Tallies {
         let seen = self.seen.replace(now).filter(|&(_, version)| version == now.1);
         let Some(moves) = seen.and_then(|(clock, _)| pods.since(clock)) else { return self.recount(state, program) };
         let mut has_changed = false;
-        for (facts, seat, change) in moves {
+        for (facts, location, change) in moves {
             for ((counter, _), tally) in program.filters.iter().zip(&mut self.tallies) {
                 for (source, weight) in &counter.sources {
                     if let times @ 1.. = source.times(pods, facts) {
-                        tally.add(counter, &state.kube.nodes.domains(&counter.key), seat, *weight, times * change);
+                        tally.add(counter, &state.kube.nodes.domains(&counter.key), location, *weight, times * change);
                         has_changed = true;
                     }
                 }

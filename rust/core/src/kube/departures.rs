@@ -55,8 +55,8 @@ impl Program {
         let (pods, index) = (&state.kube.pods, &state.kube.nodes);
         if let Self::Ports(ports) = self {
             let staying =
-                pods.using(ports).flat_map(Class::seated).filter(|&(ask, _)| departure(ask) == Departure::Never);
-            return staying.for_each(|(_, seat)| nodes.set(seat.node, false));
+                pods.using(ports).flat_map(Class::located).filter(|&(ask, _)| departure(ask) == Departure::Never);
+            return staying.for_each(|(_, location)| nodes.set(location.node, false));
         }
         let Self::Counting(counting) = self else { return };
         let mut tallies = Tallies::default();
@@ -68,10 +68,11 @@ impl Program {
                 continue;
             }
             let mut for_own_node = Vec::new();
-            for (ask, seat) in counter.sources.iter().flat_map(|(it, _)| it.classes(pods)).flat_map(Class::seated) {
-                match tally.domain_of(counter, &domains, seat).map(|domain| (domain, departure(ask))) {
+            for (ask, location) in counter.sources.iter().flat_map(|(it, _)| it.classes(pods)).flat_map(Class::located)
+            {
+                match tally.domain_of(counter, &domains, location).map(|domain| (domain, departure(ask))) {
                     Some((domain, Departure::Possible)) => counts[domain] -= 1,
-                    Some((_, Departure::ForItsNode)) => for_own_node.push(seat.node),
+                    Some((_, Departure::ForItsNode)) => for_own_node.push(location.node),
                     _ => (),
                 }
             }

@@ -96,7 +96,7 @@ fn distinct<T: Ord>(values: impl Iterator<Item = T>) -> SmallVec<[T; 8]> {
 
 /// Where a pod is counted. A pod that only has room held is not counted anywhere.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Seat {
+pub(super) struct Location {
     pub node: NodeId,
     pub is_terminating: bool,
 }
@@ -104,16 +104,16 @@ pub(super) struct Seat {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 struct Member {
     ask: AskId,
-    seat: Option<Seat>,
+    location: Option<Location>,
     is_waiting: bool,
 }
 
 impl Member {
     fn new(ask: AskId, placement: Option<&Placement>) -> Self {
-        let seat = placement
+        let location = placement
             .filter(|it| it.ledger_state != LedgerState::Held)
-            .map(|it| Seat { node: it.node, is_terminating: it.ledger_state == LedgerState::Releasing });
-        Self { ask, seat, is_waiting: placement.is_none_or(|it| it.ledger_state.is_earmark()) }
+            .map(|it| Location { node: it.node, is_terminating: it.ledger_state == LedgerState::Releasing });
+        Self { ask, location, is_waiting: placement.is_none_or(|it| it.ledger_state.is_earmark()) }
     }
 }
 
@@ -122,17 +122,17 @@ pub(super) struct Class {
     pub facts: PodFacts,
     members: SmallVec<[Member; 1]>,
     waiting: i32,
-    /// The clock when a member last took or left a seat, or 0 if none has.
+    /// The clock when a member last came to a node or left one, or 0 if none has.
     pub moved_at: u64,
 }
 
 impl Class {
-    pub fn seated(&self) -> impl Iterator<Item = (AskId, Seat)> {
-        self.members.iter().filter_map(|member| Some((member.ask, member.seat?)))
+    pub fn located(&self) -> impl Iterator<Item = (AskId, Location)> {
+        self.members.iter().filter_map(|member| Some((member.ask, member.location?)))
     }
 
-    pub fn seats(&self) -> impl Iterator<Item = Seat> {
-        self.members.iter().filter_map(|member| member.seat)
+    pub fn locations(&self) -> impl Iterator<Item = Location> {
+        self.members.iter().filter_map(|member| member.location)
     }
 
     fn waiting(&self) -> impl Iterator<Item = AskId> {
@@ -149,6 +149,9 @@ struct Carriers {
     classes: SmallVec<[u32; 4]>,
 }
 
+/// Terms, each with its serial.
+type NumberedTerms = SmallVec<[(u64, Arc<Term>); 1]>;
+
 #[derive(Clone, Debug, Default)]
 pub struct PodIndex {
     classes: Slab<Class>,
@@ -157,13 +160,13 @@ pub struct PodIndex {
     /// By ask: its class, and its place among the members.
     places: Vec<Option<(u32, u32)>>,
     terms: FxHashMap<Arc<Term>, Carriers>,
-    terms_by_anchor: FxHashMap<u64, SmallVec<[(u64, Arc<Term>); 1]>>,
+    terms_by_anchor: FxHashMap<u64, NumberedTerms>,
     term_serial: u64,
     namespaces: FxHashMap<Name, Labels>,
     /// By node slot, the sum of its pods' `volumes`.
     volumes: Vec<i32>,
-    /// The latest pods to take a seat (1) or leave one (-1), each with its class.
-    journal: Vec<(u32, Seat, i32)>,
+    /// The latest pods to come to a node (1) or leave one (-1), each with its class.
+    journal: Vec<(u32, Location, i32)>,
     journal_start: u64,
     waiting: i32,
     /// Pending asks whose signatures are out of date.
@@ -263,10 +266,10 @@ impl PodIndex {
         self.journal_start + self.journal.len() as u64
     }
 
-    /// The pods that have taken or left a seat since `clock`, or `None` if those are no longer known.
-    pub(super) fn since(&self, clock: u64) -> Option<impl Iterator<Item = (&PodFacts, Seat, i32)>> {
+    /// The pods that have come to a node or left one since `clock`, or `None` if those are no longer known.
+    pub(super) fn since(&self, clock: u64) -> Option<impl Iterator<Item = (&PodFacts, Location, i32)>> {
         let entries = self.journal.get(clock.checked_sub(self.journal_start)? as usize..)?;
-        Some(entries.iter().map(|&(class, seat, change)| (&self.class(class).facts, seat, change)))
+        Some(entries.iter().map(|&(class, location, change)| (&self.class(class).facts, location, change)))
     }
 
     pub(super) fn selects(&self, pods: &PodSelector, facts: &PodFacts) -> bool {
@@ -335,7 +338,7 @@ impl PodIndex {
                     "a pod is in the wrong class"
                 );
             }
-            class.seats().for_each(|seat| volumes[seat.node.index()] += class.facts.volumes);
+            class.locations().for_each(|location| volumes[location.node.index()] += class.facts.volumes);
             let is_posted = |key: &u64| self.postings.get(key).is_some_and(|list| list.contains(&(id as u32)));
             verify!(class.facts.postings().iter().all(is_posted), "a class of pods is not found by its labels");
             let of_class = class.members.iter().filter(|member| member.is_waiting).count() as i32;
@@ -361,15 +364,15 @@ impl PodIndex {
     fn count(&mut self, id: u32, member: Member, change: i32) {
         let (class, waiting) = (&mut self.classes[id as usize], change * i32::from(member.is_waiting));
         (class.waiting, self.waiting) = (class.waiting + waiting, self.waiting + waiting);
-        let Some(seat) = member.seat else { return };
-        if self.volumes.len() <= seat.node.index() {
-            self.volumes.resize(seat.node.index() + 1, 0);
+        let Some(location) = member.location else { return };
+        if self.volumes.len() <= location.node.index() {
+            self.volumes.resize(location.node.index() + 1, 0);
         }
-        self.volumes[seat.node.index()] += change * class.facts.volumes;
+        self.volumes[location.node.index()] += change * class.facts.volumes;
         if self.journal.len() == LONGEST_JOURNAL {
             self.restart_journal();
         }
-        self.journal.push((id, seat, change));
+        self.journal.push((id, location, change));
         self.classes[id as usize].moved_at = self.clock();
     }
 
@@ -436,11 +439,11 @@ impl PodIndex {
             distinct(namespaces.iter().flat_map(|&it| labels.iter().map(move |&label| hash((it, label)))))
         };
         // Anchoring at the least used label keeps each list short, even if all terms share some label.
-        let crowd = |anchors: &SmallVec<[u64; 8]>| -> usize {
+        let terms_listed = |anchors: &SmallVec<[u64; 8]>| -> usize {
             anchors.iter().filter_map(|anchor| self.terms_by_anchor.get(anchor)).map(SmallVec::len).sum()
         };
         let choices = labels.iter().flat_map(Selector::lookups).map(|it| anchors_of(Some(it)));
-        let anchors = choices.min_by_key(crowd).unwrap_or_else(|| anchors_of(None));
+        let anchors = choices.min_by_key(terms_listed).unwrap_or_else(|| anchors_of(None));
         self.term_serial += 1;
         let serial = self.term_serial;
         anchors.iter().for_each(|&it| self.terms_by_anchor.entry(it).or_default().push((serial, term.clone())));

@@ -183,9 +183,12 @@ impl NodeFilter {
         let mut nodes = state.kube.nodes.all().clone();
         match &*self.program {
             Program::Counting(counting) => nodes = self.tallies.borrow_mut().admitted(state, counting),
-            Program::Ports(ports) => {
-                state.kube.pods.using(ports).flat_map(|it| it.seats()).for_each(|seat| nodes.set(seat.node, false))
-            }
+            Program::Ports(ports) => state
+                .kube
+                .pods
+                .using(ports)
+                .flat_map(|it| it.locations())
+                .for_each(|location| nodes.set(location.node, false)),
             Program::Volumes(volumes) => {
                 for (driver, new) in volumes {
                     let mut left = state.kube.nodes.volume_limits(driver).to_vec();

@@ -73,7 +73,7 @@ impl Engine {
                     break;
                 }
                 steps += 1;
-                if steps % STEPS_PER_POLL == 0 {
+                if steps.is_multiple_of(STEPS_PER_POLL) {
                     host.poll()?;
                 }
                 if !must_attempt && !go_on(steps) {
