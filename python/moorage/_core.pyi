@@ -254,8 +254,8 @@ class Job:
     user: Final[str]
     tags: Final[dict[str, str]]
     def __lt__(self, other: Job, /) -> bool:
-    def __gt__(self, other: Job, /) -> bool:
         """Jobs compare by arrival."""
+    def __gt__(self, other: Job, /) -> bool: ...
     def __hash__(self) -> int: ...
     def __deepcopy__(self, _memo: object) -> Self: ...
 
