@@ -233,6 +233,25 @@ def test_room_is_kept_for_a_moved_job_until_it_asks_again(exclusive):
     assert "n2" in [node for _, _, node in cluster.decisions]
 
 
+@pytest.mark.parametrize("config", [queue(resources={"max": {"cpu": 5}}), USER_MAX])
+@pytest.mark.parametrize("returns", [True, False])
+def test_a_moved_jobs_quota_is_kept_from_the_usual_cycle(config, returns):
+    cluster = Cluster(nodes=3, config=config, exclusive=False)
+    cluster.job("a", node="n1"), cluster.job("rival")
+    assert cluster.plan(lambda cycle, jobs: cycle.move(jobs["a"], "n2"))
+    cluster.scheduler.confirm(), cluster.scheduler.remove_app("a"), cluster.scheduler.take_decisions()
+    assert cluster.schedule() == []
+    cluster.scheduler.reconfigure(config)
+    assert cluster.schedule() == []
+    assert [it.kind for it in cluster.scheduler.why_pending("rival")] in (["queue"], ["limit"])
+    if returns:
+        cluster.job("a")
+        assert cluster.schedule() == [("allocation", "a", "n2")]
+    else:
+        cluster.scheduler.advance(300)
+        assert [key for _, key, _ in cluster.schedule()] == ["rival"]
+
+
 def test_a_move_with_nowhere_to_go_evicts_nothing():
     cluster = Cluster(nodes=2)
     cluster.job("a", node="n1"), cluster.job("b", 1, node="n2")

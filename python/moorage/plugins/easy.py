@@ -9,15 +9,18 @@ class Easy(Plugin):
     def plan(self, cycle: Cycle) -> None:
         jobs = iter(cycle.pending())
         for head in jobs:
-            if not cycle.start(head):
+            # A gang that has its minimum takes more if it can, and keeps no other job waiting.
+            if not cycle.start(head) and len(head.nodes) < head.min_members:
                 break
         else:
             return
         # This is infinity if the head waits for work without an estimate, or can never fit. Any job may then overtake.
         head_start = cycle.earliest_start(head)
         for job in jobs:
-            if not cycle.start(job) or cycle.now + job.remaining <= head_start:
-                continue
-            # Evicting takes back this plan's own start. A gang that has only replaced a lost member keeps running.
-            if cycle.earliest_start(head) > head_start and job.started in (None, cycle.now):
-                cycle.evict(job)
+            had = job.nodes
+            if cycle.start(job) and cycle.now + job.remaining > head_start and cycle.earliest_start(head) > head_start:
+                # Take back this plan's own start. A gang that already ran keeps what it had, and its minimum.
+                if had:
+                    cycle.resize(job, max(len(had), job.min_members))
+                else:
+                    cycle.evict(job)

@@ -8,5 +8,6 @@ class Fcfs(Plugin):
 
     def plan(self, cycle: Cycle) -> None:
         for job in cycle.pending():
-            if not cycle.start(job):
+            # A gang that has its minimum takes more if it can, and keeps no other job waiting.
+            if not cycle.start(job) and len(job.nodes) < job.min_members:
                 break

@@ -56,12 +56,13 @@ class PlanRecorder:
 
     def _record(self, plan: Hook, cycle: Cycle) -> object:
         # A gang that has lost members may wait although some of it runs, and may go on waiting after a start.
-        members_before = {job: len(job.nodes) for job in cycle.pending()}
+        # One that has its minimum, and is pending only because it can grow, neither waits nor starts.
         before = {job: _copy(job) for job in cycle.running()}
+        members_before = {job: len(job.nodes) for job in cycle.pending() if job not in before}
         reply = plan(cycle)
         started = [job for job, members in members_before.items() if len(job.nodes) > members]
         running = sorted({*cycle.running(), *started})
-        waiting = [job for job in cycle.pending() if job not in started]
+        waiting = [job for job in cycle.pending() if job not in running]
         # Evicting a gang that already ran in part would undo more than its start, so it counts in no `delay`.
         undoable = [job for job in started if not members_before[job]]
         record = PlanRecord(

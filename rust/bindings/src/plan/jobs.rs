@@ -9,6 +9,7 @@ use pyo3::exceptions::PyIndexError;
 use pyo3::prelude::*;
 use pyo3::types::{PyList, PySlice};
 use pyo3::{PyTraverseError, PyVisit};
+use rustc_hash::FxHashSet;
 
 use super::{Cycle, Job};
 
@@ -23,7 +24,7 @@ pub struct Jobs {
 
 impl Jobs {
     pub(super) fn new(cycle: &Bound<'_, Cycle>, standing: Standing) -> PyResult<Self> {
-        let listing = cycle.get().lease.with(|owned| Ok(owned.engine.list_jobs(standing)))?;
+        let listing = cycle.get().lease.with_host(cycle.py(), |engine, host| engine.list_jobs(host, standing))?;
         Ok(Self { cycle: cycle.clone().unbind(), length: listing.length, read: Mutex::new((listing, Vec::new())) })
     }
 
@@ -70,9 +71,20 @@ impl Jobs {
         JobIterator { jobs: this, next: AtomicUsize::new(0) }
     }
 
+    /// A gang that can grow is in both of a cycle's lists, and is joined once.
     fn __add__<'py>(&self, other: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyList>> {
         let all = self.all(other.py())?;
-        other.try_iter()?.try_for_each(|job| all.append(job?)).map(|()| all)
+        let mut listed = FxHashSet::default();
+        if other.is_instance_of::<Self>() {
+            listed.extend(all.iter().map(|job| job.as_ptr()));
+        }
+        for job in other.try_iter()? {
+            let job = job?;
+            if !listed.contains(&job.as_ptr()) {
+                all.append(job)?;
+            }
+        }
+        Ok(all)
     }
 
     fn __radd__<'py>(&self, other: &Bound<'py, PyList>) -> PyResult<Bound<'py, PyAny>> {

@@ -66,6 +66,10 @@ impl Accounts {
         }
     }
 
+    pub(crate) fn find(&self, queue: QueueId, principal: &Principal) -> Option<AccountId> {
+        self.by_principal.get(&(queue, principal.clone())).copied()
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = (AccountId, &Account)> {
         self.accounts.iter()
     }

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 pub use asks::Asks;
+pub(crate) use quota::QuotaName;
 pub use quota::{Excess, Quota};
 
 use crate::app::{App, AppKey};
@@ -37,6 +38,8 @@ pub struct State {
     pub kube: crate::kube::Index,
     /// How many more evictions each disruption budget allows.
     pub disruption_budgets: FxHashMap<Name, i64>,
+    /// What is kept for moved jobs between their release and their return.
+    pub(crate) kept_quota: FxHashMap<QuotaName, Totals>,
     /// The member of a group that plugins are being asked about, which backs off if one of them fails.
     pub(crate) member_on_trial: Option<AskId>,
     /// The priorities of all allocations, so that an ask can tell at once that it outranks none.

@@ -3,12 +3,21 @@
 use super::State;
 use crate::app::AppState;
 use crate::prelude::*;
+use crate::queues::Principal;
 
 /// Something with a maximum that applications are charged to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Quota {
     Queue(QueueId),
     Account(AccountId),
+}
+
+/// Unlike a `Quota`, this outlasts a dynamic queue, an account's last application and a new configuration.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct QuotaName {
+    partition: PartitionId,
+    queue: Name,
+    principal: Option<Principal>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,7 +55,27 @@ impl State {
             Quota::Account(account) => (&self.accounts[account].used, &self.accounts[account].earmarked),
             Quota::Queue(queue) => (&self.queues[queue].allocated, &self.queues[queue].earmarked),
         };
-        Some(maximum - used.get(resource) - earmarked.get(resource))
+        let kept = if self.kept_quota.is_empty() { 0 } else { self.kept_in(quota, resource) };
+        Some(maximum - used.get(resource) - earmarked.get(resource) - kept)
+    }
+
+    #[cold]
+    fn kept_in(&self, quota: Quota, resource: ResourceId) -> i128 {
+        self.kept_quota.get(&self.quota_name(quota)).map_or(0, |kept| kept.get(resource))
+    }
+
+    pub(crate) fn quota_name(&self, quota: Quota) -> QuotaName {
+        let (queue, principal) = match quota {
+            Quota::Queue(queue) => (queue, None),
+            Quota::Account(account) => (self.accounts[account].queue, Some(self.accounts[account].principal.clone())),
+        };
+        QuotaName { partition: self.queues[queue].partition, queue: self.queues[queue].path.clone(), principal }
+    }
+
+    pub(crate) fn find_quota(&self, name: &QuotaName) -> Option<Quota> {
+        let queue = self.queues.find(name.partition, &name.queue)?;
+        let Some(principal) = &name.principal else { return Some(Quota::Queue(queue)) };
+        self.accounts.find(queue, principal).map(Quota::Account)
     }
 
     /// The first of `excesses`, which every decision asks for.

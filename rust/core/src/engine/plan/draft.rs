@@ -6,7 +6,6 @@ use super::listing::Relisting;
 use super::returns::Return;
 use super::wakes::Call;
 use super::{Action, Line};
-use crate::ask::SharedDemand;
 use crate::engine::Engine;
 use crate::host::Fault;
 use crate::output::Termination;
@@ -27,8 +26,6 @@ pub(super) enum Step {
         times: i64,
     },
     Budget(Name, i64),
-    /// Quota is kept in a leaf for a job that has been moved.
-    Quota(QueueId, SharedDemand),
     Moved(Line, Box<Return>),
     Wake(Time),
 }
@@ -49,7 +46,7 @@ pub(super) struct Draft {
     /// The `serial` of the draft that last started each ask.
     started_in: SecondaryMap<AskId, u64>,
     /// Asks for which a plugin has failed. They back off when the plan ends.
-    faulted: Vec<AskId>,
+    pub faulted: Vec<AskId>,
 }
 
 impl Draft {
@@ -104,7 +101,6 @@ impl Engine {
         self.refresh_jobs();
         self.planning.draft.plugin = Some(plugin);
         self.planning.draft.serial += 1;
-        self.keep_quota_for_returns();
     }
 
     /// Run an action on a job, and undo all of it unless it succeeds.
@@ -178,9 +174,7 @@ impl Engine {
             Step::Budget(ref name, used) => {
                 state.disruption_budgets.get_mut(name).into_iter().for_each(|allowed| *allowed -= used * times);
             }
-            Step::Quota(leaf, ref demand) => {
-                state.queues.update_path(leaf, |it| it.earmarked.add(&demand.charge, times))
-            }
+            Step::Moved(_, ref kept) => kept.count_quota(state, times),
             _ => (),
         }
     }

@@ -35,7 +35,7 @@ pub struct Job {
     was_evicted: bool,
     /// Why a hook or the resource manager refused a node at the last try to start it.
     pub(super) refused_by_hook: Option<Name>,
-    /// Kept from the last try to start it, until the job changes.
+    /// Kept from the last try to start it, until the job changes. Only a job of which no member has room has one.
     pub(super) need: Option<Need>,
     pub(super) listed: Option<Standing>,
     is_stale: bool,
@@ -88,6 +88,9 @@ impl Job {
 
     /// The node of each member that runs or has been promised room.
     pub fn nodes(&self, state: &State) -> Vec<NodeId> {
+        if self.need.is_some() {
+            return Vec::new();
+        }
         let asks = self.asks(state).into_iter().map(|ask| &state.asks[ask]);
         asks.filter(|ask| has_room(ask)).filter_map(Ask::node).collect()
     }
@@ -95,6 +98,10 @@ impl Job {
     pub fn min_members(&self, state: &State) -> i64 {
         let gang = state.apps[self.app].spec.gang.as_ref();
         gang.map_or(1, |gang| gang.min_members.max(gang.min_per_role.values().sum()).max(1))
+    }
+
+    fn has_spares(&self, state: &State) -> bool {
+        self.listed == Some(Standing::Running) && self.members(state).any(|ask| ask.status == Status::Pending)
     }
 
     fn running<'a>(&'a self, state: &'a State) -> impl Iterator<Item = &'a Ask> {
@@ -123,6 +130,8 @@ pub(super) struct Jobs {
     /// For each plugin that plans, the pending jobs of its profiles.
     pending: SecondaryMap<PluginId, BTreeMap<Line, JobId>>,
     running: BTreeMap<Line, JobId>,
+    /// The running gangs that have pending members too.
+    pub with_spares: BTreeMap<Line, JobId>,
     /// Jobs that have changed at this instant. They are looked at again before a plan runs or the clock moves.
     stale: Vec<JobId>,
     history: History,
@@ -143,7 +152,7 @@ impl Jobs {
 
     /// Empty the lists, since plugins and profiles have new ids.
     pub fn unlist_all(&mut self) {
-        (self.pending, self.running) = Default::default();
+        (self.pending, self.running, self.with_spares) = Default::default();
         self.jobs.ids().into_iter().for_each(|job| self.jobs[job].listed = None);
     }
 
@@ -314,9 +323,14 @@ impl Engine {
     }
 
     pub(super) fn list_as(&mut self, id: JobId, standing: Option<Standing>) {
-        let Jobs { jobs, pending, running, .. } = &mut self.planning.jobs;
+        let Jobs { jobs, pending, running, with_spares, .. } = &mut self.planning.jobs;
         let (job, pipeline) = (&mut jobs[id], &self.state.pipeline);
         let (line, before) = (job.past.line, std::mem::replace(&mut job.listed, standing));
+        if job.has_spares(&self.state) {
+            with_spares.insert(line, id);
+        } else {
+            with_spares.remove(&line);
+        }
         if before == standing {
             return;
         }
@@ -357,6 +371,8 @@ impl Engine {
         for (id, job) in jobs.jobs.iter() {
             verify!(job.is_stale || job.listed == self.standing(id), "job {} is in the wrong list", job.key);
             verify!(job.need.is_none() || job.need == self.need_of(id), "job {} has a stale need", job.key);
+            let has_spares = jobs.with_spares.get(&job.past.line) == Some(&id);
+            verify!(job.is_stale || has_spares == job.has_spares(&self.state), "job {} has unlisted spares", job.key);
             let is_in_list = jobs.running.get(&job.past.line) == Some(&id);
             verify!(is_in_list == (job.listed == Some(Standing::Running)), "job {} is listed wrongly", job.key);
         }

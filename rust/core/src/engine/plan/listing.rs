@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::ops::Bound::{Excluded, Unbounded};
 
-use super::{Line, Standing};
+use super::{Line, Standing, Target};
 use crate::engine::Engine;
+use crate::host::Fault;
 use crate::prelude::*;
 
 /// A job has moved between the lists during the running plan.
@@ -28,9 +29,33 @@ pub struct Listing {
 }
 
 impl Engine {
-    pub fn list_jobs(&self, standing: Standing) -> Listing {
-        let (length, seen) = (self.live_list(standing).len(), self.planning.draft.relistings.len());
-        Listing { standing, length, last: None, seen, moved: BTreeMap::new() }
+    /// The pending jobs include the running gangs that can grow. One that cannot would block a strict order.
+    pub fn list_jobs(&mut self, host: &mut dyn Host, standing: Standing) -> Answer<Listing> {
+        let mut moved = BTreeMap::new();
+        if standing == Standing::Pending {
+            for (line, job) in self.planning.jobs.with_spares.clone() {
+                self.state.member_on_trial = None;
+                let can_grow = self.can_grow(host, job);
+                if can_grow == Err(Fault::Plugin) {
+                    self.planning.draft.faulted.extend(self.state.member_on_trial);
+                }
+                moved.extend(can_grow?.then_some((line, (job, true))));
+            }
+        }
+        let (length, seen) = (self.live_list(standing).len() + moved.len(), self.planning.draft.relistings.len());
+        Ok(Listing { standing, length, last: None, seen, moved })
+    }
+
+    /// Whether the running plan could give room to one more member of a gang of its profiles.
+    fn can_grow(&mut self, host: &mut dyn Host, id: JobId) -> Answer<bool> {
+        let (job, state, plugin) = (self.job(id), &self.state, self.planning.draft.plugin.expect("a plan is running"));
+        let is_its_own = state.pipeline.profile(state.asks[job.asks[0]].profile).plugins.contains(&plugin);
+        if !is_its_own || job.members(state).any(Ask::has_earmark) {
+            return Ok(false);
+        }
+        let Ok((ready, needed)) = self.ready_members(id, 1, &Target::Anywhere) else { return Ok(false) };
+        let group = self.group(host, &ready, needed)?;
+        Ok(self.lay_out_once_vacated(host, &group, &Target::Anywhere, &[])?.is_ok())
     }
 
     /// The next job of a listing that the running plan has made, in order of arrival.
@@ -65,7 +90,7 @@ impl Engine {
         if standing != listed {
             let was_in = listed.filter(|&it| self.live_list(it).contains_key(&line));
             self.planning.draft.relistings.push(Relisting { line, job, was_in });
-            self.list_as(job, standing);
         }
+        self.list_as(job, standing);
     }
 }

@@ -181,7 +181,6 @@ impl Engine {
     /// Follow a new configuration. The caller requeues the pending asks afterwards.
     pub(crate) fn configure_planning(&mut self, has_new_plugins: bool) {
         self.planning.note_change();
-        self.planning.returns.values_mut().for_each(Return::forget_queue);
         if !has_new_plugins {
             return;
         }

@@ -77,10 +77,12 @@ impl Engine {
         if promised.is_empty() { stay(self, host) } else { self.atomically(host, job, stay) }
     }
 
-    /// Whether earmarks count on the quota of this evicted member.
+    /// Whether earmarks or moved jobs count on the quota of this evicted member.
     fn has_lost_quota(&mut self, ask: AskId) -> bool {
         let root = self.state.partitions[self.state.partition_of(ask)].root;
-        if !self.overdraws_a_quota(ask) || self.state.queues[root].earmarked.iter().next().is_none() {
+        let is_unclaimed =
+            self.state.queues[root].earmarked.iter().next().is_none() && self.state.kept_quota.is_empty();
+        if is_unclaimed || !self.overdraws_a_quota(ask) {
             return false;
         }
         let leaving = self.state.leaving_from(self.state.nodes.releasing().iter());

@@ -1,13 +1,15 @@
-//! Room that is kept for a moved job between its release and its return.
+//! Room and quota that are kept for a moved job between its release and its return.
 //!
 //! The job has no pending ask to earmark meanwhile, and its application may go and come back. So the room is entered in
 //! the ledgers under *stand-ins*, which belong to no application.
 
 use super::draft::Step;
 use super::{Line, Standing, Target};
-use crate::engine::{AskRef, Engine, Timer};
+use crate::ask::SharedDemand;
+use crate::engine::{AskRef, ClusterEvent, Engine, Timer};
 use crate::placer::Layout;
 use crate::prelude::*;
+use crate::state::QuotaName;
 
 /// How long room is kept after the last of the job's old members has gone.
 const KEPT_FOR: Time = Time::seconds(300);
@@ -18,16 +20,23 @@ pub(super) struct Return {
     pub stand_ins: Vec<AskRef>,
     places: Vec<Placement>,
     pub leaving: Vec<AskRef>,
-    /// The leaf whose quota plans leave for the job.
-    leaf: Option<QueueId>,
+    /// Each of the `demands` is kept in each of these.
+    quotas: Vec<QuotaName>,
+    demands: Vec<SharedDemand>,
     /// The job, once it has asked again.
     job: Option<JobId>,
 }
 
 impl Return {
-    /// The queue tree is being replaced.
-    pub fn forget_queue(&mut self) {
-        self.leaf = None;
+    /// Keep the job's quota, or give it up with `times` at -1.
+    pub fn count_quota(&self, state: &mut State, times: i64) {
+        for name in &self.quotas {
+            let kept = state.kept_quota.entry(name.clone()).or_default();
+            self.demands.iter().for_each(|demand| kept.add(&demand.charge, times));
+            if kept.iter().all(|(_, amount)| amount == 0) {
+                state.kept_quota.remove(name);
+            }
+        }
     }
 }
 
@@ -35,14 +44,14 @@ impl Engine {
     /// Keep the room of a layout for the job's evicted members, on trial.
     pub(super) fn keep_room_for_return(&mut self, job: JobId, mut layout: Layout) {
         layout.sort_by_key(|&(ask, _)| self.state.asks[ask].arrival);
-        let leaf = self.state.apps[self.job(job).app].queue;
-        let (stand_ins, places, leaving) = Default::default();
-        let mut kept = Return { stand_ins, places, leaving, leaf: Some(leaf), job: None };
+        let quotas = self.state.quotas(self.job(job).app).map(|quota| self.state.quota_name(quota)).collect();
+        let (stand_ins, places, leaving, demands) = Default::default();
+        let mut kept = Return { stand_ins, places, leaving, quotas, demands, job: None };
         for (member, place) in layout {
             let (arrival, old) = (self.next_serial(), self.state.asks[member].clone());
             let key = format!("room kept for {} ({arrival})", old.key).into();
             let place = Placement { ledger_state: LedgerState::Replacing, ..place };
-            self.record(Step::Quota(leaf, old.demand.clone()));
+            kept.demands.push(old.demand.clone());
             let stand_in = Ask { key, app: None, arrival, status: Status::Running, placement: None, ..old };
             let stand_in = self.state.asks.insert(stand_in);
             self.keep_room(stand_in, place.clone());
@@ -59,18 +68,10 @@ impl Engine {
         for (&(stand_in, _), place) in kept.stand_ins.iter().zip(&kept.places) {
             self.add_to_node(stand_in, place.clone());
         }
+        kept.count_quota(&mut self.state, 1);
         // A gang whose spare members are pending never goes away, so it is its own returning job.
         let job = self.planning.jobs.of(kept.leaving[0].0);
         self.planning.returns.insert(line, Return { job, ..kept });
-    }
-
-    pub(super) fn keep_quota_for_returns(&mut self) {
-        let mut kept = Vec::new();
-        for Return { stand_ins, leaf, .. } in self.planning.returns.values() {
-            let demands = stand_ins.iter().filter(|&&it| self.still_there(it)).map(|it| &self.state.asks[it.0].demand);
-            kept.extend(demands.filter_map(|demand| Some(Step::Quota((*leaf)?, demand.clone()))));
-        }
-        kept.into_iter().for_each(|step| self.record(step));
     }
 
     pub(super) fn set_returned(&mut self, line: Line, job: Option<JobId>) {
@@ -92,10 +93,16 @@ impl Engine {
         }
     }
 
-    /// Give up the room that is kept for a job.
+    /// Give up the room and quota that are kept for a job.
     pub(crate) fn drop_return(&mut self, line: Line) {
         self.timers.clear(Timer::Return(line));
-        for stand_in in self.planning.returns.remove(&line).into_iter().flat_map(|kept| kept.stand_ins) {
+        let Some(kept) = self.planning.returns.remove(&line) else { return };
+        kept.count_quota(&mut self.state, -1);
+        for name in &kept.quotas {
+            let Some(quota) = self.state.find_quota(name) else { continue };
+            kept.demands.iter().for_each(|demand| self.notify(ClusterEvent::HeadroomGrew(quota, &demand.charge)));
+        }
+        for stand_in in kept.stand_ins {
             if self.still_there(stand_in) {
                 self.drop_ask(stand_in.0);
             }

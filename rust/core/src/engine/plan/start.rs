@@ -203,7 +203,12 @@ impl Engine {
     }
 
     /// The members from which `count` are chosen, and the roles that those must fill.
-    fn ready_members(&self, job: JobId, count: usize, target: &Target) -> Result<(Members, MemberCounts), Refusal> {
+    pub(super) fn ready_members(
+        &self,
+        job: JobId,
+        count: usize,
+        target: &Target,
+    ) -> Result<(Members, MemberCounts), Refusal> {
         let mut ready = self.waiting_members(job);
         if let Target::Exactly(nodes) = target {
             ready.retain(|ask| nodes.contains_key(ask));
