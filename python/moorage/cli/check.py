@@ -10,6 +10,7 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from moorage._util.files import protect_inputs
+from moorage.cli.options import Arguments, with_arguments
 from moorage.errors import InputError
 from moorage.testing.check.search import DEFAULT_CASES, DEFAULT_SECONDS, check_plugin
 
@@ -18,6 +19,7 @@ CHECK_FAILED = 1
 
 def check(
     plugin: Annotated[str, Argument(metavar="PLUGIN", help="FILE.py, FILE.py:Class, module:Class or a built-in.")],
+    arg: Arguments = None,
     config: Annotated[Path | None, Option(metavar="FILE", help="Check under these queues and profiles.")] = None,
     seed: Annotated[int, Option(metavar="N", help="Settles which cases are drawn.")] = 0,
     cases: Annotated[int, Option(metavar="N", min=1, help="How many scenarios to try.")] = DEFAULT_CASES,
@@ -29,12 +31,13 @@ def check(
     protect_inputs(save, [config, plugin])
     # What a plugin prints must not mix with the report.
     with redirect_stdout(sys.stderr):
-        report = check_plugin(plugin, config=config, seed=seed, cases=cases, seconds=seconds)
+        report = check_plugin(*with_arguments([plugin], arg), config=config, seed=seed, cases=cases, seconds=seconds)
     replay = None
     if report.problem:
         try:
             report.problem.scenario.save(save)
             options = ["--plugin", plugin, *(["--config", str(config)] if config else [])]
+            options += [word for each in arg or () for word in ("--arg", each)]
             replay = shlex.join(["moorage", "replay", str(save), *options])
         except InputError as error:
             report.warnings.append(str(error))

@@ -12,7 +12,7 @@ from typer import Option
 
 from moorage import kube
 from moorage._util.memory import collector_paused
-from moorage.cli.options import KubeVersion, Plugins
+from moorage.cli.options import Arguments, KubeVersion, Plugins, with_arguments
 from moorage.errors import InputError
 from moorage.kube.cluster.dumps import ObjectSource
 from moorage.kube.live import require_extra
@@ -36,10 +36,12 @@ def explain(
         Path | None, Option(metavar="FILE", help="A KubeSchedulerConfiguration, or a file in another dialect.")
     ] = None,
     plugin: Plugins = None,
+    arg: Arguments = None,
     kube_version: KubeVersion = None,
     as_json: Annotated[bool, Option("--json", help="Print the answer as JSON.")] = False,
 ) -> None:
     """Say why a Kubernetes pod waits, or where it would go."""
+    plugins = with_arguments(plugin, arg)
     sources: list[ObjectSource] = [*(objects or ())]
     if kubeconfig is not None:
         require_extra()
@@ -52,7 +54,7 @@ def explain(
     # What a plugin prints must not mix with the JSON.
     with redirect_stdout(sys.stderr if as_json else sys.stdout):
         with collector_paused():
-            cluster = kube.load_cluster(sources, config, plugin or (), kube_version=kube_version)
+            cluster = kube.load_cluster(sources, config, plugins, kube_version=kube_version)
             # The objects live until the command ends, so the collector need never go over them.
             gc.freeze()
         result = kube.explain_pending(cluster) if pod is None else kube.explain(cluster, pod)

@@ -8,7 +8,7 @@ from typing import Annotated
 from typer import Option
 
 from moorage._util.memory import collector_paused
-from moorage.cli.options import KubeVersion, Plugins
+from moorage.cli.options import Arguments, KubeVersion, Plugins, with_arguments
 from moorage.errors import InputError
 
 _NAME = re.compile(r"[a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?")
@@ -23,6 +23,7 @@ def kube(
     ] = "moorage",
     config: Annotated[Path | None, Option(metavar="FILE", help="In any dialect. Reloaded when it changes.")] = None,
     plugin: Plugins = None,
+    arg: Arguments = None,
     kube_version: KubeVersion = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Log the decisions, and write nothing.")] = False,
     record: Annotated[Path | None, Option(metavar="FILE", help="Save what moorage replay needs.")] = None,
@@ -37,6 +38,7 @@ def kube(
     ] = 60,
 ) -> None:
     """Schedule the pods of a live Kubernetes cluster."""
+    plugins = with_arguments(plugin, arg)
     for option, name in (("--scheduler-name", scheduler_name), ("--lease-namespace", lease_namespace)):
         if not _NAME.fullmatch(name):
             raise InputError(f"{option} takes lower-case letters, digits, '-' and '.', not {name!r}")
@@ -53,7 +55,7 @@ def kube(
             kubeconfig=kubeconfig,
             scheduler_name=scheduler_name,
             config=config,
-            plugins=plugin or (),
+            plugins=plugins,
             kube_version=kube_version,
             listen=listen,
             leader_elect=leader_elect,

@@ -2,7 +2,9 @@
 
 import os
 import re
+import sys
 from collections.abc import Iterable, Sequence
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,9 +12,14 @@ from typer import Option
 
 from moorage._util.files import protect_inputs
 from moorage.errors import InputError
+from moorage.loader.arguments import BoundSpec, check_taken, parameters
+from moorage.loader.specs import PluginSource, find_plugins
 
 Plugins = Annotated[
     list[str] | None, Option(metavar="SPEC", help="FILE.py, FILE.py:Class or module:Class. May be repeated.")
+]
+Arguments = Annotated[
+    list[str] | None, Option(metavar="NAME=VALUE", help="An argument of a plugin or policy. May be repeated.")
 ]
 KubeVersion = Annotated[
     str | None, Option(metavar="VERSION", help="The kube-scheduler to agree with, such as 1.34. Default: 1.36.")
@@ -45,6 +52,28 @@ def parse_arguments(options: Iterable[str] | None) -> dict[str, list[Any]]:
             raise InputError(f"--arg is {option!r}: {error.message}") from None
         arguments.setdefault(name, []).extend(map(_with_exponent, values))
     return arguments
+
+
+def single_arguments(options: Iterable[str] | None) -> dict[str, Any]:
+    """The one value that `--arg NAME=VALUE` gives each name."""
+    arguments = parse_arguments(options)
+    for name, values in arguments.items():
+        if len(values) != 1:
+            raise InputError(f"--arg {name} has {len(values)} values; moorage compare sweeps them, and [1,2] is a list")
+    return {name: values[0] for name, values in arguments.items()}
+
+
+def with_arguments(specs: Sequence[str] | None, options: Iterable[str] | None) -> Sequence[PluginSource]:
+    """The plugins of `--plugin`, with the arguments of `--arg`. One that none of them takes is refused."""
+    if not (arguments := single_arguments(options)):
+        return specs or ()
+    if not specs:
+        raise InputError("--arg needs a --plugin; a plugin in a configuration takes its arguments from `args` there")
+    # What a plugin's file prints must not mix with the command's output.
+    with redirect_stdout(sys.stderr):
+        classes = [found for spec in specs for found in find_plugins(spec)]
+    check_taken(arguments, [name for found in classes for name in parameters(found, arguments)])
+    return [BoundSpec(spec, arguments) for spec in specs]
 
 
 def _with_exponent(value: object) -> object:

@@ -10,7 +10,7 @@ from typer import Argument, Option
 
 from moorage._util.files import is_live_recording
 from moorage.cli.main import show_warning
-from moorage.cli.options import Plugins
+from moorage.cli.options import Arguments, Plugins, with_arguments
 from moorage.cli.render.replay import describe_recording, describe_scenario
 from moorage.scenario import Scenario, trace
 
@@ -19,17 +19,19 @@ def replay(
     file: Annotated[Path, Argument(metavar="FILE", help="A scenario in YAML or JSON, or what moorage kube recorded.")],
     config: Annotated[Path | None, Option(metavar="FILE", help="Replaces the scenario's configuration.")] = None,
     plugin: Plugins = None,
+    arg: Arguments = None,
     full_scan: Annotated[bool, Option("--full-scan", help="Evaluate every node for every ask.")] = False,
     as_json: Annotated[bool, Option("--json", help="Print the decisions as one JSON array.")] = False,
 ) -> None:
     """Run a scripted conversation with the scheduler, and print what it decides."""
+    plugins = with_arguments(plugin, arg)
     if is_live_recording(file):
         from moorage.kube.recording.replay import replay as replay_recording
 
-        decisions = replay_recording(file, config, plugin or (), full_scan, warn=show_warning)
+        decisions = replay_recording(file, config, plugins, full_scan, warn=show_warning)
         lines = describe_recording(decisions)
     else:
-        turns = Scenario.load(file).play(config, plugin or (), full_scan)
+        turns = Scenario.load(file).play(config, plugins, full_scan)
         decisions, lines = (decision for turn in turns for decision in turn.decisions), describe_scenario(turns)
     if not as_json:
         for line in lines:

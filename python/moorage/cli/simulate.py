@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import sys
-from collections.abc import Mapping
 from contextlib import redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -44,9 +43,7 @@ def simulate(
     seed: Annotated[int, Option(metavar="N", help="Settles everything random.")] = 0,
     config: Annotated[Path | None, Option(metavar="FILE", help="Queues and profiles, in any dialect.")] = None,
     plugin: options.Plugins = None,
-    arg: Annotated[
-        list[str] | None, Option(metavar="NAME=VALUE", help="An argument of the policy or a plugin. May be repeated.")
-    ] = None,
+    arg: options.Arguments = None,
     on_evict: options.OnEvict = "restart",
     restart_seconds: options.RestartSeconds = 0.0,
     speed: options.Speed = None,
@@ -91,7 +88,7 @@ def simulate(
         "seed": seed,
         "config": config,
         "plugins": plugin or (),
-        "arguments": _single_values(options.parse_arguments(arg)),
+        "arguments": options.single_arguments(arg),
         "full_scan": full_scan,
         "decisions": decisions,
     }
@@ -122,13 +119,6 @@ def simulate(
         from moorage.cli.render.explain import show
 
         show(result)
-
-
-def _single_values(arguments: Mapping[str, list[Any]]) -> dict[str, Any]:
-    for name, values in arguments.items():
-        if len(values) != 1:
-            raise InputError(f"--arg {name} has {len(values)} values; moorage compare sweeps them, and [1,2] is a list")
-    return {name: values[0] for name, values in arguments.items()}
 
 
 def _write(result: sim.Result, jobs: Path | None, report: Path | None) -> None:

@@ -11,8 +11,8 @@ from typing import Any
 from moorage.compare.bundle import pack, unpacked
 from moorage.config import ConfigSource, load_config
 from moorage.errors import DuplicateError, InputError, NotFoundError, suggestion
+from moorage.loader.arguments import check_taken, parameters
 from moorage.loader.specs import PluginSource, find_plugins
-from moorage.sim.runners.plugins import check_taken, parameters
 from moorage.sim.text import argument_list
 
 DEFAULT_POLICIES = ("best-fit", "fgd")

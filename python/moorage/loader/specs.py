@@ -19,6 +19,7 @@ from moorage.config.plugin_names import BUILT_IN, KUBE_PREFIX, kube_plugins
 from moorage.errors import InputError, PluginLoadError, suggestion
 from moorage.framework.kernel import KernelPlugin
 from moorage.framework.plugin import Plugin
+from moorage.loader.arguments import bound_arguments
 
 PluginSource = Plugin | type[Plugin] | str | os.PathLike[str]
 
@@ -32,7 +33,7 @@ def load_plugins(source: PluginSource, arguments: Mapping[str, Any] | None = Non
     """The plugins that `source` stands for. A file without a class name stands for all that it defines."""
     if isinstance(source, Plugin):
         return [source]
-    return [instantiate(each, arguments or {}) for each in find_plugins(source)]
+    return [instantiate(each, {**bound_arguments(source, each), **(arguments or {})}) for each in find_plugins(source)]
 
 
 def find_plugins(source: PluginSource) -> list[object]:

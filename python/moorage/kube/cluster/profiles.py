@@ -19,6 +19,7 @@ from moorage.kube.api.kinds import Pod
 from moorage.kube.api.store import Store
 from moorage.kube.plugins import DEFAULT_PLUGINS
 from moorage.kube.plugins.base import KubePlugin
+from moorage.loader.arguments import bound_arguments
 from moorage.loader.specs import PluginSource, find_plugins, instantiate, missing_kube_plugin
 
 FIT = "NodeResourcesFit"
@@ -64,7 +65,8 @@ def build_profiles(
     """The configuration with instances in its profiles, the plugins added to every profile, and profiles by name."""
     old_balance = kube_version is not None and _minor(kube_version) < _FIRST_TO_SCORE_IMPROVEMENT
     listed: Iterable[PluginSource] = [sources] if isinstance(sources, Plugin | type | str | os.PathLike) else sources
-    supplied = [found for source in listed for found in find_plugins(source)]
+    sourced = [(found, bound_arguments(source, found)) for source in listed for found in find_plugins(source)]
+    supplied, arguments_of = [found for found, _ in sourced], {id(found): given for found, given in sourced}
     base = () if config.dialect == "kubernetes" else default_plugins(scoring=False)
     slots_by_profile = [_slots((*base, *profile.plugins)) for profile in config.profiles]
     enabled = {slot.name for slots in slots_by_profile for slot in slots if _is_kube_name(slot.entry)}
@@ -77,6 +79,7 @@ def build_profiles(
         for name, found, entry in slots:
             if _is_kube_name(entry) and name in replacements:
                 found, entry = replacements[name], _with_own_weight(replacements[name], entry)
+                entry = structs.replace(entry, args={**entry.args, **arguments_of[id(found)]})
             elif found is None:
                 raise missing_kube_plugin(name, [*DEFAULT_PLUGINS, *map(_slot_name, supplied)])
             # Each profile sets its plugins up, so two cannot share an instance.
@@ -87,7 +90,9 @@ def build_profiles(
             filters |= {name: plugin} if entry.filters else {}
         configs.append(structs.replace(profile, plugins=tuple(entries)))
         profiles[profile.name] = Profile(profile.name, profile.preempt, profile.exclusive, filters)
-    everywhere = [_create(found, {}, store) for found in supplied if replacements.get(_slot_name(found)) is not found]
+    everywhere = [
+        _create(found, given, store) for found, given in sourced if replacements.get(_slot_name(found)) is not found
+    ]
     return structs.replace(config, profiles=tuple(configs)), everywhere, profiles
 
 

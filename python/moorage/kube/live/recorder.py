@@ -12,6 +12,7 @@ from moorage.kube.api.objects import KubeObject, registered_kinds
 from moorage.kube.live.logs import log
 from moorage.kube.recording.format import VERSION, Header
 from moorage.kube.recording.session import ClusterOptions
+from moorage.loader.arguments import argument_names
 
 
 class Recorder:
@@ -31,7 +32,15 @@ class Recorder:
 
     def begin(self, options: ClusterOptions, config_text: str | None) -> None:
         plugins = [str(each) for each in options.plugins]
-        header = Header("moorage kube", VERSION, options.scheduler_name, options.kube_version, config_text, plugins)
+        header = Header(
+            "moorage kube",
+            VERSION,
+            options.scheduler_name,
+            options.kube_version,
+            config_text,
+            plugins,
+            argument_names(options.plugins),
+        )
         if self._file is not None and self._file.seekable() and self._file.tell():
             self._unwritten += b"\n"  # The last run may have been killed in the middle of a line.
         self._unwritten += self._encode(header) + b"\n"

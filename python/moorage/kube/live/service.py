@@ -27,6 +27,7 @@ from moorage.kube.live.monitoring import Monitor
 from moorage.kube.live.recorder import Recorder
 from moorage.kube.live.threads import SchedulingThread, SideThread
 from moorage.kube.recording.session import ClusterOptions
+from moorage.loader.specs import PluginSource
 
 RELOAD_SECONDS = 1.0
 
@@ -38,7 +39,7 @@ class Settings:
     kubeconfig: Path | None
     scheduler_name: str
     config: Path | None
-    plugins: Sequence[str]
+    plugins: Sequence[PluginSource]
     kube_version: str | None
     listen: str
     leader_elect: bool

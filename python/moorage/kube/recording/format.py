@@ -23,6 +23,8 @@ class Header(msgspec.Struct):
     config: str | None
     plugins: list[str]
     """For information only. Code is never loaded because a recording names it."""
+    arguments: list[str] = []
+    """The names that `--arg` gave."""
 
 
 class Line(msgspec.Struct, forbid_unknown_fields=True):

@@ -11,6 +11,7 @@ from moorage.errors import InputError, MoorageError
 from moorage.kube.api.objects import KubeObject, decode
 from moorage.kube.recording.format import Header, Line, read_lines
 from moorage.kube.recording.session import ClusterOptions, ClusterSession, OnFault
+from moorage.loader.arguments import argument_names
 from moorage.loader.specs import PluginSource
 
 
@@ -76,6 +77,8 @@ class _Player:
     def _begin(self, header: Header) -> None:
         if header.plugins and not self._options.plugins:
             self._warn(f"the run used the plugins {header.plugins}; give them with --plugin to get its decisions")
+        if missing := [name for name in header.arguments if name not in argument_names(self._options.plugins)]:
+            self._warn(f"the run used the arguments {missing}; give them with --arg to get its decisions")
         options = self._options._replace(scheduler_name=header.scheduler_name, kube_version=header.kube_version)
         if self._uses_recorded_config:
             options = options._replace(config=parse_config(header.config, allow_code=False) if header.config else None)

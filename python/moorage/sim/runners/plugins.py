@@ -1,6 +1,5 @@
 """The plugins of a run: loading them with their arguments."""
 
-import inspect
 from collections.abc import Iterable, Mapping, Sequence
 from os import PathLike
 from typing import Any
@@ -8,8 +7,8 @@ from typing import Any
 from msgspec.structs import replace
 
 from moorage.config.model import Config
-from moorage.errors import InputError, suggestion
 from moorage.framework.plugin import Plugin
+from moorage.loader.arguments import check_taken, parameters
 from moorage.loader.specs import PluginSource, find_plugins, instantiate, load_plugins
 
 
@@ -23,23 +22,6 @@ def plugin_name(plugin: PluginSource) -> str:
 def is_exclusive(plugins: Sequence[Plugin]) -> bool:
     """Whether only plans start and evict work."""
     return any(getattr(plugin, "exclusive", False) for plugin in plugins)
-
-
-def parameters(found: object, wanted: Iterable[str]) -> list[str]:
-    """The keyword arguments of a plugin's class. One that takes any has all that are `wanted`; an instance has none."""
-    if not isinstance(found, type) or not inspect.isfunction(inspect.getattr_static(found, "__init__")):
-        return []
-    every = inspect.signature(found).parameters.values()
-    named = [each.name for each in every if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)]
-    return [*named, *wanted] if any(each.kind is each.VAR_KEYWORD for each in every) else named
-
-
-def check_taken(arguments: Iterable[str], known: Sequence[str]) -> None:
-    """Refuse an argument that is not one of the `known` parameters."""
-    for name in arguments:
-        if name not in known:
-            hint = suggestion(name, known) or (f"; they take {', '.join(dict.fromkeys(known))}" if known else "")
-            raise InputError(f"no policy or plugin takes the argument {name!r}{hint}")
 
 
 def load_with_arguments(sources: Iterable[PluginSource], arguments: Mapping[str, Any]) -> list[Plugin]:
