@@ -60,6 +60,24 @@ def test_a_copied_replica_equals_one_decoded_in_full(seed):
     assert sum(original_of(each) is not None for each in found) > len(found) / 2
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_a_pod_made_from_a_template_equals_one_decoded_in_full(seed):
+    random, found = Random(seed), []
+    template = without_nulls(generate.pod(random, "template"))
+    for index in range(40):
+        document, other = replica(random, template, f"p{index}"), without_nulls(generate.pod(random, "other"))
+        for part, field in ("metadata", "labels"), ("spec", "affinity"):
+            document[part].pop(field, None)
+            document[part] |= random.choice([{}, {field: None}, *3 * [{field: other[part].get(field, {})}]])
+        document["spec"]["volumes"] += random.choice([[], [{"persistentVolumeClaim": {"claimName": f"c{index}"}}]])
+        plain = convert(document, kube.Pod)
+        for fast in filter(None, (decode(document), decode_json(json.dumps(document).encode(), kube.Pod))):
+            assert (fast, hash(fast), fast.key, fast.storage) == (plain, hash(plain), plain.key, plain.storage)
+            assert (fast.info, fast.demand) == (plain.info, plain.demand)
+            found.append(fast)
+    assert len({id(each.__dict__["_template"]) for each in found}) <= 4
+
+
 def test_a_replica_has_every_field_of_the_metadata():
     names = {"name", "uid", "annotations", "creation_timestamp", "deletion_timestamp"}
     assert set(decode(pod("a")).metadata.__struct_fields__) == names | {"namespace", "labels", "owner_references"}

@@ -92,8 +92,8 @@ class Pod(KubeObject, frozen=True):
         return self.spec.scheduler_name or DEFAULT_SCHEDULER
 
 
-_PARSED_PODS = ReplicaDecoder(lambda document: convert(document, Pod), from_json=False)
-_JSON_PODS = ReplicaDecoder(lambda text: json_decoder(Pod).decode(text), from_json=True)
+_PARSED_PODS = ReplicaDecoder(lambda document: convert(document, Pod), Pod, from_json=False)
+_JSON_PODS = ReplicaDecoder(lambda text: json_decoder(Pod).decode(text), Pod, from_json=True)
 
 
 def _storage_in(volumes: tuple[Volume, ...]) -> tuple[Volume, ...]:

@@ -1,9 +1,11 @@
 """The fields of a pod that the default plugins read, computed once and shared by pods that agree on them."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from functools import lru_cache
 from operator import attrgetter
 from typing import Any, NamedTuple
+
+from msgspec import Struct
 
 from moorage._util.memory import Memo
 from moorage.kube.api.objects import NO_LABELS, Labels, Model, OwnerReference
@@ -54,8 +56,7 @@ class AffinityTerm(Model, frozen=True):
     weight: int | None
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class PodInfo:
+class PodInfo(Struct, frozen=True, eq=False, gc=False):
     """Like kube-scheduler's PodInfo. Instances are interned and compared by identity, so they are cheap cache keys."""
 
     namespace: str
@@ -103,6 +104,7 @@ def _pod_info(
 _pod_infos: Memo[tuple[Any, ...], PodInfo] = Memo(lambda key: _pod_info(*key))
 
 
+@lru_cache(maxsize=256)
 def _ports_and_images(
     containers: tuple[Container, ...], init_containers: tuple[Container, ...], host_network: bool
 ) -> tuple[frozenset[HostPort], tuple[str, ...]]:

@@ -1,27 +1,38 @@
 """Decodes a pod by copying an earlier replica, which is several times faster than decoding it in full.
 
 A document is first read into a *draft*. That has the few fields in which replicas differ, decoded and checked, and all
-other fields that `Pod` reads as they came. Those others, serialised, are the key under which a replica is found.
+other fields that `Pod` reads as they came. Those others, serialised, are the key under which a replica is found. A pod
+without one may still share a *template* with earlier pods, and then only its labels and affinity remain to be decoded.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from datetime import datetime
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 from msgspec import Struct
 from msgspec.structs import fields, force_setattr
 
-from moorage._util.memory import Memo
-from moorage.kube.api.objects import Metadata, convert_mapping
-from moorage.kube.api.specs import Container, ContainerStatus, PodCondition, PodSpec, PodStatus, without_token
+from moorage._util.memory import Memo, intern
+from moorage.kube.api.objects import NO_LABELS, Labels, Metadata, convert_mapping, json_decoder
+from moorage.kube.api.specs import (
+    NO_AFFINITY,
+    Affinity,
+    Container,
+    ContainerStatus,
+    PodCondition,
+    PodSpec,
+    PodStatus,
+    without_token,
+)
 
 if TYPE_CHECKING:
     from moorage.kube.api.kinds import Pod
 
-# A field added to `Metadata` must be added here or to the key, and be passed on in `decode`.
+# A field added to `Metadata` must be added here or to the key, and be passed on in `_metadata`.
 _OWN_METADATA = ("name", "uid", "annotations", "creation_timestamp", "deletion_timestamp")
 
 
@@ -51,52 +62,90 @@ def original_of(pod: Pod) -> Pod | None:
     return pod.__dict__.get("_original")
 
 
-class ReplicaDecoder:
-    """For parsed documents or, with `from_json`, for JSON text. `decode_in_full` is given what has no replica."""
+class _Template(NamedTuple):
+    """What the pods of a DaemonSet or a StatefulSet share. Each has labels, an affinity or volumes of its own."""
 
-    def __init__(self, decode_in_full: Callable[[Any], Pod], *, from_json: bool) -> None:
+    metadata: Metadata
+    spec: PodSpec
+    status: PodStatus
+
+
+class ReplicaDecoder:
+    """For parsed documents or, with `from_json`, for JSON text. `decode_in_full` is given what is like no other pod."""
+
+    def __init__(self, decode_in_full: Callable[[Any], Pod], model: type[Pod], *, from_json: bool) -> None:
         self._decode_in_full = decode_in_full
+        self._model = model
         self._replicas: Memo[bytes, Pod] = Memo()
+        self._templates: Memo[bytes, _Template] = Memo()
         self._read_draft: Callable[[Any], Any]
+        self._read_labels: Callable[[Any], Any]
+        self._read_affinity: Callable[[Any], Affinity]
         if from_json:
-            self._read_draft = msgspec.json.Decoder(_draft_type(msgspec.Raw), dec_hook=convert_mapping).decode
+            self._read_draft = json_decoder(_draft_type(msgspec.Raw)).decode
+            self._read_labels, self._read_affinity = json_decoder(Labels).decode, json_decoder(Affinity).decode
             self._serialise = msgspec.json.Encoder().encode
         else:
             self._read_draft = partial(msgspec.convert, type=_draft_type(Any), dec_hook=convert_mapping)
+            self._read_labels = partial(convert_mapping, Labels)
+            self._read_affinity = partial(msgspec.convert, type=Affinity, dec_hook=convert_mapping)
             self._serialise = msgspec.msgpack.Encoder().encode
 
     def decode(self, source: Any) -> Pod:
         try:
             draft = self._read_draft(source)
             own, spec, status = draft.metadata, draft.spec, draft.status
-            node, started = spec.node_name, status.start_time
-            spec.node_name, spec.volumes, status.start_time = "", without_token(spec.volumes), None
+            node, started, volumes = spec.node_name, status.start_time, without_token(spec.volumes)
+            spec.node_name, spec.volumes, status.start_time = "", volumes, None
             key = self._serialise((own.namespace, own.labels, own.owner_references, spec, status))
             if (replica := self._replicas.get(key)) is not None:
-                like = replica.metadata
-                metadata = Metadata(
-                    own.name,
-                    like.namespace,
-                    own.uid,
-                    like.labels,
-                    own.annotations,
-                    like.owner_references,
-                    own.creation_timestamp,
-                    own.deletion_timestamp,
+                return _copy(replica, own, node, started)
+            affinity, spec.affinity, spec.volumes = spec.affinity, None, ()
+            template_key = self._serialise((own.namespace, own.owner_references, spec, status))
+            if (template := self._templates.get(template_key)) is not None:
+                labels = NO_LABELS if own.labels is None else self._read_labels(own.labels)
+                metadata = _metadata(own, template.metadata, labels)
+                spec, status = _on_node(template.spec, template.status, node, started)
+                force_setattr(
+                    spec, "affinity", NO_AFFINITY if affinity is None else intern(self._read_affinity(affinity))
                 )
+                force_setattr(spec, "volumes", volumes and intern(volumes))
+                pod = self._model(metadata, spec, status)
         except (msgspec.MsgspecError, TypeError, ValueError, OverflowError, RecursionError):
             return self._decode_in_full(source)
-        if replica is None:
-            return self._replicas.add(key, self._decode_in_full(source))
-        # Unlike a constructor, copying derives nothing anew.
-        pod, spec, status = replica.__copy__(), replica.spec.__copy__(), replica.status.__copy__()  # type: ignore[attr-defined]
-        force_setattr(spec, "node_name", node)
-        force_setattr(status, "start_time", started)
-        force_setattr(pod, "metadata", metadata)
-        force_setattr(pod, "spec", spec)
-        force_setattr(pod, "status", status)
-        cached = pod.__dict__
-        cached.update(replica.__dict__)
-        # Referring to the original keeps it in the memo for as long as any of its copies is in use.
-        cached["key"], cached["_original"] = f"{cached['namespace']}/{own.name}", replica
-        return pod  # type: ignore[no-any-return]
+        if template is None:
+            pod = self._decode_in_full(source)
+            template = self._templates.add(template_key, _Template(pod.metadata, pod.spec, pod.status))
+        # This keeps the template in its memo for as long as any of its pods is in use.
+        pod.__dict__["_template"] = template
+        return self._replicas.add(key, pod)
+
+
+def _copy(replica: Pod, own: Any, node: str, started: datetime | None) -> Pod:
+    # Unlike a constructor, copying derives nothing anew.
+    pod: Pod = replica.__copy__()  # type: ignore[attr-defined]
+    spec, status = _on_node(replica.spec, replica.status, node, started)
+    force_setattr(pod, "metadata", _metadata(own, replica.metadata, replica.metadata.labels))
+    force_setattr(pod, "spec", spec)
+    force_setattr(pod, "status", status)
+    cached = pod.__dict__
+    cached.update(replica.__dict__)
+    # Referring to the original keeps it in the memo for as long as any of its copies is in use.
+    cached["key"], cached["_original"] = f"{cached['namespace']}/{own.name}", replica
+    return pod
+
+
+def _metadata(own: Any, like: Metadata, labels: Labels) -> Metadata:
+    metadata = Metadata(
+        own.name, like.namespace, own.uid, labels, own.annotations, (), own.creation_timestamp, own.deletion_timestamp
+    )
+    # The constructor would intern the owners again.
+    force_setattr(metadata, "owner_references", like.owner_references)
+    return metadata
+
+
+def _on_node(spec: Any, status: Any, node: str, started: datetime | None) -> tuple[PodSpec, PodStatus]:
+    spec, status = spec.__copy__(), status.__copy__()
+    force_setattr(spec, "node_name", node)
+    force_setattr(status, "start_time", started)
+    return spec, status

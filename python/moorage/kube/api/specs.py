@@ -156,7 +156,7 @@ class WorkloadReference(Model, frozen=True):
     pod_group_replica_key: str = ""
 
 
-_NO_AFFINITY = Affinity()
+NO_AFFINITY = Affinity()
 
 
 class PodSpec(Model, frozen=True):
@@ -168,7 +168,7 @@ class PodSpec(Model, frozen=True):
     overhead: Resources = NOTHING
     node_name: str = ""
     node_selector: Labels = NO_LABELS
-    affinity: Affinity = _NO_AFFINITY
+    affinity: Affinity = NO_AFFINITY
     tolerations: tuple[Toleration, ...] = ()
     topology_spread_constraints: tuple[SpreadConstraint, ...] = ()
     host_network: bool = False
@@ -187,7 +187,7 @@ class PodSpec(Model, frozen=True):
         force_setattr(self, "containers", intern(self.containers))
         if self.init_containers:
             force_setattr(self, "init_containers", intern(self.init_containers))
-        if self.affinity is not _NO_AFFINITY:
+        if self.affinity is not NO_AFFINITY:
             force_setattr(self, "affinity", intern(self.affinity))
         if self.tolerations:
             force_setattr(self, "tolerations", intern(self.tolerations))
