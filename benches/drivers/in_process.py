@@ -91,6 +91,9 @@ class Loaded:
     def snapshot(self) -> Snapshot:
         """Each kind of work starts its series anew after this, as it does in a process that loads the snapshot."""
         self._series.clear()
+        # A young collection comes every few thousand steps at any age, and takes as long as 50. A new process starts a
+        # whole interval away from its first, so this one must too, or only its sample could hold one.
+        gc.collect(0)
         return Snapshot(self._workload, self._changes)
 
     def add_stuck(self, make: Callable[[RealisticCluster], list[Json]]) -> None:
