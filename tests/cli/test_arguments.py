@@ -54,7 +54,7 @@ def files(tmp_path, monkeypatch):
 def test_replay_keeps_the_arguments_over_a_restart(node):
     done = moorage("replay", "case.yaml", "--plugin", "only.py", "--arg", f"node={node}", "--json")
     assert done.returncode == 0, done.stderr
-    assert [each["node"] for each in json.loads(done.stdout) if "node" in each] == [node]
+    assert [each["nodeID"] for each in json.loads(done.stdout)] == [node]
 
 
 @pytest.mark.parametrize(("node", "chosen"), [("a", None), ("b", "b")])
