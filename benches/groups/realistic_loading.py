@@ -1,8 +1,9 @@
 """The time and memory that it takes to load the realistic cluster, against the release."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
@@ -19,7 +20,8 @@ STATED_SECONDS = 30.0
 """The release has loaded the parsed objects in this time on two cores. Reading their dump can only take it longer."""
 NOTE = (
     "The first rows give load_cluster() parsed objects, and leave out generating them. The others are the whole "
-    "command, on a dump with one pending pod that fits no node. Times are CPU time."
+    "command, on a dump with one pending pod that fits no node. Times are CPU time, and this version's "
+    "is the mean of two runs."
 )
 
 
@@ -30,14 +32,17 @@ class _Load(NamedTuple):
 
 def rows(options: Options) -> Iterator[Row]:
     nodes, release = options.sized(NODES), options.release
-    yield from _compare("Loading", _load(nodes, None), _load(nodes, release) if release else None)
+    yield from _compare("Loading", partial(_load, nodes), release)
     with TemporaryDirectory() as folder:
         dump = Path(folder, "cluster.json")
         _write_dump(dump, nodes)
-        yield from _compare("moorage explain", _explain(dump, None), _explain(dump, release) if release else None)
+        yield from _compare("moorage explain", partial(_explain, dump), release)
 
 
-def _compare(name: str, own: _Load, released: _Load | None) -> Iterator[Row]:
+def _compare(name: str, measure: Callable[[Path | None], _Load], release: Path | None) -> Iterator[Row]:
+    # A shared machine's speed drifts, so the shorter run is taken on both sides of the release's.
+    before, released, after = measure(None), measure(release) if release else None, measure(None)
+    own = _Load((before.seconds + after.seconds) / 2, max(before.peak_mib, after.peak_mib))
     seconds = released.seconds if released else STATED_SECONDS
     detail = f"{own.seconds:.1f} s against {seconds:.1f} s" + ("" if released else ", stated")
     yield replace(at_least(f"{name}, against the release", seconds / own.seconds, 3, detail=detail), note=NOTE)
