@@ -13,22 +13,23 @@ class Srtf(Plugin):
         return job.remaining
 
     def plan(self, cycle: Cycle) -> None:
-        if not cycle.pending():
+        if not (pending := cycle.pending()):
             return
-        jobs = sorted(cycle.running() + cycle.pending(), key=lambda job: (self.rank(job), job))
-        victims = [job for job in jobs if job.nodes]
-        for job in jobs:
+        first = min((self.rank(job), job) for job in pending)  # All that ranks before it simply keeps running.
+        ranked = sorted(key for job in cycle.running() + pending if not (key := (self.rank(job), job)) < first)
+        victims, hopeless = [job for _, job in ranked if job.nodes], set[Job]()
+        for _, job in ranked:
             if victims and victims[0] is job:
                 del victims[0]
             # Starting a job that this plan has evicted leaves it running, if its room is still there.
-            if cycle.start(job) or job.nodes:
+            if cycle.start(job) or job.nodes or job in hopeless:
                 continue
-            retry_at = math.inf
+            with cycle.trial():  # First see if it fits with every victim gone, which is far cheaper than one by one.
+                ends = [no.until for it in reversed(victims) if (no := cycle.evict(it)) is not True and no.until]
+                if not (fits := cycle.start(job)):  # Later jobs have fewer victims, so the same test rules them out.
+                    others = [it for it in pending if not (it in hopeless or it.nodes)]
+                    hopeless.update(it for it in others if not (cycle.start(it) and cycle.evict(it)))
+            cycle.wake_at(min(ends, default=math.inf))  # the first end of a minimum runtime
             with cycle.trial() as trial:
-                for victim in reversed(victims):
-                    if (evicted := cycle.evict(victim)) is not True:
-                        retry_at = min(retry_at, evicted.until or math.inf)  # the end of its minimum runtime
-                    elif cycle.start(job):
-                        trial.commit()
-                        break
-            cycle.wake_at(retry_at)
+                if fits and any(cycle.evict(victim) and cycle.start(job) for victim in reversed(victims)):
+                    trial.commit()
