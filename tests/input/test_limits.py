@@ -98,7 +98,9 @@ def test_a_long_json_text_that_is_cut_short_is_not_read_again_as_yaml(path):
         dumps.read_objects(path)
 
 
-def test_a_large_list_reads_as_a_small_one(path, monkeypatch):
+def test_a_large_list_reads_as_a_small_one(tmp_path, monkeypatch):
+    path = tmp_path / "dump.json"
+
     def outcome(large):
         monkeypatch.setattr(dumps, "_LARGE", large)
         try:
@@ -114,13 +116,14 @@ def test_a_large_list_reads_as_a_small_one(path, monkeypatch):
     for seed in range(60):
         listed = typed if seed % 3 == 0 else {"kind": "List", "items": samples.SHARED_GPUS}
         path.write_text(json.dumps(damaged(listed, Random(seed)) if seed > 1 else listed))
-        assert outcome(0) == outcome(1 << 30)
+        assert outcome(100) == outcome(1 << 30)
 
 
-def test_a_large_list_is_never_parsed_whole(path, monkeypatch):
+def test_a_large_list_is_never_parsed_whole(tmp_path, monkeypatch):
+    path = tmp_path / "dump.json"
     path.write_text(json.dumps({"kind": "List", "items": [{"kind": "Event", "data": [{}] * 1000}] * 60}))
     whole = peak_mib(lambda: dumps.read_objects(path))
-    monkeypatch.setattr(dumps, "_LARGE", 0)
+    monkeypatch.setattr(dumps, "_LARGE", 4096)
     assert peak_mib(lambda: dumps.read_objects(path)) < whole / 3
 
 

@@ -16,6 +16,7 @@ Implied = Mapping[str, Any] | None
 
 _STRING = rb'"(?:[^"\\]|\\.)*+"'
 _LIST_START = re.compile(rb'\{\s*(?:%b\s*:\s*(?:%b|null|\{[^{}]*\})\s*,\s*)*?"items"\s*:\s*\[' % (_STRING, _STRING))
+_SCALAR = re.compile(rb'"(?:[^"\\]|\\.?)*+"?|.[^\s,\]}]*', re.DOTALL)
 _TOKEN = re.compile(rb"[^ \t\r\n]")
 _LOOKAHEAD = 1 << 16
 
@@ -76,11 +77,9 @@ class LargeJson:
 
     def _read_value(self, found: list[KubeObject], implied: Implied, unread: list[bytes] | None = None) -> None:
         """If `unread` is given, it takes an object that has no kind, and all that follow so that the order is kept."""
-        if self._peek() not in (b"{", b"["):
-            shown = self._data[self._at : self._at + 60].decode(errors="replace")
-            problem = f"expected a Kubernetes object, but found {shown!r}" if shown else "invalid JSON: it is cut short"
-            raise self._error(problem, self._at)
-        end, header = self._scan()
+        if not (first := self._peek()):
+            raise self._error("invalid JSON: it is cut short", self._at)
+        end, header = self._scan() if first in b"{[" else (self._end_of_scalar(), None)
         start, self._at = self._at, end
         text = self._data[start:end]
         if unread is not None and (unread or (header and not header[0])):
@@ -107,6 +106,12 @@ class LargeJson:
             if not self._read_more():
                 return len(self._data), None
         return scanned
+
+    def _end_of_scalar(self) -> int:
+        while (end := next(_SCALAR.finditer(self._data, self._at)).end()) == len(self._data):
+            if not self._read_more():
+                return len(self._data)
+        return end
 
     def _peek(self) -> bytes:
         """Skip white space. Returns the next byte, or none at the end."""
