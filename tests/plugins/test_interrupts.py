@@ -153,7 +153,8 @@ def contents(view):
     return [contents(each) for each in view] if isinstance(view, list | tuple) else repr(view)
 
 
-@pytest.mark.parametrize("hook", sorted(HOOKS.keys() - {"setup"}))
+# A plan's cycle is no view: it raises once the plan has returned.
+@pytest.mark.parametrize("hook", sorted(HOOKS.keys() - {"setup", "plan"}))
 def test_a_view_kept_past_its_hook_stays_as_it_was(hook):
     seen, kept = [], []
     run_every_hook(hook, lambda _, *views: seen.append(contents(views)))

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from moorage import ResourceManager, Scheduler
+from moorage import Plugin, ResourceManager, Scheduler
 from tests.scheduler.batch.helpers import FOUR, ONE, PREEMPTOR, TWO, cluster, members, queue, run
 from tests.scheduler.engine.builders import plugin
 
@@ -37,6 +37,13 @@ def after_a_cycle(scheduler):
     return scheduler
 
 
+class IdlePlan(Plugin):
+    exclusive = True
+
+    def plan(self, cycle):
+        pass
+
+
 def refuses(hook):
     return [plugin(**{hook: lambda ask, node: "no licence"})]
 
@@ -62,6 +69,7 @@ case("reserved", "nodes")(
     lambda: asking(after_a_cycle(asking(busy(reservations="node"), FOUR, key="old", created=-100)))
 )
 case("releasing", "nodes")(lambda: asking(busy(preemption="priority"), FOUR, **PREEMPTOR))
+case("plan", "plan")(lambda: asking(cluster(plugins=[IdlePlan])))
 case("share", "share")(lambda: asking(busy(queue("a", guaranteed=1), queue("b"), app="b"), TWO, "a", **PREEMPTOR))
 
 
