@@ -9,7 +9,7 @@ from scipy.optimize import LinearConstraint, milp
 from moorage import Cycle, Plugin
 
 UNITS = np.array([0.001, 1 << 20, 0.001])
-"""Of CPU, memory and GPUs."""
+"""The units in which the solver counts CPU, memory and GPUs."""
 
 
 class JointPlacement(Plugin):

@@ -72,7 +72,7 @@ def is_json(start: bytes, file: StrPath) -> bool:
 
 
 def _rules_out_yaml(error: json.JSONDecodeError, file: StrPath | None) -> bool:
-    """YAML's flow style starts as JSON does, and so do JSON values with `---` between them."""
+    """Whether the text is broken JSON. YAML in flow style, or with `---` between values, also starts like JSON."""
     return error.pos > _SURELY_JSON or str(file).lower().endswith((".json", ".jsonl"))
 
 

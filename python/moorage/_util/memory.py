@@ -1,4 +1,4 @@
-"""Keeps down what a large number of long-lived objects costs: in copies, and in garbage collection."""
+"""Sharing equal values and pausing the garbage collector, which make many long-lived objects cheaper."""
 
 import gc
 import sys
@@ -34,12 +34,12 @@ class Memo(dict[_Key, _Value]):
         return value
 
     def _sweep(self) -> None:
-        # How many references the counting itself adds depends on the Python version, so a last, unused entry shows it.
+        # The references that counting adds depend on the Python version, so a dummy last entry measures them.
         entries: list[tuple[Any, Any]] = [*self.copy().items(), (None, object())]
-        # A value that is its own key has three more: in the table, in `entries` and in the loop.
+        # A value that is its own key has three more references: in the table, in `entries` and in the loop.
         *counts, unused = [sys.getrefcount(value) - 3 * (value is key) for key, value in entries]
         for (key, _), count in zip(entries, counts, strict=False):
-            if count <= unused + 1:
+            if count <= unused + 1:  # The one more is the table's own.
                 self.pop(key, None)
         self._sweep_at = max(_FIRST_SWEEP, 2 * len(self))
 

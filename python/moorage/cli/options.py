@@ -64,7 +64,7 @@ def single_arguments(options: Iterable[str] | None) -> dict[str, Any]:
 
 
 def with_arguments(specs: Sequence[str] | None, options: Iterable[str] | None) -> Sequence[PluginSource]:
-    """The plugins of `--plugin`, with the arguments of `--arg`. One that none of them takes is refused."""
+    """The plugins of `--plugin`, with the arguments of `--arg`. An argument that no plugin takes is refused."""
     if not (arguments := single_arguments(options)):
         return specs or ()
     if not specs:
@@ -77,7 +77,7 @@ def with_arguments(specs: Sequence[str] | None, options: Iterable[str] | None) -
 
 
 def _with_exponent(value: object) -> object:
-    """The YAML reader keeps `1e3` as text, because in a configuration it may be a name."""
+    """Read `1e3` as a number. The YAML reader keeps it as text, because in a configuration it may be a name."""
     return float(value) if isinstance(value, str) and re.fullmatch(r"[-+]?\d+(\.\d*)?[eE][-+]?\d+", value) else value
 
 

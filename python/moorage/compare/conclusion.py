@@ -82,11 +82,11 @@ def _headline(figures: Sequence[Figure], baseline: str, load_kind: LoadKind) -> 
 def _notes(runs: Sequence[Run], summary: Sequence[Figure]) -> Iterator[str]:
     rejections: defaultdict[str, Counter[str]] = defaultdict(Counter)
     acted: dict[str, str] = {}
-    is_everywhere = _problem(runs) is not None
+    all_have_problems = _problem(runs) is not None
     for run in runs:
         if run.result is None:
             continue
-        if run.result.problem and not is_everywhere:
+        if run.result.problem and not all_have_problems:
             yield f"Under {run.variant}: {run.result.problem}"
         if run.load == runs[-1].load and run.seed == runs[0].seed and run.result.mechanisms:
             acted[run.variant] = mechanisms(run.result)

@@ -28,7 +28,7 @@ Row = Mapping[str, Figure]
 
 
 def as_shown(comparison: Comparison) -> Comparison:
-    """The comparison as people are shown it, with the jobs' figures under the names of the members'."""
+    """The comparison for display: a metric such as `placed` counts a gang once, and not each of its members."""
     runs = comparison.runs
     if have_job_figures(runs):
         runs = [replace(run, result=run.result and counting_jobs(run.result)) for run in runs]
@@ -42,7 +42,7 @@ def as_shown(comparison: Comparison) -> Comparison:
 
 
 def have_job_figures(runs: Iterable[Run]) -> bool:
-    """Runs under `fill` have none, and neither have the runs that the first release kept."""
+    """Whether every run has `by_job`. Runs under `fill` lack it, and so do those saved by the first release."""
     return all(run.result.by_job for run in runs if run.result)
 
 

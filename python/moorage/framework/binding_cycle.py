@@ -228,9 +228,10 @@ class BindingCycle:
     # Running the hooks
 
     def _hooks_go_first(self) -> bool:
-        """A paused engine goes on before any hook runs, as in a whole cycle, unless the clock or the state has changed.
+        """Whether the hooks of earlier allocations run before the engine decides more.
 
-        In that case a stream of new asks could keep the engine's cycle from ending, and no hook would ever run.
+        A paused engine finishes its cycle first, so that slices decide as a whole cycle does. But once the clock or the
+        state has changed, a stream of new asks could keep that cycle from ending, and no hook would ever run.
         """
         return not self._engine.is_paused() or self._engine.is_interrupted() or self._engine.now() != self._sliced_at
 

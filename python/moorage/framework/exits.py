@@ -1,4 +1,4 @@
-"""Report a hook that calls `sys.exit`, for callers that own the program's run."""
+"""Report a hook that calls `sys.exit` during a command or a simulation."""
 
 import traceback
 from collections.abc import Iterator

@@ -10,7 +10,7 @@ from moorage.errors import InputError
 
 
 def check_bound(seconds: object, steps: object, prefix: str = "") -> None:
-    """Raise unless each is None or a valid bound. `prefix` starts the names of the caller's arguments."""
+    """Raise unless each bound is None or valid. `prefix` goes before the argument's name in the message."""
     if seconds is not None and (isinstance(seconds, bool) or not isinstance(seconds, Real) or not float(seconds) >= 0):
         raise InputError(f"{prefix}seconds must be a number, 0 or more, not {seconds!r}")
     if steps is not None and (isinstance(steps, bool) or not isinstance(steps, Integral) or int(steps) < 1):

@@ -23,7 +23,7 @@ class BoundSpec:
 
 
 def bound_arguments(source: object, found: object) -> dict[str, Any]:
-    """The arguments of a plugin's source that a class `found` in it takes."""
+    """Those of a `BoundSpec`'s arguments that the plugin class `found` takes. Any other source has none."""
     if not isinstance(source, BoundSpec):
         return {}
     taken = parameters(found, source.arguments)
@@ -35,7 +35,7 @@ def argument_names(sources: Iterable[object]) -> list[str]:
 
 
 def parameters(found: object, wanted: Iterable[str]) -> list[str]:
-    """The keyword arguments of a plugin's class. One that takes any has all that are `wanted`; an instance has none."""
+    """The keyword arguments that a plugin class takes: with `**kwargs` all those `wanted`, and none for an instance."""
     if not isinstance(found, type) or not inspect.isfunction(inspect.getattr_static(found, "__init__")):
         return []
     every = inspect.signature(found).parameters.values()

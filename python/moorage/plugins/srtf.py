@@ -15,7 +15,7 @@ class Srtf(Plugin):
     def plan(self, cycle: Cycle) -> None:
         if not (pending := cycle.pending()):
             return
-        first = min((self.rank(job), job) for job in pending)  # All that ranks before it simply keeps running.
+        first = min((self.rank(job), job) for job in pending)  # Running jobs that rank before it are safe.
         ranked = sorted(key for job in cycle.running() + pending if not (key := (self.rank(job), job)) < first)
         victims, hopeless = [job for _, job in ranked if job.nodes], set[Job]()
         for _, job in ranked:
@@ -24,12 +24,12 @@ class Srtf(Plugin):
             # Starting a job that this plan has evicted leaves it running, if its room is still there.
             if cycle.start(job) or job.nodes or job in hopeless:
                 continue
-            with cycle.trial():  # First see if it fits with every victim gone, which is far cheaper than one by one.
+            with cycle.trial():  # Test with every victim gone, which is far cheaper than evicting one by one.
                 ends = [no.until for it in reversed(victims) if (no := cycle.evict(it)) is not True and no.until]
-                if not (fits := cycle.start(job)):  # Later jobs have fewer victims, so the same test rules them out.
+                if not (fits := cycle.start(job)):  # Later jobs have fewer victims, so rule them out in this trial.
                     others = [it for it in pending if not (it in hopeless or it.nodes)]
                     hopeless.update(it for it in others if not (cycle.start(it) and cycle.evict(it)))
-            cycle.wake_at(min(ends, default=math.inf))  # the first end of a minimum runtime
+            cycle.wake_at(min(ends, default=math.inf))  # Plan again when a victim's minimum runtime ends.
             with cycle.trial() as trial:
                 if fits and any(cycle.evict(victim) and cycle.start(job) for victim in reversed(victims)):
                     trial.commit()

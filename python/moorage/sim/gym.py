@@ -167,7 +167,7 @@ class SchedulingEnv(gymnasium.Env[Observation, np.int64]):
         return mask
 
     def _run_to_a_choice(self) -> bool:
-        """Returns whether there is one before the run ends."""
+        """Step until some job can start. Returns False if the run ends first."""
         while not any(each.fits for each in self._agent.candidates):
             if not self._wait():
                 return False
@@ -184,9 +184,9 @@ class SchedulingEnv(gymnasium.Env[Observation, np.int64]):
         agent, now = self._agent, self.simulation.now
         jobs = np.zeros((self._window, len(self.resources) + 3), np.float32)
         for row, job in zip(jobs, agent.candidates, strict=False):
-            times = _squashed(job.estimate, HOUR), _squashed(now - job.created, HOUR)
+            times = _to_unit_range(job.estimate, HOUR), _to_unit_range(now - job.created, HOUR)
             row[:] = *self._shares(job.amounts), *times, job.fits
-        backlog = _squashed(agent.waiting - len(agent.candidates), self._window)
+        backlog = _to_unit_range(agent.waiting - len(agent.candidates), self._window)
         return {"jobs": jobs, "free": self._shares(agent.free), "backlog": np.array([backlog], np.float32)}
 
     def _shares(self, amounts: Sequence[float]) -> NDArray[np.float32]:
@@ -204,8 +204,8 @@ def _capacity(machines: Sequence[Machine]) -> dict[str, float]:
     return {name: total for name, total in totals.items() if total}
 
 
-def _squashed(value: float, half: float) -> float:
-    """From 0 to infinity onto 0 to 1, with `half` at 0.5."""
+def _to_unit_range(value: float, half: float) -> float:
+    """Map 0 to infinity onto 0 to 1, so that `half` becomes 0.5."""
     return 1 - half / (max(value, 0.0) + half)
 
 

@@ -119,7 +119,7 @@ class NodeUse(Struct, frozen=True):
 
 
 class JobFigures(Struct, frozen=True, kw_only=True):
-    """The figures of a timed run that count a gang once. Those that `Result` has too mean the same otherwise."""
+    """The figures of a timed run, with a gang counted once. Fields that `Result` also has differ only in that."""
 
     completed: int
     completion_seconds: Distribution | None
@@ -252,7 +252,7 @@ def with_rows(result: Result, rows: Iterable[JobResult]) -> Result:
 
 
 def counting_jobs(result: Result) -> Result:
-    """The result as people are shown it, with the jobs' figures in the place of the members'."""
+    """The result for display: its counts and waits take a gang as one job, as `by_job` does."""
     if (figures := result.by_job) is None:
         return result
     shared = {name: getattr(figures, name) for name in figures.__struct_fields__ if name in result.__struct_fields__}

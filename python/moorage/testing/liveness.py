@@ -12,7 +12,7 @@ MAX_ROUNDS = 40
 MAX_TIMERS = 30
 """How many timers are followed while work runs, before that work is ended."""
 MAX_IDLE_DAYS = 32
-SHORTEST_SLICE_SECONDS = 1
+SHORTEST_TURN_SECONDS = 1
 _DAY = 86_400
 _SECONDS_BETWEEN_ENDS = 60
 # After a long wait a timer is served late, by this fraction of the wait, so that a plan that polls costs few calls.
@@ -49,7 +49,7 @@ class Ending:
         resubmits_all: bool,
     ) -> None:
         self.calls: list[Call] = []
-        self.slices_time = False
+        self.jobs_take_turns = False
         """Whether jobs took turns, which is no fault: each makes progress if it resumes."""
         self._scheduler, self._take, self._resubmits_all = scheduler, take, resubmits_all
         self._asks = {call.fields["key"]: call for call in history if call.name == "ask"}
@@ -108,7 +108,7 @@ class Ending:
         raise LivenessError("thrashing", message, self.calls[: ends[_SHOWN_ROUNDS - 1]])
 
     def _asks_again(self, release: Decision) -> bool:
-        """A placeholder's member does not, since it would take another placeholder's room without any plan."""
+        """Whether a victim asks again. A task group's member does not: it could replace a placeholder unplanned."""
         is_victim = release.termination == "PREEMPTED_BY_SCHEDULER" and (self._resubmits_all or not release.preemptor)
         return is_victim and "task_group" not in self._asks[release.key].fields
 
@@ -129,12 +129,12 @@ class Ending:
         seconds = (rounds[-1][1] - rounds[0][1]) / (len(rounds) - 1)
         if len({frozenset(key for key, _ in running) for running, _, _ in rounds}) == 1:
             problem = "and no other job gets a turn.\n  Evict or move a job only if that lets something run better."
-        elif seconds < SHORTEST_SLICE_SECONDS:
+        elif seconds < SHORTEST_TURN_SECONDS:
             problem = (
                 "so no job has time to work.\n  A wake_at time that is not in the future means the next microsecond."
             )
         else:
-            self.slices_time = True
+            self.jobs_take_turns = True
             return
         message = (
             f"evicts for ever: with no new work, it evicts {_listed(victims)} again and again, every {seconds:.3g} s, "
@@ -142,7 +142,7 @@ class Ending:
         raise LivenessError("thrashing", message + problem, self.calls[: rounds[-1][2]])
 
     def _end_some_work(self) -> None:
-        """End the half of the running applications that started first. An estimate is no promise, so it is ignored."""
+        """End the half of the running applications that started first. Their estimates are ignored."""
         self._decide(_SECONDS_BETWEEN_ENDS)
         work = sorted(self._work(), key=lambda ask: ask.started or 0)
         apps = list(dict.fromkeys(ask.app for ask in work))

@@ -83,7 +83,7 @@ pub struct AskOptions {
     pub constraints: Option<Arc<Constraints>>,
     pub placeholder: bool,
     pub allow_preempt_self: bool,
-    /// It has said outright that it may not be preempted, so no plan may evict it.
+    /// The ask gave `allow_preempt_self` as false, rather than leaving it out, so no plan may evict it.
     pub is_protected: bool,
     pub allow_preempt_other: bool,
     pub originator: bool,

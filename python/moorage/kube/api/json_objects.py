@@ -45,7 +45,7 @@ class WatchEvent(NamedTuple):
 
 
 def decode_json(text: JsonText, model: type[_Object]) -> _Object | None:
-    """The object, or None if it has a null or a fault. `convert` then reads its parsed form, or names the fault."""
+    """The object, or None if it has a null or is malformed. The caller then tries `convert`, which names the cause."""
     try:
         return model.from_json(text)
     except (msgspec.DecodeError, UnicodeError, RecursionError):
@@ -53,13 +53,13 @@ def decode_json(text: JsonText, model: type[_Object]) -> _Object | None:
 
 
 def split_page(text: JsonText) -> Page:
-    """Split the API server's answer to a list request. Raises `msgspec.DecodeError` if it is none."""
+    """Split the API server's answer to a list request. Raises `msgspec.DecodeError` for any other text."""
     page: _Page = json_decoder(_Page).decode(text)
     return Page(page.items or (), page.metadata.resource_version, page.metadata.continue_token)
 
 
 def split_event(line: JsonText) -> WatchEvent:
-    """Split one line of a watch. Raises `msgspec.DecodeError` if it is no event."""
+    """Split one line of a watch. Raises `msgspec.DecodeError` if it is not an event."""
     event: _Event = json_decoder(_Event).decode(line)
     versioned: _Versioned = json_decoder(_Versioned).decode(event.object)
     return WatchEvent(event.type, event.object, versioned.metadata.resource_version)

@@ -202,7 +202,7 @@ def convert_mapping(model: type, data: Any) -> Labels | Resources:
                 return known
         except TypeError:  # A value is a list or a mapping.
             return _convert_mapping(model, data)
-        # Numbers are no keys, because 1 equals True.
+        # A mapping with a number is not remembered, because 1 and True would share a key.
         if _ONLY_TEXT.issuperset(map(type, data.values())):
             return _mappings[key]
     return _convert_mapping(model, data)

@@ -1,8 +1,8 @@
 """Decodes a pod by copying an earlier replica, which is several times faster than decoding it in full.
 
-A document is first read into a *draft*. That has the few fields in which replicas differ, decoded and checked, and all
-other fields that `Pod` reads as they came. Those others, serialised, are the key under which a replica is found. A pod
-without one may still share a *template* with earlier pods, and then only its labels and affinity remain to be decoded.
+A document is first read into an *outline*. That has the few fields in which replicas differ, decoded and checked. The
+other fields that `Pod` reads stay undecoded, and their serialised form is the key under which a replica is found. A pod
+with no earlier replica may still share a *template* with other pods, and then only its labels and affinity are decoded.
 """
 
 from __future__ import annotations
@@ -36,10 +36,10 @@ if TYPE_CHECKING:
 _OWN_METADATA = ("name", "uid", "annotations", "creation_timestamp", "deletion_timestamp")
 
 
-def _draft_type(unread: Any) -> type[Struct]:
-    """It is derived from the models, so that a field added to one becomes part of the key."""
+def _outline_type(unread: Any) -> type[Struct]:
+    """The type of an outline. It is derived from the models, so that a field added to one becomes part of the key."""
 
-    def draft(model: type[Struct], *checked: str, **nested: Any) -> Any:
+    def outline(model: type[Struct], *checked: str, **nested: Any) -> Any:
         declared: list[Any] = []
         for each in fields(model):
             kind = each.type if each.name in checked else nested.get(each.name, unread)
@@ -47,13 +47,13 @@ def _draft_type(unread: Any) -> type[Struct]:
             declared.append((each.name, kind, msgspec.field(default=default, name=each.encode_name)))
         return msgspec.defstruct(model.__name__, declared, kw_only=True, omit_defaults=True, gc=False)
 
-    # These parts get drafts of their own to leave out what is unread, as that differs between replicas.
-    containers, statuses, conditions = (list[draft(it)] for it in (Container, ContainerStatus, PodCondition))  # type: ignore[misc]
-    spec = draft(PodSpec, "node_name", "volumes", containers=containers, init_containers=containers)
-    status = draft(
+    # These parts get outlines too, which drop the fields that `Pod` ignores: those differ between replicas.
+    containers, statuses, conditions = (list[outline(it)] for it in (Container, ContainerStatus, PodCondition))  # type: ignore[misc]
+    spec = outline(PodSpec, "node_name", "volumes", containers=containers, init_containers=containers)
+    status = outline(
         PodStatus, "start_time", conditions=conditions, container_statuses=statuses, init_container_statuses=statuses
     )
-    parts: list[Any] = [("metadata", draft(Metadata, *_OWN_METADATA)), ("spec", spec)]
+    parts: list[Any] = [("metadata", outline(Metadata, *_OWN_METADATA)), ("spec", spec)]
     return msgspec.defstruct("Pod", [*parts, ("status", status, msgspec.field(default_factory=status))], gc=False)
 
 
@@ -71,30 +71,30 @@ class _Template(NamedTuple):
 
 
 class ReplicaDecoder:
-    """For parsed documents or, with `from_json`, for JSON text. `decode_in_full` is given what is like no other pod."""
+    """For parsed documents or, with `from_json`, for JSON text. `decode_in_full` gets the pods with no template."""
 
     def __init__(self, decode_in_full: Callable[[Any], Pod], model: type[Pod], *, from_json: bool) -> None:
         self._decode_in_full = decode_in_full
         self._model = model
         self._replicas: Memo[bytes, Pod] = Memo()
         self._templates: Memo[bytes, _Template] = Memo()
-        self._read_draft: Callable[[Any], Any]
+        self._read_outline: Callable[[Any], Any]
         self._read_labels: Callable[[Any], Any]
         self._read_affinity: Callable[[Any], Affinity]
         if from_json:
-            self._read_draft = json_decoder(_draft_type(msgspec.Raw)).decode
+            self._read_outline = json_decoder(_outline_type(msgspec.Raw)).decode
             self._read_labels, self._read_affinity = json_decoder(Labels).decode, json_decoder(Affinity).decode
             self._serialise = msgspec.json.Encoder().encode
         else:
-            self._read_draft = partial(msgspec.convert, type=_draft_type(Any), dec_hook=convert_mapping)
+            self._read_outline = partial(msgspec.convert, type=_outline_type(Any), dec_hook=convert_mapping)
             self._read_labels = partial(convert_mapping, Labels)
             self._read_affinity = partial(msgspec.convert, type=Affinity, dec_hook=convert_mapping)
             self._serialise = msgspec.msgpack.Encoder().encode
 
     def decode(self, source: Any) -> Pod:
         try:
-            draft = self._read_draft(source)
-            own, spec, status = draft.metadata, draft.spec, draft.status
+            outline = self._read_outline(source)
+            own, spec, status = outline.metadata, outline.spec, outline.status
             node, started, volumes = spec.node_name, status.start_time, without_token(spec.volumes)
             spec.node_name, spec.volumes, status.start_time = "", volumes, None
             key = self._serialise((own.namespace, own.labels, own.owner_references, spec, status))
@@ -122,7 +122,7 @@ class ReplicaDecoder:
 
 
 def _copy(replica: Pod, own: Any, node: str, started: datetime | None) -> Pod:
-    # Unlike a constructor, copying derives nothing anew.
+    # Copying skips `__post_init__`, which would derive the demand and the info again.
     pod: Pod = replica.__copy__()  # type: ignore[attr-defined]
     spec, status = _on_node(replica.spec, replica.status, node, started)
     force_setattr(pod, "metadata", _metadata(own, replica.metadata, replica.metadata.labels))

@@ -13,13 +13,13 @@ _LONGEST_SECONDS = 1e9
 
 
 def duration_of(pod: Pod) -> float | None:
-    """In seconds: its annotation if that can be read, and otherwise its `activeDeadlineSeconds`."""
+    """The pod's estimate in seconds: its annotation if that can be read, and otherwise its `activeDeadlineSeconds`."""
     text = pod.metadata.annotations.get(DURATION)
     return pod.spec.active_deadline_seconds if text is None or (seconds := _seconds(text)) is None else seconds
 
 
 def duration_fault(pod: Pod) -> str | None:
-    """Why its annotation cannot be read, if it cannot."""
+    """Why the pod's annotation cannot be read, or None if it is valid or absent."""
     if (text := pod.metadata.annotations.get(DURATION)) is None or _seconds(text) is not None:
         return None
     return f"its annotation {DURATION} is {text!r:.60}: expected up to 10^9 seconds, as in 5400, 90m or 1h30m"

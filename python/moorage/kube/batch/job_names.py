@@ -1,4 +1,4 @@
-"""Which job each pod is to a plan. The engine knows a job by its name, so a replacement takes its predecessor's."""
+"""The name of each pod's job. Plans know a job by its name, so a pod takes the name of the one that it replaces."""
 
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable
@@ -18,11 +18,11 @@ class _Job(NamedTuple):
     name: str
     is_gang: bool
     owner: Hashable
-    """What the pod shares with its replacement: the controller, and its place there. None without a controller."""
+    """What the pod shares with its replacement: the controller, and its gang or index. None without a controller."""
 
 
 class JobNames:
-    """A job is named after its gang, or else after its first pod. `forget` makes the engine drop a name's past."""
+    """A job is named after its gang, or else after its first pod. `forget` drops a name's history in the engine."""
 
     def __init__(self, forget: Callable[[str], None]) -> None:
         self._forget = forget
@@ -50,14 +50,14 @@ class JobNames:
         return job.name
 
     def pod_changed(self, old: Pod, new: Pod | None) -> None:
-        """A controller replaces a pod that fails or is deleted, often as soon as it starts to terminate."""
+        """Await a replacement for a pod that fails or is deleted. A controller may make one while it terminates."""
         is_gone = new is None or new.metadata.uid != old.metadata.uid
         last = old if new is None or is_gone else new
         if (is_gone or last.terminating or last.finished) and (job := self._remove(old.key)):
             self._await(None if last.status.phase == "Succeeded" else job.owner, job.name)
 
     def evicted(self, keys: Iterable[str]) -> None:
-        """A gang, or a pod without a controller, goes on under its name whoever creates the new pods."""
+        """Await replacements for victims. A gang or a pod without a controller is matched by its name alone."""
         for job in filter(None, map(self._remove, keys)):
             self._await(job.name if job.is_gang or job.owner is None else job.owner, job.name)
 

@@ -95,7 +95,7 @@ class Memberships:
         return moved
 
     def add_replica(self, pod: Pod, original: Pod) -> bool:
-        """Put a new running pod in its original's application, unless that takes more than adding it to a list."""
+        """Put a new running pod in its original's application. Returns False if it needs `update_one` instead."""
         info = self._infos[original.key]
         if info.defined_by or info.for_volcano or info.queue_request or info.app.gang or info.role:
             return False

@@ -87,7 +87,7 @@ class Budgets:
         return tuple(key for key in budgets if key not in counted) if counted else budgets
 
     def _popularity(self, terms: list[_Term]) -> int:
-        """A budget is filed under its rarest label, since many may share one such as `env: prod`."""
+        """How much is filed under these terms. A budget goes under its rarest label, not one such as `env: prod`."""
         return sum(len(self._sets_by_term.get(it, ())) + len(self._budgets_by_term.get(it, ())) for it in terms)
 
     def _add_label_set(self, namespace: str, labels: Labels) -> _LabelSet:

@@ -31,7 +31,7 @@ from moorage.kube.storage.store import Choices, ClusterStore
 from moorage.loader.specs import PluginSource
 from moorage.scheduler import Scheduler
 
-LOAD_SLICE = 500
+_LOAD_BATCH = 500
 """How many objects `Cluster.load` applies between two pauses."""
 
 
@@ -113,15 +113,15 @@ class Cluster:
     def load(
         self, objects: Iterable[KubeObject], on_error: Callable[[KubeObject, MoorageError], None] | None = None
     ) -> Iterator[None]:
-        """`apply_all` in slices, for a caller with other work to do: each step applies a few hundred objects.
+        """`apply_all` for a caller with other work to do: it yields after every few hundred objects.
 
         With `on_error`, an object that causes an error is reported and the rest are still applied.
         """
         ranks: dict[type[KubeObject], int] = {QueueObject: 0, KubeNode: 2, Pod: 3}
         ordered = sorted(objects, key=lambda each: ranks.get(type(each), 1))
         queues = [each for each in ordered if type(each) is QueueObject]
-        for start in range(0, len(ordered), LOAD_SLICE):
-            for index, each in enumerate(ordered[start : start + LOAD_SLICE], start + 1):
+        for start in range(0, len(ordered), _LOAD_BATCH):
+            for index, each in enumerate(ordered[start : start + _LOAD_BATCH], start + 1):
                 try:
                     if index <= len(queues):
                         self._put_queue(each, is_last=index == len(queues))

@@ -31,7 +31,7 @@ def implied_by(listing: Mapping[str, Any]) -> Implied:
 
 
 class LargeJson:
-    """Lists or objects, one after another. `decode_parsed` reads whatever the fast decoder will not vouch for."""
+    """Lists or objects, one after another. `decode_parsed` reads those that `decode_json` cannot."""
 
     def __init__(self, chunks: Iterator[bytes], decode_parsed: Callable[[Any, Implied], Iterator[KubeObject]]) -> None:
         self._chunks = chunks
@@ -101,7 +101,7 @@ class LargeJson:
             raise
 
     def _scan(self) -> tuple[int, tuple[str, str] | None]:
-        """A value that never ends takes the rest of the file, for the parser to say what is wrong with it."""
+        """The next value's end, kind and version. An unclosed value takes the rest, so that the parser reports it."""
         while (scanned := scan_json(self._data, self._at)) is None:
             if not self._read_more():
                 return len(self._data), None

@@ -38,9 +38,9 @@ class PodScheduler(Scheduler):
         self._engine.amend(key, started, budgets, data)
 
     def remember_jobs(self) -> None:
-        """Keep the past of every job that goes, not only of victims: the engine cannot tell why a pod went."""
+        """Keep the history of every job that ends, not only of victims: the engine cannot tell why a pod went."""
         self._engine.remember_jobs()
 
     def forget_job(self, name: str) -> None:
-        """Drop the past of the jobs of this name that have gone."""
+        """Drop the history of the ended jobs of this name."""
         self._engine.forget_job(name)

@@ -81,7 +81,7 @@ class PodSync:
         return self._add(new, new.pod.spec.node_name or None, reserve=not self._only_defaults_reserve)
 
     def copyable(self, pod: Pod) -> PodRequest | None:
-        """The request of this very version of a pod, if its replicas may copy that and its ask."""
+        """The request of this very version of a pod, if its replicas may copy the request and the ask."""
         found = self._by_key.get(pod.key)
         return found if found is not None and found.pod is pod and found.is_copyable else None
 

@@ -99,7 +99,7 @@ class Api:
         self.server = credentials.server
         self.on_response: Callable[[str, int], None] = lambda _method, _status: None
         self.is_leading: Callable[[], bool] = lambda: True
-        """`write` asks this once it has its connection, because connecting may take longer than the Lease lasts."""
+        """Whether writes are allowed. It is asked after connecting, which may take longer than the Lease lasts."""
         self._sender: DirectSender | None = None
         self._kubeconfig = kubeconfig
         self._credentials = credentials
@@ -239,7 +239,7 @@ def parse(data: bytes | msgspec.Raw) -> Json:
 
 
 def parse_with(read: Callable[[bytes | msgspec.Raw], _T], data: bytes | msgspec.Raw) -> _T:
-    """What `read` makes of JSON that the server has sent."""
+    """Decode the server's JSON with `read`. Raises `ApiError` if it is malformed."""
     try:
         return read(data)
     except (msgspec.DecodeError, UnicodeDecodeError):

@@ -1,6 +1,6 @@
 """A script that runs a kubeconfig's `exec` or `auth-provider`: the parsed file in, the user's credentials out.
 
-It runs in a process of its own because the loader imports a generated client of 40 MiB, which is freed on exit.
+It runs in a process of its own because the loader imports a large generated client, whose memory is freed on exit.
 """
 
 import asyncio

@@ -23,7 +23,7 @@ class Answer(NamedTuple):
 
 
 class DirectSender:
-    """For one set of credentials, whose headers have been checked to be single lines."""
+    """Sends with one set of credentials. Headers are not escaped, so they must have been checked to be single lines."""
 
     def __init__(self, session: aiohttp.ClientSession, credentials: Credentials) -> None:
         assert session.connector is not None

@@ -196,7 +196,7 @@ class SchedulingLoop:
             self._listed[change.model][change.namespace, change.name] = change.decoded
 
     async def _apply_changes(self, session: ClusterSession) -> None:
-        """Apply the changes that have come in so far, in slices."""
+        """Apply the changes that have come in so far, and let the event loop turn now and then."""
         deadline = time.monotonic() + SLICE_SECONDS
         for _ in range(len(self._inbox)):
             if time.monotonic() > deadline:
@@ -233,11 +233,11 @@ class SchedulingLoop:
         scheduler, gate = session.cluster.scheduler, ChangeGate()
         while True:
             self._changed.clear()
-            # Judged first, because a list that ends while changes are applied leaves its last objects in the inbox.
+            # Read this first: a list that ends while changes are applied leaves its last objects in the inbox.
             was_synced = self._is_synced()
             if self._inbox and gate.is_open:
                 gate.count_changes()
-                # A job's `attained` ends when its pod goes, by a clock that only a cycle moves.
+                # Only a cycle moves the engine's clock. Run one first, or a deleted pod's `attained` would be too low.
                 is_clock_behind = session.cluster.has_plans and time.time() - scheduler.now > MAX_CLOCK_LAG_SECONDS
                 if is_clock_behind and was_synced and not self._draining and not scheduler.paused_after:
                     self._decide(session)

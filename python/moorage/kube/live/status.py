@@ -26,7 +26,7 @@ REVISIT_SECONDS = 5.0
 PATCHES_PER_SECOND = 50
 DIAGNOSIS_TIME_SHARE = 0.1
 REPEAT_TIME_SHARE = 0.01
-"""The most of the time that is spent on diagnosing the same pods again, whatever the size of the cluster."""
+"""The largest share of the time that goes to diagnosing the same pods again, whatever the size of the cluster."""
 CHURN_SECONDS = 60.0
 """How long other pods may come and go before a pod that lacks a node is diagnosed again."""
 MAX_AGE_SECONDS = 300.0
@@ -57,7 +57,7 @@ class _Observed(TypedDict, total=False):
 
 
 OBSERVED: Decoder[Any] = Decoder(_Observed)
-"""Decodes only the fields of a pod that tell whose it is, and that `StatusUpdater.observe` reads."""
+"""Decodes only a pod's scheduler and node, and the fields that `StatusUpdater.observe` reads."""
 
 
 @dataclass(slots=True, weakref_slot=True)
@@ -142,7 +142,7 @@ class StatusUpdater:
                 await self._has_unbound.wait()
             await asyncio.sleep(PASS_SECONDS)
             now = time.monotonic()
-            # A cycle under way has yet to try most new pods, so only one that goes on and on is not waited for.
+            # A paused cycle has yet to try most new pods, so wait for its end, but only for `REVISIT_SECONDS`.
             paused = session.paused_for(time.time())
             latest = -1 if paused is not None and paused < REVISIT_SECONDS else now
             if not (due := sorted((it.due, key) for key, it in self.unbound.items() if it.due <= latest)):

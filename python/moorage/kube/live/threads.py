@@ -23,14 +23,14 @@ _T = TypeVar("_T")
 
 
 class SchedulingThread:
-    """The thread that creates this object, as another thread's event loop sees it."""
+    """Lets another thread call into the scheduling thread and watch its progress. The scheduling thread creates it."""
 
     def __init__(self) -> None:
         self.scheduler: Scheduler | None = None
         """The scheduler whose heartbeat counts as progress."""
         self._loop = asyncio.get_running_loop()
         self._awaited_since = math.inf
-        """When the oldest `call` was made that the event loop has not got to."""
+        """The time of the oldest `call` that has not run yet."""
 
     def call(self, function: Callable[[], _T]) -> asyncio.Future[_T]:
         """Run the function at the next turn of this thread's event loop, unless the future is cancelled first."""
@@ -86,12 +86,12 @@ class SideThread:
         self._thread.join()
 
     async def run(self, work: Coroutine[Any, Any, _T]) -> _T:
-        """Run the coroutine there. Cancelling this call cancels it."""
+        """Run the coroutine in the side thread. Cancelling this call cancels it."""
         return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, self._loop))
 
     @asynccontextmanager
     async def hosting(self, manager: AbstractAsyncContextManager[_T]) -> AsyncIterator[_T]:
-        """Enter the context manager there, and leave it there."""
+        """Enter and leave the context manager in the side thread."""
         stack = AsyncExitStack()
         try:
             yield await self.run(stack.enter_async_context(manager))

@@ -58,7 +58,7 @@ class ProgramPlugin(KubePlugin):
     _signs_with_programs = True
 
     _followed: ClassVar[tuple[type[KubeObject], ...]] = ()
-    """The kinds whose changes the plugin follows by other means, so that `object_changed` need not invalidate."""
+    """The kinds for which `object_changed` need not invalidate. They are in `watches` for the sake of subclasses."""
 
     def object_changed(self, old: Any, new: Any) -> None:
         if not isinstance(new or old, self._followed):

@@ -14,7 +14,7 @@ A subclass may append values of its own.
 
 
 class CountingPlugin(ProgramPlugin):
-    """The counts are the engine's, and follow its trials. These hooks read them for a subclass, or in a full scan."""
+    """The engine counts the pods. These hooks read its counts, and run only for a subclass or in a full scan."""
 
     def sign(self, ask: Ask) -> Hashable:
         return self._program(ask) or SKIP

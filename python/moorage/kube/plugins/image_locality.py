@@ -16,7 +16,7 @@ class ImageLocality(ProgramPlugin):
     def setup(self, context: Context) -> None:
         super().setup(context)
         self._has_scored = False
-        """Whether answers of `score` may be cached. Those of a program never are."""
+        """Whether `score` has run since the last invalidation. A program's scores are not cached, so need none."""
 
     def object_changed(self, old: Any, new: Any) -> None:
         has_same_images = isinstance(old, KubeNode) and new and old.status.images == new.status.images

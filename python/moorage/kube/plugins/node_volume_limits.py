@@ -12,7 +12,7 @@ class NodeVolumeLimits(VolumePlugin):
     """Refuse nodes on which a CSI driver would attach more volumes than its CSINode allows."""
 
     _reports_limits = False
-    """It stays False in a subclass whose `setup` does not call this one."""
+    """Whether the engine is told the limits. It stays False in a subclass whose `setup` does not call this one."""
 
     def setup(self, context: Context) -> None:
         super().setup(context)

@@ -12,7 +12,7 @@ from moorage.kube.cluster.cluster import Cluster
 from moorage.kube.diagnosis.explanation import why_no_node
 from moorage.loader.specs import PluginSource
 
-RECORDED_PER_STEP = 500
+_RECORD_BATCH = 500
 
 Record = Callable[[str, Any], None]
 OnFault = Callable[[str | None, MoorageError], None]
@@ -33,7 +33,7 @@ class ClusterOptions(NamedTuple):
 
 
 class ChangeCounts(NamedTuple):
-    """How often the cluster has changed. Decisions count as changes to pods, and so do the budgets that follow pods."""
+    """How often the cluster has changed. Decisions and changes to disruption budgets count under `pods`."""
 
     pods: int = 0
     others: int = 0
@@ -63,17 +63,17 @@ class ClusterSession:
         self._record = record or (lambda _step, _value: None)
 
     def load(self) -> Iterator[None]:
-        """Apply the first lists, a few hundred objects at each step."""
+        """Apply the first lists, and yield after every few hundred objects."""
         listed, self._listed = self._listed, []
         for number, each in enumerate(listed if self._is_recorded else (), 1):
             self._record("listed", each)
-            if number % RECORDED_PER_STEP == 0:
+            if number % _RECORD_BATCH == 0:
                 yield
         self._record("start", self._started_at)
         yield from self.cluster.load(listed, self._report)
 
     def loaded(self) -> Self:
-        """`load` at one go."""
+        """Run `load` to its end."""
         for _ in self.load():
             pass
         return self

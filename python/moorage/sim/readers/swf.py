@@ -114,4 +114,4 @@ JOBS = Format(
 )
 
 JOBS_WITH_FEEDBACK = replace(JOBS, columns={**JOBS.columns, "preceding_job": _count, "think_time": _seconds})
-"""Published figures replay the submit times alone, so these two fields are read only on request."""
+"""Adds each job's dependency. It is read only on request, because published figures replay submit times alone."""

@@ -61,7 +61,7 @@ class ActiveJob(Struct, eq=False, gc=False):
     departure: int = -1
     """The serial number of the job's valid entry in the heap of departures."""
     setbacks: int = 0
-    """The evictions since the last that found the job nearer to its end than the one before."""
+    """How many evictions in a row have found the job with no more work done than `best_done`."""
     best_done: float = 0.0
     started_keys: set[str] | None = None
     """The members that have ever been allocated. It is not kept for a job that starts whole."""

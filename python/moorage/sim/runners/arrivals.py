@@ -14,8 +14,8 @@ from moorage.sim.model import Group, Job, job_name
 from moorage.sim.readers.members import Members
 from moorage.sim.runners.active_job import ActiveJob, activate
 
-_DRAWN_TOGETHER = 64
-"""Preparing jobs in a row is faster than preparing each between two cycles, which push that code out of the cache."""
+_PREPARED_TOGETHER = 64
+"""Preparing one job at a time is slower, because each cycle pushes that code out of the CPU cache."""
 
 
 def group_jobs(rows: Iterable[Job]) -> Sequence[Group]:
@@ -52,15 +52,15 @@ class Arrivals:
         self._in_order = iter(array("I", sorted(free, key=self.times.__getitem__)))
         self._due: list[tuple[float, int, ActiveJob]] = []
         """A heap of the jobs that were unblocked, and of the next few of those that never were blocked."""
-        self._last_drawn: int | None = None
-        self._draw()
+        self._last_prepared: int | None = None
+        self._prepare_next()
         self.next_time = self._due[0][0] if self._due else math.inf
 
     def pop(self) -> ActiveJob:
         """Take the job that is due at `next_time`."""
         _, index, job = heappop(self._due)
-        if index == self._last_drawn:
-            self._draw()
+        if index == self._last_prepared:
+            self._prepare_next()
         self.next_time = self._due[0][0] if self._due else math.inf
         return job
 
@@ -75,10 +75,10 @@ class Arrivals:
                 heappush(self._due, (ready, dependant, activate(dependant, group, self._members)))
                 self.next_time = self._due[0][0]
 
-    def _draw(self) -> None:
-        for index in islice(self._in_order, _DRAWN_TOGETHER):
+    def _prepare_next(self) -> None:
+        for index in islice(self._in_order, _PREPARED_TOGETHER):
             heappush(self._due, (self.times[index], index, activate(index, self._groups[index], self._members)))
-            self._last_drawn = index
+            self._last_prepared = index
 
 
 def _arrival(group: Group) -> float:

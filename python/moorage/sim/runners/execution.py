@@ -26,7 +26,7 @@ class JobModel:
 
 
 class Execution:
-    """Knows nothing of the scheduler. The caller moves the meter to `now` before each call."""
+    """Counts the work of running jobs, without calling the scheduler. The caller first moves the meter to `now`."""
 
     def __init__(self, context: RunContext, model: JobModel, machines: Mapping[str, Machine], log: JobLog) -> None:
         self.next_departure = math.inf
@@ -90,8 +90,8 @@ class Execution:
     def shrink(self, job: ActiveJob, keys: Collection[str | None], now: float) -> bool:
         """Stop some members of an elastic job, which goes on with the rest.
 
-        Returns whether that was an eviction. A move gives the new nodes to spare members if there are enough, so the
-        job is left with members, but with none that has run.
+        Returns whether the job as a whole counts as evicted. It does if every member that stays started at this
+        instant, as after a move that gave the new nodes to its spare members.
         """
         self.account(job, now)
         [part] = job.parts

@@ -14,7 +14,7 @@ PLACEHOLDER = "placeholder:"
 
 @dataclass(frozen=True, slots=True)
 class Submitter:
-    """Without `atomic_gangs`, a gang that is not elastic asks for placeholders first."""
+    """Submits jobs. Without `atomic_gangs`, a gang that is not elastic asks for placeholders first."""
 
     scheduler: Scheduler
     partition: str
@@ -50,7 +50,7 @@ class Submitter:
             self.scheduler.ask_many(keys, app=job.name, resources=part.resources, **options)
 
     def correct_estimates(self, job: ActiveJob, joined: Sequence[Decision]) -> None:
-        """Members that join a running job asked before some of its work was done, so they now have less left."""
+        """Shorten the durations of members that join a running job, by the work done since they asked."""
         if (left := self._estimate_left(job, job.parts[0])) is not None:
             for each in joined:
                 self.scheduler.update_ask(each.key or "", duration=left)

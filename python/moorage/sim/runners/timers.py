@@ -8,9 +8,9 @@ HORIZON = 3600.0
 FIRINGS_BETWEEN_EVENTS = 200_000
 FIRINGS_AT_THE_END = 10_000
 FIRINGS_FOR_EACH_ASK = 4
-"""An ask has a few timers that do not recur, such as the one for its age."""
+"""Each waiting ask allows this many more firings, for its timers that do not recur, such as that of its age."""
 FIRINGS_FOR_A_GANG_TIMEOUT = 2_000
-"""A gang that times out has asked and failed in full, so a few such rounds show that it will go on failing."""
+"""A gang's timeout counts as this many firings, since a few in a row show that the gang will go on failing."""
 
 
 class Timers:
@@ -21,7 +21,7 @@ class Timers:
         self.last_change = 0.0
         """When a job last arrived, started or stopped, or a node changed."""
         self.firings = self.gang_timeouts = 0
-        """Both are counted since `last_change`."""
+        """The instants processed, and the gangs that timed out, since `last_change`."""
         self.first_skipped: float | None = None
 
     def fires(self, deadline: float, next_event: float, waiting: int) -> bool:

@@ -69,7 +69,7 @@ def _check_signatures(run: Run) -> Finding | None:
 
 
 def _check_same_plans(target: CheckTarget, case: Case, cached_run: Run, full_scan_run: Run) -> Finding | None:
-    """If the two runs planned differently, a third tells chance from a broken signature."""
+    """If the two runs planned differently, a third run shows whether the plugin is nondeterministic."""
     expected = consistency.transcript(full_scan_run.spy.plans(), 0)
     if not consistency.first_difference(cached_run.spy.plans(), 0, expected):
         return None
@@ -91,7 +91,7 @@ def _check_liveness(case: Case, run: Run) -> Finding | None:
         run.fault = fault
         found = _check_run(run)
         return found and replace(found, further_calls=ending.calls)
-    run.slices_time = ending.slices_time
+    run.jobs_take_turns = ending.jobs_take_turns
     return None
 
 

@@ -119,7 +119,7 @@ class _View:
 
 
 class _Cycle(_View):
-    """It keeps one proxy for each job, as the real cycle keeps one view, so that `is` tells jobs apart."""
+    """A plan's cycle, with one proxy for each job, so that `is` tells jobs apart as it does in the real one."""
 
     def __init__(self, real: Cycle, accesses: AccessLog) -> None:
         super().__init__(real, accesses)

@@ -43,7 +43,7 @@ class Run:
         self.spy = spy(plugins)
         self.decisions: list[Decision] = []
         self.fault: PluginError | None = None
-        self.slices_time = False
+        self.jobs_take_turns = False
         self._target, self._full_scan = target, full_scan
         workload = [_expected_ask(pickle.dumps((it.get("resources", {}), it.get("gpu")))) for _, it in target.workload]
         config, seed = loaded(case.config), target.seed

@@ -43,7 +43,7 @@ _CONTENDED = {"queues": [{"name": "batch"}, {"name": "urgent", "resources": {"gu
 _UNSPECIFIC = ("cache", "stale")
 # These kinds are found by steps that the check derives from the case, so only the case itself is shrunk.
 _DERIVED = ("memory", "unreserve", "stuck", "thrashing")
-_SLICES_TIME = "jobs take turns for as long as some wait. They finish only if evicted work resumes where it stopped."
+_TAKING_TURNS = "jobs take turns for as long as some wait. They finish only if evicted work resumes where it stopped."
 _CACHED_HOOKS = ("filter", "score", "score_batch", "domain")
 
 Examiner = Callable[[CheckTarget, Case], Finding | None]
@@ -107,8 +107,8 @@ class _Search:
         self.report.cases += 1
         found, runs = examine(target, case)
         self._count(runs)
-        if runs[0].slices_time and _SLICES_TIME not in self.report.warnings:
-            self.report.warnings.append(_SLICES_TIME)
+        if runs[0].jobs_take_turns and _TAKING_TURNS not in self.report.warnings:
+            self.report.warnings.append(_TAKING_TURNS)
         if not found:
             self._passed.append((target, case))
         elif found.kind in _UNSPECIFIC:

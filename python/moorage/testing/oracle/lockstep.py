@@ -80,7 +80,7 @@ class Lockstep:
     def __init__(self, config: ConfigSource | None, setup: Setup) -> None:
         self._first_config, self._setup = load_config(config), setup
         self.uses_model = True
-        """Without the model and its invariants, a step is several times faster."""
+        """Whether steps are checked against the model and its invariants. That makes them several times slower."""
         self._cached = Runner(self._first_config, setup, full_scan=False)
         self.plans = PlanRecorder()
         """The plans of the latest call. They are recorded in the full scan, which has no cache to disturb."""
@@ -134,7 +134,7 @@ class Lockstep:
             require_equal(f"the decisions of {call}", results, again.take(call), "a second run")
 
     def _may_plan_again(self) -> bool:
-        """A plan that asks for a time that has come is called in the next cycle. Its timer is one tick away."""
+        """Whether a plan has asked for a time that has come, which shows as a deadline one tick away."""
         deadline = self.scheduler.next_deadline
         return self.has_plans and deadline is not None and round(deadline - self.scheduler.now, 6) <= _TICK
 

@@ -200,7 +200,7 @@ pub fn read_ask_update(engine: &mut Engine, ask: AskId, changes: &Bound<'_, PyAn
     let (ask, changes) = (&engine.state().asks[ask], as_dict(changes, "changes")?);
     let Demand { resources, gpu, charge, needs, nominal } = (*ask.demand).clone();
     let unchecked = charge.iter().map(|(resource, _)| resource).filter(|&it| needs.get(it).is_none()).collect();
-    // What the score counts follows new resources, unless it is stated again.
+    // New resources also replace the `nominal` amounts that scores count, unless those are given too.
     let nominal = (!changes.contains("resources")?).then_some(nominal);
     let size = Size { resources, gpu, unchecked, nominal };
     let mut fields = AskFields { key: Some(ask.key.clone()), size, ..AskFields::default() };

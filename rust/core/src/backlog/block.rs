@@ -11,6 +11,7 @@ use crate::state::Quota;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct EquivalenceKey {
     pub signature: u64,
+    /// Whether the ask is old enough for a hold or a reservation.
     pub may_keep_room: bool,
     /// The ask's priority, if it may preempt.
     pub preemptor_priority: Option<i32>,
@@ -31,8 +32,8 @@ pub enum BlockKey {
     TaskGroup(AppId, Name),
     /// Equivalent asks that each have a hold. A change to an ask's own held node wakes it directly.
     Held(EquivalenceKey),
-    /// Asks that need at least this much, when that much has nowhere to go. For those old enough for a hold, `hold` says
-    /// whether they were large enough for one, and how often the cluster had been resized by then.
+    /// The asks of a size class, when not even `at_least` fits any node. `hold` is set for those old enough for a hold:
+    /// whether they counted as large, and the number of changes to the capacity so far, on which that depends.
     SizeClass {
         at_least: SharedDemand,
         priority: Option<i32>,

@@ -16,29 +16,29 @@ use crate::ranking::{RetryOn, Signature};
 use crate::state::Quota;
 use crate::transaction::Transaction;
 
-/// A preemption plan looks at every node, so plans that failed are retried sparingly. They are retried after each
+/// A search for victims may look at every node, so failed ones are retried sparingly. They are retried after each
 /// decision until the cycle's decisions times the nodes pass this number, then once more, and from then on only when
 /// the cycle has nothing else to do.
 const MOST_CELLS_FOR_PROMPT_RETRY: usize = 4096;
 
 #[derive(Clone, Default)]
 pub(super) struct PreemptionState {
-    /// Something has happened that may let a failed plan succeed.
+    /// Something has happened that may let a failed search succeed.
     victims_changed: bool,
-    /// A filter has stopped a plan. It may answer differently later without any event to say so.
+    /// A filter has stopped a search. It may answer differently later without any event to say so.
     stopped_by_filter: bool,
     retried_cells: usize,
     /// Work that reclaimed its room after being evicted itself; see `Rules::find_borrowers`.
     protected_from_reclaim: BTreeSet<AskId>,
     evictable: EvictableRoom,
     costs: KnownCosts,
-    /// By partition. It is worked out again after any change to what is allocated or pending.
+    /// What each queue deserves, by partition. It is worked out again after any change to what is allocated or pending.
     deserved: Vec<(PartitionId, Deserved)>,
     /// The kinds of preemptor that have found no victims since the last such change.
     hopeless: FxHashSet<PreemptorKind>,
 }
 
-/// Lone asks with the same leaf, priority and signature get the same plan, in any application.
+/// Lone asks with the same leaf, priority and signature get the same victims, in any application.
 type PreemptorKind = (QueueId, i32, Interned<Signature>);
 
 impl PreemptionState {
@@ -70,12 +70,12 @@ impl PreemptionState {
         self.stopped_by_filter |= retry_on > RetryOn::Room;
     }
 
-    /// Time passes and plugins change their answers between cycles, and no event says so.
+    /// Forget which preemptors found no victims. Between cycles, time passes and plugins' answers change with no event.
     pub fn forget_failed_plans(&mut self) {
         self.hopeless.clear();
     }
 
-    /// The configuration has changed.
+    /// Forget all that was worked out under the old configuration.
     pub fn clear_caches(&mut self) {
         (self.evictable, self.costs, self.deserved, self.hopeless) = Default::default();
     }
@@ -195,7 +195,7 @@ impl Engine {
         self.earmarks.all().filter(yields).flatten().copied()
     }
 
-    /// `None` if the plan could depend on anything else about the ask or its application.
+    /// The key under which a failed search is remembered. `None` if its result could depend on more than that key.
     fn kind_of_preemptor(&self, rules: &Rules, group: &Group) -> Option<PreemptorKind> {
         let (state, [member]) = (&self.state, &group.members[..]) else { return None };
         let ask = &state.asks[member.ask];

@@ -18,7 +18,7 @@ pub(super) enum Timer {
     Victims,
     /// A plan has asked to be called.
     Plan,
-    /// The moved job with this place in line has not asked again in time.
+    /// The moved job with this place in the order of arrival has not asked again in time.
     Return((Time, u64)),
 }
 

@@ -48,7 +48,7 @@ pub(super) struct Eligibility {
 }
 
 impl Eligibility {
-    /// `None` is all.
+    /// The eligible nodes, or `None` if all are.
     fn nodes(&self, state: &State) -> Option<NodeSet> {
         let index = &state.kube.nodes;
         (*self != Self::default()).then(|| {
@@ -67,7 +67,7 @@ pub(super) struct Counter {
     pub key: Name,
     /// Each node with the label is a domain of its own, numbered by its slot plus one.
     pub is_per_node: bool,
-    /// Each with its weight.
+    /// The pods to count, each source with its weight.
     pub sources: SmallVec<[(Source, i32); 1]>,
     pub skips_terminating: bool,
     pub eligibility: Eligibility,
@@ -89,7 +89,7 @@ impl Counter {
 /// One counter's counts.
 #[derive(Debug)]
 pub(super) struct Tally {
-    /// By domain.
+    /// The weighted count of each domain. Entry 0 is for the nodes without the label.
     pub counts: Vec<i32>,
     /// How many pods are counted, whatever their weights.
     pub pods: i32,

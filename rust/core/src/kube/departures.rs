@@ -23,7 +23,7 @@ impl Departure {
     }
 }
 
-/// Changes whenever one of some pods takes or leaves a node.
+/// A version of some pod classes. It changes whenever one of their pods comes to a node or leaves one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Moves {
     latest: u64,
@@ -50,7 +50,7 @@ impl Program {
         true
     }
 
-    /// Take out of `nodes` some that the pods which it counts would make this program refuse, whichever of them left.
+    /// Remove from `nodes` those that this program is sure to refuse, whichever of the pods that it counts leave.
     pub(crate) fn keep_possible(&self, state: &State, departure: &dyn Fn(AskId) -> Departure, nodes: &mut NodeSet) {
         let (pods, index) = (&state.kube.pods, &state.kube.nodes);
         if let Self::Ports(ports) = self {

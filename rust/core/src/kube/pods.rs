@@ -71,7 +71,7 @@ impl PodFacts {
     }
 }
 
-/// What classes are listed under. Lists go by a hash of this alone, so whatever is found in one is checked.
+/// A key of the inverted index of classes. Only its hash is stored, so a class that is found may not match.
 #[derive(Hash)]
 enum Posting<'a> {
     Namespace(&'a Name),
@@ -80,7 +80,7 @@ enum Posting<'a> {
     Port(u16),
 }
 
-/// A namespace and a label that every pod has which a term selects. `None` is any.
+/// What a term is listed under: a namespace and a label of the pods that it selects. `None` stands for any.
 type Anchor<'a> = (Option<&'a Name>, Option<(&'a Name, &'a Name)>);
 
 fn hash(value: impl Hash) -> u64 {
@@ -141,6 +141,7 @@ impl Class {
     }
 }
 
+/// The classes that have one affinity term, and where that term is listed.
 #[derive(Clone, Debug)]
 struct Carriers {
     serial: u64,
@@ -284,7 +285,7 @@ impl PodIndex {
                 || pods.namespace_selector.as_ref().is_some_and(selects_namespace))
     }
 
-    /// Classes among which are all that the selector matches.
+    /// A superset of the classes that the selector matches: those under its rarest label or namespace.
     pub(super) fn candidates(&self, pods: &PodSelector) -> impl Iterator<Item = &Class> + use<'_> {
         type Lists<'a> = SmallVec<[&'a [u32]; 2]>;
         let by_label = pods.labels.iter().flat_map(Selector::lookups).map(|Requirement { key, values, .. }| {

@@ -138,7 +138,7 @@ fn image_bytes(state: &State, image: &str) -> f64 {
     holders.first().map_or(0.0, |&(_, size)| (size as f64 * (holders.len() as f64 / nodes as f64)).floor())
 }
 
-/// A set that is right about the nodes of `rows`.
+/// The nodes that have an image. Those outside `rows` may be left out.
 fn holders(state: &State, image: &str, rows: Rows) -> NodeSet {
     let (index, all) = (&state.kube.nodes, state.kube.nodes.holders(image));
     match rows {
@@ -231,7 +231,7 @@ impl NodeFilter {
             && !matches!(&*self.program, Program::Counting(counting) if !counting.filters.iter().all(cannot_tighten))
     }
 
-    /// Not for a filter that `defers`.
+    /// The reason to refuse a node, if any. A filter that `defers` gives none, so its plugin must be asked.
     pub fn refusal(&self, state: &State, node: NodeId) -> Option<Name> {
         match &*self.program {
             Program::Counting(counting) => self.tallies.borrow_mut().refusal_of_node(state, counting, node),

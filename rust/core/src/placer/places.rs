@@ -9,7 +9,7 @@ use crate::prelude::*;
 use crate::ranking::Signature;
 
 impl Group {
-    /// A member with the most common signature, and how many like it any layout must place. `None` if that is none.
+    /// A member with the most common signature, and how many like it any layout must place, if that is above zero.
     pub fn commonest(&self, state: &State) -> Option<(&Member, i64)> {
         let mut counts = FxHashMap::<u64, (i64, usize)>::default();
         let free_to_go = self.members.iter().enumerate().filter(|(_, member)| !state.is_pinned(member.ask));

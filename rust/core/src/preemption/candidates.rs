@@ -13,7 +13,7 @@ use crate::prelude::*;
 /// Newer work sorts first: by start, then by creation, then by arrival.
 type Newness = Reverse<(Time, Time, u64)>;
 
-/// How much of each disruption budget a plan has used so far.
+/// How much of each disruption budget a preemption plan has used so far.
 pub(super) type Spent = FxHashMap<Name, i64>;
 
 /// Lower is taken first.
@@ -26,7 +26,7 @@ pub(super) struct Candidate {
     pub ask: AskId,
 }
 
-/// The highest and the sum of some victims' priorities. The sum counts from the lowest possible one.
+/// The highest and the sum of some victims' priorities. In the sum, each is offset so as not to be negative.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Loss {
     top_priority: Option<i32>,

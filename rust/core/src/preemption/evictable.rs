@@ -1,4 +1,4 @@
-//! An upper bound on the room that preemption could make on each node, so that a hopeless plan fails without a trial.
+//! An upper bound on the room that preemption could make on each node, so that a hopeless search fails without a trial.
 
 use super::Rules;
 use super::rules::Exposure;

@@ -28,7 +28,8 @@ pub(super) struct PricingKey {
     demand: SharedDemand,
     /// The preemptor's leaf and the resources that it is entitled to, if it may take from other leaves.
     reclaimer: Option<(QueueId, Vec<ResourceId>)>,
-    /// How far each borrower is above its entitlement, and whether that, if it names the resource, is above zero.
+    /// For each borrower and resource: how far the borrower is above its entitlement, and whether the entitlement is
+    /// above zero, or `None` if it does not name the resource.
     excesses: Vec<(QueueId, ResourceId, i128, Option<bool>)>,
     protected: Vec<AskId>,
 }
@@ -191,7 +192,7 @@ impl Rules {
         PricingKey { exposure: self.exposure(state), demand, reclaimer, excesses, protected }
     }
 
-    /// Whether a plan might use this ask's room. True for all that `may_take`, that it `displaces`, and that is leaving.
+    /// Whether the preemptor might use this ask's room: it may be a victim, is displaced, or is already leaving.
     pub(super) fn might_remove(&self, state: &State, id: AskId) -> bool {
         match state.asks[id].ledger_state() {
             Some(LedgerState::Releasing) => true,

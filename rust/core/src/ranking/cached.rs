@@ -13,7 +13,8 @@ use crate::prelude::*;
 
 /// The interner, the ranking, the ask and its attempt each have a reference.
 const REFS_OF_A_LONE_SIGNATURE: usize = 4;
-/// Building a ranking costs about as much as this many scans that call no hook, and patching a node as many slots.
+/// Building a ranking costs about as much as this many scans that call no hook. Patching one node in it costs about
+/// as much as scanning this many slots.
 const SCANS_PER_RANKING: usize = 8;
 
 #[derive(Clone, Debug, Default)]

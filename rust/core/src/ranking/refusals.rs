@@ -117,7 +117,7 @@ impl Signature {
         programs.flatten()
     }
 
-    /// Take out of `nodes` some that a program would refuse, whichever pods left.
+    /// Remove from `nodes` those that a program is sure to refuse, whichever pods leave.
     pub(crate) fn keep_possible(&self, state: &State, departure: &dyn Fn(AskId) -> Departure, nodes: &mut NodeSet) {
         self.leading_programs(state).for_each(|program| program.keep_possible(state, departure, nodes));
     }

@@ -128,7 +128,7 @@ impl ResourceNames {
         }
     }
 
-    /// Takes the lowest free id, since totals are as long as their highest.
+    /// Takes the lowest free id, since a `Totals` has an entry for every id up to its highest.
     fn push(&mut self, name: Name) -> ResourceId {
         let free = self.names.iter().position(|name| name.is_empty()).unwrap_or(self.names.len());
         let id = ResourceId(free as u16);

@@ -148,7 +148,7 @@ class VolumeCache(AssumeCache[VolumeNeed, VolumeChoice]):
         return self._names.get(reference, set())
 
     def _is_named(self, reference: Hashable, reader: TrackingReader) -> bool:
-        """Like `_named`, for a result that changes only with the first name and the last."""
+        """Whether `_named` has any name. The reader is invalidated only when the first comes or the last goes."""
         reader.dependencies.add(("any", reference))
         return reference in self._names
 

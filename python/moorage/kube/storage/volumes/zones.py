@@ -48,7 +48,7 @@ def is_within(zones: Zones, labels: Mapping[str, str]) -> bool:
 
 
 def node_selectors(zones: Zones) -> Iterator[NodeSelector]:
-    """Selectors that a node matches all of exactly if it `is_within` the zones."""
+    """`is_within` as node selectors: a node is within the zones if, and only if, it matches them all."""
     for label, values in sorted((label, tuple(sorted(values))) for label, values in zones):
         renamed = Requirement(label, "DoesNotExist"), Requirement(_CURRENT_NAMES[label], "In", values)
         labelled = NodeSelectorTerm((Requirement(label, "In", values),))

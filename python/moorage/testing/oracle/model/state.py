@@ -30,7 +30,7 @@ class ModelState:
         self.to_unreserve: list[Work] = []
         """Work that has left its node, and for which `unreserve` has not been called yet."""
         self.may_keep_devices = False
-        """A plan has evicted work with devices. If that was a move, others are kept for it, which no view shows."""
+        """Whether a plan has evicted work with devices. If that was a move, no view shows the devices kept for it."""
         self._arrivals, self._parser = count(), Scheduler()
         self.configure(config)
 

@@ -121,7 +121,7 @@ impl Engine {
         if ask.options.disruption_budgets() != budgets {
             Arc::make_mut(ask.options.constraints.get_or_insert_default()).disruption_budgets = budgets;
         }
-        // Snapshots of the node, and what preemption has worked out for it, are out of date.
+        // An empty update moves the node's stamp, since its snapshots and its cached preemption costs are out of date.
         self.state.nodes.update(node, |_| ());
         self.notify(ClusterEvent::VictimBecameEvictable);
         Ok(id)

@@ -31,7 +31,7 @@ impl Engine {
         self.resource(name).inspect(|&resource| self.names_in_use.pinned.insert(resource))
     }
 
-    /// Declare that the caller keeps no id from before.
+    /// Begin a call of the host's. Ids from earlier calls may now be freed, unless the engine has stored them.
     pub fn start_call(&mut self) {
         self.names_in_use.by_call = ResourceSet::default();
     }

@@ -90,7 +90,7 @@ impl Engine {
         self.state.remove_from_node(id);
         self.state.charge(id, -1);
         self.state.allocated_priorities.add(old.options.priority, -1);
-        // The quotas wake more asks than they have to, which is safe.
+        // This wakes the asks that wait for quota as if all of the old size were freed. Waking too many is safe.
         self.notify(ClusterEvent::Refunded(id));
         change(&mut self.state.asks[id]);
         let priority = self.state.asks[id].options.priority;

@@ -96,7 +96,8 @@ impl Engine {
         };
         let earmarked = self.earmarked_with(ask);
         let earmarked_nodes = self.nodes_of(&earmarked);
-        // A layout calls hooks, which may fail. So a full scan goes without the count only where there are none.
+        // Counting places can skip a layout, and with it any fault of a hook. To raise the same faults, a full scan
+        // counts too if the gang has plugins.
         let has_plugins = |ask: AskId| !self.state.pipeline.profile(self.state.asks[ask].profile).plugins.is_empty();
         let counts_places = group.members.len() > 1 && (!self.ranker.is_full_scan() || group.asks().any(has_plugins));
         let lacks_room = counts_places && group.lacks_room(&self.state, &earmarked_nodes);
@@ -134,7 +135,7 @@ impl Engine {
         let mut block = self.block_on_failure(&group, block_key, &failure);
         match self.earmark_of(ask) {
             Some(LedgerState::Pipelined) => {
-                // Further evictions cannot start the group sooner, and a storm of preemptors makes many.
+                // Wait only for free room. Further evictions cannot start the group sooner, so they need not wake it.
                 for event in &mut block.events {
                     if let RequeueEvent::Room(partition, resource) = *event {
                         *event = RequeueEvent::FreeRoom(partition, resource);

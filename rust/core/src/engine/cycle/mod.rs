@@ -194,7 +194,7 @@ impl Engine {
                 },
             },
         };
-        // An unsigned hook that has refused the ask may also fail, so it is still asked again.
+        // An ask that an unsigned hook has refused is never hopeless: the hook must be asked again, and may fail.
         let is_signed = !block.events.contains(&RequeueEvent::Anything);
         if nodes_tried
             && is_signed

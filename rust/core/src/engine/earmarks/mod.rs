@@ -248,7 +248,8 @@ impl Engine {
         let Some(obstacle) = self.obstacle_to_start(host, earmarked, &nearby)? else { return Ok(!nearby.is_empty()) };
         // A quota, or a filter that looks across nodes, may be waiting for a victim anywhere.
         let is_over_quota = earmarked.iter().any(|&ask| self.overdraws_a_quota(ask));
-        // A full scan reports a wider obstacle than a cached one, so the obstacle may save work but never decide.
+        // A full scan may report a wider `RetryOn` than the cache does. So `obstacle` only skips a check that would
+        // fail, and never settles the answer.
         if !(is_over_quota || (obstacle > RetryOn::Room && failure.refused_on.is_empty())) {
             return Ok(false);
         }

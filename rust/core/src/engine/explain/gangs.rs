@@ -36,7 +36,7 @@ impl Engine {
         Ok(problem.map(|(cause, problem)| Blocker::new(cause, Some(name), format!("gang {name} {problem}"))))
     }
 
-    /// As `group_of`. The pending queue knows nothing of a running plan's changes, and must not be changed under it.
+    /// Like `group_of`, but safe during a plan, whose changes the pending queue does not have and must not be given.
     fn group_to_explain(&mut self, host: &mut dyn Host, ask: AskId) -> Answer<Result<Group, MemberCounts>> {
         if self.planning.is_drafting() {
             return self.group_in_plan(host, ask);

@@ -13,7 +13,7 @@ use crate::prelude::*;
 #[derive(Clone, Debug)]
 pub(super) struct Obstacle {
     key: EquivalenceKey,
-    /// The clock of the changes to the nodes themselves.
+    /// `Changes::spec_clock` when the obstacle was found. Any change to a node itself voids the obstacle.
     spec_clock: u64,
     cause: Cause,
     events: SmallVec<[RequeueEvent; 3]>,
@@ -23,7 +23,7 @@ pub(super) struct Obstacle {
 enum Cause {
     /// The pods that its filters count keep it off every node.
     Pods(Moves),
-    /// Its static filters admit only these nodes, which were too full at this clock of the nodes' changes.
+    /// Its static filters admit only these nodes, which were all too full at this `Changes::clock`.
     FullNodes(NodeSet, u64),
 }
 

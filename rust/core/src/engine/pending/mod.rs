@@ -50,7 +50,7 @@ impl Pass {
 struct PendingAsk {
     signature: Option<Interned<Signature>>,
     was_parked: bool,
-    /// The clock of the nodes' own changes when some node was last found to suit the ask.
+    /// `Changes::spec_clock` when some node was last found large enough for the ask, with no static filter against it.
     suited_at: u64,
     obstacle: Option<Box<hopeless::Obstacle>>,
     /// Boxed, since most asks are placed at their first attempt.
@@ -218,8 +218,8 @@ impl Engine {
         Ok(())
     }
 
-    /// Signing every pending ask again costs too much to do after each decision, so it is done between calls. Returns
-    /// whether it is due.
+    /// Apply what plugins have invalidated. Returns whether every pending ask is to be signed again, which costs too
+    /// much to do after each decision and so is done only here, between calls.
     pub(crate) fn absorb_invalidations(&mut self, host: &mut dyn Host) -> bool {
         if self.planning.is_drafting() {
             return false;
@@ -233,7 +233,7 @@ impl Engine {
         must_sign_again
     }
 
-    /// What the plugins would sign for this one ask has changed. The slot may by now be empty, or hold another ask.
+    /// Queue an ask whose signature is out of date to be signed again. Its id may since have been freed or reused.
     fn sign_again(&mut self, ask: AskId) {
         if self.signature(ask).is_some() {
             self.dequeue(ask);

@@ -38,7 +38,7 @@ impl Engine {
     /// A block for the ask's whole size class if that is blocked too, and otherwise `block`.
     pub(crate) fn widen_to_size_class(&mut self, ask: AskId, block: Block) -> Block {
         let BlockKey::Shared(key, None) = block.key else { return block };
-        // An ask stays with its equals if it has any, or they would all move between the two pools one at a time.
+        // Join the pool of equivalent asks if there is one. Otherwise they would move between the pools one at a time.
         if self.ranker.is_full_scan() || self.queue.has_pool(self.state.leaf_of(ask), &block.key) {
             return block;
         }

@@ -1,4 +1,4 @@
-//! What the running plan has done so far. All of it is on trial, and any last part of it can be undone.
+//! The draft: what the running plan has done so far. All of it is on trial, and can be undone back to any mark.
 
 use rustc_hash::FxHashSet;
 
@@ -30,7 +30,7 @@ pub(super) enum Step {
     Wake(Time),
 }
 
-/// How long the journal and the list of steps were.
+/// A point to roll back to: the lengths of the journal and of the list of steps.
 #[derive(Clone, Copy, Debug, Default)]
 struct Mark(usize, usize);
 
@@ -73,7 +73,7 @@ impl Draft {
     }
 }
 
-/// The status of work that the running plan evicts. It gets its ticket when the plan is carried out.
+/// The status of work that the running plan evicts. Its release is requested when the plan is carried out.
 pub(super) const EVICTED: Status = Status::Leaving { termination: Termination::Preempted, ticket: 0, successor: None };
 
 impl Engine {

@@ -156,7 +156,7 @@ impl Engine {
         }
     }
 
-    /// Where evicted members would go. If the best nodes are those that they come `from`, the best of the others.
+    /// The layout for a moved job's members. If the best nodes are those that it comes `from`, they are excluded.
     fn new_home(
         &mut self,
         host: &mut dyn Host,

@@ -1,4 +1,4 @@
-//! When a job could start at the earliest, if all work ends when it has said and nothing else starts.
+//! When a job could start at the earliest, if all work ends by its estimate and nothing else starts.
 
 use smallvec::SmallVec;
 
@@ -17,7 +17,7 @@ use crate::transaction::Transaction;
 type Ends = [(Time, AskId)];
 
 impl Engine {
-    /// `None` is never. It is now for a job that runs or has been promised room.
+    /// When the job could start, or `None` for never. That is now for a job that runs or has been promised room.
     pub fn earliest_start(&mut self, host: &mut dyn Host, job: JobId) -> Answer<Option<Time>> {
         let time = self.forecast(host, job)?;
         if time != Some(self.state.now) {

@@ -15,14 +15,15 @@ pub(super) struct Past {
     /// How long it has run, up to `Job::running_since`.
     pub attained: Time,
     pub estimate: Option<Time>,
-    /// When it last went while it ran. If it is then reported as running since earlier, that time is counted already.
+    /// When it was last removed while running. If it is reported again with an earlier start, the time up to then is
+    /// already in `attained`.
     pub left_at: Option<Time>,
 }
 
-/// Several lone asks may give one job's name, as a controller's pods do. They come back in the order of eviction.
+/// Jobs that have left, by key. Lone asks may share a key, and each that asks again takes the oldest entry.
 #[derive(Clone, Debug, Default)]
 pub(super) struct History {
-    /// Jobs that were not evicted are remembered too.
+    /// Whether jobs that were not evicted are remembered too.
     pub keeps_all: bool,
     by_key: BTreeMap<(Name, u64), Past>,
     by_age: BTreeMap<u64, Name>,

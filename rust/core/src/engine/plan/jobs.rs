@@ -27,15 +27,15 @@ pub enum Standing {
 pub struct Job {
     pub key: Name,
     pub app: AppId,
-    /// In no order. A member that is asked to leave is no longer one.
+    /// The members, in no order. One is removed as soon as its release is requested.
     pub(super) asks: Members,
     pub(super) past: Past,
     running_since: Option<Time>,
-    /// It has lost a member since it last ran whole, so it is remembered if it goes.
+    /// Whether it has lost a member since it last ran whole. Such a job enters the history when its last member leaves.
     was_evicted: bool,
     /// Why a hook or the resource manager refused a node at the last try to start it.
     pub(super) refused_by_hook: Option<Name>,
-    /// Kept from the last try to start it, until the job changes. Only a job of which no member has room has one.
+    /// Cached from the last try to start the job, until it changes. `None` while any member has room.
     pub(super) need: Option<Need>,
     pub(super) listed: Option<Standing>,
     is_stale: bool,
@@ -169,12 +169,12 @@ impl Engine {
         &self.planning.jobs[job]
     }
 
-    /// Remember every job that goes, for a resource manager that says itself when a job is over.
+    /// Remember every job that ends, evicted or not. The resource manager then calls `forget_job` when one is over.
     pub fn remember_jobs(&mut self) {
         self.planning.jobs.history.keeps_all = true;
     }
 
-    /// Drop the past of the jobs of this name that have gone.
+    /// Drop the history of the ended jobs of this name.
     pub fn forget_job(&mut self, key: &Name) {
         while self.planning.jobs.history.take(key).is_some() {}
     }
@@ -279,7 +279,7 @@ impl Engine {
         self.set_returned(job.past.line, None);
     }
 
-    /// Bring the jobs that have changed up to date. Their clocks are exact because this precedes every step of time.
+    /// Bring the jobs that have changed up to date. This runs before the clock moves, so their `attained` is exact.
     pub(crate) fn refresh_jobs(&mut self) {
         while let Some(id) = self.planning.jobs.stale.pop() {
             if !self.planning.jobs.jobs.get(id).is_some_and(|job| job.is_stale) {

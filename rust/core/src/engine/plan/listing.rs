@@ -16,7 +16,7 @@ pub(super) struct Relisting {
     was_in: Option<Standing>,
 }
 
-/// Reads the live list, and corrects it for the jobs that have moved since the listing was made.
+/// Reads the live list, and corrects it for the jobs that have changed lists since the listing was made.
 #[derive(Debug)]
 pub struct Listing {
     standing: Standing,
@@ -24,12 +24,13 @@ pub struct Listing {
     last: Option<Line>,
     /// How many of the plan's relistings have been seen.
     seen: usize,
-    /// The jobs after `last` that have moved, and whether they belong in the listing.
+    /// The jobs after `last` that have changed lists, and whether they belong in the listing.
     moved: BTreeMap<Line, (JobId, bool)>,
 }
 
 impl Engine {
-    /// The pending jobs include the running gangs that can grow. One that cannot would block a strict order.
+    /// List the pending or the running jobs. A running gang is also pending if it can grow, but not if its spare
+    /// members fit nowhere, since it would then block a strict order.
     pub fn list_jobs(&mut self, host: &mut dyn Host, standing: Standing) -> Answer<Listing> {
         let mut moved = BTreeMap::new();
         if standing == Standing::Pending {

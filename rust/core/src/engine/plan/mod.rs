@@ -127,7 +127,8 @@ impl Engine {
         closed
     }
 
-    /// Run `cycle`, which is given the steps so far and returns them all. Its decisions do not make plans due.
+    /// Run `cycle`, and keep promises before and after it. It is given the number of steps so far, and returns the new
+    /// total. Its decisions do not make plans due.
     pub(crate) fn after_plans(
         &mut self,
         host: &mut dyn Host,
@@ -211,7 +212,7 @@ impl Engine {
         }
     }
 
-    /// The blocker of an ask that waits only for its job's promise, or for an exclusive plan that has had its turn.
+    /// The blocker of an ask that waits only for its job's promise, or that an exclusive plan has left waiting.
     pub(crate) fn plan_blocker(&self, ask: AskId) -> Option<Blocker> {
         if self.is_promised(ask) && !self.planning.has_changed {
             let message = "its job has been promised room that is being vacated".into();
@@ -230,7 +231,7 @@ impl Engine {
         Some(Blocker::new(Cause::Plan, Some(name), format!("it fits, but the plan of {name} has not started it")))
     }
 
-    /// The running plan has been told that a job cannot start now.
+    /// Note that the running plan has found too little room or quota for a job. `idle_plan_blocker` reads this.
     pub fn note_lack_of_room(&mut self) {
         *self.planning.lacked_room.entry(self.planning.draft.plugin.expect("a plan is running")) = true;
     }
@@ -245,7 +246,7 @@ impl Engine {
             .then(|| Blocker::new(Cause::Plan, Some(name), format!("the plan of {name} has not asked for more room")))
     }
 
-    /// Whether the plugin's last plan has seen things as they are.
+    /// Whether the plugin has planned since the last change.
     fn has_planned(&self, plugin: PluginId) -> bool {
         !(self.planning.is_drafting() || self.planning.has_changed || self.planning.due.contains(&plugin))
     }

@@ -6,7 +6,7 @@ use crate::prelude::*;
 /// On more nodes than this, a lone ask's ranking gives the answer sooner than a count does.
 const MOST_NODES_FOR_A_LONE_ASK: usize = 128;
 
-/// No layout of a job has fewer than `count` members of the size of `like`.
+/// To start, a job must place at least `count` members of the same size as the ask `like`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Need {
     pub like: AskId,
@@ -15,7 +15,7 @@ pub(super) struct Need {
     pub is_uniform: bool,
 }
 
-/// The last count that fell short. The jobs of a backlog often have members of one size.
+/// The last count of places that fell short. It is reused, since the jobs of a backlog often have members of one size.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Shortage {
     /// The clock of the nodes' changes, the partition, and the serial of the size.
@@ -41,7 +41,7 @@ impl Engine {
         self.job(job).need
     }
 
-    /// `None` unless all members simply wait, and may go to any node.
+    /// The job's need, or `None` if any member has room, an earmark, a required node or a backoff.
     pub(super) fn need_of(&self, job: JobId) -> Option<Need> {
         let (members, asks) = (&self.job(job).asks, &self.state.asks);
         let simply_waits = |&ask: &AskId| {

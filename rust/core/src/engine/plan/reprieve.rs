@@ -37,7 +37,7 @@ impl Engine {
         })
     }
 
-    /// Only earmarks can be in the way, since all that has started took room and quota that were free beside it.
+    /// Let one evicted member stay. Only earmarks can prevent that: work that the plan has started took free room.
     fn reprieve_member(&mut self, host: &mut dyn Host, job: JobId, ask: AskId, target: &Target) -> Action {
         use LedgerState::{Allocated, Held, Pipelined, Releasing};
         let place = self.state.asks[ask].placement.clone().expect("evicted work has a node");

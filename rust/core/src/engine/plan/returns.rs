@@ -16,11 +16,11 @@ const KEPT_FOR: Time = Time::seconds(300);
 
 #[derive(Clone, Debug)]
 pub(super) struct Return {
-    /// In the order of the members, each with its arrival number.
+    /// One stand-in for each member, in the members' order.
     pub stand_ins: Vec<AskRef>,
     places: Vec<Placement>,
     pub leaving: Vec<AskRef>,
-    /// Each of the `demands` is kept in each of these.
+    /// The quotas in which all of `demands` stay charged.
     quotas: Vec<QuotaName>,
     demands: Vec<SharedDemand>,
     /// The job, once it has asked again.
@@ -62,14 +62,14 @@ impl Engine {
         self.record(Step::Moved(self.job(job).past.line, Box::new(kept)));
     }
 
-    /// Keep the room for real.
+    /// Keep a moved job's room and quota when the plan is carried out, and no longer on trial.
     pub(super) fn await_return(&mut self, line: Line, kept: Return) {
         self.drop_return(line);
         for (&(stand_in, _), place) in kept.stand_ins.iter().zip(&kept.places) {
             self.add_to_node(stand_in, place.clone());
         }
         kept.count_quota(&mut self.state, 1);
-        // A gang whose spare members are pending never goes away, so it is its own returning job.
+        // A gang with pending spare members keeps its `Job` after the eviction, so it counts as having asked again.
         let job = self.planning.jobs.of(kept.leaving[0].0);
         self.planning.returns.insert(line, Return { job, ..kept });
     }
@@ -78,7 +78,7 @@ impl Engine {
         self.planning.returns.get_mut(&line).into_iter().for_each(|kept| kept.job = job);
     }
 
-    /// Start the clock on a return if this ask, which is about to go, is the last of its old members.
+    /// Set the timer of a moved job's return if this ask, which is about to be dropped, is its last old member.
     #[inline]
     pub(crate) fn old_member_left(&mut self, ask: AskId) {
         if self.planning.returns.is_empty() || !self.state.asks[ask].is_preempted() {

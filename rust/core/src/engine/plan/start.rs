@@ -128,7 +128,7 @@ impl Engine {
         self.grow(host, job, fitting, target)
     }
 
-    /// What this plan has evicted stays if it can. A job of which nothing stays is moved, if it fits elsewhere.
+    /// Start a job that this plan has evicted. Its members stay if they can. If none does, it is moved or refused.
     fn start_evicted(&mut self, host: &mut dyn Host, job: JobId, target: &Target) -> Action {
         let stayed = self.reprieve(host, job, usize::MAX, target)?;
         if stayed.is_ok() || !self.members_with_room(job).is_empty() {

@@ -9,6 +9,7 @@ const MAX_BACKOFF_SECONDS: i64 = 60;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Call {
+    /// For a future time given to `wake_at`, or the end of an ask's backoff.
     Wanted,
     /// For a time that had already come. The next cycle makes this call; its timer is for a host that waits for one.
     Overdue,
@@ -19,7 +20,7 @@ pub(super) enum Call {
 #[derive(Clone, Debug, Default)]
 pub(super) struct Wakes {
     calls: BTreeSet<(Time, PluginId, Call)>,
-    /// The calls that any run of their plan makes needless.
+    /// The overdue calls and the retries. Each is cancelled as soon as its plan runs, for whatever reason.
     owed: Vec<(Time, PluginId, Call)>,
     /// How many times in a row each plan has failed.
     failures: SecondaryMap<PluginId, u32>,
@@ -66,7 +67,7 @@ impl Engine {
         }
     }
 
-    /// A plan that has failed is undone, so what it was called for has yet to be dealt with.
+    /// Call a failed plan again after a backoff, since it was undone. A plan that has succeeded resets its backoff.
     pub(super) fn retry_plan(&mut self, plugin: PluginId, has_failed: bool) {
         let failures = self.planning.wakes.failures.take(plugin);
         if has_failed {
