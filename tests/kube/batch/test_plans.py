@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from moorage import Plugin, kube
+from moorage import Plugin, PluginError, kube
 from moorage.plugins import Srtf
 from tests.kube.batch.batch import gang, node, pod, thing
 from tests.kube.build import cluster_of, decide
@@ -87,6 +87,30 @@ def test_a_controllers_new_pod_continues_a_job_that_has_not_succeeded(end, repla
     cluster.apply(made(pod(name), at=100, **{"owner": "train", **replacement}))
     assert decide(cluster) == {name: "n1"}
     assert plan.saw == {name: ("first", 0, 100) if is_same_job else (name, 100, 0)}
+
+
+def test_a_victim_stays_the_same_job_if_a_plugin_fails_in_the_cycle_that_evicts_it():
+    class FailsOnce(Plugin):
+        is_armed = False
+
+        def plan(self, cycle):
+            if self.is_armed:
+                self.is_armed = False
+                raise RuntimeError("once")
+
+    long = running(made(pod("long", 4), duration="1h"))
+    cluster = cluster_of(node("n1"), long, plugins=[plan := Watched(), failing := FailsOnce()])
+    decide(cluster)
+    cluster.scheduler.advance(100)
+    cluster.apply(made(pod("short", 4), at=100, duration="60"))
+    failing.is_armed = True
+    with pytest.raises(PluginError) as raised:
+        cluster.schedule()
+    assert [each.key for each in raised.value.decisions] == ["default/long"]
+    cluster.delete(long)
+    cluster.apply(made(pod("long", 4), at=100, duration="1h"))
+    assert decide(cluster) == {"short": "n1"}
+    assert plan.saw["long"] == ("long", 0, 100)
 
 
 def test_a_deleted_pod_without_a_controller_is_not_continued():

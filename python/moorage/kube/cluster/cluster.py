@@ -7,7 +7,7 @@ from moorage._core import Decision
 from moorage._util.memory import collector_paused
 from moorage.config import ConfigSource, load_config
 from moorage.config.dialects.kube import DEFAULT_CONFIG, DEFAULT_SCHEDULER
-from moorage.errors import MoorageError
+from moorage.errors import MoorageError, PluginError
 from moorage.kube.api.admission import priority_of
 from moorage.kube.api.batch_kinds import QueueObject
 from moorage.kube.api.index import Index
@@ -147,10 +147,13 @@ class Cluster:
         `seconds` and `steps` bound the call, as for `Scheduler.schedule`.
         """
         self._extended.refresh()
-        decisions = self.scheduler.schedule(seconds=seconds, steps=steps)
+        try:
+            decisions = self.scheduler.schedule(seconds=seconds, steps=steps)
+        except PluginError as error:
+            self._note_victims(error.decisions)
+            raise
         self._extended.refresh()
-        if self._jobs:
-            self._jobs.evicted(str(each.key) for each in decisions if each.needs_confirm)
+        self._note_victims(decisions)
         return [each for each in decisions if each.kind == "allocation" or each.needs_confirm]
 
     def choices(self, key: str) -> Choices:
@@ -183,6 +186,10 @@ class Cluster:
         if self._scheduler_name is None:
             return None if first.exclusive else first
         return first if name == self._scheduler_name else None
+
+    def _note_victims(self, decisions: Iterable[Decision]) -> None:
+        if self._jobs:
+            self._jobs.evicted(str(each.key) for each in decisions if each.needs_confirm)
 
     def _put_queue(self, queue: KubeObject, *, is_last: bool) -> None:
         """Store one of several Queue objects. The tree is built once, from all of them."""
