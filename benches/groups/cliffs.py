@@ -1,10 +1,11 @@
 """Workloads on which an engine's cost easily grows faster than its input."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from statistics import fmean
 from tempfile import TemporaryDirectory
 
 from benches.drivers import storm
@@ -34,7 +35,7 @@ def rows(options: Options) -> Iterator[Row]:
     yield from _backlogs(options)
     yield from _storms(options.sized(NODES, least=40))
     jobs = options.sized(JOBS)
-    yield _row(f"An HPC log, from {jobs:,} jobs", _simulate_log(jobs), _simulate_log(10 * jobs))
+    yield _row(f"An HPC log, from {jobs:,} jobs", *_at_both_sizes(_simulate_log, jobs))
 
 
 def _row(name: str, before: float, after: float) -> Row:
@@ -82,8 +83,14 @@ def _storms(usual: int) -> Iterator[Row]:
         ("Churn while 50 preemptors cannot win", storm.hopeless_preemptors, usual),
     ):
         for policy in ("priority", "reclaim"):
-            measures = partial(case, nodes, policy), partial(case, 10 * nodes, policy)
-            yield _row(f"{name}, under {policy}, from {nodes:,} nodes", *least(*measures, seconds=REPEAT_SECONDS))
+            costs = _at_both_sizes(partial(case, policy=policy), nodes)
+            yield _row(f"{name}, under {policy}, from {nodes:,} nodes", *costs)
+
+
+def _at_both_sizes(seconds: Callable[[int], float], size: int) -> list[float]:
+    """The small case is a mean of ten runs. One short run can dodge the machine's noise, and a long one cannot."""
+    small, large = lambda: fmean(seconds(size) for _ in range(10)), lambda: seconds(10 * size)
+    return least(small, large, seconds=REPEAT_SECONDS)
 
 
 def _simulate_log(jobs: int) -> float:

@@ -44,7 +44,7 @@ def _kth(log: Path) -> Iterator[Row]:
         for policy in ("fcfs", "easy"):
             slowdown = _figures(simulate(policy=policy))[0]
             yield _within(
-                f"{policy}, {shape}: mean bounded slowdown", slowdown, plain(policy)["mean_bounded_slowdown"], 1e-6
+                f"{policy}, {shape}: mean bounded slowdown", slowdown, plain(policy)["mean_bounded_slowdown"], 0
             )
         yield _within("  against the published figure", slowdown, PUBLISHED_SLOWDOWN, 1)
 
@@ -79,5 +79,6 @@ def _figures(result: sim.Result) -> tuple[float, float]:
 
 
 def _within(name: str, value: float, expected: float, percent: float) -> Row:
-    is_near = abs(value / expected - 1) <= percent / 100
-    return Row(name, f"{value:,.3f}", f"{expected:,.3f}" + (f" ± {percent:g}%" if percent >= 0.01 else ""), is_near)
+    """Results are rounded to three decimals."""
+    is_near = abs(value - round(expected, 3)) <= expected * percent / 100
+    return Row(name, f"{value:,.3f}", f"{expected:,.3f}" + (f" ± {percent:g}%" if percent else ""), is_near)
