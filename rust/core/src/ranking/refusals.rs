@@ -49,7 +49,13 @@ impl Ranker {
 
     /// Whether an attempt is sure to find no node, and would only call hooks whose answers are known.
     pub fn is_known_to_fail(&mut self, state: &State, signature: &Signature) -> bool {
-        if self.full_scan || signature.is_unpredictable(state) {
+        // With no hook to spare, the attempt costs less than this scan, since it patches a ranking.
+        let has_hooks = |&plugin: &PluginId| {
+            let hooks = state.pipeline.plugin(plugin).hooks;
+            hooks.pre_filter || hooks.filter || hooks.filter_domain || hooks.pre_score
+        };
+        let spares_hooks = state.pipeline.profile(signature.profile).plugins.iter().any(has_hooks);
+        if self.full_scan || !spares_hooks || signature.is_unpredictable(state) {
             return false;
         }
         let mut nodes = state.nodes.scan(signature.partition, &signature.demand);
