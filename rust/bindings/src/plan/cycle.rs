@@ -14,7 +14,7 @@ use pyo3::{PyTraverseError, PyVisit};
 use rustc_hash::FxHashMap;
 use strum::EnumCount;
 
-use super::{Job, Jobs, Lease};
+use super::{Job, Jobs, PlanAccess};
 use crate::errors::{InputError, ReentryError, quote, to_python};
 use crate::input::{expect, instant, items, text};
 use crate::plugins::PythonHost;
@@ -28,14 +28,14 @@ const USUAL_VIEWS: usize = 28;
 /// The cluster as a plan sees it, and its actions. It is valid only during that call.
 #[pyclass(frozen, module = "moorage")]
 pub struct Cycle {
-    pub(super) lease: Lease,
+    pub(super) access: PlanAccess,
     /// One view for each job, so that `is` tells jobs apart.
     views: Mutex<FxHashMap<JobId, Py<Job>>>,
 }
 
 impl Cycle {
-    pub(super) fn new(lease: Lease) -> Self {
-        Self { lease, views: Mutex::new(FxHashMap::with_capacity_and_hasher(USUAL_VIEWS, Default::default())) }
+    pub(super) fn new(access: PlanAccess) -> Self {
+        Self { access, views: Mutex::new(FxHashMap::with_capacity_and_hasher(USUAL_VIEWS, Default::default())) }
     }
 
     pub(super) fn view(&self, py: Python<'_>, id: JobId) -> PyResult<Py<Job>> {
@@ -44,15 +44,15 @@ impl Cycle {
             return Ok(view.clone_ref(py));
         }
         // The view is made without the lock, since allocating may run the garbage collector.
-        let view = Py::new(py, Job { lease: self.lease.clone_ref(py), id })?;
+        let view = Py::new(py, Job { access: self.access.clone_ref(py), id })?;
         views().insert(id, view.clone_ref(py));
         Ok(view)
     }
 
     fn id_of(&self, job: &Any<'_>) -> PyResult<JobId> {
         let not_a_job = |_| InputError::new_err(format!("{} is not a job from pending() or running()", quote(job)));
-        let Job { lease, id } = job.cast::<Job>().map_err(not_a_job)?.get();
-        if lease.plan == self.lease.plan && lease.engine.is(&self.lease.engine) {
+        let Job { access, id } = job.cast::<Job>().map_err(not_a_job)?.get();
+        if access.plan == self.access.plan && access.engine.is(&self.access.engine) {
             return Ok(*id);
         }
         Err(ReentryError::new_err("that job is from another call of plan(); keep its key instead"))
@@ -61,7 +61,7 @@ impl Cycle {
     fn node_id(&self, node: &Any<'_>) -> PyResult<NodeId> {
         let id = if node.is_instance_of::<PyString>() { None } else { node.getattr_opt("id")? };
         let id = text(id.as_ref().unwrap_or(node), "a node or its id")?;
-        self.lease.with(|it| it.engine.state().nodes.find(id).ok_or_else(|| to_python(Error::not_found("node", id))))
+        self.access.with(|it| it.engine.state().nodes.find(id).ok_or_else(|| to_python(Error::not_found("node", id))))
     }
 
     /// Read `nodes`: one node, several, or a mapping from each member or its key to a node.
@@ -77,7 +77,7 @@ impl Cycle {
                 .collect::<PyResult<_>>()
                 .map(Target::Among);
         };
-        let members = self.lease.with(|owned| {
+        let members = self.access.with(|owned| {
             let (engine, state) = (&owned.engine, owned.engine.state());
             Ok(engine.job(job).asks(state).into_iter().map(|it| (state.asks[it].key.clone(), it)).collect())
         });
@@ -101,7 +101,7 @@ impl Cycle {
     ) -> PyResult<Any<'py>> {
         let (py, id) = (job.py(), self.id_of(job)?);
         let target = self.target(id, nodes)?;
-        let done = self.lease.with_host(py, |engine, host| {
+        let done = self.access.with_host(py, |engine, host| {
             let done = action(engine, host, id, &target)?;
             if done.as_ref().is_err_and(|it| matches!(it.cause, RefusalCause::Nodes | RefusalCause::Quota)) {
                 engine.note_lack_of_room();
@@ -134,7 +134,7 @@ fn refusal_to_python<'py>(py: Python<'py>, refusal: &Refusal) -> PyResult<Any<'p
 impl Cycle {
     #[getter]
     fn now(&self) -> PyResult<f64> {
-        self.lease.with(|owned| Ok(owned.engine.state().now.as_seconds()))
+        self.access.with(|owned| Ok(owned.engine.state().now.as_seconds()))
     }
 
     fn pending(this: &Bound<'_, Self>) -> PyResult<Jobs> {
@@ -146,11 +146,11 @@ impl Cycle {
     }
 
     fn nodes(&self, py: Python<'_>) -> PyResult<Vec<Py<Node>>> {
-        self.lease.with(|_| Ok(())).and_then(|()| self.lease.engine.get().nodes(py))
+        self.access.with(|_| Ok(())).and_then(|()| self.access.engine.get().nodes(py))
     }
 
     fn queues(&self, py: Python<'_>) -> PyResult<Vec<Queue>> {
-        self.lease.with(|_| Ok(())).and_then(|()| self.lease.engine.get().queues(py))
+        self.access.with(|_| Ok(())).and_then(|()| self.access.engine.get().queues(py))
     }
 
     #[pyo3(signature = (job, nodes=None))]
@@ -174,21 +174,21 @@ impl Cycle {
     }
 
     fn trial(&self, py: Python<'_>) -> PyResult<Trial> {
-        self.lease.with(|_| Ok(()))?;
+        self.access.with(|_| Ok(()))?;
         let (depth, is_kept, has_ended) = Default::default();
-        Ok(Trial { lease: self.lease.clone_ref(py), depth, is_kept, has_ended })
+        Ok(Trial { access: self.access.clone_ref(py), depth, is_kept, has_ended })
     }
 
     fn earliest_start(&self, job: &Any<'_>) -> PyResult<f64> {
         let id = self.id_of(job)?;
-        let time = self.lease.with_host(job.py(), |engine, host| engine.earliest_start(host, id))?;
+        let time = self.access.with_host(job.py(), |engine, host| engine.earliest_start(host, id))?;
         Ok(time.map_or(f64::INFINITY, Time::as_seconds))
     }
 
     fn why_pending(&self, job: &Any<'_>) -> PyResult<Vec<Blocker>> {
         let (py, id) = (job.py(), self.id_of(job)?);
-        let blockers = self.lease.with_host(py, |engine, host| engine.why_job_waits(host, id))?;
-        self.lease.with(|it| {
+        let blockers = self.access.with_host(py, |engine, host| engine.why_job_waits(host, id))?;
+        self.access.with(|it| {
             blockers.into_iter().map(|each| Blocker::from_engine(py, &it.engine.state().names, each)).collect()
         })
     }
@@ -197,7 +197,7 @@ impl Cycle {
     fn wake_at(&self, time: &Any<'_>) -> PyResult<()> {
         let is_never = time.extract::<f64>().is_ok_and(|it| it > Time::LIMIT.as_seconds());
         let time = (!is_never).then(|| instant(time, "time")).transpose()?;
-        self.lease.with(|owned| {
+        self.access.with(|owned| {
             time.into_iter().for_each(|time| owned.engine.wake_at(time));
             Ok(())
         })
@@ -205,14 +205,14 @@ impl Cycle {
 
     fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
         self.views.try_lock().map_or(Ok(()), |views| views.values().try_for_each(|view| visit.call(view)))?;
-        visit.call(&self.lease.engine)
+        visit.call(&self.access.engine)
     }
 }
 
 /// A block of a plan whose actions are undone at its end, unless `commit` has been called.
 #[pyclass(frozen, module = "moorage")]
 pub struct Trial {
-    lease: Lease,
+    access: PlanAccess,
     depth: OnceLock<usize>,
     is_kept: AtomicBool,
     has_ended: AtomicBool,
@@ -228,15 +228,15 @@ impl Trial {
 #[pymethods]
 impl Trial {
     fn commit(&self) -> PyResult<()> {
-        self.lease.with(|_| self.open_depth().map(|_| self.is_kept.store(true, Ordering::Relaxed)))
+        self.access.with(|_| self.open_depth().map(|_| self.is_kept.store(true, Ordering::Relaxed)))
     }
 
     fn __enter__(this: Bound<'_, Self>) -> PyResult<Bound<'_, Self>> {
-        let Self { lease, depth, .. } = this.get();
+        let Self { access, depth, .. } = this.get();
         if depth.get().is_some() {
             return Err(InputError::new_err("a trial is used once; call cycle.trial() again"));
         }
-        lease.with(|owned| Ok(depth.get_or_init(|| owned.engine.begin_trial())))?;
+        access.with(|owned| Ok(depth.get_or_init(|| owned.engine.begin_trial())))?;
         Ok(this)
     }
 
@@ -244,10 +244,10 @@ impl Trial {
     fn __exit__(&self, _exception: &Any<'_>) -> PyResult<()> {
         let (depth, is_kept) = (self.open_depth()?, self.is_kept.load(Ordering::Relaxed));
         self.has_ended.store(true, Ordering::Relaxed);
-        self.lease.with_host(_exception.py(), |engine, host| engine.end_trial(host, depth, is_kept))
+        self.access.with_host(_exception.py(), |engine, host| engine.end_trial(host, depth, is_kept))
     }
 
     fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
-        visit.call(&self.lease.engine)
+        visit.call(&self.access.engine)
     }
 }

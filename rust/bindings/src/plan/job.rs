@@ -10,20 +10,20 @@ use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString, PyTuple};
 use pyo3::{PyTraverseError, PyVisit};
 
-use super::Lease;
+use super::PlanAccess;
 use crate::input::GPU_NAMES;
 use crate::resources::Resources;
 
 /// A lone ask or a whole gang. It is valid only during one call of `plan`.
 #[pyclass(frozen, module = "moorage")]
 pub struct Job {
-    pub(super) lease: Lease,
+    pub(super) access: PlanAccess,
     pub(super) id: JobId,
 }
 
 impl Job {
     fn read<T>(&self, read: impl FnOnce(&engine::Job, &State) -> T) -> PyResult<T> {
-        self.lease.with(|owned| Ok(read(owned.engine.job(self.id), owned.engine.state())))
+        self.access.with(|owned| Ok(read(owned.engine.job(self.id), owned.engine.state())))
     }
 }
 
@@ -54,7 +54,7 @@ impl Job {
     #[getter]
     fn asks<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
         let asks = self.read(|job, state| {
-            let mut views = self.lease.session().shared.views()?;
+            let mut views = self.access.session().shared.views()?;
             job.asks(state).into_iter().map(|ask| views.ask(py, state, ask)).collect::<PyResult<Vec<_>>>()
         });
         PyTuple::new(py, asks??)
@@ -98,14 +98,14 @@ impl Job {
             tags.set_item(&*name, &*value)?;
         }
         let first =
-            self.read(|job, state| self.lease.session().shared.views()?.ask(py, state, job.asks(state)[0]))??;
+            self.read(|job, state| self.access.session().shared.views()?.ask(py, state, job.asks(state)[0]))??;
         tags.update(first.bind(py).getattr("tags")?.cast()?)?;
         Ok(tags)
     }
 
     /// Jobs compare by arrival, so that a tuple that ends in a job is a sort key without ties.
     fn __lt__(&self, other: &Self) -> PyResult<bool> {
-        Ok(self.read(|job, _| job.place_in_line())? < other.read(|job, _| job.place_in_line())?)
+        Ok(self.read(|job, _| job.order_of_arrival())? < other.read(|job, _| job.order_of_arrival())?)
     }
 
     fn __hash__(&self) -> usize {
@@ -117,6 +117,6 @@ impl Job {
     }
 
     fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
-        visit.call(&self.lease.engine)
+        visit.call(&self.access.engine)
     }
 }

@@ -24,12 +24,12 @@ pub struct Jobs {
 
 impl Jobs {
     pub(super) fn new(cycle: &Bound<'_, Cycle>, standing: Standing) -> PyResult<Self> {
-        let listing = cycle.get().lease.with_host(cycle.py(), |engine, host| engine.list_jobs(host, standing))?;
+        let listing = cycle.get().access.with_host(cycle.py(), |engine, host| engine.list_jobs(host, standing))?;
         Ok(Self { cycle: cycle.clone().unbind(), length: listing.length, read: Mutex::new((listing, Vec::new())) })
     }
 
     fn get(&self, py: Python<'_>, index: usize) -> PyResult<Option<Py<Job>>> {
-        let id = self.cycle.get().lease.with(|owned| {
+        let id = self.cycle.get().access.with(|owned| {
             let (listing, ids) = &mut *self.read.lock().unwrap_or_else(PoisonError::into_inner);
             let missing = (index + 1).min(self.length).saturating_sub(ids.len());
             ids.extend(std::iter::from_fn(|| owned.engine.next_job(listing)).take(missing));
@@ -50,7 +50,7 @@ impl Jobs {
 #[pymethods]
 impl Jobs {
     fn __len__(&self) -> PyResult<usize> {
-        self.cycle.get().lease.with(|_| Ok(self.length))
+        self.cycle.get().access.with(|_| Ok(self.length))
     }
 
     fn __getitem__<'py>(&self, index: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {

@@ -21,12 +21,12 @@ use crate::session::{Owned, Session};
 shared_by_copies!(Cycle, Job, Jobs);
 
 /// Access to the engine for one call of a plan. It is refused once that call has ended.
-struct Lease {
+struct PlanAccess {
     engine: Py<Engine>,
     plan: u64,
 }
 
-impl Lease {
+impl PlanAccess {
     fn clone_ref(&self, py: Python<'_>) -> Self {
         Self { engine: self.engine.clone_ref(py), plan: self.plan }
     }
@@ -63,7 +63,7 @@ pub fn run_plans(engine: &Bound<'_, Engine>) -> PyResult<()> {
         Ok(owned.engine.begin_plan().map(|it| (it, owned.plugins.plan_of(py, it), session.begin_plan())))
     };
     while let Some((plugin, hook, plan)) = session.write(py, begin)? {
-        let planned = Py::new(py, Cycle::new(Lease { engine: engine.clone().unbind(), plan }))
+        let planned = Py::new(py, Cycle::new(PlanAccess { engine: engine.clone().unbind(), plan }))
             .and_then(|cycle| hook.call1(py, (cycle,)));
         let fault = planned.as_ref().err().map(|error| match error.is_instance_of::<PyException>(py) {
             true => Fault::Plugin,

@@ -5,7 +5,7 @@ use rustc_hash::FxHashSet;
 use super::listing::Relisting;
 use super::returns::Return;
 use super::wakes::Call;
-use super::{Action, Line};
+use super::{Action, Seniority};
 use crate::engine::Engine;
 use crate::host::Fault;
 use crate::output::Termination;
@@ -26,7 +26,7 @@ pub(super) enum Step {
         times: i64,
     },
     Budget(Name, i64),
-    Moved(Line, Box<Return>),
+    Moved(Seniority, Box<Return>),
     Wake(Time),
 }
 
@@ -55,8 +55,8 @@ impl Draft {
         self.started_in.get(ask) == Some(&self.serial)
     }
 
-    pub fn has_moved(&self, line: Line) -> bool {
-        self.steps.iter().any(|step| matches!(step, Step::Moved(moved, _) if *moved == line))
+    pub fn has_moved(&self, seniority: Seniority) -> bool {
+        self.steps.iter().any(|step| matches!(step, Step::Moved(moved, _) if *moved == seniority))
     }
 
     /// Whether this plan has given the application a slot in its queues, and one in its accounts.
@@ -250,9 +250,9 @@ impl Engine {
         for step in steps {
             match step {
                 Step::Wake(time) => self.wake_plan_at(time, plugin, Call::Wanted),
-                Step::Moved(line, kept) => {
+                Step::Moved(seniority, kept) => {
                     moved.extend(kept.leaving.iter().map(|&(ask, _)| ask));
-                    self.await_return(line, *kept);
+                    self.await_return(seniority, *kept);
                 }
                 _ => (),
             }

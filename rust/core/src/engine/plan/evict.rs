@@ -28,7 +28,7 @@ impl Engine {
             if members.is_empty() {
                 return engine.grow(host, job, count, target);
             }
-            let layout = engine.new_home(host, &members, target, from)?;
+            let layout = engine.layout_after_move(host, &members, target, from)?;
             Ok(layout.map(|layout| engine.keep_room_for_return(job, layout)))
         })
     }
@@ -157,7 +157,7 @@ impl Engine {
     }
 
     /// The layout for a moved job's members. If the best nodes are those that it comes `from`, they are excluded.
-    fn new_home(
+    fn layout_after_move(
         &mut self,
         host: &mut dyn Host,
         members: &[AskId],

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::Line;
+use super::Seniority;
 use crate::prelude::*;
 
 /// Past this many evicted jobs that have not come back, the one evicted longest ago is forgotten.
@@ -11,7 +11,7 @@ const MAX_REMEMBERED: usize = 1 << 16;
 /// What a job keeps from one life to the next.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Past {
-    pub line: Line,
+    pub seniority: Seniority,
     /// How long it has run, up to `Job::running_since`.
     pub attained: Time,
     pub estimate: Option<Time>,
@@ -56,7 +56,7 @@ mod tests {
     #[test]
     fn forgets_the_oldest_when_full() {
         let (mut history, name) = (History::default(), |number: usize| Name::from(number.to_string()));
-        let past = Past { line: (Time::ZERO, 0), attained: Time::ZERO, estimate: None, left_at: None };
+        let past = Past { seniority: (Time::ZERO, 0), attained: Time::ZERO, estimate: None, left_at: None };
         (0..=MAX_REMEMBERED).for_each(|number| history.remember(name(number), past));
         assert_eq!((history.by_key.len(), history.by_age.len()), (MAX_REMEMBERED, MAX_REMEMBERED));
         assert!(history.take(&name(0)).is_none() && history.take(&name(1)).is_some());

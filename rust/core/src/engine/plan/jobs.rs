@@ -12,7 +12,7 @@ use crate::error::{Discrepancy, verify};
 use crate::prelude::*;
 
 /// A job's place in the order of arrival, which it keeps when it is evicted. No two jobs share one.
-pub(super) type Line = (Time, u64);
+pub(super) type Seniority = (Time, u64);
 
 pub(super) type Members = SmallVec<[AskId; 4]>;
 
@@ -43,12 +43,12 @@ pub struct Job {
 
 impl Job {
     pub fn created(&self) -> Time {
-        self.past.line.0
+        self.past.seniority.0
     }
 
     /// Compares as the order of arrival does.
-    pub fn place_in_line(&self) -> impl Ord + use<> {
-        self.past.line
+    pub fn order_of_arrival(&self) -> impl Ord + use<> {
+        self.past.seniority
     }
 
     /// The longest that any member has said it runs, in any life.
@@ -128,10 +128,10 @@ pub(super) struct Jobs {
     of_ask: SecondaryMap<AskId, Option<Membership>>,
     of_gang: SecondaryMap<AppId, Option<JobId>>,
     /// For each plugin that plans, the pending jobs of its profiles.
-    pending: SecondaryMap<PluginId, BTreeMap<Line, JobId>>,
-    running: BTreeMap<Line, JobId>,
+    pending: SecondaryMap<PluginId, BTreeMap<Seniority, JobId>>,
+    running: BTreeMap<Seniority, JobId>,
     /// The running gangs that have pending members too.
-    pub with_spares: BTreeMap<Line, JobId>,
+    pub with_spares: BTreeMap<Seniority, JobId>,
     /// Jobs that have changed at this instant. They are looked at again before a plan runs or the clock moves.
     stale: Vec<JobId>,
     history: History,
@@ -142,8 +142,8 @@ impl Jobs {
         Some((*self.of_ask.get(ask)?)?.job)
     }
 
-    pub fn list(&self, standing: Standing, plugin: PluginId) -> &BTreeMap<Line, JobId> {
-        static EMPTY: BTreeMap<Line, JobId> = BTreeMap::new();
+    pub fn list(&self, standing: Standing, plugin: PluginId) -> &BTreeMap<Seniority, JobId> {
+        static EMPTY: BTreeMap<Seniority, JobId> = BTreeMap::new();
         match standing {
             Standing::Pending => self.pending.get(plugin).unwrap_or(&EMPTY),
             Standing::Running => &self.running,
@@ -217,7 +217,7 @@ impl Engine {
         let (created, duration) = (self.state.asks[id].created, self.state.asks[id].options.duration);
         if created < self.job(job).created() && !self.job(job).was_evicted {
             self.list_as(job, None);
-            self.planning.jobs[job].past.line.0 = created;
+            self.planning.jobs[job].past.seniority.0 = created;
         }
         let Jobs { jobs, of_ask, .. } = &mut self.planning.jobs;
         let joined = &mut jobs[job];
@@ -232,7 +232,7 @@ impl Engine {
         let key = ask.options.job().unwrap_or(if spec.gang.is_some() { &spec.name } else { &ask.key }).clone();
         let remembered = jobs.history.take(&key);
         let past = remembered.unwrap_or(Past {
-            line: (ask.created, ask.arrival),
+            seniority: (ask.created, ask.arrival),
             attained: Time::ZERO,
             estimate: None,
             left_at: None,
@@ -252,7 +252,7 @@ impl Engine {
         if spec.gang.is_some() {
             *jobs.of_gang.entry(app) = Some(job);
         }
-        self.set_returned(past.line, Some(job));
+        self.set_returned(past.seniority, Some(job));
         job
     }
 
@@ -276,7 +276,7 @@ impl Engine {
             let left_at = if job.running_since.is_some() { Some(now) } else { job.past.left_at };
             jobs.history.remember(job.key.clone(), Past { attained: job.attained(now), left_at, ..job.past });
         }
-        self.set_returned(job.past.line, None);
+        self.set_returned(job.past.seniority, None);
     }
 
     /// Bring the jobs that have changed up to date. This runs before the clock moves, so their `attained` is exact.
@@ -325,28 +325,28 @@ impl Engine {
     pub(super) fn list_as(&mut self, id: JobId, standing: Option<Standing>) {
         let Jobs { jobs, pending, running, with_spares, .. } = &mut self.planning.jobs;
         let (job, pipeline) = (&mut jobs[id], &self.state.pipeline);
-        let (line, before) = (job.past.line, std::mem::replace(&mut job.listed, standing));
+        let (seniority, before) = (job.past.seniority, std::mem::replace(&mut job.listed, standing));
         if job.has_spares(&self.state) {
-            with_spares.insert(line, id);
+            with_spares.insert(seniority, id);
         } else {
-            with_spares.remove(&line);
+            with_spares.remove(&seniority);
         }
         if before == standing {
             return;
         }
         match before {
-            Some(Standing::Running) => drop(running.remove(&line)),
+            Some(Standing::Running) => drop(running.remove(&seniority)),
             Some(Standing::Pending) => self.planning.planners.iter().for_each(|&it| {
-                pending.entry(it).remove(&line);
+                pending.entry(it).remove(&seniority);
             }),
             None => (),
         }
         match standing {
-            Some(Standing::Running) => drop(running.insert(line, id)),
+            Some(Standing::Running) => drop(running.insert(seniority, id)),
             Some(Standing::Pending) => {
                 let plugins = &pipeline.profile(self.state.asks[job.asks[0]].profile).plugins;
                 for &plugin in self.planning.planners.iter().filter(|it| plugins.contains(it)) {
-                    pending.entry(plugin).insert(line, id);
+                    pending.entry(plugin).insert(seniority, id);
                 }
             }
             None => (),
@@ -371,9 +371,9 @@ impl Engine {
         for (id, job) in jobs.jobs.iter() {
             verify!(job.is_stale || job.listed == self.standing(id), "job {} is in the wrong list", job.key);
             verify!(job.need.is_none() || job.need == self.need_of(id), "job {} has a stale need", job.key);
-            let has_spares = jobs.with_spares.get(&job.past.line) == Some(&id);
+            let has_spares = jobs.with_spares.get(&job.past.seniority) == Some(&id);
             verify!(job.is_stale || has_spares == job.has_spares(&self.state), "job {} has unlisted spares", job.key);
-            let is_in_list = jobs.running.get(&job.past.line) == Some(&id);
+            let is_in_list = jobs.running.get(&job.past.seniority) == Some(&id);
             verify!(is_in_list == (job.listed == Some(Standing::Running)), "job {} is listed wrongly", job.key);
         }
         let is_pending = |&job: &JobId| jobs.jobs.get(job).is_some_and(|job| job.listed == Some(Standing::Pending));

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Bound::{Excluded, Unbounded};
 
-use super::{Line, Standing, Target};
+use super::{Seniority, Standing, Target};
 use crate::engine::Engine;
 use crate::host::Fault;
 use crate::prelude::*;
@@ -11,7 +11,7 @@ use crate::prelude::*;
 /// A job has moved between the lists during the running plan.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Relisting {
-    line: Line,
+    seniority: Seniority,
     job: JobId,
     was_in: Option<Standing>,
 }
@@ -21,11 +21,11 @@ pub(super) struct Relisting {
 pub struct Listing {
     standing: Standing,
     pub length: usize,
-    last: Option<Line>,
+    last: Option<Seniority>,
     /// How many of the plan's relistings have been seen.
     seen: usize,
     /// The jobs after `last` that have changed lists, and whether they belong in the listing.
-    moved: BTreeMap<Line, (JobId, bool)>,
+    moved: BTreeMap<Seniority, (JobId, bool)>,
 }
 
 impl Engine {
@@ -34,13 +34,13 @@ impl Engine {
     pub fn list_jobs(&mut self, host: &mut dyn Host, standing: Standing) -> Answer<Listing> {
         let mut moved = BTreeMap::new();
         if standing == Standing::Pending {
-            for (line, job) in self.planning.jobs.with_spares.clone() {
+            for (seniority, job) in self.planning.jobs.with_spares.clone() {
                 self.state.member_on_trial = None;
                 let can_grow = self.can_grow(host, job);
                 if can_grow == Err(Fault::Plugin) {
                     self.planning.draft.faulted.extend(self.state.member_on_trial);
                 }
-                moved.extend(can_grow?.then_some((line, (job, true))));
+                moved.extend(can_grow?.then_some((seniority, (job, true))));
             }
         }
         let (length, seen) = (self.live_list(standing).len() + moved.len(), self.planning.draft.relistings.len());
@@ -62,35 +62,35 @@ impl Engine {
     /// The next job of a listing that the running plan has made, in order of arrival.
     pub fn next_job(&self, listing: &mut Listing) -> Option<JobId> {
         let relistings = &self.planning.draft.relistings;
-        for it in relistings[listing.seen..].iter().filter(|it| Some(it.line) > listing.last) {
-            listing.moved.entry(it.line).or_insert((it.job, it.was_in == Some(listing.standing)));
+        for it in relistings[listing.seen..].iter().filter(|it| Some(it.seniority) > listing.last) {
+            listing.moved.entry(it.seniority).or_insert((it.job, it.was_in == Some(listing.standing)));
         }
         listing.seen = relistings.len();
         loop {
             let after = (listing.last.map_or(Unbounded, Excluded), Unbounded);
             let live = self.live_list(listing.standing).range(after).next();
-            let (line, (job, belongs)) = match listing.moved.first_entry() {
-                Some(moved) if live.is_none_or(|(line, _)| moved.key() <= line) => moved.remove_entry(),
-                _ => live.map(|(&line, &job)| (line, (job, true)))?,
+            let (seniority, (job, belongs)) = match listing.moved.first_entry() {
+                Some(moved) if live.is_none_or(|(seniority, _)| moved.key() <= seniority) => moved.remove_entry(),
+                _ => live.map(|(&seniority, &job)| (seniority, (job, true)))?,
             };
-            listing.last = Some(line);
+            listing.last = Some(seniority);
             if belongs {
                 return Some(job);
             }
         }
     }
 
-    fn live_list(&self, standing: Standing) -> &BTreeMap<Line, JobId> {
+    fn live_list(&self, standing: Standing) -> &BTreeMap<Seniority, JobId> {
         self.planning.jobs.list(standing, self.planning.draft.plugin.expect("a plan is running"))
     }
 
     /// Put a job in the list where the running plan's actions have left it.
     pub(super) fn relist(&mut self, job: JobId) {
         self.planning.jobs[job].need = None;
-        let (standing, listed, line) = (self.standing(job), self.job(job).listed, self.job(job).past.line);
+        let (standing, listed, seniority) = (self.standing(job), self.job(job).listed, self.job(job).past.seniority);
         if standing != listed {
-            let was_in = listed.filter(|&it| self.live_list(it).contains_key(&line));
-            self.planning.draft.relistings.push(Relisting { line, job, was_in });
+            let was_in = listed.filter(|&it| self.live_list(it).contains_key(&seniority));
+            self.planning.draft.relistings.push(Relisting { seniority, job, was_in });
         }
         self.list_as(job, standing);
     }

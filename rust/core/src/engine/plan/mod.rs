@@ -26,7 +26,7 @@ pub use start::Target;
 use std::collections::{BTreeMap, BTreeSet};
 
 use draft::Draft;
-use jobs::{Jobs, Line};
+use jobs::{Jobs, Seniority};
 use need::Shortage;
 use returns::Return;
 use wakes::Wakes;
@@ -58,7 +58,7 @@ pub(crate) struct Planning {
     /// The earmarks that plans have made, each with a number that orders them.
     promises: BTreeMap<EarmarkOwner, u64>,
     promises_are_checked: bool,
-    returns: BTreeMap<Line, Return>,
+    returns: BTreeMap<Seniority, Return>,
 }
 
 impl Planning {
@@ -103,7 +103,7 @@ impl Engine {
         }
         self.sign_all(host)?;
         self.keep_promises(host, false)?;
-        self.welcome_returns(host)?;
+        self.start_returned_jobs(host)?;
         self.planning.has_changed = false;
         Ok(true)
     }

@@ -12,7 +12,7 @@ impl Engine {
     pub(super) fn evicted_members(&self, id: JobId) -> Members {
         let (job, asks) = (self.job(id), &self.state.asks);
         let mut evicted: Members = job.asks.iter().copied().filter(|&ask| asks[ask].status == EVICTED).collect();
-        if evicted.is_empty() || self.planning.draft.has_moved(job.past.line) {
+        if evicted.is_empty() || self.planning.draft.has_moved(job.past.seniority) {
             return Members::new();
         }
         evicted.sort_unstable_by_key(|&ask| asks[ask].arrival);

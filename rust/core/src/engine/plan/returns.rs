@@ -4,7 +4,7 @@
 //! the ledgers under *stand-ins*, which belong to no application.
 
 use super::draft::Step;
-use super::{Line, Standing, Target};
+use super::{Seniority, Standing, Target};
 use crate::ask::SharedDemand;
 use crate::engine::{AskRef, ClusterEvent, Engine, Timer};
 use crate::placer::Layout;
@@ -59,23 +59,23 @@ impl Engine {
             kept.places.push(place);
             kept.leaving.push(self.ask_ref(member));
         }
-        self.record(Step::Moved(self.job(job).past.line, Box::new(kept)));
+        self.record(Step::Moved(self.job(job).past.seniority, Box::new(kept)));
     }
 
     /// Keep a moved job's room and quota when the plan is carried out, and no longer on trial.
-    pub(super) fn await_return(&mut self, line: Line, kept: Return) {
-        self.drop_return(line);
+    pub(super) fn await_return(&mut self, seniority: Seniority, kept: Return) {
+        self.drop_return(seniority);
         for (&(stand_in, _), place) in kept.stand_ins.iter().zip(&kept.places) {
             self.add_to_node(stand_in, place.clone());
         }
         kept.count_quota(&mut self.state, 1);
         // A gang with pending spare members keeps its `Job` after the eviction, so it counts as having asked again.
         let job = self.planning.jobs.of(kept.leaving[0].0);
-        self.planning.returns.insert(line, Return { job, ..kept });
+        self.planning.returns.insert(seniority, Return { job, ..kept });
     }
 
-    pub(super) fn set_returned(&mut self, line: Line, job: Option<JobId>) {
-        self.planning.returns.get_mut(&line).into_iter().for_each(|kept| kept.job = job);
+    pub(super) fn set_returned(&mut self, seniority: Seniority, job: Option<JobId>) {
+        self.planning.returns.get_mut(&seniority).into_iter().for_each(|kept| kept.job = job);
     }
 
     /// Set the timer of a moved job's return if this ask, which is about to be dropped, is its last old member.
@@ -85,18 +85,18 @@ impl Engine {
             return;
         }
         let gone = self.ask_ref(ask);
-        for (&line, kept) in self.planning.returns.iter_mut().filter(|(_, kept)| kept.leaving.contains(&gone)) {
+        for (&seniority, kept) in self.planning.returns.iter_mut().filter(|(_, kept)| kept.leaving.contains(&gone)) {
             kept.leaving.retain(|&other| other != gone);
             if kept.leaving.is_empty() {
-                self.timers.set(Timer::Return(line), self.state.now + KEPT_FOR);
+                self.timers.set(Timer::Return(seniority), self.state.now + KEPT_FOR);
             }
         }
     }
 
     /// Give up the room and quota that are kept for a job.
-    pub(crate) fn drop_return(&mut self, line: Line) {
-        self.timers.clear(Timer::Return(line));
-        let Some(kept) = self.planning.returns.remove(&line) else { return };
+    pub(crate) fn drop_return(&mut self, seniority: Seniority) {
+        self.timers.clear(Timer::Return(seniority));
+        let Some(kept) = self.planning.returns.remove(&seniority) else { return };
         kept.count_quota(&mut self.state, -1);
         for name in &kept.quotas {
             let Some(quota) = self.state.find_quota(name) else { continue };
@@ -110,29 +110,40 @@ impl Engine {
     }
 
     pub(super) fn drop_returns(&mut self) {
-        self.planning.returns.keys().copied().collect::<Vec<_>>().into_iter().for_each(|line| self.drop_return(line));
+        self.planning
+            .returns
+            .keys()
+            .copied()
+            .collect::<Vec<_>>()
+            .into_iter()
+            .for_each(|seniority| self.drop_return(seniority));
     }
 
     /// Start the moved jobs that have asked again on the room kept for them. One that cannot is left to the plans.
-    pub(super) fn welcome_returns(&mut self, host: &mut dyn Host) -> Answer<()> {
+    pub(super) fn start_returned_jobs(&mut self, host: &mut dyn Host) -> Answer<()> {
         if self.planning.returns.is_empty() {
             return Ok(());
         }
         self.refresh_jobs();
         let runs_elsewhere =
             |kept: &Return| kept.job.is_some_and(|job| self.job(job).listed == Some(Standing::Running));
-        let needless: Vec<_> =
-            self.planning.returns.iter().filter(|(_, it)| runs_elsewhere(it)).map(|(&line, _)| line).collect();
-        needless.into_iter().for_each(|line| self.drop_return(line));
-        let is_back = |(&line, kept): (&Line, &Return)| {
+        let needless: Vec<_> = self
+            .planning
+            .returns
+            .iter()
+            .filter(|(_, it)| runs_elsewhere(it))
+            .map(|(&seniority, _)| seniority)
+            .collect();
+        needless.into_iter().for_each(|seniority| self.drop_return(seniority));
+        let is_back = |(&seniority, kept): (&Seniority, &Return)| {
             let job = kept.job.filter(|&job| self.job(job).listed == Some(Standing::Pending))?;
             let stand_ins = kept.stand_ins.iter().filter(|&&it| self.still_there(it));
             let nodes: Vec<_> = stand_ins.filter_map(|it| self.state.asks[it.0].node()).collect();
             let has_all_asked = self.waiting_members(job).len() >= kept.stand_ins.len();
-            has_all_asked.then_some((line, job, kept.stand_ins.len(), nodes))
+            has_all_asked.then_some((seniority, job, kept.stand_ins.len(), nodes))
         };
-        for (line, job, count, nodes) in self.planning.returns.iter().filter_map(is_back).collect::<Vec<_>>() {
-            self.drop_return(line);
+        for (seniority, job, count, nodes) in self.planning.returns.iter().filter_map(is_back).collect::<Vec<_>>() {
+            self.drop_return(seniority);
             self.open_draft(self.planning.planners[0]);
             let started = self.grow(host, job, count, &Target::Among(nodes));
             let closed = self.close_draft(host, true);
