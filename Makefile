@@ -10,7 +10,7 @@ unexport PYTHONDONTWRITEBYTECODE
 export PYO3_PYTHON := $(abspath $(BIN)/python)
 export PATH := $(PATH):$(HOME)/.cargo/bin
 
-.PHONY: demo test lint format bench install toolchain control-plane clean
+.PHONY: demo test lint format bench manifest install toolchain control-plane clean
 
 demo: install
 	$(BIN)/moorage simulate
@@ -39,6 +39,11 @@ bench: install
 		$(if $(YUNIKORN),--yunikorn "$(YUNIKORN)") $(if $(RELEASE),--release "$(RELEASE)") \
 		$(if $(JOBS),--jobs $(JOBS)) $(if $(SCALE),--scale $(SCALE)) $(addprefix --only ,$(ONLY))
 
+# deploy/moorage.yaml is the chart with its default values, which a test checks.
+manifest:
+	manifest=$$(PATH="$(KUBE):$$PATH" helm template moorage deploy/chart --namespace kube-system) && \
+		printf '# Made from deploy/chart by `make manifest`. See docs/kubernetes/deploying.md.\n%s\n' "$$manifest" >deploy/moorage.yaml
+
 install: $(VENV)/.installed
 
 toolchain:
@@ -51,9 +56,9 @@ toolchain:
 
 # The live tests run against a real etcd and kube-apiserver, and say so when they are skipped for want of them.
 control-plane: $(VENV)/.installed
-	@test -x "$(KUBE)/kube-apiserver" || ! command -v micromamba >/dev/null || \
+	@test -x "$(KUBE)/kube-apiserver" -a -x "$(KUBE)/helm" || ! command -v micromamba >/dev/null || \
 		micromamba create --yes --quiet --prefix "$(abspath $(VENV)/kube)" --channel conda-forge \
-			kubernetes-server=1.34.3 kubernetes-client=1.34.3 etcd || true
+			kubernetes-server=1.34.3 kubernetes-client=1.34.3 kubernetes-helm etcd || true
 	@test -x "$(KUBE)/kube-apiserver" || command -v kube-apiserver >/dev/null || \
 		echo "The live Kubernetes tests will be skipped. To run them, install micromamba (https://mamba.readthedocs.io) and run make test again."
 

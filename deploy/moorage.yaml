@@ -1,11 +1,23 @@
-# moorage as a second scheduler: it binds the pods that have `schedulerName: moorage`. See docs/kubernetes/operating.md.
+# Made from deploy/chart by `make manifest`. See docs/kubernetes/deploying.md.
+---
+# Source: moorage/templates/rbac.yaml
 apiVersion: v1
 kind: ServiceAccount
-metadata: {name: moorage, namespace: kube-system}
+metadata: {name: "moorage", namespace: "kube-system"}
 ---
+# Source: moorage/templates/config.yaml
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: "moorage", namespace: "kube-system"}
+data:
+  config.yaml: |
+    dialect: kubernetes
+
+---
+# Source: moorage/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
-metadata: {name: moorage}
+metadata: {name: "moorage"}
 rules:
   # The objects that the scheduler reads.
   - apiGroups: [""]
@@ -32,16 +44,20 @@ rules:
   - apiGroups: [scheduling.x-k8s.io]
     resources: [podgroups]
     verbs: [list, watch]
-  # Binding, evicting, and saying why a pod waits.
+  # Binding, and saying why a pod waits.
   - apiGroups: [""]
     resources: [pods]
-    verbs: [get, delete]
+    verbs: [get]
   - apiGroups: [""]
     resources: [events, pods/binding]
     verbs: [create]
   - apiGroups: [""]
     resources: [pods/status]
     verbs: [patch]
+  # Evicting.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [delete]
   # Volumes that wait for their first consumer.
   - apiGroups: [""]
     resources: [persistentvolumeclaims, persistentvolumes]
@@ -54,55 +70,68 @@ rules:
     resources: [resourceclaims/binding, resourceclaims/status]
     verbs: [patch]
 ---
+# Source: moorage/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
-metadata: {name: moorage}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: moorage}
+metadata: {name: "moorage"}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "moorage"}
 subjects:
-  - {kind: ServiceAccount, name: moorage, namespace: kube-system}
+  - {kind: ServiceAccount, name: "moorage", namespace: "kube-system"}
+
 ---
-# The right to create cannot be limited to one name, so the Lease is made here.
-apiVersion: coordination.k8s.io/v1
-kind: Lease
-metadata: {name: moorage, namespace: kube-system}
----
+# Source: moorage/templates/lease.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
-metadata: {name: moorage-lease, namespace: kube-system}
+metadata: {name: "moorage-lease", namespace: "kube-system"}
 rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    resourceNames: [moorage]
+    resourceNames: ["moorage"]
     verbs: [get, update]
 ---
+# Source: moorage/templates/lease.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
-metadata: {name: moorage-lease, namespace: kube-system}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: moorage-lease}
+metadata: {name: "moorage-lease", namespace: "kube-system"}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: "moorage-lease"}
 subjects:
-  - {kind: ServiceAccount, name: moorage, namespace: kube-system}
+  - {kind: ServiceAccount, name: "moorage", namespace: "kube-system"}
+
 ---
+# Source: moorage/templates/service.yaml
+# It is headless, because each replica has metrics of its own.
 apiVersion: v1
-kind: ConfigMap
-metadata: {name: moorage, namespace: kube-system}
-data:
-  # Plugin files may be further entries of this ConfigMap. List them under `plugins`.
-  config.yaml: |
-    dialect: kubernetes
+kind: Service
+metadata:
+  name: "moorage-metrics"
+  namespace: "kube-system"
+  labels: {app.kubernetes.io/name: "moorage"}
+  annotations:
+    prometheus.io/port: "8080"
+    prometheus.io/scrape: "true"
+spec:
+  clusterIP: None
+  # A replica that is not ready is the one whose metrics are wanted most.
+  publishNotReadyAddresses: true
+  selector: {app.kubernetes.io/name: "moorage"}
+  ports:
+    - {name: metrics, port: 8080, targetPort: metrics}
+
 ---
+# Source: moorage/templates/deployment.yaml
 apiVersion: apps/v1
 kind: Deployment
-metadata: {name: moorage, namespace: kube-system}
+metadata: {name: "moorage", namespace: "kube-system"}
 spec:
   replicas: 2
   selector:
-    matchLabels: {app.kubernetes.io/name: moorage}
+    matchLabels: {app.kubernetes.io/name: "moorage"}
   template:
     metadata:
-      labels: {app.kubernetes.io/name: moorage}
+      labels: {app.kubernetes.io/name: "moorage"}
     spec:
-      serviceAccountName: moorage
-      priorityClassName: system-cluster-critical
+      serviceAccountName: "moorage"
+      priorityClassName: "system-cluster-critical"
       securityContext:
         runAsNonRoot: true
         runAsUser: 65532
@@ -112,12 +141,18 @@ spec:
           topologyKey: kubernetes.io/hostname
           whenUnsatisfiable: ScheduleAnyway
           labelSelector:
-            matchLabels: {app.kubernetes.io/name: moorage}
+            matchLabels: {app.kubernetes.io/name: "moorage"}
       containers:
         - name: moorage
-          image: localhost/moorage:latest  # Replace it with the image that you built from the Containerfile.
+          image: "localhost/moorage:latest"
           imagePullPolicy: IfNotPresent
-          args: [kube, --config=/etc/moorage/config.yaml, "--listen=0.0.0.0:8080"]
+          workingDir: /etc/moorage
+          args:
+            - kube
+            - --config=/etc/moorage/config.yaml
+            - --listen=*:8080
+            - --scheduler-name=moorage
+            - --lease-namespace=kube-system
           ports:
             - {name: metrics, containerPort: 8080}
           livenessProbe:
@@ -128,7 +163,9 @@ spec:
             httpGet: {path: /readyz, port: metrics}
             timeoutSeconds: 5
           resources:
-            requests: {cpu: 200m, memory: 256Mi}
+            requests:
+              cpu: 200m
+              memory: 256Mi
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
@@ -137,4 +174,11 @@ spec:
             - {name: config, mountPath: /etc/moorage, readOnly: true}
       volumes:
         - name: config
-          configMap: {name: moorage}
+          configMap: {name: "moorage"}
+
+---
+# Source: moorage/templates/lease.yaml
+# The right to create cannot be limited to one name, so the Lease is made here.
+apiVersion: coordination.k8s.io/v1
+kind: Lease
+metadata: {name: "moorage", namespace: "kube-system"}

@@ -28,7 +28,8 @@ def kube(
     dry_run: Annotated[bool, Option("--dry-run", help="Log the decisions, and write nothing.")] = False,
     record: Annotated[Path | None, Option(metavar="FILE", help="Save what moorage replay needs.")] = None,
     listen: Annotated[
-        str, Option(metavar="[HOST:]PORT", help="For /healthz, /readyz and /metrics. Port 0 is any free one.")
+        str,
+        Option(metavar="[HOST:]PORT", help="For probes and metrics. Host * is every address, and port 0 any free one."),
     ] = "127.0.0.1:0",
     leader_elect: Annotated[bool, Option(help="Schedule only while holding the Lease.")] = True,
     lease_namespace: Annotated[str, Option(metavar="NAME", help="Where the Lease is.")] = "kube-system",

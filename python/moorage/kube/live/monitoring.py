@@ -69,7 +69,8 @@ class Monitor:
         await runner.setup()
         try:
             try:
-                await web.TCPSite(runner, host.strip("[]") or LOOPBACK, int(port)).start()
+                # With no host there is a socket for IPv4 and one for IPv6, as far as the machine has them.
+                await web.TCPSite(runner, None if host == "*" else host.strip("[]") or LOOPBACK, int(port)).start()
             except (OSError, UnicodeError) as error:
                 raise InputError(f"cannot listen on {address!r}: {error}") from None
             log("info", "listening", host=runner.addresses[0][0], port=runner.addresses[0][1])
