@@ -7,6 +7,7 @@ import pytest
 
 from benches.peers.control_plane import ControlPlane, ControlPlaneError, find_binary
 from tests.kube.live.harness import ENVIRONMENT, Admin, Replica
+from tests.kube.live.neighbours import Kubelet, component, controller_manager
 from tests.kube.live.proxy import Proxy
 
 MANIFEST = Path(__file__).parents[3] / "deploy" / "moorage.yaml"
@@ -34,6 +35,29 @@ def admin(plane):
     admin.clear()
     yield admin
     admin.reconnect()
+
+
+@pytest.fixture
+def controllers(plane, admin):
+    """The real kube-controller-manager, for Jobs, Deployments and StatefulSets."""
+    # The manifests' own pods would take room on the test's nodes.
+    admin.send("PATCH", "/apis/apps/v1/namespaces/kube-system/deployments/moorage", {"spec": {"replicas": 0}})
+    with controller_manager(plane) as process:
+        yield process
+    admin.clear_workloads()
+
+
+@pytest.fixture
+def kube_scheduler(plane, admin):
+    """The real one, for the pods that name `default-scheduler`."""
+    with component(plane, "kube-scheduler") as process:
+        yield process
+
+
+@pytest.fixture
+def kubelet(plane, admin):
+    with Kubelet(plane) as kubelet:
+        yield kubelet
 
 
 @pytest.fixture

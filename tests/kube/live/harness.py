@@ -17,6 +17,7 @@ from moorage import Resources
 from tests.kube.live.launch import launch
 
 PODS = "/api/v1/namespaces/default/pods"
+JOBS = "/apis/batch/v1/namespaces/default/jobs"
 NODES = "/api/v1/nodes"
 EVENTS = "/api/v1/namespaces/default/events"
 LEASE = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/moorage"
@@ -76,6 +77,21 @@ class Admin:
         spec = {"schedulerName": "moorage", "containers": containers, **spec}
         return self.send("POST", PODS, {"metadata": metadata, "spec": spec})
 
+    def job(self, name, pods=1, cpu=1, labels=(), annotations=(), pod_spec=(), **spec):
+        """All its pods run at once. It needs the fixture `controllers`."""
+        containers = [{"name": "main", "image": "app:1", "resources": {"requests": {"cpu": cpu}}}]
+        template = {
+            "metadata": {"labels": dict(labels), "annotations": dict(annotations)},
+            "spec": {"schedulerName": "moorage", "restartPolicy": "Never", "containers": containers, **dict(pod_spec)},
+        }
+        spec = {"parallelism": pods, "completions": pods, "template": template, **spec}
+        return self.send("POST", JOBS, {"metadata": {"name": name}, "spec": spec})
+
+    def job_conditions(self, name):
+        """The types of those that hold."""
+        conditions = self.send("GET", f"{JOBS}/{name}")["status"].get("conditions", ())
+        return {each["type"] for each in conditions if each["status"] == "True"}
+
     def get(self, name):
         return self.send("GET", f"{PODS}/{name}")
 
@@ -105,6 +121,16 @@ class Admin:
         for path in (f"{PODS}?gracePeriodSeconds=0", NODES, EVENTS):
             self.send("DELETE", path)
         self.send("PATCH", LEASE, {"spec": {"holderIdentity": None}})
+
+    def clear_workloads(self):
+        """Delete the controllers' objects and their pods, once no controller runs."""
+        apps = [f"/apis/apps/v1/namespaces/default/{kind}" for kind in ("deployments", "replicasets", "statefulsets")]
+        for path in (JOBS, *apps):
+            self.send("DELETE", f"{path}?propagationPolicy=Background")
+        for name, pod in self.pods().items():
+            if pod["metadata"].get("finalizers"):
+                self.send("PATCH", f"{PODS}/{name}", {"metadata": {"finalizers": None}})
+        self.send("DELETE", f"{PODS}?gracePeriodSeconds=0")
 
     def exists(self, path):
         try:
