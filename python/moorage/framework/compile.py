@@ -91,6 +91,10 @@ def compile_plugin(
         # A built-in's signatures and `static` do not cover hooks that a subclass overrides, so drop them.
         hooks = {name: hook for name, hook in hooks.items() if name in overridden or name not in ("sign", "sign_node")}
         static = static and not _inherits(plugin, "static")
+    if choose_claims := getattr(plugin, "_choose_claims", None):
+        # The built-in `reserve` and `unreserve` of such a plugin do nothing.
+        hooks = {name: hook for name, hook in hooks.items() if name in overridden or name not in _RESERVE_HOOKS}
+        hooks["choose_claims"] = choose_claims
     if isinstance(plugin, KernelPlugin) and not overridden & {"score", "score_batch"}:
         kernel = plugin.kernel
         native = {name for name in ("sign", "score", "choose_devices") if name not in overridden}

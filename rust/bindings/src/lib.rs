@@ -46,7 +46,7 @@ mod _core {
 
     #[pymodule_export]
     use crate::{
-        engine::Engine,
+        engine::{Claim, Engine},
         gpu::{Device, Gpu},
         input::scan_json,
         kernel::Kernel,

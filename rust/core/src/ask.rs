@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use crate::Name;
 use crate::arena::{AppId, AskId, NodeId, ProfileId};
+use crate::claims::Claims;
 use crate::devices::{Gpu, Picks, WHOLE};
 use crate::host::Rank;
 use crate::interner::Interned;
@@ -161,6 +162,7 @@ impl LedgerState {
 pub struct Placement {
     pub node: NodeId,
     pub devices: Picks,
+    pub claims: Claims,
     pub ledger_state: LedgerState,
     pub since: Time,
 }

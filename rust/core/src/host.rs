@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use crate::Name;
 use crate::arena::{AppId, AskId, Id, NodeId, PluginId, ProfileId};
+use crate::claims::Claim;
 use crate::devices::Picks;
 use crate::kernels::Kernel;
 use crate::kube::Program;
@@ -30,6 +31,7 @@ pub struct Hooks {
     pub filter_domain: bool,
     pub post_filter: bool,
     pub choose_devices: bool,
+    pub choose_claims: bool,
     pub plan: bool,
     /// Only plans start or evict the work of its profiles.
     pub exclusive_plan: bool,
@@ -241,6 +243,11 @@ pub trait Host {
 
     fn choose_devices(&mut self, call: Call, node: NodeId) -> Answer<Option<Picks>> {
         Ok(None)
+    }
+
+    /// What the ask's claims would get on a node, or the reason to refuse it. The call changes nothing.
+    fn choose_claims(&mut self, call: Call, node: NodeId) -> Answer<Result<Vec<Arc<Claim>>, Name>> {
+        Ok(Ok(Vec::new()))
     }
 
     fn has_predicate(&self) -> bool {

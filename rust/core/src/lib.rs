@@ -6,6 +6,7 @@ pub mod app;
 pub mod arena;
 pub mod ask;
 mod backlog;
+pub mod claims;
 pub mod config;
 pub mod devices;
 pub mod engine;

@@ -25,7 +25,7 @@ from moorage.kube.cluster.extended_resources import ExtendedResourceSync
 from moorage.kube.cluster.group_reader import GroupReader
 from moorage.kube.cluster.pod_scheduler import PodScheduler
 from moorage.kube.cluster.pod_sync import PodRequest, PodSync
-from moorage.kube.cluster.profiles import Profile, build_profiles, has_plans, only_defaults_reserve
+from moorage.kube.cluster.profiles import Profile, build_profiles, has_plans
 from moorage.kube.plugins.device_share import with_shared_gpus
 from moorage.kube.storage.store import Choices, ClusterStore
 from moorage.loader.specs import PluginSource
@@ -72,6 +72,7 @@ class Cluster:
         self.memberships = Memberships(self._group_reader.read)
         scheduler = PodScheduler(self.queues.config, everywhere, **options)
         self.scheduler: Scheduler = scheduler
+        self.store.use_ledger_of(scheduler._engine)
         self._defer_queue_updates = False
         self._partition = resolved.partitions[0].name
         self._scheduler_name = scheduler_name
@@ -80,9 +81,7 @@ class Cluster:
         self._jobs = JobNames(scheduler.forget_job) if self.has_plans else None
         if self._jobs:
             scheduler.remember_jobs()
-        self._pods = PodSync(
-            scheduler, self._partition, self._jobs, only_defaults_reserve=only_defaults_reserve(resolved, everywhere)
-        )
+        self._pods = PodSync(scheduler, self._partition, self._jobs)
         self._extended = ExtendedResourceSync(self.store, self.scheduler, self._sync_node)
         self._gated: dict[str, str] = {}
         self._budgets = Budgets()

@@ -41,6 +41,8 @@ class ExtendedResourceSync:
 
     def refresh(self) -> None:
         """Update the scheduler for the nodes that have changed. It must not be called from a plugin hook."""
+        if self._classes:
+            self._stale.update(self._store.devices.engine.take_nodes_with_changed_pools())
         while self._stale:
             names, self._stale = sorted(self._stale), set()
             for node in filter(None, (self._store.get(KubeNode, name) for name in names)):
@@ -55,7 +57,7 @@ class ExtendedResourceSync:
             self._capacity[node.name] = capacity
             self._update(old, node)
         before, view = self._overhead.get(node.name, NOTHING), self._scheduler.node(node.name)
-        by_pods = view.allocated + view.occupied - before
+        by_pods = view.allocated + view.occupied + view.pipelined + view.reserved - before
         overhead = Resources({name: used - by_pods[name] for name, (_, used) in counts.items() if used > by_pods[name]})
         if overhead != before:
             self._overhead[node.name] = overhead

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from moorage._core import Resources
+from moorage._core import Ask, Resources
 from moorage.scheduler import Amounts, Scheduler
 
 
@@ -15,23 +15,25 @@ class PodScheduler(Scheduler):
         self._has_updated_asks = True
         return super().update_ask(key, resources, **changes)
 
-    def submit_pod(self, key: str, app: str, resources: Resources, options: Mapping[str, Any], reserve: bool) -> None:
-        """`ask`. Unless `reserve` is set, the plugins' `reserve` hooks are not called for a pod that already runs."""
-        self._engine.ask(key, app, resources, options, reserve)
+    def submit_pod(self, key: str, app: str, resources: Resources, options: Mapping[str, Any]) -> None:
+        """`ask`, with the options in one mapping."""
+        self._engine.ask(key, app, resources, options)
         if self._dispatcher is not None:
             self._dispatcher.deliver()
 
-    def submit_like(
-        self, original: str, key: str, node: str, times: Sequence[float | None], data: object, reserve: bool
-    ) -> bool:
+    def submit_like(self, original: str, key: str, node: str, times: Sequence[float | None], data: object) -> bool:
         """`submit_pod` for a running pod whose ask is otherwise `original`'s. `times` are its creation and its start.
 
         Returns False, and does nothing, if that ask cannot be copied.
         """
-        is_done = not self._has_updated_asks and self._engine.ask_like(original, key, node, times, data, reserve)
+        is_done = not self._has_updated_asks and self._engine.ask_like(original, key, node, times, data)
         if self._dispatcher is not None:
             self._dispatcher.deliver()
         return is_done
+
+    def restore_claims(self, before: Ask) -> None:
+        """Give a pod that has been submitted again on the same node the volumes and devices that it had `before`."""
+        self._engine.restore_claims(before)
 
     def amend_pod(self, key: str, started: float | None, budgets: Sequence[str], data: object) -> None:
         """Replace the start time (if given), the disruption budgets and the data of a pod that stays on its node."""

@@ -61,11 +61,8 @@ class PodRequest(Struct, gc=False):
 
 
 class PodSync:
-    def __init__(
-        self, scheduler: PodScheduler, partition: str, jobs: JobNames | None, *, only_defaults_reserve: bool
-    ) -> None:
+    def __init__(self, scheduler: PodScheduler, partition: str, jobs: JobNames | None) -> None:
         self._jobs = jobs
-        self._only_defaults_reserve = only_defaults_reserve
         self._scheduler = scheduler
         self._partition = partition
         self._by_key: dict[str, PodRequest] = {}
@@ -77,8 +74,8 @@ class PodSync:
         self._detached: dict[str, Ask] = {}
 
     def add(self, new: PodRequest) -> str | None:
-        """Like `put` for a pod that is seen for the first time, and so has no volumes or devices assumed for it."""
-        return self._add(new, new.pod.spec.node_name or None, reserve=not self._only_defaults_reserve)
+        """Like `put` for a pod that is seen for the first time."""
+        return self._add(new, new.pod.spec.node_name or None)
 
     def copyable(self, pod: Pod) -> PodRequest | None:
         """The request of this very version of a pod, if its replicas may copy the request and the ask."""
@@ -90,21 +87,23 @@ class PodSync:
         request = PodRequest(
             pod, like.membership, like.profile, like.priority, like.may_preempt, (), budgets, like.gpus
         )
-        metadata, node, app, reserve = pod.metadata, pod.spec.node_name, like.app, not self._only_defaults_reserve
+        metadata, node, app = pod.metadata, pod.spec.node_name, like.app
         times = _seconds(metadata.creation_timestamp), _seconds(pod.status.start_time)
         is_alike = budgets == like.budgets and metadata.deletion_timestamp is None and self._jobs is None
         is_alike = is_alike and metadata.annotations.get(DURATION) == like.pod.metadata.annotations.get(DURATION)
-        if app and is_alike and self._scheduler.submit_like(like.pod.key, pod.key, node, times, pod, reserve):
+        if app and is_alike and self._scheduler.submit_like(like.pod.key, pod.key, node, times, pod):
             request.app, self._by_key[pod.key] = app, request
             self._members[app] += 1
         else:
-            self._add(request, node, reserve=reserve)
+            self._add(request, node)
 
     def put(self, new: PodRequest) -> str | None:
         """Add or update a pod. Returns the reason if the pod is pending and its application is rejected."""
         key, node = new.pod.key, new.pod.spec.node_name or None
         if (detached := self._detached.pop(key, None)) is not None and node in (None, detached.node):
-            return self._add(new, detached.node, detached.devices, leaving=detached.state == "releasing")
+            self._add(new, detached.node, detached.devices, leaving=detached.state == "releasing")
+            self._scheduler.restore_claims(detached)
+            return None
         if key not in self._by_key:
             return self._add(new, node)
         old = self._by_key[key]
@@ -118,7 +117,9 @@ class PodSync:
         # Avoid resubmitting: it undoes what plugins reserved, and would free a victim's resources too early.
         if not is_victim and old.placed_fields() != new.placed_fields():
             same_devices = old.pod.demand.gpu == new.pod.demand.gpu
-            return self._replace(new, ask.node, ask.devices if same_devices else None)
+            self._replace(new, ask.node, ask.devices if same_devices else None)
+            self._scheduler.restore_claims(ask)
+            return None
         has_started = old.pod.spec.node_name and old.pod.status.start_time != new.pod.status.start_time
         if not is_victim and (has_started or old.budgets != new.budgets):
             self._scheduler.amend_pod(key, _seconds(new.pod.status.start_time), new.budgets, new.pod)
@@ -163,11 +164,12 @@ class PodSync:
 
     def reassign_devices(self, node: str) -> None:
         """Resubmit a node's running GPU pods after its list of devices has changed."""
-        asks = self._scheduler.node(node).allocations
-        moved = [self._by_key[ask.key] for ask in asks if ask.gpu and ask.state == "running"]
+        asks = [ask for ask in self._scheduler.node(node).allocations if ask.gpu and ask.state == "running"]
+        moved = [self._by_key[ask.key] for ask in asks]
         apps = [self._withdraw(request.pod.key) for request in moved]
-        for request, app in zip(moved, apps, strict=True):
+        for ask, request, app in zip(asks, moved, apps, strict=True):
             self._add(request, node)
+            self._scheduler.restore_claims(ask)
             self._drop_member(app)
 
     def _replace(self, new: PodRequest, node: str | None, devices: Sequence[int] | None = None) -> str | None:
@@ -184,7 +186,6 @@ class PodSync:
         devices: Sequence[int] | None = None,
         *,
         leaving: bool = False,
-        reserve: bool = True,
     ) -> str | None:
         pod, membership, gpu = request.pod, request.membership, request.gpus.gpu
         key, metadata, demand = pod.key, pod.metadata, pod.demand
@@ -231,7 +232,7 @@ class PodSync:
         options["allow_preempt_self"] = membership.preemptable
         options["allow_preempt_other"] = request.may_preempt
         app = membership.app.id
-        self._scheduler.submit_pod(key, app, demand.resources, options, reserve)
+        self._scheduler.submit_pod(key, app, demand.resources, options)
         request.app, request.is_copyable, self._by_key[key] = app, bool(pod.spec.node_name), request
         self._members[app] = self._members.get(app, 0) + 1
         return None

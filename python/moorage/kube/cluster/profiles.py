@@ -96,13 +96,6 @@ def build_profiles(
     return structs.replace(config, profiles=tuple(configs)), everywhere, profiles
 
 
-def only_defaults_reserve(config: Config, everywhere: Iterable[Plugin]) -> bool:
-    """Whether no plugin of the user's has `reserve` or `unreserve`. `config` is as `build_profiles` returns it."""
-    plugins = (*everywhere, *(entry.use for profile in config.profiles for entry in profile.plugins))
-    own = (each for each in plugins if type(each) not in DEFAULT_PLUGINS.values())
-    return not any(hasattr(each, "reserve") or hasattr(each, "unreserve") for each in own)
-
-
 def has_plans(config: Config, everywhere: Iterable[Plugin]) -> bool:
     """Whether any plugin has a `plan` hook. `config` is as `build_profiles` returns it."""
     plugins = (*everywhere, *(entry.use for profile in config.profiles for entry in profile.plugins))

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from typing import Any, ClassVar
 
-from moorage._core import Engine
+from moorage._core import Ask, Claim, Engine, Node
 from moorage.framework.plugin import Context, Plugin
-from moorage.kube.api.kinds import Pod
+from moorage.kube.api.kinds import KubeNode, Pod
 from moorage.kube.api.objects import KubeObject
 from moorage.kube.api.pod_info import PodInfo
 from moorage.kube.api.store import Store
@@ -43,6 +43,22 @@ class KubePlugin(Plugin):
     def unchecked_resources(self, pod: Pod) -> Iterable[str]:
         """The resources of a pending pod for which a node need not have room."""
         return ()
+
+
+class ClaimPlugin(KubePlugin):
+    """A default plugin that chooses for a pod's claims. The engine keeps the choices with the pod's place.
+
+    They so take part in every trial, and are undone with it. `reserve` and `unreserve` are left for subclasses.
+    """
+
+    def reserve(self, ask: Ask, node: Node) -> str | None:
+        return None
+
+    def unreserve(self, ask: Ask, node: Node) -> None:
+        return None
+
+    def _choose_claims(self, ask: Ask, node: KubeNode) -> list[Claim] | str:
+        raise NotImplementedError
 
 
 class ProgramPlugin(KubePlugin):

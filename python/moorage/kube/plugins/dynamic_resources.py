@@ -1,13 +1,14 @@
 from collections.abc import Hashable
 
-from moorage._core import Ask, Node
+from moorage._core import Ask, Claim, Node
 from moorage.framework.plugin import SKIP, Context
-from moorage.kube.plugins.base import KubePlugin
+from moorage.kube.api.kinds import KubeNode
+from moorage.kube.plugins.base import ClaimPlugin
 from moorage.kube.storage.dra.needs import DeviceNeed
 from moorage.kube.storage.store import ClusterStore
 
 
-class DynamicResources(KubePlugin):
+class DynamicResources(ClaimPlugin):
     """Refuse nodes that cannot allocate all of the pod's ResourceClaims, and assume the chosen node's devices."""
 
     static = True
@@ -28,11 +29,5 @@ class DynamicResources(KubePlugin):
         need = self.store.devices.need(ask.data)
         return self.store.devices.refusal(need, node.data) if isinstance(need, DeviceNeed) else need
 
-    def reserve(self, ask: Ask, node: Node) -> str | None:
-        pod = ask.data
-        if not (pod.spec.resource_claims or pod.demand.extended):
-            return None
-        return self.store.devices.reserve(pod, node.data, is_placed=ask.state in ("running", "releasing"))
-
-    def unreserve(self, ask: Ask, node: Node) -> None:
-        self.store.devices.unreserve(ask.data)
+    def _choose_claims(self, ask: Ask, node: KubeNode) -> list[Claim] | str:
+        return self.store.devices.choose(ask.data, node)

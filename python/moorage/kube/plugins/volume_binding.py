@@ -1,12 +1,13 @@
 from collections.abc import Hashable
 
-from moorage._core import Ask, Node, Program
-from moorage.kube.api.kinds import Pod
+from moorage._core import Ask, Claim, Node, Program
+from moorage.kube.api.kinds import KubeNode, Pod
+from moorage.kube.plugins.base import ClaimPlugin
 from moorage.kube.plugins.volume_base import VolumePlugin
 from moorage.kube.storage.volumes.binding import PodVolumeClaims, as_node_selectors
 
 
-class VolumeBinding(VolumePlugin):
+class VolumeBinding(VolumePlugin, ClaimPlugin):
     """Refuse nodes that fail a bound volume's node affinity, or cannot find or provision one for an unbound PVC."""
 
     static = True
@@ -16,13 +17,8 @@ class VolumeBinding(VolumePlugin):
             return need
         return found if isinstance(found := self.store.volumes.find_pod_volumes(need, node.data), str) else None
 
-    def reserve(self, ask: Ask, node: Node) -> str | None:
-        if not ask.data.storage:
-            return None
-        return self.store.volumes.reserve(ask.data, node.data, is_placed=ask.state in ("running", "releasing"))
-
-    def unreserve(self, ask: Ask, node: Node) -> None:
-        self.store.volumes.unreserve(ask.data)
+    def _choose_claims(self, ask: Ask, node: KubeNode) -> list[Claim] | str:
+        return self.store.volumes.choose(ask.data, node) if ask.data.storage else []
 
     def _need(self, pod: Pod) -> PodVolumeClaims | str | None:
         return self.store.volumes.need(pod).binding

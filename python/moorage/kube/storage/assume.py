@@ -1,14 +1,18 @@
-"""The assume cache for volumes and DRA devices: choices count as made until the API objects confirm them."""
+"""What pods need of volumes and DRA devices. The choices for them are *assumed* in the engine's ledger of claims."""
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable
-from typing import Generic, NamedTuple, Protocol, TypeVar
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Generic, Protocol, TypeVar
 
+from moorage._core import Claim, Engine
 from moorage.kube.api.counts import add_count
 from moorage.kube.api.kinds import KubeNode, Pod
 from moorage.kube.api.objects import KubeObject
 from moorage.kube.api.store import Store
 from moorage.kube.storage.node_index import MultiMap
+
+Draw = tuple[str, str, int]
+"""A pool of the ledger, an item in it, and an amount."""
 
 
 class Choice(Protocol):
@@ -34,31 +38,26 @@ class TrackingReader:
         return self._store.get(kind, name, namespace)
 
 
-class _Assumption(NamedTuple, Generic[_Need, _Choice]):
-    uid: str
-    node: str
-    need: _Need
-    choices: tuple[_Choice, ...]
-
-
 class AssumeCache(Generic[_Need, _Choice]):
-    """Caches each pod's need, and the choices assumed for placed pods. All profiles of a cluster share one.
+    """Caches each pod's need, and chooses for its claims. All profiles of a cluster share one.
 
     A need is everything that the filters read about a pod, so it serves as the pod's signature. A change invalidates
     all signatures only if a pending pod's need depends on it; otherwise it invalidates only the nodes concerned.
+
+    A need does not depend on the ledger. The filters read that for each node, and the engine drops a node's answers
+    when a pool that was read for it changes.
     """
 
-    def __init__(self, store: Store, kinds: Iterable[type[KubeObject]]) -> None:
+    engine: Engine
+    """The `Cluster` sets this while the store is still empty."""
+
+    def __init__(self, store: Store, choice_type: type[_Choice], kinds: Iterable[type[KubeObject]]) -> None:
         self.listeners: list[Callable[[str | None], None]] = []
         """Called with each node whose cached filter results are stale, or with None if all are."""
-        self._store = store
+        self._store, self._choice_type = store, choice_type
         self._needs: dict[str, tuple[Pod, _Need, set[Hashable]]] = {}
         self._pods_by_dependency: MultiMap[Hashable] = MultiMap()
         self._users: Counter[str] = Counter()
-        self._assumed: dict[str, _Choice] = {}
-        self._pods_by_claim: MultiMap[str] = MultiMap()
-        self._assumptions: dict[str, _Assumption[_Need, _Choice]] = {}
-        self._unreserved: dict[str, _Assumption[_Need, _Choice]] = {}
         store.watch(Pod, self._pod_changed)
         for kind in kinds:
             store.watch(kind, self._object_changed)
@@ -74,42 +73,11 @@ class AssumeCache(Generic[_Need, _Choice]):
         return known[1]
 
     def chosen(self, pod: str) -> tuple[_Choice, ...]:
-        return self._assumptions[pod].choices if pod in self._assumptions else ()
+        return tuple(each for each in self.engine.choices(pod) or () if isinstance(each, self._choice_type))
 
-    def reserve(self, pod: Pod, node: KubeNode, *, is_placed: bool) -> str | None:
-        """Assume a pod's choices on a node, or return why not. A resubmitted pod (`is_placed`) keeps its old ones."""
-        before, need = self._unreserved.pop(pod.key, None), self.need(pod)
-        if is_placed:
-            is_same = before is not None and (before.uid, before.node) == (pod.metadata.uid, node.name)
-            choices = before.choices if before is not None and is_same else ()
-        elif isinstance(found := self._choose(pod, need, node), str):
-            return found
-        else:
-            choices = found
-        self._forget(pod.key)
-        self._assumptions[pod.key] = _Assumption(pod.metadata.uid, node.name, need, choices)
-        for choice in choices:
-            self._pods_by_claim.add(choice.key, pod.key)
-            if choice.key not in self._assumed and self._is_unconfirmed(choice):
-                self._assumed[choice.key] = choice
-                self._mark_in_use(choice, 1)
-                self._invalidate(("claim", choice.key))
-        return None
-
-    def unreserve(self, pod: Pod) -> None:
-        if (assumption := self._assumptions.pop(pod.key, None)) is None:
-            return
-        signed = self._needs[pod.key][1] if pod.key in self._needs else assumption.need
-        self._forget(pod.key)
-        for choice in assumption.choices:
-            self._pods_by_claim.discard(choice.key, pod.key)
-            if choice.key not in self._pods_by_claim:
-                self._drop_assumed(choice.key)
-        current = self._store.get(Pod, pod.name, pod.namespace)
-        if current is not None and not current.finished:
-            self._unreserved[pod.key] = assumption
-            if not current.spec.node_name and self.need(pod) != signed:
-                self._notify([None])
+    def choose(self, pod: Pod, node: KubeNode) -> list[Claim] | str:
+        """What the pod's claims would get on a node, or why they cannot be met there. It changes nothing."""
+        raise NotImplementedError
 
     def _claims_of(self, pod: Pod) -> Iterable[str]:
         """The keys of the claims that a pod names."""
@@ -118,35 +86,45 @@ class AssumeCache(Generic[_Need, _Choice]):
     def _compute_need(self, pod: Pod, reader: TrackingReader) -> _Need:
         raise NotImplementedError
 
-    def _choose(self, pod: Pod, need: _Need, node: KubeNode) -> tuple[_Choice, ...] | str:
-        raise NotImplementedError
-
     def _is_unconfirmed(self, choice: _Choice) -> bool:
         """Whether a choice must still be assumed: the API objects neither show it yet nor rule it out."""
         raise NotImplementedError
 
-    def _mark_in_use(self, choice: _Choice, change: int) -> None:
-        """Mark a choice's volume or devices as in use (`change` is 1) or as free again (-1)."""
-        raise NotImplementedError
-
-    def _assumed_choice(self, claim: str, reader: TrackingReader) -> tuple[_Choice | None, bool]:
-        """A claim's assumed choice, and whether several pods name it, so that placing one changes the others' needs."""
+    def _is_shared(self, claim: str, reader: TrackingReader) -> bool:
+        """Whether several pods name a claim, so that placing one limits where the others may go."""
         reader.dependencies.add(("claim", claim))
-        return self._assumed.get(claim), self._users[claim] > 1
+        return self._users[claim] > 1
 
-    def _recheck(self, claim: str) -> None:
-        if claim in self._assumed and not self._is_unconfirmed(self._assumed[claim]):
-            self._drop_assumed(claim)
+    def _ledger_key(self, claim: str) -> str:
+        """A PVC and a ResourceClaim may have one name. The key also names a pool that changes with the choice."""
+        return f"{self._choice_type.__name__}/{claim}"
 
-    def _drop_assumed(self, claim: str) -> None:
-        if claim in self._assumed:
-            self._mark_in_use(self._assumed.pop(claim), -1)
-            self._invalidate(("claim", claim))
+    def _assumed(self, claim: str, *, for_filter_on: KubeNode | None = None) -> Claim | None:
+        """The choice that the ledger has for a claim."""
+        if for_filter_on is not None:
+            self.engine.read_pools([self._ledger_key(claim)], for_filter_on.name)
+        return self.engine.assumed_claim(self._ledger_key(claim))
+
+    def _assume(self, choice: _Choice, node: KubeNode, draws: Sequence[Draw]) -> Claim:
+        if not self._is_unconfirmed(choice):
+            return Claim(choice, None, ())
+        key = self._ledger_key(choice.key)
+        return Claim(choice, key, [(key, node.name, 1), *draws])
+
+    def _report(self, claim: str, draws: Sequence[Draw] = (), *, is_deleted: bool = False) -> None:
+        """Tell the ledger what the API objects now say that a claim draws."""
+        assumed = self._assumed(claim)
+        settles = assumed is not None and not self._is_unconfirmed(assumed.choice)
+        self.engine.report_claim(self._ledger_key(claim), draws, settles)
+        if is_deleted:
+            self.engine.forget_pool(self._ledger_key(claim))
 
     def _invalidate(self, dependency: Hashable) -> None:
-        if pods := list(self._pods_by_dependency.get(dependency, ())):
-            for pod in pods:
-                self._forget(pod)
+        pods = list(self._pods_by_dependency.get(dependency, ()))
+        for pod in pods:
+            self._forget(pod)
+        # A pod that has been placed is signed again if it ever returns to the queue.
+        if any(self.engine.choices(pod) is None for pod in pods):
             self._notify([None])
 
     def _notify(self, nodes: Iterable[str | None]) -> None:
@@ -164,8 +142,6 @@ class AssumeCache(Generic[_Need, _Choice]):
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         if old is not None and (new is None or new.spec.node_name):
             self._forget(old.key)
-        if old is not None and new is None:
-            self._unreserved.pop(old.key, None)
         if not (
             (old and (old.storage or old.spec.resource_claims)) or (new and (new.storage or new.spec.resource_claims))
         ):

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from moorage._core import Engine
 from moorage.kube.api.store import Store
 from moorage.kube.storage.dra.cache import DeviceCache, DeviceChoice
 from moorage.kube.storage.volumes.binding import VolumeChoice
@@ -20,3 +21,6 @@ class ClusterStore(Store):
         super().__init__()
         self.volumes = VolumeCache(self)
         self.devices = DeviceCache(self)
+
+    def use_ledger_of(self, engine: Engine) -> None:
+        self.volumes.engine = self.devices.engine = engine

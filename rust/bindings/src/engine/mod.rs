@@ -1,5 +1,6 @@
 //! The calls behind `moorage.Scheduler`. Those here set the engine up and make it decide.
 
+mod claims;
 mod kube;
 mod queries;
 mod reports;
@@ -18,6 +19,8 @@ use crate::plan::run_plans;
 use crate::plugins::{DetachedHost, Plugins};
 use crate::session::{Owned, Session, Shared, lend};
 use crate::views::output_to_python;
+
+pub use claims::Claim;
 
 type Any<'py> = Bound<'py, PyAny>;
 

@@ -47,6 +47,9 @@ impl Engine {
         owned: &mut Owned,
         asks: impl IntoIterator<Item = AskId>,
     ) -> PyResult<()> {
+        if !owned.engine.state().pipeline.has_reserve_hooks {
+            return Ok(());
+        }
         let reserve = |ask: AskId| {
             let Some(node) = owned.engine.state().asks[ask].node() else { return Ok(()) };
             owned.with_host(py, &self.0.shared, |engine, host| {
@@ -155,15 +158,7 @@ impl Engine {
         self.0.write(id.py(), |owned| Ok(owned.engine.fail_app(text(id, "an application's id")?)))
     }
 
-    #[pyo3(signature = (key, app, resources, options, reserve=true))]
-    fn ask<'py>(
-        &self,
-        key: &Any<'py>,
-        app: &Any<'py>,
-        resources: &Any<'py>,
-        options: &Any<'py>,
-        reserve: bool,
-    ) -> PyResult<()> {
+    fn ask<'py>(&self, key: &Any<'py>, app: &Any<'py>, resources: &Any<'py>, options: &Any<'py>) -> PyResult<()> {
         let py = key.py();
         self.0.write(py, |owned| {
             let mut fields = AskFields::default();
@@ -174,7 +169,7 @@ impl Engine {
             let (key, spec, attachments) = fields.into_spec(&mut owned.engine, false)?;
             let Some(ask) = owned.engine.submit(key, &spec).map_err(to_python)? else { return Ok(()) };
             self.attach(py, owned, &[ask], &attachments)?;
-            if reserve && spec.running.is_some() { self.reserve_recovered(py, owned, [ask]) } else { Ok(()) }
+            if spec.running.is_some() { self.reserve_recovered(py, owned, [ask]) } else { Ok(()) }
         })
     }
 
@@ -187,7 +182,6 @@ impl Engine {
         node: &Any<'_>,
         times: [Option<Any<'_>>; 2],
         data: Py<PyAny>,
-        reserve: bool,
     ) -> PyResult<bool> {
         let py = key.py();
         let read = |time: &Option<Any<'_>>, what| time.as_ref().map(|it| instant(it, what)).transpose();
@@ -204,9 +198,7 @@ impl Engine {
                 let placement = owned.engine.state().asks[ask].placement.clone();
                 owned.engine.kube_mut().pods.describe_like(ask, placement.as_ref(), original);
             }
-            if reserve {
-                self.reserve_recovered(py, owned, [ask])?;
-            }
+            self.reserve_recovered(py, owned, [ask])?;
             Ok(true)
         })
     }

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use moorage_core::Name;
 use moorage_core::arena::{AppId, AskId, Id, NodeId, PluginId};
+use moorage_core::claims::Claim;
 use moorage_core::devices::Picks;
 use moorage_core::host::{Answer, Call, Fault, Host, Normalization, PluginSignature, PreFilterResult, Rank};
 use moorage_core::kube::Program;
@@ -324,6 +325,15 @@ impl<'py> Host for PythonHost<'_, 'py> {
         self.run(call, Hook::ChooseDevices, Some(node), |choose| {
             let reply = choose.call1((ask, self.node(state, node)?))?;
             replies::picks(&reply, &state.asks[call.ask].demand.gpu, &state.nodes[node].ledger.devices)
+        })
+    }
+
+    fn choose_claims(&mut self, call: Call, node: NodeId) -> Answer<Result<Vec<Arc<Claim>>, Name>> {
+        let ask = self.ask_view(call.state, call.ask)?;
+        self.run(call, Hook::ChooseClaims, Some(node), |choose| {
+            // A snapshot of the node would cost one of each pod on it, and the hook needs only the node's object.
+            let data = self.shared.views()?.data_of_node(node).map(|it| it.clone_ref(self.py));
+            replies::claims(&choose.call1((ask, data))?)
         })
     }
 

@@ -1,7 +1,10 @@
 //! What a hook may answer. Anything else is a fault of the plugin.
 
+use std::sync::Arc;
+
 use moorage_core::Name;
 use moorage_core::arena::AskId;
+use moorage_core::claims::Claim;
 use moorage_core::devices::{Device, Gpu, Picks};
 use moorage_core::host::PreFilterResult;
 use moorage_core::state::State;
@@ -62,6 +65,15 @@ pub fn picks(reply: &Bound<'_, PyAny>, gpu: &Gpu, devices: &[Device]) -> PyResul
         return Ok(Some(picks.into()));
     }
     Err(PyValueError::new_err(format!("{} is not a list of {} different device(s) that fit", quote(reply), gpu.count)))
+}
+
+/// The claims that were chosen, or the reason to refuse the node.
+pub fn claims(reply: &Bound<'_, PyAny>) -> PyResult<Result<Vec<Arc<Claim>>, Name>> {
+    if let Ok(reason) = reply.cast::<PyString>() {
+        return Ok(Err(reason.to_string_lossy().into()));
+    }
+    let claims: Vec<PyRef<'_, crate::engine::Claim>> = reply.extract()?;
+    Ok(Ok(claims.iter().map(|claim| claim.0.clone()).collect()))
 }
 
 pub fn victims(reply: &Bound<'_, PyAny>, state: &State) -> PyResult<Vec<AskId>> {

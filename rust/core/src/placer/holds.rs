@@ -82,7 +82,13 @@ impl<'a> HoldFinder<'a> {
         let (node, ledger) = &mut self.used[place];
         let devices = emptiest_that_fit(&state.nodes[*node].ledger.devices, &ledger.devices, demand);
         ledger.add(demand, &devices, LedgerState::Allocated, 1);
-        Placement { node: *node, devices, ledger_state: LedgerState::Held, since: state.now }
+        Placement {
+            node: *node,
+            devices,
+            claims: Default::default(),
+            ledger_state: LedgerState::Held,
+            since: state.now,
+        }
     }
 }
 

@@ -263,7 +263,16 @@ impl<'a> Placer<'a> {
         self.ranker.apply_invalidations(trial, self.host);
         trial.member_on_trial = Some(member.ask);
         let attempt = Attempt::new(trial, self.host, member.ask, member.signature.clone())?;
-        let search = finder.find(self, trial, &attempt, scope)?;
+        let mut search = finder.find(self, trial, &attempt, scope)?;
+        // Room is held without `FinalChecks`, but a hold keeps its claims like any other place.
+        if let Some(held) = search.as_mut().ok().filter(|it| it.ledger_state == LedgerState::Held)
+            && attempt.has_claims(trial)
+        {
+            match attempt.claims_on(trial, self.host, held.node)? {
+                Ok(claims) => held.claims = claims,
+                Err(_) => search = Err(RetryOn::Anything),
+            }
+        }
         trial.member_on_trial = None;
         match &search {
             Ok(earmark) if earmark.ledger_state.is_earmark() => trial.add_to_node(member.ask, earmark.clone()),
@@ -274,7 +283,7 @@ impl<'a> Placer<'a> {
     }
 }
 
-/// The predicate, device choice and `reserve` hooks, which run only for the chosen node.
+/// The predicate, the choice of claims and devices, and `reserve` hooks, which run only for the chosen node.
 struct FinalChecks<'a> {
     host: &'a mut dyn Host,
     runs_reserve: bool,
@@ -286,8 +295,12 @@ impl FinalChecks<'_> {
     fn on(&mut self, state: &State, attempt: &Attempt, node: NodeId, hint: Option<&Placement>) -> Answer<Search> {
         let (ledger, gpu) = (&state.nodes[node].ledger, &attempt.signature.demand.gpu);
         let still_fit = |hint: &&Placement| hint.devices.iter().all(|&it| ledger.devices[usize::from(it)].fits(gpu));
-        let mut refusal = self.host.predicate(state, attempt.ask, node)?;
-        if refusal.is_none() {
+        let claims = match self.host.predicate(state, attempt.ask, node)? {
+            None => attempt.claims_on(state, self.host, node)?,
+            Some(reason) => Err(reason),
+        };
+        let mut refusal = claims.as_ref().err().cloned();
+        if let Ok(claims) = claims {
             let devices = match hint.filter(still_fit).filter(|hint| hint.ledger_state != LedgerState::Held) {
                 Some(hint) => hint.devices.clone(),
                 None => attempt.devices_on(state, self.host, node)?,
@@ -298,7 +311,8 @@ impl FinalChecks<'_> {
                 None
             };
             if refusal.is_none() {
-                return Ok(Ok(Placement { node, devices, ledger_state: LedgerState::Allocated, since: state.now }));
+                let ledger_state = LedgerState::Allocated;
+                return Ok(Ok(Placement { node, devices, claims, ledger_state, since: state.now }));
             }
         }
         self.refusals.extend(refusal.map(|reason| (attempt.ask, node, reason)));

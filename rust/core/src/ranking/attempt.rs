@@ -6,6 +6,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use crate::ask::SharedDemand;
+use crate::claims::Claims;
 use crate::host::{Call, Normalization, PluginSignature, PreFilterResult};
 use crate::interner::Interned;
 use crate::kube::{NodeFilter, Program, Scoring};
@@ -204,6 +205,30 @@ impl Attempt {
             .iter()
             .enumerate()
             .all(|(position, &signed)| signed != PluginSignature::Unsigned || !filters(position))
+    }
+
+    /// Whether the ask may have claims. Placing one such ask can change the static filters' answers for the next.
+    pub fn has_claims(&self, state: &State) -> bool {
+        self.claim_choosers(state).next().is_some()
+    }
+
+    /// The volumes and DRA devices that the ask would get on a node, or the reason why it cannot have them.
+    #[inline]
+    pub fn claims_on(&self, state: &State, host: &mut dyn Host, node: NodeId) -> Answer<Result<Claims, Name>> {
+        let mut claims = Vec::new();
+        for plugin in self.claim_choosers(state) {
+            match host.choose_claims(Call { state, plugin, ask: self.ask }, node)? {
+                Ok(chosen) => claims.extend(chosen),
+                Err(reason) => return Ok(Err(reason)),
+            }
+        }
+        Ok(Ok(Claims::new(claims)))
+    }
+
+    fn claim_choosers(&self, state: &State) -> impl Iterator<Item = PluginId> {
+        let plugins = self.signature.per_plugin.iter().zip(&state.pipeline.profile(self.signature.profile).plugins);
+        let taking_part = plugins.filter(|&(&signed, _)| signed != PluginSignature::Skip).map(|(_, &plugin)| plugin);
+        taking_part.filter(|&plugin| state.pipeline.plugin(plugin).hooks.choose_claims)
     }
 
     /// Whether nothing has to be asked about each node on every attempt.

@@ -20,6 +20,7 @@ impl State {
         self.apps.iter().try_for_each(|(id, app)| self.audit_app(id, app))?;
         self.queues.iter().try_for_each(|(id, queue)| self.audit_queue(id, queue))?;
         self.audit_asks()?;
+        self.audit_claims()?;
         self.kube.pods.audit(&self.asks)?;
         self.audit_accounts()?;
         for (id, partition) in self.partitions.iter() {

@@ -14,6 +14,7 @@ pub use quota::{Excess, Quota};
 
 use crate::app::{App, AppKey};
 use crate::arena::Arena;
+use crate::claims::ClaimLedger;
 use crate::config::Switches;
 use crate::host::Pipeline;
 use crate::nodes::{Ledger, Nodes, Topologies};
@@ -34,6 +35,7 @@ pub struct State {
     pub apps: Arena<AppId, App>,
     pub asks: Asks,
     pub nodes: Nodes,
+    pub claims: ClaimLedger,
     pub topologies: Topologies,
     pub kube: crate::kube::Index,
     /// How many more evictions each disruption budget allows.
@@ -147,6 +149,9 @@ impl State {
             node.work.push(id);
             node.work.len() as u32 - 1
         });
+        if placement.claims.follow_placement() {
+            self.claims.enter(&mut self.nodes, id, &placement.claims);
+        }
         self.kube.pods.moved(id, Some(&placement));
         let ledger_state = ask.placement.insert(placement).ledger_state;
         if ledger_state.is_earmark() {
@@ -163,6 +168,9 @@ impl State {
             node.work.swap_remove(place as usize);
             node.work.get(place as usize).copied()
         });
+        if placement.claims.follow_placement() {
+            self.claims.remove(&mut self.nodes, id, &placement.claims);
+        }
         self.kube.pods.moved(id, None);
         if let Some(moved) = moved {
             self.asks[moved].place_in_node = place;

@@ -1,14 +1,13 @@
 """The state of a cluster's devices, with the allocations that are assumed."""
 
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from moorage.kube.api.counts import add_count
+from moorage._core import Claim
 from moorage.kube.api.kinds import KubeNode, Pod
 from moorage.kube.api.selectors import NodeSelector, NodeSelectorTerm
 from moorage.kube.api.store import Store
-from moorage.kube.storage.assume import AssumeCache, TrackingReader
+from moorage.kube.storage.assume import AssumeCache, Draw, TrackingReader
 from moorage.kube.storage.dra.allocator import Allocator, NodeDevices, Picks, devices_of, match_selectors
 from moorage.kube.storage.dra.kinds import (
     AllocatedDevices,
@@ -26,7 +25,6 @@ from moorage.kube.storage.dra.needs import (
     DeviceNeed,
     ExtendedResourceRequest,
     RefusalError,
-    ResolvedClaim,
     UnallocatedClaim,
     claim_name,
     class_selectors,
@@ -53,13 +51,12 @@ class DeviceChoice(NamedTuple):
 
 class DeviceCache(AssumeCache[DeviceNeed | str | None, DeviceChoice]):
     def __init__(self, store: Store) -> None:
-        super().__init__(store, (ResourceClaim, ClaimTemplate, DeviceClass))
+        super().__init__(store, DeviceChoice, (ResourceClaim, ClaimTemplate, DeviceClass))
         self.classes: dict[str, DeviceClass] = {}
         """The DeviceClass that backs each extended resource. The dict is replaced on a change, never mutated."""
         self._slices: NodeSelectorIndex[ResourceSlice] = NodeSelectorIndex(store)
         self._slices_by_pool: MultiMap[tuple[str, str]] = MultiMap()
         self._devices_by_node: dict[str, NodeDevices] = {}
-        self._in_use: Counter[DeviceId] = Counter()
         store.watch(ResourceClaim, self._claim_changed)
         store.watch(ResourceSlice, self._slice_changed)
         store.watch(DeviceClass, self._class_changed)
@@ -68,7 +65,8 @@ class DeviceCache(AssumeCache[DeviceNeed | str | None, DeviceChoice]):
 
     def refusal(self, need: DeviceNeed, node: KubeNode) -> str | None:
         try:
-            self._allocate(need, node)
+            shared = (each.shared_as for each in need.unallocated)
+            self._allocate(need, node, [self._assumed(key, for_filter_on=node) if key else None for key in shared])
         except RefusalError as refusal:
             return str(refusal)
         return None
@@ -81,17 +79,46 @@ class DeviceCache(AssumeCache[DeviceNeed | str | None, DeviceChoice]):
             return 0, 0
         # A device whose selector gives an error is counted, so that the filter runs and reports the error.
         devices = [each for each in self._devices_on(node).devices if match_selectors(selectors, each)]
-        return len(devices), sum(each.id in self._in_use for each in devices)
+        in_use = self._in_use(node)
+        return len(devices), sum(each.id in in_use for each in devices)
 
-    def _allocate(self, need: DeviceNeed, node: KubeNode) -> tuple[list[Picks], tuple[ExtendedResourceRequest, ...]]:
+    def choose(self, pod: Pod, node: KubeNode) -> list[Claim] | str:
+        if not isinstance(need := self.need(pod), DeviceNeed):
+            return need or []
+        sources = resolve_claims(pod, TrackingReader(self._store))
+        unallocated = [each for each in sources if not (each.claim and each.claim.status.allocation)]
+        assumed = [self._assumed(each.key) if each.claim else None for each in unallocated]
+        try:
+            picks, backed = self._allocate(need, node, assumed)
+        except RefusalError as refusal:
+            return str(refusal)
+        chosen = {each.key: Claim(DeviceChoice(each.key, each.claim, None), None, ()) for each in sources}
+        for (key, claim, devices), known in zip(unallocated, assumed, strict=True):
+            chosen[key] = known or self._new_claim(DeviceChoice(key, claim, None), picks.pop(0), devices.config, node)
+        if backed:
+            chosen[f"{pod.key}/"] = self._new_claim(DeviceChoice(f"{pod.key}/", None, None, backed), picks[0], (), node)
+        return list(chosen.values())
+
+    def _allocate(
+        self, need: DeviceNeed, node: KubeNode, assumed: Sequence[Claim | None]
+    ) -> tuple[list[Picks], tuple[ExtendedResourceRequest, ...]]:
+        """`assumed` has what the ledger has already chosen for each unallocated claim. The others get picks."""
         backed = tuple(each for each in need.backed if not node.allocatable[each.resource])
-        claims = need.unallocated + ((UnallocatedClaim(tuple((each.request,) for each in backed)),) if backed else ())
+        claims = [claim for claim, known in zip(need.unallocated, assumed, strict=True) if known is None]
+        claims += [UnallocatedClaim(tuple((each.request,) for each in backed))] if backed else []
         picks = []
         if claims:
-            picks = Allocator(self._devices_on(node), self._in_use, list(self._store.all(TaintRule))).allocate(claims)
-        if not all(selects(nodes, node) for nodes in need.node_selectors):
+            allocator = Allocator(self._devices_on(node), self._in_use(node), list(self._store.all(TaintRule)))
+            picks = allocator.allocate(claims)
+        selectors = (*need.node_selectors, *(each.choice.allocation.node_selector for each in assumed if each))
+        if not all(selects(nodes, node) for nodes in selectors):
             raise RefusalError("resourceclaim not available on the node")
         return picks, backed
+
+    def _in_use(self, node: KubeNode) -> set[DeviceId]:
+        pools = {each.id[:2] for each in self._devices_on(node).devices}
+        self.engine.read_pools([_pool(*each) for each in pools], node.name)
+        return {(*pool, device) for pool in pools for device in self.engine.drawn(_pool(*pool))}
 
     def _devices_on(self, node: KubeNode) -> NodeDevices:
         if node.name not in self._devices_by_node:
@@ -103,44 +130,26 @@ class DeviceCache(AssumeCache[DeviceNeed | str | None, DeviceChoice]):
 
     def _compute_need(self, pod: Pod, reader: TrackingReader) -> DeviceNeed | str | None:
         """The pod's need: None if it needs no devices, or a string with the reason if no node can serve it."""
-        node_selectors, unallocated, shared = [], [], []
+        node_selectors, unallocated = [], []
         reader.dependencies.update(("resource", name) for name in pod.demand.extended)
         try:
             for key, claim, devices in resolve_claims(pod, reader):
-                assumed, is_shared = self._assumed_choice(key, reader)
-                allocation = assumed.allocation if assumed else claim.status.allocation if claim else None
-                if allocation is None:
-                    unallocated.append(unallocated_claim(devices, key if is_shared else None, reader))
-                    continue
-                node_selectors += [allocation.node_selector] if allocation.node_selector else []
-                shared += [key] if assumed else []
+                if (allocation := claim.status.allocation if claim else None) is None:
+                    unallocated.append(
+                        unallocated_claim(devices, key if self._is_shared(key, reader) else None, reader)
+                    )
+                elif allocation.node_selector:
+                    node_selectors.append(allocation.node_selector)
             resources = [name for name in pod.demand.extended if name in self.classes]
             backed = tuple(each for name in resources for each in extended_requests(pod, name, self.classes[name]))
         except RefusalError as refusal:
             return str(refusal)
-        need = DeviceNeed(tuple(node_selectors), tuple(unallocated), backed, tuple(shared))
+        need = DeviceNeed(tuple(node_selectors), tuple(unallocated), backed)
         return need if pod.spec.resource_claims or backed else None
 
-    def _choose(self, pod: Pod, need: DeviceNeed | str | None, node: KubeNode) -> tuple[DeviceChoice, ...] | str:
-        if isinstance(need, str):
-            return need
-        try:
-            picks, backed = self._allocate(need, node) if need else ([], ())
-        except RefusalError as refusal:
-            return str(refusal)
-        choices = [self._choice(source, picks, node) for source in resolve_claims(pod, TrackingReader(self._store))]
-        if backed:
-            choices.append(DeviceChoice(f"{pod.key}/", None, self._allocation(picks[0], (), node), backed))
-        return tuple(choices)
-
-    def _choice(self, source: ResolvedClaim, picks: list[Picks], node: KubeNode) -> DeviceChoice:
-        """The choice for one claim. If the claim is unallocated, this pops the first entry of `picks`."""
-        key, claim, devices = source
-        if key in self._assumed:
-            return self._assumed[key]
-        if claim is not None and claim.status.allocation is not None:
-            return DeviceChoice(key, claim, None)
-        return DeviceChoice(key, claim, self._allocation(picks.pop(0), devices.config, node))
+    def _new_claim(self, choice: DeviceChoice, picks: Picks, config: Sequence[Configuration], node: KubeNode) -> Claim:
+        allocation = self._allocation(picks, config, node)
+        return self._assume(choice._replace(allocation=allocation), node, _draws(allocation))
 
     def _allocation(self, picks: Picks, own_config: Sequence[Configuration], node: KubeNode) -> Allocation:
         results = tuple(
@@ -170,23 +179,10 @@ class DeviceCache(AssumeCache[DeviceNeed | str | None, DeviceChoice]):
         is_same = current is not None and (current.metadata.uid, current.status) == (claim.metadata.uid, claim.status)
         return is_same and choice.allocation is not None
 
-    def _mark_in_use(self, choice: DeviceChoice, change: int) -> None:
-        self._use(choice.allocation, change)
-
-    def _use(self, allocation: Allocation | None, change: int) -> None:
-        pools = set()
-        for device in allocation.taken if allocation else ():
-            if add_count(self._in_use, device, change) == (change > 0):
-                pools.add(device[:2])
-        slices = self._slices_by_pool.union(pools)
-        self._notify(sorted({node for name in slices for node in self._slices.nodes_of(name)}))
-
     def _claim_changed(self, old: ResourceClaim | None, new: ResourceClaim | None) -> None:
-        if new is not None:
-            self._use(new.status.allocation, 1)
-        if old is not None:
-            self._use(old.status.allocation, -1)
-            self._recheck(old.key)
+        changed = new or old
+        assert changed is not None
+        self._report(changed.key, _draws(new.status.allocation if new else None), is_deleted=new is None)
 
     def _slice_changed(self, old: ResourceSlice | None, new: ResourceSlice | None) -> None:
         nodes = []
@@ -196,6 +192,8 @@ class DeviceCache(AssumeCache[DeviceNeed | str | None, DeviceChoice]):
         if new is not None:
             self._slices_by_pool.add((new.spec.driver, new.spec.pool.name), new.name)
             nodes += self._slices.put(new.name, new, new.spec.nodes)
+        if old is not None and (old.spec.driver, old.spec.pool.name) not in self._slices_by_pool:
+            self.engine.forget_pool(_pool(old.spec.driver, old.spec.pool.name))
         for node in nodes:
             self._devices_by_node.pop(node, None)
         self._notify(nodes)
@@ -212,6 +210,14 @@ class DeviceCache(AssumeCache[DeviceNeed | str | None, DeviceChoice]):
     def _node_changed(self, old: KubeNode | None, _new: KubeNode | None) -> None:
         if old is not None:
             self._devices_by_node.pop(old.name, None)
+
+
+def _pool(driver: str, pool: str) -> str:
+    return f"ResourcePool/{driver}/{pool}"
+
+
+def _draws(allocation: Allocation | None) -> list[Draw]:
+    return [(_pool(driver, pool), device, 1) for driver, pool, device in (allocation.taken if allocation else ())]
 
 
 def _newest_first(device_class: DeviceClass) -> tuple[float, str]:

@@ -65,8 +65,6 @@ class DeviceNeed(NamedTuple):
     """The node selectors of the claims that are already allocated."""
     unallocated: tuple[UnallocatedClaim, ...]
     backed: tuple[ExtendedResourceRequest, ...]
-    shared: tuple[str, ...]
-    """The keys of claims whose allocation is only assumed, and so may be undone during a cycle."""
 
 
 class ResolvedClaim(NamedTuple):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from moorage._core import Claim
 from moorage.kube.api.kinds import KubeNode, Pod
 from moorage.kube.api.objects import KubeObject
 from moorage.kube.api.store import Store
@@ -47,10 +48,8 @@ class VolumeNeed(NamedTuple):
 
 class VolumeCache(AssumeCache[VolumeNeed, VolumeChoice]):
     def __init__(self, store: Store) -> None:
-        super().__init__(store, (VolumeClaim, PersistentVolume, StorageClass, CsiDriver))
+        super().__init__(store, VolumeChoice, (VolumeClaim, PersistentVolume, StorageClass, CsiDriver))
         self._free: NodeSelectorIndex[PersistentVolume] = NodeSelectorIndex(store)
-        self._taken: dict[str, str] = {}
-        """The key of the PVC that each volume is assumed for."""
         self._capacities: NodeSelectorIndex[StorageCapacity] = NodeSelectorIndex(store)
         self._names: MultiMap[Hashable] = MultiMap()
         """The names of volumes, CSINodes and VolumeAttachments, by the keys that `_references` gives them."""
@@ -62,10 +61,27 @@ class VolumeCache(AssumeCache[VolumeNeed, VolumeChoice]):
         store.watch(VolumeAttachment, self._attachment_changed)
 
     def find_pod_volumes(self, need: PodVolumeClaims, node: KubeNode) -> list[str | None] | str:
-        if not need.delayed:
-            return binding.find_pod_volumes(need, node, (), ())
-        free = [each for each in self._free.for_node(node) if each.name not in self._taken]
-        return binding.find_pod_volumes(need, node, free, self._capacities.for_node(node))
+        assumed = [self._assumed(it.shared_as, for_filter_on=node) if it.shared_as else None for it in need.delayed]
+        return self._find_beside(assumed, need, node)
+
+    def chosen(self, pod: str) -> tuple[VolumeChoice, ...]:
+        """Pods on several nodes may share one choice, so each is given it with its own node."""
+        return tuple(each._replace(node=str(self.engine.find(pod).node)) for each in super().chosen(pod))
+
+    def choose(self, pod: Pod, node: KubeNode) -> list[Claim] | str:
+        if not isinstance(need := self.need(pod).binding, PodVolumeClaims):
+            return need or []
+        mounts = mounts_of(pod, TrackingReader(self._store)) if need.delayed else ()
+        claims = [each.claim for each in mounts if each.claim and not each.claim.is_bound]
+        assumed = [self._assumed(claim.key) for claim in claims]
+        if isinstance(volumes := self._find_beside(assumed, need, node), str):
+            return volumes
+        chosen: dict[str, Claim] = {}
+        for claim, known, volume in zip(claims, assumed, volumes, strict=True):
+            choice = VolumeChoice(claim.key, claim.metadata.uid, node.name, volume)
+            draws = [(_pool(volume), claim.key, 1)] if volume else []
+            chosen.setdefault(claim.key, known or self._assume(choice, node, draws))
+        return list(chosen.values())
 
     def attached(self, node: str, pods: Iterable[Pod]) -> tuple[set[Handle], set[Handle]]:
         """The volumes that a node's pods use, and the other volumes that are still attached to the node."""
@@ -101,7 +117,7 @@ class VolumeCache(AssumeCache[VolumeNeed, VolumeChoice]):
         for number, mount in enumerate(mounts):
             if mount.claim is not None and (handle := mount.handle) is not None:
                 may_be_attached = (
-                    self._assumed_choice(mount.claim.key, reader)[1]
+                    self._is_shared(mount.claim.key, reader)
                     or handle in handles
                     or len(self._named(("handle", handle), reader)) > 1
                     or self._named(("attached", mount.claim.spec.volume_name), reader)
@@ -121,8 +137,7 @@ class VolumeCache(AssumeCache[VolumeNeed, VolumeChoice]):
         return PodVolumeClaims(tuple(bound), lacks_volume, tuple(delayed)) if bound or lacks_volume or delayed else None
 
     def _delayed_claim(self, claim: VolumeClaim, storage_class: StorageClass, reader: TrackingReader) -> DelayedClaim:
-        assumed, is_shared = self._assumed_choice(claim.key, reader)
-        names = [assumed.volume] if assumed and assumed.volume else sorted(self._named(("prebound", claim.key), reader))
+        names = sorted(self._named(("prebound", claim.key), reader))
         prebound = (
             volume
             for volume in filter(None, (reader.get(PersistentVolume, name) for name in names))
@@ -130,16 +145,15 @@ class VolumeCache(AssumeCache[VolumeNeed, VolumeChoice]):
             if binding.volume_matches(volume, claim.spec, storage_class.name)
         )
         driver = reader.get(CsiDriver, storage_class.provisioner)
-        selected = assumed.node if assumed and not assumed.volume else claim.metadata.annotations.get(SELECTED_NODE)
         return DelayedClaim(
             spec=claim.spec,
             storage_class=storage_class,
             checks_capacity=bool(
                 driver and driver.spec.storage_capacity and "storage" in claim.spec.resources.requests
             ),
-            selected_node=selected,
+            selected_node=claim.metadata.annotations.get(SELECTED_NODE),
             prebound=next(prebound, None),
-            shared_as=claim.key if is_shared else None,
+            shared_as=claim.key if self._is_shared(claim.key, reader) else None,
             has_free_volumes=self._is_named(("free", storage_class.name), reader),
         )
 
@@ -152,19 +166,26 @@ class VolumeCache(AssumeCache[VolumeNeed, VolumeChoice]):
         reader.dependencies.add(("any", reference))
         return reference in self._names
 
-    def _choose(self, pod: Pod, need: VolumeNeed, node: KubeNode) -> tuple[VolumeChoice, ...] | str:
-        if not isinstance(need.binding, PodVolumeClaims):
-            return need.binding or ()
-        if isinstance(volumes := self.find_pod_volumes(need.binding, node), str):
-            return volumes
-        if not volumes:
-            return ()
-        mounts = mounts_of(pod, TrackingReader(self._store))
-        claims = [each.claim for each in mounts if each.claim and not each.claim.is_bound]
-        return tuple(
-            VolumeChoice(claim.key, claim.metadata.uid, node.name, volume)
-            for claim, volume in zip(claims, volumes, strict=True)
-        )
+    def _find_beside(
+        self, assumed: Sequence[Claim | None], need: PodVolumeClaims, node: KubeNode
+    ) -> list[str | None] | str:
+        """`assumed` has what the ledger has already chosen for each of the delayed claims."""
+        if not need.delayed:
+            return binding.find_pod_volumes(need, node, (), ())
+        if any(assumed):
+            need = need._replace(delayed=tuple(map(self._as_chosen, need.delayed, assumed)))
+        near = self._free.for_node(node)
+        taken = self.engine.read_pools([_pool(each.name) for each in near], node.name) if near else ()
+        free = [each for each, is_taken in zip(near, taken, strict=True) if not is_taken]
+        return binding.find_pod_volumes(need, node, free, self._capacities.for_node(node))
+
+    def _as_chosen(self, claim: DelayedClaim, assumed: Claim | None) -> DelayedClaim:
+        if assumed is None:
+            return claim
+        choice: VolumeChoice = assumed.choice
+        if choice.volume is None:
+            return claim._replace(selected_node=choice.node)
+        return claim._replace(prebound=self._store.get(PersistentVolume, choice.volume))
 
     def _is_unconfirmed(self, choice: VolumeChoice) -> bool:
         namespace, _, name = choice.key.partition("/")
@@ -177,27 +198,21 @@ class VolumeCache(AssumeCache[VolumeNeed, VolumeChoice]):
         volume = self._store.get(PersistentVolume, choice.volume)
         return volume is not None and volume.is_available and claim.spec.volume_name in ("", choice.volume)
 
-    def _mark_in_use(self, choice: VolumeChoice, change: int) -> None:
-        if choice.volume is not None:
-            if change > 0:
-                self._taken[choice.volume] = choice.key
-            else:
-                self._taken.pop(choice.volume, None)
-            self._notify(self._free.nodes_of(choice.volume))
-
     def _object_changed(self, old: KubeObject | None, new: KubeObject | None) -> None:
         super()._object_changed(old, new)
         self._notify(sorted(self._nodes_by_dependency.pop(dependency_of(old, new), ())))
 
-    def _claim_changed(self, old: VolumeClaim | None, _new: VolumeClaim | None) -> None:
+    def _claim_changed(self, old: VolumeClaim | None, new: VolumeClaim | None) -> None:
         if old is not None:
-            self._recheck(old.key)
+            self._report(old.key, is_deleted=new is None)
 
     def _volume_changed(self, old: PersistentVolume | None, new: PersistentVolume | None) -> None:
         if old is not None:
             self._notify(self._free.remove(old.name))
-            if old.name in self._taken:
-                self._recheck(self._taken[old.name])
+            for claim in self.engine.drawn(_pool(old.name)):
+                self._report(claim)
+            if new is None:
+                self.engine.forget_pool(_pool(old.name))
         if new is not None and new.is_available:
             self._notify(self._free.put(new.name, new, new.nodes))
         self._index(old, new)
@@ -230,6 +245,11 @@ class VolumeCache(AssumeCache[VolumeNeed, VolumeChoice]):
 
 
 _Indexed = PersistentVolume | CsiNode | VolumeAttachment
+
+
+def _pool(volume: str) -> str:
+    """A volume's pool in the ledger. Its item is the key of the PVC that the volume is assumed for."""
+    return f"PersistentVolume/{volume}"
 
 
 def _references(found: _Indexed) -> Iterator[Hashable]:

@@ -200,7 +200,7 @@ impl Engine {
             let absent = Device::idle(DeviceSpec { model: Name::default(), memory: 0, slots: None, healthy: false });
             self.state.nodes.update_spec(node, |node| node.ledger.devices.resize(usize::from(last) + 1, absent));
         }
-        Placement { node, devices, ledger_state, since: since.unwrap_or(self.state.now) }
+        Placement { node, devices, claims: Default::default(), ledger_state, since: since.unwrap_or(self.state.now) }
     }
 
     fn insert_ask(&mut self, key: &Name, spec: &AskSpec, app: Option<AppId>) -> AskId {

@@ -2,6 +2,7 @@
 
 mod apps;
 mod asks;
+mod claims;
 mod configure;
 mod nodes;
 mod releases;

@@ -205,7 +205,7 @@ impl Engine {
             }
             Status::Running | Status::Pending => (),
         }
-        let node = self.state.remove_from_node(id).node;
+        let node = self.remove_from_node(id);
         self.notify(ClusterEvent::Node(node, NodeChange::Emptier));
         let ask = &self.state.asks[id];
         let Some(app) = ask.app else { return };

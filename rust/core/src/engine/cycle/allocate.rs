@@ -90,6 +90,7 @@ impl Engine {
     pub(crate) fn start_charging(&mut self, ask: AskId) {
         let app = self.state.asks[ask].owner();
         self.state.asks[ask].status = Status::Running;
+        self.state.asks[ask].placement.iter_mut().for_each(|placement| placement.claims.set_started(true));
         self.job_changed(ask);
         self.state.charge(ask, 1);
         let priority = self.state.asks[ask].options.priority;

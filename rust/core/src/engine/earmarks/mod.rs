@@ -168,7 +168,7 @@ impl Engine {
         };
         let partition = self.state.partition_of(ask);
         for ask in earmark.asks {
-            let node = self.state.remove_from_node(ask).node;
+            let node = self.remove_from_node(ask);
             if earmark.ledger_state == LedgerState::Held {
                 self.earmarks.held_nodes.entry(partition).remove(&node);
                 self.earmarks.backfill.node_changed(node);

@@ -113,11 +113,15 @@ impl Engine {
         let devices: Picks = held.devices.iter().copied().filter(allowed).take(ask.demand.gpu.count.into()).collect();
         let accepted = devices.len() == usize::from(ask.demand.gpu.count)
             && ask.options.required_node().is_none_or(|required| *required == node.name)
-            && self.ranker.objection(&trial, host, attempt, held.node)?.is_none()
-            && host.reserve(&trial, attempt.ask, &attempt.signature.per_plugin, held.node)?.is_none();
-        Ok(accepted.then_some(Placement {
+            && self.ranker.objection(&trial, host, attempt, held.node)?.is_none();
+        let Some(Ok(claims)) = accepted.then(|| attempt.claims_on(&trial, host, held.node)).transpose()? else {
+            return Ok(None);
+        };
+        let refusal = host.reserve(&trial, attempt.ask, &attempt.signature.per_plugin, held.node)?;
+        Ok(refusal.is_none().then_some(Placement {
             node: held.node,
             devices,
+            claims,
             ledger_state: LedgerState::Replacing,
             since: trial.now,
         }))
