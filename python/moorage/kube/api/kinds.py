@@ -29,6 +29,8 @@ from moorage.kube.api.requests import Demand, demand_of
 from moorage.kube.api.selectors import LabelSelector, Taint
 from moorage.kube.api.specs import PodSpec, PodStatus, PreemptionPolicy, Volume
 
+Count = Annotated[int, Meta(ge=0, lt=2**31)]
+
 
 @register("", "Pod", namespaced=True)
 class Pod(KubeObject, frozen=True):
@@ -148,15 +150,24 @@ class SelectingSpec(Model, frozen=True):
     selector: LabelSelector | None = None
 
 
+class BudgetSpec(SelectingSpec, frozen=True):
+    min_available: int | str | None = None
+    max_unavailable: int | str | None = None
+
+
 class BudgetStatus(Model, frozen=True):
     disruptions_allowed: Int32 = 0
     disrupted_pods: Labels = NO_LABELS
 
 
+NO_BUDGET_STATUS = BudgetStatus()
+"""A budget whose status is this very object comes from a manifest, and no controller has counted its pods."""
+
+
 @register("policy", "PodDisruptionBudget", namespaced=True)
 class DisruptionBudget(KubeObject, frozen=True):
-    spec: SelectingSpec = SelectingSpec()
-    status: BudgetStatus = BudgetStatus()
+    spec: BudgetSpec = BudgetSpec()
+    status: BudgetStatus = NO_BUDGET_STATUS
 
     def selects(self, labels: Labels) -> bool:
         selector = self.spec.selector
@@ -167,14 +178,38 @@ class DisruptionBudget(KubeObject, frozen=True):
         return self.selects(pod.metadata.labels) and pod.name not in self.status.disrupted_pods
 
 
+class TemplateMetadata(Model, frozen=True):
+    labels: Labels = NO_LABELS
+    annotations: Labels = NO_LABELS
+
+
+class PodTemplate(Model, frozen=True):
+    metadata: TemplateMetadata = TemplateMetadata()
+    spec: PodSpec | None = None
+
+
+class ReplicatedSpec(SelectingSpec, frozen=True):
+    replicas: Count | None = None
+    template: PodTemplate = PodTemplate()
+
+
 @register("apps", "ReplicaSet", namespaced=True)
 class ReplicaSet(KubeObject, frozen=True):
-    spec: SelectingSpec = SelectingSpec()
+    spec: ReplicatedSpec = ReplicatedSpec()
+
+
+class Ordinals(Model, frozen=True):
+    start: Count = 0
+
+
+class StatefulSpec(ReplicatedSpec, frozen=True):
+    ordinals: Ordinals = Ordinals()
+    volume_claim_templates: tuple[Mapping[str, Any], ...] = ()
 
 
 @register("apps", "StatefulSet", namespaced=True)
 class StatefulSet(KubeObject, frozen=True):
-    spec: SelectingSpec = SelectingSpec()
+    spec: StatefulSpec = StatefulSpec()
 
 
 class PlainSelectingSpec(Model, frozen=True):
@@ -186,6 +221,11 @@ class Service(KubeObject, frozen=True):
     spec: PlainSelectingSpec = PlainSelectingSpec()
 
 
+class ReplicationSpec(PlainSelectingSpec, frozen=True):
+    replicas: Count | None = None
+    template: PodTemplate = PodTemplate()
+
+
 @register("", "ReplicationController", namespaced=True)
 class ReplicationController(KubeObject, frozen=True):
-    spec: PlainSelectingSpec = PlainSelectingSpec()
+    spec: ReplicationSpec = ReplicationSpec()

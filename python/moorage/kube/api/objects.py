@@ -92,6 +92,7 @@ class KubeObject(Model, frozen=True, dict=True, gc=True):
 
     KIND: ClassVar[str]
     NAMESPACED: ClassVar[bool]
+    WATCHED: ClassVar[bool]
 
     metadata: Metadata
 
@@ -121,11 +122,14 @@ class KubeObject(Model, frozen=True, dict=True, gc=True):
         return f"{self.namespace}/{self.name}" if self.NAMESPACED else self.name
 
 
-def register(group: str, kind: str, *, namespaced: bool) -> Callable[[_Kind], _Kind]:
-    """A class decorator: read objects of this API group (empty for the core group) and kind into the class."""
+def register(group: str, kind: str, *, namespaced: bool, watched: bool = True) -> Callable[[_Kind], _Kind]:
+    """A class decorator: read objects of this API group (empty for the core group) and kind into the class.
+
+    A kind that is not `watched` matters only where moorage plays the controllers, so the live driver ignores it.
+    """
 
     def add(model: _Kind) -> _Kind:
-        model.KIND, model.NAMESPACED = kind, namespaced
+        model.KIND, model.NAMESPACED, model.WATCHED = kind, namespaced, watched
         _kinds[group, kind.lower()] = model
         _kinds.setdefault((None, kind.lower()), model)
         model_of.cache_clear()
@@ -134,9 +138,10 @@ def register(group: str, kind: str, *, namespaced: bool) -> Callable[[_Kind], _K
     return add
 
 
-def registered_kinds() -> dict[tuple[str, str], type[KubeObject]]:
-    """Every model, by its API group and kind."""
-    return {(group, model.KIND): model for (group, _), model in _kinds.items() if group is not None}
+def registered_kinds(*, unwatched_too: bool = False) -> dict[tuple[str, str], type[KubeObject]]:
+    """Every model that the live driver watches, by its API group and kind."""
+    models = ((group, model) for (group, _), model in _kinds.items() if model.WATCHED or unwatched_too)
+    return {(group, model.KIND): model for group, model in models if group is not None}
 
 
 @lru_cache(maxsize=256)
