@@ -162,18 +162,7 @@ impl Meter {
     ) -> PyResult<i64> {
         let (now, members) = (self.seconds, sign * allocations.len() as i64);
         let gpus = members * gpu.0.total_share();
-        let amounts = resources.thousandths().filter(|&(name, _)| name != GPU);
-        let amounts = amounts.map(|(name, amount)| (name, amount * i128::from(members))).chain([(GPU, gpus.into())]);
-        for (name, amount) in amounts.filter(|&(_, amount)| amount != 0) {
-            let Some(index) = self.resources.iter().position(|known| known == name) else { continue };
-            self.used[index].add(amount, now);
-            let mut path = queue;
-            while let Some((parent, _)) = path.rsplit_once('.') {
-                let gauges = self.queues.entry(path.into()).or_insert_with(|| vec![Gauge::default(); self.used.len()]);
-                gauges[index].add(amount, now);
-                path = parent;
-            }
-        }
+        self.charge(resources, members, gpus, queue);
         let (cpu, share) = (i128::from(sign) * cpu_of(resources), i128::from(sign * gpu.0.share));
         for allocation in allocations {
             let decision = &allocation.cast::<Decision>()?.get().0;
@@ -188,6 +177,30 @@ impl Meter {
             }
         }
         Ok(gpus)
+    }
+
+    /// Like `record_usage` for one pod, which need not have had a decision. It uses `share` of each of `devices`.
+    fn record_pod(
+        &mut self,
+        resources: &Resources,
+        place: (String, Vec<usize>),
+        share: i64,
+        queue: &str,
+        sign: i64,
+    ) -> PyResult<()> {
+        let (index, devices) = (self.index_of(&place.0)?, place.1);
+        self.charge(resources, sign, sign * share * devices.len() as i64, queue);
+        let node = &mut self.nodes[index];
+        node.cpu.add(i128::from(sign) * cpu_of(resources), self.seconds);
+        for device in devices {
+            if let Some(gauge) = node.devices.get_mut(device) {
+                gauge.add((sign * share).into(), self.seconds);
+            }
+        }
+        if !node.devices.is_empty() {
+            self.fragmentation.note_change(index);
+        }
+        Ok(())
     }
 
     /// Record that a node has joined or left. Before the first arrival, this does not start the clock.
@@ -234,6 +247,22 @@ impl Meter {
 impl Meter {
     fn index_of(&self, node: &str) -> PyResult<usize> {
         self.node_indexes.get(node).copied().ok_or_else(|| PyKeyError::new_err(node.to_owned()))
+    }
+
+    /// Add `members` times `resources`, and `gpus`, to the total and to a queue and its ancestors.
+    fn charge(&mut self, resources: &Resources, members: i64, gpus: i64, queue: &str) {
+        let amounts = resources.thousandths().filter(|&(name, _)| name != GPU);
+        let amounts = amounts.map(|(name, amount)| (name, amount * i128::from(members))).chain([(GPU, gpus.into())]);
+        for (name, amount) in amounts.filter(|&(_, amount)| amount != 0) {
+            let Some(index) = self.resources.iter().position(|known| known == name) else { continue };
+            self.used[index].add(amount, self.seconds);
+            let mut path = queue;
+            while let Some((parent, _)) = path.rsplit_once('.') {
+                let gauges = self.queues.entry(path.into()).or_insert_with(|| vec![Gauge::default(); self.used.len()]);
+                gauges[index].add(amount, self.seconds);
+                path = parent;
+            }
+        }
     }
 
     fn change_capacity(&mut self, resources: &Resources, gpus: usize, sign: i128) {

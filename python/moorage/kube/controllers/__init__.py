@@ -1,0 +1,1 @@
+"""Kubernetes' controllers, as far as scheduling sees them: which pods they would make, and make again."""

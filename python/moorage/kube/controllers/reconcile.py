@@ -1,0 +1,250 @@
+"""Runs every controller once over a set of objects: makes the pods that are missing, and rolls manifests out."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from itertools import count, islice
+
+from msgspec.structs import replace
+
+from moorage._util.text import some
+from moorage.errors import InputError
+from moorage.kube.api.kinds import KubeNode, Pod, ReplicaSet, ReplicationController, StatefulSet
+from moorage.kube.api.objects import KubeObject
+from moorage.kube.api.store import Store
+from moorage.kube.api.workload_kinds import BatchJob, DaemonSet, Deployment, JobSet, Unmodelled, VolcanoJob
+from moorage.kube.controllers import daemons, jobs, services
+from moorage.kube.controllers.claims import own_claims, provisioned
+from moorage.kube.controllers.pod_sets import OwnedPods, PodSet, controller_of, is_active, is_current
+from moorage.kube.storage.volumes.kinds import VolumeClaim
+
+MAX_PODS = 200_000
+WORKLOADS = (Deployment, ReplicaSet, ReplicationController, StatefulSet, DaemonSet, JobSet, BatchJob, VolcanoJob)
+
+_ROLLING = (Deployment, StatefulSet)
+_NAMES_SHOWN = 5
+
+
+class Controllers:
+    """The objects, with `manifests` applied over them, once their controllers have caught up.
+
+    Pods that are too many or out of date are deleted only for a manifest. In a dump they are still using their room.
+    """
+
+    def __init__(self, objects: Iterable[KubeObject], manifests: Sequence[KubeObject] = ()) -> None:
+        self.store = Store()
+        self._order: dict[int, KubeObject] = {}
+        self.notes: list[str] = []
+        self.applied_pods: list[Pod] = []
+        """The pods that the manifests stand for, old and new."""
+        self.applied_sets: list[PodSet] = []
+        self.deleted: list[Pod] = []
+        self._later: dict[tuple[str, object], Iterator[list[KubeObject]]] = {}
+        self._made = 0
+        for each in objects:
+            self._put(each)
+        self._applied = {(type(each), each.key) for each in manifests}
+        for each in sorted(manifests, key=lambda each: isinstance(each, VolumeClaim | Pod)):
+            self._apply(each)
+        for kind in WORKLOADS:
+            for owner in list(self.store.all(kind)):
+                if owner.metadata.deletion_timestamp is None:
+                    self._reconcile(owner)
+        self.notes += self._unmodelled_notes()
+
+    def objects(self) -> list[KubeObject]:
+        """In the order in which they were given, and then made."""
+        return list(self._order.values())
+
+    def next_after(self, pod: Pod) -> list[KubeObject]:
+        """The pod that a Job makes when this one has completed, if any, after its claims."""
+        controller = pod.info.controller
+        return next(self._later.get((pod.namespace, controller and (controller.kind, controller.name)), iter(())), [])
+
+    def more(self, pods: PodSet, numbers: Iterable[int] | None = None) -> Iterator[list[KubeObject]]:
+        """Further pods of a set, each after its claims, under names that no pod in the store has."""
+        for number in count() if numbers is None else numbers:
+            *claims, pod = pods.make(number)
+            assert isinstance(pod, Pod)
+            if (taken := self.store.get(Pod, pod.name, pod.namespace)) is None or (
+                pods.numbers is not None and not is_active(taken) and taken not in pods.existing
+            ):
+                made = (it for each in claims if isinstance(each, VolumeClaim) for it in provisioned(each, self.store))
+                yield [*made, *own_claims(pod, self.store), pod]
+
+    @cached_property
+    def node_daemons(self) -> daemons.NodeDaemons:
+        return daemons.NodeDaemons(self.store, self._pods)
+
+    @cached_property
+    def _pods(self) -> OwnedPods:
+        return OwnedPods(self.store.all(Pod))
+
+    @cached_property
+    def _revisions(self) -> dict[str, list[ReplicaSet]]:
+        """The ReplicaSets of each Deployment."""
+        found = defaultdict(list)
+        for each in self.store.all(ReplicaSet):
+            if owner := services.deployment_of(each, self.store):
+                found[owner.key].append(each)
+        return found
+
+    def _put(self, new: KubeObject) -> None:
+        if (old := self.store.get(type(new), new.metadata.name, new.namespace)) is not None:
+            self._remove(old)
+        self.store.put(new)
+        self._order[id(new)] = new
+
+    def _remove(self, old: KubeObject) -> None:
+        self.store.remove(type(old), old.name, old.namespace)
+        self._order.pop(id(old), None)
+
+    def _apply(self, new: KubeObject) -> None:
+        """As for `kubectl apply`, what a manifest cannot say stays as it is."""
+        old = self.store.get(type(new), new.name, new.namespace)
+        made = [new]
+        if isinstance(new, VolumeClaim):
+            made = [] if old else provisioned(new, self.store)
+        elif isinstance(new, Pod):
+            made = [*own_claims(new, self.store), new]
+            self.applied_pods.append(new)
+        elif old is not None and not isinstance(new, KubeNode):
+            kept = {"status": old.status} if hasattr(old, "status") else {}
+            made = [replace(new, metadata=replace(new.metadata, uid=old.metadata.uid), **kept)]
+        for each in made:
+            self._put(each)
+
+    def _reconcile(self, owner: KubeObject) -> None:
+        is_applied = (type(owner), owner.key) in self._applied
+        if isinstance(owner, BatchJob | JobSet) and owner.spec.suspend:
+            if is_applied or not self._pods.of(owner):
+                self.notes.append(f"{owner.KIND} {owner.key} is suspended, so it makes no pods.")
+        elif isinstance(owner, JobSet):
+            self._make_jobs(owner, is_applied)
+        elif isinstance(owner, DaemonSet):
+            self._make_daemons(owner, is_applied)
+        else:
+            for each in self._wishes(owner):
+                if isinstance(each, PodSet):
+                    self._fill(owner, each, is_applied)
+                else:
+                    self._put(each)
+
+    def _wishes(self, owner: KubeObject) -> Iterable[KubeObject | PodSet]:
+        if isinstance(owner, VolcanoJob):
+            if owner.status.state.phase not in ("", "Pending", "Running", "Restarting"):
+                return ()
+            self._note_order(owner, any(task.depends_on is not None for task in owner.spec.tasks))
+            return jobs.of_volcano_job(owner, self._pods, self.store)
+        assert isinstance(owner, Deployment | ReplicaSet | ReplicationController | StatefulSet | BatchJob)
+        if owner.spec.template.spec is None:
+            return ()
+        if isinstance(owner, Deployment):
+            return services.of_deployment(owner, self._revisions.get(owner.key, ()), self._pods, self.store)
+        if isinstance(owner, StatefulSet):
+            return [services.of_stateful_set(owner, self._pods, self.store)]
+        if isinstance(owner, BatchJob):
+            return () if owner.is_over else [jobs.of_job(owner, self._pods)]
+        if isinstance(owner, ReplicaSet) and services.deployment_of(owner, self.store):
+            return ()
+        return [services.of_replica_set(owner, self._pods)]
+
+    def _fill(self, owner: KubeObject, pods: PodSet, is_applied: bool) -> None:
+        if is_applied:
+            self._roll_out(owner, pods)
+        missing = max(pods.wanted - len(pods.existing), 0)
+        self._count_made(owner, missing)
+        if not (missing or pods.later or is_applied):
+            return
+        more = self.more(pods, pods.numbers)
+        for made in islice(more, missing):
+            for each in made:
+                self._put(each)
+            pods.existing += [each for each in made if isinstance(each, Pod)]
+        if pods.later:
+            self._later[owner.namespace, (owner.KIND, owner.name)] = islice(more, min(pods.later, MAX_PODS))
+        if is_applied:
+            self.applied_sets.append(pods)
+            self.applied_pods += pods.existing
+
+    def _roll_out(self, owner: KubeObject, pods: PodSet) -> None:
+        """Delete the pods of an earlier template, and then those that are too many: pending and young ones first."""
+        kept = [pod for pod in pods.existing if not isinstance(owner, _ROLLING) or is_current(pod, pods.first)]
+        if len(kept) < len(pods.existing):
+            self._note_rollout(owner)
+        kept.sort(key=lambda pod: (not pod.spec.node_name, str(pod.metadata.creation_timestamp)))
+        stays = {pod.key for pod in kept[: pods.wanted]}
+        self._delete([pod for pod in (*pods.existing, *pods.surplus) if pod.key not in stays])
+        pods.existing = kept[: pods.wanted]
+
+    def _make_jobs(self, owner: JobSet, is_applied: bool) -> None:
+        if owner.status.terminal_state:
+            return
+        self._check_limit(owner, sum(each.replicas for each in owner.spec.replicated_jobs))
+        self._note_order(owner, any(each.depends_on for each in owner.spec.replicated_jobs))
+        for job in jobs.jobs_of(owner):
+            if self.store.get(BatchJob, job.name, job.namespace) is None:
+                self._put(job)
+            if is_applied:
+                self._applied.add((BatchJob, job.key))
+
+    def _make_daemons(self, owner: DaemonSet, is_applied: bool) -> None:
+        if owner.spec.template.spec is None:
+            return
+        template = daemons.template_of(owner)
+        existing = list(filter(is_active, self._pods.of(owner, owner.spec.selector)))
+        if is_applied and (outdated := [pod for pod in existing if not is_current(pod, template)]):
+            self._note_rollout(owner)
+            self._delete(outdated)
+            existing = [pod for pod in existing if is_current(pod, template)]
+        served = set(map(daemons.node_of, existing))
+        nodes = [it for it in self.store.all(KubeNode) if it.name not in served and daemons.runs_on(template, it)]
+        self._count_made(owner, len(nodes))
+        made = [daemons.pod_for(template, node.name) for node in nodes]
+        for pod in made:
+            self._put(pod)
+        self.applied_pods += existing + made if is_applied else []
+
+    def _delete(self, pods: Sequence[Pod]) -> None:
+        self.deleted += pods
+        for pod in pods:
+            self._remove(pod)
+
+    def _count_made(self, owner: KubeObject, pods: int) -> None:
+        self._check_limit(owner, pods)
+        self._made += pods
+
+    def _check_limit(self, owner: KubeObject, pods: int) -> None:
+        if self._made + pods > MAX_PODS:
+            raise InputError(f"{owner.KIND} {owner.key} would bring the new pods past the limit of {MAX_PODS:,}")
+
+    def _note_rollout(self, owner: KubeObject) -> None:
+        self.notes.append(
+            f"{owner.KIND} {owner.key} has a new template. This is the end of its rollout, with the old pods gone."
+        )
+
+    def _note_order(self, owner: KubeObject, has_order: bool) -> None:
+        if has_order:
+            self.notes.append(f"{owner.KIND} {owner.key} gets all its pods at once: dependsOn is not followed.")
+
+    def _unmodelled_notes(self) -> Iterator[str]:
+        """An object that already owns something in the dump has made its pods, unless a manifest may change it."""
+        if not (found := list(self.store.all(Unmodelled))):
+            return
+        owned = (controller_of(it) for kind in (Pod, *WORKLOADS) for it in self.store.all(kind))
+        owners = {(each.kind, each.name) for each in owned if each is not None}
+        makers = [
+            f"{each.kind} {each.namespace}/{each.own_name}"
+            for each in found
+            if each.makes_pods and ((Unmodelled, each.key) in self._applied or (each.kind, each.own_name) not in owners)
+        ]
+        if makers:
+            yield f"These would create pods, which are left out: {some(makers, _NAMES_SHOWN)}."
+        unadmitted = {pod.namespace for pod in self.store.all(Pod) if not pod.metadata.uid}
+        limits = [
+            f"{it.kind} {it.namespace}/{it.own_name}"
+            for it in found
+            if not it.makes_pods and it.namespace in unadmitted
+        ]
+        if limits:
+            yield f"These may refuse or change new pods, and are not applied: {some(limits, _NAMES_SHOWN)}."
