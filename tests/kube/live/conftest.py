@@ -14,8 +14,8 @@ MANIFEST = Path(__file__).parents[3] / "deploy" / "moorage.yaml"
 
 
 @pytest.fixture(scope="session")
-def plane():
-    """With our manifests applied."""
+def kubectl():
+    """Its path. Tests that need it are skipped unless the control plane's programs are installed too."""
     try:
         kubectl, *_ = map(find_binary, ("kubectl", "etcd", "kube-apiserver"))
     except ControlPlaneError as error:
@@ -23,6 +23,12 @@ def plane():
         if os.environ.get("CI") == "true":
             pytest.fail(message, pytrace=False)
         pytest.skip(message)
+    return kubectl
+
+
+@pytest.fixture(scope="session")
+def plane(kubectl):
+    """With our manifests applied."""
     with ControlPlane() as plane:
         access = [f"--kubeconfig={plane.kubeconfig}", f"--cache-dir={plane.directory / 'cache'}"]
         subprocess.run([kubectl, *access, "create", "-f", MANIFEST], check=True, env=ENVIRONMENT)

@@ -19,11 +19,11 @@ from moorage.errors import InputError, MoorageError
 from moorage.kube.live.credentials import Credentials, load_credentials
 from moorage.kube.live.direct import Answer, DirectSender
 from moorage.kube.live.logs import log
+from moorage.kube.live.proxies import Connector, SocksError
 
 Json = dict[str, Any]
 
 REQUEST_SECONDS = 15.0
-RENEW_SECONDS = 60.0
 MIN_RENEW_SECONDS = 5.0
 KEEPALIVE_SECONDS = 75.0
 """A TLS handshake costs as much as several requests. The API server closes an idle connection after 90 s."""
@@ -93,7 +93,7 @@ def timestamp() -> str:
 
 
 class Api:
-    """One pool of connections. Credentials are read again after a 401, and a service account's every minute."""
+    """One pool of connections. Credentials are read again after a 401, and when they expire."""
 
     def __init__(self, kubeconfig: Path | None, credentials: Credentials, session: aiohttp.ClientSession) -> None:
         self.server = credentials.server
@@ -105,6 +105,7 @@ class Api:
         self._credentials = credentials
         self._session = session
         self._loaded_at = time.monotonic()
+        self._is_renewing = False
         self._throttled_until = 0.0
 
     async def request(self, method: str, path: str, body: object = None, *, seconds: float = REQUEST_SECONDS) -> Json:
@@ -193,7 +194,7 @@ class Api:
             retry_after = min(float(header), MAX_RETRY_AFTER_SECONDS)
         if response.status == TOO_MANY_REQUESTS:
             self._throttled_until = max(self._throttled_until, time.monotonic() + retry_after)
-        if response.status == UNAUTHORIZED and time.monotonic() - self._loaded_at > MIN_RENEW_SECONDS:
+        if response.status == UNAUTHORIZED:
             await self._renew()
         cause = _CAUSES.get(response.status, "the API server refuses")
         return ApiError(f"{cause}: {message} ({response.status} to {request})", response.status, retry_after)
@@ -203,24 +204,28 @@ class Api:
             raise ApiError("this replica no longer holds the lease")
 
     async def _renew_if_due(self) -> None:
-        if self._kubeconfig is None and time.monotonic() - self._loaded_at > RENEW_SECONDS:
+        if time.time() >= self._credentials.expires:
             await self._renew()
 
     async def _renew(self) -> None:
-        self._loaded_at = time.monotonic()
+        if self._is_renewing or time.monotonic() - self._loaded_at <= MIN_RENEW_SECONDS:
+            return
+        self._is_renewing = True
         try:
-            new = await load_credentials(self._kubeconfig)
+            new = await load_credentials(self._kubeconfig, self._credentials.context)
         except InputError as error:
             log("warning", "cannot renew the credentials", error=error)
             return
-        # After `kubectl config use-context`, the file's token is another cluster's.
+        finally:
+            self._is_renewing, self._loaded_at = False, time.monotonic()
+        # If the file has been replaced, its token may be another cluster's.
         if new.server == self.server:
             self._credentials, self._sender = new, None
 
 
 @asynccontextmanager
-async def connect(kubeconfig: Path | None) -> AsyncIterator[Api]:
-    credentials = await load_credentials(kubeconfig)
+async def connect(kubeconfig: Path | None, context: str | None = None) -> AsyncIterator[Api]:
+    credentials = await load_credentials(kubeconfig, context)
     if not credentials.verify:
         log("warning", "the kubeconfig sets insecure-skip-tls-verify, so the server's identity is not checked")
     async with _client_session() as session:
@@ -230,7 +235,7 @@ async def connect(kubeconfig: Path | None) -> AsyncIterator[Api]:
 def _client_session() -> aiohttp.ClientSession:
     # Compressing a list costs the API server more than sending it.
     headers = {"User-Agent": f"moorage/{__version__}", "Accept": "application/json", "Accept-Encoding": "identity"}
-    connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=KEEPALIVE_SECONDS)
+    connector = Connector(limit=0, keepalive_timeout=KEEPALIVE_SECONDS)
     return aiohttp.ClientSession(connector=connector, headers=headers, cookie_jar=aiohttp.DummyCookieJar())
 
 
@@ -249,6 +254,12 @@ def parse_with(read: Callable[[bytes | msgspec.Raw], _T], data: bytes | msgspec.
 def _describe_no_answer(server: str, cause: Exception, seconds: float) -> str:
     if isinstance(cause, aiohttp.ClientConnectorCertificateError):
         return f"the TLS certificate of {server} cannot be verified: {cause.certificate_error}"
+    if isinstance(cause, aiohttp.ClientProxyConnectionError):
+        return f"cannot reach the proxy at {cause.host}:{cause.port}: {cause.os_error}"
+    if isinstance(cause, aiohttp.ClientHttpProxyError):
+        return f"the proxy refuses a connection to {server}: {cause.status} {cause.message}"
+    if isinstance(cause, SocksError):
+        return f"the SOCKS proxy gives no connection to {server}: {cause}"
     if isinstance(cause, aiohttp.ClientConnectorError):
         return f"cannot reach the API server at {server}: {type(cause.os_error).__name__}: {cause.os_error}"
     if isinstance(cause, TimeoutError):

@@ -1,9 +1,12 @@
 """The API server's address and the credentials for it, from a kubeconfig or the pod's service account."""
 
 import asyncio
+import math
 import os
+import re
 import ssl
 import subprocess
+import time
 from functools import lru_cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -14,10 +17,13 @@ import msgspec
 from moorage._util.files import read_text
 from moorage.errors import InputError
 from moorage.kube.live.kubeconfig import MAX_MIB, read_kubeconfig
+from moorage.kube.live.logins import TOKEN_FILE_SECONDS, log_in
+from moorage.kube.live.proxies import proxy_for
 
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 
 _LOOPBACK = ("127.0.0.1", "::1", "localhost")
+_CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----[\s\w+/=]*-----END CERTIFICATE-----", re.ASCII)
 
 
 class Credentials(msgspec.Struct, frozen=True):
@@ -30,6 +36,9 @@ class Credentials(msgspec.Struct, frozen=True):
     server_name: str | None = None
     proxy: str | None = None
     impersonation: tuple[tuple[str, str], ...] = ()
+    context: str | None = None
+    expires: float = math.inf
+    """When to load them again, in seconds since 1970."""
 
     def __repr__(self) -> str:
         return f"Credentials(server={self.server!r})"
@@ -44,10 +53,12 @@ class Credentials(msgspec.Struct, frozen=True):
         return _tls(self.authority, self.identity, self.verify)
 
 
-async def load_credentials(kubeconfig: Path | None) -> Credentials:
-    """Use the file's current context or, without a file, the pod's service account. Nothing else is tried."""
+async def load_credentials(kubeconfig: Path | None, context: str | None = None) -> Credentials:
+    """Use a context of the file or, without a file, the pod's service account. Nothing else is tried."""
+    if context and kubeconfig is None:
+        raise InputError("--context needs --kubeconfig")
     try:
-        found = _of_this_pod() if kubeconfig is None else await asyncio.to_thread(_of_kubeconfig, kubeconfig)
+        found = _of_this_pod() if kubeconfig is None else await asyncio.to_thread(_of_kubeconfig, kubeconfig, context)
         _check(found)
     except InputError as error:
         error.file = error.file or kubeconfig
@@ -62,21 +73,23 @@ def _of_this_pod() -> Credentials:
         raise InputError("not running in a pod; name the cluster with --kubeconfig FILE")
     address = f"{f'[{host}]' if ':' in host else host}:{os.environ.get('KUBERNETES_SERVICE_PORT', 443)}"
     token, authority = (read_text(SERVICE_ACCOUNT / name, max_mib=MAX_MIB) for name in ("token", "ca.crt"))
-    return Credentials(f"https://{address}", f"Bearer {token}", authority)
+    return Credentials(f"https://{address}", f"Bearer {token}", authority, expires=time.time() + TOKEN_FILE_SECONDS)
 
 
-def _of_kubeconfig(path: Path) -> Credentials:
-    config = read_kubeconfig(path)
-    cluster, (authorization, identity) = config.cluster, config.authenticate()
+def _of_kubeconfig(path: Path, context: str | None) -> Credentials:
+    config = read_kubeconfig(path, context)
+    cluster, login = config.cluster, log_in(config)
     return Credentials(
         server=cluster.server.rstrip("/"),
-        authorization=authorization,
-        authority=config.authority(),
-        identity=identity,
-        verify=cluster.verify,
+        authorization=login.authorization,
+        authority=config.authority() or None,
+        identity=login.identity,
+        verify=not cluster.insecure_skip_tls_verify,
         server_name=cluster.tls_server_name or None,
-        proxy=cluster.proxy_url or None,
+        proxy=proxy_for(cluster.server, cluster.proxy_url),
         impersonation=config.user.impersonation,
+        context=config.context,
+        expires=login.expires,
     )
 
 
@@ -95,7 +108,13 @@ def _check(found: Credentials) -> None:
 @lru_cache(maxsize=2)
 def _tls(authority: str | None, identity: str, verify: bool) -> ssl.SSLContext:
     """Cached, because aiohttp reuses a connection only for the same context object."""
+    # A bundle may have comments in any language between its certificates, and `cadata` takes ASCII only.
+    if authority is not None and not (authority := "\n".join(_CERTIFICATE.findall(authority))):
+        raise InputError("the certificate authority holds no certificate in PEM format")
     tls = ssl.create_default_context(cadata=authority)
+    # Go trusts an intermediate CA without its root, asks for no key identifiers, and ignores the common name.
+    tls.verify_flags = tls.verify_flags & ~ssl.VERIFY_X509_STRICT | ssl.VERIFY_X509_PARTIAL_CHAIN
+    tls.hostname_checks_common_name = False
     if not verify:
         tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
     if identity:

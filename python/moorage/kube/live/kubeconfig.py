@@ -1,30 +1,45 @@
-"""Reads the cluster and the user of a kubeconfig's current context."""
+"""Reads the cluster and the user of one context of a kubeconfig."""
 
-import subprocess
-import sys
-from base64 import b64decode, b64encode
+from base64 import b64decode
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Annotated, Any, Literal, NamedTuple, TypeVar
 from urllib.parse import quote
 
-import msgspec
-from msgspec import Struct, field
+from msgspec import Meta, Struct, field
 
 from moorage._util.documents import parse_documents
 from moorage._util.files import read_text
-from moorage.errors import InputError
+from moorage.errors import InputError, suggestion
+from moorage.kube.api.objects import FieldError, convert
 
 MAX_MIB = 16
-PLUGIN_SECONDS = 120
 
-# kubectl reads YAML 1.1, in which all of these are booleans.
-_BOOLEANS = dict.fromkeys(("true", "yes", "y", "on"), True) | dict.fromkeys(("false", "no", "n", "off"), False)
 _T = TypeVar("_T")
+_Text = Annotated[str, Meta(min_length=1)]
+
+
+def _boolean(value: bool | str, name: str) -> bool:
+    """kubectl reads YAML 1.1, which has more words for booleans. It refuses a quoted "true"."""
+    if value is True or value in ("y", "Y", "yes", "Yes", "YES", "on", "On", "ON"):
+        return True
+    if str(value).lower() in ("false", "no", "n", "off"):
+        return False
+    raise ValueError(f"{name} must be true or false, without quotes")
+
+
+def _at_most_one(**fields: object) -> None:
+    if len(given := [name.replace("_", "-") for name, value in fields.items() if value]) > 1:
+        raise ValueError(f"{' and '.join(given)} exclude each other")
 
 
 class _Context(Struct):
     cluster: str | int = ""
     user: str | int = ""
+
+
+class _Extension(Struct):
+    name: str = ""
+    extension: Any = None
 
 
 class Cluster(Struct, rename="kebab"):
@@ -34,14 +49,40 @@ class Cluster(Struct, rename="kebab"):
     insecure_skip_tls_verify: bool | str = False
     tls_server_name: str = ""
     proxy_url: str = ""
+    disable_compression: bool | str = False
+    extensions: tuple[_Extension, ...] = ()
 
     def __post_init__(self) -> None:
-        if str(self.insecure_skip_tls_verify).lower() not in _BOOLEANS:
-            raise ValueError("insecure-skip-tls-verify must be true or false")
+        self.insecure_skip_tls_verify = _boolean(self.insecure_skip_tls_verify, "insecure-skip-tls-verify")
+        self.disable_compression = _boolean(self.disable_compression, "disable-compression")
+        _at_most_one(
+            certificate_authority=self.certificate_authority,
+            certificate_authority_data=self.certificate_authority_data,
+            insecure_skip_tls_verify=self.insecure_skip_tls_verify,
+        )
 
-    @property
-    def verify(self) -> bool:
-        return not _BOOLEANS[str(self.insecure_skip_tls_verify).lower()]
+
+class _Variable(Struct):
+    name: _Text
+    value: str | int = ""
+
+
+class ExecPlugin(Struct, rename="camel"):
+    api_version: Literal["client.authentication.k8s.io/v1", "client.authentication.k8s.io/v1beta1"]
+    command: _Text
+    args: tuple[str | int, ...] = ()
+    env: tuple[_Variable, ...] = ()
+    install_hint: str = ""
+    provide_cluster_info: bool | str = False
+    interactive_mode: Literal["Never", "IfAvailable", "Always", ""] = "IfAvailable"
+
+    def __post_init__(self) -> None:
+        self.provide_cluster_info = _boolean(self.provide_cluster_info, "provideClusterInfo")
+
+
+class AuthProvider(Struct):
+    name: str
+    config: dict[str, Any] = {}
 
 
 class User(Struct, rename="kebab"):
@@ -53,8 +94,8 @@ class User(Struct, rename="kebab"):
     client_certificate_data: str = ""
     client_key: str = ""
     client_key_data: str = ""
-    exec: dict[str, Any] | None = None
-    auth_provider: dict[str, Any] | None = None
+    exec: ExecPlugin | None = None
+    auth_provider: AuthProvider | None = None
     as_user: str = field(default="", name="as")
     as_uid: str | int = ""
     as_groups: tuple[str, ...] = ()
@@ -63,6 +104,12 @@ class User(Struct, rename="kebab"):
     def __post_init__(self) -> None:
         if not self.as_user and (self.as_uid or self.as_groups or self.as_user_extra):
             raise ValueError("as-uid, as-groups and as-user-extra need `as`, the user to act as")
+        _at_most_one(client_certificate=self.client_certificate, client_certificate_data=self.client_certificate_data)
+        _at_most_one(client_key=self.client_key, client_key_data=self.client_key_data)
+        _at_most_one(token=self.token, username=self.username or self.password)
+        _at_most_one(exec=self.exec, auth_provider=self.auth_provider)
+        if (self.client_certificate or self.client_certificate_data) and not (self.client_key or self.client_key_data):
+            raise ValueError("the client certificate needs client-key or client-key-data")
 
     @property
     def impersonation(self) -> tuple[tuple[str, str], ...]:
@@ -75,46 +122,30 @@ class User(Struct, rename="kebab"):
 
 
 class Kubeconfig(NamedTuple):
+    context: str
     cluster: Cluster
     user: User
     folder: Path
     """Where relative paths start."""
-    document: dict[str, Any]
 
-    def authority(self) -> str | None:
-        return self._pem(self.cluster.certificate_authority_data, self.cluster.certificate_authority) or None
+    def authority(self) -> str:
+        return self._pem(self.cluster.certificate_authority_data, self.cluster.certificate_authority)
 
-    def authenticate(self) -> tuple[str, str]:
-        """The Authorization header, and the client certificate with its key. Either may be empty."""
+    def identity(self) -> str:
+        """The client certificate with its key, if there is one."""
         user = self.user
-        if user.exec or user.auth_provider:
-            return self._run_plugin()
         certificate = self._pem(user.client_certificate_data, user.client_certificate)
-        identity = "\n".join(filter(None, [certificate, self._pem(user.client_key_data, user.client_key)]))
-        if token := user.token or self._read(user.token_file):
-            return f"Bearer {token}", identity
-        if user.username:
-            return f"Basic {b64encode(f'{user.username}:{user.password}'.encode()).decode()}", identity
-        return "", identity
+        return certificate and f"{certificate}\n{self._pem(user.client_key_data, user.client_key)}"
 
-    def _run_plugin(self) -> tuple[str, str]:
-        command = [sys.executable, "-P", str(Path(__file__).with_name("auth_plugins.py")), str(self.folder)]
-        done = subprocess.run(
-            command, input=msgspec.json.encode(self.document), capture_output=True, check=True, timeout=PLUGIN_SECONDS
-        )
-        if "error" in (answer := msgspec.json.decode(done.stdout, type=dict[str, str])):
-            raise ValueError(answer["error"])
-        return answer["authorization"], answer["identity"]
+    def read(self, file: str) -> str:
+        return read_text(self.folder / file, max_mib=MAX_MIB)
 
     def _pem(self, data: str, file: str) -> str:
-        return b64decode(data).decode() if data else self._read(file)
-
-    def _read(self, file: str) -> str:
-        return read_text(self.folder / file, max_mib=MAX_MIB) if file else ""
+        return b64decode(data).decode(errors="replace") if data else file and self.read(file)
 
 
-def read_kubeconfig(path: Path) -> Kubeconfig:
-    """No error quotes a value other than a name, since the file holds secrets."""
+def read_kubeconfig(path: Path, context: str | None) -> Kubeconfig:
+    """Of that context, or else the current one. No error quotes a value other than a name, as the file has secrets."""
     text = read_text(path, max_mib=MAX_MIB)
     try:
         documents = parse_documents(text, path)
@@ -122,26 +153,27 @@ def read_kubeconfig(path: Path) -> Kubeconfig:
         raise InputError("not valid YAML or JSON", line=error.line) from None
     if len(documents) != 1 or not isinstance(document := documents[0], dict):
         raise InputError("not a kubeconfig: expected one mapping with clusters, users and contexts")
-    if (current := document.get("current-context")) in (None, ""):
-        raise InputError("the file has no current-context")
-    if (context := _entry(document, "context", current, _Context)) is None:
-        raise InputError(f"the current-context {current!r:.100} is not among the contexts")
-    if (cluster := _entry(document, "cluster", context.cluster, Cluster)) is None or not cluster.server:
-        raise InputError("the current context lacks its cluster, or that lacks its server")
-    return Kubeconfig(cluster, _entry(document, "user", context.user, User) or User(), path.parent, document)
+    if (name := context or document.get("current-context")) in (None, ""):
+        raise InputError("the file has no current-context; name a context with --context")
+    if (chosen := _entry(document, "context", name := str(name), _Context)) is None:
+        hint = suggestion(name, [str(each.get("name")) for each in document.get("contexts") or ()])
+        raise InputError(f"the {'' if context else 'current-'}context {name!r:.100} is not among the contexts{hint}")
+    if (cluster := _entry(document, "cluster", str(chosen.cluster), Cluster)) is None or not cluster.server:
+        raise InputError(f"the context {name!r:.100} lacks its cluster, or that lacks its server")
+    user = _entry(document, "user", str(chosen.user), User) or User()
+    return Kubeconfig(name, cluster, user, path.absolute().parent)
 
 
-def _entry(document: dict[str, Any], kind: str, name: object, model: type[_T]) -> _T | None:
-    """The context, cluster or user of that name. A field that is null counts as absent."""
+def _entry(document: dict[str, Any], kind: str, name: str, model: type[_T]) -> _T | None:
+    """The context, cluster or user of that name."""
     entries = document.get(f"{kind}s") or []
     if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
         raise InputError(f"{kind}s must be a list of mappings")
-    if not (found := [entry.get(kind) or {} for entry in entries if entry.get("name") == name]):
+    if not (found := [entry.get(kind) or {} for entry in entries if str(entry.get("name")) == name]):
         return None
     if len(found) > 1:
         raise InputError(f"there is more than one {kind} named {name!r:.100}")
-    fields = {key: it for key, it in found[0].items() if it is not None} if isinstance(found[0], dict) else found[0]
     try:
-        return msgspec.convert(fields, model)
-    except msgspec.ValidationError as error:
+        return convert(found[0], model)
+    except FieldError as error:
         raise InputError(f"{kind} {name!r:.100}: {error}") from None

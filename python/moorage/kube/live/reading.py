@@ -12,14 +12,14 @@ from moorage.kube.live.api import FORBIDDEN, NOT_FOUND, Api, ApiError, connect
 from moorage.kube.live.informer import ApiResource, Change, discover, pages, read_change, with_retries
 
 
-def read_cluster(kubeconfig: Path | None) -> list[KubeObject]:
+def read_cluster(kubeconfig: Path | None, context: str | None = None) -> list[KubeObject]:
     """Every object that bears on scheduling. Forbidden kinds and invalid objects are left out, with a warning."""
-    return asyncio.run(_read_cluster(kubeconfig))
+    return asyncio.run(_read_cluster(kubeconfig, context))
 
 
-async def _read_cluster(kubeconfig: Path | None) -> list[KubeObject]:
+async def _read_cluster(kubeconfig: Path | None, context: str | None) -> list[KubeObject]:
     objects = []
-    async with connect(kubeconfig) as api:
+    async with connect(kubeconfig, context) as api:
         for source in await with_retries(partial(discover, api), retry_forever=False):
             for listed in await with_retries(partial(_list, api, source), retry_forever=False):
                 if listed.problem:

@@ -37,6 +37,7 @@ class Settings:
     """The options of `moorage kube`."""
 
     kubeconfig: Path | None
+    context: str | None = None
     scheduler_name: str
     config: Path | None
     plugins: Sequence[PluginSource]
@@ -82,7 +83,7 @@ class _Service:
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, self._stop.set)
         async with AsyncExitStack() as stack:
-            api = await stack.enter_async_context(connect(settings.kubeconfig))
+            api = await stack.enter_async_context(connect(settings.kubeconfig, settings.context))
             counter_of = cache(self._monitor.requests.labels)
             api.on_response = lambda method, status: counter_of(method, status).inc()
             side = await stack.enter_async_context(self._side)
