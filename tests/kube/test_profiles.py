@@ -157,9 +157,9 @@ def test_an_instance_serves_several_profiles():
 
 
 def test_a_plugin_that_moorage_lacks_is_named():
-    config = kube_config({"permit": {"enabled": [{"name": "Coscheduling"}]}})
+    config = kube_config({"permit": {"enabled": [{"name": "Trimaran"}]}})
     for build in (kube.Cluster, Scheduler):
-        with pytest.raises(PluginLoadError, match="enables the plugin 'Coscheduling', which moorage does not have"):
+        with pytest.raises(PluginLoadError, match="enables the plugin 'Trimaran', which moorage does not have"):
             build(config)
 
 

@@ -16,6 +16,7 @@ from moorage import InputError
 from moorage.cli import options
 from moorage.cli.progress import progress_bar
 from moorage.config.plugin_names import BUILT_IN
+from moorage.config.skipping import SkippingPath
 from moorage.sim.readers.inputs import node_file
 
 RUN_FAILED = 1
@@ -32,6 +33,7 @@ def compare(
     policy: Annotated[list[str] | None, Option(metavar="NAME,...", help=f"Of {', '.join(BUILT_IN)}.")] = None,
     plugin: Annotated[list[str] | None, Option(metavar="SPEC", help="A policy of your own. May be repeated.")] = None,
     config: Annotated[list[Path] | None, Option(metavar="FILE", help="Queues and profiles. May be repeated.")] = None,
+    skip_unknown_plugins: options.SkipUnknownPlugins = False,
     arg: Annotated[
         list[str] | None,
         Option(metavar="NAME=VALUE,...", help="Values to try for an argument of a policy or plugin. May be repeated."),
@@ -88,7 +90,7 @@ def compare(
                 workload,
                 policies=_split(policy),
                 plugins=plugin or (),
-                configs=config or (),
+                configs=[SkippingPath(each) if skip_unknown_plugins else each for each in config or ()],
                 arguments=options.parse_arguments(arg),
                 baseline=baseline,
                 seeds=seed or None if seeds is None else _seeds(seeds),

@@ -12,7 +12,7 @@ from typer import Option
 
 from moorage import kube
 from moorage._util.memory import collector_paused
-from moorage.cli.options import Arguments, KubeVersion, Plugins, with_arguments
+from moorage.cli.options import Arguments, KubeVersion, Plugins, SkipUnknownPlugins, config_path, with_arguments
 from moorage.errors import InputError
 from moorage.kube.cluster.dumps import ObjectSource
 from moorage.kube.live import require_extra
@@ -35,6 +35,7 @@ def explain(
     config: Annotated[
         Path | None, Option(metavar="FILE", help="A KubeSchedulerConfiguration, or a file in another dialect.")
     ] = None,
+    skip_unknown_plugins: SkipUnknownPlugins = False,
     plugin: Plugins = None,
     arg: Arguments = None,
     kube_version: KubeVersion = None,
@@ -54,7 +55,9 @@ def explain(
     # What a plugin prints must not mix with the JSON.
     with redirect_stdout(sys.stderr if as_json else sys.stdout):
         with collector_paused():
-            cluster = kube.load_cluster(sources, config, plugins, kube_version=kube_version)
+            cluster = kube.load_cluster(
+                sources, config_path(config, skip_unknown_plugins), plugins, kube_version=kube_version
+            )
             # The objects live until the command ends, so the collector need never go over them.
             gc.freeze()
         result = kube.explain_pending(cluster) if pod is None else kube.explain(cluster, pod)

@@ -10,7 +10,8 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from moorage._util.files import protect_inputs
+from moorage._util.files import StrPath, protect_inputs
+from moorage.config.skipping import SkippingPath
 from moorage.errors import InputError
 from moorage.loader.arguments import BoundSpec, check_taken, parameters
 from moorage.loader.specs import PluginSource, find_plugins
@@ -24,6 +25,10 @@ Arguments = Annotated[
 KubeVersion = Annotated[
     str | None, Option(metavar="VERSION", help="The kube-scheduler to agree with, such as 1.34. Default: 1.36.")
 ]
+SkipUnknownPlugins = Annotated[
+    bool,
+    Option("--skip-unknown-plugins", help="Go on without the plugins and extenders of a profile that moorage lacks."),
+]
 
 Columns = Annotated[
     str | None, Option(metavar="'FIELD=COLUMN[:UNIT] ...'", help="Read any other table as the workload.")
@@ -35,6 +40,11 @@ OnEvict = Annotated[str, Option(metavar="restart|resume", help="Whether an evict
 RestartSeconds = Annotated[float, Option(metavar="N", help="The cost of each eviction, move or resize.")]
 Speed = Annotated[str | None, Option(metavar="FILE.py:FUNCTION", help="A job's speed, given its members' nodes.")]
 NodeEvents = Annotated[Path | None, Option(metavar="FILE", help="When nodes join, drain and fail.")]
+
+
+def config_path(path: Path | None, skip_unknown_plugins: bool) -> StrPath | None:
+    """The file of `--config`, with the option that says how to load it."""
+    return SkippingPath(path) if path and skip_unknown_plugins else path
 
 
 def parse_arguments(options: Iterable[str] | None) -> dict[str, list[Any]]:

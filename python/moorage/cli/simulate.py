@@ -42,6 +42,7 @@ def simulate(
     policy: Annotated[str | None, Option(metavar="NAME", help=f"One of {', '.join(BUILT_IN)}.")] = None,
     seed: Annotated[int, Option(metavar="N", help="Settles everything random.")] = 0,
     config: Annotated[Path | None, Option(metavar="FILE", help="Queues and profiles, in any dialect.")] = None,
+    skip_unknown_plugins: options.SkipUnknownPlugins = False,
     plugin: options.Plugins = None,
     arg: options.Arguments = None,
     on_evict: options.OnEvict = "restart",
@@ -86,7 +87,7 @@ def simulate(
     shared: dict[str, Any] = {
         "policy": policy,
         "seed": seed,
-        "config": config,
+        "config": options.config_path(config, skip_unknown_plugins),
         "plugins": plugin or (),
         "arguments": options.single_arguments(arg),
         "full_scan": full_scan,

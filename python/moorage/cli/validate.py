@@ -13,9 +13,11 @@ import typer
 
 from moorage import ConfigWarning, InputError, Scheduler
 from moorage._util.text import counted
+from moorage.cli.options import SkipUnknownPlugins
 from moorage.config import Config, load_config
 from moorage.config.amounts import describe
 from moorage.config.model import Acl, Limit, PartitionConfig, PlacementRule, QueueConfig, QueueSettings, RuleFilter
+from moorage.config.skipping import skipped_note
 
 if TYPE_CHECKING:
     from rich.tree import Tree
@@ -37,7 +39,7 @@ def validate(
         typer.Argument(
             metavar="CONFIG",
             help="moorage's own file, YuniKorn's queues.yaml, a KubeSchedulerConfiguration or "
-            "volcano-scheduler.conf. The last three may be in their ConfigMap.",
+            "volcano-scheduler.conf. The last three may be in their ConfigMap or Helm values.",
         ),
     ],
     as_json: Annotated[bool, typer.Option("--json", help="Print the resolved configuration as JSON.")] = False,
@@ -47,9 +49,10 @@ def validate(
             "--schema", callback=_print_schema, is_eager=True, help="Only print the JSON Schema, for an editor."
         ),
     ] = False,
+    skip_unknown_plugins: SkipUnknownPlugins = False,
 ) -> None:
     """Check a configuration, load its plugins and draw its queues."""
-    loaded, notes = _check(config)
+    loaded, notes = _check(config, skip_unknown_plugins)
     for note in notes:
         warnings.warn(note, ConfigWarning, stacklevel=1)
     if as_json:
@@ -59,12 +62,12 @@ def validate(
         _draw(config, loaded, len(notes))
 
 
-def _check(path: Path) -> tuple[Config, list[str]]:
+def _check(path: Path, skip_unknown_plugins: bool) -> tuple[Config, list[str]]:
     from moorage.config.source import IncompatibleWarning
 
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", ConfigWarning)
-        config = load_config(path)
+        config = load_config(path, skip_unknown_plugins=skip_unknown_plugins)
     for warning in caught:
         if isinstance(warning.message, IncompatibleWarning):
             raise warning.message.args[0]
@@ -73,7 +76,7 @@ def _check(path: Path) -> tuple[Config, list[str]]:
     except InputError as error:
         error.file = error.file or path
         raise
-    return config, [str(warning.message) for warning in caught]
+    return config, [*(str(warning.message) for warning in caught), *skipped_note(config)]
 
 
 def _draw(path: Path, config: Config, warned: int) -> None:

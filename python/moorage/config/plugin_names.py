@@ -27,6 +27,12 @@ BUILT_IN: Mapping[str, str] = {
 KUBE_PREFIX = "kube-scheduler/"
 """With this before it, a plugin's name is the one that a KubeSchedulerConfiguration uses."""
 
+SKIPPED_PREFIX = "skipped/"
+"""In place of `KUBE_PREFIX`, for a plugin or an extender that the user has chosen to go without."""
+
+COSCHEDULING = "Coscheduling"
+"""A plugin that needs no class, because its gangs are honoured under any configuration."""
+
 
 def kube_plugins() -> Mapping[str, type[Plugin]]:
     """kube-scheduler's default plugins by name. They are loaded by module name, like any plugin in a configuration."""

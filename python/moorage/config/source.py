@@ -37,6 +37,7 @@ class Source:
     lines: Lines | None = None
     lines_before: int | None = 0
     for_yunikorn: bool = False
+    skip_unknown: bool = False
     warnings: list[ConfigWarning] = field(default_factory=list)
     patterns: set[str] = field(default_factory=set)
 
@@ -157,6 +158,13 @@ class Value:
         block = outer.lines.before_block(self.keys) if outer.lines else None
         before = None if block is None or outer.lines_before is None else outer.lines_before + block
         return replace(outer, lines_before=before).parse(self.text())
+
+    def embedded(self) -> Value:
+        """The one document that a value holds, as YAML text or as a mapping."""
+        documents = [self] if isinstance(self.data, Mapping) else self.documents()
+        if len(documents) != 1:
+            raise self.error(f"expected one document, but found {len(documents)}")
+        return documents[0]
 
     def _quantity(self, resource: str) -> str:
         text = self.text()

@@ -15,7 +15,8 @@ from typing import Any, TypeGuard
 
 import moorage.plugins
 from moorage._util.files import read_text
-from moorage.config.plugin_names import BUILT_IN, KUBE_PREFIX, kube_plugins
+from moorage.config.plugin_names import BUILT_IN, COSCHEDULING, KUBE_PREFIX, SKIPPED_PREFIX, kube_plugins
+from moorage.config.skipping import SKIP_ADVICE
 from moorage.errors import InputError, PluginLoadError, suggestion
 from moorage.framework.kernel import KernelPlugin
 from moorage.framework.plugin import Plugin
@@ -55,13 +56,28 @@ def file_in(spec: str) -> Path | None:
 
 
 def missing_kube_plugin(name: str, known: Iterable[str]) -> PluginLoadError:
-    hint = suggestion(name, known) or "; supply a plugin of that name with --plugin, or remove it"
-    return PluginLoadError(f"the configuration enables the plugin {name!r}, which moorage does not have{hint}")
+    advice = f"supply a plugin of that name with --plugin, remove it {SKIP_ADVICE}"
+    hint = suggestion(name, known)
+    return PluginLoadError(
+        f"the configuration enables the plugin {name!r}, which moorage does not have"
+        + (f"{hint} Otherwise {advice}" if hint else f"; {advice}")
+    )
+
+
+def needs_no_class(spec: object) -> bool:
+    """Whether a profile works without the plugin that it names like this, unless the user supplies one."""
+    return isinstance(spec, str) and (spec == KUBE_PREFIX + COSCHEDULING or _is_skipped(spec))
+
+
+def _is_skipped(spec: str) -> bool:
+    return spec.startswith(SKIPPED_PREFIX) and file_in(spec) is None
 
 
 def _resolve(spec: str) -> list[object]:
     if spec in BUILT_IN:
         return [getattr(moorage.plugins, BUILT_IN[spec])]
+    if needs_no_class(spec):
+        return []
     if spec.startswith(KUBE_PREFIX) and ".py" not in spec:
         name, defaults = spec.removeprefix(KUBE_PREFIX), kube_plugins()
         if name not in defaults:

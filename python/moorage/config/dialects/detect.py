@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from moorage._util.files import StrPath, read_text
-from moorage.config.dialects import kube, native, volcano, yunikorn
+from moorage.config.dialects import helm, kube, native, volcano, yunikorn
 from moorage.config.model import Config
 from moorage.config.source import Source, Value
 from moorage.errors import ConfigError, InputError
@@ -13,20 +13,28 @@ from moorage.errors import ConfigError, InputError
 MAX_MIB = 8
 
 # A reader looks through all the documents, and returns None if they are not in its dialect.
-_READERS: tuple[Callable[[list[Value]], Config | None], ...] = (kube.read, yunikorn.read, volcano.read, native.read)
+_READERS: tuple[Callable[[list[Value]], Config | None], ...] = (
+    helm.read,
+    kube.read,
+    yunikorn.read,
+    volcano.read,
+    native.read,
+)
 
 
-def read_file(path: StrPath) -> Config:
+def read_file(path: StrPath, *, skip_unknown: bool = False) -> Config:
     try:
         text = read_text(path, max_mib=MAX_MIB)
     except InputError as error:
         raise ConfigError(error.message, file=error.file, line=error.line) from None
-    source = Source(path, allow_code=True)
+    source = Source(path, allow_code=True, skip_unknown=skip_unknown)
     return _read(source, source.parse(text))
 
 
-def read_embedded(content: str | Mapping[str, Any], *, allow_code: bool, file: StrPath | None) -> Config:
-    source = Source(file, allow_code, lines_before=0 if file is None else None)
+def read_embedded(
+    content: str | Mapping[str, Any], *, allow_code: bool, file: StrPath | None, skip_unknown: bool = False
+) -> Config:
+    source = Source(file, allow_code, lines_before=0 if file is None else None, skip_unknown=skip_unknown)
     if not isinstance(content, str):
         return _read(source, [Value(content, source)])
     if len(content) > MAX_MIB << 20:
@@ -46,7 +54,7 @@ def _read(source: Source, documents: list[Value]) -> Config:
     kinds = ", ".join(sorted({each["kind"].text() or "a document without a kind" for each in objects}))
     raise source.error(
         f"expected one configuration (moorage's own, YuniKorn's queues.yaml, a KubeSchedulerConfiguration, "
-        f"volcano-scheduler.conf, or a ConfigMap with one of them), "
+        f"volcano-scheduler.conf, or a ConfigMap or Helm values with one of them), "
         f"but found {len(objects)} document(s): {kinds}",
         None,
     )

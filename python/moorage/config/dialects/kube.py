@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from msgspec import structs
 
 from moorage.config.dialects.kube_args import read_args
 from moorage.config.model import Config, PluginEntry, ProfileConfig, QueueSettings, open_partition
-from moorage.config.plugin_names import KUBE_PREFIX
+from moorage.config.plugin_names import COSCHEDULING, KUBE_PREFIX, SKIPPED_PREFIX
+from moorage.config.skipping import SKIP_ADVICE
 from moorage.config.source import Value
 from moorage.framework.compile import MAX_WEIGHT
 
@@ -47,7 +48,7 @@ _PROCESS_KEYS = (
 )
 _VERSIONS = tuple(f"kubescheduler.config.k8s.io/{version}" for version in ("v1", "v1beta3"))
 _NAME = re.compile(r"[\w-]+", re.ASCII)
-_KIND_LINE = re.compile(rf"""\bkind["']?: *["']?{KIND}\b""")
+KIND_LINE = re.compile(rf"""\bkind["']?: *["']?{KIND}\b""")
 
 
 def default_plugins(*, scoring: bool) -> tuple[PluginEntry, ...]:
@@ -77,26 +78,34 @@ def read(documents: list[Value]) -> Config | None:
         raise found[1].error(f"a second {KIND}; keep only one")
     document = found[0].only("apiVersion", "kind", "profiles", "extenders", "percentageOfNodesToScore", *_PROCESS_KEYS)
     document["apiVersion"].choice(_VERSIONS)
-    for extender in document["extenders"].items():
-        problem = f"moorage does not call extenders such as {extender['urlPrefix'].text()!r}"
-        if not extender["ignorable"].flag():
-            raise extender.error(f"{problem}; write its rules as a plugin, or remove it")
-        extender.warn(f"{problem}, and leaves this ignorable one out")
+    extenders = tuple(_skipped_extenders(document["extenders"]))
     _warn_of_sampling(document)
     profiles: dict[str, ProfileConfig] = {}
     for profile in document["profiles"].items() or [Value({}, document.source)]:
         name = profile["schedulerName"].text() or DEFAULT_SCHEDULER
         if name in profiles:
             raise profile.error(f"two profiles are named {name!r}")
-        profiles[name] = _profile(name, profile.about(f"profile {name}"))
+        profiles[name] = _profile(name, profile.about(f"profile {name}"), extenders)
     return structs.replace(DEFAULT_CONFIG, profiles=tuple(profiles.values()))
 
 
 def _unwrap(document: Value) -> list[Value]:
     if document["kind"].data != "ConfigMap":
         return [document]
-    entries = (value for _, value in document["data"].entries() if _KIND_LINE.search(value.text()))
+    entries = (value for _, value in document["data"].entries() if KIND_LINE.search(value.text()))
     return [each for value in entries for each in value.documents()]
+
+
+def _skipped_extenders(extenders: Value) -> Iterator[PluginEntry]:
+    for extender in extenders.items():
+        url = extender["urlPrefix"].text()
+        problem = f"moorage does not call extenders such as {url!r}"
+        if extender.source.skip_unknown:
+            yield PluginEntry(use=f"{SKIPPED_PREFIX}the extender {url!r}", filters=False)
+        elif extender["ignorable"].flag():
+            extender.warn(f"{problem}, and leaves this ignorable one out")
+        else:
+            raise extender.error(f"{problem}; write its rules as a plugin, remove it {SKIP_ADVICE}")
 
 
 def _warn_of_sampling(owner: Value) -> None:
@@ -104,7 +113,7 @@ def _warn_of_sampling(owner: Value) -> None:
         owner["percentageOfNodesToScore"].warn("moorage always scores every node")
 
 
-def _profile(name: str, profile: Value) -> ProfileConfig:
+def _profile(name: str, profile: Value, extenders: tuple[PluginEntry, ...]) -> ProfileConfig:
     _warn_of_sampling(profile.only("schedulerName", "percentageOfNodesToScore", "plugins", "pluginConfig"))
     points = profile["plugins"].only(*_POINTS)
     enabled = {point: _names(points[point].only("enabled", "disabled")["enabled"]) for point in _POINTS}
@@ -126,10 +135,16 @@ def _profile(name: str, profile: Value) -> ProfileConfig:
             points[first].warn(f"{half_disabled[0]} still runs whole; disable it in {first[3:].lower()} too")
     out_of_tree = [each for point in _POINTS for each in enabled[point] if each not in _DEFAULTS]
     args = _plugin_args(profile["pluginConfig"], out_of_tree)
-    names = dict.fromkeys((*filters, *weights, *out_of_tree))
+    entries = {
+        each: _entry(each, each in filters, weights.get(each, 0), args.get(each, {}))
+        for each in (*filters, *weights, *out_of_tree)
+    }
+    for each in out_of_tree if profile.source.skip_unknown else ():
+        if each != COSCHEDULING:
+            entries[each] = structs.replace(entries[each], use=SKIPPED_PREFIX + each)
     return ProfileConfig(
         name=name,
-        plugins=tuple(_entry(each, each in filters, weights.get(each, 0), args.get(each, {})) for each in names),
+        plugins=(*entries.values(), *extenders),
         preempt="DefaultPreemption" in at("postFilter"),
         exclusive=True,
     )

@@ -7,6 +7,7 @@ from moorage._core import Decision
 from moorage._util.memory import collector_paused
 from moorage.config import ConfigSource, load_config
 from moorage.config.dialects.kube import DEFAULT_CONFIG, DEFAULT_SCHEDULER
+from moorage.config.skipping import skipped_note
 from moorage.errors import MoorageError, PluginError
 from moorage.kube.api.admission import priority_of
 from moorage.kube.api.batch_kinds import QueueObject
@@ -61,6 +62,8 @@ class Cluster:
         self.store = ClusterStore()
         given = DEFAULT_CONFIG if config is None else load_config(config)
         resolved, everywhere, self.profiles = build_profiles(given, plugins, self.store, kube_version)
+        self.notes = list(skipped_note(resolved))
+        """What was left out of the configuration or the input, which every answer repeats."""
         resolved, everywhere = with_shared_gpus(resolved, everywhere)
         self.queues = Queues(resolved)
         self._group_reader = GroupReader(

@@ -12,7 +12,7 @@ from msgspec import structs
 
 from moorage.config.dialects.kube import default_plugins
 from moorage.config.model import Config, PluginEntry, ProfileConfig
-from moorage.config.plugin_names import KUBE_PREFIX
+from moorage.config.plugin_names import KUBE_PREFIX, SKIPPED_PREFIX
 from moorage.errors import InputError
 from moorage.framework.plugin import Plugin
 from moorage.kube.api.kinds import Pod
@@ -20,7 +20,7 @@ from moorage.kube.api.store import Store
 from moorage.kube.plugins import DEFAULT_PLUGINS
 from moorage.kube.plugins.base import KubePlugin
 from moorage.loader.arguments import bound_arguments
-from moorage.loader.specs import PluginSource, find_plugins, instantiate, missing_kube_plugin
+from moorage.loader.specs import PluginSource, find_plugins, instantiate, missing_kube_plugin, needs_no_class
 
 FIT = "NodeResourcesFit"
 BALANCED = "NodeResourcesBalancedAllocation"
@@ -80,6 +80,9 @@ def build_profiles(
             if _is_kube_name(entry) and name in replacements:
                 found, entry = replacements[name], _with_own_weight(replacements[name], entry)
                 entry = structs.replace(entry, args={**entry.args, **arguments_of[id(found)]})
+            elif needs_no_class(entry.use):
+                entries.append(entry)
+                continue
             elif found is None:
                 raise missing_kube_plugin(name, [*DEFAULT_PLUGINS, *map(_slot_name, supplied)])
             # Each profile sets its plugins up, so two cannot share an instance.
@@ -106,7 +109,7 @@ def _slots(entries: Sequence[PluginEntry]) -> list[_ProfileSlot]:
     """One slot per plugin. A plugin that replaces a default plugin takes over that plugin's slot."""
     slots: list[_ProfileSlot] = []
     for entry in entries:
-        given = str(entry.use).removeprefix(KUBE_PREFIX)
+        given = str(entry.use).removeprefix(KUBE_PREFIX).removeprefix(SKIPPED_PREFIX)
         for found in [DEFAULT_PLUGINS.get(given)] if _is_kube_name(entry) else find_plugins(entry.use):
             name = given if _is_kube_name(entry) else _slot_name(found)
             place = next((i for i, slot in enumerate(slots) if slot.name == name and _is_kube_name(slot.entry)), None)
@@ -121,7 +124,8 @@ def _slots(entries: Sequence[PluginEntry]) -> list[_ProfileSlot]:
 
 
 def _is_kube_name(entry: PluginEntry) -> bool:
-    return isinstance(entry.use, str) and entry.use.startswith(KUBE_PREFIX) and ".py" not in entry.use
+    use = entry.use
+    return needs_no_class(use) or (isinstance(use, str) and use.startswith(KUBE_PREFIX) and ".py" not in use)
 
 
 def _slot_name(found: object) -> str:

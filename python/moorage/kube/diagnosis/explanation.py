@@ -253,6 +253,7 @@ def _caveats(cluster: Cluster, pods: list[Pod]) -> Iterator[str]:
     def lacks(*kinds: type[KubeObject]) -> bool:
         return all(next(cluster.store.all(kind), None) is None for kind in kinds)
 
+    yield from cluster.notes
     if lacks(KubeNode):
         yield "There are no nodes among the objects; add them with kubectl get nodes,pods."
     if (lacks(VolumeClaim) or lacks(PersistentVolume, StorageClass)) and any(any(claim_names(pod)) for pod in pods):

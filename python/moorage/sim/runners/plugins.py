@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from moorage.config.model import Config
 from moorage.framework.plugin import Plugin
 from moorage.loader.arguments import check_taken, parameters
-from moorage.loader.specs import PluginSource, find_plugins, instantiate, load_plugins
+from moorage.loader.specs import PluginSource, find_plugins, instantiate, load_plugins, needs_no_class
 
 
 def plugin_name(plugin: PluginSource) -> str:
@@ -40,6 +40,8 @@ def load_configured(config: Config) -> tuple[Config, list[Plugin]]:
     profiles, loaded = [], []
     for profile in config.profiles:
         pairs = [(entry, plugin) for entry in profile.plugins for plugin in load_plugins(entry.use, entry.args)]
-        profiles.append(replace(profile, plugins=tuple(replace(entry, use=it, args={}) for entry, it in pairs)))
+        entries = [replace(entry, use=it, args={}) for entry, it in pairs]
+        entries += [entry for entry in profile.plugins if needs_no_class(entry.use)]  # The run's notes name these.
+        profiles.append(replace(profile, plugins=tuple(entries)))
         loaded += [plugin for _, plugin in pairs]
     return replace(config, profiles=tuple(profiles)), loaded
