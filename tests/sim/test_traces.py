@@ -153,7 +153,6 @@ def test_gzip_that_is_cut_short_or_unpacks_past_the_limit_is_refused(write):
         (SACCT.replace("|05:00|", "|5 min|"), 4, "column 'elapsed', value '5 min'"),
         (SACCT.replace("mem=500M", "mem=lots"), 4, "column 'alloctres'"),
         (SACCT.replace("2025-01-01T00:20:00", "01/02/2025"), 5, "column 'submit', value '01/02/2025'"),
-        (SACCT.replace("11_3", "10"), 4, "duplicate job '10'"),
         ("JobID|JobName|AllocCPUS|State\n1|a|2|COMPLETED\n", 1, "'submit' is missing"),
         ("JobID|Submit|NCPUS\n1|100|2\n", 2, "needs Elapsed, or Start and End"),
         ("JobID|Submit|Start|Elapsed\n1|100|100|01:00\n", 2, "needs AllocTRES or NCPUS"),

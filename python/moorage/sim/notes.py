@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from moorage._util.text import counted, some
 from moorage.config.model import Config, PartitionConfig
+from moorage.config.skipping import skipped_note
 from moorage.framework.plugin import Plugin
 from moorage.sim.model import Job, Machine
 from moorage.sim.readers.alibaba import CAP_TAG
@@ -14,6 +15,8 @@ from moorage.sim.runners.plugins import is_exclusive
 def on_inputs(inputs: Loaded, fill: float | None, config: Config, partition: PartitionConfig) -> Iterator[str]:
     """Notes on the workload, the nodes and the configuration."""
     rows, machines = inputs.rows, inputs.machines
+    yield from skipped_note(config)
+    yield from inputs.notes
     if fill is not None and len(inputs.members) > len(rows):
         yield f"A job on several nodes counts once for each, so {len(rows):,} jobs became {len(inputs.members):,}."
     yield from _caveats(rows, fill, config, partition)

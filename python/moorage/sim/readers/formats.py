@@ -7,7 +7,7 @@ from pathlib import Path
 from moorage._util.files import RECORDING_MARK, StrPath, read_text
 from moorage.errors import DuplicateError, InputError
 from moorage.sim.model import Job, Machine
-from moorage.sim.readers import alibaba, gavel, native, node_spec, philly, slurm, swf
+from moorage.sim.readers import alibaba, gavel, native, node_spec, philly, slurm, slurm_lines, slurm_runs, swf
 from moorage.sim.readers.history import History
 from moorage.sim.readers.mapping import Columns, mapped_format
 from moorage.sim.readers.selection import Only, select
@@ -16,10 +16,18 @@ from moorage.sim.readers.table import Format, HeaderError, read_table
 MAX_MIB = 2048
 MAX_NODES = 1_000_000
 
-_TABLES = (native.WORKLOAD, alibaba.PODS, alibaba.INSTANCES, slurm.JOBS, philly.JOBS)
+_TABLES: tuple[Format[Job | slurm_runs.Record], ...] = (
+    native.WORKLOAD,
+    alibaba.PODS,
+    alibaba.INSTANCES,
+    slurm.JOBS,
+    philly.JOBS,
+)
 _NON_TABLES = (
     (r'(?m)^[ {]*+"?apiVersion"? *:', "these are Kubernetes objects; give them with -f to simulate or explain"),
     (r"\A\s*+\[\s*+\{", "this is a JSON array; write one object a line, as jq -c '.[]' does"),
+    (r'\A\s*+\{\s*+"(?:jobs": \[|meta": \{)\n', f"if this is sacct's JSON, export it again with: {slurm.COMMAND}"),
+    (r"\A\d[^|\n]*+\|.*\|\d{4}-\d\d-\d\dT", "this is sacct's output without its header; leave out --noheader"),
 )
 
 
@@ -124,11 +132,11 @@ def _job_rows(
         return gavel.read_jobs(path, text, throughputs)
     if slurm.is_fixed_width(text):
         raise InputError(f"this is sacct's table for people; export it again with: {slurm.COMMAND}", file=path, line=1)
-    if slurm.recognises(text):
-        return read_table(path, text, [slurm.JOBS], slurm.rows)
+    if slurm_lines.recognises(text):
+        return slurm_runs.combine(slurm.read_records(path, text))
     if swf.recognises(text):
-        return read_table(path, text, [swf.JOBS_WITH_FEEDBACK if feedback else swf.JOBS], swf.rows)
-    return _suggesting_a_mapping(read_table(path, text, _TABLES))
+        return swf.read_jobs(path, text, feedback=feedback)
+    return _suggesting_a_mapping(slurm_runs.combine(read_table(path, text, _TABLES)))
 
 
 def _suggesting_a_mapping(rows: Iterator[tuple[int, Job]]) -> Iterator[tuple[int, Job]]:

@@ -7,7 +7,7 @@ from os import PathLike
 from moorage.config.model import PartitionConfig
 from moorage.errors import InputError
 from moorage.sim.model import Job, Machine, NodeEvent
-from moorage.sim.readers import prepare
+from moorage.sim.readers import prepare, shards
 from moorage.sim.readers.generate import generate_nodes, generate_workload
 from moorage.sim.readers.inputs import Nodes, Reading, Workload, leaf_queues, read_inputs
 from moorage.sim.readers.members import Members
@@ -24,6 +24,8 @@ class Loaded:
     node_events: Sequence[NodeEvent]
     unusable: dict[str, int]
     """How many rows are not submitted, for each reason."""
+    notes: Sequence[str] = ()
+    """What had to be assumed to make sense of the inputs."""
 
 
 def load(
@@ -50,5 +52,7 @@ def load(
         file = workload if isinstance(workload, str | PathLike) else None
         raise InputError(f"no row is a job that can run ({reasons})", file=file)
     prepare.check_jobs(rows, timed)
+    notes: list[str] = []
+    rows = shards.as_gpu_shares(rows, machines, notes)
     rows = prepare.announce_speeds(prepare.compress_arrivals(rows, compress), machines)
-    return Loaded(machines, rows, Members(rows, machines), events, unusable)
+    return Loaded(machines, rows, Members(rows, machines), events, unusable, notes)

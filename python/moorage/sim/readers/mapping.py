@@ -6,7 +6,6 @@ import warnings
 from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 from decimal import Decimal
-from functools import lru_cache
 from itertools import count
 from typing import Any, NamedTuple
 
@@ -43,6 +42,12 @@ class _Source(NamedTuple):
     parse: Parser
 
 
+class _Cell(NamedTuple):
+    text: str
+    values: list[tuple[str, Any]]
+    """Each field that is mapped to the cell's column, with its value."""
+
+
 def mapped_format(columns: Columns) -> Format[Job]:
     """A format that reads only the mapped columns. It numbers rows, so it serves for one file."""
     mapping = _as_mapping(columns)
@@ -54,15 +59,15 @@ def mapped_format(columns: Columns) -> Format[Job]:
         raise InputError("the columns: map at least two, as in 'arrival=submit_time:min duration=run_time:min'")
     times_needed = fields.intersection(("arrival", "duration", "start", "end"))
 
-    def build(**row: str) -> Job:
+    def parser(column: str) -> Callable[[str], _Cell]:
+        own = [source for source in sources if source.column == column]
+        return lambda text: _Cell(text, [(source.field, source.parse(text)) for source in own])
+
+    def build(**row: _Cell) -> Job:
         values: dict[str, Any] = {"name": f"job-{(number := next(numbers))}", "members": None}
         if number == 1:
             _warn_of_spreadsheet_dates(mapping, row)
-        for field, column, parse in sources:
-            try:
-                value = parse(row[column]) if column in row else None
-            except InputError as error:
-                raise type(error)(f"column {column!r}, value {row[column][:60]!r}: {error.message}") from None
+        for field, value in (pair for cell in row.values() for pair in cell.values):
             if value is None:
                 continue
             if field.startswith("tags."):
@@ -79,13 +84,13 @@ def mapped_format(columns: Columns) -> Format[Job]:
             values["duration"] = round(end - start, 6)
         return native.WORKLOAD.build(**values)
 
-    return Format(dict.fromkeys(names, str), (), build, allows_unknown=True, expected=names)
+    return Format({name: parser(name) for name in names}, (), build, allows_unknown=True, expected=names)
 
 
-def _warn_of_spreadsheet_dates(mapping: Mapping[str, str], row: Mapping[str, str]) -> None:
+def _warn_of_spreadsheet_dates(mapping: Mapping[str, str], row: Mapping[str, _Cell]) -> None:
     low, high = _SPREADSHEET_DATES
     for column in (mapping[field] for field in ("arrival", "start", "end") if field in mapping):
-        text = row.get(column_name(column), "")  # a column with a unit is not found
+        text = cell.text if (cell := row.get(column_name(column))) else ""  # a column with a unit is not found
         if re.fullmatch(r"\d+\.\d*[1-9]\d*", text) and low <= float(text) < high:
             message = f"{text!r} in {column!r} is read as seconds; if it is a spreadsheet's date, write {column}:d"
             warnings.warn(message, stacklevel=1)
@@ -117,7 +122,7 @@ def _source(field: str, text: str) -> _Source:
     else:
         column, parse = text, str if dot else native.WORKLOAD.columns[field]
     assert parse is not None
-    return _Source(field, column_name(column), lru_cache(1024)(parse))
+    return _Source(field, column_name(column), parse)
 
 
 def _scale(field: str, unit: str, units: Mapping[str, float]) -> float:

@@ -3,20 +3,22 @@
 import math
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from datetime import UTC, datetime
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 from moorage._core import Gpu, Resources
+from moorage._util.files import StrPath
 from moorage.errors import InputError, QuantityError
 from moorage.sim.model import MILLI, NO_GPU, Job
-from moorage.sim.readers import cells
-from moorage.sim.readers.table import Format, Row
+from moorage.sim.readers import cells, shards, slurm_lines
+from moorage.sim.readers.slurm_runs import Record
+from moorage.sim.readers.table import Format, read_table
 
 COMMAND = (
-    "sacct --allusers --parsable2 "
-    "--format=JobID,User,Group,Account,Partition,QOS,Submit,Start,Elapsed,AllocTRES,Timelimit"
+    "sacct --allusers --duplicates --parsable2 "
+    "--format=JobID,User,Group,Account,Partition,QOS,Submit,Eligible,Start,Elapsed,AllocTRES,Timelimit"
 )
 
 _NEVER = math.inf
@@ -32,12 +34,8 @@ class _Size(NamedTuple):
     memory: float
     gpus: int
     nodes: int
-
-
-def recognises(text: str) -> bool:
-    """Whether the first line is the header that `sacct --parsable2` prints."""
-    header = text[:4096].lstrip().partition("\n")[0].lower()
-    return not {"jobid", "jobidraw"}.isdisjoint(header.strip().split("|"))
+    shared: tuple[tuple[str, int], ...] = ()
+    """The counts of resources that are parts of a GPU."""
 
 
 def is_fixed_width(text: str) -> bool:
@@ -45,16 +43,9 @@ def is_fixed_width(text: str) -> bool:
     return re.match(r"\s*JobID(Raw)? +\w", text) is not None
 
 
-def rows(lines: Iterable[str]) -> Iterator[Row]:
-    """Split lines at `|`. Unlike CSV, sacct quotes nothing, so a quotation mark in a job's name is plain text."""
-    header: tuple[str, ...] = ()
-    for number, line in enumerate(lines, 1):
-        fields = line.rstrip("\n").split("|")
-        if not header and line.strip():
-            header = tuple(fields)
-            yield number, header, ()
-        elif "".join(fields).strip() and tuple(fields) != header:  # exports are often joined, each with its header
-            yield number, header, fields
+def read_records(path: StrPath, text: str) -> Iterator[tuple[int, Job | Record]]:
+    """The rows of an export with bars between its fields."""
+    return read_table(path, text, [JOBS], partial(slurm_lines.rows, table=JOBS))
 
 
 def _timestamp(text: str) -> float:
@@ -97,22 +88,34 @@ def _scaled_count(text: str) -> int:
 
 def _tres(text: str) -> _Size:
     amounts = cells.pairs(text.replace(",", " "))
-    by_model = sum(_count(amount) for name, amount in amounts.items() if name.startswith("gres/gpu:"))
     return _Size(
         _scaled_count(amounts.get("cpu", "0")),
         _memory(amounts.get("mem", "0"))[0],
-        _count(amounts["gres/gpu"]) if "gres/gpu" in amounts else by_model,
+        _gres(amounts, "gres/gpu"),
         _scaled_count(amounts.get("node", "1")),
+        tuple((name, count) for name in shards.RESOURCES if (count := _gres(amounts, name))),
     )
+
+
+def _gres(amounts: Mapping[str, str], name: str) -> int:
+    """A generic resource's total, which a site may account for only by type, as in gres/gpu:a100."""
+    if name in amounts:
+        return _scaled_count(amounts[name])
+    return sum(_scaled_count(amount) for each, amount in amounts.items() if each.startswith(f"{name}:"))
+
+
+def _gpus_in_gres(text: str) -> int:
+    """The GPUs in AllocGRES, which old versions of Slurm print as gpu:2 or gpu:v100:2."""
+    return sum(int(count) for count in re.findall(r"(?:^|,)gpu:(?:[^:,]+:)?(\d{1,6})(?=[,(]|$)", text))
 
 
 def _size(row: Mapping[str, Any]) -> _Size:
     if size := row.get("alloctres") or row.get("reqtres"):
-        return _Size(*size)
+        return _Size(*size)._replace(gpus=size.gpus or row.get("allocgres", 0))
     cpus = row.get("alloccpus") or row.get("ncpus") or row.get("reqcpus") or 0
     nodes = row.get("allocnodes") or row.get("nnodes") or 1
     memory, each = row.get("reqmem", (0, ""))
-    return _Size(cpus, memory * {"c": cpus, "n": nodes}.get(each, 1), 0, nodes)
+    return _Size(cpus, memory * {"c": cpus, "n": nodes}.get(each, 1), row.get("allocgres", 0), nodes)
 
 
 @lru_cache(4096)
@@ -121,6 +124,7 @@ def _on_each_node(size: _Size) -> tuple[Resources, Gpu]:
     amounts: dict[str, int | str] = {"cpu": f"{size.cpus * MILLI // nodes}m"}
     if size.memory:
         amounts["memory"] = int(size.memory / nodes)
+    amounts |= {name: math.ceil(count / nodes) for name, count in size.shared}
     return Resources(amounts), Gpu(math.ceil(size.gpus / nodes), 1.0) if size.gpus else NO_GPU
 
 
@@ -139,11 +143,24 @@ def _tags(*values: str | None) -> Mapping[str, str]:
     return {name: value for name, value in zip(_TAGS, values, strict=True) if value}
 
 
-def _job(**row: Any) -> Job:
+def _arrival(row: Mapping[str, Any]) -> float:
+    """When the job could first have started: Slurm does not consider one that is held, deferred or dependent."""
+    if (eligible := row.get("eligible", _NEVER)) == _NEVER:
+        return float(row["submit"])
+    return float(max(row["submit"], min(eligible, row.get("start", _NEVER))))
+
+
+def _record(**row: Any) -> Job | Record:
     if not (name := row.get("jobid") or row.get("job_id") or row.get("jobidraw")):
         raise InputError("a job needs a JobID")
+    if name == slurm_lines.UNCLEAR:
+        return Job(name, Resources(), unusable="a bar in a text leaves the row's fields in doubt")
     if "." in name:
         return Job(name, Resources(), unusable="a step of a job")
+    return Record(_job(name, row), row.get("cluster", ""), row["submit"], row.get("start"))
+
+
+def _job(name: str, row: Mapping[str, Any]) -> Job:
     never_ran = row.get("state", "").startswith(("PENDING", "CANCELLED")) and not _duration(row)
     if row.get("start") == _NEVER or never_ran:
         return Job(name, Resources(), unusable="a job that never started")
@@ -156,7 +173,7 @@ def _job(**row: Any) -> Job:
     return Job(
         name,
         *_on_each_node(size),
-        arrival=row["submit"] if timed else None,
+        arrival=_arrival(row) if timed else None,
         duration=duration if timed else None,
         user=row.get("user", "nobody"),
         groups=(row["group"],) if "group" in row else None,
@@ -169,8 +186,8 @@ def _job(**row: Any) -> Job:
 JOBS = Format(
     {
         **dict.fromkeys(("jobid", "job_id", "jobidraw"), str),
-        **dict.fromkeys(("user", "group", "state", *_TAGS), sys.intern),
-        **dict.fromkeys(("submit", "start", "end"), _timestamp),
+        **dict.fromkeys(("user", "group", "state", "cluster", *_TAGS), sys.intern),
+        **dict.fromkeys(("submit", "eligible", "start", "end"), _timestamp),
         **dict.fromkeys(("alloctres", "reqtres"), _tres),
         **dict.fromkeys(("alloccpus", "ncpus", "reqcpus", "allocnodes", "nnodes"), _scaled_count),
         "elapsed": _elapsed,
@@ -178,9 +195,10 @@ JOBS = Format(
         "timelimit": _limit(_elapsed),
         "timelimitraw": _limit(lambda text: 60 * cells.seconds(text)),
         "reqmem": _memory,
+        "allocgres": _gpus_in_gres,
     },
     required=("submit",),
-    build=_job,
+    build=_record,
     keep_blank=("alloctres", "reqtres"),
     allows_unknown=True,
 )

@@ -13,22 +13,21 @@ from typing import Any, Generic, TypeVar
 import msgspec
 
 from moorage._util.files import StrPath
-from moorage.errors import InputError, suggestion
+from moorage.errors import InputError, QuantityError, suggestion
+from moorage.sim.readers.decimal_commas import DecimalCommas
 
 SEPARATORS = ",;\t|"
 MAX_LINES = 10_000_000
 MAX_COLUMNS = 1000
+MAX_TITLE_LINES = 20
 
 # csv.Sniffer takes far more than linear time, so it gets only this many characters.
 _SAMPLE = 512
-_MAX_TITLE_LINES = 20
 _COMMENT = re.compile(r"^#++(?:[ \t].*)?$", re.MULTILINE)
 _WORDS = re.compile(r"\w[\w -]*")
-_AMBIGUITIES = (
-    # In locales where semicolons separate the cells, spreadsheets write fourteen thousand as 14.000.
-    (r';[ "]*+([1-9][0-9]{0,2}\.[0-9]{3})[ "]*+[;\n]', "is read with a decimal point, not in thousands"),
-    (r"\n(#\w{1,60})", "starts a row, not a comment, which has a space after the #"),
-)
+# In locales where semicolons separate the cells, spreadsheets write fourteen thousand as 14.000.
+_POINT_OR_THOUSANDS = re.compile(r';[ "]*+([1-9][0-9]{0,2}\.[0-9]{3})[ "]*+(?![^;\n])')
+_ROW_OR_COMMENT = re.compile(r"\n(#\w{1,60})")
 
 Item = TypeVar("Item", covariant=True)
 Parser = Callable[[str], Any]
@@ -68,13 +67,19 @@ def read_table(
     """
     if text.count("\n") > MAX_LINES:
         raise InputError(f"the file has more than the limit of {MAX_LINES:,} lines", file=path)
+    commas, doubtful_point = None, None
     if split is None:
         text = _COMMENT.sub("", text) if "#" in text else text
-        is_json = re.match(r"(?:\s*+(?:#|//).*+)*+\s*+\{", text)
-        split = _json_rows if is_json else partial(_csv_rows, formats=formats)
-        for pattern, warning in () if is_json else _AMBIGUITIES:
-            if found := re.search(pattern, text):
-                warnings.warn(f"{path}: {found[1]!r} {warning}", stacklevel=1)
+        if re.match(r"(?:\s*+(?:#|//).*+)*+\s*+\{", text):
+            split = _json_rows
+        else:
+            split, commas = partial(_csv_rows, formats=formats), DecimalCommas()
+            if found := _ROW_OR_COMMENT.search(text):
+                message = f"{found[1]!r} starts a row, not a comment, which has a space after the #"
+                warnings.warn(f"{path}: {message}", stacklevel=1)
+            if found := _POINT_OR_THOUSANDS.search(text):
+                doubtful_point = found[1], text.count("\n", 0, found.start()) + 1
+            del found
     # Not StringIO, which would take four bytes of memory for each character.
     lines = io.TextIOWrapper(io.BytesIO(text.encode(errors="replace")), encoding="utf-8")
     del text
@@ -86,19 +91,30 @@ def read_table(
                 if (layout := layouts.get(header)) is None:
                     if len(header) + len(reported) > MAX_COLUMNS:
                         raise InputError(f"there are more than the limit of {MAX_COLUMNS:,} columns")
-                    layout = layouts[header] = Layout(header, formats)
+                    layout = layouts[header] = Layout(header, formats, commas)
                     formats = [layout.format]
                     for name in sorted(layout.unused - reported):
                         warnings.warn(f"{path}: the column {_shorten(name)!r} is not used", stacklevel=1)
                     reported |= layout.unused
                 if cells:
-                    yield line, layout.build(cells)
+                    yield line, layout.build(cells, line)
             except InputError as error:
                 error.line = line
                 raise
+        if commas:
+            commas.finish()
+        if commas and doubtful_point:
+            _check_point(path, *doubtful_point, commas)
     except InputError as error:
         error.file = path
         raise
+
+
+def _check_point(path: StrPath, number: str, line: int, commas: DecimalCommas) -> None:
+    if commas.in_use:
+        advice = "in a table with decimal commas; save the numbers without thousands separators"
+        raise QuantityError(f"{number!r} has a point, {advice}", line=line)
+    warnings.warn(f"{path}: {number!r} is read with a decimal point, not in thousands", stacklevel=1)
 
 
 def column_name(text: str) -> str:
@@ -109,7 +125,10 @@ def column_name(text: str) -> str:
 class Layout(Generic[Item]):
     """Picks the format that best matches a header, and parses rows by the positions of its columns."""
 
-    def __init__(self, header: Sequence[str], formats: Sequence[Format[Item]]) -> None:
+    def __init__(
+        self, header: Sequence[str], formats: Sequence[Format[Item]], commas: DecimalCommas | None = None
+    ) -> None:
+        self._commas = commas
         names = [column_name(name) for name in header]
         self.format = max(formats, key=lambda each: len(each.columns.keys() & names))
         self._width = len(names)
@@ -138,7 +157,7 @@ class Layout(Generic[Item]):
             if hint := suggestion(name, [each for each in columns if each not in names]):
                 raise InputError(f"unknown column {name!r}{hint}")
 
-    def build(self, cells: Sequence[str]) -> Item:
+    def build(self, cells: Sequence[str], line: int | None = None) -> Item:
         """Parse one row into the format's object."""
         if len(cells) != self._width and (len(cells) < self._width or "".join(cells[self._width :]).strip()):
             raise InputError(f"the header has {self._width} cells and this row has {len(cells)}")
@@ -148,10 +167,19 @@ class Layout(Generic[Item]):
                 try:
                     values[name] = parse(cell)
                 except InputError as error:
-                    raise type(error)(f"column {name!r}, value {_shorten(cell)!r}: {error.message}") from None
+                    values[name] = self._parse_again(parse, name, cell, error, line)
             elif name in self.format.required:
                 raise InputError(f"column {name!r} is empty")
         return self.format.build(**values)
+
+    def _parse_again(self, parse: Parser, name: str, cell: str, error: InputError, line: int | None) -> Any:
+        place = f"column {name!r}, value {_shorten(cell)!r}"
+        try:
+            if self._commas is None:
+                raise error
+            return self._commas.parse(parse, cell, error, (place, line))
+        except InputError as final:
+            raise type(final)(f"{place}: {final.message}") from None
 
 
 def _shorten(text: str, length: int = 60) -> str:
@@ -184,7 +212,7 @@ def _find_header(lines: Iterator[str], formats: Sequence[Format[Any]]) -> tuple[
     """The first line that names two known columns; a spreadsheet may have a title above it."""
     known = {word.strip("_") for each in formats for name in each.columns for word in _WORDS.findall(name)}
     candidates = (each for each in enumerate(lines, 1) if each[1].strip())
-    for number, line in islice(candidates, _MAX_TITLE_LINES + 1):
+    for number, line in islice(candidates, MAX_TITLE_LINES + 1):
         cells = _WORDS.findall(line[:4096])
         if len(known.intersection(column_name(cell).strip("_") for cell in cells)) >= 2:
             return number, line
