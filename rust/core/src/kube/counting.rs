@@ -24,7 +24,7 @@ pub(super) enum Source {
 }
 
 impl Source {
-    fn times(&self, pods: &PodIndex, facts: &PodFacts) -> i32 {
+    pub fn times(&self, pods: &PodIndex, facts: &PodFacts) -> i32 {
         match self {
             Self::Selected(selectors) => selectors.iter().all(|selector| pods.selects(selector, facts)).into(),
             Self::Carrying(term) => facts.terms.iter().filter(|&it| it == term).count() as i32,

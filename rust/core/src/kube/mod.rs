@@ -10,6 +10,7 @@ mod nodes;
 mod pods;
 mod program;
 mod rows;
+mod rules;
 mod selectors;
 mod spread;
 
@@ -21,6 +22,7 @@ pub(crate) use program::{NodeFilter, Scoring};
 pub use program::{NodeRules, Program};
 pub use rows::Rows;
 pub(crate) use rows::extremes;
+pub(crate) use rules::{Relation, Rule};
 pub use selectors::{
     Effect, Labels, NodeSelector, NodeTerm, Operator, PodSelector, Requirement, Selector, Taint, Toleration,
 };

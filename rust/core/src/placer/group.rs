@@ -3,9 +3,9 @@
 use ordered_float::OrderedFloat;
 use smallvec::SmallVec;
 
-use super::Placer;
+use super::{Confinement, Placer};
 use crate::gang::MemberCounts;
-use crate::host::{Call, PluginSignature};
+use crate::host::PluginSignature;
 use crate::interner::Interned;
 use crate::prelude::*;
 use crate::ranking::Signature;
@@ -23,25 +23,39 @@ pub struct FilterKey {
     profile: ProfileId,
     /// The signatures of the plugins that filter.
     per_plugin: SmallVec<[PluginSignature; 2]>,
+    scope: Option<usize>,
+}
+
+impl FilterKey {
+    /// `None` if a filter may tell this ask from any other.
+    pub(super) fn new(state: &State, ask: AskId, signature: &Signature, confinement: &Confinement) -> Option<Self> {
+        let (profile, scope) = (signature.profile, confinement.index_of(ask));
+        let signed = state.pipeline.profile(profile).plugins.iter().zip(&signature.per_plugin);
+        let per_plugin: SmallVec<_> =
+            signed.filter(|&(&id, _)| state.pipeline.plugin(id).hooks.filters()).map(|(_, &signed)| signed).collect();
+        let is_ordinary = !state.is_pinned(ask) && !per_plugin.contains(&PluginSignature::Unsigned);
+        is_ordinary.then(|| Self { demand: signature.demand.serial(), profile, per_plugin, scope })
+    }
 }
 
 impl Member {
-    /// `None` if a filter may tell this member from any other. Sharing affects the layout, so a full scan shares too.
-    pub(super) fn filter_key(&self, placer: &mut Placer, state: &State) -> Answer<Option<FilterKey>> {
-        let (profile, mut per_plugin) = (self.signature.profile, SmallVec::new());
-        for (&plugin, &signed) in state.pipeline.profile(profile).plugins.iter().zip(&self.signature.per_plugin) {
-            let hooks = state.pipeline.plugin(plugin).hooks;
-            if hooks.pre_filter || hooks.filter || hooks.filter_domain {
-                let is_erased = signed == PluginSignature::Unsigned && hooks.sign && placer.ranker.is_full_scan();
-                per_plugin.push(if is_erased {
-                    placer.host.sign(Call { state, plugin, ask: self.ask })?
-                } else {
-                    signed
-                });
-            }
+    /// Sharing a key affects the layout, so a full scan shares too.
+    pub(super) fn filter_key(
+        &self,
+        placer: &mut Placer,
+        state: &State,
+        confinement: &Confinement,
+    ) -> Answer<Option<FilterKey>> {
+        let signature = self.signature_with_tokens(placer, state)?;
+        Ok(FilterKey::new(state, self.ask, &signature, confinement))
+    }
+
+    /// The signature that the member would have without a full scan, which erases the plugins' tokens.
+    pub(super) fn signature_with_tokens(&self, placer: &mut Placer, state: &State) -> Answer<Interned<Signature>> {
+        match placer.ranker.is_full_scan() {
+            true => placer.ranker.sign_with_tokens(state, placer.host, self.ask),
+            false => Ok(self.signature.clone()),
         }
-        let is_ordinary = !state.is_pinned(self.ask) && !per_plugin.contains(&PluginSignature::Unsigned);
-        Ok(is_ordinary.then(|| FilterKey { demand: self.signature.demand.serial(), profile, per_plugin }))
     }
 }
 
@@ -79,6 +93,13 @@ impl Group {
             total.add_one(resource, amounts.into_iter().take(self.needed.total as usize).map(i128::from).sum());
         }
         total
+    }
+
+    /// Whether even the smallest members would take some quota past its maximum.
+    pub fn exceeds_a_quota(&self, state: &State) -> bool {
+        let total = self.least_total(state);
+        let is_short = |quota| total.iter().any(|(it, n)| state.headroom(quota, it).is_some_and(|left| left < n));
+        state.quotas(state.asks[self.lead()].owner()).any(is_short)
     }
 
     /// The members' own order and, if they differ, also the largest first and the smallest first.

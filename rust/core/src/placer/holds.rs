@@ -112,7 +112,7 @@ impl Finder for HoldFinder<'_> {
         }
         for place in (0..self.used.len()).rev().take(NODES_TO_FORECAST) {
             let (node, ledger) = &self.used[place];
-            let allowed = !pinned || trial.required_node(attempt.ask) == Some(*node);
+            let allowed = placer.may_use(*node, scope) && (!pinned || trial.required_node(attempt.ask) == Some(*node));
             if allowed && ledger.fits(demand) && placer.objection(trial, attempt, *node)?.is_none() {
                 return Ok(Ok(self.take(trial, demand, place)));
             }

@@ -2,13 +2,26 @@
 
 use std::collections::BTreeMap;
 
-use super::Group;
+use super::{Confinement, Finder, Group, Layout, Placer};
 use crate::prelude::*;
+
+impl Placer<'_> {
+    /// Places for as many members as the group needs. The state is left as it was.
+    pub fn lay_out(&mut self, state: &mut State, group: &Group, finder: &mut dyn Finder) -> Answer<Option<Layout>> {
+        for scope in of(state, group, finder.makes_room()) {
+            let confinement = scope.map_or(Confinement::Anywhere, Confinement::Within);
+            if let Some(layout) = self.lay_out_within(state, group, &confinement, finder)? {
+                return Ok(Some(layout));
+            }
+        }
+        Ok(None)
+    }
+}
 
 /// Topology domains, each sorted by slot, and then `None` for the whole partition if the gang may spread.
 ///
 /// The tightest domain goes first, to keep the roomy ones for larger gangs. To make room, the roomiest goes first.
-pub(super) fn of(state: &State, group: &Group, makes_room: bool) -> Vec<Option<Vec<NodeId>>> {
+fn of(state: &State, group: &Group, makes_room: bool) -> Vec<Option<Vec<NodeId>>> {
     let (app, partition) = (state.app_of(group.lead()), state.partition_of(group.lead()));
     let Some((spec, attribute)) = app.spec.gang.as_ref().and_then(|spec| Some((spec, spec.topology.as_ref()?))) else {
         return vec![None];

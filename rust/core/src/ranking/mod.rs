@@ -7,11 +7,13 @@ mod cached;
 mod evaluate;
 mod groups;
 mod lru;
+mod reach;
 mod refusals;
 mod slots;
 mod tournament;
 
 pub use attempt::{Attempt, Refusal, RetryOn, Signature};
+pub use reach::{Filters, Reach};
 
 use rustc_hash::FxHashSet;
 
@@ -96,11 +98,26 @@ impl Ranker {
     }
 
     pub fn sign(&mut self, state: &State, host: &mut dyn Host, ask: AskId) -> Answer<Interned<Signature>> {
+        self.sign_erasing(state, host, ask, self.full_scan)
+    }
+
+    /// Like `sign`, but the plugins' tokens and programs are kept under a full scan too.
+    pub fn sign_with_tokens(&mut self, state: &State, host: &mut dyn Host, ask: AskId) -> Answer<Interned<Signature>> {
+        self.sign_erasing(state, host, ask, false)
+    }
+
+    fn sign_erasing(
+        &mut self,
+        state: &State,
+        host: &mut dyn Host,
+        ask: AskId,
+        erases: bool,
+    ) -> Answer<Interned<Signature>> {
         let profile = state.asks[ask].profile;
         let mut signed = |&plugin: &PluginId| {
             let signs = state.pipeline.plugin(plugin).hooks.sign;
             let signed = if signs { host.sign(Call { state, plugin, ask })? } else { PluginSignature::Unsigned };
-            Ok(if self.full_scan && signed != PluginSignature::Skip { PluginSignature::Unsigned } else { signed })
+            Ok(if erases && signed != PluginSignature::Skip { PluginSignature::Unsigned } else { signed })
         };
         self.per_plugin.clear();
         for plugin in &state.pipeline.profile(profile).plugins {

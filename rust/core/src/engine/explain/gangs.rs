@@ -52,7 +52,7 @@ impl Engine {
         // Spare members still have holds of their own while a running plan has evicted the rest of their gang.
         let spares: Vec<_> = group.asks().filter(|&ask| trial.asks[ask].has_earmark()).collect();
         trial.remove_from_nodes(spares);
-        let mut placer = Placer::on_trial(&mut self.ranker, host, &[]);
+        let mut placer = Placer::for_query(&mut self.ranker, host);
         if placer.lay_out(&mut trial, group, &mut FreeRoom)?.is_some() {
             return Ok(None);
         }

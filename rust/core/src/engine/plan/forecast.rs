@@ -98,7 +98,7 @@ impl Engine {
                 trial.remove(ask);
                 full.take_if(|full| !trial.apps[app].has_allocations() && trial.quotas(app).any(|it| it == *full));
             }
-            let mut placer = Placer::on_trial(&mut self.ranker, host, &[]);
+            let mut placer = Placer::for_query(&mut self.ranker, host);
             if full.is_none() && lay_out(&mut placer, &mut trial, group, &Target::Anywhere)?.is_some() {
                 return Ok(Some(time));
             }

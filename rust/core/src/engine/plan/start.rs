@@ -56,6 +56,14 @@ impl Finder for OnTarget<'_> {
     fn makes_room(&self) -> bool {
         false
     }
+
+    fn only_nodes(&self, ask: AskId) -> Option<&[NodeId]> {
+        match self.0 {
+            Target::Anywhere => None,
+            Target::Among(nodes) => Some(nodes),
+            Target::Exactly(nodes) => Some(nodes.get(&ask).map_or(&[], std::slice::from_ref)),
+        }
+    }
 }
 
 /// Lay the group out on the target's nodes.
