@@ -60,13 +60,16 @@ def test_a_view_follows_a_held_ask_onto_a_node_that_replaced_another_in_the_same
 @both_paths
 def test_a_gang_preempts_on_a_node_that_a_filter_refused_only_during_its_own_failed_layout(full_scan):
     scheduler = cluster(
-        queue("default"), nodes=(8, 8), plugins=[FewPerNode], full_scan=full_scan, preemption="priority"
+        queue("default"), nodes=(8, 8, 2), plugins=[FewPerNode], full_scan=full_scan, preemption="priority"
     )
     run(scheduler, "default", "n2", **{key: {"resources": {}, "priority": 10} for key in "abc"})
-    run(scheduler, "default", victim=2, kept={"resources": TWO, "priority": 10})
-    members(scheduler, "m", 3, **PREEMPTOR)
+    run(scheduler, "default", **{key: {"resources": TWO, "priority": 10} for key in "de"})
+    run(scheduler, "default", "n3", victim=2)
+    members(scheduler, "m", 2, **PREEMPTOR)
     # n2 has room but is always refused. Reserving one member brings n1 to the limit until `unreserve`.
     assert decide(scheduler) == ({}, ["victim"])
+    scheduler.confirm()
+    assert sorted(started(scheduler).values()) == ["n1", "n3"]
 
 
 @both_paths
