@@ -1,4 +1,7 @@
-"""Answers recorded from kube-scheduler 1.34.3, on a real API server."""
+"""Answers recorded from kube-scheduler 1.34.3, on a real API server.
+
+`dra-partitions` and `dra-capacity` had the feature gate of the same subject on.
+"""
 
 import json
 from pathlib import Path
@@ -24,7 +27,7 @@ def load(case):
 
 
 def test_every_recorded_case_is_here():
-    assert len({case["name"] for case in CASES}) == 329
+    assert len({case["name"] for case in CASES}) == 369
 
 
 def test_explains_as_kube_scheduler_decided(case):

@@ -102,6 +102,52 @@ def device(**attributes):
     return {"attributes": {name: {types[type(value)]: value} for name, value in attributes.items()}}
 
 
+def counter_set(name, **counters):
+    return {"name": name, "counters": {each: {"value": str(value)} for each, value in counters.items()}}
+
+
+def drawing(set_name, **counters):
+    return {"consumesCounters": [{"counterSet": set_name, "counters": counter_set("", **counters)["counters"]}]}
+
+
+def shareable(**capacities):
+    """Each capacity is a value, or a value and its request policy."""
+    pairs = {name: each if isinstance(each, tuple) else (each, None) for name, each in capacities.items()}
+    capacity = {name: {"value": str(value), "requestPolicy": policy} for name, (value, policy) in pairs.items()}
+    return {"allowMultipleAllocations": True, "capacity": capacity}
+
+
+# Each MIG profile of an A100: its compute slices, its memory slices, and where those may start.
+MIG = {"1g": (1, 1, range(7)), "2g": (2, 2, (0, 2, 4)), "3g": (3, 4, (0, 4)), "4g": (4, 4, (0,)), "7g": (7, 8, (0,))}
+
+
+def mig_slices(node, gpus=1, shape="split"):
+    """A node's GPUs as NVIDIA's driver lists them: with the counters in slices of their own, or as in 1.34."""
+    slices, pool = [], {"name": node, "resourceSliceCount": gpus * (2 if shape == "split" else 1)}
+    for gpu in (f"gpu{index}" for index in range(gpus)):
+        sets = [counter_set(gpu, **_mig_counters(7, 8, 0))]
+        listed = [
+            {"name": f"{gpu}-{profile}-{start}", **device(profile=profile, parent=gpu)}
+            | drawing(gpu, **_mig_counters(compute, memory, start))
+            for profile, (compute, memory, starts) in MIG.items()
+            for start in starts
+        ]
+        if shape == "split":
+            slices.append(devices(f"{node}-{gpu}-counters", [], pool=pool, nodeName=node, sharedCounters=sets))
+        own = {} if shape == "split" else {"sharedCounters": sets}
+        slices.append(devices(f"{node}-{gpu}", listed, pool=pool, nodeName=node, **own))
+    return slices
+
+
+def _mig_counters(compute, memory, start):
+    slices = {f"memory-slice-{index}": 1 for index in range(start, start + memory)}
+    return {"multiprocessors": 14 * compute, "memory": f"{5 * memory}Gi", **slices}
+
+
+def partition(profile, count=1, name="r"):
+    return request(name, count, f'{attribute("profile")} == "{profile}"')
+
+
 def devices(name, listed, zone=None, pool=(), **spec):
     """A slice on the node `name`, or in a zone. `listed` may be a number of plain devices."""
     listed = [{}] * listed if isinstance(listed, int) else listed

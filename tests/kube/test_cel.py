@@ -10,6 +10,7 @@ from moorage import MoorageError, kube
 from moorage.kube.storage.dra.cel import compile_selector
 from tests.kube.build import node, pod
 from tests.kube.build_claims import DRIVER, attribute, claiming, device, device_claim, device_class, devices, request
+from tests.kube.test_dra import outcome
 
 CARD = device(model="A100", cores=4, **{"other.example.com/fast": True})
 CARD["attributes"]["firmware"] = {"version": "1.10.0-rc.2+build"}
@@ -99,3 +100,19 @@ def test_without_the_engine_a_selector_names_its_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "cel_expr_python", None)
     with pytest.raises(MoorageError, match=r"pip install 'moorage\[cel\]'"):
         refusal('device.driver == "not compiled before"')
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        f"{attribute('bus')} == 2",
+        f"has({attribute('late')})",
+        f'device.attributes["{DRIVER}"].exists(name, name == "late")',
+        f'device.attributes["{DRIVER}"].size () == 2',
+        f'device.attributes["{DRIVER}"]["b" + "us"] == 2',
+        f"cel.bind(it, device, it.attributes['{DRIVER}'].bus == 2)",
+    ],
+)
+def test_devices_share_a_result_only_if_the_selector_cannot_tell_them_apart(expression):
+    listed = devices("n1", [device(bus=1), device(bus=2, late=True)])
+    assert outcome(listed, device_claim("c", request(where=expression))) == ["r:d1"]

@@ -3,14 +3,12 @@
 import copy
 import os
 from collections import Counter
-from itertools import combinations, product
 from random import Random
 
 import msgspec
 import pytest
 
 from moorage import kube
-from moorage.kube.storage.dra.search import Option, Rule, solve
 from tests.kube import build_claims as make
 from tests.kube.build import ZONE, cluster_of, kube_config, node, pod
 
@@ -44,12 +42,15 @@ def some_storage(random):
 def some_dra(random):
     pick = random.choice
     listed = [make.device(bus=pick([0, 1])) for _ in range(random.randint(1, 4))]
+    halves_and_whole = [make.device(bus=0) | make.drawing("card", memory=amount) for amount in (1, 1, 2)]
     where = pick([None, None, f"{make.attribute('bus')} == 1"])
     either = {"name": "r", "firstAvailable": [make.subrequest("two", 2), make.subrequest("one", 1, where)]}
     requests = pick([[make.request("r", pick([1, 1, 2, "All"]), where)], [either], [either, make.request("s")]])
     constraints = pick([[], [], [{"matchAttribute": f"{make.DRIVER}/bus"}]])
     choices = [
         (3, make.devices(pick(NODES), listed)),
+        (2, make.devices(pick(NODES), halves_and_whole, sharedCounters=[make.counter_set("card", memory=2)])),
+        (1, make.devices(pick(NODES), [make.device(bus=1) | make.shareable(memory=(2, {"default": 1}))])),
         (1, make.devices("zonal", listed, zone=pick("ab"))),
         (5, make.device_claim(pick(CLAIMS), *requests, constraints=constraints)),
         (1, make.device_claim(pick(CLAIMS), holds=(pick(NODES), "d0"))),
@@ -191,10 +192,11 @@ def test_no_volume_or_device_goes_to_two_claims(seed):
     placed = world.settle(write_share=0.5)
     given = {(each.volume, each.key) for choices in placed for each in choices.volumes if each.volume}
     given |= {
-        (device, each.key)
+        ((result.pool, result.device), each.key)
         for choices in placed
         for each in choices.devices
-        for device in (each.allocation.taken if each.allocation else ())
+        for result in (each.allocation.devices.results if each.allocation else ())
+        if not result.share_id
     }
     assert placed
     assert len({taken for taken, _ in given}) == len(given)
@@ -216,47 +218,3 @@ def test_the_churn_reaches_every_plugin():
         "VolumeZone",
         "DynamicResources",
     }
-
-
-def every_solution(requests, rules):
-    ways = [
-        [
-            (index, picked)
-            for index, option in enumerate(options)
-            for picked in combinations(option.candidates, option.wanted)
-        ]
-        for options in requests
-    ]
-    for solution in product(*ways):
-        picks = [
-            (options[index], each)
-            for options, (index, picked) in zip(requests, solution, strict=True)
-            for each in picked
-        ]
-        clashes = (
-            one == other and (not later.admin or later.claim == earlier.claim)
-            for (earlier, one), (later, other) in combinations(picks, 2)
-        )
-        seen = [[rule.values[each] for option, each in picks if at in option.rules] for at, rule in enumerate(rules)]
-        if not any(clashes) and all(
-            None not in values and len(set(values)) == (len(values) if rule.distinct else bool(values))
-            for rule, values in zip(rules, seen, strict=True)
-        ):
-            yield solution
-
-
-def test_the_search_finds_what_trying_everything_finds_first():
-    random, solved = Random(0), Counter()
-
-    def option(claim):
-        candidates = tuple(sorted(random.sample(range(5), random.randint(2, 5))))
-        rules = tuple(each for each in range(2) if random.random() < 0.3)
-        return Option(claim, random.randint(1, 2), candidates, random.random() < 0.15, rules)
-
-    for _ in range(400):
-        requests = tuple(tuple(option(claim) for _ in range(random.randint(1, 2))) for claim in (0, 0, 1))
-        rules = tuple(Rule(distinct, tuple(random.choices([0, 0, 1, 1, None], k=5))) for distinct in (False, True))
-        expected = next(every_solution(requests, rules), "none")
-        assert solve(requests, rules) == expected
-        solved[expected != "none"] += 1
-    assert min(solved[True], solved[False]) > 50

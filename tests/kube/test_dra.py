@@ -111,10 +111,10 @@ def test_reads_v1beta1():
 @pytest.mark.parametrize(
     ("listed", "claim", "named"),
     [
-        ({"consumesCounters": [{"counterSet": "card"}]}, device_claim("c"), "consumesCounters"),
-        ({"allowMultipleAllocations": True}, device_claim("c"), "allowMultipleAllocations"),
-        ({"bindingConditions": ["attached"]}, device_claim("c"), "bindingConditions"),
-        ({}, device_claim("c", request(capacity={"requests": {"memory": "1Gi"}})), "capacity requests"),
+        ({"consumesCounters": [{"counterSet": "card"}]}, device_claim("c"), "has no counter set card"),
+        ({"consumesCounters": [{"counterSet": "a", "compatibilityGroups": ["b"]}]}, device_claim("c"), "Groups"),
+        ({"nodeAllocatableResources": {"cpu": {}}}, device_claim("c"), "nodeAllocatableResources"),
+        ({}, device_claim("c", request(derivedAttributes=[{"name": "a"}])), "derivedAttributes"),
         ({}, device_claim("c", request(allocationMode="Most")), "allocationMode Most"),
         ({}, device_claim("c", {"name": "r", "bestOf": []}), "only exactly and firstAvailable"),
         ({}, device_claim("c", constraints=[{"nearby": "bus"}]), "only the constraints"),

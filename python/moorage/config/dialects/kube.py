@@ -29,6 +29,7 @@ WEIGHTS = {
     "NodeResourcesFit": 1,
     "PodTopologySpread": 2,
     "InterPodAffinity": 2,
+    "DynamicResources": 2,
     "NodeResourcesBalancedAllocation": 1,
     "ImageLocality": 1,
 }
@@ -37,7 +38,7 @@ PLUGINS = tuple(dict.fromkeys((*FILTERS, *WEIGHTS)))
 # These default plugins have no class: the engine itself does their work.
 _BUILT_IN = ("SchedulingGates", "PrioritySort", "DefaultPreemption", "DefaultBinder")
 _DEFAULTS = {name: WEIGHTS.get(name, 1) for name in (*PLUGINS, *_BUILT_IN)}
-_MAY_SCORE = (*WEIGHTS, "VolumeBinding", "DynamicResources")
+_MAY_SCORE = (*WEIGHTS, "VolumeBinding")
 _POINTS = (
     *("multiPoint", "preEnqueue", "queueSort", "preFilter", "filter", "postFilter", "preScore", "score"),
     *("reserve", "permit", "preBind", "bind", "postBind"),

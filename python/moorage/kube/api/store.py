@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 from moorage.kube.api.objects import KubeObject
+from moorage.kube.api.versions import changes_up_to
 
 _Object = TypeVar("_Object", bound=KubeObject)
 
@@ -12,7 +13,9 @@ _Object = TypeVar("_Object", bound=KubeObject)
 class Store:
     """Objects by kind, namespace and name. Plugins read and watch it; only its `Cluster` changes it."""
 
-    def __init__(self) -> None:
+    def __init__(self, kube_version: str | None = None) -> None:
+        self.changes = changes_up_to(kube_version)
+        """How the kube-scheduler to agree with differs from 1.34."""
         self._objects: defaultdict[type[KubeObject], dict[str, dict[str, Any]]] = defaultdict(dict)
         self._watchers: defaultdict[type[KubeObject], list[Callable[[Any, Any], None]]] = defaultdict(list)
 

@@ -59,9 +59,9 @@ class Cluster:
         scheduler_name: str | None = None,
         **options: Any,
     ) -> None:
-        self.store = ClusterStore()
+        self.store = ClusterStore(kube_version)
         given = DEFAULT_CONFIG if config is None else load_config(config)
-        resolved, everywhere, self.profiles = build_profiles(given, plugins, self.store, kube_version)
+        resolved, everywhere, self.profiles = build_profiles(given, plugins, self.store)
         self.notes = list(skipped_note(resolved))
         """What was left out of the configuration or the input, which every answer repeats."""
         resolved, everywhere = with_shared_gpus(resolved, everywhere)

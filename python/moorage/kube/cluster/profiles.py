@@ -2,7 +2,6 @@
 
 import copy
 import os
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,10 +12,10 @@ from msgspec import structs
 from moorage.config.dialects.kube import default_plugins
 from moorage.config.model import Config, PluginEntry, ProfileConfig
 from moorage.config.plugin_names import KUBE_PREFIX, SKIPPED_PREFIX
-from moorage.errors import InputError
 from moorage.framework.plugin import Plugin
 from moorage.kube.api.kinds import Pod
 from moorage.kube.api.store import Store
+from moorage.kube.api.versions import Change
 from moorage.kube.plugins import DEFAULT_PLUGINS
 from moorage.kube.plugins.base import KubePlugin
 from moorage.loader.arguments import bound_arguments
@@ -24,9 +23,6 @@ from moorage.loader.specs import PluginSource, find_plugins, instantiate, missin
 
 FIT = "NodeResourcesFit"
 BALANCED = "NodeResourcesBalancedAllocation"
-
-_VERSION = re.compile(r"v?1\.([0-9]{1,3})(?:[.+-].*)?")
-_FIRST_TO_SCORE_IMPROVEMENT = 36
 
 
 @dataclass(frozen=True)
@@ -60,10 +56,10 @@ class _ProfileSlot(NamedTuple):
 
 
 def build_profiles(
-    config: Config, sources: Iterable[PluginSource], store: Store, kube_version: str | None
+    config: Config, sources: Iterable[PluginSource], store: Store
 ) -> tuple[Config, list[Plugin], dict[str, Profile]]:
     """The configuration with instances in its profiles, the plugins added to every profile, and profiles by name."""
-    old_balance = kube_version is not None and _minor(kube_version) < _FIRST_TO_SCORE_IMPROVEMENT
+    old_balance = Change.IMPROVEMENT_IN_BALANCE_SCORED not in store.changes
     listed: Iterable[PluginSource] = [sources] if isinstance(sources, Plugin | type | str | os.PathLike) else sources
     sourced = [(found, bound_arguments(source, found)) for source in listed for found in find_plugins(source)]
     supplied, arguments_of = [found for found, _ in sourced], {id(found): given for found, given in sourced}
@@ -147,9 +143,3 @@ def _create(found: object, arguments: Mapping[str, Any], store: Store) -> Plugin
     if isinstance(plugin, KubePlugin):
         plugin.store = store
     return plugin
-
-
-def _minor(kube_version: str) -> int:
-    if not (found := _VERSION.fullmatch(kube_version.strip())):
-        raise InputError(f"{kube_version!r} is not a version of Kubernetes, such as 1.34")
-    return int(found[1])

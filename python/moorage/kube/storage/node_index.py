@@ -63,6 +63,10 @@ class NodeSelectorIndex(Generic[_Item]):
             self._nodes[node.name] = node
             for index_key in _node_keys(node):
                 self._node_names.add(index_key, node.name)
+        return self.reachable(node)
+
+    def reachable(self, node: KubeNode) -> list[_Item]:
+        """`for_node`, without remembering the node for `nodes_of`."""
         near = (self._items[name] for name in self._item_names.union(_node_keys(node)))
         return [item for item, selector in near if selects(selector, node)]
 

@@ -17,10 +17,10 @@ class Choices(NamedTuple):
 
 
 class ClusterStore(Store):
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, kube_version: str | None = None) -> None:
+        super().__init__(kube_version)
         self.volumes = VolumeCache(self)
         self.devices = DeviceCache(self)
 
     def use_ledger_of(self, engine: Engine) -> None:
-        self.volumes.engine = self.devices.engine = engine
+        self.volumes.engine = self.devices.engine = self.devices.inventory.engine = engine

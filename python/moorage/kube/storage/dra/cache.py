@@ -1,24 +1,21 @@
-"""The state of a cluster's devices, with the allocations that are assumed."""
+"""What pods need of a cluster's devices, and what each would get on a node."""
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from moorage._core import Claim
 from moorage.kube.api.kinds import KubeNode, Pod
-from moorage.kube.api.selectors import NodeSelector, NodeSelectorTerm
 from moorage.kube.api.store import Store
-from moorage.kube.storage.assume import AssumeCache, Draw, TrackingReader
-from moorage.kube.storage.dra.allocator import Allocator, NodeDevices, Picks, devices_of, match_selectors
+from moorage.kube.storage.assume import AssumeCache, TrackingReader
+from moorage.kube.storage.dra.allocator import Allocator, Pick
+from moorage.kube.storage.dra.capacity import default_shares
+from moorage.kube.storage.dra.inventory import Inventory, draws_of
 from moorage.kube.storage.dra.kinds import (
-    AllocatedDevices,
     Allocation,
     ClaimTemplate,
     Configuration,
     DeviceClass,
-    DeviceId,
     ResourceClaim,
-    ResourceSlice,
-    Result,
     TaintRule,
 )
 from moorage.kube.storage.dra.needs import (
@@ -30,9 +27,11 @@ from moorage.kube.storage.dra.needs import (
     class_selectors,
     extended_requests,
     resolve_claims,
+    score_of,
     unallocated_claim,
 )
-from moorage.kube.storage.node_index import MultiMap, NodeSelectorIndex, selects, single_node_selector
+from moorage.kube.storage.dra.results import allocation_of
+from moorage.kube.storage.node_index import selects
 
 _IMPLICIT_RESOURCE = "deviceclass.resource.kubernetes.io/"
 
@@ -54,33 +53,38 @@ class DeviceCache(AssumeCache[DeviceNeed | str | None, DeviceChoice]):
         super().__init__(store, DeviceChoice, (ResourceClaim, ClaimTemplate, DeviceClass))
         self.classes: dict[str, DeviceClass] = {}
         """The DeviceClass that backs each extended resource. The dict is replaced on a change, never mutated."""
-        self._slices: NodeSelectorIndex[ResourceSlice] = NodeSelectorIndex(store)
-        self._slices_by_pool: MultiMap[tuple[str, str]] = MultiMap()
-        self._devices_by_node: dict[str, NodeDevices] = {}
+        self.inventory = Inventory(store, self._notify)
         store.watch(ResourceClaim, self._claim_changed)
-        store.watch(ResourceSlice, self._slice_changed)
         store.watch(DeviceClass, self._class_changed)
         store.watch(TaintRule, lambda _old, _new: self._notify([None]))
-        store.watch(KubeNode, self._node_changed)
 
     def refusal(self, need: DeviceNeed, node: KubeNode) -> str | None:
         try:
-            shared = (each.shared_as for each in need.unallocated)
-            self._allocate(need, node, [self._assumed(key, for_filter_on=node) if key else None for key in shared])
+            self._allocator(need, node, self._shared_choices(need, node))
         except RefusalError as refusal:
             return str(refusal)
         return None
 
+    def score(self, need: DeviceNeed, node: KubeNode) -> int:
+        """What the alternatives of `firstAvailable` that the pod would get on a node earn."""
+        assumed = self._shared_choices(need, node)
+        try:
+            allocator = self._allocator(need, node, assumed)
+        except RefusalError:
+            return 0
+        score = need.allocated_score + sum(each.score for each in (allocator.alternatives() if allocator else ()))
+        return score + sum(score_of(it.choice.claim.spec.devices, it.choice.allocation) for it in assumed if it)
+
     def count_devices(self, resource: str, node: KubeNode) -> tuple[int, int]:
-        """How many devices back an extended resource on a node, and how many of them are in use."""
+        """How much of an extended resource the devices of a node can back, and how much of that is in use."""
         try:
             selectors = class_selectors(self.classes[resource])
         except RefusalError:
             return 0, 0
+        on_node, supply = self.inventory.on(node)
         # A device whose selector gives an error is counted, so that the filter runs and reports the error.
-        devices = [each for each in self._devices_on(node).devices if match_selectors(selectors, each)]
-        in_use = self._in_use(node)
-        return len(devices), sum(each.id in in_use for each in devices)
+        shares = {index: default_shares(on_node.devices[index]) for index, _ in on_node.selected(selectors)}
+        return sum(shares.values()), sum(shares.get(index, 0) for index in supply.taken)
 
     def choose(self, pod: Pod, node: KubeNode) -> list[Claim] | str:
         if not isinstance(need := self.need(pod), DeviceNeed):
@@ -89,48 +93,39 @@ class DeviceCache(AssumeCache[DeviceNeed | str | None, DeviceChoice]):
         unallocated = [each for each in sources if not (each.claim and each.claim.status.allocation)]
         assumed = [self._assumed(each.key) if each.claim else None for each in unallocated]
         try:
-            picks, backed = self._allocate(need, node, assumed)
+            allocator = self._allocator(need, node, assumed)
         except RefusalError as refusal:
             return str(refusal)
+        picks = iter(allocator.picks() if allocator else ())
         chosen = {each.key: Claim(DeviceChoice(each.key, each.claim, None), None, ()) for each in sources}
         for (key, claim, devices), known in zip(unallocated, assumed, strict=True):
-            chosen[key] = known or self._new_claim(DeviceChoice(key, claim, None), picks.pop(0), devices.config, node)
-        if backed:
-            chosen[f"{pod.key}/"] = self._new_claim(DeviceChoice(f"{pod.key}/", None, None, backed), picks[0], (), node)
+            choice = DeviceChoice(key, claim, None)
+            chosen[key] = known or self._new_claim(pod, choice, next(picks), devices.config, node)
+        if backed := need.backed_on(node):
+            choice = DeviceChoice(f"{pod.key}/", None, None, backed)
+            chosen[choice.key] = self._new_claim(pod, choice, next(picks), (), node)
         return list(chosen.values())
 
-    def _allocate(
-        self, need: DeviceNeed, node: KubeNode, assumed: Sequence[Claim | None]
-    ) -> tuple[list[Picks], tuple[ExtendedResourceRequest, ...]]:
-        """`assumed` has what the ledger has already chosen for each unallocated claim. The others get picks."""
-        backed = tuple(each for each in need.backed if not node.allocatable[each.resource])
+    def _shared_choices(self, need: DeviceNeed, node: KubeNode) -> list[Claim | None]:
+        return [self._assumed(it.shared_as, for_filter_on=node) if it.shared_as else None for it in need.unallocated]
+
+    def _allocator(self, need: DeviceNeed, node: KubeNode, assumed: Sequence[Claim | None]) -> Allocator | None:
+        """`assumed` has what the ledger has already chosen for each unallocated claim. The allocator meets the rest."""
         claims = [claim for claim, known in zip(need.unallocated, assumed, strict=True) if known is None]
-        claims += [UnallocatedClaim(tuple((each.request,) for each in backed))] if backed else []
-        picks = []
-        if claims:
-            allocator = Allocator(self._devices_on(node), self._in_use(node), list(self._store.all(TaintRule)))
-            picks = allocator.allocate(claims)
+        if backed := need.backed_on(node):
+            claims.append(UnallocatedClaim(tuple((each.request,) for each in backed)))
+        allocator = Allocator(claims, *self.inventory.on(node), list(self._store.all(TaintRule))) if claims else None
         selectors = (*need.node_selectors, *(each.choice.allocation.node_selector for each in assumed if each))
         if not all(selects(nodes, node) for nodes in selectors):
             raise RefusalError("resourceclaim not available on the node")
-        return picks, backed
-
-    def _in_use(self, node: KubeNode) -> set[DeviceId]:
-        pools = {each.id[:2] for each in self._devices_on(node).devices}
-        self.engine.read_pools([_pool(*each) for each in pools], node.name)
-        return {(*pool, device) for pool in pools for device in self.engine.drawn(_pool(*pool))}
-
-    def _devices_on(self, node: KubeNode) -> NodeDevices:
-        if node.name not in self._devices_by_node:
-            self._devices_by_node[node.name] = devices_of(node, self._slices.for_node(node))
-        return self._devices_by_node[node.name]
+        return allocator
 
     def _claims_of(self, pod: Pod) -> Iterable[str]:
         return [f"{pod.namespace}/{name}" for each in pod.spec.resource_claims if (name := claim_name(pod, each))]
 
     def _compute_need(self, pod: Pod, reader: TrackingReader) -> DeviceNeed | str | None:
         """The pod's need: None if it needs no devices, or a string with the reason if no node can serve it."""
-        node_selectors, unallocated = [], []
+        node_selectors, unallocated, score = [], [], 0
         reader.dependencies.update(("resource", name) for name in pod.demand.extended)
         try:
             for key, claim, devices in resolve_claims(pod, reader):
@@ -138,39 +133,22 @@ class DeviceCache(AssumeCache[DeviceNeed | str | None, DeviceChoice]):
                     unallocated.append(
                         unallocated_claim(devices, key if self._is_shared(key, reader) else None, reader)
                     )
-                elif allocation.node_selector:
-                    node_selectors.append(allocation.node_selector)
+                else:
+                    node_selectors += [allocation.node_selector] if allocation.node_selector else []
+                    score += score_of(devices, allocation)
             resources = [name for name in pod.demand.extended if name in self.classes]
             backed = tuple(each for name in resources for each in extended_requests(pod, name, self.classes[name]))
         except RefusalError as refusal:
             return str(refusal)
-        need = DeviceNeed(tuple(node_selectors), tuple(unallocated), backed)
+        need = DeviceNeed(tuple(node_selectors), tuple(unallocated), backed, score)
         return need if pod.spec.resource_claims or backed else None
 
-    def _new_claim(self, choice: DeviceChoice, picks: Picks, config: Sequence[Configuration], node: KubeNode) -> Claim:
-        allocation = self._allocation(picks, config, node)
-        return self._assume(choice._replace(allocation=allocation), node, _draws(allocation))
-
-    def _allocation(self, picks: Picks, own_config: Sequence[Configuration], node: KubeNode) -> Allocation:
-        results = tuple(
-            Result(request.name, *device.id, request.admin, request.tolerations) for request, device in picks
-        )
-        requests: dict[str, list[str]] = {}
-        for request in dict.fromkeys(request for request, _ in picks):
-            requests.setdefault(request.class_name, []).append(request.name)
-        classes = filter(None, (self._store.get(DeviceClass, name) for name in requests))
-        used = {name for each in results for name in (each.request, each.request.partition("/")[0])}
-        config = [
-            Configuration("FromClass", tuple(requests[device_class.name]), each.opaque)
-            for device_class in classes
-            for each in device_class.spec.config
-        ]
-        config += [
-            Configuration("FromClaim", each.requests, each.opaque)
-            for each in own_config
-            if not each.requests or not used.isdisjoint(each.requests)
-        ]
-        return Allocation(AllocatedDevices(results, tuple(config)), _nodes_of(picks, node))
+    def _new_claim(
+        self, pod: Pod, choice: DeviceChoice, picks: list[Pick], config: Sequence[Configuration], node: KubeNode
+    ) -> Claim:
+        identity = f"{choice.key}/{(choice.claim or pod).metadata.uid}"
+        allocation = allocation_of(identity, picks, config, node, self._store)
+        return self._assume(choice._replace(allocation=allocation), node, draws_of(allocation))
 
     def _is_unconfirmed(self, choice: DeviceChoice) -> bool:
         if (claim := choice.claim) is None:
@@ -182,21 +160,7 @@ class DeviceCache(AssumeCache[DeviceNeed | str | None, DeviceChoice]):
     def _claim_changed(self, old: ResourceClaim | None, new: ResourceClaim | None) -> None:
         changed = new or old
         assert changed is not None
-        self._report(changed.key, _draws(new.status.allocation if new else None), is_deleted=new is None)
-
-    def _slice_changed(self, old: ResourceSlice | None, new: ResourceSlice | None) -> None:
-        nodes = []
-        if old is not None:
-            self._slices_by_pool.discard((old.spec.driver, old.spec.pool.name), old.name)
-            nodes += self._slices.remove(old.name)
-        if new is not None:
-            self._slices_by_pool.add((new.spec.driver, new.spec.pool.name), new.name)
-            nodes += self._slices.put(new.name, new, new.spec.nodes)
-        if old is not None and (old.spec.driver, old.spec.pool.name) not in self._slices_by_pool:
-            self.engine.forget_pool(_pool(old.spec.driver, old.spec.pool.name))
-        for node in nodes:
-            self._devices_by_node.pop(node, None)
-        self._notify(nodes)
+        self._report(changed.key, draws_of(new.status.allocation if new else None), is_deleted=new is None)
 
     def _class_changed(self, _old: DeviceClass | None, _new: DeviceClass | None) -> None:
         before, self.classes = self.classes, {}
@@ -207,30 +171,7 @@ class DeviceCache(AssumeCache[DeviceNeed | str | None, DeviceChoice]):
             if before.get(name) is not self.classes.get(name):
                 self._invalidate(("resource", name))
 
-    def _node_changed(self, old: KubeNode | None, _new: KubeNode | None) -> None:
-        if old is not None:
-            self._devices_by_node.pop(old.name, None)
-
-
-def _pool(driver: str, pool: str) -> str:
-    return f"ResourcePool/{driver}/{pool}"
-
-
-def _draws(allocation: Allocation | None) -> list[Draw]:
-    return [(_pool(driver, pool), device, 1) for driver, pool, device in (allocation.taken if allocation else ())]
-
 
 def _newest_first(device_class: DeviceClass) -> tuple[float, str]:
     created = device_class.metadata.creation_timestamp
     return -created.timestamp() if created else 0, device_class.name
-
-
-def _nodes_of(picks: Picks, node: KubeNode) -> NodeSelector | None:
-    """The nodes that can reach all of the devices."""
-    selectors = [device.nodes for _, device in picks if device.nodes is not None]
-    terms = [term for each in selectors for term in each.node_selector_terms]
-    is_local = any(device.details.binds_to_node for _, device in picks) or any(term.match_fields for term in terms)
-    if is_local or len(terms) > len(selectors):
-        return single_node_selector(node.name)
-    requirements = tuple(dict.fromkeys(each for term in terms for each in term.match_expressions))
-    return NodeSelector((NodeSelectorTerm(requirements),)) if requirements else None

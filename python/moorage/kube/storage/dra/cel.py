@@ -19,7 +19,12 @@ if TYPE_CHECKING:
 _CPU_SECONDS = 2.0
 _CPU_SECONDS_PER_DEVICE = 0.001
 
-_MAX_CACHED_RESULTS = 256
+_MAX_CACHED_RESULTS = 4096
+# A read of one named value of the device. A name before a bracket, or before a comment, may be a call on the whole map.
+_NAMED_READ = re.compile(
+    r"\bdevice\.(?:driver\b|allowMultipleAllocations\b|"
+    r"""(attributes|capacity)\[(["'])([\w.-]+)\2\]\.(\w++)(?!\s*[(/]))"""
+)
 _INDEXED = re.compile(r"""\b(attributes|capacity)\s*\[\s*["']([^"']*)["']""")
 _TESTED = re.compile(r"""["']([^"']*)["']\s*in\s+device\s*\.\s*(attributes|capacity)\b(?!\s*[\[.])""")
 _NOISE = re.compile(r"^[A-Z_]+: (ERROR: <input>:\d+:\d+: )?| \(in container ''\)| \[[A-Z_]+\]$")
@@ -34,14 +39,30 @@ class Program:
         tested = {(field, domain) for domain, field in _TESTED.findall(expression)}
         self._empty = set(_INDEXED.findall(expression)) - tested
         self._seconds_left = _CPU_SECONDS
+        reads = _NAMED_READ.findall(expression)
+        is_all_named = len(reads) == len(re.findall(r"\bdevice\b", expression))
+        self._reads = [(it[0], f"{it[2]}/{it[3]}", it[3]) for it in reads if it[0]] if is_all_named else None
+        self._results: dict[object, bool | str] = {}
 
     def run(self, device: Device) -> bool | str:
+        """Devices that agree on all that the expression reads share a result, as a cluster's GPUs nearly all do."""
         if self._seconds_left < 0:
             return "it takes too long"
         start = thread_time()
-        result = self._evaluate(device)
+        if (result := self._results.get(seen := self._seen_of(device))) is None:
+            if len(self._results) >= _MAX_CACHED_RESULTS:
+                self._results.clear()
+            result = self._results[seen] = self._evaluate(device)
         self._seconds_left += _CPU_SECONDS_PER_DEVICE - (thread_time() - start)
         return result
+
+    def _seen_of(self, device: Device) -> object:
+        if self._reads is None:
+            return device
+        seen: list[object] = [device.id[0], device.is_shared]
+        for field, *names in self._reads:
+            seen += map((device.details.attributes if field == "attributes" else device.details.capacity).get, names)
+        return tuple(seen)
 
     def _evaluate(self, device: Device) -> bool | str:
         from cel_expr_python.cel import Type
@@ -77,13 +98,9 @@ def compile_selector(expression: str) -> Program | str:
 
 
 def matches(expression: str, device: Device) -> bool | str:
-    """Whether a device matches a selector, or the error message. The result is cached on the device."""
-    if (result := device.selector_results.get(expression)) is None:
-        if len(device.selector_results) >= _MAX_CACHED_RESULTS:
-            device.selector_results.clear()
-        program = compile_selector(expression)
-        result = device.selector_results[expression] = program if isinstance(program, str) else program.run(device)
-    return result
+    """Whether a device matches a selector, or the error message."""
+    program = compile_selector(expression)
+    return program if isinstance(program, str) else program.run(device)
 
 
 def _constant(literal: str) -> str:

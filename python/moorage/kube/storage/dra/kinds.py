@@ -1,6 +1,6 @@
 """The kinds of `resource.k8s.io`, in `v1`, `v1beta2` and `v1beta1`."""
 
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Annotated, Any
 
 from msgspec import Meta, field
@@ -15,6 +15,22 @@ _Int64 = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
 
 DeviceId = tuple[str, str, str]
 """The driver, the pool and the name."""
+
+Quantity = str | int | float
+
+_MOST_NANOS = 2**63 * 10**9
+
+
+@lru_cache(maxsize=4096)
+def nanos(quantity: Quantity) -> int:
+    """An amount in billionths, from 0 up to the largest that Kubernetes has."""
+    return min(max(parse_quantity(str(quantity)), 0), _MOST_NANOS)
+
+
+def _check(*quantities: Quantity | None) -> None:
+    for each in quantities:
+        if each is not None:
+            nanos(each)
 
 
 class Cel(Model, frozen=True):
@@ -58,11 +74,43 @@ class Attribute(Model, frozen=True):
 _UNKNOWN_TYPE = Attribute()
 
 
-class Capacity(Model, frozen=True):
-    value: str | int | float
+class ValidRange(Model, frozen=True):
+    min: Quantity = 0
+    max: Quantity | None = None
+    step: Quantity = 0
 
     def __post_init__(self) -> None:
-        parse_quantity(str(self.value))
+        _check(self.min, self.max, self.step)
+
+
+class RequestPolicy(Model, frozen=True):
+    default: Quantity | None = None
+    valid_values: tuple[Quantity, ...] = ()
+    valid_range: ValidRange | None = None
+
+    def __post_init__(self) -> None:
+        _check(self.default, *self.valid_values)
+
+
+class Capacity(Model, frozen=True):
+    """A capacity of a device, or a counter, which has no policy."""
+
+    value: Quantity
+    request_policy: RequestPolicy = RequestPolicy()
+
+    def __post_init__(self) -> None:
+        nanos(self.value)
+
+
+class CounterSet(Model, frozen=True):
+    name: str
+    counters: dict[str, Capacity] = field(default_factory=dict)
+
+
+class CounterConsumption(Model, frozen=True):
+    counter_set: str
+    counters: dict[str, Capacity] = field(default_factory=dict)
+    compatibility_groups: tuple[str, ...] = ()
 
 
 class DeviceTaint(Model, frozen=True):
@@ -87,19 +135,19 @@ class DeviceDetails(NodeSelection, frozen=True):
     capacity: dict[str, Capacity] = field(default_factory=dict)
     taints: tuple[DeviceTaint, ...] = ()
     binds_to_node: bool = False
-    consumes_counters: tuple[Model, ...] = ()
+    consumes_counters: tuple[CounterConsumption, ...] = ()
     allow_multiple_allocations: bool = False
     binding_conditions: tuple[str, ...] = ()
+    binding_failure_conditions: tuple[str, ...] = ()
+    node_allocatable_resource_mappings: dict[str, Model] | None = None
+    node_allocatable_resources: dict[str, Model] | None = None
 
     @property
     def unsupported_field(self) -> str | None:
         """The name of a field that is set but that moorage does not support, if there is one."""
-        fields = {
-            "consumesCounters": self.consumes_counters,
-            "allowMultipleAllocations": self.allow_multiple_allocations,
-            "bindingConditions": self.binding_conditions,
-        }
-        return next((name for name, value in fields.items() if value), None)
+        if self.node_allocatable_resource_mappings:
+            return "nodeAllocatableResourceMappings"
+        return "nodeAllocatableResources" if self.node_allocatable_resources else None
 
 
 class ListedDevice(DeviceDetails, frozen=True, kw_only=True):
@@ -120,6 +168,8 @@ class SliceSpec(NodeSelection, frozen=True, kw_only=True):
     all_nodes: bool = False
     per_device_node_selection: bool = False
     devices: tuple[ListedDevice, ...] = ()
+    shared_counters: tuple[CounterSet, ...] = ()
+    skip_node_operations: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if not (self.nodes or self.all_nodes or self.per_device_node_selection):
@@ -127,15 +177,16 @@ class SliceSpec(NodeSelection, frozen=True, kw_only=True):
 
 
 class Device:
-    """A device in one version of a ResourceSlice, with the cached results of CEL selectors."""
+    """A device in one version of a ResourceSlice."""
 
-    __slots__ = ("details", "id", "nodes", "selector_results")
+    __slots__ = ("details", "id", "is_shared", "nodes", "unsupported_field")
 
-    def __init__(self, spec: SliceSpec, listed: ListedDevice) -> None:
+    def __init__(self, spec: SliceSpec, listed: ListedDevice, nodes: NodeSelector | None) -> None:
         self.id: DeviceId = spec.driver, spec.pool.name, listed.name
         self.details = listed.basic or listed
-        self.nodes = (self.details if spec.per_device_node_selection else spec).nodes
-        self.selector_results: dict[str, bool | str] = {}
+        self.nodes = self.details.nodes if spec.per_device_node_selection else nodes
+        self.is_shared = self.details.allow_multiple_allocations
+        self.unsupported_field = "skipNodeOperations" if spec.skip_node_operations else self.details.unsupported_field
 
     def attribute(self, qualified_name: str) -> Attribute | None:
         attributes = self.details.attributes
@@ -149,7 +200,8 @@ class ResourceSlice(KubeObject, frozen=True):
 
     @cached_property
     def devices(self) -> tuple[Device, ...]:
-        return tuple(Device(self.spec, each) for each in self.spec.devices)
+        nodes = self.spec.nodes
+        return tuple(Device(self.spec, each, nodes) for each in self.spec.devices)
 
 
 class RuleSelector(Model, frozen=True):
@@ -176,6 +228,13 @@ class TaintRule(KubeObject, frozen=True):
         return all(part in (None, actual) for part, actual in zip(wanted, device, strict=True))
 
 
+class CapacityRequests(Model, frozen=True):
+    requests: dict[str, Quantity] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        _check(*self.requests.values())
+
+
 class ExactDeviceRequest(Model, frozen=True):
     name: str = ""
     device_class_name: str = ""
@@ -184,7 +243,8 @@ class ExactDeviceRequest(Model, frozen=True):
     count: Annotated[int, Meta(ge=0)] = 0
     admin_access: bool = False
     tolerations: tuple[Toleration, ...] = ()
-    capacity: Model | None = None
+    capacity: CapacityRequests | None = None
+    derived_attributes: tuple[Model, ...] = ()
 
 
 class Request(ExactDeviceRequest, frozen=True):
@@ -198,6 +258,10 @@ class Constraint(Model, frozen=True):
     requests: tuple[str, ...] = ()
     match_attribute: str = ""
     distinct_attribute: str = ""
+
+    @property
+    def attribute(self) -> str:
+        return self.match_attribute or self.distinct_attribute
 
 
 class DeviceClaim(Model, frozen=True):
@@ -217,6 +281,13 @@ class Result(Model, frozen=True, omit_defaults=True):
     device: str
     admin_access: bool = False
     tolerations: tuple[Toleration, ...] = ()
+    share_id: str | None = field(default=None, name="shareID")
+    consumed_capacity: dict[str, Quantity] = field(default_factory=dict)
+    binding_conditions: tuple[str, ...] = ()
+    binding_failure_conditions: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        _check(*self.consumed_capacity.values())
 
 
 class AllocatedDevices(Model, frozen=True, omit_defaults=True):

@@ -3,12 +3,14 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from moorage.kube.api.kinds import Pod
+from moorage.kube.api.kinds import KubeNode, Pod
 from moorage.kube.api.selectors import NodeSelector, Toleration
 from moorage.kube.api.specs import PodClaim
 from moorage.kube.storage.assume import TrackingReader, is_owned_by
+from moorage.kube.storage.dra.capacity import CapacityRequest
 from moorage.kube.storage.dra.cel import compile_selector
 from moorage.kube.storage.dra.kinds import (
+    Allocation,
     ClaimTemplate,
     Constraint,
     DeviceClaim,
@@ -17,8 +19,11 @@ from moorage.kube.storage.dra.kinds import (
     Request,
     ResourceClaim,
     Selector,
+    nanos,
 )
 from moorage.kube.storage.dra.search import MAX_DEVICES_PER_CLAIM
+
+_MAX_ALTERNATIVES = 8
 
 
 class RefusalError(Exception):
@@ -37,6 +42,9 @@ class DeviceSubRequest(NamedTuple):
     """The number of devices, or None for `allocationMode: All`."""
     admin: bool = False
     tolerations: tuple[Toleration, ...] = ()
+    capacity: CapacityRequest = ()
+    score: int = 0
+    """What a node earns by meeting this alternative of `firstAvailable`."""
 
 
 class UnallocatedClaim(NamedTuple):
@@ -65,6 +73,15 @@ class DeviceNeed(NamedTuple):
     """The node selectors of the claims that are already allocated."""
     unallocated: tuple[UnallocatedClaim, ...]
     backed: tuple[ExtendedResourceRequest, ...]
+    allocated_score: int
+    """What the alternatives of the claims that are already allocated earn, on every node alike."""
+
+    def backed_on(self, node: KubeNode) -> tuple[ExtendedResourceRequest, ...]:
+        return tuple(each for each in self.backed if not node.allocatable[each.resource])
+
+    @property
+    def has_alternatives(self) -> bool:
+        return any(alternatives[0].score for claim in self.unallocated for alternatives in claim.requests)
 
 
 class ResolvedClaim(NamedTuple):
@@ -108,7 +125,7 @@ def _usable_claim(pod: Pod, name: str, reader: TrackingReader, *, must_own: bool
 
 def unallocated_claim(devices: DeviceClaim, shared_as: str | None, reader: TrackingReader) -> UnallocatedClaim:
     requests = tuple(tuple(_subrequests(request, reader)) for request in devices.requests)
-    if not all(each.match_attribute or each.distinct_attribute for each in devices.constraints):
+    if not all(each.attribute for each in devices.constraints):
         raise RefusalError("moorage supports only the constraints matchAttribute and distinctAttribute")
     if (least := sum(min(each.wanted or 0 for each in options) for options in requests)) > MAX_DEVICES_PER_CLAIM:
         raise RefusalError(f"number of requested devices {least} exceeds the claim limit of {MAX_DEVICES_PER_CLAIM}")
@@ -118,8 +135,19 @@ def unallocated_claim(devices: DeviceClaim, shared_as: str | None, reader: Track
 def _subrequests(request: Request, reader: TrackingReader) -> Iterator[DeviceSubRequest]:
     if not request.first_available:
         yield _subrequest(request.name, request.exactly or request, reader)
-    for each in request.first_available:
-        yield _subrequest(f"{request.name}/{each.name}", each, reader)
+    for each, (name, score) in zip(request.first_available, _scores(request), strict=True):
+        yield _subrequest(name, each, reader)._replace(score=score)
+
+
+def _scores(request: Request) -> Iterator[tuple[str, int]]:
+    for place, each in enumerate(request.first_available):
+        yield f"{request.name}/{each.name}", max(_MAX_ALTERNATIVES - place, 0)
+
+
+def score_of(devices: DeviceClaim, allocation: Allocation) -> int:
+    """What the alternatives that an allocation has used earn."""
+    used = {each.request for each in allocation.devices.results}
+    return sum(score for request in devices.requests for name, score in _scores(request) if name in used)
 
 
 def _subrequest(name: str, exact: ExactDeviceRequest, reader: TrackingReader) -> DeviceSubRequest:
@@ -129,11 +157,13 @@ def _subrequest(name: str, exact: ExactDeviceRequest, reader: TrackingReader) ->
         raise RefusalError(f"request {name}: device class {exact.device_class_name} does not exist")
     if exact.allocation_mode not in ("", "ExactCount", "All"):
         raise RefusalError(f"request {name}: moorage does not support the allocationMode {exact.allocation_mode}")
-    if exact.capacity is not None:
-        raise RefusalError(f"request {name}: moorage does not support capacity requests")
+    if exact.derived_attributes:
+        raise RefusalError(f"request {name}: moorage does not support derivedAttributes")
     selectors = class_selectors(device_class) + _expressions(f"request {name}", exact.selectors)
     wanted = None if exact.allocation_mode == "All" else exact.count or 1
-    return DeviceSubRequest(name, device_class.name, selectors, wanted, exact.admin_access, exact.tolerations)
+    amounts = exact.capacity.requests.items() if exact.capacity else ()
+    capacity = tuple(sorted((each, nanos(amount)) for each, amount in amounts))
+    return DeviceSubRequest(name, device_class.name, selectors, wanted, exact.admin_access, exact.tolerations, capacity)
 
 
 def class_selectors(device_class: DeviceClass) -> tuple[str, ...]:

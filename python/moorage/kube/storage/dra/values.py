@@ -46,6 +46,13 @@ def parse_quantity(text: str) -> int:
     return math.ceil(amount) if amount > 0 else math.floor(amount)
 
 
+def format_quantity(amount: int, *, binary: bool) -> str:
+    """Write billionths with the largest suffix that leaves a whole number."""
+    suffixes = [each for each in _SUFFIXES if binary == each.endswith("i") or _SUFFIXES[each] <= 1] if amount else [""]
+    suffix = max((each for each in suffixes if amount % (_SUFFIXES[each] * _NANO) == 0), key=_SUFFIXES.__getitem__)
+    return f"{amount // (_SUFFIXES[suffix] * _NANO)}{suffix}"
+
+
 def parse_version(text: str) -> Version:
     if not (found := _VERSION.fullmatch(text)):
         raise ValueError(f"{text!r:.60} is not a semantic version")
