@@ -88,6 +88,57 @@ def test_deleted_members_do_not_count_when_a_gang_restarts():
     assert decide(cluster) == {}
 
 
+def ended(each, phase="Succeeded", **metadata):
+    spec, metadata = each["spec"] | {"nodeName": "n1"}, each["metadata"] | metadata
+    return each | {"spec": spec, "metadata": metadata, "status": {"phase": phase}}
+
+
+def three_of_four_started(convention):
+    *objects, first, second, third, fourth = gang(convention, "job", 3, pods=4)
+    cluster = cluster_of(node("n1"), *objects, first, second, third)
+    assert len(decide(cluster)) == 3
+    return cluster, objects, (first, second, third, fourth)
+
+
+@every_convention
+def test_a_member_that_succeeded_still_counts_after_its_pod_is_deleted(convention):
+    cluster, _, (done, _, lost, replacement) = three_of_four_started(convention)
+    cluster.apply(ended(done))
+    cluster.delete(done)
+    cluster.apply(ended(lost, "Failed"))
+    cluster.apply(replacement)
+    assert decide(cluster) == {"job-3": "n1"}
+
+
+def test_a_success_is_remembered_while_the_group_has_no_pod_at_all():
+    cluster, _, (done, second, third, _) = three_of_four_started("volcano")
+    cluster.apply(ended(done))
+    for each in (done, second, third):
+        cluster.delete(each)
+    cluster.apply(second)
+    assert decide(cluster) == {}
+    cluster.apply(third)
+    assert decide(cluster) == {"job-1": "n1", "job-2": "n1"}
+
+
+@pytest.mark.parametrize("cause", ["all succeeded", "same name", "new group", "exit on deletion"])
+def test_a_gang_that_runs_again_needs_its_whole_minimum(cause):
+    cluster, [definition], (*old, new) = three_of_four_started("volcano")
+    stamp = {"deletionTimestamp": "2026-01-01T00:00:00Z"} if cause == "exit on deletion" else {}
+    for each in old if cause == "all succeeded" else old[:1]:
+        cluster.apply(ended(each, **stamp))
+    for each in old:
+        cluster.delete(each)
+    if cause == "new group":
+        cluster.delete(definition)
+        cluster.apply(definition)
+    cluster.apply(old[0 if cause == "same name" else 1])
+    cluster.apply(new)
+    assert decide(cluster) == {}
+    cluster.apply(old[2])
+    assert len(decide(cluster)) == 3
+
+
 def test_each_task_has_its_minimum_unless_they_exceed_the_groups():
     workers = [member(f"w{index}", "g", "worker") for index in range(3)]
     cluster = cluster_of(node("n1"), group("g", minMember=3, minTaskMember={"ps": 1, "worker": 2}), *workers)
@@ -209,6 +260,9 @@ def _any_object(draw):
     name, on = draw.choice("abc"), draw.choice([None, None, "n1", "n2"])
     phase = draw.choice([None, None, "Succeeded"]) if on else None
     uid = {"uid": f"{on} {phase}"}  # Only a new pod can lose its node.
+    if phase:
+        # Any other success is remembered after its pod has gone, which is the one thing that history decides.
+        uid["deletionTimestamp"] = "2026-01-01T00:00:00Z"
     choices = [
         queue(name, parent=draw.choice(["", "", *"abc"]), capability={"cpu": draw.randint(1, 6)}),
         queue("default", parent=draw.choice(["", name]), state=draw.choice(["Open", "Closed"])),

@@ -9,6 +9,7 @@ from msgspec import Struct
 from moorage.kube.api.index import Index
 from moorage.kube.api.kinds import Pod, PriorityClass
 from moorage.kube.batch.pod_groups import YUNIKORN, Application, Gang, PodGroupInfo, QueueRequest, Reference
+from moorage.kube.batch.succeeded import DeletedSuccesses
 
 
 class Membership(Struct, frozen=True, gc=False):
@@ -52,8 +53,11 @@ class _Group:
         self.pending.discard(key)
         self.succeeded.pop(key, None)
 
-    def resolve(self) -> Application:
-        """Choose among the pods' definitions: one with a gang comes first, and then that of the oldest pod."""
+    def resolve(self, deleted: Counter[str | None]) -> Application:
+        """Choose among the pods' definitions: one with a gang comes first, and then that of the oldest pod.
+
+        `deleted` are the roles of the members that have succeeded and have no pod any more.
+        """
         app, *others = self.pods_by_app
         if others:
             app, *others = [it for it in self.pods_by_app if it.gang is not None] or self.pods_by_app
@@ -62,9 +66,12 @@ class _Group:
         self.gang = app.gang
         if app.gang is None:
             return app
+        # A lone pod is scheduled as its gang would be, and more cheaply.
+        if app.gang == Gang(1) and sum(map(len, self.pods_by_app.values())) == 1:
+            return app._replace(gang=None)
         # A new minimum resubmits every member and matters only to pending ones, so recount only if there are some.
         if self.pending:
-            self.succeeded_by_role = Counter(self.succeeded.values())
+            self.succeeded_by_role = Counter(self.succeeded.values()) + deleted
         return app._replace(gang=_minus_succeeded(app.gang, self.succeeded_by_role) if self.gang_members else None)
 
 
@@ -77,6 +84,9 @@ class Memberships:
         self._groups: defaultdict[str, _Group] = defaultdict(_Group)
         self._pods_by_reference: Index[Reference, str, Pod] = Index()
         self.pods_by_queue_request: Index[QueueRequest, str, Pod] = Index()
+        self.deleted_successes = DeletedSuccesses()
+        self._completed: set[str] = set()
+        """The members that have succeeded of themselves. One that is being deleted may also exit with 0."""
 
     def update(self, pods: Iterable[Pod]) -> list[Pod]:
         """Record pods anew. Returns the members of every application whose definition has changed."""
@@ -87,6 +97,8 @@ class Memberships:
 
     def update_one(self, key: str, pod: Pod | None) -> Sequence[Pod]:
         """Like `update` for one pod, which is None if it is deleted."""
+        if key in self._completed and (pod is None or not pod.finished):
+            self._note_deleted_success(key)
         before = self._forget(key) if key in self._infos else None
         after = None if pod is None else self._record(pod)
         moved = self._resolve(before) if before and before != after else ()
@@ -136,12 +148,18 @@ class Memberships:
         """Settle a group's application. Returns its members if that has changed."""
         if not (group := self._groups[name]).pods_by_app:
             del self._groups[name]
+            self.deleted_successes.last_pod_left(name, group.gang)
             return ()
         if group.gang is None and len(group.pods_by_app) == 1 and group.app is next(iter(group.pods_by_app)):
             return ()
         before = group.app, group.gang
-        group.app = group.resolve()
+        group.app = group.resolve(self.deleted_successes.by_role(name))
         return () if before == (group.app, group.gang) else list(group.pods())
+
+    def _note_deleted_success(self, key: str) -> None:
+        self._completed.remove(key)
+        if (info := self._infos.get(key)) and (gang := self._groups[info.app.id].gang):
+            self.deleted_successes.add(info.app.id, key, info.role, gang, info.defined_by)
 
     def _record(self, pod: Pod) -> str | None:
         if (info := self._read(pod)) is None:
@@ -150,6 +168,9 @@ class Memberships:
             return None
         self._infos[pod.key] = info
         self._groups[info.app.id].add(pod, info, finished)
+        self.deleted_successes.pod_returned(info.app.id, pod.key)
+        if finished and not pod.terminating:
+            self._completed.add(pod.key)
         if info.defined_by:
             self._pods_by_reference.add(info.defined_by, pod.key, pod)
         if info.priority_class:

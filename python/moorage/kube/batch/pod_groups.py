@@ -214,7 +214,9 @@ def _volcano(info: PodGroupInfo, pod: Pod, name: str, store: Store) -> PodGroupI
         info = info._replace(note=f"The soft networkTopology of PodGroup {found.key} is not followed.")
     roles = tuple(sorted((role, count) for role, count in spec.min_task_member.items() if count))
     # Volcano drops the minima of tasks when they add up to more than minMember.
-    return _with_gang(info, Gang(spec.min_member, roles if sum(n for _, n in roles) <= spec.min_member else ()))
+    info = _with_gang(info, Gang(spec.min_member, roles if sum(n for _, n in roles) <= spec.min_member else ()))
+    # In Volcano every PodGroup is a gang, so that its pods after the first are spare members.
+    return info if info.app.gang else info._replace(app=info.app._replace(gang=Gang(1)))
 
 
 def _volcano_without_group(info: PodGroupInfo, pod: Pod, store: Store) -> PodGroupInfo:

@@ -312,7 +312,10 @@ class Cluster:
     def _group_changed(self, old: KubeObject | None, new: KubeObject | None) -> None:
         group = new or old
         assert group is not None
-        if pods := self.memberships.pods_naming((type(group), group.namespace, group.name)):
+        reference = type(group), group.namespace, group.name
+        if old is not None and (new is None or new.metadata.uid != old.metadata.uid):
+            self.memberships.deleted_successes.group_deleted(reference)
+        if pods := self.memberships.pods_naming(reference):
             self._sync_all(pods)
 
     def _pods_with_keys(self, keys: Iterable[str]) -> list[Pod]:
