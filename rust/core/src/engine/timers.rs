@@ -94,6 +94,7 @@ impl Engine {
             self.set_ask_timers();
         }
         self.state.now = until;
+        self.sweep_idle_queues();
         Ok(())
     }
 

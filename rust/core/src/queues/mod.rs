@@ -5,7 +5,7 @@ mod order;
 mod priorities;
 mod shares;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use rustc_hash::FxHashMap;
 
@@ -65,6 +65,8 @@ pub struct Queue {
     /// `State::queue_order` as of the last cycle.
     pub key: QueueKey,
     stale: bool,
+    /// Its entry in `Queues::idle`.
+    idle_since: Option<Time>,
 }
 
 impl Queue {
@@ -83,6 +85,8 @@ pub struct Queues {
     by_path: FxHashMap<(PartitionId, Name), QueueId>,
     stale: Vec<QueueId>,
     all_stale: bool,
+    /// Queues that are not configured, by when they were last left empty. They may have been used again since.
+    idle: BTreeSet<(Time, QueueId)>,
 }
 
 impl Queues {
@@ -131,6 +135,7 @@ impl Queues {
             below: Priorities::default(),
             key: QueueKey::default(),
             stale: false,
+            idle_since: None,
         });
         self.by_path.insert((partition, path), id);
         if let Some(parent) = parent {
@@ -144,14 +149,39 @@ impl Queues {
 
     /// Remove a subtree that has no applications.
     pub(crate) fn remove(&mut self, top: QueueId) {
-        if let Some(parent) = self[top].parent {
-            self[parent].children.retain(|&child| child != top);
-        }
+        let parent = self[top].parent;
         for id in self.subtree(top) {
             let queue = self.queues.remove(id);
             self.by_path.remove(&(queue.partition, queue.path));
+            if let Some(since) = queue.idle_since {
+                self.idle.remove(&(since, id));
+            }
         }
-        self.all_stale = true;
+        self.stale.retain(|&id| self.queues.get(id).is_some());
+        if let Some(parent) = parent {
+            self[parent].children.retain(|&child| child != top);
+            if let [only_child] = self[parent].children[..] {
+                self.update_path(only_child, |_| ());
+            }
+        }
+    }
+
+    /// Start the queue's idle time again, if it has no applications and is not configured.
+    pub(crate) fn note_idle(&mut self, id: QueueId, now: Time) {
+        if self[id].origin != Origin::Configured && self[id].apps.is_empty() {
+            if let Some(since) = self[id].idle_since.replace(now) {
+                self.idle.remove(&(since, id));
+            }
+            self.idle.insert((now, id));
+        }
+    }
+
+    /// The queue that was left empty first, if that was long enough ago.
+    pub(crate) fn pop_idle(&mut self, is_long_ago: impl Fn(Time) -> bool) -> Option<QueueId> {
+        let (since, id) = *self.idle.first().filter(|&&(since, _)| is_long_ago(since))?;
+        self.idle.remove(&(since, id));
+        self[id].idle_since = None;
+        Some(id)
     }
 
     /// Change a queue and each of its ancestors.

@@ -67,9 +67,11 @@ impl Engine {
     fn leaf_for(&mut self, Destination { partition, leaf, create }: Destination) -> Result<QueueId, String> {
         let partition = self.state.find_partition(&partition).ok_or_else(|| format!("no partition '{partition}'"))?;
         let queue = match (self.state.queues.find(partition, &leaf), create) {
-            (None, Some(settings)) => self.find_or_create_queue(partition, &leaf).inspect(|&queue| {
-                let queue = &mut self.state.queues[queue];
+            (None, Some(settings)) => self.find_or_create_queue(partition, &leaf).inspect(|&id| {
+                let queue = &mut self.state.queues[id];
                 (queue.leaf, queue.settings) = (true, settings);
+                // The application may still be rejected, which would leave the new queue empty.
+                self.state.queues.note_idle(id, self.state.now);
             }),
             (found, _) => found,
         };
@@ -244,6 +246,7 @@ impl Engine {
         let app = self.state.apps.remove(id);
         app.accounts.iter().for_each(|&account| self.state.accounts.leave(account));
         self.state.queues[app.queue].apps.remove(&app.arrival);
+        self.state.queues.note_idle(app.queue, self.state.now);
         self.state.app_ids.remove(&app.spec.name);
     }
 }

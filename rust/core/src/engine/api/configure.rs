@@ -118,6 +118,11 @@ impl Engine {
         (self.state.partitions[id].root, self.state.partitions[id].preempt) = (root, preempt);
         self.state.nodes.set_order(id, node_order);
         self.recount_priorities(root);
+        for queue in self.state.queues.subtree(root) {
+            if self.state.queues[queue].origin == Origin::Dropped {
+                self.state.queues.note_idle(queue, self.state.now);
+            }
+        }
     }
 
     fn apply_queue(&mut self, partition: PartitionId, parent: Option<QueueId>, config: QueueConfig) -> QueueId {

@@ -4,6 +4,7 @@ mod apps;
 mod asks;
 mod claims;
 mod configure;
+mod idle_queues;
 mod nodes;
 mod releases;
 mod resource_names;
