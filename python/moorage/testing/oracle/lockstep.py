@@ -163,6 +163,8 @@ class Lockstep:
                 expected = sorted(cycle.schedule(model, self._policy), key=lambda it: "" if it.node else it.key)
                 require_equal("the decisions of schedule()", [_outcome(each) for each in results], expected)
                 return
+        elif call.name == "advance":
+            model.forget_idle_queues(keep={queue.path for queue in self.scheduler.queues()})
         self._apply(call, results, decisions)
 
     def _apply(self, call: Call, results: Results, decisions: Sequence[Decision]) -> None:

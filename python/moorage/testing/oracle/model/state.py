@@ -179,6 +179,11 @@ class ModelState:
                 node.devices = [DeviceSpec(it.model, it.memory, it.free_slots, it.healthy) for it in parsed.devices]
                 node.devices += gone
 
+    def forget_idle_queues(self, keep: set[str]) -> None:
+        """When an idle queue goes is not modelled, so those that remain are given."""
+        needed = {*keep, *self.partition.queues, *(it.path for app in self.apps.values() for it in app.queue.upwards)}
+        self.queues = {path: queue for path, queue in self.queues.items() if path in needed}
+
     def _queue(self, path: str) -> Queue:
         if path not in self.queues:
             above = path.rpartition(".")[0]
