@@ -82,6 +82,16 @@ class SignOmitsLookedUpTag(Plugin):
         return self.bonus.get(ask.tags.get("plan"), 0)
 
 
+class SignOmitsTagInASet(Plugin):
+    kind = "sign"
+
+    def sign(self, ask):
+        return ()
+
+    def score(self, ask, node):
+        return 100 * (ask.tags.get("plan") in {"gold", "silver"})
+
+
 class SignOmitsTagOfSubclass(LeastAllocated):
     kind = "sign"
 

@@ -11,7 +11,11 @@ def config(*names, **switches):
     rule = {"name": "user", "create": True, "parent": {"name": "tag", "value": "team", "create": True}}
     template = {"resources": {"guaranteed": {"cpu": 1}, "max": {"cpu": 3}}}
     root = {"name": "root", "submitacl": "*", "childtemplate": template, "queues": [{"name": it} for it in names]}
-    return {"version": 1, "partitions": [{"queues": [root], "placementrules": [{"name": "provided"}, rule]}], **switches}
+    return {
+        "version": 1,
+        "partitions": [{"queues": [root], "placementrules": [{"name": "provided"}, rule]}],
+        **switches,
+    }
 
 
 def submit(scheduler, app, user, team="ml", **options):

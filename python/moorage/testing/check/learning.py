@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import decimal
-import inspect
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from types import CodeType
 from typing import Any
 
 from moorage.errors import MoorageError
 from moorage.framework.plugin import Plugin
+from moorage.testing.check.literals import example_of, literals_of
 from moorage.testing.check.proxies import AccessLog, LabelKey, LabelUse, TracingSpy
 from moorage.testing.check.runs import CheckTarget, Run
 from moorage.testing.generate.calls import Call
@@ -27,7 +25,6 @@ MAX_KEYS = 24
 _ANY_TEXT = ("a", "b")
 _NAMING = ("id", "key", "app", "node", "required_node")
 _MAX_LITERAL = 63
-_MAX_DEPTH = 4
 _MAX_GUESSED_KEYS = 6
 _UNPARSED = re.compile("could not convert string|invalid literal|'NoneType' object has no attribute 'group")
 # Each of these differs from the first default device in one field, to test `sign_node`.
@@ -36,15 +33,6 @@ _DEVICE_VARIANTS = (
     {"count": 2, "model": "L40", "memory": "40Gi"},
     [{"model": "A100", "memory": "40Gi"}, {"model": "A100", "memory": "40Gi", "healthy": False}],
 )
-# Substitutions that turn a simple regular expression into a text that it matches.
-_PATTERN_PARTS: Sequence[tuple[str, Any]] = (
-    (r"\((?:\?:|\?P<\w+>)?([^()|]*)[^()]*\)", r"\1"),
-    (r"\[(\\?.)[^\]]*\]", r"\1"),
-    (r"\\d", "1"),
-    (r"\\[wS]|(?<!\\)\.(?=[*+])", "a"),
-    (r"(.)\{(\d)[\d,]*\}", lambda match: match[1] * int(match[2])),
-    (r"\|.*|\\b|[\^$*+?\\]", ""),
-)
 
 
 class Learner:
@@ -52,8 +40,8 @@ class Learner:
         self.accesses = AccessLog()
         self.refused: dict[LabelKey, dict[str, None]] = {}
         """Guessed values that a plugin could not parse. They are not realistic input, so they are not drawn again."""
-        literals = list(dict.fromkeys(literal for plugin in plugins for literal in _literals_of(plugin)))
-        texts = [_match_of(it) for it in literals if isinstance(it, str) and len(it) <= _MAX_LITERAL and " " not in it]
+        literals = list(dict.fromkeys(literal for plugin in plugins for literal in literals_of(plugin)))
+        texts = [example_of(it) for it in literals if isinstance(it, str) and len(it) <= _MAX_LITERAL and " " not in it]
         self._texts = [text for text in dict.fromkeys(texts) if text]
         self._fractions = sorted(it for it in literals if type(it) is float and 0 < it < 1 << 50)
         # Leave out 100: nearly every plugin has it as the highest score, and it is rarely a threshold.
@@ -164,54 +152,3 @@ class Learner:
         # A plugin that has refused a guess may expect a number or a quantity, so offer those too.
         texts = _ANY_TEXT[: 1 if guesses and not use.is_paired else 2]
         return [*guesses, *texts, *["1", "2"] * (place in self.refused)]
-
-
-def _match_of(text: str) -> str:
-    """An example that `text` matches if it is a regular expression; otherwise `text` itself."""
-    example = text
-    for part, replacement in _PATTERN_PARTS:
-        example = re.sub(part, replacement, example)
-    with suppress(re.error):
-        return example if re.search(text, example) else text
-    return text
-
-
-def _literals_of(plugin: Plugin) -> Iterator[Any]:
-    """The values written into a plugin's own classes and their modules, or given to it."""
-    yield from _literals(list(vars(plugin).values()))
-    for owner in type(plugin).__mro__:
-        if owner is not object and not owner.__module__.startswith("moorage."):
-            yield from _literals(_public(vars(owner)))
-            functions = [each for each in vars(owner).values() if inspect.isfunction(each)]
-            yield from (it for function in functions for it in _literals(_globals_used(function)))
-
-
-def _globals_used(function: Any, depth: int = 0) -> list[Any]:
-    names = [name for code in _codes(function.__code__) for name in code.co_names]
-    used = [function.__globals__[name] for name in names if name in function.__globals__]
-    helpers = [it for it in used if inspect.isfunction(it) and it.__globals__ is function.__globals__]
-    return used + [it for helper in helpers if depth < _MAX_DEPTH for it in _globals_used(helper, depth + 1)]
-
-
-def _codes(code: CodeType) -> list[CodeType]:
-    return [code, *(inner for each in code.co_consts if isinstance(each, CodeType) for inner in _codes(each))]
-
-
-def _public(names: Mapping[str, Any]) -> list[Any]:
-    return [value for name, value in names.items() if name == "__init__" or not name.startswith("__")]
-
-
-def _literals(values: Iterable[Any], depth: int = 0) -> Iterator[Any]:
-    for value in values if depth <= _MAX_DEPTH else ():
-        if isinstance(value, str | int | float):
-            yield value
-        elif isinstance(value, re.Pattern):
-            yield value.pattern
-        elif isinstance(value, Mapping):
-            yield from _literals([*value.keys(), *value.values()], depth + 1)
-        elif isinstance(value, list | tuple):
-            yield from _literals(value, depth + 1)
-        elif isinstance(value, set | frozenset):
-            yield from _literals(sorted(value, key=repr), depth + 1)
-        elif inspect.isfunction(value):
-            yield from _literals([code.co_consts for code in _codes(value.__code__)] + [value.__defaults__], depth + 1)
