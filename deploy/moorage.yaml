@@ -8,7 +8,12 @@ metadata: {name: "moorage", namespace: "kube-system"}
 # Source: moorage/templates/config.yaml
 apiVersion: v1
 kind: ConfigMap
-metadata: {name: "moorage", namespace: "kube-system"}
+metadata:
+  name: "moorage"
+  namespace: "kube-system"
+  # By these, `moorage status` finds the configuration in force.
+  labels: {moorage/configuration: "true"}
+  annotations: {moorage/scheduler-name: "moorage"}
 data:
   config.yaml: |
     dialect: kubernetes
@@ -53,6 +58,10 @@ rules:
     verbs: [create]
   - apiGroups: [""]
     resources: [pods/status]
+    verbs: [patch]
+  # A waiting pod's event with its place in line is rewritten in place.
+  - apiGroups: [""]
+    resources: [events]
     verbs: [patch]
   # Evicting.
   - apiGroups: [""]

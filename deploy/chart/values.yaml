@@ -49,6 +49,8 @@ service:
   annotations: {}
 
 port: 8080
+# Show the live page, with every tenant's names, to whatever can reach the port.
+publicPage: false
 priorityClassName: system-cluster-critical
 resources:
   requests: {cpu: 200m, memory: 256Mi}

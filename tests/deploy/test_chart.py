@@ -39,7 +39,7 @@ def test_with_no_feature_it_may_only_bind_and_explain():
     features = dict.fromkeys(yaml.safe_load((CHART / "values.yaml").read_text())["features"], False)
     objects = render(features=features)
     needed = {("create", "pods/binding"), ("create", "events"), ("patch", "pods/status"), ("update", "leases")}
-    assert writes(objects) == needed
+    assert writes(objects) == needed | {("patch", "events")}
     assert load_config(objects["ConfigMap"]["data"]["config.yaml"]).preemption == "none"
 
 

@@ -8,7 +8,7 @@ from urllib.parse import unquote
 import pytest
 
 OFFLINE = (
-    "--host-resolver-rules=MAP * ~NOTFOUND",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
     "--disable-background-networking",
     "--disable-component-update",
     "--disable-quic",
@@ -53,7 +53,7 @@ class Shown(HTMLParser):
 
 @pytest.fixture(scope="session")
 def chromium(tmp_path_factory):
-    """Open a file in headless Chromium, which can resolve no host. Returns its DOM and the console's lines."""
+    """Open a file or a loopback URL in Chromium, which can resolve no host. Returns its DOM and the console's lines."""
     program = shutil.which("chromium") or shutil.which("chromium-browser")
     if program is None:
         (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)("chromium is not on PATH; install it")
@@ -63,7 +63,7 @@ def chromium(tmp_path_factory):
         options.append("--no-sandbox")  # it does not start as root otherwise
 
     def chromium(path):
-        line = [program, *options, "--dump-dom", path.as_uri()]
+        line = [program, *options, "--dump-dom", path if isinstance(path, str) else path.as_uri()]
         done = subprocess.run(line, capture_output=True, encoding="utf-8", check=True, timeout=180)
         return done.stdout, [line for line in done.stderr.splitlines() if ":CONSOLE" in line]
 

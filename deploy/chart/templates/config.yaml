@@ -7,6 +7,13 @@
 {{- end }}
 apiVersion: v1
 kind: ConfigMap
-metadata: {{ include "moorage.metadata" . }}
+metadata:
+  name: {{ quote .Release.Name }}
+  namespace: {{ quote .Release.Namespace }}
+  {{- if not .Values.shadow.enabled }}
+  # By these, `moorage status` finds the configuration in force.
+  labels: {moorage/configuration: "true"}
+  annotations: {moorage/scheduler-name: {{ quote .Values.schedulerName }}}
+  {{- end }}
 data:
   {{- mergeOverwrite (dict "config.yaml" (printf "%s\n" (trimSuffix "\n" $text))) .Values.plugins.files | toYaml | nindent 2 }}

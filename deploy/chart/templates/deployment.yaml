@@ -63,6 +63,9 @@ spec:
             {{- if .Values.recording.enabled }}
             - --record=/var/lib/moorage/{{ include "moorage.hasOneMount" . | empty | ternary "$(POD_NAME)" "recording" }}.jsonl
             {{- end }}
+            {{- if .Values.publicPage }}
+            - --public-page
+            {{- end }}
             {{- range .Values.plugins.load }}
             - {{ printf "--plugin=%s" . | toJson }}
             {{- end }}

@@ -42,6 +42,10 @@ rules:
   - apiGroups: [""]
     resources: [pods/status]
     verbs: [patch]
+  # A waiting pod's event with its place in line is rewritten in place.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [patch]
   {{- if .Values.features.eviction }}
   # Evicting.
   - apiGroups: [""]

@@ -23,4 +23,6 @@ def duration(seconds: float) -> str:
 
 def printable(text: str) -> str:
     """The text with escapes in place of control characters."""
+    if text.isprintable():
+        return text
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)

@@ -29,8 +29,11 @@ def kube(
     record: Annotated[Path | None, Option(metavar="FILE", help="Save what moorage replay needs.")] = None,
     listen: Annotated[
         str,
-        Option(metavar="[HOST:]PORT", help="For probes and metrics. Host * is every address, and port 0 any free one."),
+        Option(metavar="[HOST:]PORT", help="For the page, probes and metrics. * is every host, and 0 any port."),
     ] = "127.0.0.1:0",
+    public_page: Annotated[
+        bool, Option("--public-page", help="Show the live page, with every tenant's names, beyond loopback.")
+    ] = False,
     leader_elect: Annotated[bool, Option(help="Schedule only while holding the Lease.")] = True,
     lease_namespace: Annotated[str, Option(metavar="NAME", help="Where the Lease is.")] = "kube-system",
     lease_seconds: Annotated[int, Option(metavar="N", min=2, max=3600, help="How long a lost leader is awaited.")] = 15,
@@ -59,6 +62,7 @@ def kube(
             plugins=plugins,
             kube_version=kube_version,
             listen=listen,
+            public_page=public_page,
             leader_elect=leader_elect,
             lease_namespace=lease_namespace,
             lease_seconds=lease_seconds,

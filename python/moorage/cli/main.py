@@ -16,6 +16,7 @@ COMMANDS = {
     "compare": "Compare policies or queue files over many seeds.",
     "replay": "Play a scripted scenario or a recording.",
     "explain": "Say why a Kubernetes pod waits, or where it would go.",
+    "status": "Show a Kubernetes cluster's queues and waiting jobs.",
     "validate": "Check a configuration and draw its queues.",
     "check": "Property-test a plugin, with no test code.",
     "kube": "Schedule a live Kubernetes cluster.",

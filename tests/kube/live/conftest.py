@@ -11,6 +11,10 @@ from tests.kube.live.neighbours import Kubelet, component, controller_manager
 from tests.kube.live.proxy import Proxy
 
 MANIFEST = Path(__file__).parents[3] / "deploy" / "moorage.yaml"
+ADMISSION_POLICIES = (
+    "--feature-gates=MutatingAdmissionPolicy=true",
+    "--runtime-config=admissionregistration.k8s.io/v1beta1=true",
+)
 
 
 @pytest.fixture(scope="session")
@@ -29,7 +33,7 @@ def kubectl():
 @pytest.fixture(scope="session")
 def plane(kubectl):
     """With our manifests applied."""
-    with ControlPlane() as plane:
+    with ControlPlane(apiserver_args=ADMISSION_POLICIES) as plane:
         access = [f"--kubeconfig={plane.kubeconfig}", f"--cache-dir={plane.directory / 'cache'}"]
         subprocess.run([kubectl, *access, "create", "-f", MANIFEST], check=True, env=ENVIRONMENT)
         yield plane

@@ -6,7 +6,7 @@ from pathlib import Path
 import moorage.cli.kube
 import moorage.cli.main
 import moorage.kube.plugins
-from moorage.kube.live import api, credentials, loop, monitoring, service, status
+from moorage.kube.live import api, credentials, loop, monitoring, service, standing, status
 
 
 def launch(arguments, log, service_account, host, port, discovery_seconds):
@@ -17,6 +17,7 @@ def launch(arguments, log, service_account, host, port, discovery_seconds):
     credentials.SERVICE_ACCOUNT = service_account
     api.MIN_RENEW_SECONDS, api.MAX_BACKOFF_SECONDS = 0.5, 1.0
     status.PASS_SECONDS, status.REVISIT_SECONDS = 0.1, 0.5
+    standing.PASS_SECONDS, standing.SECONDS_PER_PLACE = 0.5, 0.5
     monitoring.HANG_SECONDS = 5.0
     service.RELOAD_SECONDS = 0.1
     loop.DISCOVERY_SECONDS = discovery_seconds or loop.DISCOVERY_SECONDS

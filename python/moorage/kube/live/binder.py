@@ -14,6 +14,7 @@ from typing import Any
 
 from moorage._core import Decision
 from moorage.kube.api.kinds import Pod
+from moorage.kube.diagnosis.overview import Eviction
 from moorage.kube.live.api import CONFLICT, NOT_FOUND, TOO_MANY_REQUESTS, ApiError, Backoff, permanent_error, timestamp
 from moorage.kube.live.logs import log
 from moorage.kube.live.monitoring import Monitor
@@ -249,6 +250,7 @@ class Binder:
                 await backoff.pause(error)
             else:
                 self._monitor.evictions.inc()
+                self._monitor.page.evictions.append(Eviction(time.time(), victim.key, pod.spec.node_name, message))
                 log("info", "evicted", pod=victim.key, reason=message)
                 self._writer.event(victim, "Preempted" if reason == "PreemptionByScheduler" else reason, message)
                 return

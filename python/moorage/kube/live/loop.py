@@ -18,7 +18,9 @@ from moorage.kube.live.binder import Binder
 from moorage.kube.live.informer import ApiResource, Change, Informer, discover, with_retries
 from moorage.kube.live.logs import log
 from moorage.kube.live.monitoring import Monitor
+from moorage.kube.live.page import Source
 from moorage.kube.live.prebind import PreBinder
+from moorage.kube.live.standing import StandingWriter
 from moorage.kube.live.status import OBSERVED, StatusUpdater
 from moorage.kube.live.threads import SchedulingThread
 from moorage.kube.live.writer import PodRef, Writer
@@ -149,6 +151,7 @@ class SchedulingLoop:
                 await asyncio.sleep(0)
             gc.freeze()  # The listed objects live long, so the collector can skip them. `service` unfreezes them.
         self._has_loaded, self._monitor.scheduler = True, session.cluster.scheduler
+        self._monitor.page.source = Source(session, self._status, is_writing=not self._dry_run)
         log("info", "scheduling", objects=len(listed), pending=len(self._status.unbound), dry_run=self._dry_run)
         for note in batch_notes(session.cluster, []):
             log("warning", "part of an object is not used", note=note)
@@ -161,6 +164,7 @@ class SchedulingLoop:
             session, self._writer, self._status, prebinder, self._monitor, spawn, wake, self._gang_seconds
         )
         tasks.create_task(self._status.run(session))
+        tasks.create_task(StandingWriter(session, self._status, self._writer, self._options.scheduler_name).run())
         tasks.create_task(self._writer.send_events())
 
     # Following the cluster

@@ -1,6 +1,7 @@
-"""Health, readiness and Prometheus metrics."""
+"""The HTTP server: health, readiness, Prometheus metrics, the ledger and the live page."""
 
 import asyncio
+import re
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 
@@ -17,6 +18,7 @@ from prometheus_client import (
 
 from moorage.errors import InputError
 from moorage.kube.live.logs import log
+from moorage.kube.live.page import LivePage
 from moorage.kube.live.threads import SchedulingThread
 from moorage.scheduler import Scheduler
 
@@ -24,13 +26,17 @@ LOOPBACK = "127.0.0.1"
 HANG_SECONDS = 10.0
 QUEUE_METRICS_SECONDS = 1.0
 
+_LOOPBACKS = (LOOPBACK, "::1")
+_LOCAL_HOST = re.compile(r"(localhost|127\.0\.0\.1|\[::1\])(:[0-9]+)?", re.IGNORECASE)
 _SECONDS = (0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10, 60)
 
 
 class Monitor:
     """The pages may be served from any thread. They read the scheduler in the scheduling thread."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, is_page_public: bool = False) -> None:
+        self.page = LivePage()
+        self._is_page_public = is_page_public
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
         self.binds = Counter("moorage_binds", "Binds, by how they ended.", ["result"], registry=registry)
@@ -59,6 +65,7 @@ class Monitor:
             raise InputError(f"--listen takes PORT or HOST:PORT, not {address!r}")
         app = web.Application()
         pages = {
+            "/": self._page,
             "/healthz": self._health,
             "/readyz": self._readiness,
             "/metrics": self._metrics,
@@ -105,9 +112,16 @@ class Monitor:
             for resource, amount in getattr(queue, state).items()
         }
 
+    async def _page(self, request: web.Request) -> web.Response:
+        # A web site can make its own name resolve to loopback, and then read the page through a visitor's browser.
+        is_local = request.remote in _LOOPBACKS and _LOCAL_HOST.fullmatch(request.host)
+        if not (is_local or self._is_page_public):
+            raise web.HTTPForbidden(text="without --public-page, the page is served on localhost only\n")
+        return await self.page.serve(request, self._scheduling)
+
     async def _ledger(self, request: web.Request) -> web.Response:
         """Each node's free room and pods, as the engine has them. Loopback only, because it names every pod."""
-        if request.remote not in (LOOPBACK, "::1"):
+        if request.remote not in _LOOPBACKS:
             raise web.HTTPForbidden(text="the ledger is served on loopback only\n")
         if (nodes := await self._scheduling.call(self._read_nodes)) is None:
             raise web.HTTPServiceUnavailable(text="this replica is not scheduling\n")

@@ -43,6 +43,7 @@ class Settings:
     plugins: Sequence[PluginSource]
     kube_version: str | None
     listen: str
+    public_page: bool = False
     leader_elect: bool
     lease_namespace: str
     lease_seconds: int
@@ -72,7 +73,7 @@ class _Service:
         self._settings = settings
         self._config_text = self._read_config()
         self._options = self._load_options()
-        self._monitor = Monitor()
+        self._monitor = Monitor(is_page_public=settings.public_page)
         self._scheduling, self._side = SchedulingThread(), SideThread()
         self._recorder: Recorder | None = None
         self._stop, self._reloaded = asyncio.Event(), asyncio.Event()
@@ -150,7 +151,7 @@ class _Service:
         finally:
             self._has_started = self._has_started or run.started
             self._monitor.why_not_ready, self._monitor.scheduler = lambda: "not scheduling", None
-            self._scheduling.scheduler = None
+            self._scheduling.scheduler = self._monitor.page.source = None
             self._monitor.leader.set(0)
             gc.unfreeze()
             self._monitor.pending.set(0)

@@ -2,6 +2,7 @@
 
 mod claims;
 mod kube;
+mod overview;
 mod queries;
 mod reports;
 

@@ -9,6 +9,7 @@ mod cycle;
 mod earmarks;
 mod explain;
 mod outbox;
+mod outlook;
 mod pending;
 mod plan;
 mod preempt;

@@ -1,0 +1,99 @@
+"""`moorage status`."""
+
+import gc
+import json
+import sys
+import time
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+from typer import Option
+
+from moorage._util.memory import collector_paused
+from moorage.cli.options import Arguments, KubeVersion, Plugins, SkipUnknownPlugins, config_path, with_arguments
+from moorage.config import ConfigSource
+from moorage.errors import InputError, NotFoundError, suggestion
+from moorage.kube.api.kinds import Namespace, Pod
+from moorage.kube.api.objects import KubeObject
+from moorage.kube.cluster.dumps import load_cluster, read_objects
+from moorage.kube.diagnosis.queue_status import status_after_a_cycle
+from moorage.kube.live import require_extra
+
+DEFAULT_NAME = "moorage"
+DUMP_AGE_SECONDS = 60
+"""A dump does not say when it was made. By this age, its newest pod is past the default delays of holds and reclaim."""
+
+
+def status(
+    objects: Annotated[
+        list[str] | None,
+        Option(
+            "-f",
+            "--filename",
+            metavar="OBJECTS",
+            help="What kubectl get prints as JSON or YAML: a file, a folder, or - for standard input. May be repeated.",
+        ),
+    ] = None,
+    kubeconfig: Annotated[Path | None, Option(metavar="FILE", help="Read the objects from this live cluster.")] = None,
+    context: Annotated[str | None, Option(metavar="NAME", help="Of the kubeconfig.")] = None,
+    config: Annotated[
+        Path | None, Option(metavar="FILE", help="The scheduler's. With --kubeconfig, the chart's is the default.")
+    ] = None,
+    scheduler_name: Annotated[
+        str | None, Option(metavar="NAME", help="Whose pods count. By default moorage's, or all if it has none.")
+    ] = None,
+    queue: Annotated[str, Option(metavar="PATH", help="Only this queue and those below it.")] = "root",
+    namespace: Annotated[
+        str | None, Option("-n", "--namespace", metavar="NAME", help="Only this namespace's jobs and queues.")
+    ] = None,
+    now: Annotated[bool, Option("--now", help="The objects of -f are of the present time.")] = False,
+    skip_unknown_plugins: SkipUnknownPlugins = False,
+    plugin: Plugins = None,
+    arg: Arguments = None,
+    kube_version: KubeVersion = None,
+    as_json: Annotated[bool, Option("--json", help="Print the status as JSON.")] = False,
+) -> None:
+    """Show each queue's use, and the jobs that wait in it."""
+    plugins = with_arguments(plugin, arg)
+    notes: list[str] = []
+    source: ConfigSource | None = config_path(config, skip_unknown_plugins)
+    found: list[KubeObject] = []
+    if kubeconfig is not None:
+        require_extra()
+        from moorage.kube.live.deployed import read_deployed
+        from moorage.kube.live.reading import read_cluster
+
+        if config is None:
+            source, scheduler_name, notes = read_deployed(kubeconfig, context, scheduler_name)
+        found = read_cluster(kubeconfig, context)
+    elif not objects:
+        raise InputError("give the objects with -f, or a live cluster with --kubeconfig")
+    # What a plugin prints must not mix with the JSON.
+    with redirect_stdout(sys.stderr if as_json else sys.stdout):
+        with collector_paused():
+            found += read_objects(objects or (), notes)
+            _check_namespace(namespace, found)
+            if any(isinstance(each, Pod) and each.spec.scheduler_name == DEFAULT_NAME for each in found):
+                scheduler_name = scheduler_name or DEFAULT_NAME
+            cluster = load_cluster(found, source, plugins, kube_version=kube_version, scheduler_name=scheduler_name)
+            gc.freeze()
+        is_present = now or kubeconfig is not None
+        cluster.scheduler.advance(max(time.time() - cluster.scheduler.now, 0) if is_present else DUMP_AGE_SECONDS)
+        path = queue if queue.lower().partition(".")[0] == "root" else f"root.{queue}"
+        result = status_after_a_cycle(cluster, queue=path, namespace=namespace)
+    result.notes.extend(notes)
+    if as_json:
+        print(json.dumps(msgspec.to_builtins(result), indent=2))
+    else:
+        from moorage.cli.render.status import show
+
+        show(result)
+
+
+def _check_namespace(name: str | None, objects: list[KubeObject]) -> None:
+    if name is not None:
+        known = {each.name if isinstance(each, Namespace) else each.namespace for each in objects}
+        if name not in known:
+            raise NotFoundError(f"unknown namespace {name!r}{suggestion(name, known - {''})}")

@@ -1,0 +1,166 @@
+"""Serves the live page. Requests are answered one at a time, in short steps that take a small share of the time."""
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import Callable, Hashable
+from functools import partial
+from typing import NamedTuple, TypeVar
+
+from aiohttp import web
+
+from moorage.errors import MoorageError
+from moorage.kube.diagnosis.explanation import Explanation, explain
+from moorage.kube.diagnosis.overview import Eviction, Overview, View, nodes_by_rack, rack_levels, running_jobs
+from moorage.kube.diagnosis.queue_status import (
+    Lines,
+    WaitingJob,
+    ancestry,
+    gated_jobs,
+    likeness,
+    read_lines,
+    reason_from,
+)
+from moorage.kube.live.standing import FORECAST_SECONDS
+from moorage.kube.live.status import StatusUpdater
+from moorage.kube.live.threads import SchedulingThread
+from moorage.kube.recording.session import ClusterSession
+
+FRESH_SECONDS = 2.0
+TIME_SHARE = 0.05
+BURST_SECONDS = 0.25
+"""How much work may be done at once after a quiet time, so that a first click is answered promptly."""
+MOST_WAITING = 2000
+MOST_RUNNING = 40
+MOST_EVICTIONS = 40
+MOST_DIAGNOSES = 10
+_MOST_NAME = 1000
+_STANDBY = "This replica is not scheduling. The Lease's holderIdentity starts with the name of the pod that leads."
+_HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff", "X-Frame-Options": "DENY"}
+
+_T = TypeVar("_T")
+
+
+class Source(NamedTuple):
+    session: ClusterSession
+    status: StatusUpdater
+    is_writing: bool
+    """False in a dry run, where a pod's condition is not this scheduler's."""
+
+
+class LivePage:
+    """The scheduling thread sets `source` and adds to `evictions`. Another thread may call `serve`."""
+
+    def __init__(self) -> None:
+        self.source: Source | None = None
+        self.evictions: deque[Eviction] = deque(maxlen=MOST_EVICTIONS)
+        self._lock = asyncio.Lock()
+        self._recent: dict[View, tuple[float, bytes]] = {}
+        self._paid_off_at = 0.0
+        """When the work done so far will be no more than `TIME_SHARE` of the time."""
+
+    async def serve(self, request: web.Request, thread: SchedulingThread) -> web.Response:
+        queue, rack, pod = (request.query.get(name, "").strip()[:_MOST_NAME] for name in View._fields)
+        view = View(queue.lower() or "root", rack, pod)
+        async with self._lock:
+            self._recent = {it: made for it, made in self._recent.items() if made[0] > time.monotonic() - FRESH_SECONDS}
+            if view not in self._recent:
+                if request.transport is None:
+                    raise web.HTTPRequestTimeout  # The client left while it waited for its turn.
+                body = await self._render(view, thread)
+                self._recent[view] = time.monotonic(), body
+            return web.Response(body=self._recent[view][1], content_type="text/html", charset="utf-8", headers=_HEADERS)
+
+    async def _render(self, view: View, thread: SchedulingThread) -> bytes:
+        from moorage.report.live import render  # Most processes never serve the page.
+
+        if (source := self.source) is None:
+            raise web.HTTPServiceUnavailable(text=f"{_STANDBY}\n")
+        cluster, notes = source.session.cluster, []
+
+        async def step(work: Callable[[], _T]) -> _T:
+            await self._wait_for_share()
+            return await thread.call(lambda: self._charged(work))
+
+        try:
+            lines = await step(lambda: read_lines(cluster, most=MOST_WAITING, forecast_seconds=FORECAST_SECONDS))
+        except MoorageError as error:
+            notes.append(f"There are no expected starts: {error}")
+            lines = await step(lambda: read_lines(cluster, most=MOST_WAITING))
+        waiting, gated = await step(lambda: _waiting(source, lines, view))
+        for jobs in (await step(lambda: _unexplained(source, waiting)))[:MOST_DIAGNOSES]:
+            reason = await step(partial(_diagnose, source.session, jobs[0].pods[0]))
+            for job in jobs:
+                job.reason = reason
+        count, running = await step(lambda: running_jobs(cluster, view.queue, MOST_RUNNING))
+        levels = await step(lambda: rack_levels(cluster))
+        racks = await step(lambda: nodes_by_rack(cluster, levels))
+        explanation = await step(lambda: _explain(source.session, view.pod)) if view.pod else None
+        evictions = await step(lambda: list(reversed(self.evictions)))
+        if not source.is_writing:
+            notes.append("This scheduler writes nothing, so its decisions are not carried out.")
+        found = Overview(
+            view,
+            time.time(),
+            lines.queues,
+            waiting,
+            gated,
+            running,
+            count,
+            levels,
+            racks,
+            evictions,
+            explanation,
+            notes,
+        )
+        await self._wait_for_share()
+        return self._charged(lambda: render(found).encode())
+
+    async def _wait_for_share(self) -> None:
+        await asyncio.sleep(max(self._paid_off_at - BURST_SECONDS / TIME_SHARE - time.monotonic(), 0))
+
+    def _charged(self, work: Callable[[], _T]) -> _T:
+        began = time.thread_time()
+        try:
+            return work()
+        finally:
+            self._paid_off_at = max(self._paid_off_at, time.monotonic()) + (time.thread_time() - began) / TIME_SHARE
+
+
+def _waiting(source: Source, lines: Lines, view: View) -> tuple[list[WaitingJob], int]:
+    """The view's jobs, with the reasons that their pods' conditions have, and how many pods are in no queue."""
+    cluster, unbound = source.session.cluster, source.status.unbound
+    paths = {queue.path for queue in lines.queues if view.queue in ancestry(queue.path)}
+    jobs = [job for job in lines.jobs if job.queue in paths]
+    for job in jobs if source.is_writing else ():
+        job.reason = known.written.message if (known := unbound.get(job.pods[0])) else ""
+    gated = [key for key in unbound if cluster.gated_reason(key)] if view.queue == "root" else []
+    return [*jobs, *gated_jobs(cluster, gated[: MOST_WAITING // 10])], len(gated)
+
+
+def _unexplained(source: Source, jobs: list[WaitingJob]) -> list[list[WaitingJob]]:
+    """The jobs without a reason, grouped so that those of a group have the same one. The fronts of lines come first."""
+    groups: dict[Hashable, list[WaitingJob]] = {}
+    for job in sorted((job for job in jobs if not job.reason), key=lambda job: job.place or 0):
+        if ask := source.session.ask(job.pods[0]):
+            groups.setdefault(likeness(ask), []).append(job)
+    return list(groups.values())
+
+
+def _diagnose(session: ClusterSession, key: str) -> str:
+    try:
+        found = session.diagnose(key)
+    except MoorageError as error:
+        return str(error)
+    return reason_from(found.blockers, found.message)
+
+
+def _explain(session: ClusterSession, key: str) -> Explanation | str:
+    # `explain` would search all the pods for a name like an unknown one, which takes too long here.
+    if (pod := session.pod(key if "/" in key else f"default/{key}")) is None:
+        return "There is no such pod. Give it as NAMESPACE/NAME."
+    try:
+        session.diagnose(pod.key)  # A replay has to know that the pod was looked at.
+        return explain(session.cluster, pod.key)
+    except MoorageError as error:
+        return str(error)
