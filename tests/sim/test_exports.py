@@ -156,3 +156,9 @@ def test_a_separator_that_could_mean_two_things_is_not_guessed(write, rows, line
     with pytest.raises(InputError, match=words) as caught:
         sim.read_workload(write("name;cpu;duration\n" + rows))
     assert caught.value.line == line
+
+
+@pytest.mark.parametrize("separator", ";\t")
+def test_a_point_in_thousands_is_noticed_in_the_first_column_too(write, separator):
+    with pytest.raises(InputError, match=r"line 3: '3\.600' has a point"):
+        sim.read_workload(write("arrival;name\n10,5;a\n3.600;b\n".replace(";", separator)))

@@ -13,7 +13,7 @@ from typing import Any, Generic, TypeVar
 import msgspec
 
 from moorage._util.files import StrPath
-from moorage.errors import InputError, QuantityError, suggestion
+from moorage.errors import InputError, suggestion
 from moorage.sim.readers.decimal_commas import DecimalCommas
 
 SEPARATORS = ",;\t|"
@@ -25,8 +25,6 @@ MAX_TITLE_LINES = 20
 _SAMPLE = 512
 _COMMENT = re.compile(r"^#++(?:[ \t].*)?$", re.MULTILINE)
 _WORDS = re.compile(r"\w[\w -]*")
-# In locales where semicolons separate the cells, spreadsheets write fourteen thousand as 14.000.
-_POINT_OR_THOUSANDS = re.compile(r';[ "]*+([1-9][0-9]{0,2}\.[0-9]{3})[ "]*+(?![^;\n])')
 _ROW_OR_COMMENT = re.compile(r"\n(#\w{1,60})")
 
 Item = TypeVar("Item", covariant=True)
@@ -67,7 +65,7 @@ def read_table(
     """
     if text.count("\n") > MAX_LINES:
         raise InputError(f"the file has more than the limit of {MAX_LINES:,} lines", file=path)
-    commas, doubtful_point = None, None
+    commas = None
     if split is None:
         text = _COMMENT.sub("", text) if "#" in text else text
         if re.match(r"(?:\s*+(?:#|//).*+)*+\s*+\{", text):
@@ -77,11 +75,10 @@ def read_table(
             if found := _ROW_OR_COMMENT.search(text):
                 message = f"{found[1]!r} starts a row, not a comment, which has a space after the #"
                 warnings.warn(f"{path}: {message}", stacklevel=1)
-            if found := _POINT_OR_THOUSANDS.search(text):
-                doubtful_point = found[1], text.count("\n", 0, found.start()) + 1
             del found
     # Not StringIO, which would take four bytes of memory for each character.
-    lines = io.TextIOWrapper(io.BytesIO(text.encode(errors="replace")), encoding="utf-8")
+    data = text.encode(errors="replace")
+    lines = io.TextIOWrapper(io.BytesIO(data), encoding="utf-8")
     del text
     layouts: dict[tuple[str, ...], Layout[Item]] = {}
     reported: set[str] = set()
@@ -102,19 +99,10 @@ def read_table(
                 error.line = line
                 raise
         if commas:
-            commas.finish()
-        if commas and doubtful_point:
-            _check_point(path, *doubtful_point, commas)
+            commas.finish(path, data)
     except InputError as error:
         error.file = path
         raise
-
-
-def _check_point(path: StrPath, number: str, line: int, commas: DecimalCommas) -> None:
-    if commas.in_use:
-        advice = "in a table with decimal commas; save the numbers without thousands separators"
-        raise QuantityError(f"{number!r} has a point, {advice}", line=line)
-    warnings.warn(f"{path}: {number!r} is read with a decimal point, not in thousands", stacklevel=1)
 
 
 def column_name(text: str) -> str:
