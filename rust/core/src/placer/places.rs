@@ -8,6 +8,9 @@ use crate::nodes::NodeSet;
 use crate::prelude::*;
 use crate::ranking::Signature;
 
+/// Comparing members by size takes a pass over the nodes for each size.
+pub(super) const MOST_SIZES_COMPARED: usize = 4;
+
 impl Group {
     /// A member with the most common signature, and how many like it any layout must place, if that is above zero.
     pub fn commonest(&self, state: &State) -> Option<(&Member, i64)> {
@@ -19,11 +22,30 @@ impl Group {
         (needed > 0).then_some((&self.members[index], needed))
     }
 
-    /// Whether all members have one size, and the nodes have room for fewer of them than must start.
+    /// Whether, for some member's size, the nodes have room for fewer than must start of that size or larger.
     ///
     /// `own` are the nodes on which the group has an earmark, where it may use all that is free.
     pub fn lacks_room(&self, state: &State, own: &[NodeId]) -> bool {
-        let (nodes, Signature { partition, demand, .. }) = (&state.nodes, &*self.members[0].signature);
+        let mut sizes = Vec::<&Signature>::new();
+        for member in &self.members {
+            if sizes.len() < MOST_SIZES_COMPARED && sizes.iter().all(|it| it.demand != member.signature.demand) {
+                sizes.push(&member.signature);
+            }
+        }
+        sizes.into_iter().any(|size| self.lacks_room_for(state, size, own))
+    }
+
+    fn lacks_room_for(&self, state: &State, Signature { partition, demand, .. }: &Signature, own: &[NodeId]) -> bool {
+        let takes_a_place = |Member { ask, signature }: &&Member| {
+            let has_the_devices = || demand.gpu.count == 0 || demand.gpu == signature.demand.gpu;
+            !state.is_pinned(*ask)
+                && (signature.demand == *demand || (covers(&signature.demand, demand) && has_the_devices()))
+        };
+        let (nodes, larger) = (&state.nodes, self.members.iter().filter(takes_a_place).count());
+        let needed = self.needed.total - (self.members.len() - larger) as i64;
+        if needed <= 0 {
+            return false;
+        }
         let mut others = nodes.scan(*partition, demand);
         own.iter().for_each(|&node| others.set(node, false));
         let on_others = others.iter().map(|node| demand.times_within(|resource| nodes.room().get(resource, node)));
@@ -32,8 +54,13 @@ impl Group {
             let shares = || ledger.devices.iter().map(|device| (WHOLE - device.used.share).max(0)).sum();
             demand.times_within(|it| if it == ResourceId::DEVICE { shares() } else { ledger.free(it).max(0) as i64 })
         });
-        self.is_uniform(state) && !add_up_to(on_others.chain(on_own), self.needed.total)
+        !add_up_to(on_others.chain(on_own), needed)
     }
+}
+
+/// Whether an ask of the `larger` size uses up one of a node's places for the `smaller`.
+pub(super) fn covers(larger: &Demand, smaller: &Demand) -> bool {
+    smaller.needs.iter().all(|(resource, amount)| larger.needs.or_zero(resource) >= amount)
 }
 
 pub fn add_up_to(mut places: impl Iterator<Item = i64>, needed: i64) -> bool {

@@ -5,10 +5,8 @@ use rustc_hash::FxHashMap;
 use super::kinds::{Kinds, Link};
 use crate::gang::MemberCounts;
 use crate::kube::Relation;
+use crate::placer::places::{MOST_SIZES_COMPARED, covers};
 use crate::prelude::*;
-
-/// Comparing kinds by size takes a pass over the places for each size.
-const MOST_SIZES_COMPARED: usize = 4;
 
 /// The nodes that a kind may go to, sorted, each with the most members of that kind that it could still take.
 pub(super) type Places = Vec<(NodeId, i64)>;
@@ -108,9 +106,8 @@ impl<'a, 'g> Counts<'a, 'g> {
                 continue;
             }
             sizes.push(size);
-            // Each member that is at least this large uses up one of a node's places for this size.
-            let covers = |&kind: &usize| size.needs.iter().all(|(it, n)| self.demand(kind).needs.or_zero(it) >= n);
-            let (larger, others): (Vec<_>, Vec<_>) = kinds.iter().copied().partition(covers);
+            let (larger, others): (Vec<_>, Vec<_>) =
+                kinds.iter().copied().partition(|&kind| covers(self.demand(kind), size));
             if larger.len() > 1 {
                 let mut sums = add_up(&others);
                 for (node, count) in self.merged(&larger) {

@@ -147,13 +147,18 @@ impl<'a, 'g> Descent<'a, 'g> {
                 self.level.waiting.push(kind);
                 Vec::new()
             }
-            Outcome::Failed => nodes.clone(),
+            Outcome::Failed => nodes,
         };
-        let competes = own.signature.demand.gpu.count > 0 || own.filters.reach >= Reach::Shared;
-        self.order_may_matter |=
-            competes && self.choices.iter().any(|it| it.kind != kind && nodes.binary_search(&it.node).is_ok());
-        self.rule_out(|it| it == kind, |node| refused.binary_search(&node).is_ok());
+        self.note_refusals(kind, &refused);
         Ok(())
+    }
+
+    /// Rule out these nodes, which are sorted, and which the counts had not ruled out.
+    fn note_refusals(&mut self, kind: usize, nodes: &[NodeId]) {
+        let (own, is_refused) = (&self.kinds.all[kind], |node| nodes.binary_search(&node).is_ok());
+        let competes = own.signature.demand.gpu.count > 0 || own.filters.reach >= Reach::Shared;
+        self.order_may_matter |= competes && self.choices.iter().any(|it| it.kind != kind && is_refused(it.node));
+        self.rule_out(|it| it == kind, is_refused);
     }
 
     /// Note a member's place, and lower the counts that it affects.
@@ -192,8 +197,10 @@ impl<'a, 'g> Descent<'a, 'g> {
         for (index, kind) in self.kinds.all.iter().enumerate() {
             if kind.filters.reach >= Reach::Shared && !self.may_relent[index] && self.left[index] > 0 {
                 let next = kind.members[kind.members.len() - self.left[index] as usize];
-                let admitted = trial.admitted(next, Some(&self.untried(index).collect::<Vec<_>>()))?;
-                self.rule_out(|it| it == index, |node| admitted.binary_search(&node).is_err());
+                let mut nodes: Vec<_> = self.untried(index).collect();
+                let admitted = trial.admitted(next, Some(&nodes))?;
+                nodes.retain(|node| admitted.binary_search(node).is_err());
+                self.note_refusals(index, &nodes);
             }
         }
         Ok(())

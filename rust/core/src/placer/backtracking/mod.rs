@@ -20,9 +20,10 @@ use descent::{Descent, PLACES_PER_CHECK};
 use kinds::{Kinds, Link};
 use trial::{Outcome, Trial};
 
-/// How many checks a node counts as if room is made on it, and if a hook is asked about it.
+/// How many checks a node counts as if room is made on it, if a hook is asked about it, and if an unsigned one is too.
 const WEIGHT_OF_MAKING_ROOM: usize = 8;
 const WEIGHT_OF_A_HOOK: usize = 64;
+const WEIGHT_WITHOUT_COUNTS: usize = 256;
 /// A search of all orders seldom ends on a large cluster, so it uses the limit up this many times faster.
 const WEIGHT_OF_ALL_ORDERS: usize = 4;
 /// With no more partial layouts than this, nothing is assumed of a hook that looks at other work.
@@ -41,18 +42,22 @@ pub(super) fn search(
     if one_kind_is_hopeless(placer, state, (group, &kinds), confinement, finder)? {
         return Ok(None);
     }
-    let weight = match finder.makes_room() {
-        _ if kinds.all.iter().any(|kind| kind.filters.calls_hooks) => WEIGHT_OF_A_HOOK,
-        true => WEIGHT_OF_MAKING_ROOM,
-        false => 1,
+    let pass = group.members.len() * state.nodes.slots();
+    let (weight, pass) = match finder.makes_room() {
+        // Such a search has no counts to go by, so on a large cluster more work would seldom end it.
+        true if kinds.all.iter().any(|kind| kind.filters.reach == Reach::Anything) => (WEIGHT_WITHOUT_COUNTS, 0),
+        _ if kinds.all.iter().any(|kind| kind.filters.calls_hooks) => (WEIGHT_OF_A_HOOK, pass),
+        true => (WEIGHT_OF_MAKING_ROOM, pass),
+        false => (1, pass),
     };
     let needed = match kinds.are_all_needed {
         true => MemberCounts { total: group.needed.total, ..MemberCounts::default() },
         false => group.needed.clone(),
     };
-    let pass = group.members.len() * state.nodes.slots();
     let trial = Trial::new(placer, state, finder, weight, pass);
-    let mut search = Backtracking { trial, kinds: &kinds, needed, may_relent: Vec::new(), order_may_matter: false };
+    let sizes = kinds.all.iter().map(|kind| kind.members.len() as i64).collect();
+    let (nothing_taken, may_relent, order_may_matter) = Default::default();
+    let mut search = Backtracking { trial, kinds: &kinds, needed, sizes, nothing_taken, may_relent, order_may_matter };
     match search.run(confinement) {
         Ok(true) => Ok(Some(search.trial.into_layout())),
         ended => ended.and(search.trial.truncate(0)).map(|()| None),
@@ -88,6 +93,9 @@ struct Backtracking<'a, 'p, 'g> {
     trial: Trial<'a, 'p, 'g>,
     kinds: &'a Kinds<'g>,
     needed: MemberCounts,
+    /// For each kind, its number of members.
+    sizes: Vec<i64>,
+    nothing_taken: FxHashMap<NodeId, Totals>,
     /// For each kind, whether placing another member can make a filter admit it.
     may_relent: Vec<bool>,
     order_may_matter: bool,
@@ -124,6 +132,15 @@ impl<'a> Backtracking<'a, '_, '_> {
         self.search_domains(&places, &ties, true)
     }
 
+    /// What a node has for the group before any member is placed.
+    fn room(&self) -> Room<'_> {
+        Room { state: self.trial.state, taken: self.trial.finder.makes_room().then_some(&self.nothing_taken) }
+    }
+
+    fn counts<'s>(&'s self, places: &'s [Places]) -> Counts<'s, 's> {
+        Counts::new(self.kinds, places, &self.sizes, &self.needed, self.room())
+    }
+
     /// Every node that a member of this kind could go to at some point of the search.
     fn list_places(&mut self, index: usize, confinement: &Confinement) -> Answer<Places> {
         let (kinds, kind) = (self.kinds, &self.kinds.all[index]);
@@ -145,10 +162,8 @@ impl<'a> Backtracking<'a, '_, '_> {
             nodes = self.trial.usable(member, &kind.signature, scope)?;
         }
 
-        let Trial { placer, state, finder, .. } = &self.trial;
-        let (only, nothing) = (finder.only_nodes(member.ask), FxHashMap::default());
+        let (placer, only, room) = (&self.trial.placer, self.trial.finder.only_nodes(member.ask), self.room());
         nodes.retain(|node| placer.may_use(*node, None) && only.is_none_or(|only| only.binary_search(node).is_ok()));
-        let room = Room { state, taken: makes_room.then_some(&nothing) };
         let count = |node| room.times(node, &kind.signature.demand).min(kind.members.len() as i64);
         let places = nodes.into_iter().map(|node| (node, count(node))).filter(|&(_, count)| count > 0).collect();
         self.order_may_matter |= !trusts_hooks;
@@ -158,10 +173,7 @@ impl<'a> Backtracking<'a, '_, '_> {
 
     /// Search in each domain of the tie that involves the most members, or else everywhere at once.
     fn search_domains(&mut self, places: &[Places], ties: &[&'a Link], tries_all_orders: bool) -> Answer<bool> {
-        let (kinds, makes_room, nothing) = (self.kinds, self.trial.finder.makes_room(), FxHashMap::default());
-        let left: Vec<_> = kinds.all.iter().map(|kind| kind.members.len() as i64).collect();
-        let room = Room { state: self.trial.state, taken: makes_room.then_some(&nothing) };
-        let counts = Counts::new(kinds, places, &left, &self.needed, room);
+        let (kinds, makes_room, counts) = (self.kinds, self.trial.finder.makes_room(), self.counts(places));
         if !counts.might_be_enough() {
             return Ok(false);
         }
@@ -172,7 +184,7 @@ impl<'a> Backtracking<'a, '_, '_> {
         // For each domain, how many of these members would fit its free room, and its first node.
         let mut domains = FxHashMap::<usize, (i64, NodeId)>::default();
         let room = Room { state: self.trial.state, taken: None };
-        for kind in (0..left.len()).filter(|&kind| tie.involves(kind)) {
+        for kind in (0..places.len()).filter(|&kind| tie.involves(kind)) {
             for &(node, _) in &places[kind] {
                 let (free, first) = domains.entry(tie.domain(node)).or_insert((0, node));
                 *free = free.saturating_add(room.times(node, &kinds.all[kind].signature.demand));
@@ -198,6 +210,9 @@ impl<'a> Backtracking<'a, '_, '_> {
     }
 
     fn descend(&mut self, mut places: Vec<Places>, ties: &[&Link], tries_all_orders: bool) -> Answer<bool> {
+        if !self.counts(&places).might_be_enough() {
+            return Ok(false);
+        }
         for (index, (kind, places)) in self.kinds.all.iter().zip(&mut places).enumerate() {
             let is_overrated = match kind.filters.reach {
                 Reach::Anything => kind.members.len() > 1,
