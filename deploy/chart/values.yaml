@@ -31,10 +31,12 @@ features:
 # Watch a cluster that another scheduler runs, with no right to write.
 shadow:
   enabled: false
+  schedulerName: "*"
 
 recording:
   enabled: false
   existingClaim: ""
+  keepDays: 14
   size: 20Gi
   storageClassName:
   accessMode: ReadWriteOnce

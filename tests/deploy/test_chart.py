@@ -79,7 +79,7 @@ def test_two_pods_never_share_a_recording():
     claim = pod_spec(alone)["volumes"][1]["persistentVolumeClaim"]["claimName"]
     assert claim == alone["PersistentVolumeClaim"]["metadata"]["name"]
     assert shared["Deployment"]["spec"]["replicas"] == 2
-    assert "--record=/var/lib/moorage/$(POD_NAME).jsonl" in arguments(shared)
+    assert "--record=/var/lib/moorage/$(POD_NAME)/" in arguments(shared)
 
 
 @pytest.mark.parametrize(

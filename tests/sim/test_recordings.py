@@ -53,10 +53,10 @@ def test_pods_run_for_as_long_as_they_were_seen_to(record, write):
     assert (jobs[2].gpu, jobs[2].priority, jobs[2].tags["namespace"]) == (Gpu(1, 1.0), 5, "default")
     assert pickle.loads(pickle.dumps(jobs)) == jobs == sim.read_workload(write(gzip.compress(path.read_bytes())))
     result = sim.simulate(workload=path)
-    # Every pod is placed afresh, so the higher priority now goes first.
-    assert (result.gpus, result.placed, result.wait_seconds.max) == (2, 3, 70)
+    assert (result.gpus, result.placed, result.evicted) == (2, 3, ["default/runs"])
+    assert sim.simulate(workload=path, as_recorded=True).wait_seconds.max == 30
     assert result.unusable_reasons == {"another scheduler's work": 1}
-    assert sim.simulate(f"{path} + 1 x n1", path).wait_seconds.max == 0
+    assert sim.simulate(f"{path} + 1 x n1", path).evicted == []
 
 
 def test_a_restart_keeps_the_pods_that_are_still_there(record):

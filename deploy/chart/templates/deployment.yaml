@@ -54,14 +54,16 @@ spec:
             - kube
             - --config=/etc/moorage/config.yaml
             - --listen=*:{{ .Values.port }}
-            - --scheduler-name={{ .Values.schedulerName }}
             {{- if .Values.shadow.enabled }}
-            - --dry-run
+            - --shadow
+            - {{ printf "--scheduler-name=%s" .Values.shadow.schedulerName | toJson }}
             {{- else }}
+            - --scheduler-name={{ .Values.schedulerName }}
             - --lease-namespace={{ .Release.Namespace }}
             {{- end }}
             {{- if .Values.recording.enabled }}
-            - --record=/var/lib/moorage/{{ include "moorage.hasOneMount" . | empty | ternary "$(POD_NAME)" "recording" }}.jsonl
+            - --record=/var/lib/moorage/{{ include "moorage.hasOneMount" . | empty | ternary "$(POD_NAME)" "recording" }}/
+            - --keep-days={{ .Values.recording.keepDays }}
             {{- end }}
             {{- if .Values.publicPage }}
             - --public-page

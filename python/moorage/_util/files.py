@@ -104,12 +104,21 @@ def _check_size(size: int, max_mib: int) -> None:
 
 
 def is_live_recording(path: Path) -> bool:
-    """Whether `moorage kube --record` wrote the file. A pipe is not looked at, as that would use it up."""
-    with suppress(OSError, ValueError):
+    """Whether `moorage kube --record` wrote the file or folder. A pipe is not looked at, as that would use it up."""
+    with suppress(OSError, ValueError, EOFError, zlib.error):
+        if path.is_dir():
+            return bool(recording_segments(path))
         if path.is_file():
             with path.open("rb") as file:
-                return file.read(len(RECORDING_MARK)) == RECORDING_MARK
+                is_packed = file.peek(2).startswith(_GZIP_MAGIC)
+                start = (gzip.GzipFile(fileobj=file) if is_packed else file).read(4 * len(RECORDING_MARK))
+            return start.decode(json.detect_encoding(start), "ignore").startswith(RECORDING_MARK.decode())
     return False
+
+
+def recording_segments(folder: Path) -> list[Path]:
+    """The recordings in a folder. Their names begin with the time, so they are in order."""
+    return [path for path in sorted(folder.iterdir()) if path.is_file() and is_live_recording(path)]
 
 
 @contextmanager

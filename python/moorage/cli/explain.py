@@ -1,18 +1,25 @@
 """`moorage explain`."""
 
-import gc
 import json
 import sys
 from contextlib import redirect_stdout
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import msgspec
 from typer import Option
 
 from moorage import kube
 from moorage._util.memory import collector_paused
-from moorage.cli.options import Arguments, KubeVersion, Plugins, SkipUnknownPlugins, config_path, with_arguments
+from moorage.cli.options import (
+    Arguments,
+    KubeVersion,
+    Plugins,
+    SchedulerName,
+    SkipUnknownPlugins,
+    config_path,
+    with_arguments,
+)
 from moorage.errors import InputError
 from moorage.kube.cluster.dumps import ObjectSource
 from moorage.kube.live import require_extra
@@ -38,6 +45,7 @@ def explain(
     skip_unknown_plugins: SkipUnknownPlugins = False,
     plugin: Plugins = None,
     arg: Arguments = None,
+    scheduler_name: SchedulerName = None,
     kube_version: KubeVersion = None,
     as_json: Annotated[bool, Option("--json", help="Print the answer as JSON.")] = False,
 ) -> None:
@@ -53,14 +61,14 @@ def explain(
         raise InputError("give the objects with -f, or a live cluster with --kubeconfig")
     result: kube.Explanation | kube.Summary
     # What a plugin prints must not mix with the JSON.
-    with redirect_stdout(sys.stderr if as_json else sys.stdout):
-        with collector_paused():
-            cluster = kube.load_cluster(
-                sources, config_path(config, skip_unknown_plugins), plugins, kube_version=kube_version
-            )
-            # The objects live until the command ends, so the collector need never go over them.
-            gc.freeze()
-        result = kube.explain_pending(cluster) if pod is None else kube.explain(cluster, pod)
+    with redirect_stdout(sys.stderr if as_json else sys.stdout), collector_paused():
+        given: dict[str, Any] = {
+            "config": config_path(config, skip_unknown_plugins),
+            "plugins": plugins,
+            "kube_version": kube_version,
+            "scheduler_name": scheduler_name,
+        }
+        result = kube.explain_pending(sources, **given) if pod is None else kube.explain(sources, pod, **given)
     if as_json:
         print(json.dumps(msgspec.to_builtins(result), indent=2))
     else:

@@ -25,6 +25,10 @@ Arguments = Annotated[
 KubeVersion = Annotated[
     str | None, Option(metavar="VERSION", help="The kube-scheduler to agree with, such as 1.34. Default: 1.36.")
 ]
+SchedulerName = Annotated[
+    str | None,
+    Option(metavar="NAME", help="The name under which moorage runs, or '*' for every pod. Default: from the input."),
+]
 SkipUnknownPlugins = Annotated[
     bool,
     Option("--skip-unknown-plugins", help="Go on without the plugins and extenders of a profile that moorage lacks."),

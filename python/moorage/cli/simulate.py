@@ -1,12 +1,10 @@
 """`moorage simulate`."""
 
-from __future__ import annotations
-
 import json
 import sys
 from contextlib import redirect_stdout
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import msgspec
 from typer import Option
@@ -16,9 +14,6 @@ from moorage.cli import options
 from moorage.cli.progress import progress_bar
 from moorage.config.plugin_names import BUILT_IN
 from moorage.sim.readers.inputs import node_file
-
-if TYPE_CHECKING:
-    from moorage.sim.runners.snapshot import Outcome
 
 
 def simulate(
@@ -32,9 +27,9 @@ def simulate(
         list[str] | None,
         Option("-f", "--filename", metavar="OBJECTS", help="Instead: Kubernetes objects, whose pending pods to place."),
     ] = None,
-    kube_version: Annotated[
-        str | None, Option(metavar="VERSION", help="With -f: the kube-scheduler to agree with, such as 1.34.")
-    ] = None,
+    kube_version: options.KubeVersion = None,
+    scheduler_name: options.SchedulerName = None,
+    as_recorded: Annotated[bool, Option("--as-recorded", help="Report on a recording as it happened.")] = False,
     fill: Annotated[
         float | None, Option(metavar="PERCENT", help="Ignore times; offer jobs up to this share of the GPUs.")
     ] = None,
@@ -60,14 +55,6 @@ def simulate(
     as_json: Annotated[bool, Option("--json", help="Print the result as JSON.")] = False,
 ) -> None:
     """Replay a workload through a policy or a queue file. Without files, run a generated GPU workload."""
-    if objects and (nodes or workload or fill is not None):
-        raise InputError("-f brings its own nodes and pods; leave out --nodes, --workload and --fill")
-    if objects and (report or compress != 1):
-        raise InputError(
-            "-f places pods at one instant, with no times to compress or draw; leave out --compress and --report"
-        )
-    if kube_version and not objects:
-        raise InputError("--kube-version applies only to the Kubernetes objects of -f")
     replay: dict[str, Any] = {
         "on_evict": on_evict,
         "restart_seconds": restart_seconds,
@@ -78,10 +65,6 @@ def simulate(
         "throughputs": throughputs,
         "feedback": feedback,
     }
-    if objects and (
-        jobs or on_evict != "restart" or any(value for name, value in replay.items() if name != "on_evict")
-    ):
-        raise InputError("-f places pods at one instant; leave out --jobs and the options for a workload's jobs")
     if jobs and fill is not None:
         raise InputError("--fill ignores times, so there are none for --jobs; --decisions has each placement")
     shared: dict[str, Any] = {
@@ -93,33 +76,33 @@ def simulate(
         "full_scan": full_scan,
         "decisions": decisions,
     }
-    result: sim.Result | Outcome
+    pods: dict[str, Any] = {
+        "objects": objects or None,
+        "kube_version": kube_version,
+        "scheduler_name": scheduler_name,
+        "as_recorded": as_recorded,
+    }
     inputs = [node_file(nodes), workload, config, *(plugin or ()), speed, node_events, throughputs, decisions]
-    options.check_outputs([jobs, report], inputs)
+    options.check_outputs([jobs, report], [*inputs, *(objects or ())])
     # What a plugin prints must not mix with the JSON.
     with redirect_stdout(sys.stderr if as_json else sys.stdout):
-        if objects:
-            from moorage.sim.runners import snapshot
-
-            result = snapshot.simulate(objects, kube_version=kube_version, **shared)
-        else:
-            with progress_bar() as progress:
-                result = sim.simulate(
-                    nodes, workload, fill=fill, compress=compress, progress=progress, **shared, **replay
-                )
-            _write(result, jobs, report)
-            if as_json and result.problem:
-                print(f"moorage: warning: {result.problem}", file=sys.stderr)
+        with progress_bar() as progress:
+            result = sim.simulate(
+                nodes, workload, fill=fill, compress=compress, progress=progress, **shared, **replay, **pods
+            )
+        _write(result, jobs, report)
+        if as_json and result.problem:
+            print(f"moorage: warning: {result.problem}", file=sys.stderr)
     if as_json:
         print(json.dumps(msgspec.to_builtins(result), indent=2))
-    elif isinstance(result, sim.Result):
-        from moorage.cli.render.simulate import print_summary
-
-        print_summary(result)
-    else:
+    elif objects:
         from moorage.cli.render.explain import show
 
         show(result)
+    else:
+        from moorage.cli.render.simulate import print_summary
+
+        print_summary(result)
 
 
 def _write(result: sim.Result, jobs: Path | None, report: Path | None) -> None:

@@ -26,6 +26,13 @@ def on_inputs(inputs: Loaded, fill: float | None, config: Config, partition: Par
         yield from _unused_speeds(rows, machines)
 
 
+def on_rows_of_pods() -> Iterator[str]:
+    yield (
+        "With --fill, --speed, --only or --columns, a recording's pods are plain jobs: they have no affinities, taints "
+        "or claims, other schedulers' pods are left out, and the recorded configuration is not used."
+    )
+
+
 def on_missing_queues(rows: Sequence[Job], config: Config, partition: PartitionConfig) -> str | None:
     """The cause and the remedy if jobs name queues although nothing configures any."""
     if list(partition.queues) != ["root", "root.default"] or partition.catch_all or config.dialect != "moorage":

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from msgspec import Struct
 from msgspec.structs import astuple, replace
@@ -15,7 +15,9 @@ from moorage.extras import require
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-JobOutcome = Literal["completed", "running", "waiting", "blocked", "rejected", "abandoned"]
+_Result = TypeVar("_Result", bound="Result")
+
+JobOutcome = Literal["completed", "running", "waiting", "blocked", "rejected", "abandoned", "cancelled", "evicted"]
 
 
 class JobResult(Struct, frozen=True, gc=False):
@@ -40,6 +42,23 @@ class JobResult(Struct, frozen=True, gc=False):
     wait: float | None
     completion_time: float | None
     bounded_slowdown: float | None
+
+
+class PodJobResult(JobResult, frozen=True, gc=False):
+    """A job of a Kubernetes cluster: a gang, or a pod with its replacements."""
+
+    namespace: str
+    gpu_hours: float
+    nodes: str
+    """Where its pods last ran, with `|` between the names."""
+
+
+class Cause(Struct, frozen=True):
+    """Why some pods are still pending at the end."""
+
+    message: str
+    pods: list[str]
+    preemption_helps: bool = False
 
 
 class Distribution(Struct, frozen=True):
@@ -214,6 +233,16 @@ class Result(Struct, frozen=True, kw_only=True, dict=True):
     arguments: dict[str, Any] = {}
     """The arguments that were given to the policy and the plugins."""
 
+    placements: dict[str, str] = {}
+    """The node of each pod that was placed, in the order of the decisions. From here on, fields are of pods only."""
+    annotations: dict[str, dict[str, str]] = {}
+    """For each placed pod that shares GPUs, the annotations that tell the device plugin which devices it has."""
+    evicted: list[str] = []
+    """The victims of preemption."""
+    causes: list[Cause] = []
+    gpu_hours_by_namespace: dict[str, float] = {}
+    """Other schedulers' pods count too."""
+
     @property
     def jobs(self) -> list[JobResult]:
         """A row for each job of a timed run, in the workload's order. Neither JSON nor a comparison keeps the rows."""
@@ -226,11 +255,14 @@ class Result(Struct, frozen=True, kw_only=True, dict=True):
         require("pandas", "a data frame", "pandas")
         from pandas import DataFrame
 
-        return DataFrame(map(astuple, self._rows()), columns=JobResult.__struct_fields__)
+        return DataFrame(map(astuple, self._rows()), columns=self._columns())
 
     def to_csv(self, path: StrPath) -> None:
         """Write `jobs` as CSV."""
-        write_csv(path, JobResult.__struct_fields__, map(astuple, self._rows()), self.version)
+        write_csv(path, self._columns(), map(astuple, self._rows()), self.version)
+
+    def _columns(self) -> tuple[str, ...]:
+        return next(iter(self._rows()), JobResult).__struct_fields__
 
     def _rows(self) -> Iterable[JobResult]:
         rows: Iterable[JobResult] = vars(self).get("rows", ())
@@ -245,7 +277,12 @@ class Result(Struct, frozen=True, kw_only=True, dict=True):
         return notebook_html(self)
 
 
-def with_rows(result: Result, rows: Iterable[JobResult]) -> Result:
+def amended(result: _Result, **changes: Any) -> _Result:
+    """`replace` that keeps the rows."""
+    return with_rows(replace(result, **changes), vars(result).get("rows", ()))
+
+
+def with_rows(result: _Result, rows: Iterable[JobResult]) -> _Result:
     """Attach the rows of `Result.jobs`. They are not a field, because a million of them do not belong in JSON."""
     vars(result)["rows"] = rows
     return result

@@ -1,7 +1,9 @@
 """Run one simulation from start to end."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Mapping
-from typing import Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 from moorage._util.files import StrPath, protect_inputs
 from moorage.config import ConfigSource
@@ -14,6 +16,9 @@ from moorage.sim.result import Result
 from moorage.sim.runners.context import Progress
 from moorage.sim.runners.speed import SpeedSource
 from moorage.sim.simulation import Simulation
+
+if TYPE_CHECKING:
+    from moorage.kube.cluster.dumps import Objects
 
 
 def simulate(
@@ -34,6 +39,10 @@ def simulate(
     restart_seconds: float = 0.0,
     speed: SpeedSource | None = None,
     node_events: NodeEvents = (),
+    objects: Objects | None = None,
+    kube_version: str | None = None,
+    scheduler_name: str | None = None,
+    as_recorded: bool = False,
     **reading: Unpack[Reading],
 ) -> Result:
     """Replay `workload` on `nodes`. Without both, they are generated from `seed`.
@@ -50,10 +59,26 @@ def simulate(
         restart_seconds: How long a job occupies its nodes without working, after each eviction, move or resize.
         speed: A function of a job and its members' nodes, which takes the place of the jobs' own speeds.
         node_events: A file or a list of the times at which nodes join, drain and fail.
+        objects: In place of the nodes and the workload, Kubernetes objects, whose pending pods are placed.
+        kube_version: For objects or a recording, the kube-scheduler to agree with, such as `"1.34"`.
+        scheduler_name: For objects or a recording, the scheduler whose pods are placed, or `*` for every pod.
+        as_recorded: Report on a recording as it happened, with no scheduler.
         reading: The options of `read_workload`.
     """
     plugins = list(plugins)
-    inputs = [node_file(nodes), workload, config, *plugins, speed, node_events, reading.get("throughputs")]
+    inputs: list[object] = [
+        node_file(nodes),
+        workload,
+        config,
+        *plugins,
+        speed,
+        node_events,
+        reading.get("throughputs"),
+    ]
+    if objects is not None:
+        from moorage.kube.cluster.dumps import as_sources
+
+        inputs += (objects := as_sources(objects))
     protect_inputs(decisions, inputs)
     with recording(decisions) as record:
         simulation = Simulation(
@@ -73,6 +98,10 @@ def simulate(
             restart_seconds=restart_seconds,
             speed=speed,
             node_events=node_events,
+            objects=objects,
+            kube_version=kube_version,
+            scheduler_name=scheduler_name,
+            as_recorded=as_recorded,
             **reading,
         )
         simulation.run()

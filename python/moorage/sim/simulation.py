@@ -1,9 +1,11 @@
 """A simulation that the caller moves forward."""
 
+from __future__ import annotations
+
 import math
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from os import PathLike
-from typing import Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 from msgspec.structs import replace
 
@@ -21,7 +23,9 @@ from moorage.sim.readers.inputs import (
     Workload,
     check_arguments,
     check_job_model,
+    check_pod_arguments,
     check_reading,
+    is_of_pods,
     nodes_for,
     simulated_partition,
 )
@@ -29,12 +33,16 @@ from moorage.sim.readers.loading import load
 from moorage.sim.readers.node_events import NodeEvents
 from moorage.sim.result import Result
 from moorage.sim.runners.context import Progress
+from moorage.sim.runners.event_loop import EventLoop
 from moorage.sim.runners.execution import JobModel
 from moorage.sim.runners.fill import run_fill
 from moorage.sim.runners.plugins import load_configured, load_with_arguments, plugin_name
 from moorage.sim.runners.setup import new_context, new_loop, prepare_fill
 from moorage.sim.runners.speed import SpeedSource, load_speed
 from moorage.sim.runners.summary import summarise
+
+if TYPE_CHECKING:
+    from moorage.kube.cluster.dumps import Objects
 
 DEFAULT_POLICY = "fgd"
 
@@ -46,8 +54,8 @@ class Simulation:
         on_decisions: Called with each batch of the scheduler's decisions.
     """
 
-    scheduler: Scheduler
-    """For queries and `fork`. The simulation submits and ends the work, so do not do that through it."""
+    _loop: EventLoop
+    _report: Callable[[dict[str, Any]], Result]
 
     @reporting_exit()
     def __init__(
@@ -69,41 +77,16 @@ class Simulation:
         restart_seconds: float = 0.0,
         speed: SpeedSource | None = None,
         node_events: NodeEvents = (),
+        objects: Objects | None = None,
+        kube_version: str | None = None,
+        scheduler_name: str | None = None,
+        as_recorded: bool = False,
         **reading: Unpack[Reading],
     ) -> None:
-        plugins, nodes, timed = list(plugins), nodes_for(nodes, workload), fill is None
-        check_arguments(nodes, workload, fill, policy, compress)
-        check_job_model(fill, on_evict, restart_seconds, speed, node_events)
-        check_reading(workload, reading)
-        self._notes = []
-        if policy is None and not plugins and config is None:
-            policy = DEFAULT_POLICY
-            self._notes.append(f"No policy, plugin or configuration was given, so the policy is {policy}.")
-
-        settings = load_config(config)
-        partition = simulated_partition(settings)
-        inputs = load(
-            nodes, workload, node_events, reading, partition=partition, seed=seed, compress=compress, timed=timed
-        )
-        self._machines = order = inputs.machines
-        self._to_offer: Sequence[Job] = ()
-        if fill is not None:
-            self._to_offer, order, settings = prepare_fill(inputs, settings, fill, seed)
-        given = load_with_arguments([*filter(None, [policy]), *plugins], arguments or {})
-        settings, configured = load_configured(replace(settings, punctual=timed))
-        every = [*configured, *given]
-        self.scheduler = Scheduler(settings, given, full_scan, seed=seed, workload=inputs.members)
-        self._context = new_context(self.scheduler, partition.name, inputs, order, on_decisions, progress)
-        model = JobModel(on_evict, restart_seconds, None if speed is None else load_speed(speed))
-        self._loop = new_loop(self._context, inputs, settings, every, model, timed=timed)
-
-        self._notes += notes.on_inputs(inputs, fill, settings, partition)
-        self._notes += notes.on_idle_hooks(every, inputs.rows, inputs.machines, fill, settings)
-        self._missing_queues = notes.on_missing_queues(inputs.rows, settings, partition)
-        self._result: Result | None = None
+        plugins = list(plugins)
         sources = {"nodes": nodes, "workload": workload, "config": config, "node_events": node_events, "speed": speed}
         self._description: dict[str, Any] = {
-            "generated": workload is None,
+            "generated": workload is None and objects is None,
             "policy": policy,
             "plugins": [plugin_name(plugin) for plugin in plugins],
             "arguments": dict(arguments or {}),
@@ -113,11 +96,93 @@ class Simulation:
             "on_evict": on_evict,
             "restart_seconds": restart_seconds,
             "inputs": {name: str(value) for name, value in sources.items() if isinstance(value, str | PathLike)},
-            "nodes": len(inputs.machines),
-            "gpus": sum(machine.gpus for machine in inputs.machines),
-            "unusable": sum(inputs.unusable.values()),
-            "unusable_reasons": inputs.unusable,
+            "notes": [],
         }
+        self._to_offer: Sequence[Job] = ()
+        self._result: Result | None = None
+        check_job_model(fill, on_evict, restart_seconds, speed, node_events)
+        model = JobModel(on_evict, restart_seconds, None if speed is None else load_speed(speed))
+        needs_rows = fill is not None or speed is not None or any(reading.values())
+        has_pods = objects is not None or (is_of_pods(workload) and not needs_rows)
+        check_pod_arguments(has_pods, objects, as_recorded, kube_version or scheduler_name, self._description, sources)
+        check_reading(workload, reading)
+        if not has_pods:
+            self._description["notes"] += notes.on_rows_of_pods() if is_of_pods(workload) else ()
+            self._set_up_jobs(
+                nodes, workload, config, plugins, model, node_events, reading, full_scan, on_decisions, progress
+            )
+            return
+        from moorage.sim.pods import setup
+
+        check_arguments(None, None, None, policy, compress)
+        plugins = [*filter(None, [policy]), *plugins]
+        options = setup.Options(
+            config=config,
+            plugins=load_with_arguments(plugins, arguments) if arguments else plugins,
+            scheduler_name=scheduler_name,
+            kube_version=kube_version,
+            seed=seed,
+            full_scan=full_scan,
+        )
+        if objects is not None:
+            self._loop, self._report = setup.for_dump(objects, options, on_decisions)
+        else:
+            variation = setup.Variation(as_recorded=as_recorded, compress=compress, model=model)
+            self._loop, self._report = setup.for_recording(
+                workload, nodes, node_events, variation, options, on_decisions, progress
+            )
+
+    def _set_up_jobs(
+        self,
+        nodes: Nodes | None,
+        workload: Workload | None,
+        config: ConfigSource | None,
+        plugins: Sequence[PluginSource],
+        model: JobModel,
+        node_events: NodeEvents,
+        reading: Reading,
+        full_scan: bool,
+        on_decisions: Recorder | None,
+        progress: Progress | None,
+    ) -> None:
+        description = self._description
+        policy, fill, compress, seed = (description[name] for name in ("policy", "fill", "compress", "seed"))
+        nodes, timed = nodes_for(nodes, workload), fill is None
+        check_arguments(nodes, workload, fill, policy, compress)
+        if isinstance(nodes, str | PathLike):
+            description["inputs"] = {"nodes": str(nodes), **description["inputs"]}
+        if policy is None and not plugins and config is None:
+            policy = description["policy"] = DEFAULT_POLICY
+            description["notes"].append(f"No policy, plugin or configuration was given, so the policy is {policy}.")
+
+        settings = load_config(config)
+        partition = simulated_partition(settings)
+        inputs = load(
+            nodes, workload, node_events, reading, partition=partition, seed=seed, compress=compress, timed=timed
+        )
+        machines = order = inputs.machines
+        if fill is not None:
+            self._to_offer, order, settings = prepare_fill(inputs, settings, fill, seed)
+        given = load_with_arguments([*filter(None, [policy]), *plugins], description["arguments"])
+        settings, configured = load_configured(replace(settings, punctual=timed))
+        every = [*configured, *given]
+        scheduler = Scheduler(settings, given, full_scan, seed=seed, workload=inputs.members)
+        context = self._context = new_context(scheduler, partition.name, inputs, order, on_decisions, progress)
+        loop = self._loop = new_loop(context, inputs, settings, every, model, timed=timed)
+
+        description["notes"] += notes.on_inputs(inputs, fill, settings, partition)
+        description["notes"] += notes.on_idle_hooks(every, inputs.rows, machines, fill, settings)
+        description["nodes"], description["gpus"] = len(machines), sum(machine.gpus for machine in machines)
+        description["unusable"], description["unusable_reasons"] = sum(inputs.unusable.values()), inputs.unusable
+        problem = notes.on_missing_queues(inputs.rows, settings, partition)
+        self._report = lambda fields: summarise(
+            context, loop.log, machines, **fields, problem=problem if context.counters.rejections else None
+        )
+
+    @property
+    def scheduler(self) -> Scheduler:
+        """For queries and `fork`. The simulation submits and ends the work, so do not do that through it."""
+        return self._loop.scheduler
 
     @property
     def now(self) -> float:
@@ -164,7 +229,8 @@ class Simulation:
         """End the run where it is, and report on the jobs that have been submitted."""
         if self._result is None:
             self._loop.finish()
-            self._result = self._collect()
+            skipped = notes.on_skipped_timers(self._loop.timers.first_skipped)
+            self._result = self._report(self._description | {"notes": [*self._description["notes"], *skipped]})
         return self._result
 
     @reporting_exit()
@@ -176,15 +242,4 @@ class Simulation:
         elif once:
             loop.step(until)
         else:
-            while (time := loop.next_time()) <= until:
-                loop.step(time)
-
-    def _collect(self) -> Result:
-        return summarise(
-            self._context,
-            self._loop.log,
-            self._machines,
-            **self._description,
-            notes=[*self._notes, *notes.on_skipped_timers(self._loop.timers.first_skipped)],
-            problem=self._missing_queues if self._context.counters.rejections else None,
-        )
+            loop.run(until)

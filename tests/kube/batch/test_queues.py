@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 
 from moorage import kube
-from moorage.sim.runners.snapshot import simulate
+from moorage.sim import simulate
 from tests.kube.batch.batch import conf, group, loners, member, node, pod, queue, thing, why
 from tests.kube.build import cluster_of, decide
 
@@ -60,7 +60,7 @@ def borrowed(**fields):
 
 
 def evictions(*objects, config):
-    return len(simulate(list(objects), config=config).evicted)
+    return len(simulate(objects=list(objects), config=config).evicted)
 
 
 def test_nothing_is_evicted_unless_an_action_says_so():

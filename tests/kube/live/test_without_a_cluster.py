@@ -208,7 +208,7 @@ def test_a_recording_is_told_line_by_line(run, recording, ending):
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
     [
-        ('"version":2', '"version":3', "line 1: this moorage reads versions 1 to 2, not 3"),
+        ('"version":3', '"version":4', "line 1: this moorage reads versions 1 to 3, not 4"),
         ('{"listed"', '{"lost"', "line 2: not a line of a recording"),
         ('"config":null', '"config":"plugins: [policy.py]"', "policy.py"),
     ],

@@ -1,7 +1,7 @@
 """Prints explanations to the terminal. Names from a cluster are never interpreted as markup."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
 from rich.console import RenderableType
@@ -10,10 +10,10 @@ from rich.text import Text
 
 from moorage._core import Resources
 from moorage._util.terminal import grid, literal, plain_console
-from moorage._util.text import counted, some
+from moorage._util.text import counted, duration, some
 from moorage.config.amounts import describe
 from moorage.kube.diagnosis.explanation import Cause, Explanation, Summary
-from moorage.sim.runners.snapshot import Outcome
+from moorage.sim import result as simulated
 
 NODES_SHOWN = 10
 NAMES_SHOWN = 3
@@ -30,48 +30,54 @@ _HEADINGS = {
 }
 
 
-def show(result: Explanation | Summary | Outcome) -> None:
+def show(result: Explanation | Summary | simulated.Result) -> None:
     """Print to standard output."""
     if isinstance(result, Explanation):
         sections = _pod(result)
     else:
         sections = _pending(result) if isinstance(result, Summary) else _outcome(result)
+    print_sections(sections, result.notes)
+
+
+def print_sections(sections: Iterable[RenderableType], notes: Iterable[str]) -> None:
     console = plain_console()
-    for section in (*sections, *(_line(note, "yellow", gap=True) for note in result.notes)):
+    for section in (*sections, *(line(note, "yellow", gap=True) for note in notes)):
         console.print(section, soft_wrap=isinstance(section, Text))
 
 
 def _pod(found: Explanation) -> Iterator[RenderableType]:
     if found.node:
-        yield _line(f"{found.pod} would go to {found.node}", "bold green")
+        yield line(f"{found.pod} would go to {found.node}", "bold green")
     else:
-        yield _line(f"{found.pod} waits", "bold red")
-    yield from (_line(reason) for reason in (*found.blockers, found.message) if reason)
+        yield line(f"{found.pod} waits", "bold red")
+    yield from (line(reason) for reason in (*found.blockers, found.message) if reason)
     if found.scores:
-        yield _line(
+        yield line(
             f"{len(found.scores):,} of {counted(len(found.scores) + len(found.reasons), 'node')} can take it", gap=True
         )
         yield _scores(found)
-        yield from _more(len(found.scores) - NODES_SHOWN, "node")
+        yield from more(len(found.scores) - NODES_SHOWN, "node")
     if found.reasons:
         nodes = defaultdict(list)
         for node, reasons in found.reasons.items():
             for reason in reasons:
                 nodes[reason].append(node)
         commonest = sorted(nodes, key=lambda reason: -len(nodes[reason]))
-        yield _line("Ruled out", "bold", gap=True)
+        yield line("Ruled out", "bold", gap=True)
         yield grid(
             [(counted(len(nodes[each]), "node"), f"{each}: {some(nodes[each], NAMES_SHOWN)}") for each in commonest]
         )
     if found.shortfalls and not found.scores:
         nearest = islice(found.shortfalls.items(), NAMES_SHOWN)
-        yield _line("Nearest to having room", "bold", gap=True)
+        yield line("Nearest to having room", "bold", gap=True)
         yield grid([(node, f"short of {describe(Resources(lacking))}") for node, lacking in nearest])
-    if plan := found.preemption:
-        yield _line(f"Preemption would make room on {plan.node} by evicting", "bold", gap=True)
-        yield from (_line(f"  {victim}") for victim in plan.victims)
+    if (plan := found.preemption) and not plan.victims:
+        yield line(f"It will have room on {plan.node} once the pods that are terminating there have gone.", gap=True)
+    elif plan:
+        yield line(f"Preemption would make room on {plan.node} by evicting", "bold", gap=True)
+        yield from (line(f"  {victim}") for victim in plan.victims)
     elif found.reasons and not found.scores:
-        yield _line("Preemption would not place it.", gap=True)
+        yield line("Preemption would not place it.", gap=True)
 
 
 def _scores(found: Explanation) -> Table:
@@ -87,38 +93,44 @@ def _scores(found: Explanation) -> Table:
 
 
 def _pending(summary: Summary) -> Iterator[RenderableType]:
-    yield _line(f"{counted(summary.pending, 'pending pod')}, {counted(summary.nodes, 'node')}", "bold")
+    yield line(f"{counted(summary.pending, 'pending pod')}, {counted(summary.nodes, 'node')}", "bold")
     yield from _causes(summary.causes)
     if summary.pending:
-        yield _line("Each pod is judged as if it came next. Add --pod NAMESPACE/NAME for details.", "dim", gap=True)
+        yield line("Each pod is judged as if it came next. Add --pod NAMESPACE/NAME for details.", "dim", gap=True)
 
 
-def _outcome(outcome: Outcome) -> Iterator[RenderableType]:
+def _outcome(outcome: simulated.Result) -> Iterator[RenderableType]:
     pods, nodes = counted(outcome.submitted, "pending pod"), counted(outcome.nodes, "node")
-    yield _line(f"Placed {outcome.placed:,} of {pods} on {nodes}", "bold")
-    if outcome.gpus:
-        yield _line(f"GPU allocation is then {outcome.gpu_allocation_percent:.2f}% of {counted(outcome.gpus, 'GPU')}")
+    yield line(f"Placed {outcome.placed:,} of {pods} on {nodes}", "bold")
+    if outcome.by_job and (completed := outcome.by_job.completed):
+        yield line(f"{counted(completed, 'job')} completed in {duration(outcome.seconds)}")
+    elif outcome.gpus:
+        yield line(f"GPU allocation is then {outcome.gpu_allocation_percent:.2f}% of {counted(outcome.gpus, 'GPU')}")
     if outcome.placements:
         yield ""
         yield grid(list(islice(outcome.placements.items(), PLACEMENTS_SHOWN)))
-        yield from _more(outcome.placed - PLACEMENTS_SHOWN, "pod")
+        yield from more(outcome.placed - PLACEMENTS_SHOWN, "pod")
     if outcome.evicted:
-        yield _line(f"Evicted {counted(outcome.evictions, 'pod')}: {some(outcome.evicted, PLACEMENTS_SHOWN)}", gap=True)
-    if outcome.causes:
-        yield _line("Still waiting", "bold red", gap=True)
-        yield from _causes(outcome.causes)
+        yield line(f"Evicted {counted(outcome.evictions, 'pod')}: {some(outcome.evicted, PLACEMENTS_SHOWN)}", gap=True)
+    yield from waiting(outcome.causes)
 
 
-def _causes(causes: Iterable[Cause]) -> Iterator[RenderableType]:
+def waiting(causes: Sequence[simulated.Cause]) -> Iterator[RenderableType]:
+    if causes:
+        yield line("Still waiting", "bold red", gap=True)
+        yield from _causes(causes)
+
+
+def _causes(causes: Iterable[Cause | simulated.Cause]) -> Iterator[RenderableType]:
     for cause in causes:
-        yield _line(f"{counted(len(cause.pods), 'pod')}: {some(cause.pods, NAMES_SHOWN)}", "cyan", gap=True)
-        yield _line(f"  {cause.message}{' Preemption would make room.' if cause.preemption_helps else ''}")
+        yield line(f"{counted(len(cause.pods), 'pod')}: {some(cause.pods, NAMES_SHOWN)}", "cyan", gap=True)
+        yield line(f"  {cause.message}{' Preemption would make room.' if cause.preemption_helps else ''}")
 
 
-def _more(hidden: int, noun: str) -> Iterator[Text]:
+def more(hidden: int, noun: str) -> Iterator[Text]:
     if hidden > 0:
-        yield _line(f"and {counted(hidden, f'more {noun}')}; --json lists all", "dim")
+        yield line(f"and {counted(hidden, f'more {noun}')}; --json lists all", "dim")
 
 
-def _line(text: str, style: str = "", *, gap: bool = False) -> Text:
+def line(text: str, style: str = "", *, gap: bool = False) -> Text:
     return Text.assemble("\n" * gap, literal(text), style=style)

@@ -1,12 +1,19 @@
 """The text that `moorage replay` prints for a scenario or a recording."""
 
+from __future__ import annotations
+
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING
 
 from moorage._core import Decision
-from moorage._util.text import counted
+from moorage._util.text import counted, printable
 from moorage.scenario.script import Turn
 from moorage.scheduler import Scheduler
+
+if TYPE_CHECKING:
+    from moorage.kube.diagnosis.shadow import Judgement
 
 MAX_EXPLAINED = 20
 
@@ -28,16 +35,36 @@ def describe_scenario(turns: Iterable[Turn]) -> Iterator[str]:
         yield from _unfinished(turn.scheduler)
 
 
-def describe_recording(decisions: Iterable[Decision]) -> Iterator[str]:
-    """A recording's lines: one for each bind or eviction, then the totals."""
+def describe_recording(results: Iterable[Decision | Judgement]) -> Iterator[str]:
+    """A recording's lines: one for each bind or eviction, or for each difference that a shadow found; then totals."""
     counts: Counter[str] = Counter()
-    for each in decisions:
+    verdicts: Counter[str] = Counter()
+    for each in results:
+        if not isinstance(each, Decision):
+            verdicts[each.verdict] += 1
+            yield from [printable(_difference(each))] if each.differs else ()
+            continue
         counts[each.kind] += 1
         if each.kind == "allocation":
             yield f"bind   {each.key} to {each.node}{_devices(each)}"
         else:
             yield f"evict  {each.key} from {each.node}: {each.reason}"
-    yield f"Binds: {counts['allocation']:,}. Evictions: {counts['release']:,}."
+    if verdicts:
+        yield " ".join(f"{name.replace('_', ' ').capitalize()}: {count:,}." for name, count in verdicts.most_common())
+    if counts or not verdicts:
+        yield f"Binds: {counts['allocation']:,}. Evictions: {counts['release']:,}."
+
+
+def _difference(each: Judgement) -> str:
+    phrases = {
+        "other_node": f"went to {each.node}, where moorage would choose {each.ours}",
+        "would_wait": f"went to {each.node}, where moorage would have it wait",
+        "would_start": f"waits, where moorage would start it on {each.ours}",
+        "would_preempt": f"waits, where moorage would make room on {each.ours}",
+        "would_spare": f"was evicted from {each.node}, where moorage would leave it",
+    }
+    time = datetime.fromtimestamp(each.time, UTC)
+    return f"{time:%Y-%m-%dT%H:%M:%SZ}  {each.pod} {phrases[each.verdict]}: {each.reason}"
 
 
 def _devices(decision: Decision) -> str:

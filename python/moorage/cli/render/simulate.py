@@ -51,6 +51,9 @@ def _sections(result: Result, charts: bool) -> Iterator[RenderableType]:
     if len(result.queues) > 1:
         yield ""
         yield _queues(result)
+    if len(hours := result.gpu_hours_by_namespace) > 1:
+        yield Text("\nGPU hours by namespace", "bold")
+        yield grid([(name, f"{hours[name]:,.1f}") for name in sorted(hours, key=lambda name: -hours[name])])
     if result.wait_reasons:
         yield Text("\nWhy jobs could not start on arrival", "bold")
         sampled = sum(result.wait_reasons.values())

@@ -90,6 +90,11 @@ class Pod(KubeObject, frozen=True):
         return self.metadata.deletion_timestamp is not None
 
     @property
+    def is_preempted(self) -> bool:
+        """Whether a scheduler has marked it as a victim. Volcano does that in the reason of the condition Ready."""
+        return any(each.reason in ("PreemptionByScheduler", "Evict") for each in self.status.conditions)
+
+    @property
     def scheduler_name(self) -> str:
         return self.spec.scheduler_name or DEFAULT_SCHEDULER
 

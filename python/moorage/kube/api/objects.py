@@ -213,6 +213,13 @@ def convert_mapping(model: type, data: Any) -> Labels | Resources:
     return _convert_mapping(model, data)
 
 
+def encode_mapping(value: object) -> object:
+    """msgspec's hook for writing `Resources`."""
+    if isinstance(value, Resources):
+        return dict(value.items())
+    raise TypeError(f"{type(value).__name__} cannot be encoded")
+
+
 def _mapping_from_key(key: tuple[Any, ...]) -> Labels | Resources:
     middle = len(key) // 2 + 1
     pairs = zip(key[1:middle], key[middle:], strict=True)

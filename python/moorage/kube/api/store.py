@@ -29,6 +29,9 @@ class Store:
         for names in namespaces.values() if namespace is None else (namespaces.get(namespace, {}),):
             yield from names.values()
 
+    def everything(self) -> list[KubeObject]:
+        return [each for kind in list(self._objects) for each in self.all(kind)]
+
     def watch(self, kind: type[_Object], watcher: Callable[[_Object | None, _Object | None], None]) -> None:
         """Call `watcher(old, new)` after each change. `old` is None for a new object, `new` for a deleted one."""
         self._watchers[kind].append(watcher)

@@ -20,6 +20,7 @@ from moorage.config import ConfigSource
 from moorage.errors import InputError
 from moorage.kube.api.kinds import Pod
 from moorage.kube.api.objects import FieldError, KubeObject, decode
+from moorage.kube.api.workload_kinds import unmodelled
 from moorage.kube.cluster.cluster import Cluster
 from moorage.kube.cluster.container_logs import LogFilter
 from moorage.kube.cluster.folders import (
@@ -176,7 +177,8 @@ def _decode_all(
 
 def _decode_one(data: Mapping[str, Any], keys: _Keys, implied: Implied) -> KubeObject | None:
     try:
-        return decode({**implied, **data} if implied else data)
+        document = {**implied, **data} if implied else data
+        return decode(document) or unmodelled(document)
     except FieldError as error:
         error.keys = (*keys, *error.keys)
         raise

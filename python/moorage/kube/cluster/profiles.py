@@ -3,7 +3,7 @@
 import copy
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -32,6 +32,8 @@ class Profile:
     exclusive: bool
     filters: Mapping[str, Plugin]
     """The filter plugins in order, by the name of the default plugin that each replaces, or else by its own name."""
+    is_planned: bool = False
+    """Whether only an exclusive plan starts and evicts its pods."""
 
     def unchecked(self, pod: Pod) -> tuple[str, ...]:
         """The resources for which a node need not have room."""
@@ -92,6 +94,9 @@ def build_profiles(
     everywhere = [
         _create(found, given, store) for found, given in sourced if replacements.get(_slot_name(found)) is not found
     ]
+    for each in configs:
+        if any(getattr(plugin, "exclusive", False) for plugin in (*everywhere, *(it.use for it in each.plugins))):
+            profiles[each.name] = replace(profiles[each.name], is_planned=True)
     return structs.replace(config, profiles=tuple(configs)), everywhere, profiles
 
 

@@ -38,7 +38,6 @@ class Controllers:
         self.applied_pods: list[Pod] = []
         """The pods that the manifests stand for, old and new."""
         self.applied_sets: list[PodSet] = []
-        self.deleted: list[Pod] = []
         self._later: dict[tuple[str, object], Iterator[list[KubeObject]]] = {}
         self._made = 0
         for each in objects:
@@ -55,6 +54,9 @@ class Controllers:
     def objects(self) -> list[KubeObject]:
         """In the order in which they were given, and then made."""
         return list(self._order.values())
+
+    def pods(self) -> list[Pod]:
+        return [each for each in self._order.values() if isinstance(each, Pod)]
 
     def next_after(self, pod: Pod) -> list[KubeObject]:
         """The pod that a Job makes when this one has completed, if any, after its claims."""
@@ -206,7 +208,6 @@ class Controllers:
         self.applied_pods += existing + made if is_applied else []
 
     def _delete(self, pods: Sequence[Pod]) -> None:
-        self.deleted += pods
         for pod in pods:
             self._remove(pod)
 

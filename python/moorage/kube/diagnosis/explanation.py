@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from itertools import takewhile
 
 from msgspec import Struct, structs
 
 from moorage._core import Resources, Verdict
+from moorage._util.memory import collector_paused
 from moorage.config import ConfigSource
 from moorage.config.dialects.kube import DEFAULT_SCHEDULER
 from moorage.errors import InputError, NotFoundError, suggestion
@@ -16,8 +17,11 @@ from moorage.kube.api.kinds import KubeNode, Namespace, Pod
 from moorage.kube.api.objects import DEVICE_SHARES, KubeObject
 from moorage.kube.api.requests import GPU
 from moorage.kube.cluster.cluster import Cluster
-from moorage.kube.cluster.dumps import Objects, load_cluster
+from moorage.kube.cluster.dumps import Objects, read_objects
 from moorage.kube.cluster.profiles import FIT, Profile
+from moorage.kube.cluster.schedulers import Schedulers
+from moorage.kube.controllers.reconcile import Controllers
+from moorage.kube.diagnosis.nominated import nominated_pods, room_kept
 from moorage.kube.diagnosis.notes import batch_notes, card_shortage
 from moorage.kube.plugins.node_affinity import NOT_NAMED, named_nodes
 from moorage.kube.storage.dra.kinds import DeviceClass, ResourceSlice
@@ -33,6 +37,7 @@ _NO_NODES = "no nodes available to schedule pods"
 class Preemption(Struct, frozen=True):
     node: str
     victims: list[str]
+    """Pods that are already terminating are left out."""
 
 
 class Explanation(Struct, frozen=True, kw_only=True):
@@ -82,16 +87,24 @@ def explain(
     config: ConfigSource | None = None,
     plugins: Iterable[PluginSource] = (),
     kube_version: str | None = None,
+    scheduler_name: str | None = None,
 ) -> Explanation:
-    """Explain the pending pod `NAMESPACE/NAME`. A `Cluster` already has its configuration, plugins and version."""
-    cluster = _cluster(objects, config, plugins, kube_version)
-    found = _find(cluster, pod)
+    """Explain the pending pod `NAMESPACE/NAME`. A `Cluster` already has its configuration, plugins, version and name.
+
+    `scheduler_name` is the name under which moorage runs, or `*` for every pod. By default it is guessed from the pods.
+    """
+    schedulers = _schedulers(objects, config, plugins, kube_version, scheduler_name)
+    found = _find(ours := schedulers.ours, pod)
     if found.finished:
         raise InputError(f"pod {found.key!r} is not pending: it has {found.status.phase.lower()}")
-    if not cluster.waits(found):
-        node = found.spec.node_name or cluster.scheduler.find(found.key).node
+    if not ours.waits(found):
+        node = found.spec.node_name or ours.scheduler.find(found.key).node
         raise InputError(f"pod {found.key!r} is not pending: it is bound to node {node!r}")
-    return structs.replace(_explain(cluster, found), notes=caveats(cluster, [found]))
+    rivals = [each for each in ours.store.all(Pod) if each.status.nominated_node_name and ours.waits(each)]
+    cluster, pods = schedulers.divide([found, *(each for each in rivals if each is not found)])[0]
+    return structs.replace(
+        explain_one(cluster, found, nominated_pods(cluster, pods)), notes=caveats(ours, [found], schedulers.name)
+    )
 
 
 def explain_pending(
@@ -100,33 +113,52 @@ def explain_pending(
     config: ConfigSource | None = None,
     plugins: Iterable[PluginSource] = (),
     kube_version: str | None = None,
+    scheduler_name: str | None = None,
 ) -> Summary:
     """Sum up all pending pods by cause. Replicas, which differ in nothing but their names, are judged once."""
-    cluster = _cluster(objects, config, plugins, kube_version)
-    pods = [pod for pod in cluster.store.all(Pod) if cluster.waits(pod)]
-    cause_by_class: dict[Hashable, tuple[str, bool]] = {}
-    keys: dict[tuple[str, bool], list[str]] = {}
-    for pod in pods:
-        if (equivalence_class := equivalence_key(pod)) not in cause_by_class:
-            cause_by_class[equivalence_class] = _cause(cluster, pod)
-        keys.setdefault(cause_by_class[equivalence_class], []).append(pod.key)
-    causes = [Cause(message, sorted(found), helps) for (message, helps), found in keys.items()]
+    schedulers = _schedulers(objects, config, plugins, kube_version, scheduler_name)
+    ours = schedulers.ours
+    pods = [pod for pod in ours.store.all(Pod) if ours.waits(pod)]
     return Summary(
-        nodes=sum(1 for _ in cluster.store.all(KubeNode)),
+        nodes=sum(1 for _ in ours.store.all(KubeNode)),
         pending=len(pods),
-        causes=sorted(causes, key=lambda cause: (-len(cause.pods), cause.message)),
-        notes=caveats(cluster, pods),
+        causes=causes_of(schedulers, pods),
+        notes=caveats(ours, pods, schedulers.name),
     )
 
 
-def _cluster(
-    objects: Cluster | Objects, config: ConfigSource | None, plugins: Iterable[PluginSource], kube_version: str | None
-) -> Cluster:
-    if not isinstance(objects, Cluster):
-        return load_cluster(objects, config, plugins, kube_version=kube_version)
-    if config is not None or plugins or kube_version:
-        raise InputError("a Cluster has its own config, plugins and kube_version; give them when creating it")
-    return objects
+def causes_of(schedulers: Schedulers, pods: Sequence[Pod]) -> list[Cause]:
+    """Waiting pods grouped by cause, largest group first. Each is judged by the scheduler that would place it."""
+    cause_by_class: dict[Hashable, tuple[str, bool]] = {}
+    keys: dict[tuple[str, bool], list[str]] = {}
+    for cluster, own in schedulers.divide(pods):
+        nominated = nominated_pods(cluster, own)
+        for pod in own:
+            if (equivalence_class := equivalence_key(pod)) not in cause_by_class:
+                cause_by_class[equivalence_class] = _cause(cluster, pod, nominated)
+            keys.setdefault(cause_by_class[equivalence_class], []).append(pod.key)
+    causes = [Cause(message, sorted(found), helps) for (message, helps), found in keys.items()]
+    return sorted(causes, key=lambda cause: (-len(cause.pods), cause.message))
+
+
+def _schedulers(
+    objects: Cluster | Objects,
+    config: ConfigSource | None,
+    plugins: Iterable[PluginSource],
+    kube_version: str | None,
+    scheduler_name: str | None,
+) -> Schedulers:
+    if isinstance(objects, Cluster):
+        if config is not None or plugins or kube_version or scheduler_name:
+            raise InputError("a Cluster has its own config, plugins and kube_version; give them when creating it")
+        return Schedulers(objects, Cluster, None)
+    notes: list[str] = []
+    with collector_paused():
+        controllers = Controllers(read_objects(objects, notes))
+        options = {"scheduler_name": scheduler_name, "kube_version": kube_version}
+        schedulers = Schedulers.of(controllers.objects(), config, plugins, now=None, **options)
+    schedulers.ours.notes += [*notes, *controllers.notes]
+    return schedulers
 
 
 def _find(cluster: Cluster, name: str) -> Pod:
@@ -153,11 +185,25 @@ def equivalence_key(pod: Pod) -> Hashable:
     return pod.key if has_claims else (pod.info, pod.demand, structs.replace(pod.spec, volumes=()), rest)
 
 
-def _cause(cluster: Cluster, pod: Pod) -> tuple[str, bool]:
-    if not cluster.gated_reason(pod.key) and not cluster.scheduler.why_pending(pod.key):
+def _cause(cluster: Cluster, pod: Pod, nominated: Sequence[Pod]) -> tuple[str, bool]:
+    if not (nominated or cluster.gated_reason(pod.key) or cluster.scheduler.why_pending(pod.key)):
         return PLACEABLE, False
-    found = _explain(cluster, pod)
+    found = explain_one(cluster, pod, nominated)
     return "; ".join(filter(None, [*found.blockers, found.message])) or PLACEABLE, found.preemption is not None
+
+
+def explain_one(cluster: Cluster, pod: Pod, nominated: Sequence[Pod]) -> Explanation:
+    """A waiting pod's explanation without its notes, with room kept for the `nominated` pods."""
+    with room_kept(cluster, nominated, pod, once_vacated=False):
+        found = _explain(cluster, pod)
+    if found.scores or not found.reasons or ((profile := cluster.profile_of(pod)) and profile.is_planned):
+        return found
+    with room_kept(cluster, nominated, pod, once_vacated=True):
+        plan = cluster.scheduler.plan_preemption(pod.key)
+    if plan is None:
+        return found
+    victims = sorted(key for key in plan[1] if cluster.scheduler.find(key).state != "releasing")
+    return structs.replace(found, preemption=Preemption(plan[0], victims))
 
 
 def _explain(cluster: Cluster, pod: Pod) -> Explanation:
@@ -170,7 +216,6 @@ def _explain(cluster: Cluster, pod: Pod) -> Explanation:
     scores = {node: {name: _as_int(it) for name, it in row.items()} for node, row in scheduler.scores(key).items()}
     verdicts = [verdict for verdict in scheduler.verdicts(key) if verdict.node not in scores]
     reasons, shortfalls = _refusals(cluster, pod, profile, verdicts)
-    plan = None if scores else scheduler.plan_preemption(key)
     nominated = pod.status.nominated_node_name
     return Explanation(
         pod=key,
@@ -179,7 +224,6 @@ def _explain(cluster: Cluster, pod: Pod) -> Explanation:
         scores=scores,
         totals={node: _as_int(sum(row.values())) for node, row in scores.items()},
         message=None if scores else _message(verdicts, reasons),
-        preemption=None if plan is None else Preemption(plan[0], sorted(plan[1])),
         reasons=reasons,
         shortfalls=shortfalls,
         blockers=blockers,
@@ -244,12 +288,12 @@ def _as_int(score: float) -> float:
     return int(score) if float(score).is_integer() else score
 
 
-def caveats(cluster: Cluster, pods: list[Pod]) -> list[str]:
+def caveats(cluster: Cluster, pods: list[Pod], scheduler_name: str | None = None) -> list[str]:
     """Where the answers for these pods may differ from the real cluster's."""
-    return list(dict.fromkeys(_caveats(cluster, pods)))
+    return list(dict.fromkeys(_caveats(cluster, pods, scheduler_name)))
 
 
-def _caveats(cluster: Cluster, pods: list[Pod]) -> Iterator[str]:
+def _caveats(cluster: Cluster, pods: list[Pod], scheduler_name: str | None) -> Iterator[str]:
     def lacks(*kinds: type[KubeObject]) -> bool:
         return all(next(cluster.store.all(kind), None) is None for kind in kinds)
 
@@ -268,7 +312,7 @@ def _caveats(cluster: Cluster, pods: list[Pod]) -> Iterator[str]:
     lacks_namespaces = lacks(Namespace)
     for pod in pods:
         profile = cluster.profile_of(pod)
-        if profile and pod.scheduler_name != profile.name and profile.name == DEFAULT_SCHEDULER:
+        if profile and pod.scheduler_name not in (profile.name, scheduler_name) and profile.name == DEFAULT_SCHEDULER:
             yield f"Pods that name the scheduler {pod.scheduler_name!r} are judged by the default profile."
         if lacks_namespaces and any(term.pods.namespace_selector for term in pod.info.terms):
             yield "A namespaceSelector is in use, but there are no namespaces among the objects."

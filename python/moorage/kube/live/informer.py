@@ -90,10 +90,14 @@ async def with_retries(attempt: Callable[[], Awaitable[_T]], *, retry_forever: b
             await backoff.pause(error)
 
 
-async def discover(api: Api, known: Iterable[type[KubeObject]] = ()) -> list[ApiResource]:
+async def discover(
+    api: Api, known: Iterable[type[KubeObject]] = (), *, unwatched_too: bool = False
+) -> list[ApiResource]:
     """The served kinds that moorage reads, except those `known`, each in the server's most preferred version."""
     # With templates in the store, a pod would be placed before the controller has made its claims.
-    wanted = {name: model for name, model in registered_kinds().items() if model not in (*known, ClaimTemplate)}
+    skipped = known if unwatched_too else (*known, ClaimTemplate)
+    kinds = registered_kinds(unwatched_too=unwatched_too)
+    wanted = {name: model for name, model in kinds.items() if model not in skipped}
     groups = (await api.request("GET", "/apis")).get("groups")
     if not isinstance(groups, list):
         raise ApiError(f"{api.server} is not a Kubernetes API server", NOT_FOUND)

@@ -4,6 +4,7 @@ import asyncio
 import gc
 import time
 from collections import deque
+from collections.abc import Callable
 from functools import partial
 
 from moorage._core import Decision
@@ -12,7 +13,9 @@ from moorage.config.dialects.kube import DEFAULT_SCHEDULER
 from moorage.errors import MoorageError
 from moorage.kube.api.kinds import KubeNode, Pod
 from moorage.kube.api.objects import KubeObject
+from moorage.kube.cluster.schedulers import EVERY_SCHEDULER
 from moorage.kube.diagnosis.notes import batch_notes
+from moorage.kube.diagnosis.shadow import Judgement
 from moorage.kube.live.api import Api, Json, parse_with
 from moorage.kube.live.binder import Binder
 from moorage.kube.live.informer import ApiResource, Change, Informer, discover, with_retries
@@ -25,6 +28,7 @@ from moorage.kube.live.status import OBSERVED, StatusUpdater
 from moorage.kube.live.threads import SchedulingThread
 from moorage.kube.live.writer import PodRef, Writer
 from moorage.kube.recording.session import ClusterOptions, ClusterSession, Record
+from moorage.kube.recording.shadow import ShadowSession
 
 SLICE_SECONDS = 0.05
 BATCH_SECONDS = 0.01
@@ -75,6 +79,7 @@ class SchedulingLoop:
         record: Record | None,
         *,
         dry_run: bool,
+        shadow: bool = False,
         gang_seconds: float,
     ) -> None:
         self._api = api
@@ -82,7 +87,7 @@ class SchedulingLoop:
         self._monitor = monitor
         self._thread = thread
         self._record = record
-        self._dry_run = dry_run
+        self._dry_run, self._shadow = dry_run or shadow, shadow
         self._gang_seconds = gang_seconds
         self._writer = Writer(api, options.scheduler_name)
         self._status = StatusUpdater(self._writer, bool(options.config and options.config.cluster_quota))
@@ -145,7 +150,9 @@ class SchedulingLoop:
 
     async def _load(self, listed: list[KubeObject]) -> ClusterSession:
         with collector_paused():
-            session = ClusterSession(self._options, listed, time.time(), self._on_fault, self._record)
+            shadow = partial(ShadowSession, on_judgement=self._on_judgement, keeps_up=True)
+            new_session: Callable[..., ClusterSession] = shadow if self._shadow else ClusterSession
+            session = new_session(self._options, listed, time.time(), self._on_fault, self._record)
             self._thread.scheduler = session.cluster.scheduler
             for _ in session.load():
                 await asyncio.sleep(0)
@@ -218,7 +225,8 @@ class SchedulingLoop:
         if model is Pod:
             is_bound = isinstance(decoded, Pod) and decoded.spec.node_name
             document: Json = {"spec": {}} if text is None or is_bound else parse_with(OBSERVED.decode, text)
-            if document["spec"].get("nodeName") or document["spec"].get("schedulerName") not in self._scheduler_names:
+            names = (document["spec"].get("schedulerName"), EVERY_SCHEDULER if document["spec"] else None)
+            if document["spec"].get("nodeName") or self._scheduler_names.isdisjoint(names):
                 self._status.forget(f"{namespace}/{name}")
             else:
                 self._status.observe(f"{namespace}/{name}", document, problem)
@@ -250,7 +258,7 @@ class SchedulingLoop:
             if not self._draining and was_synced and self._is_synced():
                 decisions, is_unfinished = self._decide(session)
                 gate.count_slice(has_decided=(has_decided := bool(decisions)))
-                deadline = scheduler.now if is_unfinished else scheduler.next_deadline
+                deadline = scheduler.now if is_unfinished else session.next_deadline
             if deadline is None or not scheduler.paused_after:
                 gate = ChangeGate()
             self._monitor.pending.set(len(self._status.unbound))
@@ -292,6 +300,19 @@ class SchedulingLoop:
         else:
             what = "would bind" if decision.kind == "allocation" else "would evict"
             log("info", what, pod=decision.key, node=decision.node, devices=decision.devices, reason=decision.reason)
+
+    def _on_judgement(self, found: Judgement) -> None:
+        self._monitor.shadow.labels(found.verdict).inc()
+        if found.differs:
+            places = {"node": found.node, "ours": found.ours}
+            log(
+                "info",
+                "would have decided differently",
+                verdict=found.verdict,
+                pod=found.pod,
+                **places,
+                reason=found.reason,
+            )
 
     def _on_fault(self, key: str | None, error: MoorageError) -> None:
         self._monitor.faults.inc()

@@ -44,6 +44,7 @@ class Monitor:
         self.faults = Counter("moorage_faults", "Unreadable objects and faults of plugins.", registry=registry)
         self.reloads = Counter("moorage_reloads", "Changes of the configuration.", ["result"], registry=registry)
         self.requests = Counter("moorage_api_requests", "Code 0 is no answer.", ["method", "code"], registry=registry)
+        self.shadow = Counter("moorage_shadow_decisions", "Judged by a shadow.", ["verdict"], registry=registry)
         self.leader = Gauge("moorage_leader", "1 while this replica schedules.", registry=registry)
         self.pending = Gauge("moorage_pending_pods", "Pods of this scheduler without a node.", registry=registry)
         self.cycle = Histogram("moorage_cycle_seconds", "One slice of a cycle.", buckets=_SECONDS, registry=registry)

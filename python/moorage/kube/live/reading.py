@@ -10,17 +10,23 @@ from moorage.kube.api.kinds import KubeNode, Pod
 from moorage.kube.api.objects import KubeObject
 from moorage.kube.live.api import FORBIDDEN, NOT_FOUND, Api, ApiError, connect
 from moorage.kube.live.informer import ApiResource, Change, discover, pages, read_change, with_retries
+from moorage.kube.storage.dra.kinds import ClaimTemplate
 
 
-def read_cluster(kubeconfig: Path | None, context: str | None = None) -> list[KubeObject]:
-    """Every object that bears on scheduling. Forbidden kinds and invalid objects are left out, with a warning."""
-    return asyncio.run(_read_cluster(kubeconfig, context))
+def read_cluster(
+    kubeconfig: Path | None, context: str | None = None, *, with_controllers: bool = False
+) -> list[KubeObject]:
+    """Every object that bears on scheduling. Forbidden kinds and invalid objects are left out, with a warning.
+
+    `with_controllers` adds Deployments, Jobs and their like, if they may be listed. Their pods say most of it anyway.
+    """
+    return asyncio.run(_read_cluster(kubeconfig, context, with_controllers))
 
 
-async def _read_cluster(kubeconfig: Path | None, context: str | None) -> list[KubeObject]:
+async def _read_cluster(kubeconfig: Path | None, context: str | None, with_controllers: bool) -> list[KubeObject]:
     objects = []
     async with connect(kubeconfig, context) as api:
-        for source in await with_retries(partial(discover, api), retry_forever=False):
+        for source in await with_retries(partial(discover, api, unwatched_too=with_controllers), retry_forever=False):
             for listed in await with_retries(partial(_list, api, source), retry_forever=False):
                 if listed.problem:
                     name = f"{listed.namespace}/{listed.name}".lstrip("/")
@@ -35,6 +41,8 @@ async def _list(api: Api, source: ApiResource) -> list[Change]:
         # Without its text, an object does not keep its page in memory.
         return [read_change(source, it)._replace(text=None) async for page in pages(api, source) for it in page.items]
     except ApiError as error:
+        if error.status == FORBIDDEN and (not source.model.WATCHED or source.model is ClaimTemplate):
+            return []
         if error.status == FORBIDDEN and source.model not in (Pod, KubeNode):
             warnings.warn(f"no permission to list {source.plural}, so they are left out", ConfigWarning, stacklevel=1)
         elif error.status != NOT_FOUND:

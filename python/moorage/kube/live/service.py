@@ -6,6 +6,7 @@ import asyncio
 import gc
 import logging
 import signal
+import time
 import warnings
 from collections.abc import Awaitable, Sequence
 from contextlib import AsyncExitStack
@@ -24,8 +25,9 @@ from moorage.kube.live.lease import Lease
 from moorage.kube.live.logs import LibraryHandler, log
 from moorage.kube.live.loop import SchedulingLoop
 from moorage.kube.live.monitoring import Monitor
-from moorage.kube.live.recorder import Recorder
+from moorage.kube.live.recorder import ROTATE_MINUTES, Recorder
 from moorage.kube.live.threads import SchedulingThread, SideThread
+from moorage.kube.recording.format import Mode
 from moorage.kube.recording.session import ClusterOptions
 from moorage.loader.specs import PluginSource
 
@@ -50,6 +52,9 @@ class Settings:
     gang_seconds: float
     dry_run: bool
     record: Path | None
+    shadow: bool = False
+    rotate_minutes: float = ROTATE_MINUTES
+    keep_days: float | None = None
 
 
 def serve(settings: Settings) -> None:
@@ -90,7 +95,8 @@ class _Service:
             side = await stack.enter_async_context(self._side)
             await stack.enter_async_context(side.hosting(self._monitor.serving(settings.listen, self._scheduling)))
             if settings.record is not None:
-                self._recorder = Recorder(settings.record)
+                mode: Mode = "shadow" if settings.shadow else "dry-run" if settings.dry_run else "live"
+                self._recorder = Recorder(settings.record, mode, settings.rotate_minutes, settings.keep_days)
                 stack.callback(self._recorder.close)
             lease = None
             if settings.leader_elect and not settings.dry_run:
@@ -137,6 +143,7 @@ class _Service:
             self._scheduling,
             None if self._recorder is None else self._recorder.write,
             dry_run=self._settings.dry_run,
+            shadow=self._settings.shadow,
             gang_seconds=self._settings.gang_seconds,
         )
 
@@ -149,6 +156,8 @@ class _Service:
         try:
             await _race(run.run(retry_forever=self._has_started), end_when_asked())
         finally:
+            if self._recorder is not None and run.started:
+                self._recorder.write("stop", time.time())
             self._has_started = self._has_started or run.started
             self._monitor.why_not_ready, self._monitor.scheduler = lambda: "not scheduling", None
             self._scheduling.scheduler = self._monitor.page.source = None

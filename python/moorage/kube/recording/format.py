@@ -2,17 +2,20 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, pairwise
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
 
 from moorage._util.files import RECORDING_MARK, StrPath
 from moorage.errors import InputError
 
-VERSION = 2
-"""Version 1 has no `paused_after` or `diagnose`, and each `schedule` is a whole cycle."""
+VERSION = 3
+"""Version 2 has no `decided` or `stop`. Version 1 has no `paused_after` or `diagnose` either, so no paused cycles."""
+
+Mode = Literal["live", "dry-run", "shadow"]
 
 _T = TypeVar("_T")
+_Time = Annotated[float, msgspec.Meta(ge=0, le=1e11)]
 
 
 class Header(msgspec.Struct):
@@ -25,20 +28,26 @@ class Header(msgspec.Struct):
     """For information only. Code is never loaded because a recording names it."""
     arguments: list[str] = []
     """The names that `--arg` gave."""
+    mode: Mode = "live"
+    continues: str | None = None
+    """The name of the segment before this one, if the run went on without a break."""
 
 
 class Line(msgspec.Struct, forbid_unknown_fields=True):
-    """One call on a `ClusterSession`. Exactly one field is set; `start` and `schedule` hold a time."""
+    """One call on a `ClusterSession`. Exactly one field is set; `start`, `schedule` and `stop` hold a time."""
 
     listed: dict[str, Any] | None = None
-    start: float | None = None
+    start: _Time | None = None
     apply: dict[str, Any] | None = None
     delete: dict[str, Any] | None = None
     refuse: tuple[str, str] | None = None
-    schedule: float | None = None
+    schedule: _Time | None = None
     paused_after: Annotated[int, msgspec.Meta(ge=1)] | None = None
     """Follows a `schedule` that ran out of time, with the steps that it took."""
     diagnose: str | None = None
+    decided: list[str] | None = None
+    """The pods that the last `schedule` placed or evicted. A replay works them out again."""
+    stop: _Time | None = None
 
 
 def read_lines(

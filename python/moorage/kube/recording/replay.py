@@ -3,14 +3,18 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from moorage._core import Decision
 from moorage.config import ConfigSource, load_config, parse_config
 from moorage.errors import InputError, MoorageError
 from moorage.kube.api.objects import KubeObject, decode
-from moorage.kube.recording.format import Header, Line, read_lines
+from moorage.kube.diagnosis.shadow import Judgement
+from moorage.kube.recording.files import Recording
+from moorage.kube.recording.format import Header, Line
 from moorage.kube.recording.session import ClusterOptions, ClusterSession, OnFault
+from moorage.kube.recording.shadow import ShadowSession
 from moorage.loader.arguments import argument_names
 from moorage.loader.specs import PluginSource
 
@@ -21,13 +25,13 @@ def replay(
     plugins: Sequence[PluginSource],
     full_scan: bool,
     warn: Callable[[str], None],
-) -> Iterator[Decision]:
-    """The decisions of every run in the file. `config` replaces the recorded one."""
+) -> Iterator[Decision | Judgement]:
+    """The decisions of every run in the recording or, of a shadow's, the judgements. `config` replaces its own."""
     player = _Player(config, plugins, full_scan, warn)
-    with path.open("rb") as file:
-        for decisions in read_lines(file, path, player.play, warn):
-            yield from decisions
+    for results in Recording.at(path).read(player.play, warn):
+        yield from results
     yield from player.run_slice(None)
+    yield from player.judgements
 
 
 class _Player:
@@ -38,16 +42,20 @@ class _Player:
         self._uses_recorded_config = config is None
         self._warn = warn
         self._on_fault: OnFault = lambda _key, error: warn(str(error))
+        self.judgements: list[Judgement] = []
+        self._new_session: Callable[..., ClusterSession] = ClusterSession
         self._listed: list[KubeObject] = []
         self._session: ClusterSession | None = None
         self._seconds: float | None = None
         self._slice_at: float | None = None
         """The time of a `schedule` that has yet to run, because the next line may say where it paused."""
 
-    def play(self, line: Header | Line) -> list[Decision]:
+    def play(self, line: Header | Line) -> list[Decision | Judgement]:
         decisions = self.run_slice(line.paused_after if isinstance(line, Line) else None)
         self._take(line)
-        return decisions
+        results: list[Decision | Judgement] = [*decisions, *self.judgements]
+        self.judgements.clear()
+        return results
 
     def run_slice(self, steps: int | None) -> list[Decision]:
         now, self._slice_at = self._slice_at, None
@@ -61,7 +69,7 @@ class _Player:
         elif line.listed is not None:
             self._listed += filter(None, [decode(line.listed)])
         elif line.start is not None:
-            self._session = ClusterSession(self._options, self._listed, line.start, self._on_fault, None).loaded()
+            self._session = self._new_session(self._options, self._listed, line.start, self._on_fault, None).loaded()
         elif self._session is None:
             raise InputError("a step comes before its run has started")
         elif line.schedule is not None:
@@ -71,7 +79,7 @@ class _Player:
                 self._session.diagnose(line.diagnose)
         elif line.refuse is not None:
             self._session.refuse(*line.refuse)
-        elif line.paused_after is None and (decoded := decode(line.apply or line.delete or {})):
+        elif (written := line.apply or line.delete) and (decoded := decode(written)):
             (self._session.apply if line.apply else self._session.delete)(decoded)
 
     def _begin(self, header: Header) -> None:
@@ -83,5 +91,7 @@ class _Player:
         if self._uses_recorded_config:
             options = options._replace(config=parse_config(header.config, allow_code=False) if header.config else None)
         self._options, self._listed, self._session = options, [], None
+        shadow = partial(ShadowSession, on_judgement=self.judgements.append, keeps_up=False)
+        self._new_session = shadow if header.mode == "shadow" else ClusterSession
         # After a plugin's fault, a call with a bound leaves the binding hooks to the next, and one without does not.
         self._seconds = None if header.version == 1 else math.inf

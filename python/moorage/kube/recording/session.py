@@ -9,6 +9,7 @@ from moorage.errors import MoorageError, NotFoundError, PluginError
 from moorage.kube.api.kinds import DisruptionBudget, Pod
 from moorage.kube.api.objects import KubeObject
 from moorage.kube.cluster.cluster import Cluster
+from moorage.kube.cluster.schedulers import EVERY_SCHEDULER
 from moorage.kube.diagnosis.explanation import why_no_node
 from moorage.loader.specs import PluginSource
 
@@ -29,7 +30,10 @@ class ClusterOptions(NamedTuple):
     full_scan: bool = False
 
     def cluster(self, **options: Any) -> Cluster:
-        return Cluster(**self._asdict(), **options)
+        fields = self._asdict()
+        if self.scheduler_name == EVERY_SCHEDULER:
+            del fields["scheduler_name"]
+        return Cluster(**fields, **options)
 
 
 class ChangeCounts(NamedTuple):
@@ -114,7 +118,14 @@ class ClusterSession:
             self._count_change(of_pod=True)
         if scheduler.paused_after:
             self._record("paused_after", scheduler.paused_after)
+        if decisions:
+            self._record("decided", [each.key for each in decisions])
         return decisions, bool(scheduler.paused_after)
+
+    @property
+    def next_deadline(self) -> float | None:
+        """When `schedule` is due although nothing has changed."""
+        return self.cluster.scheduler.next_deadline
 
     def paused_for(self, now: float) -> float | None:
         """How long ago the cycle started, if it is paused."""

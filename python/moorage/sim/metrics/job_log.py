@@ -26,6 +26,8 @@ class JobLog:
         self.queue: list[QueueCounters | None] = [None] * len(groups)
         """`None` until the job is submitted."""
         self.outcome: list[JobOutcome] = ["waiting"] * len(groups)
+        self.already_running: set[int] = set()
+        """The jobs that ran when the run began, whose waits it has not seen."""
         self.rejections: Counter[str] = Counter()
         self.unplaced: Counter[frozenset[tuple[Resources, Gpu]]] = Counter()
         """The jobs that never started, by the sizes of their members."""
@@ -58,7 +60,7 @@ class JobLog:
         by_queue: dict[QueueCounters, QueueCounters] = {}
         completions, slowdowns = array("d"), array("d")
         columns = (self.queue, self._groups, self.outcome, self.arrival, self.start, self.end, self.evictions)
-        for queue, group, outcome, arrival, start, end, evictions in zip(*columns, strict=True):
+        for index, (queue, group, outcome, arrival, start, end, evictions) in enumerate(zip(*columns, strict=True)):
             if queue is None:
                 continue
             if (counts := by_queue.get(queue)) is None:
@@ -69,7 +71,8 @@ class JobLog:
                 counts.rejected += 1
             elif not math.isnan(start):
                 counts.placed += 1
-                counts.waits.append(start - arrival)
+                if index not in self.already_running:
+                    counts.waits.append(start - arrival)
             if outcome == "completed":
                 completions.append(end - arrival)
                 slowdowns.append(_slowdown(end - arrival, _duration(group)))

@@ -1,10 +1,10 @@
 """Read node lists and workloads, in whichever format they are."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from moorage._util.files import RECORDING_MARK, StrPath, read_text
+from moorage._util.files import RECORDING_MARK, StrPath, is_live_recording, read_text
 from moorage.errors import DuplicateError, InputError
 from moorage.sim.model import Job, Machine
 from moorage.sim.readers import alibaba, gavel, native, node_spec, philly, slurm, slurm_lines, slurm_runs, swf
@@ -32,12 +32,19 @@ _NON_TABLES = (
 
 
 def read_nodes(source: StrPath) -> list[Machine]:
-    """The nodes of a file, of a description such as `24 x cpu=96 gpu=8`, or of a file `+` descriptions."""
+    """The nodes of a file, of a description such as `24 x cpu=96 gpu=8`, or of a file `+` or `-` descriptions."""
     path, descriptions = node_spec.split_source(source)
-    machines = {} if path is None else _nodes_in(path)
+    return with_descriptions({} if path is None else _nodes_in(path), descriptions)
+
+
+def with_descriptions(machines: dict[str, Machine], descriptions: Iterable[str]) -> list[Machine]:
+    """Add nodes to `machines` and take nodes away, in the order given."""
     cloner = node_spec.NodeCloner(machines)
     for description in descriptions:
-        cloner.add(*node_spec.parse_description(description, machines))
+        if description.startswith("-"):
+            node_spec.take_away(description, machines)
+        else:
+            cloner.add(*node_spec.parse_description(description, machines))
         _check_size(machines)
     return list(machines.values())
 
@@ -63,7 +70,7 @@ def read_workload(
 
 
 def _read_jobs(path: StrPath, columns: Columns | None, throughputs: StrPath | None, feedback: bool) -> list[Job]:
-    text = read_text(path, max_mib=MAX_MIB)
+    text = _text_of(path)
     if feedback and not swf.recognises(text):
         raise InputError("--feedback is for SWF; other workloads name dependencies in the column 'after'", file=path)
     if throughputs is not None and not gavel.recognises(text):
@@ -93,14 +100,21 @@ def _read_jobs(path: StrPath, columns: Columns | None, throughputs: StrPath | No
 
 def is_recording(path: StrPath) -> bool:
     """Whether a file is a recording or a scenario, which holds nodes as well as a workload."""
+    if is_live_recording(Path(path)):
+        return True
     text = read_text(path, max_mib=MAX_MIB)
     if found := text.startswith(RECORDING_MARK.decode()) or _is_scenario(text):
         _refuse_pipe(path)
     return found
 
 
+def _text_of(path: StrPath) -> str:
+    """A recording may be huge or a folder, and its reader goes through it line by line. Its mark stands for it."""
+    return RECORDING_MARK.decode() if is_live_recording(Path(path)) else read_text(path, max_mib=MAX_MIB)
+
+
 def _refuse_pipe(path: StrPath) -> None:
-    if not Path(path).is_file():
+    if not (Path(path).is_file() or Path(path).is_dir()):
         raise InputError("a recording or a scenario is read more than once, so give a file and not a pipe", file=path)
 
 
@@ -113,7 +127,8 @@ def _history_in(path: StrPath, text: str) -> History | None:
     if text.startswith(RECORDING_MARK.decode()):
         from moorage.sim.readers.recordings import read_recording
 
-        return read_recording(path, text)
+        _refuse_pipe(path)
+        return read_recording(path)
     if _is_scenario(text):
         from moorage.sim.readers.scenarios import read_scenario
 
@@ -148,7 +163,7 @@ def _suggesting_a_mapping(rows: Iterator[tuple[int, Job]]) -> Iterator[tuple[int
 
 
 def _nodes_in(path: StrPath) -> dict[str, Machine]:
-    text = read_text(path, max_mib=MAX_MIB)
+    text = _text_of(path)
     if history := _history_in(path, text):
         return history.machines
     _refuse_other_kinds(path, text)

@@ -1,10 +1,11 @@
 """Check a simulation's arguments and read its inputs."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from os import PathLike
-from typing import TypedDict, Unpack, get_args
+from pathlib import Path
+from typing import Any, TypedDict, Unpack, get_args
 
-from moorage._util.files import StrPath
+from moorage._util.files import StrPath, is_live_recording
 from moorage.config.model import Config, PartitionConfig
 from moorage.config.plugin_names import BUILT_IN
 from moorage.errors import InputError, suggestion
@@ -68,6 +69,37 @@ def check_arguments(
     if policy is not None and policy not in BUILT_IN:
         known = ", ".join(sorted(BUILT_IN))
         raise InputError(f"unknown policy {policy!r} (built in: {known}){suggestion(policy, BUILT_IN)}")
+
+
+def is_of_pods(workload: object) -> bool:
+    """Whether a workload is what `moorage kube` recorded: its file or folder, or a `Recording`."""
+    if isinstance(workload, str | PathLike):
+        return is_live_recording(Path(workload))
+    return workload is not None and not isinstance(workload, Iterable)
+
+
+def check_pod_arguments(
+    has_pods: bool,
+    objects: object,
+    as_recorded: bool,
+    for_pods: object,
+    run: Mapping[str, Any],
+    files: Mapping[str, Any],
+) -> None:
+    """Refuse what would be ignored. `run` has the fields of a result that describe it, and `files` its inputs."""
+    if for_pods and not has_pods:
+        raise InputError("--kube-version and --scheduler-name apply only to a recording, or to the objects of -f")
+    varies_jobs = run["compress"] != 1 or run["on_evict"] != "restart" or run["restart_seconds"] or files["speed"]
+    if objects is not None and (files["nodes"] or files["workload"] or run["fill"] is not None):
+        raise InputError("-f brings its own nodes and pods; leave out --nodes, --workload and --fill")
+    if objects is not None and (varies_jobs or files["node_events"]):
+        raise InputError(
+            "the pods of -f all arrive at once; leave out --compress and the options for a workload's jobs"
+        )
+    if as_recorded and (objects is not None or not has_pods):
+        raise InputError("--as-recorded needs what moorage kube recorded as its --workload, read with no other option")
+    if as_recorded and (varies_jobs or run["policy"] or run["plugins"] or files["nodes"] or files["node_events"]):
+        raise InputError("--as-recorded simulates nothing; leave out the policy, plugins, nodes and the job model")
 
 
 def _check_compress(compress: float, fill: float | None) -> None:

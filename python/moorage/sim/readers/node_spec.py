@@ -1,4 +1,4 @@
-"""Parse short descriptions of nodes, such as `24 x cpu=96 gpu=8` or `nodes.csv + 10 x A100`."""
+"""Parse short descriptions of nodes, such as `24 x cpu=96 gpu=8` or `nodes.csv + 10 x A100 - 2 x T4`."""
 
 import itertools
 import os
@@ -17,17 +17,21 @@ from moorage.sim.readers.table import Layout
 
 _TIMES = r"\s*[x\N{MULTIPLICATION SIGN}]\s*"
 _DESCRIPTION = re.compile(rf"(\d+){_TIMES}(.+)", re.IGNORECASE)
-_PLUS = re.compile(rf"\+(?=\s*\d+{_TIMES})", re.IGNORECASE)
+_BETWEEN = re.compile(rf"\+(?=\s*\d+{_TIMES})|\s(?=-\s|-\d+{_TIMES})", re.IGNORECASE)
 _EXAMPLE = "a count, an x and a kind of node, as in '10 x cpu=96 memory=768Gi gpu=8'"
 _SUFFIXES = (".csv", ".tsv", ".jsonl", ".json", ".yaml", ".gz")
 _FIELDS = ("name", "cpu", "memory", "gpu", "gpu_model")
 
 
 def split_source(source: StrPath) -> tuple[StrPath | None, list[str]]:
-    """The file that `source` begins with, if any, and the descriptions after it."""
+    """The file that `source` begins with, if any, and the descriptions after it. A removal keeps its `-`."""
     if os.path.lexists(source):
         return source, []
-    first, *rest = map(str.strip, _PLUS.split(os.fspath(source)))
+    text = os.fspath(source)
+    # A file's name may itself have a dash between spaces.
+    end = max((it.start() for it in _BETWEEN.finditer(text) if os.path.lexists(text[: it.start()].strip())), default=0)
+    first, *rest = _BETWEEN.split(text[end:])
+    first, rest = (text[:end] + first).strip(), [each.strip() for each in rest]
     if not first:
         raise InputError(f"the nodes {source!r}: expected a file, or {_EXAMPLE}")
     is_file = Path(first).suffix.lower() in _SUFFIXES or os.path.lexists(first)
@@ -43,6 +47,30 @@ def parse_description(description: str, known: Mapping[str, Machine]) -> native.
         return native.NodeGroup(_from_fields(kind) if "=" in kind else _copy_of_known(kind, known), count)
     except InputError as error:
         raise type(error)(f"the nodes {description!r:.200}: {error.message}") from None
+
+
+def has_count(description: str) -> bool:
+    return _DESCRIPTION.fullmatch(" ".join(description.split())) is not None
+
+
+def take_away(description: str, machines: dict[str, Machine]) -> None:
+    """Remove the node of `- NAME`, or for `- 3 x NAME` that node and the last others of its size or GPU model."""
+    text = " ".join(description.removeprefix("-").split())
+    match = None if text in machines else _DESCRIPTION.fullmatch(text)
+    count, name = (int(match[1][:9]), match[2]) if match else (1, text)
+
+    def size(machine: Machine) -> object:
+        return machine.resources, machine.gpus, machine.gpu_model
+
+    if (named := machines.get(name)) is not None:
+        alike = [named, *(it for it in reversed(machines.values()) if size(it) == size(named) and it is not named)]
+    elif not (alike := [each for each in reversed(machines.values()) if each.gpu_model == name]):
+        hint = suggestion(name, list(itertools.islice(machines, 1000)))
+        raise NotFoundError(f"the nodes {description!r:.200}: no node or GPU model before it is named {name!r}{hint}")
+    if count > len(alike) or count == len(machines):
+        raise InputError(f"the nodes {description!r:.200}: there are only {len(alike):,} such, and one node must stay")
+    for each in alike[:count]:
+        del machines[each.name]
 
 
 class NodeCloner:

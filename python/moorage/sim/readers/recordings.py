@@ -1,105 +1,91 @@
-"""What `moorage kube --record` wrote, read as nodes and a workload."""
+"""A recording as a node list, and as rows for what needs plain jobs, such as `--fill`. `sim.pods` simulates it."""
 
-from io import BytesIO
+from collections.abc import Iterable
+from operator import itemgetter
 
+from msgspec.structs import replace
+
+from moorage._core import Resources
 from moorage._util.files import StrPath
 from moorage.kube.api.admission import priority_of
 from moorage.kube.api.kinds import KubeNode, Pod
-from moorage.kube.api.objects import KubeObject, decode
 from moorage.kube.api.store import Store
 from moorage.kube.batch.gpu_sharing import allocatable_of
 from moorage.kube.batch.pod_groups import read_group_info
-from moorage.kube.recording.format import Header, Line, read_lines
+from moorage.kube.cluster.schedulers import EVERY_SCHEDULER
+from moorage.kube.recording.files import Recording
+from moorage.kube.recording.history import Life, read_history
 from moorage.sim.model import Job, Machine
 from moorage.sim.readers.history import FOREIGN, History
 
-
-def read_recording(path: StrPath, text: str) -> History:
-    """Pods arrive, start and end when the recording saw them do so."""
-    builder = _HistoryBuilder()
-    for _ in read_lines(BytesIO(text.encode()), path, builder.read, warn=None):
-        pass
-    builder.apply_changes(builder.now)
-    return builder.history
+NODE_NAME = "moorage/node"
+"""The attribute by which a copy of a machine still names the node that it was made from."""
 
 
-class _HistoryBuilder:
-    """Turns lines into a history. A recorded change has no timestamp, so it gets the time of the next cycle."""
-
-    def __init__(self) -> None:
-        self.history = History()
-        self.now = 0.0
-        self._scheduler_name = ""
-        self._store = Store()
-        self._changes: list[tuple[KubeObject, bool]] = []
-        self._uids: dict[str, object] = {}
-
-    def read(self, line: Header | Line) -> None:
-        if isinstance(line, Header):
-            self.apply_changes(self.now)
-            self._scheduler_name, self._store = line.scheduler_name, Store()
-        elif (written := line.listed or line.apply or line.delete) and (decoded := decode(written)):
-            self._changes.append((decoded, line.delete is None))
-        elif line.schedule is not None:
-            self.apply_changes(line.schedule)
-        elif line.start is not None:
-            # Order the first lists: the classes and groups that pods name, then bound pods, then pending pods.
-            self._changes.sort(key=lambda each: (2 - bool(each[0].spec.node_name)) if isinstance(each[0], Pod) else 0)
-            self.apply_changes(line.start)
-            for key in self.history.open.keys() - {pod.key for pod in self._store.all(Pod)}:
-                self.history.end(key, self.now)
-
-    def apply_changes(self, now: float) -> None:
-        self.now = max(self.now, round(now, 6))
-        for decoded, exists in self._changes:
-            if exists:
-                self._store.put(decoded)
-            else:
-                self._store.remove(type(decoded), decoded.name, decoded.namespace)
-            if isinstance(decoded, Pod):
-                self._pod_changed(decoded, exists and not decoded.finished)
-            elif isinstance(decoded, KubeNode) and exists:
-                self.history.machines[decoded.name] = _machine(decoded)
-        self._changes.clear()
-
-    def _pod_changed(self, pod: Pod, is_alive: bool) -> None:
-        if self._uids.pop(pod.key, None) != pod.metadata.uid or not is_alive:
-            self.history.end(pod.key, self.now)
-        if not is_alive:
-            return
-        self._uids[pod.key] = pod.metadata.uid
-        if pod.key not in self.history.open:
-            self._arrive(pod)
-        if pod.spec.node_name:
-            self.history.start(pod.key, self.now)
-
-    def _arrive(self, pod: Pod) -> None:
-        if pod.scheduler_name != self._scheduler_name:
-            self.history.skip(pod.key, FOREIGN)
-            return
-        if pod.demand.gpu.memory or pod.demand.gpu.memory_share:
-            self.history.skip(pod.key, "a pod that asks for a GPU's memory")
-            return
-        info = read_group_info(pod, self._store, volcano_by_default=False)
-        priority, may_preempt = priority_of(pod, self._store) or (0, False)
-        volcano_queue = {"queue": info.app.queue} if info.for_volcano and info.app.queue else {}
-        job = Job(
-            pod.key,
-            pod.demand.resources,
-            pod.demand.gpu,
-            arrival=self.now,
-            queue=None if info.for_volcano else info.app.queue,
-            user=info.app.user,
-            groups=info.app.groups or None,
-            priority=priority,
-            gang=info.app.id if info.app.gang else None,
-            allow_preempt_self=info.preemptable,
-            allow_preempt_other=may_preempt,
-            tags={**pod.metadata.labels, **info.app.tags, **volcano_queue, "namespace": pod.namespace},
-        )
-        self.history.arrive(job)
-
-
-def _machine(node: KubeNode) -> Machine:
+def machine_of(node: KubeNode) -> Machine:
     capacity, cards, _ = allocatable_of(node)
-    return Machine(node.name, capacity, len(cards), cards[0].model if cards else "", dict(node.metadata.labels))
+    attributes = {**node.metadata.labels, NODE_NAME: node.name}
+    return Machine(node.name, capacity, len(cards), cards[0].model if cards else "", attributes)
+
+
+def machines_of(objects: Iterable[object]) -> dict[str, Machine]:
+    """The nodes among the objects. One that changed has the most that it ever had of each resource."""
+    machines: dict[str, Machine] = {}
+    for new in (machine_of(each) for each in objects if isinstance(each, KubeNode)):
+        if (old := machines.setdefault(new.name, new)) is not new:
+            most = {name: max(old.resources[name], new.resources[name]) for name in (*old.resources, *new.resources)}
+            machines[new.name] = replace(old if old.gpus > new.gpus else new, resources=Resources(most))
+    return machines
+
+
+def read_recording(path: StrPath) -> History:
+    """A row for each pod with its replacements. One that was cancelled while waiting runs for as long as it waited."""
+    recorded, rows, store = read_history(Recording.at(path)), History(), Store()
+    rows.machines, name = machines_of(recorded.objects()), recorded.headers[0].what.scheduler_name
+    for each in recorded.objects():
+        store.put(each)
+    replacements = {life.replacement for life in recorded.lives}
+    events: list[tuple[int, int, Life, str]] = []
+    for life in (each for each in recorded.lives if each not in replacements):
+        # Of the pods at the start, those that run come first, so that a gang's pending members form one of their own.
+        is_pending = not life.first.spec.node_name
+        events.append((0 if life.is_listed else life.versions[0].order, is_pending, life, "arrive"))
+        bound = next((each.order for each in life.versions if each.what.spec.node_name), None)
+        events += [] if bound is None else [(bound if is_pending or not life.is_listed else 0, 0, life, "start")]
+        events += [(each.order, 2, life, "end") for each in life.endings[:1]]
+    for *_, life, step in sorted(events, key=itemgetter(0, 1)):
+        key = life.first.key
+        if step == "arrive":
+            rows.arrive(
+                _row(life.first, life.arrival, store, is_ours=name in (EVERY_SCHEDULER, life.first.scheduler_name))
+            )
+        elif step == "start":
+            rows.start(key, max(life.began or 0.0, life.arrival))
+        else:
+            index = rows.open[key]
+            rows.end(key, life.endings[0].time)
+            rows.jobs[index] = replace(rows.jobs[index], duration=life.run_time()) if life.cut else rows.jobs[index]
+    return rows
+
+
+def _row(pod: Pod, arrival: float, store: Store, *, is_ours: bool) -> Job:
+    if not is_ours or pod.demand.gpu.memory or pod.demand.gpu.memory_share:
+        reason = "a pod that asks for a GPU's memory" if is_ours else FOREIGN
+        return Job(pod.key, Resources(), arrival=arrival, unusable=reason)
+    info = read_group_info(pod, store, volcano_by_default=False)
+    priority, may_preempt = priority_of(pod, store) or (0, False)
+    volcano_queue = {"queue": info.app.queue} if info.for_volcano and info.app.queue else {}
+    return Job(
+        pod.key,
+        pod.demand.resources,
+        pod.demand.gpu,
+        arrival=arrival,
+        queue=None if info.for_volcano else info.app.queue,
+        user=info.app.user,
+        groups=info.app.groups or None,
+        priority=priority,
+        gang=info.app.id if info.app.gang else None,
+        allow_preempt_self=info.preemptable,
+        allow_preempt_other=may_preempt,
+        tags={**pod.metadata.labels, **info.app.tags, **volcano_queue, "namespace": pod.namespace},
+    )

@@ -1,1 +1,1 @@
-"""The ways to run a workload: on a clock, until the cluster is full, or once over a dump."""
+"""The ways to run a workload: on a clock, or until the cluster is full."""

@@ -1,152 +1,87 @@
-"""Run a workload on a virtual clock: find the next instant at which anything is due, and process it."""
+"""The virtual clock: find the next instant at which anything is due, process it, and let the scheduler decide."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
 
+from moorage._core import Decision
 from moorage.errors import PluginError
+from moorage.scheduler import Scheduler
 from moorage.sim.metrics.idle_reserved import IdleReservedGpus
-from moorage.sim.metrics.job_log import JobLog
-from moorage.sim.model import Group, Machine, NodeEvent, job_name
-from moorage.sim.readers.members import Members
-from moorage.sim.runners.active_job import ActiveJob, activate
-from moorage.sim.runners.arrivals import Arrivals
-from moorage.sim.runners.context import RunContext
-from moorage.sim.runners.execution import Execution, JobModel
-from moorage.sim.runners.lifecycle import Lifecycle
-from moorage.sim.runners.node_changes import NodeChanges
-from moorage.sim.runners.submission import Submitter
 from moorage.sim.runners.timers import Timers
 
 MAX_EXPLAINED = 5
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Timeline:
-    """What a timed run is given to replay."""
+class EventLoop(ABC):
+    """At one instant, timers come first, then the workload's events, and then the scheduler decides.
 
-    groups: Sequence[Group]
-    members: Members
-    machines: Sequence[Machine]
-    node_events: Sequence[NodeEvent]
+    A subclass is the resource manager of one kind of workload: rows of jobs, or Kubernetes objects.
+    """
 
+    jobs: Mapping[str, object]
+    """What has been submitted and has not ended."""
 
-class EventLoop:
-    """At one instant, timers come first, then departures, node events and arrivals, and then the scheduler decides."""
-
-    def __init__(
-        self,
-        context: RunContext,
-        timeline: Timeline,
-        model: JobModel,
-        timers: Timers,
-        idle: IdleReservedGpus | None,
-        *,
-        atomic_gangs: bool,
-    ) -> None:
-        self.now = 0.0
-        self.log = JobLog(timeline.groups)
-        self.timers = timers
-        self._context, self._groups, self._members = context, timeline.groups, timeline.members
-        self._scheduler, self._meter, self._counters = context.scheduler, context.meter, context.counters
-        machines = {machine.name: machine for machine in timeline.machines}
-        submitter = Submitter(context.scheduler, context.partition, atomic_gangs, model.restart_seconds)
-        self._arrivals = Arrivals(timeline.groups, timeline.members)
-        self._execution = Execution(context, model, machines, self.log)
-        self._lifecycle = Lifecycle(context, submitter, self._execution, timers, self.log)
-        self._nodes = NodeChanges(context, self._lifecycle, machines, timeline.node_events)
+    def __init__(self, scheduler: Scheduler, timers: Timers, idle: IdleReservedGpus | None, now: float = 0.0) -> None:
+        self.scheduler, self.timers, self.now = scheduler, timers, now
+        self.gpu_time_idle = 0.0
         self._idle, self._idle_milli = idle, 0
-        self.jobs = self._lifecycle.jobs
-        """The jobs that have been submitted and have not ended."""
 
     def next_time(self) -> float:
         """The next instant at which anything happens, or infinity if the run is over."""
-        event = self._arrivals.next_time
-        if not self.jobs and event == math.inf:
-            return event
-        if self._execution.next_departure < event:
-            event = self._execution.next_departure
-        if self._nodes.next_time < event:
-            event = self._nodes.next_time
-        deadline = self._scheduler.next_deadline
+        if (event := self._next_event()) is None:
+            return math.inf
+        deadline = self.scheduler.next_deadline
         if deadline is None or deadline >= event or not self.jobs:
             return event
-        return deadline if self.timers.fires(deadline, event, self._meter.waiting) else event
+        return deadline if self.timers.fires(deadline, event, self._waiting()) else event
 
     def step(self, now: float) -> None:
         """Move the clock to `now`, which is not after `next_time`, and process all that is due."""
         if now > self.now:
             if self._idle_milli:
-                self._counters.gpu_time_idle += self._idle_milli * (now - self.now)
+                self.gpu_time_idle += self._idle_milli * (now - self.now)
             self.now = now
-        if (seconds := now - self._scheduler.now) >= 0:
-            self._scheduler.advance(seconds)
+        if (seconds := now - self.scheduler.now) >= 0:
+            self.scheduler.advance(seconds)
         self.timers.firings += 1
-        now, arrivals, lifecycle, arrived = self.now, self._arrivals, self._lifecycle, []
-        while self._execution.next_departure <= now:
-            lifecycle.note_change(now)
-            job = lifecycle.depart(now)
-            if arrivals.blocked and not job.size:
-                arrivals.complete(job.index, now)
-        while self._nodes.next_time <= now:
-            if self._meter.origin is not None:  # the run begins with its first arrival
-                lifecycle.note_change(now)
-            self._nodes.apply_next(now)
-        while arrivals.next_time <= now:
-            arrived.append(job := arrivals.pop())
-            lifecycle.note_change(now)
-            lifecycle.submit(job, now)
-        self.schedule()
-        for job in arrived:
-            if not job.has_started and job.name in self.jobs:
-                self._sample_wait_reason(job)
-        if progress := self._context.progress:
-            progress(lifecycle.ended, len(self._groups))
+        self._process(self.now)
+
+    def run(self, until: float) -> None:
+        while (time := self.next_time()) <= until:
+            self.step(time)
 
     def schedule(self) -> None:
         """Run cycles, and act on their decisions, until nothing more happens at this instant."""
         try:
-            while (decisions := self._scheduler.schedule()) and self._lifecycle.act_on(decisions, self.now):
+            while (decisions := self._decide()) and self._act_on(decisions, self.now):
                 pass
         except PluginError as error:  # a caller that steps the run may go on, so what was decided must not be lost
-            self._lifecycle.act_on([*error.decisions], self.now)
+            self._act_on([*error.decisions], self.now)
             raise
         if self._idle is not None:
-            self._idle_milli = self._idle.gpu_milli() if self._meter.waiting else 0
+            self._idle_milli = self._idle.gpu_milli() if self._waiting() else 0
 
+    @abstractmethod
     def finish(self) -> None:
-        """Close the accounts of the jobs that have not ended."""
-        for ask in self._scheduler.pending()[:MAX_EXPLAINED]:
-            self._counters.still_waiting[ask.key] = [str(blocker) for blocker in self._scheduler.why_pending(ask.key)]
-        if self.next_time() < math.inf:
-            self._lifecycle.note_change(self.now)
-        else:
-            self.now = self.timers.last_change
-            self._count_blocked()
-        for job in self.jobs.values():
-            self._lifecycle.count_placeholder_time(job, self.now)
-            self._execution.account(job, self.now)
-            self.log.outcome[job.index] = "running" if job.speed else "waiting"
-            for part in job.parts:
-                self._counters.unplaced[part.resources, part.gpu] += job.count_never_started(part)
-            if not job.has_started:
-                self.log.unplaced[frozenset((part.resources, part.gpu) for part in job.parts)] += 1
+        """Close the accounts."""
 
-    def _count_blocked(self) -> None:
-        """Count the jobs that come after one that never completed."""
-        for index, dependencies in self._arrivals.blocked.items():
-            job = activate(index, self._groups[index], self._members)
-            self._lifecycle.count_submitted(job, self._arrivals.times[index])
-            self.log.outcome[index] = "blocked"
-            if len(self._counters.still_waiting) < MAX_EXPLAINED:
-                name = job_name(self._groups[min(dependencies)])
-                self._counters.still_waiting[job.name] = [f"it comes after {name}, which never completed"]
+    @abstractmethod
+    def _next_event(self) -> float | None:
+        """When the workload's next event is due. Infinity leaves only the timers, and None ends the run."""
 
-    def _sample_wait_reason(self, job: ActiveJob) -> None:
-        """Pass the first pending ask of a job that has just arrived, and is waiting, to the sampler."""
-        if job.placeholders:
-            key = next((key for key in job.placeholders if key not in job.placeholder_starts), None)
-        else:
-            key = None if job.running else job.parts[0].keys[0]
-        if key is not None:
-            self._context.wait_reasons.observe(key)
+    @abstractmethod
+    def _process(self, now: float) -> None:
+        """Apply the events that are due, and call `schedule`."""
+
+    @abstractmethod
+    def _decide(self) -> list[Decision]:
+        """Run one cycle."""
+
+    @abstractmethod
+    def _act_on(self, decisions: list[Decision], now: float) -> bool:
+        """Returns whether that changed the scheduler's state, so that another cycle is due."""
+
+    @abstractmethod
+    def _waiting(self) -> int:
+        """How many asks wait."""

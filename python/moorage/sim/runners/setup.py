@@ -20,9 +20,9 @@ from moorage.sim.readers.loading import Loaded
 from moorage.sim.readers.node_events import absent_at_first
 from moorage.sim.runners.arrivals import group_jobs
 from moorage.sim.runners.context import Progress, RunContext
-from moorage.sim.runners.event_loop import EventLoop, Timeline
 from moorage.sim.runners.execution import JobModel
 from moorage.sim.runners.fill import draw_jobs
+from moorage.sim.runners.job_loop import JobLoop, Timeline
 from moorage.sim.runners.plugins import is_exclusive
 from moorage.sim.runners.timers import Timers
 
@@ -56,20 +56,20 @@ def new_context(
 
 def new_loop(
     context: RunContext, inputs: Loaded, config: Config, plugins: Sequence[Plugin], model: JobModel, *, timed: bool
-) -> EventLoop:
+) -> JobLoop:
     """A run that is not timed gets a loop with nothing to replay."""
     groups = group_jobs(job for job in inputs.rows if job.arrival is not None) if timed else ()
     may_idle = context.meter.gpu_capacity and not is_exclusive(plugins)
-    return EventLoop(
+    return JobLoop(
         context,
         Timeline(groups=groups, members=inputs.members, machines=inputs.machines, node_events=inputs.node_events),
         model,
-        Timers(_longest_delay(simulated_partition(config))),
+        Timers(longest_delay(simulated_partition(config))),
         IdleReservedGpus(context.scheduler, whole_node=config.reservations == "node") if may_idle else None,
         # A plan would see each placeholder as a job of its own.
         atomic_gangs=config.dialect != "yunikorn" or any(hasattr(each, "plan") for each in plugins),
     )
 
 
-def _longest_delay(partition: PartitionConfig) -> float:
+def longest_delay(partition: PartitionConfig) -> float:
     return max(each.preemption_delay for queue in partition.root.walk() for each in (queue.settings, queue.template))
