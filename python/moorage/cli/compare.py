@@ -27,7 +27,8 @@ _SEED_RANGE = re.compile(r"(\d{1,18})(?:\s*(?:-|\.\.)\s*(\d{1,18}))?")
 
 def compare(
     nodes: Annotated[
-        str | None, Option(metavar="FILE", help="The node list, or a description, as for simulate.")
+        list[str] | None,
+        Option(metavar="FILE", help="The node list or a description, as for simulate. May be repeated."),
     ] = None,
     workload: Annotated[Path | None, Option(metavar="FILE", help="The jobs, as for simulate.")] = None,
     policy: Annotated[list[str] | None, Option(metavar="NAME,...", help=f"Of {', '.join(BUILT_IN)}.")] = None,
@@ -71,7 +72,7 @@ def compare(
 
     if seeds is not None and seed:
         raise InputError("give --seeds or --seed, not both")
-    inputs = [node_file(nodes), workload, *(config or ()), *(plugin or ()), speed, node_events, throughputs]
+    inputs = [*map(node_file, nodes or ()), workload, *(config or ()), *(plugin or ()), speed, node_events, throughputs]
     options.check_outputs([csv, runs, report], inputs)
     replay: dict[str, Any] = {
         "on_evict": on_evict,
@@ -86,7 +87,7 @@ def compare(
     try:
         with redirect_stdout(sys.stderr), progress_bar() as progress:
             comparison = sweep.compare(
-                nodes,
+                nodes or None,
                 workload,
                 policies=_split(policy),
                 plugins=plugin or (),

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import closing
+from functools import partial
 from os import PathLike
 from typing import TYPE_CHECKING, Any, Unpack
 
@@ -20,7 +21,16 @@ from moorage.compare.dispatch import run_trials
 from moorage.compare.result import Comparison, LoadKind, Run
 from moorage.compare.store import Store
 from moorage.compare.trial import Inputs, Setup, Trial, prepare
-from moorage.compare.variants import DEFAULT_POLICIES, Variant, baseline_first, cross, sweep_arguments
+from moorage.compare.variants import (
+    AS_RECORDED,
+    DEFAULT_POLICIES,
+    RECORDED_CONFIG,
+    Variant,
+    baseline_first,
+    cross,
+    on_each,
+    sweep_arguments,
+)
 from moorage.config import Config, ConfigSource
 from moorage.errors import DuplicateError, InputError
 from moorage.loader.specs import PluginSource
@@ -32,6 +42,7 @@ from moorage.sim.readers.inputs import (
     check_arguments,
     check_job_model,
     check_reading,
+    is_of_pods,
     leaf_queues,
     nodes_for,
     read_inputs,
@@ -49,7 +60,7 @@ MAX_RUNS = 10_000
 
 
 def compare(
-    nodes: Nodes | None = None,
+    nodes: Nodes | Sequence[Nodes] | None = None,
     workload: Workload | None = None,
     *,
     policies: Iterable[str] = (),
@@ -75,6 +86,8 @@ def compare(
     """Run every variant at every load under every seed. A run that fails is reported, and the others are kept.
 
     Args:
+        nodes: One cluster, or a list of several. Every policy, plugin and configuration runs on each.
+        workload: For a recording, what really happened is the first variant, `as recorded`.
         policies: Built-in policies. Each of these and of `plugins` runs under each of `configs`.
         variants: Any further combinations, under names of your own.
         baseline: The name of the variant to measure against. By default it is the first.
@@ -93,26 +106,41 @@ def compare(
     values = {name: each if isinstance(each, list | range) else [each] for name, each in (arguments or {}).items()}
     if math.prod(map(len, values.values())) > MAX_RUNS:
         raise InputError(f"the arguments have more combinations than the limit of {MAX_RUNS:,} runs")
-    chosen = baseline_first(chosen or cross(DEFAULT_POLICIES, (), ()), None)
-    chosen = baseline_first(sweep_arguments(chosen, values), baseline)
     load_kind, loads = _loads(_listed(fill), _listed(compress))
+    clusters = _clusters(nodes)
+    has_pods = is_of_pods(workload) and not (load_kind == "fill" or speed or any(reading.values()))
+    defaults = [Variant(RECORDED_CONFIG)] if has_pods else cross(DEFAULT_POLICIES, (), ())
+    chosen = on_each(sweep_arguments(baseline_first(chosen or defaults, None), values), clusters)
+    if has_pods:  # The first variant's configuration names the queues, so that their figures can be compared.
+        chosen.insert(0, Variant(AS_RECORDED, config=chosen[0].config, as_recorded=True))
+    chosen = baseline_first(chosen, baseline)
     is_seeded = workload is None or load_kind == "fill" or any(each.policy == "random" for each in chosen)
     seed_list = _seeds(seeds if seeds is not None else DEFAULT_SEEDS if is_seeded else 1, len(chosen) * len(loads))
     _check_executor(workers, dask, executor)
-    nodes = nodes_for(nodes, workload)
+    first = nodes_for(clusters[0] if clusters else None, workload)
     settings = {load: (load, 1.0) if load_kind == "fill" else (None, 1.0 if load is None else load) for load in loads}
     for variant, (percent, factor) in itertools.product(chosen, settings.values()):
-        check_arguments(nodes, workload, percent, variant.policy, factor)
+        check_arguments(first, workload, percent, variant.policy, factor)
         check_job_model(percent, on_evict, restart_seconds, speed, node_events)
     check_reading(workload, reading)
 
     setups = {variant.name: prepare(variant, speed) for variant in chosen}
-    inputs = _read_inputs(nodes, workload, setups[chosen[0].name].config, reading)
+    if has_pods:
+        inputs, machines_for = _read_recording(first, workload)
+    else:
+        inputs, machines_for = _read_inputs(first, workload, setups[chosen[0].name].config, reading), _read_nodes
+    for variant in chosen:
+        own = None if variant.nodes is None or variant.nodes is first else machines_for(variant.nodes)
+        setups[variant.name] = replace(
+            setups[variant.name], machines=own, has_recorded_config=has_pods and variant.config is None
+        )
     events = tuple(read_node_events(node_events, inputs.machines))
     inputs = replace(inputs, on_evict=on_evict, restart_seconds=float(restart_seconds), node_events=events)
     in_detail = _reports_details(list(setups.values()))
     trials = {
-        Run(name, load, seed): Trial(setup, *settings[load], seed, keep_decisions=in_detail and seed == seed_list[0])
+        Run(name, load, seed): Trial(
+            setup, *settings[load], seed, in_detail and seed == seed_list[0] and not setup.as_recorded
+        )
         for load, (name, setup), seed in itertools.product(loads, setups.items(), seed_list)
     }
     store = None if resume is None else Store(resume, inputs)
@@ -126,7 +154,9 @@ def compare(
             if store and outcome.result:
                 store.save(trials[run], outcome)
             progress(len(outcomes), len(trials))
-    return conclude({run: outcomes[run] for run in trials}, load_kind, in_detail, **_describe(nodes, workload, inputs))
+    return conclude(
+        {run: outcomes[run] for run in trials}, load_kind, in_detail, **_describe(first, workload, inputs, setups)
+    )
 
 
 def _listed(given: object) -> list[Any]:
@@ -134,6 +164,14 @@ def _listed(given: object) -> list[Any]:
     if given is None:
         return []
     return list(given) if isinstance(given, Iterable) and not isinstance(given, str | Mapping) else [given]
+
+
+def _clusters(nodes: Any) -> list[Nodes]:
+    """A list of machines is one cluster."""
+    if nodes is None:
+        return []
+    listed = _listed(nodes)
+    return [listed] if not listed or isinstance(listed[0], sim.Machine) else listed
 
 
 def _loads(fill: list[float], compress: list[float]) -> tuple[LoadKind, list[float | None]]:
@@ -187,15 +225,38 @@ def _read_inputs(nodes: Nodes | None, workload: Workload | None, baseline: Confi
     return Inputs(machines, list(jobs), [])
 
 
+def _read_nodes(nodes: Nodes) -> list[sim.Machine]:
+    return sim.read_nodes(nodes) if isinstance(nodes, str | PathLike) else list(nodes)
+
+
+def _read_recording(nodes: Nodes | None, path: Any) -> tuple[Inputs, Callable[[Nodes], list[sim.Machine]]]:
+    """The inputs, and a reader of other clusters that does not go through the recording again."""
+    from moorage.kube.recording.files import Recording
+    from moorage.kube.recording.history import read_history
+    from moorage.sim.pods.setup import recorded_machines
+
+    recording = Recording.at(path).in_memory()
+    machines_for = partial(recorded_machines, recording, read_history(recording))
+    return Inputs(machines_for(nodes), None, [], recording=recording), machines_for
+
+
 def _reports_details(setups: Sequence[Setup]) -> bool:
     """Whether to report shifts by queue and user, and divergences. With many policies they would be too long."""
-    return len(setups) == 2 or any(setup.config != setups[0].config for setup in setups)
+    return len(setups) == 2 or any(setup.config != setups[0].config or setup.machines for setup in setups)
 
 
-def _describe(nodes: object, workload: object, inputs: Inputs) -> dict[str, str]:
+def _describe(nodes: object, workload: object, inputs: Inputs, setups: Mapping[str, Setup]) -> dict[str, str]:
     def origin(source: object) -> str:
         return f", from {source}" if isinstance(source, str | PathLike) else ", generated" if source is None else ""
 
-    gpus = counted(sum(machine.gpus for machine in inputs.machines), "GPU")
-    jobs = "generated from each seed" if inputs.jobs is None else counted(len(inputs.jobs), "row") + origin(workload)
-    return {"nodes": f"{counted(len(inputs.machines), 'node')} with {gpus}{origin(nodes)}", "workload": jobs}
+    def size(machines: Sequence[sim.Machine]) -> str:
+        return f"{counted(len(machines), 'node')} with {counted(sum(each.gpus for each in machines), 'GPU')}"
+
+    others = dict.fromkeys(size(each.machines) for each in setups.values() if each.machines)
+    if inputs.recording is not None:
+        jobs = f"the pods recorded in {workload}"
+    else:
+        jobs = (
+            "generated from each seed" if inputs.jobs is None else counted(len(inputs.jobs), "row") + origin(workload)
+        )
+    return {"nodes": "; or ".join([size(inputs.machines) + origin(nodes), *others]), "workload": jobs}

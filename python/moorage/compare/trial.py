@@ -43,6 +43,8 @@ class Inputs(Struct, frozen=True):
     on_evict: OnEvict = "restart"
     restart_seconds: float = 0.0
     node_events: Sequence[sim.NodeEvent] = ()
+    recording: Any = None
+    """A `Recording` in memory, which takes the place of `jobs`."""
 
     def dump(self) -> bytes:
         return zlib.compress(pickle.dumps(self, pickle.HIGHEST_PROTOCOL), 1)
@@ -58,6 +60,10 @@ class Setup(Struct, frozen=True, omit_defaults=True):
     """One for each plugin of each profile, in order."""
     arguments: dict[str, Any] | None = None
     speed: PluginBundle | None = None
+    machines: Sequence[sim.Machine] | None = None
+    """In place of the shared ones."""
+    has_recorded_config: bool = False
+    as_recorded: bool = False
 
 
 class Trial(Struct, frozen=True):
@@ -92,6 +98,7 @@ def prepare(variant: Variant, speed: SpeedSource | None = None) -> Setup:
         [pack(each.use) for each in entries],
         dict(variant.arguments or {}) or None,
         None if speed is None else pack(cast("PluginSource", speed)),
+        as_recorded=variant.as_recorded,
     )
     with ExitStack() as stack:
         given = [stack.enter_context(unpacked(bundle)) for bundle in setup.plugins]
@@ -125,14 +132,19 @@ def _simulate(inputs: Inputs, trial: Trial) -> Outcome:
         log = Path(stack.enter_context(TemporaryDirectory(prefix="moorage-"))) / "log" if trial.keep_decisions else None
         plugins = [stack.enter_context(unpacked(bundle)) for bundle in setup.plugins]
         config = _with_plugins(setup.config, (stack.enter_context(unpacked(bundle)) for bundle in setup.config_plugins))
+        if setup.as_recorded:
+            result = sim.simulate(
+                None, inputs.recording, config=None if setup.has_recorded_config else config, as_recorded=True
+            )
+            return Outcome(replace(_without_pods(result), notes=[], inputs={}))
         result = sim.simulate(
-            inputs.machines,
-            inputs.jobs or sim.generate_workload(trial.seed, queues=inputs.queues),
+            setup.machines or inputs.machines,
+            inputs.recording or inputs.jobs or sim.generate_workload(trial.seed, queues=inputs.queues),
             fill=trial.fill,
             compress=trial.compress,
             policy=setup.policy,
             seed=trial.seed,
-            config=config,
+            config=None if setup.has_recorded_config else config,
             plugins=plugins,
             decisions=log,
             arguments=setup.arguments,
@@ -146,9 +158,13 @@ def _simulate(inputs: Inputs, trial: Trial) -> Outcome:
             it.source if isinstance(it.source, str) else name
             for it, name in zip(setup.plugins, result.plugins, strict=True)
         ]
-        return Outcome(
-            replace(result, plugins=names, inputs={}, generated=inputs.jobs is None), _gzipped(log) if log else b""
-        )
+        kept = replace(_without_pods(result), plugins=names, inputs={}, generated=not (inputs.jobs or inputs.recording))
+        return Outcome(kept, _gzipped(log) if log else b"")
+
+
+def _without_pods(result: sim.Result) -> sim.Result:
+    """A comparison keeps no list that grows with the workload."""
+    return replace(result, placements={}, annotations={}, evicted=[], causes=[])
 
 
 def _with_plugins(config: Config, sources: Iterator[PluginSource]) -> Config:

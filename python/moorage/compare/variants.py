@@ -13,9 +13,11 @@ from moorage.config import ConfigSource, load_config
 from moorage.errors import DuplicateError, InputError, NotFoundError, suggestion
 from moorage.loader.arguments import check_taken, parameters
 from moorage.loader.specs import PluginSource, find_plugins
+from moorage.sim.readers.inputs import Nodes
 from moorage.sim.text import argument_list
 
 DEFAULT_POLICIES = ("best-fit", "fgd")
+AS_RECORDED, RECORDED_CONFIG = "as recorded", "recorded configuration"
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,9 @@ class Variant:
     plugins: Sequence[PluginSource] = ()
     config: ConfigSource | None = None
     arguments: Mapping[str, Any] | None = None
+    nodes: Nodes | None = None
+    """In place of the sweep's."""
+    as_recorded: bool = False
 
 
 def cross(policies: Sequence[str], plugins: Sequence[PluginSource], configs: Sequence[ConfigSource]) -> list[Variant]:
@@ -45,6 +50,18 @@ def cross(policies: Sequence[str], plugins: Sequence[PluginSource], configs: Seq
         replace(variant, name=each.name if len(by_policy) == 1 else f"{each.name} + {variant.name}", config=each.config)
         for each in settings
         for variant in by_policy
+    ]
+
+
+def on_each(variants: Sequence[Variant], clusters: Sequence[Nodes]) -> list[Variant]:
+    """Each variant on each of several clusters."""
+    if len(clusters) < 2:
+        return list(variants)
+    names = [str(each) if _is_path(each) else f"nodes {place}" for place, each in enumerate(clusters, start=1)]
+    return [
+        replace(variant, name=name if len(variants) == 1 else f"{variant.name} on {name}", nodes=nodes)
+        for name, nodes in zip(names, clusters, strict=True)
+        for variant in variants
     ]
 
 
