@@ -17,6 +17,7 @@ COMMANDS = {
     "replay": "Play a scripted scenario or a recording.",
     "explain": "Say why a Kubernetes pod waits, or where it would go.",
     "status": "Show a Kubernetes cluster's queues and waiting jobs.",
+    "whatif": "Say what a manifest, a drain or more nodes would do.",
     "validate": "Check a configuration and draw its queues.",
     "check": "Property-test a plugin, with no test code.",
     "kube": "Schedule a live Kubernetes cluster.",

@@ -1,0 +1,90 @@
+"""How many replicas of a manifest fit, and what stops the next."""
+
+from collections.abc import Collection, Iterable, Sequence
+from itertools import count, islice
+from typing import Any, NamedTuple
+
+import msgspec
+
+from moorage.errors import InputError
+from moorage.kube.api.kinds import Pod, PriorityClass
+from moorage.kube.api.objects import KubeObject, convert, encode_mapping
+from moorage.kube.controllers.daemons import belongs_to_node
+from moorage.kube.controllers.pod_sets import PodSet
+from moorage.kube.controllers.reconcile import MAX_PODS, Controllers
+from moorage.kube.diagnosis.explanation import causes_of
+from moorage.kube.storage.volumes.kinds import StorageClass
+from moorage.sim.pods.dump import DumpLoop
+
+_NOT_NAMES = frozenset(
+    (
+        *("namespace", "namespaces", "schedulerName", "priorityClassName", "storageClassName", "deviceClassName"),
+        *("nodeSelector", "nodeAffinity", "tolerations", "containers", "initContainers"),
+    )
+)
+"""Fields that may happen to hold the name of an object of the manifest, but do not refer to it."""
+
+
+class Most(NamedTuple):
+    replicas: int
+    stops_next: str
+    are_pods: bool
+    """Whether a replica is one pod. Otherwise it is a copy of the whole manifest."""
+
+
+def find_most(loop: DumpLoop, controllers: Controllers, manifests: Sequence[KubeObject]) -> Most:
+    """Goes on from a loop that has settled with the manifests applied."""
+    pods, sets = controllers.applied_pods, controllers.applied_sets
+    bare = [each for each in manifests if isinstance(each, Pod)]
+    if not (sets or bare) or any(each.spec.node_name for each in (*bare, *(it.first for it in sets))):
+        raise InputError("--most needs a manifest with pods that a scheduler places, and that is no DaemonSet")
+    members = map(loop.schedulers.ours.memberships.membership, pods)
+    if len(sets) + len(bare) == 1 and not any(each and each.app.gang for each in members):
+        return _most_pods(loop, controllers, sets[0] if sets else PodSet(bare[0], bare, 1))
+    return _most_copies(loop, controllers, manifests, [pod for pod in pods if not belongs_to_node(pod)])
+
+
+def _most_pods(loop: DumpLoop, controllers: Controllers, pods: PodSet) -> Most:
+    asked = batch = list(pods.existing)
+    more = controllers.more(pods, count(pods.numbers.start if isinstance(pods.numbers, range) else 0))
+    while not (waiting := _waiting(loop, batch)) and len(asked) < MAX_PODS:
+        made = islice(more, min(len(asked) // 4 + 1, MAX_PODS - len(asked)))
+        batch = [run.pod for run in loop.create(each for objects in made for each in objects)]
+        asked = asked + batch
+        loop.settle()
+    return Most(len(asked) - len(_waiting(loop, asked)), _why(loop, waiting), are_pods=True)
+
+
+def _most_copies(loop: DumpLoop, controllers: Controllers, manifests: Sequence[KubeObject], pods: list[Pod]) -> Most:
+    shared = [each for kind in (StorageClass, PriorityClass) for each in controllers.store.all(kind)]
+    own = [each for each in manifests if each.NAMESPACED]
+    names, size, copies = {each.name for each in own}, max(len(pods), 1), 0
+    while not (waiting := _waiting(loop, pods)) and pods and copies * size < MAX_PODS:
+        copies += 1
+        made = Controllers(shared, [_copy(each, names, f"-copy-{copies}") for each in own])
+        pods = [run.pod for run in loop.create(made.objects())]
+        loop.settle()
+    return Most(copies, _why(loop, waiting), are_pods=False)
+
+
+def _copy(original: KubeObject, names: Collection[str], suffix: str) -> KubeObject:
+    """The object with the suffix on every mention of these names: in labels, selectors, groups and claims."""
+
+    def rename(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: it if key in _NOT_NAMES or "queue" in key else rename(it) for key, it in value.items()}
+        if isinstance(value, list | tuple):
+            return list(map(rename, value))
+        return value + suffix if isinstance(value, str) and value in names else value
+
+    return convert(rename(msgspec.to_builtins(original, enc_hook=encode_mapping)), type(original))
+
+
+def _waiting(loop: DumpLoop, pods: Iterable[Pod]) -> list[Pod]:
+    return [loop.waiting[pod.key].pod for pod in pods if pod.key in loop.waiting]
+
+
+def _why(loop: DumpLoop, waiting: Sequence[Pod]) -> str:
+    if not waiting:
+        return f"the search ends at {MAX_PODS:,} pods"
+    return causes_of(loop.schedulers, waiting[:1])[0].message
