@@ -6,6 +6,7 @@ from pathlib import Path
 
 import yaml
 
+from tests.config.test_wrappers import REST_JSON
 from tests.kube.batch import batch
 from tests.kube.build import kube_config
 from tests.sim.test_formats import PODS
@@ -64,6 +65,8 @@ CONFIGS = {
     "queues.yaml": example("queues.yaml"),
     "queues.json": as_json(example("queues.yaml")),
     "map.yaml": _CONFIG_MAP + textwrap.indent(example("queues.yaml"), "    "),
+    "values.yaml": "yunikornDefaults:\n  queues.yaml: |\n" + textwrap.indent(example("queues.yaml"), "    "),
+    "rest.json": json.dumps(REST_JSON, indent=2),
     "kube.yaml": yaml.safe_dump(KUBE_CONFIG),
     "volcano.conf": yaml.safe_dump(VOLCANO_CONFIG),
     "volcano.yaml": example("volcano.yaml"),
@@ -124,6 +127,9 @@ WORKLOADS = {
     "dlrm.csv": DLRM,
     "log.swf": SWF,
     "sacct.txt": SACCT,
+    "requeued.txt": "JobID|JobName|Submit|Elapsed|AllocTRES\n"
+    "1+0|a|b|5|10:00|cpu=2,gres/shard=1\n1+1|a|5|10:00|cpu=2\n2|a|5|01:00|cpu=1\n2|a|70|01:00|cpu=1\n",
+    "commas.csv": "name;cpu;gpu;duration\na;1,5;0,25;1.234,5\n",
     "recording.jsonl": RECORDING,
     **SCENARIOS,
 }

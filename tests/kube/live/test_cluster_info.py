@@ -3,7 +3,7 @@ import subprocess
 import pytest
 
 from moorage import kube
-from tests.kube.live.conftest import ENVIRONMENT
+from tests.kube.live.harness import ENVIRONMENT
 
 
 @pytest.mark.parametrize("form", ["json", "yaml"])

@@ -2,17 +2,18 @@
 
 import math
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from moorage._core import Resources
+from moorage._util.memory import collector_paused
 from moorage.sim.model import Job
 
 REPEAT = "a repeat of another row"
 
 
-class Record(NamedTuple):
+class Record(Struct, frozen=True, gc=False):
     """A row of sacct's for a whole job. Its id, cluster, `submit` and `start` identify one run of that job."""
 
     job: Job
@@ -28,8 +29,10 @@ def combine(rows: Iterable[tuple[int, Job | Record]]) -> Iterator[tuple[int, Job
         if isinstance(row, Job):
             yield line, row
             continue
-        lines, records = zip((line, row), *iterator, strict=True)
-        yield from zip(lines, _jobs(records), strict=True)
+        with collector_paused():
+            lines, records = zip((line, row), *iterator, strict=True)
+            jobs = _jobs(records)
+        yield from zip(lines, jobs, strict=True)
 
 
 def _jobs(rows: Iterable[Job | Record]) -> list[Job]:
