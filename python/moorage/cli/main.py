@@ -1,14 +1,16 @@
 """Dispatch to a subcommand, and turn moorage's errors into a message and an exit status."""
 
+import os
 import sys
 import warnings
 from importlib import import_module
 from io import TextIOWrapper
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from moorage import ConfigWarning, MoorageError, __version__
+from moorage import ConfigWarning, MoorageError, PluginError, __version__
 from moorage.framework.exits import reporting_exit
 
 COMMANDS = {
@@ -23,6 +25,8 @@ COMMANDS = {
     "kube": "Schedule a live Kubernetes cluster.",
 }
 BAD_INPUT = 2
+
+_PACKAGE = f"{Path(__file__).parents[1]}{os.sep}"
 
 
 def _print_version(wanted: bool) -> None:
@@ -39,6 +43,17 @@ def _root(
 
 def show_warning(message: Warning | str, *_place: object, **_stream: object) -> None:
     print(f"moorage: warning: {message}", file=sys.stderr)
+
+
+def _where_raised(error: MoorageError) -> str:
+    """For a hook that raised, the last line that it reached in its own file."""
+    if not isinstance(error, PluginError) or not isinstance(error.__cause__, Exception):
+        return ""
+    from traceback import extract_tb
+
+    frames = [each for each in extract_tb(error.__cause__.__traceback__) if not each.filename.startswith(_PACKAGE)]
+    own = [each for each in frames if each.filename == frames[0].filename]
+    return f"\n  {own[-1].filename}, line {own[-1].lineno}: {own[-1].line}" if own else ""
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -65,7 +80,7 @@ def main(arguments: list[str] | None = None) -> None:
             with reporting_exit():
                 app(arguments, prog_name="moorage")
         except MoorageError as error:
-            print(f"moorage: {error}", file=sys.stderr)
+            print(f"moorage: {error}{_where_raised(error)}", file=sys.stderr)
             sys.exit(BAD_INPUT)
         except MemoryError:
             print("moorage: out of memory", file=sys.stderr)

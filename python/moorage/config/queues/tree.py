@@ -67,7 +67,11 @@ class TreeReader:
         return self._queue(root, "root", above, _root_limits(root["limits"], partition_limits))[0]
 
     def _about(self, value: Value, path: str) -> Value:
-        return value.about(f"queue {path}{self._partition}").only(*_KEYS)
+        queue = value.about(f"queue {path}{self._partition}")
+        for key in ("guaranteed", "max", "deserved"):
+            if queue[key].given:
+                raise queue.error(f"unknown key {key!r}; write it under resources", at_key=key)
+        return queue.only(*_KEYS)
 
     def _queue(self, value: Value, path: str, above: _Inherited, limit_entries: Value) -> tuple[QueueConfig, Resources]:
         """Read a queue. Also returns the guarantee that it counts against its parent's."""

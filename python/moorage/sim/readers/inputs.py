@@ -68,7 +68,9 @@ def check_arguments(
         _check_compress(compress, fill)
     if policy is not None and policy not in BUILT_IN:
         known = ", ".join(sorted(BUILT_IN))
-        raise InputError(f"unknown policy {policy!r} (built in: {known}){suggestion(policy, BUILT_IN)}")
+        is_own = ".py" in policy or ":" in policy
+        hint = "; give a policy of your own with --plugin" if is_own else suggestion(policy.lower(), BUILT_IN)
+        raise InputError(f"unknown policy {policy!r} (built in: {known}){hint}")
 
 
 def is_of_pods(workload: object) -> bool:

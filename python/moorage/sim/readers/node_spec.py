@@ -32,7 +32,7 @@ def split_source(source: StrPath) -> tuple[StrPath | None, list[str]]:
     end = max((it.start() for it in _BETWEEN.finditer(text) if os.path.lexists(text[: it.start()].strip())), default=0)
     first, *rest = _BETWEEN.split(text[end:])
     first, rest = (text[:end] + first).strip(), [each.strip() for each in rest]
-    if not first:
+    if not first or (first.isdecimal() and not os.path.lexists(first)):
         raise InputError(f"the nodes {source!r}: expected a file, or {_EXAMPLE}")
     is_file = Path(first).suffix.lower() in _SUFFIXES or os.path.lexists(first)
     return (None, [first, *rest]) if _DESCRIPTION.fullmatch(first) and not is_file else (first, rest)
