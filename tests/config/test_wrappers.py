@@ -82,6 +82,13 @@ def test_values_without_queues_have_yunikorns_default():
     assert (rule.name, rule.value, rule.create) == ("tag", "namespace", True)
 
 
+def test_volcanos_values_without_an_override_have_the_charts_default():
+    with pytest.warns(ConfigWarning) as caught:
+        config = load_config("custom:\n  scheduler_config_override: ~\n")
+    assert "the chart's default is assumed" in str(caught[0].message)
+    assert (config.dialect, config.preemption, config.volcano.by_weight) == ("volcano", "none", True)
+
+
 def test_volcanos_values_are_read_with_the_queues_beside_them():
     queue = {"apiVersion": "scheduling.volcano.sh/v1beta1", "kind": "Queue", "metadata": {"name": "ml"}}
     values = {"basic": {}, "custom": {"scheduler_config_override": VOLCANO}}
@@ -93,7 +100,7 @@ def test_volcanos_values_are_read_with_the_queues_beside_them():
     [
         ("a: 1\nyunikornDefaults:\n  queues.yaml: |\n    partitions:\n      - queus: []\n", 5, "did you mean 'queues'"),
         (QUEUES + "checksum: 00AA\nextras: {}\n", 6, "unknown key 'extras'"),
-        ("custom:\n  scheduler_config_override: ~\n", 1, "kubectl get configmap"),
+        ("basic:\n  scheduler_config_file: config/ours.conf\n", 2, "kubectl get configmap"),
         ("custom:\n  scheduler_config_override: 'a: b'\n", 2, "not a scheduler's configuration"),
         (f"a: {json.dumps(VALUES)}\nb: {json.dumps(VALUES)}\n", 2, "keep only one"),
         ("kind: ConfigMap\nbinaryData: {queues.yaml.gz: AAAA}\n", 2, "gzipped text"),

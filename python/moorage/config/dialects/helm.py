@@ -15,6 +15,7 @@ _VALUES_AS_TEXT = ("values", "valuesContent")
 # An object's annotations and status may repeat its values, and YuniKorn's REST output may repeat its queues.
 _NOT_VALUES = ("metadata", "status", "extra", "Extra")
 _VOLCANO_OVERRIDE = "scheduler_config_override"
+_CHART_FILE = "config/volcano-scheduler.conf"
 _VOLCANO_ENTRY = re.compile(rf"{_VOLCANO_OVERRIDE}|volcano-scheduler.*\.conf")
 _PARTITIONS_LINE = re.compile(r"^ *partitions:", re.MULTILINE)
 
@@ -34,11 +35,23 @@ def read(documents: list[Value]) -> Config | None:
         return config
     for document in values:
         if isinstance(document["basic"].data, Mapping) or isinstance(document["custom"].data, Mapping):
-            raise document.error(
-                f"these values for Volcano's chart set no custom.{_VOLCANO_OVERRIDE}, so the chart's own file applies; "
-                "give what this prints: kubectl get configmap -n volcano-system volcano-scheduler-configmap -o yaml"
-            )
+            return volcano.read([_chart_default(document), *objects])
     return None
+
+
+def _chart_default(values: Value) -> Value:
+    """What Volcano's chart installs if its values override nothing."""
+    live = "kubectl get configmap -n volcano-system volcano-scheduler-configmap -o yaml"
+    if (file := values["basic"]["scheduler_config_file"]).text() not in ("", _CHART_FILE):
+        raise file.error(f"give this file of the chart's, or what this prints: {live}")
+    values.warn(f"there is no custom.{_VOLCANO_OVERRIDE}, so the chart's default is assumed; to be sure, give: {live}")
+    tiers = (
+        ("priority", "gang", "conformance"),
+        ("overcommit", "drf", "predicates", "proportion", "nodeorder", "binpack"),
+    )
+    switches = {name: {"enablePreemptable": False} for name in ("gang", "drf")}
+    plugins = [{"plugins": [{"name": name, **switches.get(name, {})} for name in tier]} for tier in tiers]
+    return Value({"actions": "enqueue, allocate, backfill", "tiers": plugins}, values.source)
 
 
 def _search(values: Value, objects: list[Value], depth: int) -> Iterator[_Found]:
