@@ -48,7 +48,10 @@ class AskOptions(WorkOptions, total=False):
     placeholder: bool
     job: str | None
     allow_preempt_self: bool | None
+    allow_reclaim: bool
     allow_preempt_other: bool
+    member_priority: int | None
+    grace: float | None
     originator: bool
     required_node: str | None
     node: str | None

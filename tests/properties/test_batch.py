@@ -17,6 +17,7 @@ from tests.scheduler.batch.world import PREEMPTED, Bookkeeper, Faulty, Picky, Ra
 SEEDS = int(os.environ.get("MOORAGE_SEEDS", "60"))
 TRUTHFUL = [(), (), (Racks,), (SignedSolo,), (Solo, Bookkeeper)]
 both_policies = pytest.mark.parametrize("policy", ["reclaim", "priority"])
+also_together = pytest.mark.parametrize("policy", ["reclaim", "priority", ["reclaim", "priority"]], ids=str)
 
 
 def for_all(check, policy, plugins=None, seeds=SEEDS):
@@ -49,7 +50,7 @@ def every_decision_is_sound(world):
     world.churn(60)
 
 
-@both_policies
+@also_together
 def test_every_decision_is_sound(policy):
     seen = for_all(every_decision_is_sound, policy)
     assert min(seen[kind] for kind in ("allocations", "members", "evictions", "evicted members", "holds")) > 10
@@ -138,7 +139,7 @@ def victims_are_eligible(world, asks, victims):
             assert victim.fields["priority"] < asks[0].fields["priority"]
         if world.policy == "priority":
             continue
-        assert victim.fields["allow_preempt_self"]
+        assert victim.fields["allow_preempt_self"] or (victim.fields["allow_reclaim"] and leaf != path[-1])
         if leaf == path[-1]:
             assert settings[leaf].preempt_within
             continue
@@ -193,7 +194,7 @@ def evictions_stop(world):
     settle(world)
 
 
-@both_policies
+@also_together
 def test_with_no_new_work_evictions_stop(policy):
     assert for_all(evictions_stop, policy, seeds=SEEDS * 2)["evictions"] > 30
 

@@ -63,6 +63,7 @@ def validate(
 
 
 def _check(path: Path, skip_unknown_plugins: bool) -> tuple[Config, list[str]]:
+    from moorage.config.queues.guarantees import undefended_guarantees
     from moorage.config.source import IncompatibleWarning
 
     with warnings.catch_warnings(record=True) as caught:
@@ -76,7 +77,8 @@ def _check(path: Path, skip_unknown_plugins: bool) -> tuple[Config, list[str]]:
     except InputError as error:
         error.file = error.file or path
         raise
-    return config, [*(str(warning.message) for warning in caught), *skipped_note(config)]
+    undefended = (f"{path}: {note}" for note in undefended_guarantees(config))
+    return config, [*(str(warning.message) for warning in caught), *skipped_note(config), *undefended]
 
 
 def _draw(path: Path, config: Config, warned: int) -> None:
@@ -91,9 +93,10 @@ def _draw(path: Path, config: Config, warned: int) -> None:
     for profile in config.profiles:
         if uses := [str(it.use) + ("" if it.weight is None else f" (weight {it.weight:g})") for it in profile.plugins]:
             console.print(f"profile {profile.name}: {', '.join(uses)}", soft_wrap=True)
+    policy = "reclaim and priority" if config.priority_across else config.preemption
     idle = "never" if config.idle_timeout is None else f"{config.idle_timeout:g} s"
     console.print(
-        f"dialect {config.dialect}: preemption {config.preemption}, reservations {config.reservations}, "
+        f"dialect {config.dialect}: preemption {policy}, reservations {config.reservations}, "
         f"idle_timeout {idle}, empty_asks {config.empty_asks}, cluster_quota {str(config.cluster_quota).lower()}",
         soft_wrap=True,
     )
@@ -148,6 +151,7 @@ def _settings(settings: QueueSettings) -> Iterator[str]:
         "preemption": f"preemption: {settings.preemption}",
         "preemption_delay": f"preemption delay: {settings.preemption_delay:g} s",
         "preempt_within": "preempts by priority within itself",
+        "allows_opt_out": "pods that opt out keep borrowed room",
         "min_runtime": f"minimum runtime: {settings.min_runtime:g} s",
     }
     return (text for name, text in words.items() if getattr(settings, name) != getattr(defaults, name))

@@ -1,20 +1,29 @@
 """Keep each finished run in a folder, so that a sweep can be resumed or extended."""
 
 from collections.abc import Mapping
+from functools import cache
 from hashlib import sha256
 from pathlib import Path
+from typing import Any
 
 import msgspec
-from msgspec.structs import astuple, replace
+from msgspec.structs import asdict, astuple, fields, replace
 
 from moorage._core import Gpu, Resources
 from moorage._util.files import StrPath, whole_file
-from moorage.compare.trial import Inputs, Outcome, Trial
+from moorage.compare.trial import Inputs, Outcome, Setup, Trial
+from moorage.config.model import Config, PartitionConfig, QueueConfig, QueueSettings
 from moorage.errors import InputError
 from moorage.sim.model import Job
 
 VERSION = 1
 _FIRST_JOB_FIELDS = 15
+_FIRST_FIELDS: Mapping[type, str] = {
+    Config: "partitions dialect profiles reservations hold_after hold_share shares half_life idle_timeout empty_asks "
+    "cluster_quota preemption volcano punctual",
+    QueueSettings: "guaranteed max max_applications sort sort_by_priority priority_offset priority_fence preemption "
+    "preemption_delay preempt_within min_runtime weight deserved",
+}
 
 
 class _Versioned(msgspec.Struct):
@@ -42,8 +51,8 @@ class Store:
     def load(self, trial: Trial) -> Outcome | None:
         """A saved outcome, or `None` if it is missing, damaged or of an older format, so that the trial runs again."""
         path = self._path(self._inputs, trial)
-        if self._first_inputs and not path.exists():
-            path = self._path(self._first_inputs, trial)
+        if not path.exists():
+            path = self._path(self._first_inputs or self._inputs, _as_first_released(trial))
         try:
             data = path.read_bytes()
             version = msgspec.json.decode(data, type=_Versioned).version
@@ -58,7 +67,7 @@ class Store:
         with whole_file(self._path(self._inputs, trial)) as file:
             file.write(msgspec.json.encode(_Saved(VERSION, outcome)))
 
-    def _path(self, inputs: str, trial: Trial) -> Path:
+    def _path(self, inputs: str, trial: object) -> Path:
         return self._folder / f"run-{_digest((inputs, trial))[:32]}.json"
 
 
@@ -75,6 +84,24 @@ def _first_release_digest(inputs: Inputs) -> str | None:
     flagged = (replace(job, allow_preempt_self=bool(job.allow_preempt_self)) for job in jobs)
     rows = [first_job(*astuple(job)[:_FIRST_JOB_FIELDS]) for job in flagged]
     return _digest(first_inputs(inputs.machines, rows or None, inputs.queues))
+
+
+def _as_first_released(value: Any) -> Any:
+    """A copy without the settings that the first release lacked, wherever they have their defaults."""
+    if type(value) is tuple:
+        return tuple(map(_as_first_released, value))
+    if not isinstance(value, Trial | Setup | Config | PartitionConfig | QueueConfig | QueueSettings):
+        return value
+    parts = {name: _as_first_released(part) for name, part in asdict(value).items()}
+    first = _FIRST_FIELDS.get(type(value), "").split()
+    if not first or any(parts[it.name] != it.default for it in fields(value) if it.name not in first):
+        return replace(value, **parts)
+    return _first_struct(type(value))(*(parts[name] for name in first))
+
+
+@cache
+def _first_struct(model: type) -> type[msgspec.Struct]:
+    return msgspec.defstruct(model.__name__, _FIRST_FIELDS[model].split())
 
 
 def _digest(value: object) -> str:

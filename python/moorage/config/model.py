@@ -25,6 +25,7 @@ class QueueSettings(Struct, frozen=True, kw_only=True):
     preemption: Literal["default", "fence", "disabled"] = "default"
     preemption_delay: float = 30.0
     preempt_within: bool = False
+    allows_opt_out: bool = False
     min_runtime: float = 0.0
     weight: float = 1.0
     deserved: Resources = field(default_factory=Resources)
@@ -153,6 +154,9 @@ class VolcanoSettings(Struct, frozen=True, kw_only=True):
     by_weight: bool = True
     by_deserved: bool = True
     reclaims: bool = False
+    enqueues: bool = True
+    overcommit: float | None = None
+    """The factor of the plugin `overcommit`, if it is listed."""
     gangs: bool = True
     spares_critical: bool = False
     gpu_policy: Literal["", "binpack", "spread"] = ""
@@ -174,6 +178,10 @@ class Config(Struct, frozen=True, kw_only=True):
     empty_asks: Literal["place", "reject"] = "place"
     cluster_quota: bool = False
     preemption: Literal["none", "yunikorn", "priority", "reclaim"] = "reclaim"
+    priority_across: bool = False
+    """Set by `preemption: [reclaim, priority]`."""
+    strict_budgets: bool = False
+    release_timeout: float | None = 600.0
     volcano: VolcanoSettings | None = None
     punctual: bool = False
     """Set by a driver that schedules at every deadline, so that preemption retries that must fail can be skipped."""

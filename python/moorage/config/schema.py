@@ -39,6 +39,7 @@ Flag = bool | Literal["yes", "no", "on", "off"]
 Enabled = Literal["enabled", "disabled"]
 Duration = Annotated[str, Meta(pattern=r"^(0|\+?([0-9.]+(ns|us|ms|s|m|h))+)$")]
 Timeout = Annotated[str, Meta(pattern=r"^(never|0|\+?([0-9.]+(ns|us|ms|s|m|h))+)$")]
+Policy = Annotated[str, _as_in(model.Config, "preemption", "A preemption policy.")]
 Amounts = dict[str, Number | str]
 QueueName = Annotated[str, Meta(pattern=f"^{names.QUEUE.pattern}$")] | int
 Spec = Annotated[str, Meta(examples=[*BUILT_IN, "policy.py:Class", "module:Class"])]
@@ -64,6 +65,7 @@ class Properties(_Closed, rename=lambda name: name.replace("_", ".")):
     ] = _OPTIONAL
     preemption_delay: Annotated[Duration, _is("How long an ask waits before it may preempt.")] = _OPTIONAL
     preemption_within: Annotated[Enabled | bool, _is("Whether lower priorities in the leaf are evicted.")] = _OPTIONAL
+    preemption_optout: Annotated[Enabled | bool, _is("Whether pods that opt out keep borrowed room.")] = _OPTIONAL
     preemption_minruntime: Annotated[Duration, _is("How long its work runs before it may be evicted.")] = _OPTIONAL
     application_unschedasks_backoff: Annotated[int | str, _IGNORED] = _OPTIONAL
     application_unschedasks_backoff_delay: Annotated[str, _IGNORED] = _OPTIONAL
@@ -163,6 +165,8 @@ class Configuration(_Closed):
     idle_timeout: Annotated[Number | Timeout, _is("Seconds until an idle application ends, or `never`.")] = _OPTIONAL
     empty_asks: Annotated[str, _as_in(model.Config, "empty_asks", "What becomes of an ask for nothing.")] = _OPTIONAL
     cluster_quota: Annotated[Flag, _is("Whether root's max is the capacity of all nodes.")] = _OPTIONAL
-    preemption: Annotated[str, _as_in(model.Config, "preemption", "Who may evict whom.")] = _OPTIONAL
+    preemption: Annotated[Policy | list[Policy], _is("Who may evict whom. [reclaim, priority] is both.")] = _OPTIONAL
+    strict_budgets: Annotated[Flag, _is("Whether a spent disruption budget forbids an eviction.")] = _OPTIONAL
+    release_timeout: Annotated[Number | Timeout, _is("Seconds that asks wait for overdue leaving work.")] = _OPTIONAL
     shares: Annotated[str, _as_in(model.Config, "shares", "How a queue's share is measured.")] = _OPTIONAL
     half_life: Annotated[Number | Duration, _is("Seconds in which a queue's past use fades by half.")] = _OPTIONAL

@@ -107,6 +107,8 @@ pub struct App {
     pub allocated: AskTotals,
     pub placeholders: AskTotals,
     pub priorities: Priorities,
+    /// Those of its allocations that have one.
+    pub member_priorities: Priorities,
     pub task_groups: BTreeMap<Name, TaskGroup>,
     pub gang: Option<Box<Gang>>,
     pub accounts: SmallVec<[AccountId; 4]>,
@@ -144,6 +146,7 @@ impl App {
             allocated: AskTotals::default(),
             placeholders: AskTotals::default(),
             priorities: Priorities::default(),
+            member_priorities: Priorities::default(),
             task_groups: BTreeMap::new(),
             accounts: SmallVec::new(),
             has_slot: false,

@@ -79,6 +79,8 @@ pub type SharedDemand = Interned<Demand>;
 #[derive(Clone, Debug, Default)]
 pub struct AskOptions {
     pub priority: i32,
+    /// Its rank among its application's asks of equal `priority`, as a starter and as a victim.
+    pub member_priority: Option<i32>,
     pub duration: Option<Time>,
     /// Behind a pointer, since most asks have none.
     pub constraints: Option<Arc<Constraints>>,
@@ -86,6 +88,8 @@ pub struct AskOptions {
     pub allow_preempt_self: bool,
     /// The ask gave `allow_preempt_self` as false, rather than leaving it out, so no plan may evict it.
     pub is_protected: bool,
+    /// Without `allow_preempt_self`, it may still be evicted to give back room that its leaf borrows.
+    pub allow_reclaim: bool,
     pub allow_preempt_other: bool,
     pub originator: bool,
 }
@@ -101,6 +105,8 @@ pub struct Constraints {
     pub nominated_node: Option<Name>,
     /// The disruption budgets that cover it.
     pub disruption_budgets: Vec<Name>,
+    /// How long it may take to stop.
+    pub grace: Time,
 }
 
 impl Constraints {
@@ -128,6 +134,10 @@ impl AskOptions {
 
     pub fn nominated_node(&self) -> Option<&Name> {
         self.constraints.as_ref()?.nominated_node.as_ref()
+    }
+
+    pub fn grace(&self) -> Time {
+        self.constraints.as_ref().map_or(Time::ZERO, |constraints| constraints.grace)
     }
 
     pub fn disruption_budgets(&self) -> &[Name] {
@@ -205,14 +215,14 @@ pub struct Ask {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct AskKey {
     rank: Rank,
-    priority: Reverse<i32>,
+    priority: Reverse<(i32, i32)>,
     created: Time,
     arrival: u64,
 }
 
 impl Ask {
     pub fn order(&self) -> AskKey {
-        let priority = Reverse(self.options.priority);
+        let priority = Reverse((self.options.priority, self.options.member_priority.unwrap_or(0)));
         AskKey { rank: self.rank.clone(), priority, created: self.created, arrival: self.arrival }
     }
 

@@ -38,6 +38,8 @@ pub struct QueueSettings {
     pub preemption_delay: Time,
     /// Whether an ask may evict work of lower priority in its own leaf.
     pub preempt_within: bool,
+    /// Whether work that has opted out of eviction keeps even the room that it borrows.
+    pub allows_opt_out: bool,
     /// How long work runs before it may be a victim.
     pub min_runtime: Time,
     /// Its part of what its siblings leave, under `Shares::Weighted`.
@@ -59,6 +61,7 @@ impl Default for QueueSettings {
             preemption: QueuePreemption::Allowed,
             preemption_delay: Time::seconds(30),
             preempt_within: false,
+            allows_opt_out: false,
             min_runtime: Time::ZERO,
             weight: 1.0,
             deserved: Amounts::default(),
@@ -147,6 +150,12 @@ pub enum Shares {
 pub struct Switches {
     pub reservations: Reservations,
     pub preemption: Preemption,
+    /// Under `Preemption::Reclaim`, whether an ask also evicts lower priorities in its leaf and in borrowing leaves.
+    pub priority_across: bool,
+    /// Whether a disruption budget forbids evictions beyond it, and is not only a preference.
+    pub strict_budgets: bool,
+    /// How long past its grace leaving work still counts as room to wait for; `None` is for ever.
+    pub release_timeout: Option<Time>,
     /// How long an idle application lives; `None` is until it is removed.
     pub idle_timeout: Option<Time>,
     pub reject_empty_asks: bool,

@@ -54,8 +54,9 @@ class SeededGenerator(ValueGenerator):
     def config(self, policy, queues):
         shares = self.pick(("guarantee", "guarantee", "weighted"))
         queues = self.furnished(queues, shares)
+        strict = {"strict_budgets": len(queues) == 2}
         drawn = {"hold_share": (None, 1, 0.3), "half_life": (None, None, 100), "reservations": (None, None, "none")}
-        return {"queues": queues, "preemption": policy, "shares": shares, **self.each(drawn)}
+        return {"queues": queues, "preemption": policy, "shares": shares, **strict, **self.each(drawn)}
 
     def gang(self):
         roles = {"roles": {"chief": 1}} if self.one_in(4) else {}
@@ -237,6 +238,8 @@ class World:
         for index in range(gang["min_members"] + rng.pick((0, 0, 1, 2)) if gang else rng.pick((1, 2, 3))):
             extras = {
                 "role": "chief" if gang and index == 1 else None,
+                "member_priority": index % 2 if self.serial % 5 == 0 else None,
+                "allow_reclaim": self.serial % 2 == 0,
                 "budgets": rng.pick((None, None, ["pdb"])),
                 "required_node": rng.pick([*self.nodes]) if rng.one_in(25) else None,
                 "nominated_node": rng.pick([*self.nodes]) if rng.one_in(25) else None,

@@ -20,11 +20,12 @@ VERSION = 1
 MAX_SECONDS = 1e12
 
 _DIALECTS = {"moorage": Config(partitions=()), "yunikorn": yunikorn.SWITCHES, "kubernetes": kube.DEFAULT_CONFIG}
-_SWITCHES = ("reservations", "empty_asks", "preemption", "shares")
+_SWITCHES = ("reservations", "empty_asks", "shares")
 _KEYS = (
     *("version", "dialect", "plugins", "profiles", "queues", "partitions"),
     *("node_order", "resource_weights", "ask_order", "idle_timeout", "cluster_quota", *_SWITCHES),
     *("hold_after", "hold_share", "half_life"),
+    *("preemption", "strict_budgets", "release_timeout"),
 )
 _PLUGIN_FILE = re.compile(r"(?P<file>.+\.py)(?P<name>:\w+)?")
 
@@ -41,14 +42,29 @@ def read(documents: list[Value]) -> Config | None:
             raise document[other].error(f"give either {one} or {other}, not both")
     base = _DIALECTS[document["dialect"].choice(_DIALECTS, "moorage")]
     switches = {name: _switch(document, base, name) for name in _SWITCHES}
-    switches["cluster_quota"] = document["cluster_quota"].flag(default=base.cluster_quota)
+    switches |= _preemption(document, base)
+    switches |= {name: document[name].flag(default=getattr(base, name)) for name in ("cluster_quota", "strict_budgets")}
     numbers = {"idle_timeout": _timeout, "hold_after": _seconds, "hold_share": _fraction, "half_life": _half_life}
+    numbers["release_timeout"] = _timeout
     switches |= {name: number(document[name]) for name, number in numbers.items() if document[name].given}
     profiles = tuple(_with_defaults(base.profiles[0].plugins, each) for each in _profiles(document))
     partitions = _partitions(document, "priority" if base.dialect == "kubernetes" else "application")
     if switches["shares"] != "weighted":
         _warn_of_unused_weights(document, partitions)
     return structs.replace(base, partitions=partitions, profiles=profiles, **switches)
+
+
+def _preemption(document: Value, base: Config) -> dict[str, Any]:
+    """One policy, or a list of the two that can be used together."""
+    value = document["preemption"]
+    if not isinstance(value.data, list | tuple):
+        return {"preemption": _switch(document, base, "preemption")}
+    policies = {each.choice(_literal_values(Config, "preemption")) for each in value.items()}
+    if len(policies) == 1:
+        return {"preemption": policies.pop()}
+    if policies != {"reclaim", "priority"}:
+        raise value.error("name one policy, or [reclaim, priority]; no others can be used together")
+    return {"preemption": "reclaim", "priority_across": True}
 
 
 def _switch(document: Value, base: Config | PartitionConfig, name: str) -> Any:

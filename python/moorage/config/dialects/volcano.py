@@ -30,6 +30,7 @@ _QUEUE_KEYS = ("weight", "capability", "deserved", "guarantee", "reclaimable", "
 _IGNORED_QUEUE_KEYS = ("affinity", "extendClusters", "dequeueStrategy")
 _GROUP_KEYS = ("minMember", "minTaskMember", "minResources", "queue", "priorityClassName")
 _IGNORED_GROUP_KEYS = ("networkTopology", "subGroupPolicy")
+_OVERCOMMIT = 1.2
 _GPU_POLICIES: tuple[Literal["", "binpack", "spread"], ...] = ("binpack", "spread", "")
 
 
@@ -59,6 +60,7 @@ def read(documents: list[Value]) -> Config | None:
         profiles=(ProfileConfig(plugins=tiers.scores()),),
         shares="weighted",
         preemption="reclaim" if settings.reclaims or settings.leaf.preempt_within else "none",
+        strict_budgets="pdb" in tiers,
         volcano=settings,
     )
 
@@ -108,16 +110,27 @@ def _settings(tiers: Tiers, actions: set[str]) -> VolcanoSettings:
             priority_fence=True,
             preemption="default" if reclaims else "fence",
             preemption_delay=0,
+            allows_opt_out=True,
             preempt_within="preempt" in actions and tiers.enables("priority", "enablePreemptable"),
         ),
         by_weight=by_weight,
         by_deserved=by_deserved,
         reclaims=reclaims,
+        enqueues="enqueue" in actions,
+        overcommit=_overcommit(tiers),
         gangs=tiers.enables("gang", "enableJobReady"),
         spares_critical="conformance" in tiers,
         gpu_policy=sharing["deviceshare.SchedulePolicy"].choice(_GPU_POLICIES),
         gpu_weight=tiers.weight(sharing["deviceshare.ScheduleWeight"], 0),
     )
+
+
+def _overcommit(tiers: Tiers) -> float | None:
+    """As in Volcano, a factor below 1 gives the default."""
+    factor = tiers.arguments("overcommit")["overcommit-factor"]
+    if "overcommit" not in tiers:
+        return None
+    return factor.number() if factor.given and factor.number() >= 1 else _OVERCOMMIT
 
 
 def _by_name(queues: list[Value]) -> dict[str, Value]:

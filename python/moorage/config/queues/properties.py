@@ -65,10 +65,10 @@ _OWN_VALUES = {
     "application.sort.policy": _Property("sort", {it: it for it in ("fifo", "fair", "drf")}.get, "fifo, fair or drf"),
     "preemption.delay": _Property("preemption_delay", span, "a duration such as 0s, 45s or 1m30s"),
 }
+_ENABLED = _any_case(enabled=True, disabled=False, true=True, false=False)
 _OWN_PROPERTIES = {
-    "preemption.within": _Property(
-        "preempt_within", _any_case(enabled=True, disabled=False, true=True, false=False), "enabled or disabled"
-    ),
+    "preemption.within": _Property("preempt_within", _ENABLED, "enabled or disabled"),
+    "preemption.optout": _Property("allows_opt_out", _ENABLED, "enabled or disabled"),
     "preemption.minruntime": _Property("min_runtime", span, "a duration such as 45s or 10m"),
 }
 _NOT_ACTED_ON = ("application.unschedasks.backoff", "application.unschedasks.backoff.delay", "quota.preemption.delay")
@@ -106,5 +106,5 @@ def inherited(changes: Changes) -> Changes:
 
 def for_parent(changes: Changes) -> Changes:
     """The changes that apply to a parent itself, without those that it only passes down to its leaves."""
-    for_leaves = ("sort", "preemption_delay", "preempt_within", "min_runtime")
+    for_leaves = ("sort", "preemption_delay", "preempt_within", "allows_opt_out", "min_runtime")
     return {setting: value for setting, value in changes.items() if setting not in for_leaves}

@@ -182,6 +182,7 @@ class PodSpec(Model, frozen=True):
     scheduling_group: SchedulingGroup | None = None
     workload_ref: WorkloadReference | None = None
     active_deadline_seconds: Positive | None = None
+    termination_grace_period_seconds: int | None = None
 
     def __post_init__(self) -> None:
         force_setattr(self, "containers", intern(self.containers))

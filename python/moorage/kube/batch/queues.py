@@ -53,8 +53,6 @@ class Queues:
         settings, app = self._settings, info.app
         if self._has_own_tree:
             return info
-        if settings.spares_critical and (pod.namespace == "kube-system" or pod.spec.priority_class_name in _CRITICAL):
-            info = info._replace(preemptable=False)
         app = app._replace(user=NOBODY, groups=(), gang=app.gang if settings.gangs or not info.for_volcano else None)
         if self._tree is None:
             return info._replace(app=app._replace(queue=None))
@@ -66,6 +64,11 @@ class Queues:
         return info._replace(
             app=app._replace(queue=path), gated_reason=info.gated_reason or refusal, queue_request=request
         )
+
+    def spares(self, pod: Pod) -> bool:
+        """Whether Volcano's plugin `conformance` keeps the pod from being a victim."""
+        is_critical = pod.namespace == "kube-system" or pod.spec.priority_class_name in _CRITICAL
+        return self._settings.spares_critical and is_critical
 
     @property
     def uses_objects(self) -> bool:

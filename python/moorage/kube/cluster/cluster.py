@@ -15,6 +15,7 @@ from moorage.kube.api.index import Index
 from moorage.kube.api.kinds import DisruptionBudget, KubeNode, Namespace, Pod, PriorityClass
 from moorage.kube.api.objects import KubeObject, decode
 from moorage.kube.api.replicas import original_of
+from moorage.kube.batch.daemons import daemon_node
 from moorage.kube.batch.durations import duration_fault
 from moorage.kube.batch.gpu_sharing import allocatable_of, assigned_gpus, device_annotations
 from moorage.kube.batch.job_names import JobNames
@@ -76,6 +77,7 @@ class Cluster:
         scheduler = PodScheduler(self.queues.config, everywhere, **options)
         self.scheduler: Scheduler = scheduler
         self.store.use_ledger_of(scheduler._engine)
+        self._pins_daemons = resolved.dialect == "yunikorn"
         self._defer_queue_updates = False
         self._partition = resolved.partitions[0].name
         self._scheduler_name = scheduler_name
@@ -280,7 +282,8 @@ class Cluster:
         self._group_reader.forget()
         pods = self._pods_by_class.under(changed.name) + self.memberships.pods_naming((PriorityClass, "", changed.name))
         if any(each and each.global_default for each in (old, new)):
-            pods += self._pods_by_class.under("")
+            # A Volcano PodGroup that names no class takes the default too.
+            pods += self.store.all(Pod) if self.queues.config.volcano else self._pods_by_class.under("")
         self._sync_all(pods)
 
     def _queue_changed(self, _old: QueueObject | None, _new: QueueObject | None) -> None:
@@ -353,18 +356,20 @@ class Cluster:
             self._pods.remove(key)
         else:
             value, may_preempt = priority or (0, False)
-            info = self.memberships.group_info(pod)
-            if info and info.priority_class and (of_group := self.store.get(PriorityClass, info.priority_class)):
-                value = of_group.value
+            membership, info = self.memberships.membership(pod), self.memberships.group_info(pod)
+            of_group = self._group_reader.priority_of_group(info) if info and info.defined_by else None
             request = PodRequest(
                 pod=pod,
-                membership=self.memberships.membership(pod),
+                membership=membership,
                 profile=profile.name if profile else None,
-                priority=value,
+                priority=value if of_group is None else of_group,
                 may_preempt=may_preempt and profile is not None and profile.preempt,
                 unchecked=() if node_name or profile is None else profile.unchecked(pod),
                 budgets=self._budgets.covering(pod),
                 gpus=assigned_gpus(pod, node),
+                member_priority=None if of_group is None else value,
+                allow_reclaim=bool(membership and not (membership.preemptable or self._group_reader.is_protected(pod))),
+                required_node=daemon_node(pod) if self._pins_daemons else None,
             )
             gated = self._pods.add(request) if is_new else self._pods.put(request)
         if gated:

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 
 from moorage._util.memory import Memo
+from moorage.kube.api.admission import default_class, priority_class
+from moorage.kube.api.batch_kinds import VolcanoGroup
 from moorage.kube.api.kinds import Pod, PriorityClass
 from moorage.kube.api.objects import Metadata
 from moorage.kube.api.specs import Container, PodSpec
@@ -41,17 +43,30 @@ class GroupReader:
             return self._defaults[pod.namespace, pod.spec.priority_class_name]
         return self._read(pod)
 
+    def is_protected(self, pod: Pod) -> bool:
+        """Whether the operator, and not only the pod's owner, has ruled out its eviction."""
+        named = self._store.get(PriorityClass, pod.spec.priority_class_name)
+        return (named is not None and not allows_preemption(named)) or self._queues.spares(pod)
+
+    def priority_of_group(self, info: PodGroupInfo) -> int | None:
+        """The priority that ranks a pod's group. With None, each pod is ranked by its own."""
+        if info.priority_class and (named := priority_class(info.priority_class, self._store)):
+            return named.value
+        if self._volcano_by_default and info.defined_by and info.defined_by[0] is VolcanoGroup:
+            return default_class(self._store).value
+        return None
+
     def forget(self) -> None:
         """Must be called when a Namespace, a PriorityClass or the queues have changed."""
         self._defaults.clear()
 
     def _read_default(self, key: tuple[str, str]) -> PodGroupInfo:
         """The info of all pods that use no convention and have this namespace and PriorityClass."""
-        namespace, priority_class = key
-        return self._read(Pod(Metadata("any", namespace), PodSpec((Container(),), priority_class_name=priority_class)))
+        namespace, class_name = key
+        return self._read(Pod(Metadata("any", namespace), PodSpec((Container(),), priority_class_name=class_name)))
 
     def _read(self, pod: Pod) -> PodGroupInfo:
         info = read_group_info(pod, self._store, volcano_by_default=self._volcano_by_default)
-        if (named := self._store.get(PriorityClass, pod.spec.priority_class_name)) and not allows_preemption(named):
+        if self.is_protected(pod):
             info = info._replace(preemptable=False)
         return self._queues.route(pod, info)

@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import cast
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from moorage._core import Ask
 from moorage.kube.api.counts import add_count
@@ -20,6 +21,9 @@ from moorage.kube.cluster.pod_scheduler import PodScheduler
 from moorage.scheduler import AskOptions, WorkOptions
 
 _PLACED = ("running", "releasing")
+_USUAL_GRACE = 30
+"""Kubernetes' default, which `release_timeout` is long enough to cover. Most asks then need no constraints."""
+_LONGEST_GRACE = 10**9
 
 
 class PodRequest(Struct, gc=False):
@@ -33,6 +37,9 @@ class PodRequest(Struct, gc=False):
     unchecked: tuple[str, ...]
     budgets: tuple[str, ...]
     gpus: GpuAssignment
+    member_priority: int | None = None
+    allow_reclaim: bool = False
+    required_node: str | None = None
     app: str | None = None
     """The application that the pod is submitted in. It stays None if the pod only occupies a node."""
 
@@ -43,7 +50,8 @@ class PodRequest(Struct, gc=False):
         """The fields whose change makes a placed pod be resubmitted. `put` handles start time, budgets and deletion."""
         pod, info = self.pod, self.pod.info
         seen_by_others = info.labels, info.host_ports, info.terms, pod.metadata.annotations, pod.spec.volumes
-        return pod.demand, seen_by_others, self.membership, self.priority, self.gpus, pod.spec.active_deadline_seconds
+        as_victim = self.priority, self.member_priority, self.allow_reclaim
+        return pod.demand, seen_by_others, self.membership, as_victim, self.gpus, pod.spec.active_deadline_seconds
 
     def pending_fields(self) -> object:
         """The fields whose change makes a pending pod be resubmitted."""
@@ -52,6 +60,8 @@ class PodRequest(Struct, gc=False):
             self.membership,
             self.profile,
             self.priority,
+            self.member_priority,
+            self.allow_reclaim,
             self.may_preempt,
             self.unchecked,
             self.budgets,
@@ -84,9 +94,7 @@ class PodSync:
 
     def add_replica(self, pod: Pod, like: PodRequest, budgets: tuple[str, ...]) -> None:
         """`add` a running pod whose request is otherwise `like`'s."""
-        request = PodRequest(
-            pod, like.membership, like.profile, like.priority, like.may_preempt, (), budgets, like.gpus
-        )
+        request = replace(like, pod=pod, unchecked=(), budgets=budgets, app=None, is_copyable=False)
         metadata, node, app = pod.metadata, pod.spec.node_name, like.app
         times = _seconds(metadata.creation_timestamp), _seconds(pod.status.start_time)
         is_alike = budgets == like.budgets and metadata.deletion_timestamp is None and self._jobs is None
@@ -228,6 +236,14 @@ class PodSync:
             options["role"] = membership.role
         if self._jobs and "terminating" not in options:
             options["job"] = self._jobs.name_for(pod, membership.app)
+        if request.member_priority is not None:
+            options["member_priority"] = request.member_priority
+        if request.allow_reclaim:
+            options["allow_reclaim"] = True
+        if request.required_node:
+            options["required_node"] = request.required_node
+        if (grace := pod.spec.termination_grace_period_seconds or 0) > _USUAL_GRACE:
+            options["grace"] = min(grace, _LONGEST_GRACE)
         options["profile"] = request.profile
         options["allow_preempt_self"] = membership.preemptable
         options["allow_preempt_other"] = request.may_preempt

@@ -23,9 +23,10 @@ const READS_PER_SIGNAL_CHECK: usize = 1 << 14;
 
 /// The fields that an ask has besides `WORK_FIELDS`.
 #[rustfmt::skip]
-const ASK_FIELDS: [&str; 15] = [
+const ASK_FIELDS: [&str; 18] = [
     "key", "app", "resources", "profile", "task_group", "placeholder", "allow_preempt_self", "allow_preempt_other",
-    "originator", "required_node", "node", "role", "nominated_node", "terminating", "job",
+    "originator", "required_node", "node", "role", "nominated_node", "terminating", "job", "member_priority",
+    "allow_reclaim", "grace",
 ];
 
 /// The fields that another scheduler's work may have too.
@@ -110,6 +111,11 @@ impl<'py> AskFields<'py> {
             "resources" => (self.size.resources, self.demand) = (read_amounts(engine, value)?, None),
             "gpu" => (self.size.gpu, self.demand) = (read_gpu(value)?, None),
             "priority" => self.options.priority = expect(value, name, "an integer of 32 bits")?,
+            "member_priority" => {
+                self.options.member_priority = given.map(|it| expect(it, name, "an integer of 32 bits")).transpose()?
+            }
+            "allow_reclaim" => self.options.allow_reclaim = flag(value, name)?,
+            "grace" => self.constrain(|it| &mut it.grace, given.map_or(Ok(Time::ZERO), |it| span(it, name))?),
             "created" => self.created = given.map(|value| instant(value, name)).transpose()?,
             "duration" => self.options.duration = given.map(|value| span(value, name)).transpose()?,
             "tags" => self.tags = given.map(|value| frozen_labels(value, name)).transpose()?,

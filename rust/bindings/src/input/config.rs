@@ -31,6 +31,9 @@ pub fn read_config(engine: &mut Engine, config: &Bound<'_, PyAny>) -> PyResult<C
     let switches = Switches {
         reservations: choice(config, "reservations", &RESERVATIONS)?,
         preemption: choice(config, "preemption", &PREEMPTIONS)?,
+        priority_across: config.getattr("priority_across")?.extract()?,
+        strict_budgets: config.getattr("strict_budgets")?.extract()?,
+        release_timeout: optional_span("release_timeout")?,
         idle_timeout: optional_span("idle_timeout")?,
         hold_after: span(&config.getattr("hold_after")?, "hold_after")?,
         hold_share: config.getattr("hold_share")?.extract()?,
@@ -83,6 +86,7 @@ pub fn read_queue_settings(engine: &mut Engine, settings: &Bound<'_, PyAny>) -> 
         priority_fence: settings.getattr("priority_fence")?.extract()?,
         preemption: choice(settings, "preemption", &[("default", Allowed), ("fence", Fence), ("disabled", Disabled)])?,
         preempt_within: settings.getattr("preempt_within")?.extract()?,
+        allows_opt_out: settings.getattr("allows_opt_out")?.extract()?,
         min_runtime: span(&settings.getattr("min_runtime")?, "preemption.minruntime")?,
         weight: settings.getattr("weight")?.extract()?,
         deserved: read_quota(engine, settings, "deserved")?,

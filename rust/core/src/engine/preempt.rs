@@ -6,7 +6,7 @@ use rustc_hash::FxHashSet;
 
 use super::{AttemptResult, ClusterEvent, Engine, NodeChange, Timer};
 use crate::config::{Preemption, Reservations, Shares};
-use crate::host::{Call, PluginSignature};
+use crate::host::Call;
 use crate::interner::Interned;
 use crate::nodes::NodeSet;
 use crate::placer::{Group, Layout, Placer, add_up_to};
@@ -121,6 +121,9 @@ impl Engine {
     pub fn set_disruption_budget(&mut self, name: Name, allowed: Option<i64>) {
         if self.state.disruption_budgets.get(&name) != allowed.as_ref() {
             self.planning.note_change();
+            if self.state.switches.strict_budgets {
+                self.notify(ClusterEvent::VictimBecameEvictable);
+            }
         }
         match allowed {
             Some(allowed) => self.state.disruption_budgets.insert(name, allowed),
@@ -159,8 +162,9 @@ impl Engine {
 
     fn rules_to_start(&mut self, lead: AskId, priority: i32, total: impl FnOnce(&State) -> Totals) -> Rules {
         let mut rules = self.base_rules(lead, priority);
-        if !rules.by_priority_alone && rules.overdraft_without_holds(&self.state, &total(&self.state)).is_none() {
-            rules.find_borrowers(&self.state, self.preemption.protected_from_reclaim.iter().copied());
+        if !rules.by_priority_alone {
+            let is_within = rules.overdraft_without_holds(&self.state, &total(&self.state)).is_none();
+            rules.find_borrowers(&self.state, is_within, self.preemption.protected_from_reclaim.iter().copied());
         }
         rules
     }
@@ -199,14 +203,9 @@ impl Engine {
     fn kind_of_preemptor(&self, rules: &Rules, group: &Group) -> Option<PreemptorKind> {
         let (state, [member]) = (&self.state, &group.members[..]) else { return None };
         let ask = &state.asks[member.ask];
-        let mut plugins = state.pipeline.profile(ask.profile).plugins.iter().zip(&member.signature.per_plugin);
-        let may_differ = |(&plugin, &signed): (&PluginId, &PluginSignature)| {
-            let hooks = state.pipeline.plugin(plugin).hooks;
-            signed == PluginSignature::Unsigned && (hooks.pre_filter || hooks.filter || hooks.filter_domain)
-        };
         let is_ordinary = !self.ranker.is_full_scan()
             && !state.pipeline.orders_victims
-            && !plugins.any(may_differ)
+            && member.signature.is_signed(state)
             && state.app_of(member.ask).gang.is_none()
             && state.excesses(member.ask).all(|it| matches!(it.quota, Quota::Queue(_)))
             && (!ask.has_earmark() || rules.displaces(state, member.ask))

@@ -16,6 +16,8 @@ pub(super) enum Timer {
     Hold(EarmarkOwner),
     /// Work that `preemption.minruntime` protected becomes evictable.
     Victims,
+    /// This leaving work should have gone by now.
+    Release(AskId),
     /// A plan has asked to be called.
     Plan,
     /// The moved job with this place in the order of arrival has not asked again in time.
@@ -86,6 +88,7 @@ impl Engine {
                 Timer::Ask(ask) => self.requeue(ask),
                 Timer::Hold(owner) => self.earmarks.hold_timed_out(owner),
                 Timer::Victims => self.notify(ClusterEvent::VictimBecameEvictable),
+                Timer::Release(ask) => self.stop_waiting_for(ask),
                 Timer::Plan => self.wake_plans(),
                 Timer::Return(line) => self.drop_return(line),
                 Timer::Idle(app) => self.time_out_idle_app(app),

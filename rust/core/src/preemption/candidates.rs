@@ -1,4 +1,4 @@
-//! The order in which victims are taken, and how the victims on different nodes compare.
+//! The work that a preemptor may take, and the order in which it is taken.
 
 use std::cmp::Reverse;
 
@@ -6,135 +6,204 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::Rules;
+use super::losses::{Losses, Spent, WholeGang, Work, gang_of, lost};
+use super::rules::Encroachment;
 use crate::host::Rank;
-use crate::nodes::TieBreak;
 use crate::prelude::*;
 
 /// Newer work sorts first: by start, then by creation, then by arrival.
-type Newness = Reverse<(Time, Time, u64)>;
+pub(super) type Newness = Reverse<(Time, Time, u64)>;
 
-/// How much of each disruption budget a preemption plan has used so far.
-pub(super) type Spent = FxHashMap<Name, i64>;
-
-/// Lower is taken first.
+/// Lower is taken first. Each field says what follows if the candidate is taken after those before it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Candidate {
-    breaks_budget: bool,
-    rank: Rank,
-    priority: i32,
-    newness: Newness,
+    pub breaks_budget: bool,
+    pub rank: Rank,
+    encroachment: Encroachment,
+    has_opted_out: bool,
+    pub priority: i32,
+    /// How far its member priority is above the lowest in its application.
+    pub seniority: i64,
+    /// False for a gang's spare member.
+    ends_job: bool,
+    size: Work,
+    pub newness: Newness,
     pub ask: AskId,
+    pub work: Work,
 }
 
-/// The highest and the sum of some victims' priorities. In the sum, each is offset so as not to be negative.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Loss {
-    top_priority: Option<i32>,
-    priority_sum: i64,
-}
-
-impl Loss {
-    pub fn of(state: &State, victims: impl IntoIterator<Item = AskId>) -> Self {
-        let one = |priority| Self { top_priority: Some(priority), priority_sum: i64::from(priority) + (1 << 31) };
-        victims.into_iter().map(|victim| one(state.asks[victim].options.priority)).fold(Self::default(), Self::plus)
-    }
-
-    fn plus(self, other: Self) -> Self {
-        let priority_sum = self.priority_sum + other.priority_sum;
-        Self { top_priority: self.top_priority.max(other.top_priority), priority_sum }
+impl Candidate {
+    pub fn started(&self) -> Time {
+        self.newness.0.0
     }
 }
 
-/// What clearing a node costs. Lower is better. After the plugins' order, the criteria are kube-scheduler's.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Cost {
-    broken_budgets: usize,
-    rank: Rank,
-    loss: Loss,
-    newness: Option<Newness>,
-    tie_break: TieBreak,
+/// Which of otherwise equal candidates goes first. A gang that would be broken goes after lone asks unless `Smallest`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Preference {
+    Newest,
+    Smallest,
+    Largest,
 }
 
-impl Cost {
-    /// Each victim comes with the loss of all that leaves with it.
-    pub fn new<'a>(state: &State, node: NodeId, victims: impl Iterator<Item = (&'a Candidate, Loss)>) -> Self {
-        let (mut broken_budgets, mut rank, mut loss, mut top) = (0, &None, Loss::default(), None);
-        for (victim, its_loss) in victims {
-            broken_budgets += usize::from(victim.breaks_budget);
-            (rank, loss) = (rank.max(&victim.rank), loss.plus(its_loss));
-            top = top.max(Some((victim.priority, victim.newness)));
+/// Lists and orders one preemptor's candidates. It is valid for as long as the state does not change.
+pub(super) struct Candidates<'a> {
+    pub rules: &'a Rules,
+    /// What the victims of the preemptor's earlier members have used of each budget.
+    pub spent: &'a Spent,
+    gangs: FxHashMap<AppId, WholeGang>,
+}
+
+impl<'a> Candidates<'a> {
+    pub fn new(rules: &'a Rules, spent: &'a Spent) -> Self {
+        Self { rules, spent, gangs: FxHashMap::default() }
+    }
+
+    /// Those of `work` that `ask` may take, in no order.
+    pub fn among(&mut self, host: &mut dyn Host, state: &State, ask: AskId, work: &[AskId]) -> Answer<Vec<Candidate>> {
+        let (rules, mut candidates) = (self.rules, Vec::with_capacity(work.len()));
+        for &id in work.iter().filter(|&&id| rules.may_take(state, id)) {
+            let rank = if state.pipeline.orders_victims { host.order_victim(state, ask, id)? } else { None };
+            if let Some(app) = gang_of(state, id) {
+                self.gangs.entry(app).or_insert_with(|| WholeGang::new(state, rules, app));
+            }
+            candidates.push(self.alone(state, id, rank));
         }
-        let newness = top.map(|(_, newness)| newness);
-        Self { broken_budgets, rank: rank.clone(), loss, newness, tie_break: state.nodes.tie_break(node) }
+        Ok(candidates)
     }
 
-    /// The same victims' cost, with the node's place in ties as it is now.
-    pub fn on(self, state: &State, node: NodeId) -> Self {
-        Self { tie_break: state.nodes.tie_break(node), ..self }
-    }
-}
-
-/// Those of `work` that `ask` may take, least important first.
-pub(super) fn in_order(
-    (rules, spent): (&Rules, &Spent),
-    host: &mut dyn Host,
-    state: &State,
-    ask: AskId,
-    work: &[AskId],
-) -> Answer<Vec<Candidate>> {
-    let (mut candidates, mut has_budgets) = (Vec::with_capacity(work.len()), false);
-    for &id in work.iter().filter(|&&id| rules.may_take(state, id)) {
-        let rank = if state.pipeline.orders_victims { host.order_victim(state, ask, id)? } else { None };
+    fn alone(&self, state: &State, id: AskId, rank: Rank) -> Candidate {
         let victim = &state.asks[id];
         let started = victim.placement.as_ref().map_or(state.now, |placement| placement.since);
-        let (priority, newness) = (victim.options.priority, Reverse((started, victim.created, victim.arrival)));
-        has_budgets |= !victim.options.disruption_budgets().is_empty();
-        candidates.push(Candidate { breaks_budget: false, rank, priority, newness, ask: id });
-    }
-    candidates.sort_unstable();
-    if has_budgets && mark_broken_budgets(rules, spent, state, &mut candidates) {
-        candidates.sort_by_key(|candidate| candidate.breaks_budget);
-    }
-    Ok(candidates)
-}
-
-/// Mark those of the sorted candidates for which a budget has nothing left. Returns whether there are any.
-fn mark_broken_budgets(rules: &Rules, spent: &Spent, state: &State, candidates: &mut [Candidate]) -> bool {
-    let mut left = FxHashMap::<&Name, i64>::with_capacity_and_hasher(candidates.len(), Default::default());
-    let mut spend = |candidate: &mut Candidate| {
-        for budget in state.asks[candidate.ask].options.disruption_budgets() {
-            let allowed = || state.disruption_budgets.get(budget).map(|it| it - spent.get(budget).unwrap_or(&0));
-            let left = left.entry(budget).or_insert_with(|| allowed().unwrap_or(i64::MAX));
-            *left = left.saturating_sub(1);
-            candidate.breaks_budget |= *left < 0;
+        let above_lowest = |own: i32| Some(i64::from(own) - i64::from(state.app_of(id).member_priorities.lowest()?));
+        Candidate {
+            breaks_budget: false,
+            rank,
+            encroachment: Encroachment::None,
+            has_opted_out: self.rules.has_opted_out(victim),
+            priority: victim.options.priority,
+            seniority: victim.options.member_priority.and_then(above_lowest).unwrap_or(0),
+            ends_job: true,
+            size: Work::default(),
+            newness: Reverse((started, victim.created, victim.arrival)),
+            ask: id,
+            work: match self.rules.by_priority_alone && victim.options.member_priority.is_none() {
+                true => Work::default(),
+                false => self.rules.work_in(state, victim.charge().iter().map(|(it, amount)| (it, amount.into()))),
+            },
         }
-    };
-    // Kubernetes spends a budget on the most important first.
-    match rules.by_priority_alone {
-        true => candidates.iter_mut().rev().for_each(&mut spend),
-        false => candidates.iter_mut().for_each(&mut spend),
     }
-    candidates.iter().any(|candidate| candidate.breaks_budget)
-}
 
-/// What an ask is short of on a node. If only a filter refuses, that may be anything it wants.
-pub(super) fn lacking(ledger: &crate::nodes::Ledger, demand: &Demand) -> SmallVec<[ResourceId; 4]> {
-    let short: SmallVec<_> = ledger.shortfalls(demand).map(|(resource, _)| resource).collect();
-    if short.is_empty() { demand.needs.iter().map(|(resource, _)| resource).collect() } else { short }
-}
+    /// The candidate's gang, if it would fall below its minimum without the candidate and the members in `losses`.
+    pub fn broken_gang(&self, state: &State, losses: &mut Losses, ask: AskId) -> Option<&WholeGang> {
+        self.gang_of(state, ask).filter(|_| !losses.is_spare(state, ask))
+    }
 
-/// The last victim taken from a leaf before its work of another size had to be passed over.
-///
-/// That victim may have used up its leaf's borrowing where a larger one would have been enough.
-pub(super) fn in_the_way<'a>(
-    rules: &Rules,
-    state: &State,
-    taken: impl DoubleEndedIterator<Item = &'a Candidate> + Clone,
-    passed_over: &[AskId],
-) -> Option<&'a Candidate> {
-    let is_there = |&&ask: &&AskId| state.asks[ask].placement.is_some() && rules.is_reclaimed(state, ask);
-    passed_over.iter().filter(is_there).find_map(|&other| {
-        let last = taken.clone().rfind(|it| state.leaf_of(it.ask) == state.leaf_of(other))?;
-        (state.asks[last.ask].demand != state.asks[other].demand).then_some(last)
-    })
+    pub fn gang_of(&self, state: &State, ask: AskId) -> Option<&WholeGang> {
+        if self.gangs.is_empty() { None } else { gang_of(state, ask).map(|app| &self.gangs[&app]) }
+    }
+
+    /// Whether it would cut into a guarantee to take all the candidates, and all of their gangs.
+    pub fn might_encroach(&self, state: &State, candidates: &[Candidate], lacking: &[ResourceId]) -> bool {
+        if !self.rules.may_encroach() {
+            return false;
+        }
+        let (mut total, mut by_leaf) = (Totals::default(), SmallVec::<[(QueueId, AskId); 4]>::new());
+        for &Candidate { ask, .. } in candidates {
+            match self.gang_of(state, ask) {
+                Some(gang) => gang.charge.iter().for_each(|(resource, amount)| total.add_one(resource, amount)),
+                None => total.add(state.asks[ask].charge(), 1),
+            }
+            let leaf = state.leaf_of(ask);
+            by_leaf.extend(by_leaf.iter().all(|&(it, _)| it != leaf).then_some((leaf, ask)));
+        }
+        let of_all = |ask| self.rules.encroachment(state, ask, |it| total.get(it), lacking, &Losses::default());
+        by_leaf.into_iter().any(|(_, ask)| of_all(ask) != Encroachment::None)
+    }
+
+    /// The candidates of `among`, least important first. Guarantees count only with `lacking`.
+    pub fn in_order(
+        &self,
+        state: &State,
+        mut candidates: Vec<Candidate>,
+        preference: Preference,
+        lacking: Option<&[ResourceId]>,
+    ) -> Vec<Candidate> {
+        if preference != Preference::Newest {
+            let sign = if preference == Preference::Largest { -1.0 } else { 1.0 };
+            candidates.iter_mut().for_each(|candidate| candidate.size = candidate.work * sign);
+        }
+        candidates.sort_unstable();
+        if !self.gangs.is_empty() {
+            self.mark_gangs(state, &mut candidates);
+            candidates.sort_unstable();
+        }
+        if lacking.is_some_and(|lacking| self.mark_encroachments(state, &mut candidates, lacking)) {
+            candidates.sort_unstable();
+        }
+        if self.mark_broken_budgets(state, &mut candidates) {
+            candidates.sort_by_key(|candidate| candidate.breaks_budget);
+        }
+        candidates
+    }
+
+    /// A gang's first candidates are its spare members. Each of the others stands for the whole gang.
+    fn mark_gangs(&self, state: &State, candidates: &mut [Candidate]) {
+        let mut losses = Losses::default();
+        for candidate in candidates.iter_mut().filter(|it| gang_of(state, it.ask).is_some()) {
+            if let Some(gang) = self.broken_gang(state, &mut losses, candidate.ask) {
+                (candidate.priority, candidate.seniority) = (gang.top_priority, 0);
+                (candidate.has_opted_out, candidate.size) = (gang.has_opted_out, gang.work);
+            } else {
+                candidate.ends_job = false;
+                losses.add_spare(state, candidate.ask);
+            }
+        }
+    }
+
+    fn whole_gang(&self, state: &State, candidate: &Candidate) -> Option<&WholeGang> {
+        self.gang_of(state, candidate.ask).filter(|_| candidate.ends_job)
+    }
+
+    /// Mark the candidates that would cut into a guarantee. Returns whether there are any.
+    fn mark_encroachments(&self, state: &State, candidates: &mut [Candidate], lacking: &[ResourceId]) -> bool {
+        let (mut losses, mut marked) = (Losses::default(), false);
+        for candidate in candidates {
+            let gang = self.whole_gang(state, candidate);
+            let lost = lost(state, candidate.ask, gang);
+            candidate.encroachment = self.rules.encroachment(state, candidate.ask, lost, lacking, &losses);
+            marked |= candidate.encroachment != Encroachment::None;
+            if candidate.encroachment == Encroachment::None && gang.is_none() {
+                losses.add(state, candidate.ask, None, 1);
+            }
+        }
+        marked
+    }
+
+    /// Mark the candidates for which a budget has nothing left. Returns whether there are any.
+    fn mark_broken_budgets(&self, state: &State, candidates: &mut [Candidate]) -> bool {
+        if state.disruption_budgets.is_empty() {
+            return false;
+        }
+        let mut left = FxHashMap::<&Name, i64>::default();
+        let mut spend = |candidate: &mut Candidate| {
+            if let Some(gang) = self.whole_gang(state, candidate) {
+                candidate.breaks_budget = Losses::default().budgets_broken(state, self.spent, &gang.budgets) > 0;
+                return;
+            }
+            for budget in state.asks[candidate.ask].options.disruption_budgets() {
+                let allowed =
+                    || state.disruption_budgets.get(budget).map(|it| it - self.spent.get(budget).unwrap_or(&0));
+                let left = left.entry(budget).or_insert_with(|| allowed().unwrap_or(i64::MAX));
+                *left = left.saturating_sub(1);
+                candidate.breaks_budget |= *left < 0;
+            }
+        };
+        // Kubernetes spends a budget on the most important first.
+        match self.rules.by_priority_alone {
+            true => candidates.iter_mut().rev().for_each(&mut spend),
+            false => candidates.iter_mut().for_each(&mut spend),
+        }
+        candidates.iter().any(|candidate| candidate.breaks_budget)
+    }
 }

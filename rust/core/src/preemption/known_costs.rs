@@ -3,8 +3,9 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Rules;
-use super::candidates::{Cost, Spent};
+use super::losses::Spent;
 use super::rules::PricingKey;
+use super::selection::Cost;
 use crate::prelude::*;
 use crate::ranking::Lru;
 
@@ -43,16 +44,18 @@ impl KnownCosts {
 impl CostTable {
     pub fn get(&self, state: &State, node: NodeId) -> Option<Option<Cost>> {
         let (stamp, cost) = self.costs.get(node)?.as_ref()?;
-        (*stamp == state.nodes.changes().stamp(node).content).then(|| cost.clone().map(|cost| cost.on(state, node)))
+        (*stamp == state.nodes.changes().stamp(node).content).then(|| cost.clone().map(|cost| cost.at(state.now)))
     }
 
     /// Keep the cost, unless it could change while the node does not.
     pub fn insert(&mut self, state: &State, node: NodeId, cost: Option<Cost>) {
         let work = || state.nodes[node].work.iter().map(|&ask| &state.asks[ask]);
-        // A gang's other members come and go elsewhere, and young work becomes evictable as time passes.
+        // An application's other members come and go elsewhere, and young work becomes evictable as time passes.
         let is_settled = |ask: &Ask| {
             ask.app.map(|app| &state.apps[app]).zip(ask.placement.as_ref()).is_none_or(|(app, place)| {
-                app.gang.is_none() && place.since + state.queues[app.queue].settings.min_runtime <= state.now
+                app.gang.is_none()
+                    && ask.options.member_priority.is_none()
+                    && place.since + state.queues[app.queue].settings.min_runtime <= state.now
             })
         };
         // A `PricingKey` assumes that no node has more work than the largest has room for.

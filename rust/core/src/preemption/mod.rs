@@ -4,10 +4,12 @@ mod candidates;
 mod evictable;
 mod guarantees;
 mod known_costs;
-mod pricing;
+mod losses;
 mod reprieve;
 mod rules;
 mod search;
+mod selection;
+mod sites;
 mod yunikorn;
 
 pub use evictable::{EvictableRoom, RoomBound};

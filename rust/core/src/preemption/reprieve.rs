@@ -30,7 +30,7 @@ pub fn propose(
 
     let mut total = Totals::default();
     layout.iter().for_each(|&(ask, _)| total.add(trial.asks[ask].charge(), 1));
-    let reclaims = victims.iter().any(|&victim| rules.is_reclaimed(&trial, victim));
+    let reclaims = rules.reclaims() && victims.iter().any(|&victim| rules.is_reclaimed(&trial, victim));
     Ok((!reclaims || rules.overdraft(&trial, &total, &Totals::default()).is_none())
         .then_some(PreemptionPlan { victims, room: KeptRoom::Amounts(layout) }))
 }
@@ -51,9 +51,15 @@ pub fn refine(
 }
 
 /// Whether the victim's gang, if any, is at its minimum or not running. Work that is already leaving breaks no gang.
-pub(super) fn breaks_no_gang(state: &State, victim: AskId) -> bool {
+fn breaks_no_gang(state: &State, victim: AskId) -> bool {
     let gang = state.app_of(victim).gang.as_ref();
     state.asks[victim].status != Status::Running || gang.is_none_or(|gang| gang.is_whole_or_idle())
+}
+
+/// A gang whose other members have finished runs below its minimum without any eviction.
+fn has_lost_no_member(state: &State, member: AskId) -> bool {
+    let mut members = state.app_of(member).asks.iter().map(|&ask| &state.asks[ask]);
+    members.all(|member| member.status != Status::Running || member.placement.is_some())
 }
 
 /// A trial in which the victims are gone and `layout` fits.
@@ -137,7 +143,8 @@ impl<'a, 'p, 't> Reprieve<'a, 'p, 't> {
     /// Put these victims back if the group still fits with them. Returns whether it does.
     fn reprieve(&mut self, set: &[(AskId, Placement)], keep_gang_whole: bool) -> Answer<bool> {
         self.set_present(set, true);
-        if (!keep_gang_whole || breaks_no_gang(self.trial, set[0].0)) && self.might_fit() {
+        let is_sound = breaks_no_gang(self.trial, set[0].0) || has_lost_no_member(self.trial, set[0].0);
+        if (is_sound || !keep_gang_whole) && self.might_fit() {
             self.placer.hints = self.layout.iter().cloned().collect();
             if let Some(layout) = self.placer.lay_out(self.trial, self.group, &mut FreeRoom)? {
                 self.layout = layout;

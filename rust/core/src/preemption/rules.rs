@@ -5,9 +5,11 @@ use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::losses::{Losses, Work};
 use crate::ask::SharedDemand;
 use crate::config::{Preemption, QueuePreemption};
 use crate::prelude::*;
+use crate::resources::to_float;
 
 /// What each queue deserves under `Shares::Weighted`.
 pub type Deserved = Arc<FxHashMap<QueueId, Amounts>>;
@@ -28,10 +30,37 @@ pub(super) struct PricingKey {
     demand: SharedDemand,
     /// The preemptor's leaf and the resources that it is entitled to, if it may take from other leaves.
     reclaimer: Option<(QueueId, Vec<ResourceId>)>,
-    /// For each borrower and resource: how far the borrower is above its entitlement, and whether the entitlement is
+    /// For each borrower or queue above one, and each resource: how far the queue is above its entitlement, and whether the entitlement is
     /// above zero, or `None` if it does not name the resource.
     excesses: Vec<(QueueId, ResourceId, i128, Option<bool>)>,
     protected: Vec<AskId>,
+    /// What `Work` is a share of.
+    capacity: Vec<(ResourceId, i128)>,
+}
+
+/// How far an eviction cuts into a guarantee on the victim's side of the queue tree.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Encroachment {
+    #[default]
+    None,
+    /// A queue that was above its guarantee ends below it.
+    EndsBelow,
+    /// A parent of the victim's leaf was not above its guarantee.
+    ParentWithin,
+}
+
+/// Why work may not be evicted, although the preemptor outranks it or could reclaim its room.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Protection {
+    OptedOut,
+    /// Its leaf's `preemption.policy` is `disabled`.
+    Disabled,
+    /// It becomes evictable at this time.
+    MinRuntime(Time),
+    /// It reclaimed its room after an eviction of its own; see `Rules::find_borrowers`.
+    Reclaimed,
+    /// This budget allows no more evictions, and budgets are strict.
+    Budget(Name),
 }
 
 /// The rules for one preemptor. They start out with no leaf to reclaim from; see `find_borrowers`.
@@ -49,6 +78,8 @@ pub struct Rules {
     reclaims: bool,
     /// The other leaves inside the fence that use more than they are entitled to.
     borrowers: Vec<QueueId>,
+    /// The borrowers and the queues above them that are entitled to something, and are not above the preemptor too.
+    entitled_rivals: Vec<QueueId>,
     /// The borrowers' work that may not be reclaimed a second time.
     protected_from_reclaim: FxHashSet<AskId>,
     next_eligible_at: Cell<Option<Time>>,
@@ -70,20 +101,22 @@ impl Rules {
             deserved,
             reclaims: false,
             borrowers: Vec::new(),
+            entitled_rivals: Vec::new(),
             protected_from_reclaim: FxHashSet::default(),
             next_eligible_at: Cell::new(None),
         }
     }
 
-    /// Let the preemptor reclaim, if its leaf is entitled to anything.
+    /// Let the preemptor take from other leaves: whatever their work's priority if its own leaf is entitled to what it
+    /// asks for, and otherwise only under `priority_across`.
     ///
     /// `protected` is work that reclaimed its room after being evicted. It cannot be reclaimed while it
     /// alone is within its leaf's entitlement, so two leaves cannot evict each other for ever.
-    pub fn find_borrowers(&mut self, state: &State, protected: impl Iterator<Item = AskId> + Clone) {
-        if self.by_priority_alone || self.entitlement(state, self.leaf).is_empty() {
+    pub fn find_borrowers(&mut self, state: &State, is_within: bool, protected: impl Iterator<Item = AskId> + Clone) {
+        self.reclaims = is_within && !self.entitlement(state, self.leaf).is_empty();
+        if !(self.reclaims || state.switches.priority_across) {
             return;
         }
-        self.reclaims = true;
         let borrows = |&id: &QueueId| {
             let (queue, entitled) = (&state.queues[id], self.entitlement(state, id));
             let is_above = |(resource, used): (ResourceId, i128)| used > entitled.or_zero(resource).into();
@@ -92,6 +125,11 @@ impl Rules {
         let is_in_use = |&id: &QueueId| !state.queues[id].allocated_apps.is_empty();
         self.borrowers = state.queues.subtree(self.top).into_iter().filter(is_in_use).filter(borrows).collect();
         self.borrowers.sort_unstable();
+        let is_rival = |&queue: &QueueId| state.queues.path(self.leaf).all(|ours| ours != queue);
+        let rivals = self.borrowers.iter().flat_map(|&leaf| state.queues.path(leaf).take_while(is_rival));
+        self.entitled_rivals = rivals.filter(|&queue| !self.entitlement(state, queue).is_empty()).collect();
+        self.entitled_rivals.sort_unstable();
+        self.entitled_rivals.dedup();
 
         let protected = protected.filter(|&ask| state.asks[ask].status == Status::Running);
         let mut totals = FxHashMap::<QueueId, Totals>::default();
@@ -107,8 +145,16 @@ impl Rules {
 
     pub fn may_have_victims(&self, state: &State) -> bool {
         let anyone_is_lower = state.allocated_priorities.lowest().is_some_and(|lowest| lowest < self.priority);
-        let priority_counts = self.by_priority_alone || state.queues[self.leaf].settings.preempt_within;
-        !self.borrowers.is_empty() || (anyone_is_lower && priority_counts)
+        let priority_counts = self.priority_crosses(state) || state.queues[self.leaf].settings.preempt_within;
+        (self.reclaims && !self.borrowers.is_empty()) || (anyone_is_lower && priority_counts)
+    }
+
+    pub fn reclaims(&self) -> bool {
+        self.reclaims
+    }
+
+    fn priority_crosses(&self, state: &State) -> bool {
+        self.by_priority_alone || state.switches.priority_across
     }
 
     /// A resource in which `more` would take the asking leaf past what it is entitled to, and by how much.
@@ -141,7 +187,7 @@ impl Rules {
     /// Whether the other ask is of lower priority, and in a queue where that counts.
     fn outranks(&self, state: &State, other: AskId) -> bool {
         let leaf = state.leaf_of(other);
-        let priority_counts = || match self.by_priority_alone {
+        let priority_counts = || match self.priority_crosses(state) {
             true => state.queues.path(leaf).any(|queue| queue == self.top),
             false => leaf == self.leaf && state.queues[leaf].settings.preempt_within,
         };
@@ -164,7 +210,8 @@ impl Rules {
     }
 
     pub(super) fn exposure(&self, state: &State) -> Exposure {
-        let within = state.queues[self.leaf].settings.preempt_within.then_some(self.leaf);
+        let counts = state.switches.priority_across || state.queues[self.leaf].settings.preempt_within;
+        let within = counts.then_some(self.leaf);
         let queue = if self.by_priority_alone { Some(self.top) } else { within };
         Exposure {
             outranks: queue.map(|it| (self.priority, it)),
@@ -176,7 +223,7 @@ impl Rules {
     pub(super) fn pricing_key(&self, state: &State, ask: AskId) -> PricingKey {
         let (demand, mut excesses) = (state.asks[ask].demand.clone(), Vec::new());
         let named = |leaf| self.entitlement(state, leaf).iter().map(|(resource, _)| resource);
-        for &leaf in &self.borrowers {
+        for &leaf in self.borrowers.iter().chain(self.entitled_rivals.iter().filter(|&&it| !state.queues[it].leaf)) {
             let needed = demand.needs.iter().map(|(resource, _)| resource).chain([ResourceId::DEVICE]);
             for resource in needed.chain(named(leaf)) {
                 let entitled = self.entitlement(state, leaf).get(resource);
@@ -189,7 +236,8 @@ impl Rules {
         let reclaimer = (!self.borrowers.is_empty()).then(|| (self.leaf, named(self.leaf).collect()));
         let mut protected: Vec<_> = self.protected_from_reclaim.iter().copied().collect();
         protected.sort_unstable();
-        PricingKey { exposure: self.exposure(state), demand, reclaimer, excesses, protected }
+        let capacity = self.capacity(state).iter().filter(|_| !self.by_priority_alone).collect();
+        PricingKey { exposure: self.exposure(state), demand, reclaimer, excesses, protected, capacity }
     }
 
     /// Whether the preemptor might use this ask's room: it may be a victim, is displaced, or is already leaving.
@@ -203,35 +251,69 @@ impl Rules {
 
     /// Whether this work may be a victim, by every rule that does not depend on the other victims.
     pub fn may_take(&self, state: &State, id: AskId) -> bool {
-        let victim = &state.asks[id];
-        victim.app.is_some_and(|app| app != self.app || state.apps[app].gang.is_none())
-            && self.is_exposed(state, id)
-            && !(self.is_reclaimed(state, id) && self.protected_from_reclaim.contains(&id))
-            && self.has_run(state, victim, state.queues[state.leaf_of(id)].settings.min_runtime)
+        self.has_grounds(state, id)
+            && match self.protection(state, id) {
+                Some(Protection::MinRuntime(until)) => {
+                    self.next_eligible_at.set(Some(self.next_eligible_at.get().map_or(until, |it| it.min(until))));
+                    false
+                }
+                protection => protection.is_none(),
+            }
+    }
+
+    /// Whether the preemptor outranks this work or could reclaim its room, whatever may protect it.
+    pub fn has_grounds(&self, state: &State, id: AskId) -> bool {
+        let app = state.asks[id].app;
+        app.is_some_and(|app| app != self.app || state.apps[app].gang.is_none()) && self.is_target(state, id)
+    }
+
+    /// What keeps work for which `has_grounds` is true from being evicted.
+    pub fn protection(&self, state: &State, id: AskId) -> Option<Protection> {
+        let (victim, min_runtime) = (&state.asks[id], state.queues[state.leaf_of(id)].settings.min_runtime);
+        let eligible_at = victim.placement.as_ref().map_or(state.now, |placement| placement.since + min_runtime);
+        let is_spent = |name: &&Name| state.disruption_budgets.get(*name).is_some_and(|&allowed| allowed <= 0);
+        if let Some(protection) = self.standing_protection(state, id) {
+            Some(protection)
+        } else if self.is_reclaimed(state, id) && self.protected_from_reclaim.contains(&id) {
+            Some(Protection::Reclaimed)
+        } else if min_runtime > Time::ZERO && eligible_at > state.now {
+            Some(Protection::MinRuntime(eligible_at))
+        } else if state.switches.strict_budgets {
+            victim.options.disruption_budgets().iter().find(is_spent).cloned().map(Protection::Budget)
+        } else {
+            None
+        }
     }
 
     /// The rules of `may_take` that depend only on the victim and on `exposure`.
     fn is_exposed(&self, state: &State, id: AskId) -> bool {
-        let (victim, leaf) = (&state.asks[id], state.leaf_of(id));
-        let is_exposed = if self.by_priority_alone {
-            // As in Kubernetes, work that is already leaving is a victim like any other; it is not released twice.
-            victim.is_allocated() && self.outranks(state, id)
-        } else {
-            victim.status == Status::Running
-                && victim.options.allow_preempt_self
-                && (self.outranks(state, id) || self.borrowers.binary_search(&leaf).is_ok())
-        };
-        is_exposed && state.queues[leaf].settings.preemption != QueuePreemption::Disabled
+        self.is_target(state, id) && self.standing_protection(state, id).is_none()
     }
 
-    fn has_run(&self, state: &State, victim: &Ask, at_least: Time) -> bool {
-        let eligible_at = victim.placement.as_ref().map_or(state.now, |placement| placement.since + at_least);
-        let is_young = at_least > Time::ZERO && eligible_at > state.now;
-        if is_young {
-            self.next_eligible_at
-                .set(Some(self.next_eligible_at.get().map_or(eligible_at, |earlier| earlier.min(eligible_at))));
+    fn is_target(&self, state: &State, id: AskId) -> bool {
+        let (victim, leaf) = (&state.asks[id], state.leaf_of(id));
+        if self.by_priority_alone {
+            // As in Kubernetes, work that is already leaving is a victim like any other; it is not released twice.
+            (victim.status == Status::Running || victim.is(LedgerState::Releasing)) && self.outranks(state, id)
+        } else {
+            let is_borrower = self.borrowers.binary_search(&leaf).is_ok();
+            victim.status == Status::Running
+                && ((is_borrower && self.reclaims) || ((is_borrower || leaf == self.leaf) && self.outranks(state, id)))
         }
-        !is_young
+    }
+
+    fn standing_protection(&self, state: &State, id: AskId) -> Option<Protection> {
+        let (victim, leaf) = (&state.asks[id], &state.queues[state.leaf_of(id)].settings);
+        let is_owed = || victim.options.allow_reclaim && self.reclaims && self.is_reclaimed(state, id);
+        if leaf.preemption == QueuePreemption::Disabled {
+            Some(Protection::Disabled)
+        } else {
+            (self.has_opted_out(victim) && (leaf.allows_opt_out || !is_owed())).then_some(Protection::OptedOut)
+        }
+    }
+
+    pub(super) fn has_opted_out(&self, victim: &Ask) -> bool {
+        !(self.by_priority_alone || victim.options.allow_preempt_self)
     }
 
     /// When the first candidate protected by `preemption.minruntime` becomes evictable.
@@ -239,10 +321,8 @@ impl Rules {
         self.next_eligible_at.get()
     }
 
-    /// Whether the victim's leaf, as it stands, is above its entitlement in something that is `lacking`.
-    ///
-    /// `gone` is taken from that leaf's use first.
-    pub fn is_borrowed(&self, state: &State, victim: AskId, lacking: &[ResourceId], gone: Option<&Totals>) -> bool {
+    /// Whether the victim's leaf, after `losses`, is above its entitlement in something that is `lacking`.
+    pub(super) fn is_borrowed(&self, state: &State, victim: AskId, lacking: &[ResourceId], losses: &Losses) -> bool {
         if !self.is_reclaimed(state, victim) {
             return true;
         }
@@ -251,8 +331,7 @@ impl Rules {
         let is_above = |resource| {
             // Work that wants only a device's memory is charged no share of it.
             let is_on_a_device = resource == ResourceId::DEVICE && victim.demand.gpu.count > 0;
-            let used = state.queues[leaf].allocated.get(resource) - gone.map_or(0, |gone| gone.get(resource));
-            used.max(is_on_a_device.into()) > theirs.or_zero(resource).into()
+            losses.use_of(state, leaf, resource).max(is_on_a_device.into()) > theirs.or_zero(resource).into()
         };
         // A leaf within its guarantee loses nothing over a resource that neither guarantee names.
         let is_named = |resource| theirs.get(resource).is_some() || ours.get(resource).is_some();
@@ -260,8 +339,63 @@ impl Rules {
         lacking.iter().any(|&resource| is_above(resource) && (is_named(resource) || is_beyond_guarantee))
     }
 
-    fn entitlement<'a>(&'a self, state: &'a State, leaf: QueueId) -> &'a Amounts {
-        let deserved = self.deserved.as_ref().and_then(|deserved| deserved.get(&leaf));
-        deserved.unwrap_or(&state.queues[leaf].settings.guaranteed)
+    /// Priority alone never takes a queue below its guarantee, or that queue would reclaim the room at once.
+    pub(super) fn respects_guarantees(
+        &self,
+        state: &State,
+        victim: AskId,
+        lost: impl Fn(ResourceId) -> i128,
+        lacking: &[ResourceId],
+        losses: &Losses,
+    ) -> bool {
+        self.reclaims || self.encroachment(state, victim, lost, lacking, losses) == Encroachment::None
+    }
+
+    pub(super) fn may_encroach(&self) -> bool {
+        !self.entitled_rivals.is_empty()
+    }
+
+    /// What it does to the victim's queues to lose these amounts after `losses`.
+    ///
+    /// A queue is judged by the `lacking` resources that its entitlement names, or else by all that it names.
+    pub(super) fn encroachment(
+        &self,
+        state: &State,
+        victim: AskId,
+        lost: impl Fn(ResourceId) -> i128,
+        lacking: &[ResourceId],
+        losses: &Losses,
+    ) -> Encroachment {
+        let on = |queue: QueueId| {
+            let entitled = self.entitlement(state, queue);
+            let names_a_lack = lacking.iter().any(|&resource| entitled.get(resource).is_some());
+            let judged = entitled.iter().filter(|(resource, _)| !names_a_lack || lacking.contains(resource));
+            let excesses = judged.map(|(it, amount)| (it, losses.use_of(state, queue, it) - i128::from(amount)));
+            let mut borrowed = excesses.filter(|&(_, excess)| excess > 0).peekable();
+            if borrowed.peek().is_none() && !state.queues[queue].leaf {
+                Encroachment::ParentWithin
+            } else if borrowed.all(|(resource, excess)| excess < lost(resource)) {
+                Encroachment::EndsBelow
+            } else {
+                Encroachment::None
+            }
+        };
+        let path = state.queues.path(state.leaf_of(victim));
+        path.filter(|queue| self.entitled_rivals.binary_search(queue).is_ok()).map(on).max().unwrap_or_default()
+    }
+
+    pub(super) fn work_in(&self, state: &State, amounts: impl Iterator<Item = (ResourceId, i128)>) -> Work {
+        let capacity = self.capacity(state);
+        let share = |(resource, amount): (ResourceId, i128)| to_float(amount) / to_float(capacity.get(resource).max(1));
+        amounts.map(share).fold(0.0, f64::max).into()
+    }
+
+    fn capacity<'a>(&self, state: &'a State) -> &'a Totals {
+        &state.partitions[state.queues[self.leaf].partition].capacity
+    }
+
+    fn entitlement<'a>(&'a self, state: &'a State, queue: QueueId) -> &'a Amounts {
+        let deserved = self.deserved.as_ref().and_then(|deserved| deserved.get(&queue));
+        deserved.unwrap_or(&state.queues[queue].settings.guaranteed)
     }
 }

@@ -4,24 +4,28 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use rustc_hash::FxHashMap;
-use smallvec::smallvec;
+use smallvec::SmallVec;
 
-use super::candidates::{Candidate, Cost, Loss, Spent, in_order, in_the_way, lacking};
-use super::pricing::{Price, Pricer, is_running};
-use super::reprieve::{VictimSet, breaks_no_gang};
+use super::candidates::Candidates;
+use super::known_costs::CostTable;
+use super::losses::{Spent, spend};
+use super::reprieve::VictimSet;
+use super::selection::{Cost, Effort, Selection};
+use super::sites::{FullQuota, LedgerCopy, NodeOnTrial};
 use super::{KnownCosts, RoomBound, Rules};
 use crate::kube::Departure;
+use crate::nodes::TieBreak;
 use crate::placer::{FilterKey, Finder, Placer, Scope, Search};
 use crate::prelude::*;
 use crate::ranking::{Attempt, RetryOn};
 use crate::state::{Excess, Quota};
 use crate::transaction::Transaction;
 
-/// Candidates that were taken on trial, in that order.
-type Taken = Vec<(Candidate, VictimSet)>;
+/// What leaves with each victim, least important first.
+type Victims = Vec<SmallVec<[AskId; 1]>>;
 
 /// The nodes, by what clearing each cost when it was last priced.
-type NodeCosts = BinaryHeap<Reverse<(Cost, NodeId)>>;
+type NodeCosts = BinaryHeap<Reverse<(Cost, TieBreak, NodeId)>>;
 
 pub(super) struct VictimFinder<'a> {
     rules: &'a Rules,
@@ -30,8 +34,8 @@ pub(super) struct VictimFinder<'a> {
     known: &'a mut KnownCosts,
     pub taken: Vec<VictimSet>,
     spent: Spent,
-    /// For each signature, the clock of the nodes' changes when the scope last had no free room for it.
-    full_at: FxHashMap<u64, u64>,
+    /// The clock of the nodes' changes when the scope last had no free room for such a member.
+    full_at: FxHashMap<FilterKey, u64>,
     by_filter_key: FxHashMap<FilterKey, NodeCosts>,
 }
 
@@ -73,41 +77,35 @@ impl<'a> VictimFinder<'a> {
         attempt: &Attempt,
         scope: Scope,
     ) -> Answer<Search> {
-        let (serial, changes) = (attempt.signature.serial(), state.nodes.changes());
+        let (key, changes) = (placer.filter_key.clone(), state.nodes.changes());
         let is_ordinary = !state.is_pinned(attempt.ask) && state.nominated_node(attempt.ask).is_none();
-        let Some(scope) = scope.filter(|_| is_ordinary && self.bound.is_some()) else {
+        let Some((nodes, key)) = scope.zip(key).filter(|_| is_ordinary && self.bound.is_some()) else {
             return placer.search(state, attempt, scope);
         };
-        let changed = self.full_at.get(&serial).map(|&clock| {
-            let mut nodes: Vec<_> = changes.since(clock).filter(|node| scope.binary_search(node).is_ok()).collect();
-            nodes.sort_unstable();
-            nodes
+        let changed = self.full_at.get(&key).map(|&clock| {
+            let mut changed: Vec<_> = changes.since(clock).filter(|node| nodes.binary_search(node).is_ok()).collect();
+            changed.sort_unstable();
+            changed
         });
-        let search = placer.search(state, attempt, Some(changed.as_deref().unwrap_or(scope)))?;
-        self.full_at.extend((search == Err(RetryOn::Room)).then_some((serial, changes.clock())));
+        let search = placer.search(state, attempt, Some(changed.as_deref().unwrap_or(nodes)))?;
+        self.full_at.extend((search == Err(RetryOn::Room)).then_some((key, changes.clock())));
         Ok(search)
     }
 
     /// Evict work below each queue whose maximum is in the way. A user's limit is never grounds for an eviction.
     fn relieve_quotas(&mut self, host: &mut dyn Host, trial: &mut Transaction, ask: AskId) -> Answer<bool> {
         loop {
-            let Some(Excess { quota, resource, .. }) = trial.first_excess(ask) else { return Ok(true) };
+            let Some(excess @ Excess { quota, resource, .. }) = trial.first_excess(ask) else { return Ok(true) };
             let Quota::Queue(top) = quota else { return Ok(false) };
             let apps =
                 trial.queues.subtree(top).into_iter().flat_map(|queue| trial.queues[queue].allocated_apps.values());
             let mut work: Vec<_> = apps.flat_map(|&app| &trial.apps[app].asks).copied().collect();
             work.retain(|&it| trial.asks[it].placement.is_some() && trial.asks[it].charge().get(resource).is_some());
-            let is_over = |state: &State| state.excesses(ask).any(|it| (it.quota, it.resource) == (quota, resource));
-            for candidate in in_order((self.rules, &self.spent), host, trial, ask, &work)? {
-                if is_over(trial)
-                    && let Some(set) = self.take(trial, candidate.ask, &[resource])
-                {
-                    self.record(trial, set);
-                }
-            }
-            if is_over(trial) {
-                return Ok(false);
-            }
+            let mut candidates = Candidates::new(self.rules, &self.spent);
+            let listed = candidates.among(host, trial, ask, &work)?;
+            let selection = candidates.select(&mut FullQuota::new(trial, excess), listed, Effort::Thorough)?;
+            let Some((_, victims)) = selection.map(asks_of) else { return Ok(false) };
+            self.evict(trial, victims);
         }
     }
 
@@ -129,15 +127,13 @@ impl<'a> VictimFinder<'a> {
             }
         };
         // Earlier members may have changed what a node costs, so the cheapest is priced again before it is used.
-        while let Some(Reverse((listed, node))) = options.pop() {
-            let Some((cost, taken)) = self.victims_on(placer, trial, attempt, node)? else { continue };
-            let is_still_cheapest = cost <= listed;
-            options.push(Reverse((cost, node)));
+        while let Some(Reverse((listed, listed_tie_break, node))) = options.pop() {
+            let Some((cost, victims)) = self.victims_on(placer, trial, attempt, node)? else { continue };
+            let tie_break = trial.nodes.tie_break(node);
+            let is_still_cheapest = (&cost, &tie_break) <= (&listed, &listed_tie_break);
+            options.push(Reverse((cost, tie_break, node)));
             if is_still_cheapest {
-                for (_, set) in taken {
-                    trial.remove_all(set.iter().map(|&(victim, _)| victim));
-                    self.record(trial, set);
-                }
+                self.evict(trial, victims);
                 self.by_filter_key.extend(placer.filter_key.clone().map(|filter_key| (filter_key, options)));
                 return Ok(Some(node));
             }
@@ -170,123 +166,77 @@ impl<'a> VictimFinder<'a> {
         }
         let may_use_ledger = self.bound.is_some() && !placer.host.has_predicate();
         let is_static = attempt.has_only_static_filters(state);
-        let (mut pricer, mut options) = (Pricer::new(self.rules), Vec::with_capacity(nodes.len()));
+        let (mut candidates, mut options) = (Candidates::new(self.rules, &self.spent), Vec::with_capacity(nodes.len()));
         let mut table = may_use_ledger.then(|| known.table(state, self.rules, attempt.ask, &self.spent)).flatten();
         for node in nodes {
-            if !(may_use_ledger && (is_static || attempt.admits_whatever_leaves(state, node))) {
-                options.extend(self.victims_on(placer, state, attempt, node)?.map(|(cost, _)| Reverse((cost, node))));
-                continue;
-            }
-            let cached = table.as_ref().and_then(|table| table.get(state, node));
-            let is_cached = cached.is_some();
-            let price = match cached {
-                Some(cost) => cost.map_or(Price::CannotBeCleared, Price::Known),
-                None => {
-                    let work = &state.nodes[node].work;
-                    let candidates = in_order((self.rules, &self.spent), placer.host, state, attempt.ask, work)?;
-                    pricer.price(state, &signature.demand, node, &candidates)
-                }
+            let cost = if may_use_ledger && (is_static || attempt.admits_whatever_leaves(state, node)) {
+                price_on_a_copy(&mut candidates, table.as_deref_mut(), placer, state, attempt, node)?
+            } else {
+                victims_on_trial(&mut candidates, placer, state, attempt, node, Effort::Estimate)?.map(|(cost, _)| cost)
             };
-            let objection = match price {
-                Price::CannotBeCleared => None,
-                _ => placer.objection(state, attempt, node)?,
-            };
-            placer.retry_on = placer.retry_on.max(objection.unwrap_or(RetryOn::Room));
-            let cost = match price {
-                Price::Known(cost) => Some(cost),
-                Price::CannotBeCleared => None,
-                Price::Unknown if objection.is_some() => continue,
-                Price::Unknown => self.victims_on(placer, state, attempt, node)?.map(|(cost, _)| cost),
-            };
-            if let Some(table) = table.as_mut().filter(|_| !is_cached) {
-                table.insert(state, node, cost.clone());
-            }
-            options.extend(cost.filter(|_| objection.is_none()).map(|cost| Reverse((cost, node))));
+            options.extend(cost.map(|cost| Reverse((cost, state.nodes.tie_break(node), node))));
         }
         Ok(options.into())
     }
 
-    /// Take candidates, least important first; then put back each that can be, most important first.
     fn victims_on(
         &self,
         placer: &mut Placer,
         state: &mut State,
         attempt: &Attempt,
         node: NodeId,
-    ) -> Answer<Option<(Cost, Taken)>> {
-        let demand = &attempt.signature.demand;
-        let mut candidates =
-            in_order((self.rules, &self.spent), placer.host, state, attempt.ask, &state.nodes[node].work)?;
-        if candidates.is_empty() || !state.nodes[node].ledger.fits_when_empty(demand) {
-            return Ok(None);
-        }
-        let mut fits = |state: &State| {
-            let has_room = state.nodes[node].ledger.fits(demand);
-            let objection = if has_room { placer.objection(state, attempt, node)? } else { Some(RetryOn::Room) };
-            placer.retry_on = placer.retry_on.max(objection.unwrap_or(RetryOn::Room));
-            Ok(objection.is_none())
-        };
-        loop {
-            let (mut trial, mut taken, mut passed_over) = (Transaction::new(state), Taken::new(), Vec::new());
-            for candidate in &candidates {
-                if !self.rules.by_priority_alone && fits(&trial)? {
-                    break;
-                }
-                let lacking = lacking(&trial.nodes[node].ledger, demand);
-                match self.take(&mut trial, candidate.ask, &lacking) {
-                    Some(set) => taken.push((candidate.clone(), set)),
-                    None => passed_over.push(candidate.ask),
-                }
-            }
-            if fits(&trial)? {
-                let needed = reprieve(&mut trial, taken, fits)?;
-                let losses = needed.iter().map(|(it, set)| (it, Loss::of(&trial, set.iter().map(|&(ask, _)| ask))));
-                return Ok(Some((Cost::new(&trial, node, losses), needed)));
-            }
-            let Some(small) = in_the_way(self.rules, &trial, taken.iter().map(|(it, _)| it), &passed_over) else {
-                return Ok(None);
-            };
-            let kind = |ask: AskId| (trial.leaf_of(ask), trial.asks[ask].demand.serial());
-            candidates.retain(|it| it < small || kind(it.ask) != kind(small.ask));
-        }
+    ) -> Answer<Option<(Cost, Victims)>> {
+        victims_on_trial(&mut Candidates::new(self.rules, &self.spent), placer, state, attempt, node, Effort::Thorough)
     }
 
-    /// Remove a victim on trial, with the rest of its gang if need be.
-    fn take(&self, trial: &mut Transaction, victim: AskId, lacking: &[ResourceId]) -> Option<VictimSet> {
-        if trial.asks[victim].placement.is_none() || !self.rules.is_borrowed(trial, victim, lacking, None) {
-            return None;
+    /// Remove victims for the rest of the trial.
+    fn evict(&mut self, trial: &mut Transaction, victims: Victims) {
+        for asks in victims {
+            asks.iter().for_each(|&victim| spend(&mut self.spent, &trial.asks[victim], 1));
+            self.taken.push(asks.into_iter().map(|victim| (victim, trial.remove(victim))).collect());
         }
-        let mut set: VictimSet = smallvec![(victim, trial.remove(victim))];
-        if !breaks_no_gang(trial, victim) {
-            let mut rest = trial.by_arrival(&trial.app_of(victim).asks);
-            rest.retain(|&it| is_running(trial, it));
-            if !rest.iter().all(|&member| self.rules.may_take(trial, member)) {
-                trial.place_all(&set);
-                return None;
-            }
-            set.extend(rest.into_iter().rev().map(|member| (member, trial.remove(member))));
-        }
-        Some(set)
-    }
-
-    fn record(&mut self, state: &State, set: VictimSet) {
-        for budget in set.iter().flat_map(|&(victim, _)| state.asks[victim].options.disruption_budgets()) {
-            *self.spent.entry(budget.clone()).or_default() += 1;
-        }
-        self.taken.push(set);
     }
 }
 
-/// Put back each victim that the ask fits beside, most important first. Returns the others.
-fn reprieve(trial: &mut Transaction, taken: Taken, mut fits: impl FnMut(&State) -> Answer<bool>) -> Answer<Taken> {
-    let mut needed = Taken::new();
-    for (candidate, set) in taken.into_iter().rev() {
-        trial.place_all(&set);
-        if !(breaks_no_gang(trial, candidate.ask) && fits(trial)?) {
-            trial.remove_all(set.iter().map(|&(victim, _)| victim));
-            needed.push((candidate, set));
+/// The cost of `victims_on_trial`, for an ask whose filters answer alike whichever victims leave the node.
+fn price_on_a_copy(
+    candidates: &mut Candidates,
+    table: Option<&mut CostTable>,
+    placer: &mut Placer,
+    state: &State,
+    attempt: &Attempt,
+    node: NodeId,
+) -> Answer<Option<Cost>> {
+    let cost = match table.as_ref().and_then(|table| table.get(state, node)) {
+        Some(known) => known,
+        None => {
+            let listed = candidates.among(placer.host, state, attempt.ask, &state.nodes[node].work)?;
+            let mut copy = LedgerCopy::new(state, &attempt.signature.demand, node);
+            let cost = candidates.select(&mut copy, listed, Effort::Estimate)?.map(|(cost, _)| cost);
+            table.into_iter().for_each(|table| table.insert(state, node, cost.clone()));
+            cost
         }
+    };
+    let objection = if cost.is_some() { placer.objection(state, attempt, node)? } else { None };
+    placer.retry_on = placer.retry_on.max(objection.unwrap_or(RetryOn::Room));
+    Ok(cost.filter(|_| objection.is_none()))
+}
+
+fn victims_on_trial(
+    candidates: &mut Candidates,
+    placer: &mut Placer,
+    state: &mut State,
+    attempt: &Attempt,
+    node: NodeId,
+    effort: Effort,
+) -> Answer<Option<(Cost, Victims)>> {
+    let listed = candidates.among(placer.host, state, attempt.ask, &state.nodes[node].work)?;
+    if !state.nodes[node].ledger.fits_when_empty(&attempt.signature.demand) {
+        return Ok(None);
     }
-    needed.reverse();
-    Ok(needed)
+    Ok(candidates.select(&mut NodeOnTrial::new(placer, state, attempt, node), listed, effort)?.map(asks_of))
+}
+
+fn asks_of((cost, victims): Selection) -> (Cost, Victims) {
+    (cost, victims.into_iter().map(|victim| victim.asks).collect())
 }

@@ -100,7 +100,8 @@ impl<'a> YunikornPreemptor<'a> {
             freed.add(self.state.asks[victim].charge(), 1);
             freed.covers(&self.attempt.signature.demand.charge)
         });
-        let count = self.shortest_prefix(node, &victims, covering.map_or(victims.len(), |last| last + 1))?;
+        victims.truncate(covering.map_or(victims.len(), |last| last + 1));
+        let count = self.shortest_prefix(node, &victims, victims.len())?;
         victims.truncate(count.unwrap_or(0));
         Ok((!victims.is_empty()).then_some(PreemptionPlan { victims, room: KeptRoom::WholeNode(node) }))
     }

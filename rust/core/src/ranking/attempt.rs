@@ -24,6 +24,16 @@ pub struct Signature {
 }
 
 impl Signature {
+    /// Whether every filter answers alike for all asks of this signature.
+    pub fn is_signed(&self, state: &State) -> bool {
+        let filters = |plugin: PluginId| {
+            let hooks = state.pipeline.plugin(plugin).hooks;
+            hooks.pre_filter || hooks.filter || hooks.filter_domain
+        };
+        let mut plugins = state.pipeline.profile(self.profile).plugins.iter().zip(&self.per_plugin);
+        plugins.all(|(&plugin, &signed)| signed != PluginSignature::Unsigned || !filters(plugin))
+    }
+
     /// The program that runs in place of the hooks of the plugin at this position.
     pub(super) fn program(&self, position: usize) -> Option<&Arc<Program>> {
         self.programs.0.iter().find(|&&(it, _)| it == position).map(|(_, program)| program)
@@ -192,19 +202,6 @@ impl Attempt {
             _ if state.pipeline.plugin(self.plugin(state, position)).is_static => RetryOn::Room,
             _ => RetryOn::NodeChange,
         }
-    }
-
-    /// Whether every filter answers alike for all asks of this signature.
-    pub fn is_signed(&self, state: &State) -> bool {
-        let filters = |position: usize| {
-            let hooks = state.pipeline.plugin(self.plugin(state, position)).hooks;
-            hooks.pre_filter || hooks.filter || hooks.filter_domain
-        };
-        self.signature
-            .per_plugin
-            .iter()
-            .enumerate()
-            .all(|(position, &signed)| signed != PluginSignature::Unsigned || !filters(position))
     }
 
     /// Whether the ask may have claims. Placing one such ask can change the static filters' answers for the next.

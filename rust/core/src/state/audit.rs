@@ -99,6 +99,9 @@ impl State {
             members.filter(|ask| ask.status == Status::Running).for_each(|ask| running.add(ask.options.role(), 1));
             verify!(running == gang.running, "gang {name} has the wrong count of running members");
         }
+        let allocations = app.asks.iter().map(|&ask| &self.asks[ask]).filter(|ask| ask.is_allocated());
+        let of_members: Priorities = allocations.filter_map(|ask| ask.options.member_priority).collect();
+        verify!(of_members == app.member_priorities, "application {name} has the wrong member priorities");
         verify!(priorities == app.priorities, "application {name} has the wrong priorities");
         verify!(groups == app.task_groups, "application {name} has the wrong placeholders");
         verify!(self.queues[app.queue].apps.get(&app.arrival) == Some(&id), "application {name} is in no queue");

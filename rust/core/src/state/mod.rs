@@ -204,6 +204,7 @@ impl State {
         let app = &mut self.apps[ask.owner()];
         let totals = if ask.options.placeholder { &mut app.placeholders } else { &mut app.allocated };
         totals.add(ask.charge(), times);
+        ask.options.member_priority.into_iter().for_each(|priority| app.member_priorities.add(priority, times));
         self.queues.update_path(app.queue, |queue| queue.allocated.add(ask.charge(), times));
         app.accounts.iter().for_each(|&account| self.accounts[account].used.add(ask.charge(), times));
     }

@@ -1,5 +1,6 @@
 //! The ways in which an ask ends. They all finish in `drop_ask`.
 
+use crate::config::Preemption;
 use crate::engine::api::Ended;
 use crate::engine::cycle::MemberEnd;
 use crate::engine::{ClusterEvent, Engine, NodeChange, Timer};
@@ -103,6 +104,11 @@ impl Engine {
         let ticket = self.next_serial();
         self.state.asks[ask].status = Status::Leaving { termination, ticket, successor: None };
         self.unconfirmed.insert(ticket, ask);
+        let options = &self.state.asks[ask].options;
+        let may_time_out = !options.placeholder && self.state.switches.preemption != Preemption::Yunikorn;
+        if let Some(timeout) = self.state.switches.release_timeout.filter(|_| may_time_out) {
+            self.timers.set(Timer::Release(ask), self.state.now + options.grace() + timeout);
+        }
         if termination == Termination::Preempted {
             self.state.count_preempted(ask, 1);
             for budget in self.state.asks[ask].options.disruption_budgets() {
@@ -113,6 +119,15 @@ impl Engine {
                     .for_each(|allowed| *allowed = (*allowed - 1).max(0));
             }
         }
+    }
+
+    /// Leaving work is overdue. It counts as allocated again, so the asks that waited for its room look elsewhere.
+    pub(crate) fn stop_waiting_for(&mut self, ask: AskId) {
+        let placement = self.state.remove_from_node(ask);
+        let node = placement.node;
+        self.state.add_to_node(ask, Placement { ledger_state: LedgerState::Allocated, ..placement });
+        // An ask on another node may have waited for its quota, and only freed room wakes such an ask.
+        self.notify(ClusterEvent::Node(node, NodeChange::Emptier));
     }
 
     /// The resource manager, or the loss of a node, has ended an ask.
@@ -191,6 +206,7 @@ impl Engine {
             Status::Replacing(placeholder) => self.set_successor(placeholder, None),
             Status::Leaving { termination, ticket, successor } => {
                 self.unconfirmed.remove(&ticket);
+                self.timers.clear(Timer::Release(id));
                 if termination == Termination::Preempted {
                     self.state.count_preempted(id, -1);
                 }

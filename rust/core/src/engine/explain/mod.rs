@@ -178,6 +178,7 @@ impl Engine {
         }
         let plan = match (self.state.switches.preemption, self.group_of(ask)) {
             (Preemption::None, _) | (_, Err(_)) => None,
+            _ if self.is_spare_member(ask) => None,
             (Preemption::Yunikorn, _) => {
                 let (attempt, nodes_tried) = (self.attempt(host, ask)?, self.state.first_excess(ask).is_none());
                 YunikornPreemptor::new(&mut self.state, &mut self.ranker, host, &attempt).for_queue(nodes_tried)?

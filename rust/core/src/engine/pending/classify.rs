@@ -18,6 +18,11 @@ impl Engine {
         self.preempts_from(ask).is_some_and(|from| from <= self.state.now)
     }
 
+    /// Whether the pending ask's gang has its minimum without it. Nothing is evicted for such a member.
+    pub(crate) fn is_spare_member(&self, ask: AskId) -> bool {
+        self.is_member(ask) && !self.awaits_gang(ask)
+    }
+
     #[inline(always)]
     pub(crate) fn equivalence_key(&self, ask: AskId) -> Option<EquivalenceKey> {
         let preemptor_priority = self.may_preempt(ask).then_some(self.state.asks[ask].options.priority);
@@ -92,10 +97,12 @@ impl Engine {
         let waited = ask.created + leaf.preemption_delay;
         match state.switches.preemption {
             Preemption::None => None,
+            _ if self.is_spare_member(id) => None,
             Preemption::Priority => Some(Time::ZERO),
             Preemption::Reclaim => {
+                let by_priority = leaf.preempt_within || state.switches.priority_across;
                 let has_grounds =
-                    !leaf.guaranteed.is_empty() || leaf.preempt_within || state.switches.shares == Shares::Weighted;
+                    by_priority || !leaf.guaranteed.is_empty() || state.switches.shares == Shares::Weighted;
                 has_grounds.then_some(waited)
             }
             Preemption::Yunikorn => {

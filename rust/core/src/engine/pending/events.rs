@@ -34,7 +34,7 @@ pub(crate) enum ClusterEvent<'a> {
     WorkStarted(i32),
     /// Work that was already running has been reported.
     WorkRecovered,
-    /// Some work has now run for its queue's `preemption.minruntime`.
+    /// Some work has now run for its queue's `preemption.minruntime`, or a strict budget has changed.
     VictimBecameEvictable,
     PlaceholderStarted(AppId),
     EarmarkMade,

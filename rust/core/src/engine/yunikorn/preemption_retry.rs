@@ -28,7 +28,7 @@ impl Engine {
             if let Some(plan) = plan {
                 return Ok(self.apply_preemption(ask, plan));
             }
-            let is_like_its_class = attempt.is_signed(&self.state)
+            let is_like_its_class = attempt.signature.is_signed(&self.state)
                 && !self.state.pipeline.orders_victims
                 && self.state.asks[ask].reserved_node.is_none();
             self.retry_state_mut(ask).retry_suspended = self.state.switches.punctual && is_like_its_class;
