@@ -12,16 +12,24 @@ import msgspec
 from typer import Option
 
 from moorage._util.memory import collector_paused
-from moorage.cli.options import Arguments, KubeVersion, Plugins, SkipUnknownPlugins, config_path, with_arguments
+from moorage.cli.options import (
+    Arguments,
+    KubeVersion,
+    Plugins,
+    SchedulerName,
+    SkipUnknownPlugins,
+    config_path,
+    with_arguments,
+)
 from moorage.config import ConfigSource
 from moorage.errors import InputError, NotFoundError, suggestion
-from moorage.kube.api.kinds import Namespace, Pod
+from moorage.kube.api.kinds import Namespace
 from moorage.kube.api.objects import KubeObject
-from moorage.kube.cluster.dumps import load_cluster, read_objects
+from moorage.kube.cluster.dumps import read_objects
+from moorage.kube.cluster.schedulers import Schedulers
 from moorage.kube.diagnosis.queue_status import status_after_a_cycle
 from moorage.kube.live import require_extra
 
-DEFAULT_NAME = "moorage"
 DUMP_AGE_SECONDS = 60
 """A dump does not say when it was made. By this age, its newest pod is past the default delays of holds and reclaim."""
 
@@ -41,9 +49,7 @@ def status(
     config: Annotated[
         Path | None, Option(metavar="FILE", help="The scheduler's. With --kubeconfig, the chart's is the default.")
     ] = None,
-    scheduler_name: Annotated[
-        str | None, Option(metavar="NAME", help="Whose pods count. By default moorage's, or all if it has none.")
-    ] = None,
+    scheduler_name: SchedulerName = None,
     queue: Annotated[str, Option(metavar="PATH", help="Only this queue and those below it.")] = "root",
     namespace: Annotated[
         str | None, Option("-n", "--namespace", metavar="NAME", help="Only this namespace's jobs and queues.")
@@ -75,14 +81,14 @@ def status(
         with collector_paused():
             found += read_objects(objects or (), notes)
             _check_namespace(namespace, found)
-            if any(isinstance(each, Pod) and each.spec.scheduler_name == DEFAULT_NAME for each in found):
-                scheduler_name = scheduler_name or DEFAULT_NAME
-            cluster = load_cluster(found, source, plugins, kube_version=kube_version, scheduler_name=scheduler_name)
+            clock = time.time() if now or kubeconfig is not None else None
+            schedulers = Schedulers.of(
+                found, source, plugins, scheduler_name=scheduler_name, now=clock, kube_version=kube_version
+            )
             gc.freeze()
-        is_present = now or kubeconfig is not None
-        cluster.scheduler.advance(max(time.time() - cluster.scheduler.now, 0) if is_present else DUMP_AGE_SECONDS)
+        schedulers.ours.scheduler.advance(0 if clock else DUMP_AGE_SECONDS)
         path = queue if queue.lower().partition(".")[0] == "root" else f"root.{queue}"
-        result = status_after_a_cycle(cluster, queue=path, namespace=namespace)
+        result = status_after_a_cycle(schedulers, queue=path, namespace=namespace)
     result.notes.extend(notes)
     if as_json:
         print(json.dumps(msgspec.to_builtins(result), indent=2))

@@ -13,6 +13,7 @@ from moorage._core import Ask, Blocker, Decision, Resources
 from moorage._util.text import counted, some
 from moorage.kube.api.kinds import Pod
 from moorage.kube.cluster.cluster import Cluster
+from moorage.kube.cluster.schedulers import Schedulers
 from moorage.kube.diagnosis.explanation import PLACEABLE, caveats, equivalence_key, why_no_node
 
 Amounts = dict[str, float]
@@ -111,13 +112,13 @@ def gated_jobs(cluster: Cluster, keys: Iterable[str]) -> Iterator[WaitingJob]:
             )
 
 
-def status_after_a_cycle(cluster: Cluster, *, queue: str = "root", namespace: str | None = None) -> Status:
+def status_after_a_cycle(schedulers: Schedulers, *, queue: str = "root", namespace: str | None = None) -> Status:
     """The status of a cluster that was loaded for the purpose, and that this changes.
 
     Objects do not say which room is held or who comes first to what is free, so a cycle works that out. The queues'
     figures and the places are from before it.
     """
-    scheduler = cluster.scheduler
+    cluster, scheduler = schedulers.ours, schedulers.ours.scheduler
     top, devices = scheduler.queue(queue).path, scheduler._engine.node_use(())
     queues, everyone = read_lines(cluster)
     gated = gated_jobs(cluster, sorted(pod.key for pod in cluster.store.all(Pod))) if top == "root" else ()
@@ -126,7 +127,8 @@ def status_after_a_cycle(cluster: Cluster, *, queue: str = "root", namespace: st
         jobs = [job for job in jobs if any(key.startswith(f"{namespace}/") for key in job.pods)]
         used = {path for job in jobs for path in ancestry(job.queue or "root")} | _queues_used_by(cluster, namespace)
         queues = [each for each in queues if each.path in used]
-    notes = caveats(cluster, [pod for job in jobs for key in job.pods if (pod := pod_of(cluster, key))])
+    pods = [pod for job in jobs for key in job.pods if (pod := pod_of(cluster, key))]
+    notes = caveats(cluster, pods, schedulers.name)
     outcomes = _Outcomes(cluster, _schedule_holds_first(cluster, everyone))
     uses = [use for *_, of_node, _ in devices for use in of_node if use is not None]
     return Status(

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from moorage._util.documents import parse_documents
 from moorage.config import Config, parse_config
 from moorage.errors import ConfigError, InputError
+from moorage.kube.cluster.schedulers import EVERY_SCHEDULER
 from moorage.kube.live.api import FORBIDDEN, REQUEST_SECONDS, ApiError, Json, connect, parse, path_of
 from moorage.kube.live.informer import with_retries
 
@@ -35,7 +36,7 @@ def read_deployed(kubeconfig: Path, context: str | None, scheduler_name: str | N
         f"ConfigMap {each['metadata']['namespace']}/{each['metadata']['name']}": (name, each["data"][ENTRY])
         for each in listed
         if ENTRY in each.get("data", ()) and (name := each["metadata"].get("annotations", {}).get(SCHEDULER))
-        if scheduler_name in (None, name)
+        if scheduler_name in (None, EVERY_SCHEDULER, name)
     }
     if not found:
         return Deployed(None, scheduler_name, [f"No ConfigMap of the chart was found. {_ADVICE}"])
@@ -43,6 +44,7 @@ def read_deployed(kubeconfig: Path, context: str | None, scheduler_name: str | N
         choices = ", ".join(f"{place} for {name!r}" for place, (name, _) in found.items())
         raise InputError(f"there are several configurations ({choices}); choose with --scheduler-name or --config")
     [(place, (name, text))] = found.items()
+    name = scheduler_name or name
     try:
         return Deployed(parse_config(text, allow_code=False, file=place), name, [f"The configuration is {place}."])
     except ConfigError:

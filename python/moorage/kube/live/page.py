@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeVar
 from aiohttp import web
 
 from moorage.errors import MoorageError
-from moorage.kube.diagnosis.explanation import Explanation, explain
+from moorage.kube.diagnosis.explanation import Explanation
 from moorage.kube.diagnosis.overview import Eviction, Overview, View, nodes_by_rack, rack_levels, running_jobs
 from moorage.kube.diagnosis.queue_status import (
     Lines,
@@ -28,7 +28,7 @@ from moorage.kube.recording.session import ClusterSession
 
 FRESH_SECONDS = 2.0
 TIME_SHARE = 0.05
-BURST_SECONDS = 0.25
+BURST_SECONDS = 0.15
 """How much work may be done at once after a quiet time, so that a first click is answered promptly."""
 MOST_WAITING = 2000
 MOST_RUNNING = 40
@@ -120,11 +120,11 @@ class LivePage:
         await asyncio.sleep(max(self._paid_off_at - BURST_SECONDS / TIME_SHARE - time.monotonic(), 0))
 
     def _charged(self, work: Callable[[], _T]) -> _T:
-        began = time.thread_time()
+        began = time.monotonic()
         try:
             return work()
         finally:
-            self._paid_off_at = max(self._paid_off_at, time.monotonic()) + (time.thread_time() - began) / TIME_SHARE
+            self._paid_off_at = max(self._paid_off_at, began) + (time.monotonic() - began) / TIME_SHARE
 
 
 def _waiting(source: Source, lines: Lines, view: View) -> tuple[list[WaitingJob], int]:
@@ -156,11 +156,12 @@ def _diagnose(session: ClusterSession, key: str) -> str:
 
 
 def _explain(session: ClusterSession, key: str) -> Explanation | str:
-    # `explain` would search all the pods for a name like an unknown one, which takes too long here.
     if (pod := session.pod(key if "/" in key else f"default/{key}")) is None:
         return "There is no such pod. Give it as NAMESPACE/NAME."
+    if not session.cluster.waits(pod):
+        node = pod.spec.node_name or ((ask := session.ask(pod.key)) and ask.node)
+        return f"It has {pod.status.phase.lower()}." if pod.finished else f"It is bound to node {node}."
     try:
-        session.diagnose(pod.key)  # A replay has to know that the pod was looked at.
-        return explain(session.cluster, pod.key)
+        return session.explain(pod)
     except MoorageError as error:
         return str(error)

@@ -62,7 +62,7 @@ class StandingWriter:
 
     async def _due(self, most: int) -> dict[str, str]:
         """The messages that have changed or would soon expire, the most overdue first."""
-        began, cluster, now = time.thread_time(), self._session.cluster, time.monotonic()
+        began, cluster, now = time.monotonic(), self._session.cluster, time.monotonic()
         queues, jobs = read_lines(cluster, most=MOST_JOBS, forecast_seconds=FORECAST_SECONDS)
         job_of = {key: job for job in jobs for key in job.pods}
         pods, previous, self._told, overdue = list(self._status.unbound.items()), self._told, {}, []
@@ -76,9 +76,9 @@ class StandingWriter:
             if (lateness := (now - told.checked_at) / _interval(job_of.get(key)) + is_first) >= 1:
                 overdue.append((-lateness, key))
             if number % _PODS_PER_TURN == 0:
-                self._busy_seconds += time.thread_time() - began
+                self._busy_seconds += time.monotonic() - began
                 await asyncio.sleep(0)
-                began = time.thread_time()
+                began = time.monotonic()
         queue_at, listed = {queue.path: queue for queue in queues}, Counter(job.queue for job in jobs)
         due: dict[str, str] = {}
         for _, key in islice(sorted(overdue), _PODS_PER_TURN):
@@ -96,7 +96,7 @@ class StandingWriter:
             message = " ".join([*sentences, f"Why it waits: {waiting.written.message}"])[:MAX_MESSAGE]
             if message != told.message or now - told.written_at >= RENEW_SECONDS / 2:
                 due[key] = message
-        self._busy_seconds += time.thread_time() - began
+        self._busy_seconds += time.monotonic() - began
         return due
 
     async def _write_all(self, messages: dict[str, str]) -> None:

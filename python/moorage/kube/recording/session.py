@@ -10,7 +10,7 @@ from moorage.kube.api.kinds import DisruptionBudget, Pod
 from moorage.kube.api.objects import KubeObject
 from moorage.kube.cluster.cluster import Cluster
 from moorage.kube.cluster.schedulers import EVERY_SCHEDULER
-from moorage.kube.diagnosis.explanation import why_no_node
+from moorage.kube.diagnosis.explanation import Explanation, explain_one, why_no_node
 from moorage.loader.specs import PluginSource
 
 _RECORD_BATCH = 500
@@ -141,6 +141,11 @@ class ClusterSession:
         if not blockers or ask.state != "pending" or any(each.kind == "fault" for each in blockers):
             return Diagnosis(blockers)
         return Diagnosis(blockers, *why_no_node(self.cluster, pod))
+
+    def explain(self, pod: Pod) -> Explanation:
+        """A waiting pod's explanation, node by node. It signs the same asks as `diagnose`, and is recorded as that."""
+        self._record("diagnose", pod.key)
+        return explain_one(self.cluster, pod, ())
 
     def pod(self, key: str) -> Pod | None:
         namespace, _, name = key.partition("/")
