@@ -37,7 +37,8 @@ bench: install
 	$(BIN)/python -m pip install --quiet --group bench
 	$(BIN)/python -m benches $(if $(TRACES),--traces "$(TRACES)") $(if $(KUBE_BIN),--kube-bin "$(KUBE_BIN)") \
 		$(if $(YUNIKORN),--yunikorn "$(YUNIKORN)") $(if $(RELEASE),--release "$(RELEASE)") \
-		$(if $(JOBS),--jobs $(JOBS)) $(if $(SCALE),--scale $(SCALE)) $(addprefix --only ,$(ONLY))
+		$(if $(JOBS),--jobs $(JOBS)) $(if $(SCALE),--scale $(SCALE)) $(addprefix --only ,$(ONLY)) \
+		$(if $(CHURN_MINUTES),--churn-minutes $(CHURN_MINUTES))
 
 # deploy/moorage.yaml is the chart with its default values, which a test checks.
 manifest:

@@ -40,7 +40,12 @@ def _arguments() -> argparse.Namespace:
     parser.add_argument("--only", action="append", choices=runner.NAMES, help="run this group alone; may be repeated")
     parser.add_argument("--jobs", type=int, default=1, metavar="N", help="run N groups at once, of those timed by CPU")
     parser.add_argument("--scale", type=float, default=1, help="shrink the Kubernetes groups and cliffs, for a trial")
+    parser.add_argument(
+        "--churn-minutes", type=float, default=Options.churn_minutes, metavar="N", help="the length of endurance"
+    )
     arguments = parser.parse_args()
+    if not arguments.churn_minutes >= 1:
+        parser.error("--churn-minutes must be at least 1")
     if arguments.jobs < 1:
         parser.error("--jobs must be at least 1")
     if not 0 < arguments.scale <= 1:
@@ -66,6 +71,7 @@ def main() -> None:
             release=arguments.release,
             jobs=arguments.jobs,
             scale=arguments.scale,
+            churn_minutes=arguments.churn_minutes,
             scratch=Path(scratch),
         )
         for group in runner.run(arguments.only or runner.NAMES, options):

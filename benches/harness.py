@@ -28,6 +28,7 @@ class Options:
     release: Path | None = None
     jobs: int = 1
     scale: float = 1
+    churn_minutes: float = 1.25
     scratch: Path | None = None
     """A folder that the groups of one run share."""
 

@@ -58,7 +58,7 @@ def _field_set(name: str, value: Any) -> Json:
     return {}
 
 
-def _stored(item: Json) -> Entry:
+def stored_entry(item: Json) -> Entry:
     """An object as the API server finds it in etcd, with the metadata that it would have added.
 
     Creating it through the API would reset its status: no pod would run, and no budget would allow a disruption.
@@ -180,7 +180,7 @@ def serving(workload: RealisticCluster) -> Iterator[LiveCluster]:
     def entries() -> Iterator[Entry]:
         for item in workload.objects():
             last_of_kind[item["kind"]] = item
-            yield _stored(item)
+            yield stored_entry(item)
 
     with ControlPlane(stored=entries(), timeout=PATIENCE_SECONDS) as plane:
         cluster = LiveCluster(plane)
