@@ -78,7 +78,7 @@ def rows(options: Options) -> Iterator[Row]:
 def _objects(options: Options) -> Iterator[Json]:
     nodes = options.sized(NODES)
     for number in range(nodes):
-        node = make_node(number, "basic")[0] | {"apiVersion": "v1", "kind": "Node"}
+        node: Json = make_node(number, "basic")[0] | {"apiVersion": "v1", "kind": "Node"}
         node["metadata"]["labels"]["rack"] = f"r{number // 20}"
         node["status"]["allocatable"]["nvidia.com/gpu"] = "8"
         yield node
@@ -91,7 +91,7 @@ def _objects(options: Options) -> Iterator[Json]:
 
 
 def _pod(name: str, gpus: int = 0, app: str = "old") -> Json:
-    pod = make_pod(0, 0, SCHEDULER)[0] | {"apiVersion": "v1", "kind": "Pod"}
+    pod: Json = make_pod(0, 0, SCHEDULER)[0] | {"apiVersion": "v1", "kind": "Pod"}
     pod["metadata"] |= {"name": name, "namespace": "default", "labels": {"app": app}}
     if gpus:
         resources = pod["spec"]["containers"][0]["resources"]
