@@ -58,7 +58,7 @@ NO_LABELS: Labels = Labels()
 NOTHING: Resources = Resources()
 
 
-class Model(Struct, frozen=True, rename="camel", cache_hash=True, gc=False):
+class Model(Struct, frozen=True, rename="camel", cache_hash=True, gc=False, omit_defaults=True):
     """A part of an object, with only the fields that bear on scheduling. The others are ignored."""
 
 

@@ -5,7 +5,10 @@ from __future__ import annotations
 from collections import defaultdict, deque
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Generic, Literal, NamedTuple, TypeVar
+
+from msgspec.structs import replace
 
 from moorage._util.memory import collector_paused
 from moorage.errors import InputError
@@ -32,6 +35,16 @@ class Seen(NamedTuple, Generic[_T]):
     what: _T
 
 
+class Version(NamedTuple):
+    """A pod at one time. Versions that differ only in `node` and `started` share `pod`, which saves most memory."""
+
+    time: float
+    order: int
+    pod: Pod
+    node: str
+    started: datetime | None
+
+
 class Deletion(NamedTuple):
     of: KubeObject
 
@@ -40,7 +53,7 @@ class Deletion(NamedTuple):
 class Life:
     """One pod object, from the first sight of it to its deletion."""
 
-    versions: list[Seen[Pod]]
+    versions: list[Version]
     """Those before its end that differ in what scheduling reads."""
     is_listed: bool
     """Whether it was there when the recording began."""
@@ -62,7 +75,7 @@ class Life:
 
     @property
     def first(self) -> Pod:
-        return self.versions[0].what
+        return self.versions[0].pod
 
     @property
     def arrival(self) -> float:
@@ -207,7 +220,7 @@ class _Builder:
         """Returns whether the change belongs to a life. A pod that has finished when it is first seen has none."""
         life = self._open.get(pod.key)
         if life is not None and (not exists or life.first.metadata.uid != pod.metadata.uid):
-            self._end(self._open.pop(pod.key), pod if not exists else life.versions[-1].what, DELETED)
+            self._end(self._open.pop(pod.key), pod if not exists else life.versions[-1].pod, DELETED)
             if not exists:
                 return True
             life = None
@@ -217,9 +230,8 @@ class _Builder:
             life = self._begin(pod, is_listed)
         if life.began is None and pod.spec.node_name:
             self._bind(life, pod, is_listed)
-        is_new = not life.endings and _read_by_scheduling(pod) != _read_by_scheduling(life.versions[-1].what)
-        if is_new and (not (pod.terminating or pod.finished) or not life.versions[-1].what.spec.node_name):
-            life.versions.append(self._seen(pod))
+        if not life.endings:
+            self._add_version(life, pod)
         if pod.terminating:
             self._end(life, pod, TERMINATING)
         if pod.finished:
@@ -227,7 +239,7 @@ class _Builder:
         return True
 
     def _begin(self, pod: Pod, is_listed: bool) -> Life:
-        life = self._open[pod.key] = Life([self._seen(pod)], is_listed)
+        life = self._open[pod.key] = Life([self._version(pod, pod)], is_listed)
         self.history.lives.append(life)
         if is_listed:
             return life
@@ -236,6 +248,15 @@ class _Builder:
         elif earlier := self._take((pod.namespace, pod.info.controller)):
             earlier.successor, life.follows = life, True
         return life
+
+    def _add_version(self, life: Life, pod: Pod) -> None:
+        last, is_ending = life.versions[-1], pod.terminating or pod.finished
+        shared = last.pod if is_ending or _is_alike(pod, last.pod) else pod
+        if shared is not last.pod or pod.spec.node_name != last.node or pod.status.start_time != last.started:
+            life.versions.append(self._version(pod, shared))
+
+    def _version(self, pod: Pod, shared: Pod) -> Version:
+        return Version(self.history.end, self._order, shared, pod.spec.node_name, pod.status.start_time)
 
     def _take(self, key: Hashable) -> Life | None:
         return waiting.popleft() if (waiting := self._awaiting.get(key)) else None
@@ -268,9 +289,14 @@ class _Builder:
         return "disrupted" if is_target or (has_lost_node and how != "Succeeded") else None
 
 
-def _read_by_scheduling(pod: Pod) -> object:
-    status = pod.status
-    return pod.metadata, pod.spec, pod.demand, status.start_time, status.resource_claim_statuses
+def _is_alike(pod: Pod, other: Pod) -> bool:
+    """Whether scheduling reads the same of two versions, apart from the node and the start time."""
+    return (
+        pod.metadata == other.metadata
+        and pod.demand == other.demand
+        and pod.status.resource_claim_statuses == other.status.resource_claim_statuses
+        and replace(pod.spec, node_name=other.spec.node_name) == other.spec
+    )
 
 
 def _place_of(pod: Pod) -> Hashable:

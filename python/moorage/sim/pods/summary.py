@@ -10,6 +10,7 @@ from typing import Any
 from msgspec.structs import astuple, replace
 
 from moorage._core import Meter
+from moorage._util.memory import collector_paused
 from moorage.kube.api.kinds import KubeNode
 from moorage.kube.batch.gpu_sharing import allocatable_of
 from moorage.kube.diagnosis.explanation import causes_of
@@ -29,6 +30,7 @@ _OUTCOMES: tuple[JobOutcome, ...] = ("running", "waiting", "abandoned", "evicted
 """A gang has the first of these that any member has."""
 
 
+@collector_paused()
 def summarise_pods(loop: PodLoop, *, by_final_state: bool, **description: Any) -> Result:
     """With `by_final_state`, a pod whose replacement is still pending does not count as placed.
 
@@ -56,7 +58,7 @@ def summarise_pods(loop: PodLoop, *, by_final_state: bool, **description: Any) -
         result,
         wait_reasons=dict(sum((Counter(each.counts()) for each in loop.samplers), Counter()).most_common()),
         mechanisms=dict(Counter(result.mechanisms) + Counter(earlier)),
-        placements={key: run.pod.spec.node_name for key, run in placed.items()},
+        placements={key: run.usage.node if run.usage else run.pod.spec.node_name for key, run in placed.items()},
         annotations={key: dict(run.annotations) for key, run in placed.items() if run.annotations},
         evicted=list(loop.victims),
         causes=causes,

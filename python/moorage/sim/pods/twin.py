@@ -8,7 +8,6 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from statistics import median_low
-from typing import Any
 
 from msgspec.structs import replace
 
@@ -20,7 +19,7 @@ from moorage.kube.controllers.daemons import belongs_to_node, node_of
 from moorage.kube.controllers.nodes import cordoned
 from moorage.kube.controllers.replacements import made_again
 from moorage.kube.recording.format import Header
-from moorage.kube.recording.history import DELETED, TERMINATING, Deletion, History, Life, Seen
+from moorage.kube.recording.history import DELETED, TERMINATING, Deletion, History, Life, Seen, Version
 from moorage.sim.metrics.decisions import Recorder
 from moorage.sim.model import NodeEvent
 from moorage.sim.pods.claims import Dependants
@@ -106,7 +105,9 @@ class Twin(PodLoop):
         start, factor = self._history.start, self._variation.compress
         return time if factor == 1 else round(start + (time - start) / factor, 6)
 
-    def _repeat(self, seen: Seen[Any], shift: float, action: Callable[..., object], *arguments: object) -> None:
+    def _repeat(
+        self, seen: Seen[str] | Version, shift: float, action: Callable[..., object], *arguments: object
+    ) -> None:
         self.at(seen.time if abs(shift) < _ROUNDING else round(seen.time + shift, 6), seen.order, action, *arguments)
 
     def _next_event(self) -> float | None:
@@ -117,6 +118,11 @@ class Twin(PodLoop):
         super()._process(now)
         if self._progress:
             self._progress(min(len(self.works), len(self._history.lives)), len(self._history.lives))
+
+    def end(self, run: Run, how: str) -> None:
+        super().end(run, how)
+        if how == DELETED and not run.is_evicted:
+            run.pod = run.work.pod  # A long recording's last versions would take much memory.
 
     def schedule(self) -> None:
         if not self._variation.as_recorded:
@@ -136,8 +142,10 @@ class Twin(PodLoop):
             return
         is_foreign = self.schedulers.is_foreign(pod)
         is_fixed = variation.as_recorded or (is_foreign and not has_lost_node)
-        if not (is_fixed or life.is_listed) or has_lost_node:
-            pod = _created_later(_on_node(pod, "" if has_lost_node else pod.spec.node_name), shift)
+        if has_lost_node:
+            pod = _on_node(pod, "")
+        if not is_fixed and abs(shift) >= _ROUNDING:
+            pod = _created_later(pod, shift)
         run = self.arrive(pod, work, is_fixed=is_fixed)
         run.life, run.run_time = life, self._run_time(life)
         if work is None:
@@ -151,7 +159,7 @@ class Twin(PodLoop):
             return
         self._dependants.add(pod)
         for index, version in enumerate(life.versions[1:], 1):
-            if not version.what.spec.node_name:
+            if not version.node:
                 self._repeat(version, shift, self._update, run, index, 0.0)
         if (last := life.chain()[-1]).ends_by_the_clock and all(each.is_fixed for each in run.work.runs[:-1]):
             for ending in last.endings:
@@ -188,9 +196,9 @@ class Twin(PodLoop):
     def _follow_recording(self, run: Run, life: Life, shift: float) -> None:
         """A pod is bound when the scheduler decided that, which may be before the recording shows it."""
         for index, version in enumerate(life.versions[1:], 1):
-            binds = version.what.spec.node_name and not life.versions[index - 1].what.spec.node_name
+            binds = version.node and not life.versions[index - 1].node
             seen = version._replace(time=life.began) if binds and life.began is not None else version
-            self._repeat(seen, shift, self._update_fixed, run, version.what)
+            self._repeat(seen, shift, self._update_fixed, run, version)
         for ending in life.endings:
             self._repeat(ending, shift, self._end_fixed, run, life, ending.what)
         if life.replacement is not None:
@@ -198,9 +206,10 @@ class Twin(PodLoop):
         if life.successor is not None:
             self._plan_arrival(life.successor, None, shift)
 
-    def _update_fixed(self, run: Run, pod: Pod) -> None:
+    def _update_fixed(self, run: Run, version: Version) -> None:
         if run.is_ending:
             return
+        pod = _on_node(version.pod, version.node, version.started)
         is_binding = run.started is None and pod.spec.node_name
         self.update(run, pod)
         if is_binding and run.work.is_counted:
@@ -223,13 +232,14 @@ class Twin(PodLoop):
         assert run.life is not None
         if run.is_ending or index <= run.version:
             return
-        run.version, pod = index, _on_node(run.life.versions[index].what, run.pod.spec.node_name)
-        annotations = Labels({**pod.metadata.annotations, **(run.annotations or {})})
-        created = run.pod.metadata.creation_timestamp
-        metadata = replace(pod.metadata, creation_timestamp=created, deletion_timestamp=None, annotations=annotations)
-        status = replace(pod.status, phase=run.pod.status.phase, start_time=_later(pod.status.start_time, shift))
-        self.update(run, Pod(metadata, pod.spec, status))
-        self._dependants.add(run.pod)
+        version, run.version = run.life.versions[index], index
+        pod = _on_node(version.pod, run.pod.spec.node_name, _later(version.started, shift))
+        if pod.metadata is not run.pod.metadata:
+            annotations = Labels({**pod.metadata.annotations, **(run.annotations or {})})
+            created = run.pod.metadata.creation_timestamp
+            pod = Pod(replace(pod.metadata, creation_timestamp=created, annotations=annotations), pod.spec, pod.status)
+        self.update(run, pod)
+        self._dependants.add(pod)
 
     def _placed(self, run: Run) -> None:
         life = run.life
@@ -242,7 +252,7 @@ class Twin(PodLoop):
             elif run.pod.spec.node_name == life.node and -_ROUNDING < life.began - self.now <= LATENCY_SECONDS:
                 run.origin = life.began
             for index, version in enumerate(life.versions[1:], 1):
-                if version.what.spec.node_name:
+                if version.node and not (version.pod is life.versions[index - 1].pod and version.started is None):
                     self._repeat(version, run.origin - life.began, self._update, run, index, run.origin - life.began)
         if run.run_time is None:
             return
@@ -395,15 +405,15 @@ def _usual_grace(lives: Sequence[Life]) -> float:
     return median_low([ending.time - life.cut_at for life, ending in freed if ending] or [0.0])
 
 
-def _on_node(pod: Pod, node: str) -> Pod:
+def _on_node(pod: Pod, node: str, started: datetime | None = None) -> Pod:
     """A version of a pod without what the real scheduler and kubelet wrote of its place."""
-    status = replace(pod.status, nominated_node_name="", start_time=pod.status.start_time if node else None)
+    status = replace(pod.status, nominated_node_name="", start_time=started)
     return Pod(pod.metadata, replace(pod.spec, node_name=node), status)
 
 
 def _created_later(pod: Pod, shift: float) -> Pod:
     created = _later(pod.metadata.creation_timestamp, shift)
-    return Pod(replace(pod.metadata, creation_timestamp=created), pod.spec, pod.status) if shift else pod
+    return Pod(replace(pod.metadata, creation_timestamp=created), pod.spec, pod.status)
 
 
 def _later(time: datetime | None, seconds: float) -> datetime | None:

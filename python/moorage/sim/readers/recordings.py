@@ -50,7 +50,7 @@ def read_recording(path: StrPath) -> History:
         # Of the pods at the start, those that run come first, so that a gang's pending members form one of their own.
         is_pending = not life.first.spec.node_name
         events.append((0 if life.is_listed else life.versions[0].order, is_pending, life, "arrive"))
-        bound = next((each.order for each in life.versions if each.what.spec.node_name), None)
+        bound = next((each.order for each in life.versions if each.node), None)
         events += [] if bound is None else [(bound if is_pending or not life.is_listed else 0, 0, life, "start")]
         events += [(each.order, 2, life, "end") for each in life.endings[:1]]
     for *_, life, step in sorted(events, key=itemgetter(0, 1)):
