@@ -25,6 +25,7 @@ plugins:
 # The service account gets the right to write only what these need.
 features:
   eviction: true
+  groupStatus: true
   volumes: true
   resourceClaims: true
 

@@ -60,6 +60,9 @@ spec:
             {{- else }}
             - --scheduler-name={{ .Values.schedulerName }}
             - --lease-namespace={{ .Release.Namespace }}
+            {{- if not .Values.features.groupStatus }}
+            - --no-group-status
+            {{- end }}
             {{- end }}
             {{- if .Values.recording.enabled }}
             - --record=/var/lib/moorage/{{ include "moorage.hasOneMount" . | empty | ternary "$(POD_NAME)" "recording" }}/

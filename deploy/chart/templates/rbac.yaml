@@ -52,6 +52,21 @@ rules:
     resources: [pods]
     verbs: [delete]
   {{- end }}
+  {{- if .Values.features.groupStatus }}
+  # The status that the controllers of PodGroups and Queues wait for. Volcano's PodGroup has no subresource for it.
+  - apiGroups: [scheduling.volcano.sh, scheduling.x-k8s.io]
+    resources: [podgroups, podgroups/status]
+    verbs: [patch]
+  - apiGroups: [scheduling.k8s.io]
+    resources: [podgroups/status]
+    verbs: [patch]
+  - apiGroups: [scheduling.volcano.sh]
+    resources: [queues]
+    verbs: [create]
+  - apiGroups: [scheduling.volcano.sh]
+    resources: [queues/status]
+    verbs: [patch]
+  {{- end }}
   {{- if .Values.features.volumes }}
   # Volumes that wait for their first consumer.
   - apiGroups: [""]

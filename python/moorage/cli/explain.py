@@ -13,6 +13,7 @@ from moorage import kube
 from moorage._util.memory import collector_paused
 from moorage.cli.options import (
     Arguments,
+    Context,
     KubeVersion,
     Plugins,
     SchedulerName,
@@ -36,6 +37,7 @@ def explain(
         ),
     ] = None,
     kubeconfig: Annotated[Path | None, Option(metavar="FILE", help="Read the objects from this live cluster.")] = None,
+    context: Context = None,
     pod: Annotated[
         str | None, Option(metavar="NAMESPACE/NAME", help="One pending pod. Without it, all are summed up by cause.")
     ] = None,
@@ -56,7 +58,9 @@ def explain(
         require_extra()
         from moorage.kube.live.reading import read_cluster
 
-        sources[:0] = read_cluster(kubeconfig)
+        sources[:0] = read_cluster(kubeconfig, context)
+    elif context:
+        raise InputError("--context needs --kubeconfig")
     elif not sources:
         raise InputError("give the objects with -f, or a live cluster with --kubeconfig")
     result: kube.Explanation | kube.Summary

@@ -8,7 +8,7 @@ from typing import Annotated
 from typer import Option
 
 from moorage._util.memory import collector_paused
-from moorage.cli.options import Arguments, KubeVersion, Plugins, with_arguments
+from moorage.cli.options import Arguments, Context, KubeVersion, Plugins, with_arguments
 from moorage.errors import InputError
 
 _NAME = re.compile(r"[a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?")
@@ -18,6 +18,7 @@ def kube(
     kubeconfig: Annotated[
         Path | None, Option(metavar="FILE", help="The cluster. Without it, the one that this pod runs in.")
     ] = None,
+    context: Context = None,
     scheduler_name: Annotated[
         str | None, Option(metavar="NAME", help="Bind the pods that have this spec.schedulerName. Default: moorage.")
     ] = None,
@@ -49,6 +50,10 @@ def kube(
     gang_seconds: Annotated[
         int, Option(metavar="N", min=0, help="How long a gang member's refused bind is tried again.")
     ] = 60,
+    group_status: Annotated[bool, Option(help="Write what the controllers of PodGroups and Queues wait for.")] = True,
+    charge_other_schedulers: Annotated[
+        bool, Option("--charge-other-schedulers", help="Count other schedulers' pods towards their queues.")
+    ] = False,
 ) -> None:
     """Schedule the pods of a live Kubernetes cluster."""
     plugins = with_arguments(plugin, arg)
@@ -68,6 +73,7 @@ def kube(
     serve(
         Settings(
             kubeconfig=kubeconfig,
+            context=context,
             scheduler_name="*" if is_of_all else scheduler_name,
             config=config,
             plugins=plugins,
@@ -78,6 +84,8 @@ def kube(
             lease_namespace=lease_namespace,
             lease_seconds=lease_seconds,
             gang_seconds=gang_seconds,
+            group_status=group_status,
+            charge_other_schedulers=charge_other_schedulers,
             dry_run=dry_run or shadow,
             shadow=shadow,
             record=_recording(record, rotate_minutes, keep_days),

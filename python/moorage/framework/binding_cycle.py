@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from moorage._core import Ask, Blocker, Decision, Engine, Node
 from moorage.errors import PluginError
+from moorage.framework.bind_hooks import BIND_HOOKS, BindHooks
 from moorage.framework.compile import CompiledPlugin
 from moorage.framework.plugin import Context, Wait
 from moorage.framework.reserve import PluginReservation, ReservedPlugins, run_all
@@ -70,6 +71,8 @@ class BindingCycle:
     def __init__(self, engine: Engine) -> None:
         self.reserved_plugins = ReservedPlugins()
         self.in_use = False
+        self.driver_binds = False
+        """Whether `bind` and `post_bind` are left to the caller, who gets them from `bind_hooks`."""
         self._engine = engine
         self._engine_output: deque[Any] = deque()
         self._caller_output: list[Any] = []
@@ -165,6 +168,11 @@ class BindingCycle:
                 self._unreserved.append(assumed)
         self.reserved_plugins.unreserve(keys)
 
+    def bind_hooks(self, key: str) -> BindHooks | None:
+        """Those of an allocation that has been announced, if its plugins have any."""
+        plugins = [it for it in self.reserved_plugins.reservations(key) if not BIND_HOOKS.isdisjoint(it.plugin.hooks)]
+        return BindHooks(self._engine, key, plugins) if plugins else None
+
     # Called by `Context`
 
     def waiting_for(self, plugin: Context) -> list[Ask]:
@@ -194,7 +202,8 @@ class BindingCycle:
             return False
         match output := self._engine_output.popleft():
             case Decision(kind="allocation", key=str(key), node=str(node)) if plugins := self._binding_plugins(key):
-                steps = deque((hook, it) for hook in _DECIDING_HOOKS for it in plugins if hook in it.plugin.hooks)
+                hooks = [hook for hook in _DECIDING_HOOKS if not (self.driver_binds and hook in BIND_HOOKS)]
+                steps = deque((hook, it) for hook in hooks for it in plugins if hook in it.plugin.hooks)
                 self._assumed[key] = _Assumed(key, node, output, plugins, steps)
                 self._runnable.append(self._assumed[key])
             case Decision(kind="release", key=str(key)) if key in self._assumed:
@@ -263,8 +272,9 @@ class BindingCycle:
         elif is_approved:
             self._forget(assumed)
             self._caller_output.append(assumed.decision.amended(self._engine.now(), False))
-            calls = (partial(it.call, "post_bind", ask, node) for it in assumed.reservations)
-            self._engine.run_read_only(partial(run_all, calls))
+            if not self.driver_binds:
+                calls = (partial(it.call, "post_bind", ask, node) for it in assumed.reservations)
+                self._engine.run_read_only(partial(run_all, calls))
 
     def _run_next_hook(self, assumed: _Assumed, ask: Ask, node: Node) -> None:
         hook, reservation = assumed.steps[0]

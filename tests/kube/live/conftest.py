@@ -10,6 +10,7 @@ from tests.kube.live.harness import ENVIRONMENT, Admin, Replica
 from tests.kube.live.neighbours import Kubelet, component, controller_manager
 from tests.kube.live.proxy import Proxy
 
+CLASSES = "/apis/scheduling.k8s.io/v1/priorityclasses"
 MANIFEST = Path(__file__).parents[3] / "deploy" / "moorage.yaml"
 ADMISSION_POLICIES = (
     "--feature-gates=MutatingAdmissionPolicy=true",
@@ -68,6 +69,14 @@ def kube_scheduler(plane, admin):
 def kubelet(plane, admin):
     with Kubelet(plane) as kubelet:
         yield kubelet
+
+
+@pytest.fixture
+def urgent(admin):
+    """The part of a pod's spec that gives it a high priority."""
+    if not admin.exists(f"{CLASSES}/urgent"):
+        admin.send("POST", CLASSES, {"metadata": {"name": "urgent"}, "value": 100})
+    return {"priorityClassName": "urgent"}
 
 
 @pytest.fixture

@@ -18,6 +18,7 @@ from benches.peers.control_plane import HOST
 from moorage import MoorageError
 from moorage.kube.live import api
 from tests.kube.live.endpoints import UNSPECIFIED, Certificate, Endpoint, HttpProxy, SocksProxy, server_tls, serving
+from tests.kube.live.harness import moorage
 
 ROOT = Certificate("root", is_authority=True)
 MIDDLE = Certificate("middle", ROOT, is_authority=True)
@@ -159,6 +160,11 @@ def test_impersonation(site):
 def test_a_context_can_be_named(site):
     assert site.write().agree("other") == {"authorization": "Bearer other"}
     assert "did you mean 'other'" in site.refusal("othre")
+    for command in (["explain"], ["status"], ["whatif"], ["kube", "--dry-run"]):
+        assert (
+            "not a Kubernetes API server" in moorage(*command, "--kubeconfig", site.path, "--context", "other").stderr
+        )
+        assert {each["authorization"] for each in site.take()} == {"Bearer other"}
 
 
 def test_which_of_several_credentials_counts(site):

@@ -45,7 +45,7 @@ def install(plane, admin, start, tmp_path):
 def test_a_release_with_the_fewest_rights_binds_by_its_plugin_and_survives_an_upgrade(admin, plane, install):
     config = {"dialect": "kubernetes", "preemption": "none", "plugins": ["policy.py"], "queues": [{"name": "default"}]}
     config["queues"][0]["resources"] = {"max": {"cpu": 1}}
-    features = {"eviction": False, "volumes": False, "resourceClaims": False}
+    features = {"eviction": False, "groupStatus": False, "volumes": False, "resourceClaims": False}
     values = {"config": config, "features": features, "plugins": {"files": {"policy.py": LAST_NODE}}}
     for name in ("n1", "n2"):
         admin.node(name)

@@ -1,14 +1,129 @@
 """moorage beside the real kube-controller-manager and kube-scheduler."""
 
-from tests.kube.live.harness import until
-from tests.kube.live.neighbours import RUN_SECONDS
+from threading import Event
+
+import pytest
+
+from tests.kube.live.harness import JOBS, PODS, TIMEOUT, until
+from tests.kube.live.neighbours import EXIT_CODE, RUN_SECONDS
+
+THEIRS = {"schedulerName": "default-scheduler"}
+GANG = {
+    "yunikorn.apache.org/task-group-name": "worker",
+    "yunikorn.apache.org/task-groups": '[{"name": "worker", "minMember": 8}]',
+}
+"""It has more members than the default `backoffLimit` allows failures."""
 
 
-def test_a_job_runs_to_its_end_beside_another_schedulers_pod(admin, start, controllers, kube_scheduler, kubelet):
-    admin.node("a", cpu=3)
-    admin.pod("theirs", schedulerName="default-scheduler")
-    until(lambda: kubelet.running() == ["theirs"])
+def members(kubelet):
+    return [name for name in kubelet.running() if name.startswith("train")]
+
+
+def failures(admin):
+    return admin.send("GET", f"{JOBS}/train")["status"].get("failed", 0)
+
+
+def test_the_room_that_kube_scheduler_clears_is_left_to_its_preemptor(admin, start, kube_scheduler, kubelet, urgent):
     start()
-    admin.job("train", pods=4, annotations={RUN_SECONDS: "0.1"})
-    until(lambda: "Complete" in admin.job_conditions("train"))
+    for number in range(20):
+        admin.node(node := f"n{number}", cpu=2)
+        here = {"cpu": 2, "nodeSelector": {"kubernetes.io/hostname": node}}
+        # Half of the victims are moorage's own, and half of each kind leave at once.
+        admin.pod(f"victim-{number}", nodeName=node, **here, **(THEIRS if number % 2 else {}))
+        admin.pod(f"waiting-{number}", **here)
+    until(lambda: len(kubelet.running()) == 20)
+    for numbers, kubelet.grace_seconds in ((range(10), 0), (range(10, 20), 0.3)):
+        for number in numbers:
+            admin.pod(
+                f"urgent-{number}", cpu=2, nodeSelector={"kubernetes.io/hostname": f"n{number}"}, **THEIRS, **urgent
+            )
+        until(lambda: not any(name == f"victim-{it}" for name in admin.pods() for it in numbers))  # noqa: B023
+    expected = {f"urgent-{it}": f"n{it}" for it in range(20)}
+    until(lambda: sum(map(bool, admin.placements().values())) >= 20)
+    assert {name: node for name, node in admin.placements().items() if node} == expected
     assert not kubelet.rejected
+    admin.delete("urgent-0")
+    until(lambda: admin.node_of("waiting-0"))
+
+
+def test_cleared_room_is_kept_for_a_late_nomination_but_not_for_ever(admin, start):
+    for name in "ab":
+        admin.node(name, cpu=1)
+        admin.pod(f"victim-{name}", nodeName=name, **THEIRS)
+        admin.pod(f"waiting-{name}", nodeSelector={"kubernetes.io/hostname": name})
+    admin.pod("preemptor", **THEIRS)
+    start()
+    condition = {"type": "DisruptionTarget", "status": "True", "reason": "PreemptionByScheduler"}
+    for name in "ab":
+        admin.send("PATCH", f"{PODS}/victim-{name}/status", {"status": {"conditions": [condition]}})
+        admin.delete(f"victim-{name}")
+    admin.pod("marker", cpu=0)
+    until(lambda: admin.node_of("marker"))
+    admin.send("PATCH", f"{PODS}/preemptor/status", {"status": {"nominatedNodeName": "a"}})
+    until(lambda: admin.node_of("waiting-b"))
+    assert not admin.node_of("waiting-a")
+    admin.send("PATCH", f"{PODS}/preemptor/status", {"status": {"nominatedNodeName": None}})
+    until(lambda: admin.node_of("waiting-a"))
+
+
+def test_another_schedulers_pods_can_be_charged_to_a_queue(admin, start, tmp_path):
+    (config := tmp_path / "config.yaml").write_text("queues: [{name: lab, resources: {max: {cpu: 2}}}]")
+    admin.node("n1", cpu=8)
+    admin.pod("theirs", cpu=2, nodeName="n1", labels={"queue": "root.lab"}, **THEIRS)
+    admin.pod("ours", labels={"queue": "root.lab"})
+    start("--config", config, "--charge-other-schedulers")
+    assert "root.lab" in until(lambda: admin.condition("ours").get("message"))
+    admin.delete("theirs")
+    until(lambda: admin.node_of("ours"))
+
+
+@pytest.mark.parametrize("mode", ["NonIndexed", "Indexed"])
+def test_a_job_completes_after_its_gang_is_evicted_three_times(admin, start, controllers, kubelet, urgent, mode):
+    admin.node("n1", cpu=8)
+    start()
+    admin.job("train", pods=8, annotations=GANG, completionMode=mode)
+    lives = set()
+    for _ in range(3):
+        lives.update(until(lambda: len(found := members(kubelet)) == 8 and lives.isdisjoint(found) and found))
+        admin.pod("urgent", **urgent)
+        until(lambda: kubelet.running() == ["urgent"])
+        admin.delete("urgent")
+    kubelet.finish(*until(lambda: len(found := members(kubelet)) == 8 and lives.isdisjoint(found) and found))
+    until(lambda: "Complete" in admin.job_conditions("train"))
+    assert (len(lives), failures(admin)) == (24, 0)
+
+
+def test_a_pod_that_fails_by_itself_still_counts(admin, start, controllers, kubelet):
+    admin.node("n1")
+    start()
+    admin.job("train", annotations={RUN_SECONDS: "0", EXIT_CODE: "1"}, backoffLimit=0)
+    until(lambda: "Failed" in admin.job_conditions("train"))
+
+
+@pytest.mark.parametrize(("method", "passed"), [("PATCH", 3), ("DELETE", 0), ("DELETE", 3)])
+def test_the_next_leader_finishes_an_eviction(admin, proxy, start, controllers, kubelet, urgent, method, passed):
+    admin.node("n1", cpu=8)
+    replica = start("--no-leader-elect")
+    admin.job("train", pods=8, annotations=GANG)
+    victims = until(lambda: len(found := members(kubelet)) == 8 and found)
+    stuck, killed = [], Event()
+
+    def rule(seen):
+        if seen.method == method and any(name in seen.path for name in victims[passed:]):
+            stuck.append(seen)
+            return killed.wait(TIMEOUT) and 503
+        return None
+
+    proxy.rule = rule
+    admin.pod("urgent", **urgent)
+    until(lambda: stuck and (method == "DELETE" or admin.condition(victims[0], "DisruptionTarget")))
+    if method == "PATCH":
+        assert members(kubelet) == victims
+    replica.kill()
+    proxy.rule = lambda seen: None
+    killed.set()
+    admin.delete("urgent")
+    start("--no-leader-elect")
+    kubelet.finish(*until(lambda: len(found := members(kubelet)) == 8 and set(victims).isdisjoint(found) and found))
+    until(lambda: "Complete" in admin.job_conditions("train"))
+    assert failures(admin) == 0

@@ -10,7 +10,6 @@ from tests.kube.live.harness import CARD_MIB, GPU_INDEX, GPU_MEMORY, NODES, PODS
 
 pytestmark = pytest.mark.xdist_group("live")
 
-CLASSES = "/apis/scheduling.k8s.io/v1/priorityclasses"
 GROUPS = "/apis/scheduling.x-k8s.io/v1alpha1/namespaces/default/podgroups"
 
 FRAGILE = """
@@ -21,13 +20,6 @@ class Fragile(Plugin):
         if "poison" in ask.tags:
             raise ValueError("cannot bear it")
 """
-
-
-@pytest.fixture
-def urgent(admin):
-    if not admin.exists(f"{CLASSES}/urgent"):
-        admin.send("POST", CLASSES, {"metadata": {"name": "urgent"}, "value": 100})
-    return {"priorityClassName": "urgent"}
 
 
 def add_gang(admin, name, members):

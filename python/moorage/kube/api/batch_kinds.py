@@ -66,9 +66,14 @@ class VolcanoGroupSpec(Model, frozen=True):
     sub_group_policy: tuple[Any, ...] = ()
 
 
+class VolcanoGroupStatus(Model, frozen=True):
+    phase: str = ""
+
+
 @register(GROUP, "PodGroup", namespaced=True)
 class VolcanoGroup(KubeObject, frozen=True):
     spec: VolcanoGroupSpec = field(default_factory=VolcanoGroupSpec)
+    status: VolcanoGroupStatus = VolcanoGroupStatus()
 
 
 class CoschedulingSpec(Model, frozen=True):

@@ -32,9 +32,14 @@ class Store:
     def everything(self) -> list[KubeObject]:
         return [each for kind in list(self._objects) for each in self.all(kind)]
 
-    def watch(self, kind: type[_Object], watcher: Callable[[_Object | None, _Object | None], None]) -> None:
-        """Call `watcher(old, new)` after each change. `old` is None for a new object, `new` for a deleted one."""
-        self._watchers[kind].append(watcher)
+    def watch(
+        self, kind: type[_Object], watcher: Callable[[_Object | None, _Object | None], None], *, first: bool = False
+    ) -> None:
+        """Call `watcher(old, new)` after each change. `old` is None for a new object, `new` for a deleted one.
+
+        A watcher that goes `first` sees every change, even one at which another raises.
+        """
+        self._watchers[kind] = [watcher, *self._watchers[kind]] if first else [*self._watchers[kind], watcher]
 
     def put(self, new: KubeObject) -> None:
         kind, namespace, name = type(new), new.namespace, new.metadata.name

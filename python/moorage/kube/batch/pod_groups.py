@@ -23,11 +23,11 @@ GROUP_KINDS = (VolcanoGroup, CoschedulingGroup, KubeGroup, Workload, ReplicaSet,
 """The kinds that can define a gang."""
 
 _VOLCANO_GROUP = ("scheduling.k8s.io/group-name", "scheduling.volcano.sh/group-name")
-_VOLCANO_QUEUE = "scheduling.volcano.sh/queue-name"
+VOLCANO_QUEUE = "scheduling.volcano.sh/queue-name"
 _VOLCANO_MINIMUM = "scheduling.volcano.sh/group-min-member"
 _VOLCANO_ROLE = "volcano.sh/task-spec"
 _VOLCANO_PREEMPTABLE = "volcano.sh/preemptable"
-_COSCHEDULING_GROUP = "scheduling.x-k8s.io/pod-group"
+COSCHEDULING_GROUP = "scheduling.x-k8s.io/pod-group"
 _OWNERS: Mapping[str, type[KubeObject]] = {"ReplicaSet": ReplicaSet, "StatefulSet": StatefulSet}
 _NAMESPACE_TAGS = {
     "parentqueue": "namespace.parentqueue",
@@ -39,7 +39,7 @@ _YUNIKORN_KEYS = ("app-id", "queue", "username", "user.info", "task-groups", "ta
 # Every key of a pod's labels or annotations that can by itself make `read_group_info` depart from its default.
 _CONVENTIONS = frozenset(
     (
-        *(*_VOLCANO_GROUP, _VOLCANO_QUEUE, _VOLCANO_PREEMPTABLE, _COSCHEDULING_GROUP),
+        *(*_VOLCANO_GROUP, VOLCANO_QUEUE, _VOLCANO_PREEMPTABLE, COSCHEDULING_GROUP),
         *("queue", "applicationId", "spark-app-selector", *(YUNIKORN + key for key in _YUNIKORN_KEYS)),
     )
 )
@@ -109,7 +109,7 @@ def read_group_info(pod: Pod, store: Store, *, volcano_by_default: bool) -> PodG
         return _workload(info, pod, store)
     if name := volcano_group(pod):
         return _volcano(info, pod, name, store)
-    if name := pod.metadata.labels.get(_COSCHEDULING_GROUP):
+    if name := pod.metadata.labels.get(COSCHEDULING_GROUP):
         found = store.get(CoschedulingGroup, name, pod.namespace)
         info = _in_group(info, (CoschedulingGroup, pod.namespace, name), "Coscheduling", found)
         return info if found is None else _with_gang(info, Gang(found.spec.min_member))
@@ -135,9 +135,7 @@ def volcano_group(pod: Pod) -> str | None:
 
 
 def names_volcano(pod: Pod) -> bool:
-    return (
-        pod.spec.scheduler_name == "volcano" or _VOLCANO_QUEUE in pod.metadata.annotations or bool(volcano_group(pod))
-    )
+    return pod.spec.scheduler_name == "volcano" or VOLCANO_QUEUE in pod.metadata.annotations or bool(volcano_group(pod))
 
 
 def allows_preemption(thing: KubeObject) -> bool:
@@ -196,7 +194,7 @@ def _workload(info: PodGroupInfo, pod: Pod, store: Store) -> PodGroupInfo:
 def _volcano(info: PodGroupInfo, pod: Pod, name: str, store: Store) -> PodGroupInfo:
     found = store.get(VolcanoGroup, name, pod.namespace)
     info = _in_group(info, (VolcanoGroup, pod.namespace, name), "Volcano", found)
-    queue = pod.metadata.annotations.get(_VOLCANO_QUEUE) if found is None else found.spec.queue
+    queue = pod.metadata.annotations.get(VOLCANO_QUEUE) if found is None else found.spec.queue
     info = info._replace(app=info.app._replace(queue=queue or None), for_volcano=True)
     if found is None:
         return info
@@ -223,7 +221,7 @@ def _volcano_without_group(info: PodGroupInfo, pod: Pod, store: Store) -> PodGro
     """The group that Volcano's controller would make: one for the pod's controller, or else for the pod."""
     owner, namespace = pod.info.controller, pod.namespace
     name = f"{namespace}/{owner.name} ({owner.kind})" if owner else pod.key
-    app = info.app._replace(id=name, queue=pod.metadata.annotations.get(_VOLCANO_QUEUE) or None)
+    app = info.app._replace(id=name, queue=pod.metadata.annotations.get(VOLCANO_QUEUE) or None)
     info = PodGroupInfo(app, for_volcano=True, preemptable=info.preemptable, gated_reason=info.gated_reason)
     if owner is None or (kind := _OWNERS.get(owner.kind)) is None:
         return info

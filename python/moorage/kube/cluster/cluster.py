@@ -1,7 +1,10 @@
 """A Kubernetes cluster, mirrored into a scheduler."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cached_property
 from typing import Any
+
+from msgspec.structs import replace
 
 from moorage._core import Decision
 from moorage._util.memory import collector_paused
@@ -15,9 +18,11 @@ from moorage.kube.api.index import Index
 from moorage.kube.api.kinds import DisruptionBudget, KubeNode, Namespace, Pod, PriorityClass
 from moorage.kube.api.objects import KubeObject, decode
 from moorage.kube.api.replicas import original_of
+from moorage.kube.batch.admission import Admission
 from moorage.kube.batch.daemons import daemon_node
 from moorage.kube.batch.durations import duration_fault
 from moorage.kube.batch.gpu_sharing import allocatable_of, assigned_gpus, device_annotations
+from moorage.kube.batch.group_pods import GroupIndex
 from moorage.kube.batch.job_names import JobNames
 from moorage.kube.batch.membership import Memberships
 from moorage.kube.batch.pod_groups import GROUP_KINDS, namespace_tags
@@ -47,7 +52,8 @@ class Cluster:
         plugins: Added to every profile. A subclass of a default plugin takes its place.
         kube_version: The kube-scheduler to agree with where versions differ, such as `"1.34"`. The newest by default.
         scheduler_name: Place only the pods that name this scheduler, or a profile other than `default-scheduler`.
-            The others merely occupy their nodes.
+            The others merely occupy the nodes that they are bound or nominated to.
+        charge_other_schedulers: Count those pods towards their queues once they are bound. They are still not evicted.
         options: Further arguments of `Scheduler`.
     """
 
@@ -58,6 +64,7 @@ class Cluster:
         *,
         kube_version: str | None = None,
         scheduler_name: str | None = None,
+        charge_other_schedulers: bool = False,
         **options: Any,
     ) -> None:
         self.store = ClusterStore(kube_version)
@@ -72,6 +79,7 @@ class Cluster:
             self.queues,
             is_ours=None if scheduler_name is None else lambda pod: self.profile_of(pod) is not None,
             volcano_by_default=resolved.dialect == "volcano",
+            charges_others=charge_other_schedulers,
         )
         self.memberships = Memberships(self._group_reader.read)
         scheduler = PodScheduler(self.queues.config, everywhere, **options)
@@ -91,6 +99,7 @@ class Cluster:
         self._gated: dict[str, str] = {}
         self._budgets = Budgets()
         self._bound_to: Index[str, str, Pod] = Index()
+        """By their node or, without one, their nominated node."""
         self._pods_by_class: Index[str, str, Pod] = Index()
         """By the PriorityClass that they name. Those that take the global default are under the empty name."""
         self.store.watch(Pod, self._pod_changed)
@@ -101,6 +110,16 @@ class Cluster:
         self.store.watch(Namespace, self._namespace_changed)
         for kind in GROUP_KINDS:
             self.store.watch(kind, self._group_changed)
+
+    @cached_property
+    def groups(self) -> GroupIndex:
+        """The pods of each PodGroup. They are counted from the first use on, which most clusters never make."""
+        is_volcano = self.queues.config.dialect == "volcano"
+        return GroupIndex(self.store, lambda pod: self.profile_of(pod) is not None, volcano_by_default=is_volcano)
+
+    @cached_property
+    def admission(self) -> Admission:
+        return Admission(self.store, self.queues, self.groups)
 
     def apply(self, new: KubeObject | Mapping[str, Any]) -> None:
         """Add or update an object, decoded or as parsed JSON. One of an unknown kind is ignored."""
@@ -214,15 +233,15 @@ class Cluster:
         if old is not None:
             if self._jobs:
                 self._jobs.pod_changed(old, new)
-            self._bound_to.discard(old.spec.node_name, key)
+            self._bound_to.discard(old.spec.node_name or old.status.nominated_node_name, key)
             self._pods_by_class.discard(old.spec.priority_class_name, key)
             if new is None or new.metadata.uid != old.metadata.uid:
                 self._gated.pop(key, None)
                 self._pods.remove(key)
         if new is not None:
             spec = new.spec
-            if spec.node_name:
-                self._bound_to.add(spec.node_name, key, new)
+            if node_name := spec.node_name or new.status.nominated_node_name:
+                self._bound_to.add(node_name, key, new)
             if spec.priority_class_name or spec.priority is None:
                 self._pods_by_class.add(spec.priority_class_name, key, new)
             self._budgets.add(new)
@@ -352,12 +371,20 @@ class Cluster:
             # An assumed pod stays on its node even if its group or queue becomes unusable.
             if not gated and (refusal := self.memberships.gated_reason(pod)):
                 gated = None if self._pods.is_placed(key) else refusal
-        if gated or finished or (node_name and node is None):
+            # Another scheduler has cleared room for this pod, or is about to bind it there.
+            if profile is None and not pod.terminating and (node_name := pod.status.nominated_node_name):
+                node, pod = (
+                    self.store.get(KubeNode, node_name),
+                    replace(pod, spec=replace(pod.spec, node_name=node_name)),
+                )
+        if finished or (node is None if node_name else gated):
             self._pods.remove(key)
         else:
             value, may_preempt = priority or (0, False)
             membership, info = self.memberships.membership(pod), self.memberships.group_info(pod)
             of_group = self._group_reader.priority_of_group(info) if info and info.defined_by else None
+            is_charged = profile is None and self._scheduler_name is not None and membership is not None
+            is_opted_out = membership is not None and not (membership.preemptable or is_charged)
             request = PodRequest(
                 pod=pod,
                 membership=membership,
@@ -368,10 +395,11 @@ class Cluster:
                 budgets=self._budgets.covering(pod),
                 gpus=assigned_gpus(pod, node),
                 member_priority=None if of_group is None else value,
-                allow_reclaim=bool(membership and not (membership.preemptable or self._group_reader.is_protected(pod))),
-                required_node=daemon_node(pod) if self._pins_daemons else None,
+                allow_reclaim=is_opted_out and not self._group_reader.is_protected(pod),
+                # YuniKorn's policy spares only the pods that require their node.
+                required_node=node_name if is_charged else daemon_node(pod) if self._pins_daemons else None,
             )
-            gated = self._pods.add(request) if is_new else self._pods.put(request)
+            gated = (self._pods.add(request) if is_new else self._pods.put(request)) or gated
         if gated:
             self._gated[key] = gated
         elif key in self._gated:

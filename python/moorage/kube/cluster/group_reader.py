@@ -23,19 +23,26 @@ class GroupReader:
     """`is_ours` tells this scheduler's pods from the others. Without it, the reader stands in for every scheduler."""
 
     def __init__(
-        self, store: Store, queues: Queues, *, is_ours: Callable[[Pod], bool] | None, volcano_by_default: bool
+        self,
+        store: Store,
+        queues: Queues,
+        *,
+        is_ours: Callable[[Pod], bool] | None,
+        volcano_by_default: bool,
+        charges_others: bool,
     ) -> None:
         self._store = store
         self._queues = queues
         self._is_ours = is_ours
+        self._charges_others = charges_others
         self._volcano_by_default = volcano_by_default
         self._defaults = Memo(self._read_default)
 
     def read(self, pod: Pod) -> PodGroupInfo | None:
-        """None for another scheduler's pod."""
+        """None for another scheduler's pod, unless it is charged to a queue."""
         if self._is_ours is not None:
             if not self._is_ours(pod):
-                return None
+                return self._read_other(pod) if self._charges_others else None
         # Every pod is ours and so evictable, but Volcano evicts only its own pods.
         elif self._volcano_by_default and pod.spec.node_name and not names_volcano(pod):
             return None
@@ -59,6 +66,14 @@ class GroupReader:
     def forget(self) -> None:
         """Must be called when a Namespace, a PriorityClass or the queues have changed."""
         self._defaults.clear()
+
+    def _read_other(self, pod: Pod) -> PodGroupInfo | None:
+        """Another scheduler's pod is in the queue that it would have, but in no gang or application of ours."""
+        if not pod.spec.node_name or pod.finished or pod.namespace == "kube-system":
+            return None
+        info = self._read(pod)
+        app = info.app._replace(id=f"{info.app.id} (other schedulers)", gang=None)
+        return info._replace(app=app, role=None, preemptable=False)
 
     def _read_default(self, key: tuple[str, str]) -> PodGroupInfo:
         """The info of all pods that use no convention and have this namespace and PriorityClass."""

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from moorage._core import Ask, Resources
+from moorage.framework.bind_hooks import BindHooks
 from moorage.scheduler import Amounts, Scheduler
 
 
@@ -38,6 +39,13 @@ class PodScheduler(Scheduler):
     def amend_pod(self, key: str, started: float | None, budgets: Sequence[str], data: object) -> None:
         """Replace the start time (if given), the disruption budgets and the data of a pod that stays on its node."""
         self._engine.amend(key, started, budgets, data)
+
+    def defer_bind_hooks(self) -> None:
+        """From now on `schedule` leaves `bind` and `post_bind` to the caller, who sends the Binding."""
+        self._binding_cycle.driver_binds = True
+
+    def bind_hooks(self, key: str) -> BindHooks | None:
+        return self._binding_cycle.bind_hooks(key)
 
     def remember_jobs(self) -> None:
         """Keep the history of every job that ends, not only of victims: the engine cannot tell why a pod went."""

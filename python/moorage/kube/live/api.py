@@ -135,7 +135,7 @@ class Api:
             self._sender = self._sender or DirectSender(self._session, self._credentials)
             async with asyncio.timeout(REQUEST_SECONDS):
                 answer = await self._sender.send(
-                    method, path, msgspec.json.encode(body), content_type, self._check_lease
+                    method, path, msgspec.json.encode(body), content_type, self.check_lease
                 )
         except (aiohttp.ClientError, OSError, ValueError) as cause:
             self.on_response(method, 0)
@@ -152,6 +152,10 @@ class Api:
             api = Api(self._kubeconfig, self._credentials, session)
             api.on_response = self.on_response
             yield api
+
+    def check_lease(self) -> None:
+        if not self.is_leading():
+            raise ApiError("this replica no longer holds the lease")
 
     async def wait_while_throttled(self) -> None:
         """Wait until the last Retry-After has run out, whichever request it answered."""
@@ -198,10 +202,6 @@ class Api:
             await self._renew()
         cause = _CAUSES.get(response.status, "the API server refuses")
         return ApiError(f"{cause}: {message} ({response.status} to {request})", response.status, retry_after)
-
-    def _check_lease(self) -> None:
-        if not self.is_leading():
-            raise ApiError("this replica no longer holds the lease")
 
     async def _renew_if_due(self) -> None:
         if time.time() >= self._credentials.expires:

@@ -7,15 +7,16 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections import Counter
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass, field
 from typing import Any
 
 from moorage._core import Decision
+from moorage.errors import PluginError
+from moorage.framework.plugin import SKIP
 from moorage.kube.api.kinds import Pod
-from moorage.kube.diagnosis.overview import Eviction
 from moorage.kube.live.api import CONFLICT, NOT_FOUND, TOO_MANY_REQUESTS, ApiError, Backoff, permanent_error, timestamp
+from moorage.kube.live.evictor import GANG_INCOMPLETE, PREEMPTED, Evictor
 from moorage.kube.live.logs import log
 from moorage.kube.live.monitoring import Monitor
 from moorage.kube.live.prebind import PreBinder
@@ -24,8 +25,8 @@ from moorage.kube.live.writer import PodRef, Writer
 from moorage.kube.recording.session import ClusterSession
 from moorage.kube.storage.store import Choices
 
-CONCURRENT_EVICTIONS = 8
-"""Fewer than the write slots, so that a preemptor's many victims leave slots for binds."""
+PLUGIN_BIND_SECONDS = 30.0
+"""How long after a plugin's `bind` the pod may still be without a node."""
 
 
 @dataclass(slots=True)
@@ -55,6 +56,7 @@ class Binder:
         spawn: Callable[[Coroutine[Any, Any, None]], asyncio.Task[None]],
         wake: Callable[[], None],
         gang_seconds: float,
+        on_evicted: Callable[[Pod, str], None],
     ) -> None:
         self._session = session
         self._writer = writer
@@ -67,8 +69,9 @@ class Binder:
         self._binds: dict[str, _Bind] = {}
         self._gang_binds: dict[str, dict[str, _Bind]] = {}
         """Each gang's binds by pod key, kept until all of them have ended."""
-        self._eviction_slots = asyncio.Semaphore(CONCURRENT_EVICTIONS)
         self._tasks: set[asyncio.Task[None]] = set()
+        self._evictor = Evictor(session, writer, monitor, self._start, on_evicted)
+        self._evictor.resume()
 
     def execute(self, decision: Decision) -> None:
         assert decision.key is not None
@@ -89,16 +92,18 @@ class Binder:
             # The victim's Binding has not been sent, so it can go back to pending instead of being deleted.
             self._unassume(unsent, decision.reason or "preempted")
         else:
-            self._start(self._evict(ref, "PreemptionByScheduler", decision.reason or "preempted"))
+            self._evictor.evict(ref, PREEMPTED, decision.reason or "preempted")
 
     async def drain(self, seconds: float) -> None:
         """Wait for the binds and evictions under way."""
-        if self._tasks:
-            await asyncio.wait(self._tasks, timeout=seconds)
+        deadline = time.monotonic() + seconds
+        while self._tasks and time.monotonic() < deadline:  # A task may start others.
+            await asyncio.wait(self._tasks, timeout=deadline - time.monotonic())
 
-    def _start(self, work: Coroutine[Any, Any, None]) -> None:
+    def _start(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         self._tasks.add(task := self._spawn(work))
         task.add_done_callback(self._tasks.discard)
+        return task
 
     async def _bind(self, bind: _Bind) -> None:
         backoff, in_doubt, logged_status = Backoff(), False, -1
@@ -128,6 +133,8 @@ class Binder:
         async with self._writer:
             if outcome := self._cached_outcome(bind):
                 return outcome
+            if not bind.sent and self._is_bound_by_plugin(bind):
+                return "bound"
             # The resource version makes the bind fail if anyone, such as a new leader, has changed the pod.
             version = bind.version or self._status.version(bind.pod.key)
             metadata = {"name": bind.pod.key.partition("/")[2], "uid": bind.pod.uid, "resourceVersion": version}
@@ -146,6 +153,39 @@ class Binder:
                     raise permanent_error(str(error)) from None
                 raise
         return "bound"
+
+    def _is_bound_by_plugin(self, bind: _Bind) -> bool:
+        """Run the `bind` hooks. False if all have skipped, which leaves the Binding to this class."""
+        self._writer.api.check_lease()
+        try:
+            reply = self._session.bind(bind.pod.key)
+        except PluginError as error:
+            self._monitor.faults.inc()
+            raise permanent_error(str(error)) from None
+        if isinstance(reply, str):
+            raise permanent_error(reply)
+        if reply is not SKIP:
+            bind.sent = True
+            self._spawn(self._check_plugin_bind(bind))
+        return bind.sent
+
+    async def _check_plugin_bind(self, bind: _Bind) -> None:
+        """Free the room of a pod that a plugin claims to have bound and has not, which would stay assumed for ever."""
+        key, reason = bind.pod.key, "a plugin's bind has returned None without binding the pod; it should return SKIP"
+
+        def is_still_assumed() -> bool:
+            pod, ask = self._session.pod(key), self._session.ask(key)
+            is_unbound = pod is not None and pod.metadata.uid == bind.pod.uid and not pod.spec.node_name
+            return is_unbound and key not in self._binds and ask is not None and ask.node == bind.node
+
+        while True:
+            await asyncio.sleep(PLUGIN_BIND_SECONDS)
+            if not is_still_assumed() or await self._fence(bind):
+                break
+        if is_still_assumed():
+            log("warning", "a bind failed", pod=key, node=bind.node, error=reason)
+            self._writer.event(bind.pod, "FailedScheduling", reason)
+            self._unassume(bind, reason)
 
     def _cached_outcome(self, bind: _Bind) -> str | None:
         """The bind's result if the watch or a later decision has already determined it, and otherwise None."""
@@ -210,6 +250,7 @@ class Binder:
         bind.result = result
         if self._binds.get(bind.pod.key) is bind:
             del self._binds[bind.pod.key]
+            self._session.end_bind(bind.pod.key, is_bound=result == "bound")
         self._monitor.binds.labels(result).inc()
         if result == "bound":
             self._monitor.bind.observe(time.monotonic() - bind.decided_at)
@@ -226,31 +267,7 @@ class Binder:
             return
         cluster, bound = self._session.cluster, {key for key, each in binds.items() if each.result == "bound"}
         placed = (it for it in cluster.store.all(Pod) if (it.spec.node_name or it.key in bound) and not it.finished)
-        members = [it for it in map(cluster.memberships.membership, placed) if it and it.app.id == app]
-        if members and (gang := members[0].app.gang):
-            roles = Counter(each.role for each in members)
-            if len(members) < gang.min_members or any(roles[role] < count for role, count in gang.roles):
-                message = f"{refused[0]} of its gang was not bound"
-                for key in sorted(bound):
-                    self._start(self._evict(binds[key].pod, "GangIncomplete", message))
-
-    async def _evict(self, victim: PodRef, reason: str, message: str) -> None:
-        """Set the victim's DisruptionTarget condition and delete it. Its room is freed when the watch sees it go."""
-        condition = {"type": "DisruptionTarget", "status": "True", "reason": reason, "message": message}
-        backoff = Backoff()
-        while (pod := self._session.pod(victim.key)) and pod.metadata.uid == victim.uid and not pod.terminating:
-            try:
-                async with self._eviction_slots, self._writer:
-                    condition["lastTransitionTime"] = timestamp()
-                    await self._writer.patch_status(victim, {"conditions": [condition]})
-                    await self._writer.send("DELETE", victim.path(), {"preconditions": {"uid": victim.uid}})
-            except ApiError as error:
-                if error.status != NOT_FOUND:
-                    log("warning", "an eviction failed and will be tried again", pod=victim.key, error=error)
-                await backoff.pause(error)
-            else:
-                self._monitor.evictions.inc()
-                self._monitor.page.evictions.append(Eviction(time.time(), victim.key, pod.spec.node_name, message))
-                log("info", "evicted", pod=victim.key, reason=message)
-                self._writer.event(victim, "Preempted" if reason == "PreemptionByScheduler" else reason, message)
-                return
+        members = [pod for pod in placed if (it := cluster.memberships.membership(pod)) and it.app.id == app]
+        if self._evictor.is_below_minimum(members):
+            for key in sorted(bound):
+                self._evictor.evict(binds[key].pod, GANG_INCOMPLETE, f"{refused[0]} of its gang was not bound")

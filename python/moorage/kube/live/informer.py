@@ -55,9 +55,14 @@ class ApiResource(NamedTuple):
     model: type[KubeObject]
     api_version: str
     plural: str
+    has_status: bool = False
+    """Whether its status is a subresource."""
 
     def path(self, namespace: str = "", name: str = "", subresource: str = "") -> str:
         return path_of(self.api_version, self.plural, namespace, name, subresource)
+
+    def status_path(self, namespace: str, name: str) -> str:
+        return self.path(namespace, name, "status" if self.has_status else "")
 
 
 class Change(NamedTuple):
@@ -108,7 +113,8 @@ async def discover(
             served = await api.request("GET", f"/{'apis' if group else 'api'}/{quote(api_version)}")
             for resource in served["resources"]:
                 if "/" not in resource["name"] and (model := wanted.pop((group, resource["kind"]), None)):
-                    sources.append(ApiResource(model, api_version, resource["name"]))
+                    has_status = any(each["name"] == f"{resource['name']}/status" for each in served["resources"])
+                    sources.append(ApiResource(model, api_version, resource["name"], has_status))
     return sources
 
 

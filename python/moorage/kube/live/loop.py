@@ -18,6 +18,8 @@ from moorage.kube.diagnosis.notes import batch_notes
 from moorage.kube.diagnosis.shadow import Judgement
 from moorage.kube.live.api import Api, Json, parse_with
 from moorage.kube.live.binder import Binder
+from moorage.kube.live.cleared_room import ClearedRoom
+from moorage.kube.live.group_status import GroupStatusUpdater
 from moorage.kube.live.informer import ApiResource, Change, Informer, discover, with_retries
 from moorage.kube.live.logs import log
 from moorage.kube.live.monitoring import Monitor
@@ -26,6 +28,7 @@ from moorage.kube.live.prebind import PreBinder
 from moorage.kube.live.standing import StandingWriter
 from moorage.kube.live.status import OBSERVED, StatusUpdater
 from moorage.kube.live.threads import SchedulingThread
+from moorage.kube.live.volcano_queues import QueueStatusUpdater
 from moorage.kube.live.writer import PodRef, Writer
 from moorage.kube.recording.session import ClusterOptions, ClusterSession, Record
 from moorage.kube.recording.shadow import ShadowSession
@@ -81,6 +84,7 @@ class SchedulingLoop:
         dry_run: bool,
         shadow: bool = False,
         gang_seconds: float,
+        group_status: bool = True,
     ) -> None:
         self._api = api
         self._options = options
@@ -95,6 +99,10 @@ class SchedulingLoop:
         self._scheduler_names = self._scheduler_names - {DEFAULT_SCHEDULER} | {options.scheduler_name}
         self._informers: dict[type[KubeObject], Informer] = {}
         self._sources: dict[type[KubeObject], ApiResource] = {}
+        self._groups = GroupStatusUpdater(self._writer, self._status, self._sources)
+        self._queues = QueueStatusUpdater(self._writer, self._sources)
+        self._writes_groups = group_status and not self._dry_run
+        self._cleared_room = ClearedRoom(self._receive_first)
         self._listed: dict[type[KubeObject], dict[tuple[str, str], KubeObject]] | None = {}
         """The objects so far, until every kind has been listed. Later changes wait in `_inbox`."""
         self._inbox: deque[Change] = deque()
@@ -166,10 +174,13 @@ class SchedulingLoop:
 
     def _start_writing(self, tasks: asyncio.TaskGroup, session: ClusterSession) -> None:
         prebinder = PreBinder(self._writer, session.cluster.store, self._sources)
-        spawn, wake = tasks.create_task, self._changed.set
+        spawn, wake, on_evicted = tasks.create_task, self._changed.set, self._groups.evicted
         self._binder = Binder(
-            session, self._writer, self._status, prebinder, self._monitor, spawn, wake, self._gang_seconds
+            session, self._writer, self._status, prebinder, self._monitor, spawn, wake, self._gang_seconds, on_evicted
         )
+        if self._writes_groups:
+            tasks.create_task(self._groups.run(session))
+            tasks.create_task(self._queues.run(session.cluster))
         tasks.create_task(self._status.run(session))
         tasks.create_task(StandingWriter(session, self._status, self._writer, self._options.scheduler_name).run())
         tasks.create_task(self._writer.send_events())
@@ -206,6 +217,10 @@ class SchedulingLoop:
         else:
             self._listed[change.model][change.namespace, change.name] = change.decoded
 
+    def _receive_first(self, changes: list[Change]) -> None:
+        self._inbox.extendleft(reversed(changes))
+        self._changed.set()
+
     async def _apply_changes(self, session: ClusterSession) -> None:
         """Apply the changes that have come in so far, and let the event loop turn now and then."""
         deadline = time.monotonic() + SLICE_SECONDS
@@ -213,14 +228,17 @@ class SchedulingLoop:
             if time.monotonic() > deadline:
                 await asyncio.sleep(0)
                 deadline = time.monotonic() + SLICE_SECONDS
-            self._observe(change := self._inbox.popleft())
+            change = self._inbox.popleft()
+            if change.model is Pod and not self._shadow and self._cleared_room.holds(change, session):
+                continue
+            self._observe(change)
             if change.decoded is not None:
                 session.apply(change.decoded)
             elif old := session.cluster.store.get(change.model, change.name, change.namespace):
                 session.delete(old)
 
     def _observe(self, change: Change) -> None:
-        """Keep track of this scheduler's unbound pods, and report an unreadable object once."""
+        """Keep track of the objects whose status is written, and report an unreadable object once."""
         model, namespace, name, text, decoded, problem = change
         if model is Pod:
             is_bound = isinstance(decoded, Pod) and decoded.spec.node_name
@@ -230,6 +248,9 @@ class SchedulingLoop:
                 self._status.forget(f"{namespace}/{name}")
             else:
                 self._status.observe(f"{namespace}/{name}", document, problem)
+        if self._writes_groups:
+            self._groups.observe(change)
+            self._queues.observe(change)
         if problem is None:
             self._problems.pop((model, namespace, name), None)
         elif self._problems.get((model, namespace, name)) != problem:

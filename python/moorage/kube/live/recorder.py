@@ -43,7 +43,7 @@ class Recorder:
         self._objects.clear()
         plugins, arguments = [str(each) for each in options.plugins], argument_names(options.plugins)
         fields = options.scheduler_name, options.kube_version, config_text, plugins, arguments
-        header = self._header = Header("moorage kube", VERSION, *fields, self._mode)
+        header = self._header = Header("moorage kube", VERSION, *fields, self._mode, options.charge_other_schedulers)
         self._output.start(lambda _previous: [msgspec.json.encode(header) + b"\n"])
 
     def write(self, step: str, value: Any) -> None:

@@ -50,6 +50,8 @@ class Settings:
     lease_namespace: str
     lease_seconds: int
     gang_seconds: float
+    group_status: bool = True
+    charge_other_schedulers: bool = False
     dry_run: bool
     record: Path | None
     shadow: bool = False
@@ -145,6 +147,7 @@ class _Service:
             dry_run=self._settings.dry_run,
             shadow=self._settings.shadow,
             gang_seconds=self._settings.gang_seconds,
+            group_status=self._settings.group_status,
         )
 
         async def end_when_asked() -> None:
@@ -200,6 +203,7 @@ class _Service:
         settings = self._settings
         config = None if settings.config is None else load_config(settings.config)
         options = ClusterOptions(config, settings.plugins, settings.scheduler_name, settings.kube_version)
+        options = options._replace(charge_other_schedulers=settings.charge_other_schedulers)
         options.cluster()  # A plugin that cannot be loaded fails now, and not when this replica comes to lead.
         return options
 

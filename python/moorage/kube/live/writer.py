@@ -1,4 +1,4 @@
-"""Every write to pods, claims and events goes through here, to limit concurrency."""
+"""Every write to pods, claims, groups, queues and events goes through here, to limit concurrency."""
 
 import asyncio
 import time
@@ -27,6 +27,23 @@ class PodRef(NamedTuple):
         return path_of("v1", "pods", namespace, name, subresource)
 
 
+class ObjectRef(NamedTuple):
+    """What an event is about."""
+
+    api_version: str
+    kind: str
+    namespace: str
+    name: str
+    uid: str
+
+
+class _Event(NamedTuple):
+    about: ObjectRef
+    reason: str
+    message: str
+    is_warning: bool
+
+
 class Writer:
     """`async with writer` takes one of a few slots for requests."""
 
@@ -34,8 +51,8 @@ class Writer:
         self.api = api
         self._name = scheduler_name
         self._slots = asyncio.Semaphore(CONCURRENT_WRITES)
-        self._other_events: deque[tuple[PodRef, str, str]] = deque(maxlen=MAX_QUEUED_EVENTS)
-        self._scheduled_events: deque[tuple[PodRef, str, str]] = deque(maxlen=MAX_QUEUED_EVENTS)
+        self._other_events: deque[_Event] = deque(maxlen=MAX_QUEUED_EVENTS)
+        self._scheduled_events: deque[_Event] = deque(maxlen=MAX_QUEUED_EVENTS)
         self._has_events = asyncio.Event()
 
     async def __aenter__(self) -> None:
@@ -59,8 +76,14 @@ class Writer:
         await self.send("PATCH", pod.path("status"), {"metadata": metadata, "status": status}, STRATEGIC_PATCH)
 
     def event(self, pod: PodRef, reason: str, message: str) -> None:
+        namespace, _, name = pod.key.partition("/")
+        is_warning = reason not in ("Scheduled", "Preempted")
+        self.event_about(ObjectRef("v1", "Pod", namespace, name, pod.uid), reason, message, is_warning=is_warning)
+
+    def event_about(self, about: ObjectRef, reason: str, message: str, *, is_warning: bool) -> None:
         """Queue an event. A full queue drops its oldest."""
-        (self._scheduled_events if reason == "Scheduled" else self._other_events).append((pod, reason, message))
+        queue = self._scheduled_events if reason == "Scheduled" else self._other_events
+        queue.append(_Event(about, reason, message, is_warning))
         self._has_events.set()
 
     async def send_events(self) -> None:
@@ -82,12 +105,18 @@ class Writer:
             else:
                 await asyncio.sleep(second_ends - now)
 
-    async def _send_event(self, pod: PodRef, reason: str, message: str) -> None:
-        (namespace, _, name), now = pod.key.partition("/"), timestamp()
+    async def _send_event(self, about: ObjectRef, reason: str, message: str, is_warning: bool) -> None:
+        (api_version, kind, namespace, name, uid), now = about, timestamp()
         event = {
             "metadata": {"name": f"{name[:230].rstrip('.-')}.{time.time_ns():x}"},
-            "involvedObject": {"apiVersion": "v1", "kind": "Pod", "namespace": namespace, "name": name, "uid": pod.uid},
-            "type": "Normal" if reason in ("Scheduled", "Preempted") else "Warning",
+            "involvedObject": {
+                "apiVersion": api_version,
+                "kind": kind,
+                "namespace": namespace,
+                "name": name,
+                "uid": uid,
+            },
+            "type": "Warning" if is_warning else "Normal",
             "reason": reason,
             "message": message[:MAX_MESSAGE],
             "source": {"component": self._name},

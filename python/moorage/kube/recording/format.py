@@ -10,7 +10,10 @@ from moorage._util.files import RECORDING_MARK, StrPath
 from moorage.errors import InputError
 
 VERSION = 3
-"""Version 2 has no `decided` or `stop`. Version 1 has no `paused_after` or `diagnose` either, so no paused cycles."""
+"""Version 2 has no `decided`, `stop` or `terminate`, and its bind hooks ran inside `schedule`.
+
+Version 1 has no `paused_after` or `diagnose` either, so no paused cycles.
+"""
 
 Mode = Literal["live", "dry-run", "shadow"]
 
@@ -29,6 +32,7 @@ class Header(msgspec.Struct):
     arguments: list[str] = []
     """The names that `--arg` gave."""
     mode: Mode = "live"
+    charge_other_schedulers: bool = False
     continues: str | None = None
     """The name of the segment before this one, if the run went on without a break."""
 
@@ -45,6 +49,9 @@ class Line(msgspec.Struct, forbid_unknown_fields=True):
     paused_after: Annotated[int, msgspec.Meta(ge=1)] | None = None
     """Follows a `schedule` that ran out of time, with the steps that it took."""
     diagnose: str | None = None
+    bind: str | None = None
+    post_bind: str | None = None
+    terminate: str | None = None
     decided: list[str] | None = None
     """The pods that the last `schedule` placed or evicted. A replay works them out again."""
     stop: _Time | None = None

@@ -34,6 +34,12 @@ def replay(
     yield from player.judgements
 
 
+class _OldSession(ClusterSession):
+    """As the runs of versions 1 and 2 were."""
+
+    defers_bind_hooks = False
+
+
 class _Player:
     def __init__(
         self, config: ConfigSource | None, plugins: Sequence[PluginSource], full_scan: bool, warn: Callable[[str], None]
@@ -77,6 +83,13 @@ class _Player:
         elif line.diagnose is not None:
             with suppress(MoorageError):  # The run wrote a plugin's fault to the pod's condition.
                 self._session.diagnose(line.diagnose)
+        elif line.bind is not None:
+            with suppress(MoorageError):  # The run's refusal of the pod follows.
+                self._session.bind(line.bind)
+        elif line.post_bind is not None:
+            self._session.end_bind(line.post_bind, is_bound=True)
+        elif line.terminate is not None:
+            self._session.terminate(line.terminate)
         elif line.refuse is not None:
             self._session.refuse(*line.refuse)
         elif (written := line.apply or line.delete) and (decoded := decode(written)):
@@ -88,10 +101,11 @@ class _Player:
         if missing := [name for name in header.arguments if name not in argument_names(self._options.plugins)]:
             self._warn(f"the run used the arguments {missing}; give them with --arg to get its decisions")
         options = self._options._replace(scheduler_name=header.scheduler_name, kube_version=header.kube_version)
+        options = options._replace(charge_other_schedulers=header.charge_other_schedulers)
         if self._uses_recorded_config:
             options = options._replace(config=parse_config(header.config, allow_code=False) if header.config else None)
         self._options, self._listed, self._session = options, [], None
         shadow = partial(ShadowSession, on_judgement=self.judgements.append, keeps_up=False)
-        self._new_session = shadow if header.mode == "shadow" else ClusterSession
+        self._new_session = shadow if header.mode == "shadow" else _OldSession if header.version < 3 else ClusterSession
         # After a plugin's fault, a call with a bound leaves the binding hooks to the next, and one without does not.
         self._seconds = None if header.version == 1 else math.inf

@@ -1,14 +1,17 @@
 """The calls that `moorage kube` makes on a `Cluster`. A replay repeats them, and so gets the same decisions."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
 
 from moorage._core import Ask, Blocker, Decision
 from moorage.config import Config
 from moorage.errors import MoorageError, NotFoundError, PluginError
+from moorage.framework.bind_hooks import BindHooks
+from moorage.framework.plugin import SKIP, Skip
 from moorage.kube.api.kinds import DisruptionBudget, Pod
 from moorage.kube.api.objects import KubeObject
 from moorage.kube.cluster.cluster import Cluster
+from moorage.kube.cluster.pod_scheduler import PodScheduler
 from moorage.kube.cluster.schedulers import EVERY_SCHEDULER
 from moorage.kube.diagnosis.explanation import Explanation, explain_one, why_no_node
 from moorage.loader.specs import PluginSource
@@ -28,6 +31,7 @@ class ClusterOptions(NamedTuple):
     scheduler_name: str
     kube_version: str | None = None
     full_scan: bool = False
+    charge_other_schedulers: bool = False
 
     def cluster(self, **options: Any) -> Cluster:
         fields = self._asdict()
@@ -54,11 +58,17 @@ class Diagnosis(NamedTuple):
 class ClusterSession:
     """A `Cluster` that `load` fills from the first lists. Each call is recorded, and errors go to `report`."""
 
+    defers_bind_hooks = True
+
     def __init__(
         self, options: ClusterOptions, listed: list[KubeObject], now: float, report: OnFault, record: Record | None
     ) -> None:
         self.cluster = options.cluster(workload=[it.demand for it in listed if isinstance(it, Pod) and not it.finished])
         self.cluster.scheduler.advance(now)
+        self._scheduler = cast("PodScheduler", self.cluster.scheduler)
+        if self.defers_bind_hooks:
+            self._scheduler.defer_bind_hooks()
+        self._bind_hooks: dict[str, BindHooks] = {}
         self.counts = ChangeCounts()
         self._listed, self._started_at = listed, now
         self._cycle_started_at = now
@@ -98,6 +108,30 @@ class ClusterSession:
             self.cluster.scheduler.refuse(key, reason)
         except PluginError as error:
             self._on_fault(key, error)
+
+    def terminate(self, key: str) -> None:
+        """Count a running pod as a victim, before its object says that it is being deleted."""
+        self._record("terminate", key)
+        self._count_change(of_pod=True)
+        if (ask := self.ask(key)) and ask.state == "running":
+            self._scheduler.terminate(key)
+
+    def bind(self, key: str) -> str | Skip | None:
+        """Run the `bind` hooks of an assumed pod, as `BindHooks.bind` does."""
+        if (hooks := self._scheduler.bind_hooks(key)) is None:
+            return SKIP
+        self._record("bind", key)
+        self._bind_hooks[key] = hooks
+        return hooks.bind()
+
+    def end_bind(self, key: str, *, is_bound: bool) -> None:
+        """Run the `post_bind` hooks if the pod is bound."""
+        if (hooks := self._bind_hooks.pop(key, None)) and is_bound:
+            self._record("post_bind", key)
+            try:
+                hooks.post_bind()
+            except PluginError as error:
+                self._on_fault(key, error)
 
     def schedule(
         self, now: float, *, seconds: float | None = None, steps: int | None = None
