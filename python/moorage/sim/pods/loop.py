@@ -57,7 +57,7 @@ class PodLoop(EventLoop):
         self.stats: Counter[str] = Counter()
         """Those of the schedulers that have been replaced."""
         self._record, self._is_measured = record, is_measured
-        self._on_node: Index[str, str, Run] = Index()
+        self.on_node: Index[str, str, Run] = Index()
         self._events: list[tuple[float, int, int, Callable[..., object], tuple[Any, ...]]] = []
         self._serial = 0
         self._arrived: list[Run] = []
@@ -68,6 +68,13 @@ class PodLoop(EventLoop):
         self._serial += 1
         heappush(self._events, (max(time, self.now), order, self._serial, action, arguments))
 
+    def after(self, run: Run, action: Callable[[], None]) -> None:
+        """Do something once a pod has stopped waiting or using its room."""
+        if run.stopped is None:
+            run.on_stop.append(action)
+        else:
+            self.at(self.now, LAST, action)
+
     def put(self, new: KubeObject) -> None:
         """Add or update an object that is no pod, or a pod that no scheduler is to place."""
         if isinstance(new, KubeNode):
@@ -77,7 +84,7 @@ class PodLoop(EventLoop):
     def delete(self, old: KubeObject) -> None:
         if isinstance(old, KubeNode):
             self.node_changes.append((self.now, old, False))
-            for run in self._on_node.under(old.name):
+            for run in self.on_node.under(old.name):
                 self._stop(run)
         self.schedulers.delete(old)
 
@@ -121,6 +128,12 @@ class PodLoop(EventLoop):
         else:
             self._stop(run)
             self.update(run, finished(run.pod, how))
+
+    def displace(self, run: Run) -> None:
+        """Evict a pod for a reason that is not the scheduler's."""
+        if not (run.is_ending or run.is_fixed):
+            run.is_evicted = run.is_ending = True
+            self._evict(run)
 
     def close(self, work: Work, outcome: JobOutcome) -> None:
         if work.outcome is None:
@@ -193,12 +206,12 @@ class PodLoop(EventLoop):
         self._classify(run)
         if not pod.finished and (node := self.schedulers.ours.store.get(KubeNode, pod.spec.node_name)):
             run.usage = usage_of(self.scheduler.find(pod.key), node)
-            self._on_node.add(node.name, pod.key, run)
+            self.on_node.add(node.name, pod.key, run)
 
     def _stop(self, run: Run) -> None:
         if run.stopped is None:
             run.stopped = self.now
-            self._on_node.discard(run.pod.spec.node_name, run.pod.key)
+            self.on_node.discard(run.pod.spec.node_name, run.pod.key)
             for action in run.on_stop:
                 self.at(self.now, LAST, action)
 

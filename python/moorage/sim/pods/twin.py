@@ -16,14 +16,13 @@ from moorage.kube.api.objects import KubeObject, Labels
 from moorage.kube.batch.durations import duration_of
 from moorage.kube.cluster.schedulers import Schedulers
 from moorage.kube.controllers.daemons import belongs_to_node, node_of
-from moorage.kube.controllers.nodes import cordoned
 from moorage.kube.controllers.replacements import made_again
 from moorage.kube.recording.format import Header
-from moorage.kube.recording.history import DELETED, TERMINATING, Deletion, History, Life, Seen, Version
+from moorage.kube.recording.history import DELETED, TERMINATING, History, Life, Seen, Version
 from moorage.sim.metrics.decisions import Recorder
 from moorage.sim.model import NodeEvent
-from moorage.sim.pods.claims import Dependants
 from moorage.sim.pods.loop import LAST, PodLoop
+from moorage.sim.pods.surroundings import Surroundings
 from moorage.sim.pods.work import Run, Work
 from moorage.sim.result import JobOutcome
 from moorage.sim.runners.context import Progress
@@ -74,26 +73,20 @@ class Twin(PodLoop):
         self.overcommitted = 0
         """How many pods that the simulation does not place came to a node that it had filled."""
         self._history, self._variation, self._progress = history, variation, progress
-        self._dependants = Dependants(self.jobs)
-        self._nodes = {each.name: each for each in self.first_nodes}
-        """As the recording has them now. `_node_states` has what the node events have done to them."""
-        self._node_states = {each.node: "fail" for each in _first_joins(variation.node_events)}
         self._grace = _usual_grace(history.lives)
-        for name in self._node_states:
-            self._sync_node(name)
+        around = Surroundings(self, self._clock, variation.removed_nodes, variation.node_events)
+        self._dependants = around.dependants
         for life in history.lives:
             if life.is_listed:
                 self._arrive(life, None, 0.0)
             elif not life.follows:
                 self._plan_arrival(life, None, self._clock(life.arrival) - life.arrival)
             if life.cut == "disrupted" and not variation.as_recorded:
-                self.at(self._clock(life.cut_at), life.endings[0].order, self._disrupt, life)
+                self.at(self._clock(life.cut_at), life.endings[0].order, around.disrupt, life)
         for time, order, change in history.changes:
-            self.at(self._clock(time), order, self._change, change)
+            self.at(self._clock(time), order, around.change, change)
         for time, order, header in history.headers[1:]:
             self.at(self._clock(time), order, self._restart, restart, header)
-        for event in variation.node_events:
-            self.at(event.time, 0, self._node_event, event)
         for time in (history.start, history.end):
             self.at(self._clock(time), 0, lambda: None)
 
@@ -140,7 +133,7 @@ class Twin(PodLoop):
             return
         if not self._has_free_name(pod, lambda: self._arrive(life, work, self.now - life.arrival)):
             return
-        is_foreign = self.schedulers.is_foreign(pod)
+        is_foreign = self.schedulers.ours.profile_of(pod) is None
         is_fixed = variation.as_recorded or (is_foreign and not has_lost_node)
         if has_lost_node:
             pod = _on_node(pod, "")
@@ -174,14 +167,8 @@ class Twin(PodLoop):
         elif holder.stopped is not None:
             self.end(holder, DELETED)
         else:
-            self._after(holder, retry)
+            self.after(holder, retry)
         return pod.key not in self.jobs
-
-    def _after(self, run: Run, action: Callable[[], None]) -> None:
-        if run.stopped is None:
-            run.on_stop.append(action)
-        else:
-            self.at(self.now, LAST, action)
 
     def _run_time(self, life: Life) -> float | None:
         """Where the recording does not show it, the pod's own estimate is used, unless it was seen to run longer."""
@@ -293,7 +280,7 @@ class Twin(PodLoop):
         if life is None or run.is_fixed:  # Its replacement is another scheduler's to place.
             self.close(work, "evicted")
         elif is_replaced and work.evictions < MAX_EVICTIONS:
-            self._after(run, lambda: self._copy(run))
+            self.after(run, lambda: self._copy(run))
         else:
             self._close(work, life.chain()[-1], "abandoned" if is_replaced else "evicted")
 
@@ -320,80 +307,12 @@ class Twin(PodLoop):
             return victim.run_time
         return max(victim.run_time - (victim.stopped - victim.origin), 0.0)
 
-    def _displace(self, run: Run) -> None:
-        """Evict a pod for a reason that is not the scheduler's."""
-        if not (run.is_ending or run.is_fixed):
-            run.is_evicted = run.is_ending = True
-            self._evict(run)
-
-    def _disrupt(self, life: Life) -> None:
-        """A pod that is on its recorded node is evicted again. In a drain, so are the pods that are new there."""
-        node = self._nodes.get(life.node)
-        is_drain = node is not None and node.spec.unschedulable
-        run = self.jobs.get(life.first.key)
-        if run is not None and run.life is life and run.pod.spec.node_name == life.node:
-            self._displace(run)
-        for run in self._on_node.under(life.node) if is_drain else ():
-            if not (self._is_as_recorded(run) or belongs_to_node(run.pod)):
-                self._displace(run)
-
-    def _is_as_recorded(self, run: Run) -> bool:
-        """Whether the recording has this pod on this node now, and so says what happens to it there."""
-        life = run.life
-        if life is None or life.node != run.pod.spec.node_name or run.is_copy:
-            return False
-        return not life.endings or self._clock(life.endings[0].time) >= self.now
-
-    # Everything else
-
-    def _change(self, change: KubeObject | Deletion) -> None:
-        found, ours = change.of if isinstance(change, Deletion) else change, self.schedulers.ours
-        if isinstance(found, KubeNode):
-            self._nodes.pop(found.name, None)
-            if found is change and found.name not in self._variation.removed_nodes:
-                self._nodes[found.name] = found
-            self._sync_node(found.name)
-        elif (isinstance(found, Pod) and found.key in self.jobs) or self._dependants.is_decided_here(change, ours):
-            return
-        elif (run := self._dependants.holding_back(change, ours)) is not None:
-            current = ours.store.get(type(found), found.name, found.namespace)
-            self._after(run, lambda: self._change_if_unchanged(change, current))
-        elif found is change:
-            self.put(found)
-        else:
-            self.delete(found)
-
-    def _change_if_unchanged(self, change: KubeObject | Deletion, was: KubeObject | None) -> None:
-        """A change that was held back is dropped if an object of that name has been made anew since."""
-        now = was and self.schedulers.ours.store.get(type(was), was.name, was.namespace)
-        if was and now and now.metadata.uid == was.metadata.uid:
-            self._change(change)
-
-    def _node_event(self, event: NodeEvent) -> None:
-        if event.event != "drain" or self._node_states.get(event.node) != "fail":
-            self._node_states[event.node] = event.event
-        self._sync_node(event.node)
-
-    def _sync_node(self, name: str) -> None:
-        node, state = self._nodes.get(name), self._node_states.get(name)
-        if node is not None and state != "fail":
-            self.put(cordoned(node) if state == "drain" else node)
-        elif (old := self.schedulers.ours.store.get(KubeNode, name)) is not None:
-            lost = [run for run in self._on_node.under(name) if state == "fail" or not self._is_as_recorded(run)]
-            self.delete(old)
-            for run in lost:
-                self._displace(run)
-
     def _restart(self, restart: Restart, header: Header) -> None:
         if (schedulers := restart(header, self.schedulers.ours.store.everything(), self.now)) is not None:
             self.stats.update(self.scheduler.stats())
             self._use(schedulers)
             for run in self.waiting.values():
                 self._submit(run.pod)
-
-
-def _first_joins(events: Sequence[NodeEvent]) -> list[NodeEvent]:
-    return [each for each in {each.node: each for each in reversed(events)}.values() if each.event == "join"]
 
 
 def _usual_grace(lives: Sequence[Life]) -> float:
