@@ -28,7 +28,8 @@ def test_a_deployment_in_a_dump_is_placed_as_far_as_it_fits(tmp_path):
     objects = [node("n1", gpus=8), node("n2", gpus=8), workload("Deployment", "d", 30, "nlp", gpus=8)]
     (path := tmp_path / "dump.yaml").write_text(yaml.safe_dump_all(objects))
     assert moorage("simulate", "-f", path).stdout.startswith("Placed 2 of 30 pending pods on 2 nodes\n")
-    assert json.loads(moorage("explain", "-f", path, "--json").stdout)["pending"] == 30
+    summary = json.loads(moorage("explain", "-f", path, "--json").stdout)
+    assert (summary["pending"], summary["notes"][0].endswith(": Deployment nlp/d (30).")) == (30, True)
 
 
 def revision(name, replicas, **pods):

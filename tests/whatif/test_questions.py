@@ -227,3 +227,41 @@ def test_a_node_cannot_go_with_a_bare_pod_a_spent_budget_or_the_control_plane():
 def test_a_bad_question(question, message):
     with pytest.raises(InputError, match=message):
         whatif(NODES, **question)
+
+
+def quota(scopes=(), **hard):
+    entries = {name.replace("_", "."): amount for name, amount in hard.items()}
+    return manifest("v1", "ResourceQuota", "q", hard=entries, scopes=list(scopes))
+
+
+def limit_range(**fields):
+    return manifest("v1", "LimitRange", "r", limits=[{"type": "Container", **fields}])
+
+
+@pytest.mark.parametrize(
+    ("rules", "most", "stops"),
+    [
+        ([quota(requests_cpu="3500m")], 2, "would pass requests.cpu 3500m in ResourceQuota default/q"),
+        ([quota(pods=5, services=0)], 4, "would pass pods 5"),
+        ([quota(["Terminating"], pods=0)], 11, "Insufficient cpu"),
+        ([quota(memory="1Ti")], 0, "needs every container to state memory"),
+        ([quota(limits_cpu=6), limit_range(default={"cpu": 2})], 3, "would pass limits.cpu 6"),
+        ([limit_range(default={"memory": "8Gi"})], 6, "Insufficient memory"),
+        ([limit_range(max={"cpu": "500m"})], 0, "LimitRange default/r allows a container at most cpu 0.5"),
+    ],
+)
+def test_quotas_and_limit_ranges_admit_the_new_pods(rules, most, stops):
+    answer = whatif([*NODES, replica("old-x", "n1"), *rules], apply=workload("Deployment", "web", 3), most=True)
+    assert (answer.most, answer.placed, answer.unplaced, answer.yes) == (
+        most,
+        min(most, 3),
+        max(3 - most, 0),
+        most >= 3,
+    )
+    assert stops in answer.stops_next
+
+
+def test_a_manifest_may_leave_its_namespace_and_its_name_to_the_command():
+    nameless, other = (job(name) | {"metadata": {"generateName": "train-"}} for name in "jk")
+    answer = whatif(NODES, apply=[nameless, other, pod("a", metadata={"namespace": ""}), pod("b")], namespace="ml")
+    assert sorted(key[:9] for key in answer.placements) == ["default/b", "ml/a", "ml/train-", "ml/train-"]

@@ -28,6 +28,9 @@ def whatif(
     apply: Annotated[
         list[str] | None, Option(metavar="MANIFEST", help="Would this fit? A file, a folder or -. May be repeated.")
     ] = None,
+    namespace: Annotated[
+        str | None, Option("-n", "--namespace", metavar="NAME", help="For the manifest's objects that name none.")
+    ] = None,
     most: Annotated[bool, Option("--most", help="How many replicas of the manifest fit?")] = False,
     drain: Annotated[
         list[str] | None, Option(metavar="NODE", help="Can it be drained? A name or a label selector. May be repeated.")
@@ -59,6 +62,7 @@ def whatif(
             kubeconfig=kubeconfig,
             context=context,
             apply=apply or (),
+            namespace=namespace,
             most=most,
             drain=drain or (),
             add=add or (),

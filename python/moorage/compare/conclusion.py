@@ -92,7 +92,7 @@ def _notes(runs: Sequence[Run], summary: Sequence[Figure]) -> Iterator[str]:
             acted[run.variant] = mechanisms(run.result)
         if run.result.fill is None and run.result.by_job is None:
             yield "Some kept runs have no figures by job, so gangs count as their members. Delete those runs."
-        if run.result.evictions:
+        if run.result.evictions and not run.result.as_recorded:
             yield after_eviction(run.result)
         rejections[run.variant].update(run.result.rejections)
         yield from run.result.notes

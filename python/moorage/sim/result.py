@@ -232,6 +232,7 @@ class Result(Struct, frozen=True, kw_only=True, dict=True):
     restart_seconds: float = 0.0
     arguments: dict[str, Any] = {}
     """The arguments that were given to the policy and the plugins."""
+    as_recorded: bool = False
 
     placements: dict[str, str] = {}
     """The node of each pod that was placed, in the order of the decisions. From here on, fields are of pods only."""

@@ -96,6 +96,7 @@ class Simulation:
             "on_evict": on_evict,
             "restart_seconds": restart_seconds,
             "inputs": {name: str(value) for name, value in sources.items() if isinstance(value, str | PathLike)},
+            "as_recorded": as_recorded,
             "notes": [],
         }
         self._to_offer: Sequence[Job] = ()

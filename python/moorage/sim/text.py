@@ -19,6 +19,8 @@ def queue_row(queue: QueueResult) -> tuple[str, ...]:
 def placed_by(result: Result) -> str:
     """The names of the policy and the plugins that placed the jobs."""
     names = " + ".join(filter(None, [result.policy, *result.plugins])) or "the configuration"
+    if result.as_recorded:
+        return "the scheduler that was recorded"
     return f"{names} ({argument_list(result.arguments)})" if result.arguments else names
 
 

@@ -9,6 +9,7 @@ import msgspec
 from moorage.errors import InputError
 from moorage.kube.api.kinds import Pod, PriorityClass
 from moorage.kube.api.objects import KubeObject, convert, encode_mapping
+from moorage.kube.api.quota_kinds import LimitRange, ResourceQuota
 from moorage.kube.controllers.daemons import belongs_to_node
 from moorage.kube.controllers.pod_sets import PodSet
 from moorage.kube.controllers.reconcile import MAX_PODS, Controllers
@@ -47,24 +48,28 @@ def find_most(loop: DumpLoop, controllers: Controllers, manifests: Sequence[Kube
 def _most_pods(loop: DumpLoop, controllers: Controllers, pods: PodSet) -> Most:
     asked = batch = list(pods.existing)
     more = controllers.more(pods, count(pods.numbers.start if isinstance(pods.numbers, range) else 0))
-    while not (waiting := _waiting(loop, batch)) and len(asked) < MAX_PODS:
+    while not (left := _left_out(loop, controllers, batch)) and len(asked) < MAX_PODS:
         made = islice(more, min(len(asked) // 4 + 1, MAX_PODS - len(asked)))
-        batch = [run.pod for run in loop.create(each for objects in made for each in objects)]
+        batch = _create(loop, controllers, [each for objects in made for each in objects])
         asked = asked + batch
-        loop.settle()
-    return Most(len(asked) - len(_waiting(loop, asked)), _why(loop, waiting), are_pods=True)
+    return Most(len(asked) - len(_left_out(loop, controllers, asked)), _why(loop, controllers, left), are_pods=True)
 
 
 def _most_copies(loop: DumpLoop, controllers: Controllers, manifests: Sequence[KubeObject], pods: list[Pod]) -> Most:
     shared = [each for kind in (StorageClass, PriorityClass) for each in controllers.store.all(kind)]
-    own = [each for each in manifests if each.NAMESPACED]
+    own = [each for each in manifests if each.NAMESPACED and not isinstance(each, ResourceQuota | LimitRange)]
     names, size, copies = {each.name for each in own}, max(len(pods), 1), 0
-    while not (waiting := _waiting(loop, pods)) and pods and copies * size < MAX_PODS:
+    while not (left := _left_out(loop, controllers, pods)) and pods and copies * size < MAX_PODS:
         copies += 1
         made = Controllers(shared, [_copy(each, names, f"-copy-{copies}") for each in own])
-        pods = [run.pod for run in loop.create(made.objects())]
-        loop.settle()
-    return Most(copies, _why(loop, waiting), are_pods=False)
+        pods = _create(loop, controllers, made.objects())
+    return Most(copies, _why(loop, controllers, left), are_pods=False)
+
+
+def _create(loop: DumpLoop, controllers: Controllers, objects: Sequence[KubeObject]) -> list[Pod]:
+    loop.create(controllers.admitted(objects))
+    loop.settle()
+    return [each for each in objects if isinstance(each, Pod)]
 
 
 def _copy(original: KubeObject, names: Collection[str], suffix: str) -> KubeObject:
@@ -80,11 +85,13 @@ def _copy(original: KubeObject, names: Collection[str], suffix: str) -> KubeObje
     return convert(rename(msgspec.to_builtins(original, enc_hook=encode_mapping)), type(original))
 
 
-def _waiting(loop: DumpLoop, pods: Iterable[Pod]) -> list[Pod]:
-    return [loop.waiting[pod.key].pod for pod in pods if pod.key in loop.waiting]
+def _left_out(loop: DumpLoop, controllers: Controllers, pods: Iterable[Pod]) -> list[str]:
+    return [pod.key for pod in pods if pod.key in loop.waiting or pod.key in controllers.refused]
 
 
-def _why(loop: DumpLoop, waiting: Sequence[Pod]) -> str:
-    if not waiting:
+def _why(loop: DumpLoop, controllers: Controllers, left_out: Sequence[str]) -> str:
+    if not left_out:
         return f"the search ends at {MAX_PODS:,} pods"
-    return causes_of(loop.schedulers, waiting[:1])[0].message
+    return (
+        controllers.refused.get(left_out[0]) or causes_of(loop.schedulers, [loop.waiting[left_out[0]].pod])[0].message
+    )

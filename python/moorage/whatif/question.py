@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from moorage._util.files import StrPath
 from moorage._util.memory import collector_paused
@@ -40,6 +40,7 @@ def whatif(
     kubeconfig: StrPath | None = None,
     context: str | None = None,
     apply: Objects = (),
+    namespace: str | None = None,
     most: bool = False,
     drain: str | Iterable[str] = (),
     add: str | Iterable[str] = (),
@@ -55,6 +56,7 @@ def whatif(
     Args:
         objects: A dump, as files or parsed objects. With `kubeconfig`, they are added to the live cluster's.
         apply: Manifests, as for `kubectl apply`.
+        namespace: For the objects of the manifests that name none.
         most: Also find how many replicas of the manifests fit.
         drain: Nodes, by name or by a label selector.
         add: Descriptions such as `3 x gpu-1`, for copies of a node, or `3 x cpu=96 memory=768Gi gpu=8`.
@@ -65,7 +67,13 @@ def whatif(
     plugins, drain, add = list(plugins), _listed(drain), _listed(add)
     _check(has_manifest=bool(apply), most=most, has_addition=bool(add), fewest=fewest, spare=spare)
     notes: list[str] = []
-    manifests = read_objects(apply, notes)
+    manifests = [_in_namespace(each, namespace) for each in read_objects(apply, notes)]
+    if kubeconfig is not None and config is None:
+        require_extra()
+        from moorage.kube.live.deployed import read_deployed
+
+        config, scheduler_name, found = read_deployed(Path(kubeconfig), context, scheduler_name)
+        notes += found if config else []
     controllers = Controllers([*_live_objects(kubeconfig, context), *read_objects(objects, notes)], manifests)
     nodes, additions = select_nodes(drain, controllers.store), parse_additions(add, controllers, fewest=fewest)
     options = Options(config=config, plugins=plugins, scheduler_name=scheduler_name, kube_version=kube_version)
@@ -82,7 +90,7 @@ def whatif(
         needed = fewest_nodes(schedulers, last.nodes, lambda loop, n: change(loop, [*fixed, last._replace(nodes=n)])[0])
         additions = [*fixed, last._replace(nodes=needed)]
     added, drained = change(loop := DumpLoop(schedulers), additions)
-    result = report_on_dump(loop, _description(plugins))
+    result = report_on_dump(loop, controllers, _description(plugins))
     store = schedulers.ours.store
     applied = ((pod.key, store.get(Pod, pod.name, pod.namespace)) for pod in controllers.applied_pods)
     answer = Answer(
@@ -100,11 +108,18 @@ def whatif(
     )
     replica = "replica"
     if most:
-        found = find_most(loop, controllers, manifests)
-        answer = amended(answer, most=found.replicas, stops_next=found.stops_next)
-        replica = replica if found.are_pods else "whole manifest"
+        search = find_most(loop, controllers, manifests)
+        answer = amended(answer, most=search.replicas, stops_next=search.stops_next)
+        replica = replica if search.are_pods else "whole manifest"
     words = sentence(answer, has_manifest=bool(apply), replica=replica)
     return with_rows(amended(answer, yes=_is_yes(answer, manifests), sentence=words), result.jobs)
+
+
+def _in_namespace(given: KubeObject, namespace: str | None) -> KubeObject:
+    if not namespace or given.metadata.namespace or not given.NAMESPACED:
+        return given
+    fields = asdict(given) | {"metadata": replace(given.metadata, namespace=namespace)}
+    return type(given)(**fields)
 
 
 def _own_pods(loop: DumpLoop, nodes: set[str]) -> list[str]:
@@ -140,7 +155,7 @@ def _description(plugins: Sequence[PluginSource]) -> dict[str, Any]:
 
 def _is_yes(answer: Answer, manifests: Sequence[KubeObject]) -> bool:
     """Pods that were pending before count against the answer only if nothing else was asked."""
-    is_unknown = any(isinstance(each, Unmodelled) and each.makes_pods for each in manifests)
+    is_unknown = any(isinstance(each, Unmodelled) for each in manifests)
     is_blocked = answer.stranded or answer.unmanaged or any(each.blocks for each in answer.budgets)
     about_pending = answer.fewest is not None or not (manifests or answer.drained or answer.spare is not None)
     return not (

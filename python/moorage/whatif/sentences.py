@@ -40,7 +40,7 @@ def _with_nodes(answer: Answer) -> str:
 def _manifest(answer: Answer) -> str:
     total, fitting = len(answer.applied), sum(node is not None for node in answer.applied.values())
     if not total:
-        return "The manifest makes no pod that moorage can place."
+        return "The manifest makes no pod that moorage can work out."
     if fitting == total:
         return f"The manifest fits{_with_nodes(answer)}: {counted(total, 'pod')} would run, {_evicting(answer)}."
     return f"The manifest does not fit{_with_nodes(answer)}: {fitting:,} of {counted(total, 'pod')} would run."

@@ -43,7 +43,7 @@ def _sections(result: Result, charts: bool) -> Iterator[RenderableType]:
         yield f"Jobs were offered one by one, up to {result.fill:g}% of the GPUs (seed {result.seed})."
     if result.compress != 1:
         yield f"Jobs arrived {result.compress:g} times as fast as in the workload."
-    if result.evictions:
+    if result.evictions and not result.as_recorded:
         yield after_eviction(result)
     yield from map(literal, result.notes)
     yield ""
@@ -102,7 +102,7 @@ def _outcomes(result: Result) -> Iterator[tuple[str, str]]:
         yield "Held idle", f"{result.gpu_hours_held_idle:,.1f} GPU hours, kept free for jobs that waited"
     if result.gang_timeouts:
         yield "Gang timeouts", f"{result.gang_timeouts:,}"
-    if result.fill is None:
+    if result.fill is None and not result.as_recorded:
         yield "Built-in mechanisms", mechanisms(result) or "none acted: no hold, backfill or preemption"
 
 

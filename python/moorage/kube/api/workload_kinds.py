@@ -137,13 +137,12 @@ class VolcanoJob(KubeObject, frozen=True):
 
 
 class Unmodelled(KubeObject, frozen=True):
-    """An object that makes or limits pods in a way that moorage does not follow. Its name begins with its kind."""
+    """An object that makes pods in a way that moorage does not follow. Its name begins with its kind."""
 
     KIND, NAMESPACED, WATCHED = "Unmodelled", True, False
 
     kind: str = ""
     own_name: str = ""
-    makes_pods: bool = True
 
 
 def unmodelled(document: Mapping[str, Any]) -> Unmodelled | None:
@@ -152,10 +151,10 @@ def unmodelled(document: Mapping[str, Any]) -> Unmodelled | None:
     makes_pods = kind in _WITHOUT_TEMPLATE or (
         not str(document.get("apiVersion")).startswith(_ONLY_DESCRIBING) and _has_containers(document.get("spec"), 0)
     )
-    if not isinstance(metadata, Mapping) or not (makes_pods or kind in ("ResourceQuota", "LimitRange")):
+    if not isinstance(metadata, Mapping) or not makes_pods:
         return None
     name, namespace = (ascii(str(metadata.get(key) or ""))[1:-1][:200] for key in ("name", "namespace"))
-    return Unmodelled(Metadata(f"{kind[:200]} {name}", namespace), kind, name, makes_pods)
+    return Unmodelled(Metadata(f"{kind[:200]} {name}", namespace), kind, name)
 
 
 def _has_containers(data: object, depth: int) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import codecs
 import os
 import re
+import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing
@@ -178,6 +179,12 @@ def _decode_all(
 def _decode_one(data: Mapping[str, Any], keys: _Keys, implied: Implied) -> KubeObject | None:
     try:
         document = {**implied, **data} if implied else data
+        own = document.get("metadata")
+        if isinstance(own, Mapping) and not own.get("name") and (stem := own.get("generateName")):
+            document = {
+                **document,
+                "metadata": {**own, "name": f"{stem}{zlib.crc32(repr((keys, document)).encode()):08x}"},
+            }
         return decode(document) or unmodelled(document)
     except FieldError as error:
         error.keys = (*keys, *error.keys)

@@ -16,6 +16,7 @@ from moorage.kube.api.workload_kinds import BatchJob, DaemonSet, Deployment, Job
 from moorage.kube.controllers import daemons, jobs, services
 from moorage.kube.controllers.claims import own_claims, provisioned
 from moorage.kube.controllers.pod_sets import OwnedPods, PodSet, controller_of, is_active, is_current
+from moorage.kube.controllers.quotas import Quotas
 from moorage.kube.storage.volumes.kinds import VolumeClaim
 
 MAX_PODS = 200_000
@@ -39,7 +40,11 @@ class Controllers:
         """The pods that the manifests stand for, old and new."""
         self.applied_sets: list[PodSet] = []
         self._later: dict[tuple[str, object], Iterator[list[KubeObject]]] = {}
+        self.refused: dict[str, str] = {}
+        """Why each pod would not be created. It is not among the objects."""
+        self._quotas = Quotas(self.store)
         self._made = 0
+        self._lacking: list[str] = []
         for each in objects:
             self._put(each)
         self._applied = {(type(each), each.key) for each in manifests}
@@ -49,7 +54,7 @@ class Controllers:
             for owner in list(self.store.all(kind)):
                 if owner.metadata.deletion_timestamp is None:
                     self._reconcile(owner)
-        self.notes += self._unmodelled_notes()
+        self.notes += self._closing_notes()
 
     def objects(self) -> list[KubeObject]:
         """In the order in which they were given, and then made."""
@@ -61,7 +66,18 @@ class Controllers:
     def next_after(self, pod: Pod) -> list[KubeObject]:
         """The pod that a Job makes when this one has completed, if any, after its claims."""
         controller = pod.info.controller
-        return next(self._later.get((pod.namespace, controller and (controller.kind, controller.name)), iter(())), [])
+        made = next(self._later.get((pod.namespace, controller and (controller.kind, controller.name)), iter(())), [])
+        return [self._quotas.with_defaults(each) if isinstance(each, Pod) else each for each in made]
+
+    def admitted(self, made: Iterable[KubeObject]) -> Iterator[KubeObject]:
+        """New objects as the API server would keep them. A pod that it would refuse goes to `refused` instead."""
+        for each in made:
+            if not isinstance(each, Pod) or each.metadata.uid:
+                yield each
+            elif reason := self._quotas.admit(pod := self._quotas.with_defaults(each)):
+                self.refused[pod.key] = reason
+            else:
+                yield pod
 
     def more(self, pods: PodSet, numbers: Iterable[int] | None = None) -> Iterator[list[KubeObject]]:
         """Further pods of a set, each after its claims, under names that no pod in the store has."""
@@ -108,7 +124,8 @@ class Controllers:
         if isinstance(new, VolumeClaim):
             made = [] if old else provisioned(new, self.store)
         elif isinstance(new, Pod):
-            made = [*own_claims(new, self.store), new]
+            self._delete([old] if isinstance(old, Pod) else [])
+            made = list(self.admitted([*own_claims(new, self.store), new]))
             self.applied_pods.append(new)
         elif old is not None and not isinstance(new, KubeNode):
             kept = {"status": old.status} if hasattr(old, "status") else {}
@@ -160,7 +177,7 @@ class Controllers:
             return
         more = self.more(pods, pods.numbers)
         for made in islice(more, missing):
-            for each in made:
+            for each in self.admitted(made):
                 self._put(each)
             pods.existing += [each for each in made if isinstance(each, Pod)]
         if pods.later:
@@ -203,17 +220,20 @@ class Controllers:
         nodes = [it for it in self.store.all(KubeNode) if it.name not in served and daemons.runs_on(template, it)]
         self._count_made(owner, len(nodes))
         made = [daemons.pod_for(template, node.name) for node in nodes]
-        for pod in made:
+        for pod in self.admitted(made):
             self._put(pod)
         self.applied_pods += existing + made if is_applied else []
 
     def _delete(self, pods: Sequence[Pod]) -> None:
         for pod in pods:
             self._remove(pod)
+            self._quotas.recount(pod.namespace)
 
     def _count_made(self, owner: KubeObject, pods: int) -> None:
         self._check_limit(owner, pods)
         self._made += pods
+        if pods and (type(owner), owner.key) not in self._applied:
+            self._lacking.append(f"{owner.KIND} {owner.key} ({pods:,})")
 
     def _check_limit(self, owner: KubeObject, pods: int) -> None:
         if self._made + pods > MAX_PODS:
@@ -228,24 +248,18 @@ class Controllers:
         if has_order:
             self.notes.append(f"{owner.KIND} {owner.key} gets all its pods at once: dependsOn is not followed.")
 
-    def _unmodelled_notes(self) -> Iterator[str]:
-        """An object that already owns something in the dump has made its pods, unless a manifest may change it."""
+    def _closing_notes(self) -> Iterator[str]:
+        if self._lacking:
+            yield f"These lack pods, which their controllers are taken to make: {some(self._lacking, _NAMES_SHOWN)}."
         if not (found := list(self.store.all(Unmodelled))):
             return
+        # An object that already owns something in the dump has made its pods, unless a manifest may change it.
         owned = (controller_of(it) for kind in (Pod, *WORKLOADS) for it in self.store.all(kind))
         owners = {(each.kind, each.name) for each in owned if each is not None}
         makers = [
             f"{each.kind} {each.namespace}/{each.own_name}"
             for each in found
-            if each.makes_pods and ((Unmodelled, each.key) in self._applied or (each.kind, each.own_name) not in owners)
+            if (Unmodelled, each.key) in self._applied or (each.kind, each.own_name) not in owners
         ]
         if makers:
             yield f"These would create pods, which are left out: {some(makers, _NAMES_SHOWN)}."
-        unadmitted = {pod.namespace for pod in self.store.all(Pod) if not pod.metadata.uid}
-        limits = [
-            f"{it.kind} {it.namespace}/{it.own_name}"
-            for it in found
-            if not it.makes_pods and it.namespace in unadmitted
-        ]
-        if limits:
-            yield f"These may refuse or change new pods, and are not applied: {some(limits, _NAMES_SHOWN)}."

@@ -157,6 +157,8 @@ def _schedulers(
         controllers = Controllers(read_objects(objects, notes))
         options = {"scheduler_name": scheduler_name, "kube_version": kube_version}
         schedulers = Schedulers.of(controllers.objects(), config, plugins, now=None, **options)
+    refusals = {reason: key for key, reason in reversed(controllers.refused.items())}
+    notes += (f"The pod {key} is missing, and {reason}." for reason, key in refusals.items())
     schedulers.ours.notes += [*notes, *controllers.notes]
     return schedulers
 

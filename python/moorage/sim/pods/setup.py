@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import groupby
 from os import PathLike
 from typing import Any, NamedTuple
 
@@ -39,7 +40,7 @@ from moorage.sim.readers.inputs import Nodes
 from moorage.sim.readers.node_events import NodeEvents, read_node_events
 from moorage.sim.readers.node_spec import split_source
 from moorage.sim.readers.recordings import machines_of
-from moorage.sim.result import Result
+from moorage.sim.result import Cause, Result, amended
 from moorage.sim.runners.context import Progress
 
 
@@ -79,14 +80,19 @@ def for_dump(objects: Objects, options: Options, record: Recorder | None) -> Pod
     schedulers.ours.notes += [*notes, *controllers.notes]
     loop = DumpLoop(schedulers, controllers, record)
     loop.follow(controllers.pods())
-    return PodSimulation(loop, lambda description: report_on_dump(loop, description))
+    return PodSimulation(loop, lambda description: report_on_dump(loop, controllers, description))
 
 
-def report_on_dump(loop: DumpLoop, description: dict[str, Any]) -> Result:
+def report_on_dump(loop: DumpLoop, controllers: Controllers, description: dict[str, Any]) -> Result:
+    """Pods that would not even be created count as unplaced."""
     submitted = [work.pod for work in loop.works if work.is_counted]
     notes = [*description["notes"], *caveats(loop.schedulers.ours, submitted, loop.schedulers.name)]
     fields = description | {"notes": notes, "unusable": 0, "unusable_reasons": {}}
-    return summarise_pods(loop, by_final_state=True, **fields)
+    result, refused = summarise_pods(loop, by_final_state=True, **fields), controllers.refused
+    by_reason = groupby(sorted(refused, key=refused.__getitem__), refused.__getitem__)
+    causes = [*result.causes, *(Cause(reason, sorted(keys)) for reason, keys in by_reason)]
+    counts = {"submitted": result.submitted + len(refused), "unplaced": result.unplaced + len(refused)}
+    return amended(result, causes=causes, **counts)
 
 
 def recorded_machines(recording: Recording, history: History, nodes: Nodes | None) -> list[Machine]:
