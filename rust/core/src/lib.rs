@@ -11,6 +11,7 @@ pub mod config;
 pub mod devices;
 pub mod engine;
 pub mod error;
+mod forecast;
 pub mod gang;
 pub mod host;
 mod interner;

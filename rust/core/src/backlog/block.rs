@@ -22,10 +22,11 @@ pub struct EquivalenceKey {
 pub enum BlockKey {
     /// Equivalent asks, whose applications need a slot of this quota to start, or of none.
     Shared(EquivalenceKey, Option<Quota>),
-    /// Asks of one size that are charged to this account.
+    /// Asks of one size that are charged to this account. Those old enough for a hold must be equivalent too.
     Account {
         account: AccountId,
         demand: u64,
+        key: Option<EquivalenceKey>,
     },
     /// Asks whose applications wait for a slot of this quota.
     Slot(Quota),
@@ -45,6 +46,7 @@ pub enum BlockKey {
         key: EquivalenceKey,
         members: usize,
         needed: i64,
+        priority: i32,
     },
     Singleton(AskId),
 }
@@ -66,7 +68,7 @@ pub enum RequeueEvent {
     NodeOpened,
     /// Any room or quota is freed.
     Freed,
-    /// An earmark is given up, so that another ask may get a hold.
+    /// An earmark is given up or moved, so that another ask may get a hold.
     HoldEnded,
     /// The average node shrinks, so that the ask is large enough to get a hold.
     Smaller(PartitionId),
@@ -102,7 +104,7 @@ impl Block {
 
     /// An unsigned hook's refusal of one ask says nothing about equivalent asks, so only that ask is parked.
     pub fn make_singleton_if_uncacheable(&mut self, ask: AskId, retry_on: RetryOn) {
-        if retry_on == RetryOn::Anything && matches!(self.key, BlockKey::Shared(..)) {
+        if retry_on == RetryOn::Anything && matches!(self.key, BlockKey::Shared(..) | BlockKey::Account { .. }) {
             self.key = BlockKey::Singleton(ask);
         }
     }

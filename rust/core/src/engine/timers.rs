@@ -86,7 +86,7 @@ impl Engine {
             self.state.now = due;
             match timer {
                 Timer::Ask(ask) => self.requeue(ask),
-                Timer::Hold(owner) => self.earmarks.hold_timed_out(owner),
+                Timer::Hold(owner) => self.hold_timed_out(owner),
                 Timer::Victims => self.notify(ClusterEvent::VictimBecameEvictable),
                 Timer::Release(ask) => self.stop_waiting_for(ask),
                 Timer::Plan => self.wake_plans(),

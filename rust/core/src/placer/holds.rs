@@ -8,8 +8,9 @@ use ordered_float::OrderedFloat;
 use rustc_hash::FxHashMap;
 
 use super::{FilterKey, Finder, Placer, Scope, Search};
-use crate::devices::{self, Device, Picks};
-use crate::nodes::{Ledger, Nodes};
+use crate::devices::{Device, Picks};
+use crate::forecast::{end_of, when, when_it_fits};
+use crate::nodes::{Ledger, NodeSet, Nodes};
 use crate::prelude::*;
 use crate::ranking::{Attempt, RetryOn};
 use crate::transaction::Transaction;
@@ -17,38 +18,112 @@ use crate::transaction::Transaction;
 /// Forecasting when a node will have room sorts its work, so it is done only for the nodes that lack the least.
 const NODES_TO_FORECAST: usize = 32;
 
-/// Packs members onto as few nodes as it can, since a limited share of them may be held.
+/// Which nodes a hold may take.
 #[derive(Default)]
-pub struct HoldFinder<'a> {
+pub struct HoldLimits<'a> {
+    pub max_nodes: usize,
+    /// The nodes on which another's hold gives way.
+    pub displaceable: NodeSet,
     /// The nodes of an earlier hold that expired, which are tried last.
-    last_held_nodes: &'a [NodeId],
-    max_nodes: usize,
-    /// Ignore quotas and others' earmarks, to learn whether the group could ever fit.
-    is_hypothetical: bool,
-    /// Each node in use, as it will be when only the held room is left on it.
-    used: Vec<(NodeId, Ledger)>,
+    pub avoided: &'a [NodeId],
+}
+
+/// Which of a node's room is counted on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Room {
+    /// What is free by this time. Of such nodes the busiest is taken, which leaves the idle ones to other work.
+    FreeBy(Time),
+    /// All of it, however long its work runs. Of such nodes the one nearest to having room is taken.
+    All,
+}
+
+/// A node in use, with its ledger for each kind of `Room` that the finder counts on.
+struct Used {
+    node: NodeId,
+    ledgers: Vec<Ledger>,
+}
+
+/// Packs members onto as few nodes as it can. It does not look at quotas.
+pub struct HoldFinder<'a> {
+    /// Each member takes the first kind of room in which it finds a place.
+    rooms: &'a [Room],
+    /// `None` ignores others' earmarks, to learn whether the group could ever fit.
+    limits: Option<&'a HoldLimits<'a>>,
+    used: Vec<Used>,
+    used_nodes: NodeSet,
     /// The nodes still to try, best last.
-    options: FxHashMap<FilterKey, Vec<NodeId>>,
-    pub ran_out_of_share: bool,
+    options: FxHashMap<(FilterKey, Room), Vec<NodeId>>,
+    /// Whether another's earmark, or the limit on nodes, kept a member off a node.
+    pub met_other_holds: bool,
 }
 
 impl<'a> HoldFinder<'a> {
-    pub fn new(last_held_nodes: &'a [NodeId], max_nodes: usize) -> Self {
-        Self { last_held_nodes, max_nodes, ..Self::default() }
+    pub fn new(rooms: &'a [Room], limits: &'a HoldLimits) -> Self {
+        Self { rooms, limits: Some(limits), ..Self::hypothetical() }
     }
 
     /// A finder that lays a group out as if all nodes were empty.
     pub fn hypothetical() -> Self {
-        Self { max_nodes: usize::MAX, is_hypothetical: true, ..Self::default() }
+        let (used, used_nodes, options) = Default::default();
+        Self { rooms: &[Room::All], limits: None, used, used_nodes, options, met_other_holds: false }
     }
 
-    pub fn nodes_used(&self) -> usize {
-        self.used.len()
+    fn find_in(
+        &mut self,
+        room: usize,
+        placer: &mut Placer,
+        trial: &State,
+        attempt: &Attempt,
+        scope: Scope,
+    ) -> Answer<Search> {
+        let (demand, mut retry_on, pinned) = (&attempt.signature.demand, RetryOn::Room, trial.is_pinned(attempt.ask));
+        for place in (0..self.used.len()).rev().take(NODES_TO_FORECAST) {
+            let Used { node, ledgers } = &self.used[place];
+            let allowed = placer.may_use(*node, scope) && (!pinned || trial.required_node(attempt.ask) == Some(*node));
+            if allowed && ledgers[room].fits(demand) && placer.objection(trial, attempt, *node)?.is_none() {
+                return Ok(Ok(self.take(trial, demand, place, room)));
+            }
+        }
+        let key = placer.filter_key.clone().map(|filter_key| (filter_key, self.rooms[room]));
+        let mut options = key.as_ref().and_then(|key| self.options.remove(key)).unwrap_or_else(|| {
+            let usable = placer.usable_nodes(trial, attempt, scope);
+            match self.rooms[room] {
+                Room::FreeBy(time) => busiest_last(trial, demand, usable, time),
+                Room::All => self.nearest_last(trial, demand, usable, trial.app_of(attempt.ask).gang.is_some()),
+            }
+        });
+        let mut found = None;
+        while let Some(node) = options.pop() {
+            if self.used_nodes.contains(node) || !trial.nodes[node].ledger.fits_when_empty(demand) {
+                continue;
+            }
+            if !self.may_take(trial, node) {
+                self.met_other_holds = true;
+            } else if let Some(objection) = placer.objection(trial, attempt, node)? {
+                retry_on = retry_on.max(objection);
+            } else {
+                let ledgers = self.rooms.iter().map(|&room| ledger_with(trial, node, room)).collect();
+                self.used.push(Used { node, ledgers });
+                self.used_nodes.set(node, true);
+                found = Some(self.take(trial, demand, self.used.len() - 1, room));
+                break;
+            }
+        }
+        self.options.extend(key.map(|key| (key, options)));
+        Ok(found.ok_or(retry_on))
+    }
+
+    fn may_take(&self, state: &State, node: NodeId) -> bool {
+        self.limits.is_none_or(|limits| {
+            let is_unclaimed = state.nodes[node].ledger.earmarks == 0 || limits.displaceable.contains(node);
+            is_unclaimed && self.used.len() < limits.max_nodes
+        })
     }
 
     /// Best last: those that will have room soonest, among those that lack the least now.
-    fn ranked(&self, state: &State, demand: &Demand, mut usable: Vec<NodeId>, is_gang: bool) -> Vec<NodeId> {
+    fn nearest_last(&self, state: &State, demand: &Demand, mut usable: Vec<NodeId>, is_gang: bool) -> Vec<NodeId> {
         let (nodes, missing) = (&state.nodes, missing(&state.nodes, demand, &usable));
+        let avoided = self.limits.map_or(&[][..], |limits| limits.avoided);
         // A lone ask nearly always takes one of the first, so the others are left in no order.
         let sorted = if is_gang { usable.len() } else { 2 * NODES_TO_FORECAST };
         let (mut first, mut cutoff) = (BinaryHeap::new(), f64::MAX);
@@ -56,7 +131,7 @@ impl<'a> HoldFinder<'a> {
             if missing > cutoff {
                 continue;
             }
-            let option = (self.last_held_nodes.contains(&node), OrderedFloat(missing), nodes.tie_break(node), node);
+            let option = (avoided.contains(&node), OrderedFloat(missing), nodes.tie_break(node), node);
             if first.len() < sorted {
                 first.push(option);
             } else if let Some(mut worst) = first.peek_mut().filter(|worst| option < **worst) {
@@ -71,30 +146,23 @@ impl<'a> HoldFinder<'a> {
         }
         let mut first = first.into_sorted_vec();
         let nearest = first.len().min(NODES_TO_FORECAST);
-        first[..nearest].sort_by_cached_key(|&(avoided, _, _, node)| {
-            (avoided, when(state, node, Time::LIMIT, |ledger| ledger.fits(demand)).unwrap_or(Time::LIMIT))
-        });
+        first[..nearest].sort_by_cached_key(|&(avoided, _, _, node)| (avoided, when_it_fits(state, node, demand)));
         usable.extend(first.into_iter().rev().map(|(_, _, _, node)| node));
         usable
     }
 
-    fn take(&mut self, state: &State, demand: &Demand, place: usize) -> Placement {
-        let (node, ledger) = &mut self.used[place];
-        let devices = emptiest_that_fit(&state.nodes[*node].ledger.devices, &ledger.devices, demand);
-        ledger.add(demand, &devices, LedgerState::Allocated, 1);
-        Placement {
-            node: *node,
-            devices,
-            claims: Default::default(),
-            ledger_state: LedgerState::Held,
-            since: state.now,
-        }
+    fn take(&mut self, state: &State, demand: &Demand, place: usize, room: usize) -> Placement {
+        let Used { node, ledgers } = &mut self.used[place];
+        let devices = emptiest_that_fit(&state.nodes[*node].ledger.devices, &ledgers[room].devices, demand);
+        ledgers.iter_mut().for_each(|ledger| ledger.add(demand, &devices, LedgerState::Allocated, 1));
+        Placement { node: *node, devices, claims: Default::default(), ledger_state: LedgerState::Held, since: state.now }
     }
 }
 
 impl Finder for HoldFinder<'_> {
     fn restart(&mut self) {
         self.used.clear();
+        self.used_nodes = NodeSet::default();
         self.options.clear();
     }
 
@@ -105,47 +173,44 @@ impl Finder for HoldFinder<'_> {
         attempt: &Attempt,
         scope: Scope,
     ) -> Answer<Search> {
-        let (demand, mut retry_on, pinned) = (&attempt.signature.demand, RetryOn::Room, trial.is_pinned(attempt.ask));
-        if !self.is_hypothetical && trial.first_excess(attempt.ask).is_some() {
-            placer.blocked_by_quota = true;
-            return Ok(Err(retry_on));
-        }
-        for place in (0..self.used.len()).rev().take(NODES_TO_FORECAST) {
-            let (node, ledger) = &self.used[place];
-            let allowed = placer.may_use(*node, scope) && (!pinned || trial.required_node(attempt.ask) == Some(*node));
-            if allowed && ledger.fits(demand) && placer.objection(trial, attempt, *node)?.is_none() {
-                return Ok(Ok(self.take(trial, demand, place)));
+        let mut retry_on = RetryOn::Room;
+        for room in 0..self.rooms.len() {
+            match self.find_in(room, placer, trial, attempt, scope)? {
+                Ok(placement) => return Ok(Ok(placement)),
+                Err(refused) => retry_on = retry_on.max(refused),
             }
-        }
-        let cached = placer.filter_key.as_ref().and_then(|filter_key| self.options.remove(filter_key));
-        let mut options = cached.unwrap_or_else(|| {
-            self.ranked(
-                trial,
-                demand,
-                placer.usable_nodes(trial, attempt, scope),
-                trial.app_of(attempt.ask).gang.is_some(),
-            )
-        });
-        while let Some(node) = options.pop() {
-            let ledger = &trial.nodes[node].ledger;
-            let is_ours = ledger.earmarks > 0 && self.used.iter().any(|&(used, _)| used == node);
-            if is_ours || !ledger.fits_when_empty(demand) {
-                continue;
-            }
-            if (ledger.earmarks > 0 && !self.is_hypothetical) || self.used.len() == self.max_nodes {
-                self.ran_out_of_share = true;
-                continue;
-            }
-            if let Some(objection) = placer.objection(trial, attempt, node)? {
-                retry_on = retry_on.max(objection);
-                continue;
-            }
-            self.used.push((node, ledger.emptied()));
-            self.options.extend(placer.filter_key.clone().map(|filter_key| (filter_key, options)));
-            return Ok(Ok(self.take(trial, demand, self.used.len() - 1)));
         }
         Ok(Err(retry_on))
     }
+}
+
+/// A copy of the node's ledger in which that room is free, and nothing is held.
+fn ledger_with(state: &State, node: NodeId, room: Room) -> Ledger {
+    let Room::FreeBy(time) = room else { return state.nodes[node].ledger.emptied() };
+    let mut ledger = state.ledger_without(node, &[LedgerState::Held]);
+    let has_ended = |&&ask: &&AskId| end_of(state, ask, Time::LIMIT).is_some_and(|end| end <= time);
+    state.nodes[node].work.iter().filter(has_ended).for_each(|&ask| state.add_to(&mut ledger, ask, -1));
+    ledger
+}
+
+/// The nodes that have room by `time`. The last is the one that has it latest, and that no other hold has.
+fn busiest_last(state: &State, demand: &Demand, usable: Vec<NodeId>, time: Time) -> Vec<NodeId> {
+    let fits_from = |node: NodeId| {
+        let ledger = &state.nodes[node].ledger;
+        if ledger.fits(demand) {
+            return Some(state.now);
+        }
+        let is_freed = |&ask: &AskId| end_of(state, ask, Time::LIMIT).is_none_or(|end| end <= time);
+        state.nodes[node].work.iter().any(is_freed).then_some(())?;
+        when(state, node, state.ledger_without(node, &[LedgerState::Held]), Time::LIMIT, |it| it.fits(demand))
+    };
+    let option = |node| {
+        let (from, is_unheld) = (fits_from(node).filter(|&from| from <= time)?, state.nodes[node].ledger.earmarks == 0);
+        Some((is_unheld, from, Reverse(state.nodes.tie_break(node)), node))
+    };
+    let mut options: Vec<_> = usable.into_iter().filter_map(option).collect();
+    options.sort_unstable();
+    options.into_iter().map(|(.., node)| node).collect()
 }
 
 /// For each of `usable`, the fractions of `demand` that it lacks now, summed. Infinite for a node that is too small.
@@ -173,45 +238,4 @@ fn emptiest_that_fit(now: &[Device], then: &[Device], demand: &Demand) -> Picks 
     picks.truncate(demand.gpu.count.into());
     picks.sort_unstable();
     picks
-}
-
-/// When a node's ledger will first be `ready`, as its work ends. Work that gave no duration ends at `unknown`.
-fn when(state: &State, node: NodeId, unknown: Time, ready: impl Fn(&Ledger) -> bool) -> Option<Time> {
-    let end = |&id: &AskId| match (state.asks[id].ledger_state()?, state.asks[id].expected_end()) {
-        (LedgerState::Releasing, _) => Some((state.now, id)),
-        (LedgerState::Allocated | LedgerState::Occupied, end) => Some((end.unwrap_or(unknown).max(state.now), id)),
-        _ => None,
-    };
-    let mut ends: Vec<_> = state.nodes[node].work.iter().filter_map(end).collect();
-    ends.sort_unstable();
-    let (mut ledger, mut time) = (state.nodes[node].ledger.clone(), state.now);
-    for (end, ask) in ends {
-        if ready(&ledger) {
-            break;
-        }
-        state.add_to(&mut ledger, ask, -1);
-        time = end;
-    }
-    ready(&ledger).then_some(time)
-}
-
-/// The earliest that the room held on a node can be free. Work that gave no duration might end at any moment.
-pub fn expected_start(state: &State, node: NodeId) -> Time {
-    let held = state.work_on(node, LedgerState::Held);
-    when(state, node, state.now, |ledger| all_fit(state, ledger, &held)).unwrap_or(state.now)
-}
-
-pub fn held_room_is_free(state: &State, node: NodeId) -> bool {
-    all_fit(state, &state.nodes[node].ledger, &state.work_on(node, LedgerState::Held))
-}
-
-/// Whether the asks that a ledger holds room for could all start on it.
-fn all_fit(state: &State, ledger: &Ledger, held: &[AskId]) -> bool {
-    let mut ledger = ledger.clone();
-    held.iter().for_each(|&ask| state.add_to(&mut ledger, ask, -1));
-    held.iter().map(|&ask| &state.asks[ask].demand).all(|demand| {
-        let fits = ledger.fits(demand);
-        ledger.add(demand, &devices::pick(&ledger.devices, &demand.gpu), LedgerState::Allocated, 1);
-        fits
-    })
 }

@@ -13,7 +13,7 @@ use rustc_hash::FxHashMap;
 
 pub use confinement::Confinement;
 pub use group::{FilterKey, Group, Member};
-pub use holds::{HoldFinder, expected_start, held_room_is_free};
+pub use holds::{HoldFinder, HoldLimits, Room};
 pub use places::{Places, add_up_to};
 
 use crate::prelude::*;

@@ -59,6 +59,55 @@ impl State {
         Some(maximum - used.get(resource) - earmarked.get(resource) - kept)
     }
 
+    /// Whether any of the application's quotas has a maximum.
+    pub fn is_capped(&self, app: AppId) -> bool {
+        self.quotas(app).any(|quota| self.has_maximum(quota))
+    }
+
+    /// Whether two applications are charged to one quota that has a maximum.
+    pub fn share_a_cap(&self, app: AppId, other: AppId) -> bool {
+        self.quotas(app).any(|quota| self.has_maximum(quota) && self.quotas(other).any(|it| it == quota))
+    }
+
+    fn has_maximum(&self, quota: Quota) -> bool {
+        match quota {
+            Quota::Account(account) => !self.accounts[account].max.is_empty(),
+            Quota::Queue(queue) => {
+                let queue = &self.queues[queue];
+                !queue.settings.max.is_empty() || (queue.parent.is_none() && self.switches.cluster_quota)
+            }
+        }
+    }
+
+    pub fn earmarked_in(&self, quota: Quota) -> &Totals {
+        match quota {
+            Quota::Account(account) => &self.accounts[account].earmarked,
+            Quota::Queue(queue) => &self.queues[queue].earmarked,
+        }
+    }
+
+    /// How much of `total` the quota has no headroom for.
+    pub fn lacking(&self, quota: Quota, total: &Totals) -> Totals {
+        let mut lacking = Totals::default();
+        for (resource, amount) in total.iter() {
+            lacking.add_one(resource, self.headroom(quota, resource).map_or(0, |left| (amount - left).max(0)));
+        }
+        lacking
+    }
+
+    /// The first of the application's quotas that has too little headroom for `total`.
+    pub fn short_quota(&self, app: AppId, total: &Totals) -> Option<Quota> {
+        let is_short = |quota, (resource, amount)| self.headroom(quota, resource).is_some_and(|left| left < amount);
+        self.quotas(app).find(|&quota| total.iter().any(|it| is_short(quota, it)))
+    }
+
+    /// A part of `total` that is more than one of the application's quotas could ever allow.
+    pub fn over_maximum(&self, app: AppId, total: &Totals) -> Option<(ResourceId, i128)> {
+        self.quotas(app).find_map(|quota| {
+            total.iter().find(|&(it, amount)| self.maximum(quota, it).is_some_and(|maximum| amount > maximum))
+        })
+    }
+
     #[cold]
     fn kept_in(&self, quota: Quota, resource: ResourceId) -> i128 {
         self.kept_quota.get(&self.quota_name(quota)).map_or(0, |kept| kept.get(resource))

@@ -176,7 +176,12 @@ impl Engine {
             && !(self.has_post_filter(lead)
                 || (key.preemptor_priority.is_some() && self.state.pipeline.orders_victims))
             && group.asks().all(is_plain);
-        is_like_others.then_some(BlockKey::EqualGangs { key, members: group.members.len(), needed: group.needed.total })
+        is_like_others.then_some(BlockKey::EqualGangs {
+            key,
+            members: group.members.len(),
+            needed: group.needed.total,
+            priority: self.state.asks[lead].options.priority,
+        })
     }
 
     /// Whether this ask could start or preempt on a node where an equivalent ask could not.

@@ -69,7 +69,7 @@ impl Engine {
             }
             loop {
                 must_attempt &= self.queue.unsigned() > 0;
-                if !(self.step(host)? || self.backfill(host)? || self.retry_preemption() || self.rotate_holds()) {
+                if !(self.step(host)? || self.finish(host)?) {
                     break;
                 }
                 steps += 1;
@@ -129,6 +129,9 @@ impl Engine {
             return self.sign_some(host).map(|()| true);
         }
         self.refresh_order(host)?;
+        if self.move_a_hold(host, false)? || (self.backfill_goes_first() && self.backfill(host)?) {
+            return Ok(true);
+        }
         let Some((pass, ask)) = self.front() else { return Ok(false) };
         self.ranker.apply_invalidations(&mut self.state, host);
         let needs_layout = self.needs_layout(ask);
@@ -144,6 +147,11 @@ impl Engine {
             AttemptResult::Blocked(block) => self.park(pass, ask, block),
         }
         Ok(true)
+    }
+
+    /// Do one of the things that wait for the attempts to be over. Returns whether there is more to try.
+    fn finish(&mut self, host: &mut dyn Host) -> Answer<bool> {
+        Ok(self.move_a_hold(host, true)? || self.backfill(host)? || self.retry_preemption() || self.rotate_holds())
     }
 
     fn backfill(&mut self, host: &mut dyn Host) -> Answer<bool> {
@@ -185,7 +193,14 @@ impl Engine {
     fn try_normal(&mut self, host: &mut dyn Host, ask: AskId) -> Answer<AttemptResult> {
         let (block, nodes_tried) = match self.quota_block(ask) {
             Some((block, Some(Excess { quota: Quota::Queue(_), .. }))) => (block, false),
-            Some((block, _)) => return Ok(AttemptResult::Blocked(block)),
+            Some((block, excess)) => {
+                // No eviction helps against a limit, but a hold does.
+                let group = excess.filter(|_| self.may_keep_room(ask)).and_then(|_| self.group_of(ask).ok());
+                return match group.filter(|group| self.is_due_a_hold(group)) {
+                    Some(group) => self.try_holding(host, &group, block),
+                    None => Ok(AttemptResult::Blocked(block)),
+                };
+            }
             None => match self.block_if_still_hopeless(ask) {
                 Some(block) => return Ok(AttemptResult::Blocked(block)),
                 None => match self.try_nodes(host, ask)? {

@@ -46,7 +46,7 @@ impl Engine {
             }
             block.events.push(RequeueEvent::Victims);
         }
-        if nodes_tried && self.is_due_a_hold(group) {
+        if self.is_due_a_hold(group) {
             return self.try_holding(host, group, block);
         }
         Ok(AttemptResult::Blocked(block))

@@ -4,15 +4,17 @@ mod backfill;
 mod holds;
 
 use backfill::Backfill;
+use holds::Holds;
 pub(super) use holds::is_large;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use crate::app::AppState;
-use crate::engine::{AttemptResult, ClusterEvent, Engine, NodeChange, Timer};
+use crate::engine::{AttemptResult, ClusterEvent, Engine, NodeChange};
+use crate::forecast::when_held_room_is_free;
 use crate::output::EventKind;
-use crate::placer::{Layout, expected_start, held_room_is_free};
+use crate::placer::Layout;
 use crate::prelude::*;
 use crate::ranking::{Attempt, RetryOn};
 use crate::transaction::Transaction;
@@ -27,12 +29,6 @@ pub(crate) enum EarmarkOwner {
 struct Earmark {
     ledger_state: LedgerState,
     asks: Vec<AskId>,
-    /// For a hold: when each of its nodes is expected to have the room free.
-    starts: BTreeMap<NodeId, Time>,
-    /// The latest of those times.
-    start: Time,
-    /// The value of `Earmarks::openings` when this earmark was made.
-    openings: u64,
 }
 
 /// Why an attempt to start a group failed.
@@ -46,15 +42,9 @@ pub(crate) struct GroupFailure {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Earmarks {
     by_owner: BTreeMap<EarmarkOwner, Earmark>,
-    held_nodes: SecondaryMap<PartitionId, BTreeMap<NodeId, EarmarkOwner>>,
-    /// The owners that have abandoned an earmark in this cycle.
-    abandoned: BTreeSet<EarmarkOwner>,
-    /// The holds that have passed their timeout.
-    overdue: Vec<EarmarkOwner>,
-    /// How many times any node has gained room or been updated.
-    openings: u64,
-    /// No new hold is made until the asks that waited behind an expired one have had their turn.
-    holds_are_paused: bool,
+    /// The owners that have abandoned an earmark in this cycle, and whether it was a hold.
+    abandoned: BTreeMap<EarmarkOwner, LedgerState>,
+    holds: Holds,
     backfill: Backfill,
 }
 
@@ -68,44 +58,26 @@ impl Earmarks {
         self.abandoned.clear();
     }
 
-    pub fn hold_timed_out(&mut self, owner: EarmarkOwner) {
-        self.overdue.push(owner);
-    }
-
-    /// Keep the expected start of the node's hold up to date.
     #[inline]
     pub fn node_changed(&mut self, state: &State, node: NodeId, change: NodeChange) {
-        self.openings += u64::from(change > NodeChange::Fuller);
-        if state.nodes[node].ledger.earmarks > 0
-            && let Some(owner) = self.held_nodes.get(state.nodes[node].partition).and_then(|held| held.get(&node))
-            && let Some(earmark) = self.by_owner.get_mut(owner)
-        {
-            let start = expected_start(state, node);
-            let was_latest = earmark.starts.insert(node, start) == Some(earmark.start);
-            if start >= earmark.start {
-                earmark.start = start;
-            } else if was_latest {
-                earmark.start = earmark.starts.values().copied().fold(start, Time::max);
-            }
-            self.backfill.node_changed(node);
+        self.holds.node_changed(state, node, change, |node| self.backfill.held_node_changed(node));
+        if change > NodeChange::Fuller {
+            self.backfill.room_opened();
         }
+    }
+
+    #[inline]
+    pub fn refunded(&mut self, state: &State, app: AppId) {
+        self.holds.refunded(state, app);
     }
 
     pub fn asks_of(&self, owner: EarmarkOwner) -> &[AskId] {
         &self.by_owner[&owner].asks
     }
 
-    fn room_has_opened_since(&self, owner: EarmarkOwner) -> bool {
-        self.by_owner[&owner].openings != self.openings
-    }
-
-    fn held_nodes(&self, partition: PartitionId) -> impl ExactSizeIterator<Item = NodeId> + '_ {
-        self.held_nodes.get(partition).map(BTreeMap::keys).unwrap_or_default().copied()
-    }
-
-    /// When the work that room is held for on this node is expected to start.
-    fn start_on(&self, partition: PartitionId, node: NodeId) -> Option<Time> {
-        Some(self.by_owner[self.held_nodes.get(partition)?.get(&node)?].start)
+    /// Whether the owner's hold has proved useless in this cycle, so that another would too.
+    fn was_abandoned(&self, owner: EarmarkOwner) -> bool {
+        self.abandoned.get(&owner) == Some(&LedgerState::Held)
     }
 }
 
@@ -113,6 +85,11 @@ impl Engine {
     fn owner(&self, ask: AskId) -> Option<EarmarkOwner> {
         let candidates = [EarmarkOwner::Ask(ask), EarmarkOwner::Gang(self.state.asks[ask].owner())];
         candidates.into_iter().find(|owner| self.earmarks.by_owner.contains_key(owner))
+    }
+
+    /// Whose earmark it would be if the ask got one now.
+    fn owner_to_be(&self, ask: AskId) -> EarmarkOwner {
+        if self.awaits_gang(ask) { EarmarkOwner::Gang(self.state.asks[ask].owner()) } else { EarmarkOwner::Ask(ask) }
     }
 
     /// The kind of earmark that the ask or its gang has.
@@ -135,26 +112,12 @@ impl Engine {
         let asks: Vec<_> = layout.iter().map(|&(ask, _)| ask).collect();
         let (lead, app) = (asks[0], self.state.asks[asks[0]].owner());
         self.drop_earmark(lead);
-        let owner = if self.awaits_gang(lead) { EarmarkOwner::Gang(app) } else { EarmarkOwner::Ask(lead) };
-        let mut starts = BTreeMap::new();
+        let owner = self.owner_to_be(lead);
         for (ask, placement) in layout {
             self.report_ask(EventKind::NodeReserved, ask, Some(placement.node), None);
-            starts.extend((ledger_state == LedgerState::Held).then_some((placement.node, Time::ZERO)));
             self.add_to_node(ask, Placement { ledger_state, ..placement });
         }
-        for (&node, start) in &mut starts {
-            *start = expected_start(&self.state, node);
-            self.earmarks.held_nodes.entry(self.state.nodes[node].partition).insert(node, owner);
-            self.earmarks.backfill.node_changed(node);
-        }
-        let start = starts.values().max().copied().unwrap_or_default();
-        if ledger_state == LedgerState::Held {
-            self.timers.set(Timer::Hold(owner), start + self.hold_timeout(lead));
-            self.ranker.stats.holds += 1;
-        }
-        self.earmarks
-            .by_owner
-            .insert(owner, Earmark { ledger_state, asks, starts, start, openings: self.earmarks.openings });
+        self.earmarks.by_owner.insert(owner, Earmark { ledger_state, asks });
         self.count_earmark_as_running(app, true);
         self.notify(ClusterEvent::EarmarkMade);
         self.requeue_owner(owner);
@@ -166,20 +129,17 @@ impl Engine {
         let Some((owner, earmark)) = self.owner(ask).and_then(|it| self.earmarks.by_owner.remove_entry(&it)) else {
             return;
         };
-        let partition = self.state.partition_of(ask);
+        if let Some(hold) = self.earmarks.holds.remove(self.state.partition_of(ask), owner) {
+            hold.nodes().for_each(|node| self.earmarks.backfill.held_node_changed(node));
+            self.clear_timeout(owner);
+        }
         for ask in earmark.asks {
             let node = self.remove_from_node(ask);
-            if earmark.ledger_state == LedgerState::Held {
-                self.earmarks.held_nodes.entry(partition).remove(&node);
-                self.earmarks.backfill.node_changed(node);
-            }
             self.report_ask(EventKind::NodeUnreserved, ask, Some(node), None);
             self.notify(ClusterEvent::Node(node, NodeChange::Emptier));
             self.notify(ClusterEvent::Refunded(ask));
         }
         self.planning.earmark_dropped(owner);
-        self.timers.clear(Timer::Hold(owner));
-        self.earmarks.overdue.retain(|&other| other != owner);
         self.count_earmark_as_running(self.state.asks[ask].owner(), false);
         self.notify(ClusterEvent::EarmarkDropped);
         self.requeue_owner(owner);
@@ -200,7 +160,7 @@ impl Engine {
 
     /// Give up an earmark that cannot be met. Nodes that `refused` the ask once they had room are excluded for it.
     pub(crate) fn abandon_earmark(&mut self, ask: AskId, refused: &[NodeId]) {
-        let owner = self.owner(ask);
+        let earmark = self.owner(ask).zip(self.earmark_of(ask));
         self.drop_earmark(ask);
         if !refused.is_empty() {
             let excluded: Arc<[_]> = self.excluded_nodes(ask).iter().chain(refused).copied().collect();
@@ -208,7 +168,9 @@ impl Engine {
                 self.retry_state_mut(member).excluded = excluded.clone();
                 self.requeue(member);
             }
-        } else if owner.is_some_and(|owner| !self.earmarks.abandoned.insert(owner)) {
+        } else if earmark
+            .is_some_and(|(owner, kind)| self.earmarks.abandoned.insert(owner, kind) == Some(LedgerState::Pipelined))
+        {
             // A plugin may admit a node in a trial and refuse it in the real attempt. The backoff ends that loop.
             self.pending_gang_members(ask).into_iter().for_each(|member| self.back_off(member));
         }
@@ -242,7 +204,8 @@ impl Engine {
         let nodes = self.nodes_of(earmarked);
         if self.earmark_of(earmarked[0]) == Some(LedgerState::Held) {
             // If the held room is all free and the asks still cannot start, holding it longer will not help.
-            return Ok(failure.quota || !nodes.iter().all(|&node| held_room_is_free(&self.state, node)));
+            let is_busy = |&node: &NodeId| when_held_room_is_free(&self.state, node, Time::LIMIT) > self.state.now;
+            return Ok(failure.quota || nodes.iter().any(is_busy));
         }
         let nearby = self.state.leaving_from(nodes.iter().copied());
         let Some(obstacle) = self.obstacle_to_start(host, earmarked, &nearby)? else { return Ok(!nearby.is_empty()) };

@@ -1,6 +1,6 @@
 //! The part of `why_pending` that is about gangs, shares and earmarks.
 
-use crate::config::{Preemption, Reservations};
+use crate::config::Preemption;
 use crate::engine::{Blocker, Cause, Engine};
 use crate::gang::MemberCounts;
 use crate::placer::{FreeRoom, Group, HoldFinder, Placer};
@@ -58,13 +58,11 @@ impl Engine {
         }
         let blocked_by_quota = placer.blocked_by_quota;
         let could_ever_fit = placer.lay_out(&mut trial, group, &mut finder)?.is_some();
-        let (is_filtered, nodes) = (placer.retry_on > RetryOn::Room, finder.nodes_used());
+        let is_filtered = placer.retry_on > RetryOn::Room;
         drop(trial);
 
-        let (state, total, allowed) = (&self.state, group.least_total(&self.state), self.holdable_nodes(lead));
-        let over_max = state.quotas(state.asks[lead].owner()).find_map(|quota| {
-            total.iter().find(|&(it, amount)| state.maximum(quota, it).is_some_and(|maximum| amount > maximum))
-        });
+        let state = &self.state;
+        let over_max = state.over_maximum(state.asks[lead].owner(), &group.least_total(state));
         let spec = state.app_of(lead).spec.gang.as_ref().filter(|spec| !spec.topology_is_preference);
         let within =
             spec.and_then(|spec| spec.topology.as_ref()).map_or_else(String::new, |it| format!(" in one {it}"));
@@ -81,13 +79,6 @@ impl Engine {
             (Cause::GangTooLarge, format!("can never fit: even empty, the nodes could not take {members}"))
         } else if blocked_by_quota {
             (Cause::GangQuota, format!("needs room for {members} at once, and its quota does not have it"))
-        } else if state.switches.reservations == Reservations::Hold && nodes > allowed && !self.is_exclusive(lead) {
-            (
-                Cause::GangRoom,
-                format!(
-                    "needs room for {members} at once; that takes {nodes} nodes, and room is held on at most {allowed}"
-                ),
-            )
         } else {
             (Cause::GangRoom, format!("needs room for {members} at once, and the nodes do not have it"))
         }))

@@ -76,6 +76,7 @@ impl Engine {
         match self.state.switches.reservations {
             _ if self.is_exclusive(id) => None,
             Reservations::None => None,
+            Reservations::Hold if self.retry_state(id).is_some_and(|retry| retry.sits_out) => None,
             Reservations::Hold => Some(ask.created + self.state.switches.hold_after),
             Reservations::Node => {
                 let is_free = ask.reserved_node.is_none() && ask.options.required_node().is_none();

@@ -157,6 +157,7 @@ impl Engine {
     }
 
     fn refunded(&mut self, ask: AskId) {
+        self.earmarks.refunded(&self.state, self.state.asks[ask].owner());
         if self.queue.backlogs.iter().any(|backlog| backlog.has_parked()) {
             let (app, demand) = (self.state.asks[ask].owner(), self.state.asks[ask].demand.clone());
             let quotas: SmallVec<[_; 8]> = self.state.quotas(app).collect();

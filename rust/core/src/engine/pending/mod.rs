@@ -21,7 +21,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::ask::SharedDemand;
 use crate::backlog::{Backlog, BlockKey};
-use crate::config::{AppOrder, Reservations};
+use crate::config::AppOrder;
 use crate::engine::{AskRef, Engine, Timer};
 use crate::error::{Discrepancy, verify};
 use crate::host::Fault;
@@ -165,10 +165,7 @@ impl Engine {
                 None => backlog.remove(&self.state, ask),
             }
         }
-        if self.state.switches.reservations == Reservations::Hold && self.state.asks[ask].options.duration.is_some() {
-            let waits_plainly = !self.needs_layout(ask) && classes[Pass::Normal as usize].is_some();
-            self.list_for_backfill(ask, waits_plainly);
-        }
+        self.list_for_backfill(ask, classes[Pass::Normal as usize].is_some());
         if self.backoff_until(ask).is_none() && self.signature(ask).is_none() {
             self.queue.unsigned.push_back(self.ask_ref(ask));
         }

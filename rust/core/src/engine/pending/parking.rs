@@ -27,7 +27,11 @@ impl Engine {
 
     pub(crate) fn block_on_excess(&self, ask: AskId, Excess { quota, resource, .. }: Excess) -> Block {
         let block_key = match quota {
-            Quota::Account(account) => BlockKey::Account { account, demand: self.state.asks[ask].demand.serial() },
+            Quota::Account(account) => {
+                let holds = self.state.switches.reservations == Reservations::Hold;
+                let key = self.equivalence_key(ask).filter(|key| holds && key.may_keep_room);
+                BlockKey::Account { account, demand: self.state.asks[ask].demand.serial(), key }
+            }
             Quota::Queue(_) => self.shared_block_key(ask),
         };
         Block::new(block_key, RequeueEvent::Headroom(quota, resource))

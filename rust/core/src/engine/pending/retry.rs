@@ -26,6 +26,8 @@ pub(crate) struct RetryState {
     /// How many of the ask's holds have timed out, and the nodes of the last one.
     pub expired_holds: u32,
     pub last_held_nodes: Arc<[NodeId]>,
+    /// The ask gets no hold until other jobs have had their turn at the head.
+    pub sits_out: bool,
     /// Nodes that refused the ask after it had waited for their room. It does not wait for them again.
     pub excluded: Arc<[NodeId]>,
 }

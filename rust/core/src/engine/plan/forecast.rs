@@ -1,20 +1,16 @@
 //! When a job could start at the earliest, if all work ends by its estimate and nothing else starts.
 
-use smallvec::SmallVec;
-
 use super::need::Need;
 use super::start::lay_out;
 use super::{Standing, Target};
 use crate::engine::Engine;
+use crate::forecast::{Ends, first_with_room};
 use crate::host::PluginSignature;
 use crate::interner::Interned;
 use crate::placer::{Group, Placer};
 use crate::prelude::*;
 use crate::ranking::Signature;
 use crate::transaction::Transaction;
-
-/// Work, by the time at which it gives its room up.
-type Ends = [(Time, AskId)];
 
 impl Engine {
     /// When the job could start, or `None` for never. That is now for a job that runs or has been promised room.
@@ -32,7 +28,7 @@ impl Engine {
         }
         let (ends, mut from) = (self.expected_ends(job), self.state.now);
         if let Some(need) = self.need(job).filter(|_| !self.ranker.is_full_scan()) {
-            let bound = first_with_room(&self.state, need, &ends);
+            let bound = first_with_room(&self.state, need.like, need.count, &ends);
             match bound.filter(|_| !self.needs_only_room(host, job, need)) {
                 Some(bound) => from = bound,
                 None => return Ok(bound),
@@ -106,43 +102,4 @@ impl Engine {
             time = next;
         }
     }
-}
-
-/// When the open nodes first have the plain resources for what a job needs.
-fn first_with_room(state: &State, need: Need, ends: &Ends) -> Option<Time> {
-    let (needed, open) = (need.count, state.nodes.open(state.partition_of(need.like)));
-    let needs: SmallVec<[_; 4]> =
-        state.asks[need.like].demand.needs.iter().filter(|&(it, _)| it != ResourceId::DEVICE).collect();
-    let places = |room: &[i128]| {
-        let times = |(&room, &(_, amount)): (&i128, &(_, i64))| match room < amount.into() {
-            true => 0,
-            false => i64::try_from(room).unwrap_or(i64::MAX) / amount,
-        };
-        room.iter().zip(&needs).map(times).fold(needed, i64::min)
-    };
-    let (mut rooms, mut total) = (vec![0; state.nodes.slots() * needs.len()], 0);
-    for node in open.iter() {
-        let (ledger, room) = (&state.nodes[node].ledger, &mut rooms[node.index() * needs.len()..][..needs.len()]);
-        for (room, &(resource, _)) in room.iter_mut().zip(&needs) {
-            *room = ledger.free(resource);
-            if ledger.earmarks > 0 {
-                *room -= ledger.pipelined.get(resource) + ledger.held.get(resource);
-            }
-        }
-        total += places(room);
-    }
-    let mut time = state.now;
-    for &(end, ask) in ends {
-        if total >= needed {
-            break;
-        }
-        let ask = &state.asks[ask];
-        if let Some(node) = ask.node().filter(|&node| open.contains(node)) {
-            let room = &mut rooms[node.index() * needs.len()..][..needs.len()];
-            total -= places(room);
-            room.iter_mut().zip(&needs).for_each(|(room, &(it, _))| *room += i128::from(ask.charge().or_zero(it)));
-            (total, time) = (total + places(room), end);
-        }
-    }
-    (total >= needed).then_some(time)
 }

@@ -1,12 +1,13 @@
-//! Backfill: an ask that will end before held room is needed may use that room meanwhile, shortest first.
+//! Backfill of a plain ask on one held node.
 
 use std::cell::LazyCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound::{Excluded, Unbounded};
 
+use super::Entry;
 use crate::ask::SharedDemand;
 use crate::devices::Device;
-use crate::engine::{Earmarks, Engine};
+use crate::engine::Engine;
 use crate::nodes::Ledger;
 use crate::placer::Placer;
 use crate::prelude::*;
@@ -38,9 +39,6 @@ impl RoomSummary {
     }
 }
 
-/// An ask, ordered by how long it runs and then by arrival.
-type Entry = (Time, u64, AskId);
-
 /// A partition, and the serial of a size class.
 type ClassKey = (PartitionId, u64);
 
@@ -68,7 +66,7 @@ struct Windows {
 
 /// The pending asks that have a duration, and what has changed since none of them could backfill.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Backfill {
+pub(super) struct Candidates {
     classes: BTreeMap<ClassKey, Class>,
     /// Each held node's room without its hold, ordered by when the hold needs it.
     summaries: BTreeMap<(Time, NodeId), RoomSummary>,
@@ -80,33 +78,42 @@ pub(super) struct Backfill {
     blocked: BTreeSet<ClassKey>,
 }
 
-impl Backfill {
+impl Candidates {
     pub fn node_changed(&mut self, node: NodeId) {
         self.changed_nodes.insert(node);
     }
-}
 
-impl Earmarks {
-    pub fn retry_blocked_backfill(&mut self) {
-        while let Some(class) = self.backfill.blocked.pop_first() {
-            self.backfill.changed_classes.insert(class);
+    pub fn retry_blocked(&mut self) {
+        while let Some(class) = self.blocked.pop_first() {
+            self.changed_classes.insert(class);
         }
     }
 
-    pub fn clear_backfill(&mut self) {
-        self.backfill = Backfill::default();
+    /// No candidate could start.
+    pub fn finish(&mut self) {
+        self.changed_nodes.clear();
+        self.changed_classes.clear();
+    }
+}
+
+/// The next ask to try of each class.
+pub(super) struct Options(BTreeMap<Entry, Windows>);
+
+impl Options {
+    pub fn peek(&self) -> Option<Entry> {
+        self.0.first_key_value().map(|(&entry, _)| entry)
     }
 }
 
 impl Engine {
     /// Add a signed ask to the candidates for backfill, or remove it.
-    pub(crate) fn list_for_backfill(&mut self, id: AskId, listed: bool) {
+    pub(super) fn list_lone_ask(&mut self, id: AskId, listed: bool) {
         let Some(duration) = self.state.asks[id].options.duration.filter(|_| self.signature(id).is_some()) else {
             return;
         };
         let (rounded, ask) = (self.size_class(id), &self.state.asks[id]);
         let (key, entry) = ((self.state.partition_of(id), rounded.serial()), (duration, ask.arrival, id));
-        let Backfill { classes, changed_classes, blocked, .. } = &mut self.earmarks.backfill;
+        let Candidates { classes, changed_classes, blocked, .. } = &mut self.earmarks.backfill.lone;
         if listed {
             let new = || Class { rounded, exact: Some(ask.demand.clone()), asks: BTreeSet::new() };
             let class = classes.entry(key).or_insert_with(new);
@@ -123,46 +130,50 @@ impl Engine {
         }
     }
 
-    /// Returns whether an ask was placed.
-    pub(crate) fn try_backfill(&mut self, host: &mut dyn Host) -> Answer<bool> {
-        for &node in &self.earmarks.backfill.changed_nodes {
-            if let Some((until, _)) = self.earmarks.backfill.unheld.take(node) {
-                self.earmarks.backfill.summaries.remove(&(until, node));
+    pub(super) fn lone_options(&mut self) -> Options {
+        for &node in &self.earmarks.backfill.lone.changed_nodes {
+            if let Some((until, _)) = self.earmarks.backfill.lone.unheld.take(node) {
+                self.earmarks.backfill.lone.summaries.remove(&(until, node));
             }
             if let Some((until, ledger)) = self.ledger_without_hold(node) {
-                self.earmarks.backfill.summaries.insert((until, node), RoomSummary::of_room(&ledger));
-                *self.earmarks.backfill.unheld.entry(node) = Some((until, Box::new(ledger)));
+                self.earmarks.backfill.lone.summaries.insert((until, node), RoomSummary::of_room(&ledger));
+                *self.earmarks.backfill.lone.unheld.entry(node) = Some((until, Box::new(ledger)));
             }
         }
-        let mut options = self.backfill_options();
-        while let Some((entry @ (duration, _, ask), windows)) = options.pop_first() {
-            let in_time = windows.nodes.iter().filter(|&&(_, start)| self.state.now + duration <= start);
-            let mut nodes: Vec<_> = in_time.map(|&(node, _)| node).collect();
-            if nodes.is_empty() {
-                continue;
-            }
-            let unheld = |node| self.earmarks.backfill.unheld.get(node).and_then(Option::as_ref);
-            nodes.retain(|&node| unheld(node).is_some_and(|(_, ledger)| ledger.fits(&self.state.asks[ask].demand)));
-            if !nodes.is_empty() {
-                if self.quota_block(ask).is_none()
-                    && self.backing_off_on_fault(ask, |engine| engine.backfill_on(host, ask, &nodes))?
-                {
-                    self.ranker.stats.backfills += 1;
-                    return Ok(true);
-                }
-                self.earmarks.backfill.blocked.insert(windows.class);
-            }
-            let mut longer = self.earmarks.backfill.classes[&windows.class].asks.range((Excluded(entry), Unbounded));
-            options.extend(longer.next().map(|&next| (next, windows)));
+        Options(self.shortest_of_each_class())
+    }
+
+    /// Try the first of the options. Returns whether it was placed.
+    pub(super) fn backfill_lone(&mut self, host: &mut dyn Host, Options(options): &mut Options) -> Answer<bool> {
+        let Some((entry @ (duration, _, ask), windows)) = options.pop_first() else { return Ok(false) };
+        let in_time = windows.nodes.iter().filter(|&&(_, deadline)| self.state.now + duration <= deadline);
+        let mut nodes: Vec<_> = in_time.map(|&(node, _)| node).collect();
+        if nodes.is_empty() {
+            return Ok(false);
         }
-        self.earmarks.backfill.changed_nodes.clear();
-        self.earmarks.backfill.changed_classes.clear();
+        let unheld = |node| self.earmarks.backfill.lone.unheld.get(node).and_then(Option::as_ref);
+        nodes.retain(|&node| unheld(node).is_some_and(|(_, ledger)| ledger.fits(&self.state.asks[ask].demand)));
+        if !nodes.is_empty() {
+            if self.quota_block(ask).is_none()
+                && self.backing_off_on_fault(ask, |engine| engine.backfill_on(host, ask, &nodes, duration))?
+            {
+                return Ok(true);
+            }
+            self.earmarks.backfill.lone.blocked.insert(windows.class);
+        }
+        let mut longer = self.earmarks.backfill.lone.classes[&windows.class].asks.range((Excluded(entry), Unbounded));
+        options.extend(longer.next().map(|&next| (next, windows)));
         Ok(false)
+    }
+
+    fn deadline_on(&self, node: NodeId) -> Option<Time> {
+        let holds = &self.earmarks.holds;
+        Some(holds.get(holds.owner_of(self.state.nodes.get(node)?.partition, node)?)?.deadline())
     }
 
     /// Until when backfill might use a held node, and the node's ledger without the hold.
     fn ledger_without_hold(&self, node: NodeId) -> Option<(Time, Ledger)> {
-        let start = self.earmarks.start_on(self.state.nodes.get(node)?.partition, node)?;
+        let start = self.deadline_on(node)?;
         // A gang's start also depends on its other nodes, which can change while this one does not.
         let is_for_a_gang = self.state.work_on(node, LedgerState::Held).iter().any(|&ask| self.is_member(ask));
         let until = if is_for_a_gang { Time::LIMIT } else { start };
@@ -170,9 +181,9 @@ impl Engine {
     }
 
     /// The shortest ask of each class that might fit some held node in time.
-    fn backfill_options(&self) -> BTreeMap<Entry, Windows> {
-        let (state, Backfill { classes, changed_nodes, changed_classes, summaries, unheld, .. }) =
-            (&self.state, &self.earmarks.backfill);
+    fn shortest_of_each_class(&self) -> BTreeMap<Entry, Windows> {
+        let (state, Candidates { classes, changed_nodes, changed_classes, summaries, unheld, .. }) =
+            (&self.state, &self.earmarks.backfill.lone);
         let mut options = BTreeMap::<_, Windows>::new();
         if classes.is_empty() || (changed_nodes.is_empty() && changed_classes.is_empty()) {
             return options;
@@ -186,8 +197,7 @@ impl Engine {
         }
         for node in nodes {
             let Some((_, ledger)) = unheld.get(node).and_then(Option::as_ref) else { continue };
-            let start =
-                LazyCell::new(|| self.earmarks.start_on(state.nodes[node].partition, node).unwrap_or(state.now));
+            let start = LazyCell::new(|| self.deadline_on(node).unwrap_or(state.now));
             let consider = |(&key, class): (&ClassKey, &Class)| {
                 if let Some(&first @ (duration, ..)) = class.asks.first()
                     && ledger.fits(class.at_least())
@@ -211,12 +221,17 @@ impl Engine {
         options
     }
 
-    fn backfill_on(&mut self, host: &mut dyn Host, ask: AskId, nodes: &[NodeId]) -> Answer<bool> {
+    fn backfill_on(&mut self, host: &mut dyn Host, ask: AskId, nodes: &[NodeId], duration: Time) -> Answer<bool> {
         let held: Vec<_> = nodes.iter().flat_map(|&node| self.state.work_on(node, LedgerState::Held)).collect();
         let (attempt, mut trial) = (self.attempt(host, ask)?, Transaction::new(&mut self.state));
         trial.remove_from_nodes(held);
         let search = Placer::for_allocation(&mut self.ranker, host).search(&trial, &attempt, Some(nodes))?;
         drop(trial);
-        Ok(search.map(|placement| self.allocate(ask, placement)).is_ok())
+        let Ok(placement) = search else { return Ok(false) };
+        if let Some(owner) = self.earmarks.holds.owner_of(attempt.signature.partition, placement.node) {
+            self.lend_hold(owner, self.state.now + duration);
+        }
+        self.allocate(ask, placement);
+        Ok(true)
     }
 }

@@ -1,0 +1,194 @@
+//! Who gets a hold, of which kind, and whose holds give way to it.
+
+use super::layout::Request;
+use super::{Hold, HoldKind};
+use crate::backlog::{Block, RequeueEvent};
+use crate::config::Reservations;
+use crate::engine::{AttemptResult, EarmarkOwner, Engine};
+use crate::placer::Group;
+use crate::prelude::*;
+use crate::ranking::{Attempt, RetryOn};
+use crate::state::Quota;
+
+/// An ask gets a hold only if it needs this fraction of some resource of an average node. Smaller ones fit soon.
+const LARGE_FROM: f64 = 0.25;
+/// An ask that waits only for a quota is also large if it needs one part in this many of that quota.
+const PARTS_OF_A_QUOTA: i128 = 10;
+
+pub(crate) fn is_large(state: &State, partition: PartitionId, demand: &Demand) -> bool {
+    let of_the_cluster = Totals::from(&demand.needs).dominant_share(&state.partitions[partition].capacity);
+    of_the_cluster * state.nodes.count(partition) as f64 >= LARGE_FROM
+}
+
+impl Engine {
+    /// Whether the group is old enough for a hold, and has none or only an extra one.
+    pub(crate) fn is_due_a_hold(&self, group: &Group) -> bool {
+        let is_extra = |owner| self.earmarks.holds.get(owner).is_some_and(|hold| hold.kind == HoldKind::Extra);
+        self.state.switches.reservations == Reservations::Hold
+            && self.state.switches.hold_share > 0.0
+            && self.owner(group.lead()).is_none_or(is_extra)
+            && group.asks().any(|ask| self.may_keep_room(ask))
+    }
+
+    /// Whether a large ask without a hold might get one now.
+    pub(crate) fn may_start_a_hold(&self, ask: AskId) -> bool {
+        let (holds, partition) = (&self.earmarks.holds, self.state.partition_of(ask));
+        !holds.expiry.is_paused()
+            && self.state.switches.hold_share > 0.0
+            && (holds.heads(partition).next().is_none() || self.nodes_left_to_hold(partition) > 0)
+    }
+
+    fn nodes_left_to_hold(&self, partition: PartitionId) -> usize {
+        let share = self.state.nodes.count(partition) as f64 * self.state.switches.hold_share;
+        // In floating point a tenth of 30 is a little over 3, which must not round up to 4.
+        ((share * (1.0 - 1e-12)).ceil() as usize).saturating_sub(self.earmarks.holds.nodes_held(partition))
+    }
+
+    pub(crate) fn try_holding(
+        &mut self,
+        host: &mut dyn Host,
+        group: &Group,
+        mut block: Block,
+    ) -> Answer<AttemptResult> {
+        let Some(request) = self.hold_to_ask_for(host, group, &mut block)? else {
+            return Ok(AttemptResult::Blocked(block));
+        };
+        let (lead, partition) = (group.lead(), self.state.partition_of(group.lead()));
+        match self.lay_out_hold(host, group, &request)? {
+            Ok(found) => return Ok(self.make_hold(group, &request, found)),
+            Err(failure) => {
+                block.also_retry_on(lead, failure.retry_on);
+                block.events.extend(failure.met_other_holds.then_some(RequeueEvent::HoldEnded));
+                block.events.push(match group.members.len() {
+                    1 if !failure.met_other_holds => RequeueEvent::Capacity(partition, self.scarcest_for(lead, true)),
+                    _ => RequeueEvent::NodeOpened,
+                });
+                // A head may take the nodes that were refused to an extra hold.
+                block.events.extend((request.kind == HoldKind::Extra).then_some(RequeueEvent::HoldEnded));
+            }
+        }
+        Ok(AttemptResult::Blocked(block))
+    }
+
+    /// The hold that the group may have. If there is none, `block` gains the events that could change that.
+    fn hold_to_ask_for(&mut self, host: &mut dyn Host, group: &Group, block: &mut Block) -> Answer<Option<Request>> {
+        let (state, lead) = (&self.state, group.lead());
+        let (app, partition, has_a_hold) = (state.asks[lead].owner(), state.partition_of(lead), self.owner(lead));
+        let is_large = group.needed.total > 1 || is_large(state, partition, &state.asks[lead].demand);
+        let total = if state.is_capped(app) { group.least_total(state) } else { Totals::default() };
+        let short = state.short_quota(app, &total).filter(|_| has_a_hold.is_none());
+        let fills = |quota| {
+            total
+                .iter()
+                .any(|(it, amount)| state.maximum(quota, it).is_some_and(|max| amount * PARTS_OF_A_QUOTA >= max))
+        };
+        if !is_large {
+            block.events.push(RequeueEvent::Smaller(partition));
+        }
+        if !(is_large || short.is_some_and(fills)) || state.over_maximum(app, &total).is_some() {
+            return Ok(None);
+        }
+        if self.earmarks.was_abandoned(self.owner_to_be(lead)) {
+            block.also_retry_on(lead, RetryOn::Anything);
+            return Ok(None);
+        }
+        let in_the_way = match short {
+            _ if self.earmarks.holds.expiry.is_paused() => None,
+            Some(_) => self.holds_that_yield_quota(lead, &total),
+            None => Some(Vec::new()),
+        };
+        let Some(in_the_way) = in_the_way else {
+            block.events.push(RequeueEvent::HoldEnded);
+            return Ok(None);
+        };
+        let request = |kind, max_nodes| Ok(Some(Request { kind, max_nodes, in_the_way }));
+        if let Some(quota) = short {
+            if self.fits_but_for_quotas(host, group, block)? {
+                return request(HoldKind::Quota(quota), usize::MAX);
+            }
+            if !is_large {
+                return Ok(None);
+            }
+        }
+        if !self.is_behind_a_head(host, group)? {
+            return request(HoldKind::Head, usize::MAX);
+        }
+        let spare_nodes = if has_a_hold.is_some() { 0 } else { self.nodes_left_to_hold(partition) };
+        if !needs_more_nodes_than(&self.state, group, spare_nodes) {
+            return request(HoldKind::Extra, spare_nodes);
+        }
+        block.events.extend([RequeueEvent::HoldEnded, RequeueEvent::NodeOpened]);
+        Ok(None)
+    }
+
+    /// The earmarks in the quotas that are short of `total`, if all are extra holds of jobs younger than the ask.
+    ///
+    /// Two earmarks that a quota cannot serve together would each keep the other from starting.
+    fn holds_that_yield_quota(&self, ask: AskId, total: &Totals) -> Option<Vec<EarmarkOwner>> {
+        let (state, ask) = (&self.state, &self.state.asks[ask]);
+        let is_contested = |&quota: &Quota| {
+            state.earmarked_in(quota).iter().next().is_some() && state.lacking(quota, total).iter().next().is_some()
+        };
+        let contested: Vec<_> = state.quotas(ask.owner()).filter(is_contested).collect();
+        if contested.is_empty() || contested.iter().any(|quota| self.earmarks.holds.by_quota.contains_key(quota)) {
+            return contested.is_empty().then(Vec::new);
+        }
+        let is_in_the_way = |lead: AskId| state.quotas(state.asks[lead].owner()).any(|it| contested.contains(&it));
+        let yields = |hold: &Hold| hold.kind == HoldKind::Extra && hold.created > ask.created;
+        let in_the_way = self.earmarks.by_owner.iter().filter(|(_, earmark)| is_in_the_way(earmark.asks[0]));
+        in_the_way.map(|(&owner, _)| self.earmarks.holds.get(owner).is_some_and(yields).then_some(owner)).collect()
+    }
+
+    /// Whether there is a head that the group has to wait for.
+    ///
+    /// A gang does not wait for a head that it outranks, nor for one whose nodes it could never use.
+    fn is_behind_a_head(&mut self, host: &mut dyn Host, group: &Group) -> Answer<bool> {
+        let (state, holds, lead) = (&self.state, &self.earmarks.holds, &group.members[0]);
+        let mut heads = holds.heads(state.partition_of(lead.ask)).peekable();
+        if heads.peek().is_none() || !self.awaits_gang(lead.ask) {
+            return Ok(heads.peek().is_some());
+        }
+        let member = group.commonest(state).map_or(lead, |(member, _)| member);
+        let attempt = Attempt::new(state, host, member.ask, member.signature.clone())?;
+        for head in heads.filter(|&head| !self.outranks_hold(lead.ask, head)) {
+            for node in holds.by_owner[&head].nodes() {
+                if state.nodes[node].ledger.fits_when_empty(&member.signature.demand)
+                    && attempt
+                        .refusal_of(state, host, node)?
+                        .is_none_or(|it| !state.pipeline.plugin(it.plugin).is_static)
+                {
+                    return Ok(true);
+                }
+            }
+        }
+        Ok(false)
+    }
+
+    fn outranks_hold(&self, ask: AskId, owner: EarmarkOwner) -> bool {
+        let (state, holder) = (&self.state, self.earmarks.asks_of(owner)[0]);
+        state.leaf_of(ask) == state.leaf_of(holder)
+            && state.asks[ask].options.priority > state.asks[holder].options.priority
+    }
+
+    /// Whether a hold of this kind for the ask may take the nodes of `other`. No two holds give way to each other.
+    pub(super) fn gives_way(&self, other: EarmarkOwner, kind: HoldKind, ask: AskId) -> bool {
+        let is_a_gangs_head = kind == HoldKind::Head && self.awaits_gang(ask);
+        match self.earmarks.holds.by_owner[&other].kind {
+            HoldKind::Extra => kind != HoldKind::Extra,
+            HoldKind::Quota(quota) => {
+                is_a_gangs_head && self.state.quotas(self.state.asks[ask].owner()).all(|it| it != quota)
+            }
+            HoldKind::Head => is_a_gangs_head && self.outranks_hold(ask, other),
+        }
+    }
+}
+
+/// Whether even this many of the largest nodes could not take the group.
+fn needs_more_nodes_than(state: &State, group: &Group, nodes: usize) -> bool {
+    nodes == 0
+        || group.members.len() > 1
+            && group.commonest(state).is_some_and(|(member, count)| {
+                let on_a_node = member.signature.demand.times_within(|resource| state.nodes.capacity().peak(resource));
+                on_a_node.saturating_mul(nodes as i64) < count
+            })
+}
