@@ -268,9 +268,10 @@ impl Engine {
         };
         let (mut gained, mut left) = (BTreeMap::<_, i64>::new(), BTreeSet::new());
         for ask in before {
-            let place = self.state.remove_from_node(ask);
-            *gained.entry(load(&self.state, ask, &place)).or_default() -= 1;
-            left.insert((ask, place.node));
+            if let Some(place) = &self.state.asks[ask].placement {
+                *gained.entry(load(&self.state, ask, place)).or_default() -= 1;
+            }
+            left.insert((ask, self.remove_from_node(ask)));
         }
         let mut entered = Vec::new();
         for (ask, place) in layout {
