@@ -21,6 +21,7 @@ SWITCHES = {
     "shares": ("guarantee", "weighted"),
     "hold_after": (60, 0),
     "hold_share": (0.5, 1, 0),
+    "extra_holds_after": (28800, 0, 100),
     "half_life": (None, 100),
     "idle_timeout": ("never", 30),
     "empty_asks": ("place", "reject"),

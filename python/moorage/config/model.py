@@ -172,6 +172,7 @@ class Config(Struct, frozen=True, kw_only=True):
     reservations: Literal["none", "node", "hold"] = "hold"
     hold_after: float = 60.0
     hold_share: float = 0.5
+    extra_holds_after: float = 28800.0
     shares: Literal["guarantee", "weighted"] = "guarantee"
     half_life: float | None = None
     idle_timeout: float | None = None

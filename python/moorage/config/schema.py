@@ -161,7 +161,10 @@ class Configuration(_Closed):
     ask_order: Annotated[Literal["application", "priority"], _is("How a leaf's asks are served.")] = _OPTIONAL
     reservations: Annotated[str, _as_in(model.Config, "reservations", "For an old ask that fits nowhere.")] = _OPTIONAL
     hold_after: Annotated[Number | Duration, _is("Seconds that an ask waits before room is held for it.")] = _OPTIONAL
-    hold_share: Annotated[Number, _is("The fraction of the nodes on which room may be held.")] = _OPTIONAL
+    hold_share: Annotated[Number, _is("The fraction of the nodes that extra holds may fill.")] = _OPTIONAL
+    extra_holds_after: Annotated[
+        Number | Duration, _is("Seconds that the head waits before extra holds may fill hold_share.")
+    ] = _OPTIONAL
     idle_timeout: Annotated[Number | Timeout, _is("Seconds until an idle application ends, or `never`.")] = _OPTIONAL
     empty_asks: Annotated[str, _as_in(model.Config, "empty_asks", "What becomes of an ask for nothing.")] = _OPTIONAL
     cluster_quota: Annotated[Flag, _is("Whether root's max is the capacity of all nodes.")] = _OPTIONAL

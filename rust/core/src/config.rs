@@ -164,8 +164,10 @@ pub struct Switches {
     /// Whether the owner runs a cycle at every deadline. Retries that must fail can then be skipped without changing
     /// any decision.
     pub punctual: bool,
-    /// How old an ask must be for room to be held, and on what fraction of the nodes at most.
+    /// How old an ask must be for room to be held.
     pub hold_after: Time,
+    /// Once a head's wait is this long, the holds of the jobs behind it may fill this fraction of the nodes.
+    pub extra_holds_after: Time,
     pub hold_share: f64,
     pub shares: Shares,
     /// If given, past use counts towards a queue's share, fading at this rate.

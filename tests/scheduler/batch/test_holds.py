@@ -101,15 +101,7 @@ def test_holds_keep_to_their_share_of_the_nodes(share, nodes):
     assert (started(scheduler), len(held(scheduler))) == ({}, nodes)
 
 
-def test_a_gang_larger_than_that_share_is_told_so():
-    scheduler = cluster(nodes=[4, 4])
-    run(scheduler, "default", small=1)
-    members(scheduler, "g", 2, FOUR, **OLD)
-    assert (started(scheduler), held(scheduler)) == ({}, {})
-    assert reasons(scheduler, "g0")[0].endswith("that takes 2 nodes, and room is held on at most 1")
-
-
-@pytest.mark.parametrize(("share", "starts"), [(1, True), (0.5, False)])
+@pytest.mark.parametrize(("share", "starts"), [(1, True), (0.5, True), (0, False)])
 def test_a_stream_of_small_work_does_not_starve_a_gang_that_needs_every_node(share, starts):
     scheduler = cluster(nodes=[4, 4], hold_share=share)
     run(scheduler, "default", s0=1, s1=1)

@@ -24,7 +24,7 @@ _SWITCHES = ("reservations", "empty_asks", "shares")
 _KEYS = (
     *("version", "dialect", "plugins", "profiles", "queues", "partitions"),
     *("node_order", "resource_weights", "ask_order", "idle_timeout", "cluster_quota", *_SWITCHES),
-    *("hold_after", "hold_share", "half_life"),
+    *("hold_after", "hold_share", "extra_holds_after", "half_life"),
     *("preemption", "strict_budgets", "release_timeout"),
 )
 _PLUGIN_FILE = re.compile(r"(?P<file>.+\.py)(?P<name>:\w+)?")
@@ -45,7 +45,9 @@ def read(documents: list[Value]) -> Config | None:
     switches |= _preemption(document, base)
     switches |= {name: document[name].flag(default=getattr(base, name)) for name in ("cluster_quota", "strict_budgets")}
     numbers = {"idle_timeout": _timeout, "hold_after": _seconds, "hold_share": _fraction, "half_life": _half_life}
-    numbers["release_timeout"] = _timeout
+    numbers |= {"release_timeout": _timeout, "extra_holds_after": _seconds}
+    if document["hold_share"].given:
+        switches["extra_holds_after"] = 0.0
     switches |= {name: number(document[name]) for name, number in numbers.items() if document[name].given}
     profiles = tuple(_with_defaults(base.profiles[0].plugins, each) for each in _profiles(document))
     partitions = _partitions(document, "priority" if base.dialect == "kubernetes" else "application")

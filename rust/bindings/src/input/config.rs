@@ -36,6 +36,7 @@ pub fn read_config(engine: &mut Engine, config: &Bound<'_, PyAny>) -> PyResult<C
         release_timeout: optional_span("release_timeout")?,
         idle_timeout: optional_span("idle_timeout")?,
         hold_after: span(&config.getattr("hold_after")?, "hold_after")?,
+        extra_holds_after: span(&config.getattr("extra_holds_after")?, "extra_holds_after")?,
         hold_share: config.getattr("hold_share")?.extract()?,
         shares: choice(config, "shares", &[("guarantee", Shares::Guarantee), ("weighted", Shares::Weighted)])?,
         half_life: optional_span("half_life")?,

@@ -155,7 +155,13 @@ impl<'a> HoldFinder<'a> {
         let Used { node, ledgers } = &mut self.used[place];
         let devices = emptiest_that_fit(&state.nodes[*node].ledger.devices, &ledgers[room].devices, demand);
         ledgers.iter_mut().for_each(|ledger| ledger.add(demand, &devices, LedgerState::Allocated, 1));
-        Placement { node: *node, devices, claims: Default::default(), ledger_state: LedgerState::Held, since: state.now }
+        Placement {
+            node: *node,
+            devices,
+            claims: Default::default(),
+            ledger_state: LedgerState::Held,
+            since: state.now,
+        }
     }
 }
 

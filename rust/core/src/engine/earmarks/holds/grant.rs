@@ -14,6 +14,7 @@ use crate::state::Quota;
 const LARGE_FROM: f64 = 0.25;
 /// An ask that waits only for a quota is also large if it needs one part in this many of that quota.
 const PARTS_OF_A_QUOTA: i128 = 10;
+const SHARE_WHILE_HEADS_KEEP_UP: f64 = 0.01;
 
 pub(crate) fn is_large(state: &State, partition: PartitionId, demand: &Demand) -> bool {
     let of_the_cluster = Totals::from(&demand.needs).dominant_share(&state.partitions[partition].capacity);
@@ -38,10 +39,14 @@ impl Engine {
             && (holds.heads(partition).next().is_none() || self.nodes_left_to_hold(partition) > 0)
     }
 
+    /// How many nodes extra holds may still take. Each hold leaves room idle, so there are few while heads keep up.
     fn nodes_left_to_hold(&self, partition: PartitionId) -> usize {
-        let share = self.state.nodes.count(partition) as f64 * self.state.switches.hold_share;
+        let (holds, switches) = (&self.earmarks.holds, &self.state.switches);
+        let keep_up = holds.heads(partition).all(|head| holds.by_owner[&head].wait < switches.extra_holds_after);
+        let share = if keep_up { switches.hold_share.min(SHARE_WHILE_HEADS_KEEP_UP) } else { switches.hold_share };
+        let share = self.state.nodes.count(partition) as f64 * share;
         // In floating point a tenth of 30 is a little over 3, which must not round up to 4.
-        ((share * (1.0 - 1e-12)).ceil() as usize).saturating_sub(self.earmarks.holds.nodes_held(partition))
+        ((share * (1.0 - 1e-12)).ceil() as usize).saturating_sub(holds.nodes_held(partition))
     }
 
     pub(crate) fn try_holding(

@@ -185,6 +185,10 @@ impl Engine {
         self.start_timeout(owner);
         if request.kind == HoldKind::Head {
             self.pass_turn();
+            if self.earmarks.holds.heads(self.state.partition_of(lead)).nth(1).is_some() {
+                // The jobs that have been refused an extra hold behind the other head may have one behind this.
+                self.notify(ClusterEvent::HoldsAllowed);
+            }
         }
         AttemptResult::Decided
     }
@@ -208,11 +212,14 @@ impl Engine {
             sizes.extend((!sizes.contains(demand)).then(|| demand.clone()));
         }
         let quota_start = if quota_start == Time::LIMIT { state.now } else { quota_start };
+        let created = asks.iter().map(|&ask| state.asks[ask].created).fold(Time::LIMIT, Time::min);
+        let start = node_starts.values().copied().fold(quota_start, Time::max);
         let mut hold = Hold {
             kind,
-            created: asks.iter().map(|&ask| state.asks[ask].created).fold(Time::LIMIT, Time::min),
+            created,
+            wait: (start - created).max(Time::ZERO),
             sizes,
-            start: node_starts.values().copied().fold(quota_start, Time::max),
+            start,
             node_starts,
             quota_start,
             horizon,
@@ -291,13 +298,14 @@ impl Engine {
         for (&(node, ..), &count) in &gained {
             self.notify(ClusterEvent::Node(node, if count > 0 { NodeChange::Fuller } else { NodeChange::Emptier }));
         }
-        if !gained.is_empty() {
+        if !gained.is_empty() || kind != old.kind {
             self.notify(ClusterEvent::HoldsAllowed);
         }
         // The room that the hold has itself given up is no reason to move it again.
         self.earmarks.holds.stale.remove(&owner);
         if let Some(hold) = self.earmarks.holds.get_mut(owner) {
-            (hold.delayed_from, hold.lacked, hold.openings) = (old.delayed_from, old.lacked, old.openings);
+            (hold.wait, hold.delayed_from) = (old.wait, old.delayed_from);
+            (hold.lacked, hold.openings) = (old.lacked, old.openings);
         }
         self.shorten_timeout(owner);
     }

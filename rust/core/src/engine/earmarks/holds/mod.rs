@@ -38,6 +38,8 @@ pub(super) enum HoldKind {
 pub(super) struct Hold {
     kind: HoldKind,
     created: Time,
+    /// How long its job was expected to wait in all, when the hold was made.
+    wait: Time,
     /// The distinct sizes of its asks.
     sizes: SmallVec<[SharedDemand; 1]>,
     /// When each of its nodes can have the room free at the earliest. Work without a duration might end at any moment.
