@@ -13,7 +13,7 @@ use crate::prelude::*;
 use crate::ranking::Reach;
 
 /// Adding up this many places takes about as long as one check of a node.
-pub(super) const PLACES_PER_CHECK: usize = 8;
+pub(super) const PLACES_PER_CHECK: usize = 4;
 
 /// What has been tried after one sequence of choices.
 #[derive(Default)]

@@ -8,6 +8,15 @@ use crate::placer::{Confinement, FilterKey, Finder, Group, Member, Placer};
 use crate::prelude::*;
 use crate::ranking::{Filters, Reach, Signature};
 
+/// What is assumed of the predicate and the `reserve` hooks, which no signature describes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum FinalChecks {
+    /// They have refused no member so far.
+    Pass,
+    TreatMembersAlike,
+    TellMembersApart,
+}
+
 /// Members that no filter, scope or role tells apart, in their order.
 pub(super) struct Kind<'g> {
     pub members: Vec<&'g Member>,
@@ -62,13 +71,12 @@ pub(super) struct Kinds<'g> {
 }
 
 impl<'g> Kinds<'g> {
-    /// `was_refused` says that the predicate or a `reserve` hook has refused a member.
     pub fn of(
         placer: &mut Placer,
         state: &mut State,
         group: &'g Group,
         (confinement, finder): (&Confinement, &dyn Finder),
-        was_refused: bool,
+        final_checks: FinalChecks,
     ) -> Answer<Self> {
         let (mut signatures, mut rules) = (Vec::<Interned<Signature>>::new(), Vec::new());
         for member in &group.members {
@@ -91,13 +99,16 @@ impl<'g> Kinds<'g> {
             let (ask, role) = (member.ask, state.asks[member.ask].options.role());
             let role = role.filter(|&role| !are_all_needed && group.needed.roles.get(role) > Some(&0)).cloned();
             let counted_by: Vec<_> = rules.iter().map(|rule| rule.counts(state, ask)).collect();
-            let index = FilterKey::new(state, ask, &signature, confinement).map_or(all.len(), |key| {
+            let key = FilterKey::new(state, ask, &signature, confinement);
+            let index = key.filter(|_| final_checks != FinalChecks::TellMembersApart).map_or(all.len(), |key| {
                 *index_of.entry((key, role.clone(), counted_by, finder.only_nodes(ask))).or_insert(all.len())
             });
             if index == all.len() {
                 let mut filters = signature.filters(state);
-                if was_refused {
-                    filters = Filters { reach: filters.reach.max(Reach::Shared), calls_hooks: true, ..filters };
+                if final_checks != FinalChecks::Pass {
+                    let least =
+                        if final_checks == FinalChecks::TellMembersApart { Reach::Anything } else { Reach::Shared };
+                    filters = Filters { reach: filters.reach.max(least), calls_hooks: true, ..filters };
                 }
                 all.push(Kind { members: Vec::new(), role, signature, filters });
             }

@@ -6,10 +6,14 @@
 mod counts;
 mod descent;
 mod kinds;
+mod matching;
 mod trial;
+
+use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 
+use super::places::covers;
 use super::{Confinement, Finder, Group, Layout, Placer};
 use crate::gang::MemberCounts;
 use crate::kube::Relation;
@@ -17,7 +21,8 @@ use crate::prelude::*;
 use crate::ranking::Reach;
 use counts::{Counts, Places, Room};
 use descent::{Descent, PLACES_PER_CHECK};
-use kinds::{Kinds, Link};
+use kinds::{FinalChecks, Kinds, Link};
+use matching::Matching;
 use trial::{Outcome, Trial};
 
 /// How many checks a node counts as if room is made on it, if a hook is asked about it, and if an unsigned one is too.
@@ -38,14 +43,39 @@ pub(super) fn search(
     finder: &mut dyn Finder,
     was_refused: bool,
 ) -> Answer<Option<Layout>> {
-    let kinds = Kinds::of(placer, state, group, (confinement, finder), was_refused)?;
+    let assumptions: &[_] = match (state.pipeline.has_reserve_hooks, placer.host.has_predicate()) {
+        (false, true) if was_refused && !finder.makes_room() => &[FinalChecks::TellMembersApart],
+        // Taking members to be alike is far quicker, and the layout that it finds is as good.
+        (true, _) | (_, true) if was_refused => &[FinalChecks::TreatMembersAlike, FinalChecks::TellMembersApart],
+        _ => &[FinalChecks::Pass],
+    };
+    for &final_checks in assumptions {
+        if let Some(layout) = search_assuming(placer, state, group, confinement, finder, final_checks)? {
+            return Ok(Some(layout));
+        }
+    }
+    Ok(None)
+}
+
+fn search_assuming(
+    placer: &mut Placer,
+    state: &mut State,
+    group: &Group,
+    confinement: &Confinement,
+    finder: &mut dyn Finder,
+    final_checks: FinalChecks,
+) -> Answer<Option<Layout>> {
+    let kinds = Kinds::of(placer, state, group, (confinement, finder), final_checks)?;
     if one_kind_is_hopeless(placer, state, (group, &kinds), confinement, finder)? {
         return Ok(None);
     }
     let pass = group.members.len() * state.nodes.slots();
     let (weight, pass) = match finder.makes_room() {
-        // Such a search has no counts to go by, so on a large cluster more work would seldom end it.
+        // These searches have no counts to go by, so on a large cluster more work would seldom end them.
         true if kinds.all.iter().any(|kind| kind.filters.reach == Reach::Anything) => (WEIGHT_WITHOUT_COUNTS, 0),
+        false if final_checks == FinalChecks::TellMembersApart && state.pipeline.has_reserve_hooks => {
+            (WEIGHT_WITHOUT_COUNTS, 0)
+        }
         _ if kinds.all.iter().any(|kind| kind.filters.calls_hooks) => (WEIGHT_OF_A_HOOK, pass),
         true => (WEIGHT_OF_MAKING_ROOM, pass),
         false => (1, pass),
@@ -224,6 +254,40 @@ impl<'a> Backtracking<'a, '_, '_> {
                 self.probe(index, places)?;
             }
         }
+        let Some(matched) = self.matched(&places) else { return Ok(false) };
+        if !tries_all_orders && matched != places && self.descend_among(matched, ties, false)? {
+            return Ok(true);
+        }
+        self.descend_among(places, ties, tries_all_orders)
+    }
+
+    /// The places, with those of the kinds that compete for the commonest size cut down to a maximum matching.
+    ///
+    /// `None` if that matching is too small for any layout.
+    fn matched(&mut self, places: &[Places]) -> Option<Vec<Places>> {
+        let (kinds, mut matched) = (&self.kinds.all, places.to_vec());
+        let mut members_by_size = BTreeMap::<_, (usize, &Demand)>::new();
+        for (index, kind) in kinds.iter().enumerate() {
+            let first = kinds[..index].iter().position(|it| it.signature.demand == kind.signature.demand);
+            members_by_size.entry(first.unwrap_or(index)).or_insert((0, &kind.signature.demand)).0 +=
+                kind.members.len();
+        }
+        let (_, size) = members_by_size.into_values().max_by_key(|&(members, _)| members)?;
+        let rivals: Vec<_> = (0..kinds.len()).filter(|&kind| covers(&kinds[kind].signature.demand, size)).collect();
+        if rivals.len() < 2 {
+            return Some(matched);
+        }
+        let least = self.counts(places).least(|kind| rivals.binary_search(&kind).is_ok());
+        let (mut matching, mut count) = (Matching::new(places, &rivals, |node| self.room().times(node, size)), 0);
+        for &kind in &rivals {
+            count += (0..self.sizes[kind]).take_while(|_| matching.add(kind)).count() as i64;
+        }
+        rivals.iter().for_each(|&kind| matched[kind] = matching.places_of(kind));
+        self.trial.placer.checks += matching.work / PLACES_PER_CHECK.pow(2);
+        (count >= least).then_some(matched)
+    }
+
+    fn descend_among(&mut self, places: Vec<Places>, ties: &[&Link], tries_all_orders: bool) -> Answer<bool> {
         let mut descent = Descent::new((self.kinds, &self.may_relent), ties, places, &self.needed, tries_all_orders);
         let is_found = descent.run(&mut self.trial)?;
         self.order_may_matter |= descent.order_may_matter;

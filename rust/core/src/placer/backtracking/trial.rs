@@ -2,7 +2,7 @@
 
 use crate::placer::{Finder, Layout, Member, Placer, Scope};
 use crate::prelude::*;
-use crate::ranking::Signature;
+use crate::ranking::{RetryOn, Signature};
 use crate::transaction::{Journal, Transaction};
 
 /// The limit of a placer's searches, in checks of a node. `PASSES_ALLOWED` comes on top of it.
@@ -65,13 +65,19 @@ impl<'a, 'p, 'g> Trial<'a, 'p, 'g> {
         &self.chosen
     }
 
-    /// The nodes, sorted, that have room for the member now and pass its filters.
+    /// The nodes, sorted, that have room for the member now and pass its filters and the predicate.
     pub fn admitted(&mut self, member: &Member, scope: Scope) -> Answer<Vec<NodeId>> {
         self.charge_attempt(scope.map_or(self.state.nodes.slots(), <[_]>::len));
         let attempt = self.placer.begin_attempt(self.state, member)?;
         let ranked = self.placer.ranker.rank(self.state, self.placer.host, &attempt, scope)?;
         self.placer.retry_on = self.placer.retry_on.max(ranked.retry_on);
-        let mut nodes: Vec<_> = ranked.nodes.collect();
+        let mut nodes = Vec::new();
+        for node in ranked.nodes {
+            match self.placer.host.predicate(self.state, member.ask, node)? {
+                None => nodes.push(node),
+                Some(_) => self.placer.retry_on = RetryOn::Anything,
+            }
+        }
         self.state.member_on_trial = None;
         nodes.sort_unstable();
         Ok(nodes)
