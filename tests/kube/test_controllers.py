@@ -192,6 +192,16 @@ def test_a_manifest_rolls_out_scales_down_and_leaves_a_count_that_it_omits():
     assert after(workload("Deployment", "web", 2, cpu=2)) == ["web-0", "web-1"]
 
 
+@pytest.mark.parametrize("is_known", [True, False])
+def test_applying_the_same_manifest_again_replaces_no_pod(is_known):
+    rule = {"maxSkew": 1, "topologyKey": ZONE, "whenUnsatisfiable": "DoNotSchedule", "matchLabelKeys": ["app"]}
+    folded = {"labelSelector": {"matchExpressions": [{"key": "app", "operator": "In", "values": ["web"]}]}}
+    same = workload("Deployment", "web", 1, topologySpreadConstraints=[rule | {"labelSelector": {}}])
+    by_webhook = {"nodeSelector": {"tenant": "a"}} if is_known else {"tolerations": [TAINT]}
+    running = replica("web-a", "n1", topologySpreadConstraints=[rule | folded], **by_webhook)
+    assert pending(running, *[same] * is_known, apply=same) == []
+
+
 def test_too_many_replicas_are_refused_at_once():
     with pytest.raises(InputError, match="Deployment default/web would bring the new pods past the limit of 200,000"):
         pending(workload("Deployment", "web", 2_000_000_000))

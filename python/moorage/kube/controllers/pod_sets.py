@@ -78,12 +78,19 @@ def is_current(pod: Pod, template: Pod) -> bool:
     return (
         all(_has_size(containers.get(each.name), each) for each in (*wanted.init_containers, *wanted.containers))
         and template.metadata.labels.items() <= pod.metadata.labels.items()
-        and (own.node_selector, own.topology_spread_constraints, pod.scheduler_name)
-        == (wanted.node_selector, wanted.topology_spread_constraints, template.scheduler_name)
-        and (is_daemon or (pod.info.node_rules, pod.info.terms) == (template.info.node_rules, template.info.terms))
+        and _constraints(pod, with_node_affinity=not is_daemon)
+        == _constraints(template, with_node_affinity=not is_daemon)
         and set(wanted.tolerations) <= set(own.tolerations)
         and wanted.priority_class_name in ("", own.priority_class_name)
     )
+
+
+def _constraints(pod: Pod, *, with_node_affinity: bool) -> object:
+    """Selectors of pods are left out, since the API server folds `matchLabelKeys` into them."""
+    spec, info = pod.spec, pod.info
+    spread = [replace(each, label_selector=None) for each in spec.topology_spread_constraints]
+    terms = [(each.topology_key, each.is_anti, each.weight) for each in info.terms]
+    return pod.scheduler_name, spec.node_selector, with_node_affinity and info.node_rules, spread, terms
 
 
 def _has_size(own: Container | None, wanted: Container) -> bool:

@@ -15,14 +15,14 @@ from moorage.kube.api.store import Store
 from moorage.kube.api.workload_kinds import BatchJob, DaemonSet, Deployment, JobSet, Unmodelled, VolcanoJob
 from moorage.kube.controllers import daemons, jobs, services
 from moorage.kube.controllers.claims import own_claims, provisioned
-from moorage.kube.controllers.pod_sets import OwnedPods, PodSet, controller_of, is_active, is_current
+from moorage.kube.controllers.pod_sets import OwnedPods, PodSet, controller_of, is_active, is_current, pod_from
 from moorage.kube.controllers.quotas import Quotas
 from moorage.kube.storage.volumes.kinds import VolumeClaim
 
 MAX_PODS = 200_000
 WORKLOADS = (Deployment, ReplicaSet, ReplicationController, StatefulSet, DaemonSet, JobSet, BatchJob, VolcanoJob)
 
-_ROLLING = (Deployment, StatefulSet)
+_ROLLING = (Deployment, StatefulSet, DaemonSet)
 _NAMES_SHOWN = 5
 
 
@@ -43,17 +43,19 @@ class Controllers:
         self.refused: dict[str, str] = {}
         """Why each pod would not be created. It is not among the objects."""
         self._quotas = Quotas(self.store)
+        self._replaced: dict[tuple[type[KubeObject], str], KubeObject | None] = {}
+        """What each object of the manifests was before."""
         self._made = 0
         self._lacking: list[str] = []
         for each in objects:
             self._put(each)
-        self._applied = {(type(each), each.key) for each in manifests}
         for each in sorted(manifests, key=lambda each: isinstance(each, VolumeClaim | Pod)):
             self._apply(each)
-        for kind in WORKLOADS:
-            for owner in list(self.store.all(kind)):
-                if owner.metadata.deletion_timestamp is None:
-                    self._reconcile(owner)
+        # A manifest's pods are the youngest, and are made in its order.
+        places = {(type(each), each.key): place for place, each in enumerate(manifests)}
+        owners = [each for kind in WORKLOADS for each in self.store.all(kind) if not self._is_in_job_set(each)]
+        for owner in sorted(owners, key=lambda each: places.get((type(each), each.key), -1)):
+            self._reconcile(owner, (type(owner), owner.key) in places)
         self.notes += self._closing_notes()
 
     def objects(self) -> list[KubeObject]:
@@ -119,7 +121,7 @@ class Controllers:
 
     def _apply(self, new: KubeObject) -> None:
         """As for `kubectl apply`, what a manifest cannot say stays as it is."""
-        old = self.store.get(type(new), new.name, new.namespace)
+        old = self._replaced[type(new), new.key] = self.store.get(type(new), new.name, new.namespace)
         made = [new]
         if isinstance(new, VolumeClaim):
             made = [] if old else provisioned(new, self.store)
@@ -133,8 +135,13 @@ class Controllers:
         for each in made:
             self._put(each)
 
-    def _reconcile(self, owner: KubeObject) -> None:
-        is_applied = (type(owner), owner.key) in self._applied
+    def _is_in_job_set(self, owner: KubeObject) -> bool:
+        above = controller_of(owner)
+        return bool(above and above.kind == JobSet.KIND and self.store.get(JobSet, above.name, owner.namespace))
+
+    def _reconcile(self, owner: KubeObject, is_applied: bool) -> None:
+        if owner.metadata.deletion_timestamp is not None:
+            return
         if isinstance(owner, BatchJob | JobSet) and owner.spec.suspend:
             if is_applied or not self._pods.of(owner):
                 self.notes.append(f"{owner.KIND} {owner.key} is suspended, so it makes no pods.")
@@ -172,7 +179,7 @@ class Controllers:
         if is_applied:
             self._roll_out(owner, pods)
         missing = max(pods.wanted - len(pods.existing), 0)
-        self._count_made(owner, missing)
+        self._count_made(owner, missing, is_applied)
         if not (missing or pods.later or is_applied):
             return
         more = self.more(pods, pods.numbers)
@@ -186,9 +193,20 @@ class Controllers:
             self.applied_sets.append(pods)
             self.applied_pods += pods.existing
 
+    def _may_roll(self, owner: KubeObject) -> bool:
+        """A webhook may have changed a pod in any way. So the earlier template is compared first, if that is known."""
+        if not isinstance(owner, _ROLLING):
+            return False
+        before = self._replaced.get((type(owner), owner.key))
+        if not isinstance(before, _ROLLING) or before.spec.template.spec is None:
+            return True
+        old, new = (pod_from(each.spec.template, owner, "apps/v1") for each in (before, owner))
+        return not (is_current(old, new) and is_current(new, old))
+
     def _roll_out(self, owner: KubeObject, pods: PodSet) -> None:
         """Delete the pods of an earlier template, and then those that are too many: pending and young ones first."""
-        kept = [pod for pod in pods.existing if not isinstance(owner, _ROLLING) or is_current(pod, pods.first)]
+        may_roll = self._may_roll(owner)
+        kept = [pod for pod in pods.existing if not may_roll or is_current(pod, pods.first)]
         if len(kept) < len(pods.existing):
             self._note_rollout(owner)
         kept.sort(key=lambda pod: (not pod.spec.node_name, str(pod.metadata.creation_timestamp)))
@@ -202,23 +220,26 @@ class Controllers:
         self._check_limit(owner, sum(each.replicas for each in owner.spec.replicated_jobs))
         self._note_order(owner, any(each.depends_on for each in owner.spec.replicated_jobs))
         for job in jobs.jobs_of(owner):
-            if self.store.get(BatchJob, job.name, job.namespace) is None:
+            if (existing := self.store.get(BatchJob, job.name, job.namespace)) is None:
                 self._put(job)
-            if is_applied:
-                self._applied.add((BatchJob, job.key))
+            self._reconcile(existing or job, is_applied)
 
     def _make_daemons(self, owner: DaemonSet, is_applied: bool) -> None:
         if owner.spec.template.spec is None:
             return
         template = daemons.template_of(owner)
         existing = list(filter(is_active, self._pods.of(owner, owner.spec.selector)))
-        if is_applied and (outdated := [pod for pod in existing if not is_current(pod, template)]):
+        if (
+            is_applied
+            and self._may_roll(owner)
+            and (outdated := [pod for pod in existing if not is_current(pod, template)])
+        ):
             self._note_rollout(owner)
             self._delete(outdated)
             existing = [pod for pod in existing if is_current(pod, template)]
         served = set(map(daemons.node_of, existing))
         nodes = [it for it in self.store.all(KubeNode) if it.name not in served and daemons.runs_on(template, it)]
-        self._count_made(owner, len(nodes))
+        self._count_made(owner, len(nodes), is_applied)
         made = [daemons.pod_for(template, node.name) for node in nodes]
         for pod in self.admitted(made):
             self._put(pod)
@@ -229,10 +250,10 @@ class Controllers:
             self._remove(pod)
             self._quotas.recount(pod.namespace)
 
-    def _count_made(self, owner: KubeObject, pods: int) -> None:
+    def _count_made(self, owner: KubeObject, pods: int, is_applied: bool) -> None:
         self._check_limit(owner, pods)
         self._made += pods
-        if pods and (type(owner), owner.key) not in self._applied:
+        if pods and not is_applied:
             self._lacking.append(f"{owner.KIND} {owner.key} ({pods:,})")
 
     def _check_limit(self, owner: KubeObject, pods: int) -> None:
@@ -259,7 +280,7 @@ class Controllers:
         makers = [
             f"{each.kind} {each.namespace}/{each.own_name}"
             for each in found
-            if (Unmodelled, each.key) in self._applied or (each.kind, each.own_name) not in owners
+            if (Unmodelled, each.key) in self._replaced or (each.kind, each.own_name) not in owners
         ]
         if makers:
             yield f"These would create pods, which are left out: {some(makers, _NAMES_SHOWN)}."
