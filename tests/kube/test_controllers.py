@@ -160,11 +160,13 @@ IGNORING = {"podFailurePolicy": {"rules": [{"action": "Ignore", "onPodConditions
         ([replica("low-0", "large")], True),
         ([pod("low-0", on="large")], False),
         ([replica("low-0", "large", kind="Job"), job("low", backoffLimit=0)], False),
+        ([replica("low-0", "large", kind="Job", schedulerName="moorage"), job("low", backoffLimit=0)], True),
         ([replica("low-0", "large", kind="Job"), job("low", backoffLimit=0, **IGNORING)], True),
     ],
 )
 def test_a_victim_is_made_again_if_its_controller_would(victim, returns):
-    result = simulate(node("large"), node("small", 1), *victim, pod("urgent", 4, priority=10))
+    urgent = pod("urgent", 4, priority=10, schedulerName=victim[0]["spec"].get("schedulerName"))
+    result = simulate(node("large"), node("small", 1), *victim, urgent)
     assert (result.evicted, result.evictions) == (["default/low-0"], 1)
     assert result.placements == {"default/urgent": "large"} | ({"default/low-0": "small"} if returns else {})
     assert result.submitted == result.placed == 1 + returns

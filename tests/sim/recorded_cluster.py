@@ -68,7 +68,7 @@ class RecordedCluster:
         if name in self.pods and not self.pods[name]["spec"]["nodeName"]:
             self._soon(self.evict, name, reason)
         elif self._is_running(name):
-            self._change(name, "status", conditions=[{"type": "DisruptionTarget", "reason": reason}])
+            self.change(name, "status", conditions=[{"type": "DisruptionTarget", "reason": reason}])
             self._terminate(name)
             if again := self._lives[name][1]:
                 self._soon(again)
@@ -110,7 +110,7 @@ class RecordedCluster:
     def _stamp(self):
         return datetime.fromtimestamp(int(START + self.now), UTC).isoformat()
 
-    def _change(self, name, part, **fields):
+    def change(self, name, part, **fields):
         self.pods[name] = self.pods[name] | {part: self.pods[name][part] | fields}
         self.apply(self.pods[name])
 
@@ -120,23 +120,23 @@ class RecordedCluster:
 
     def _bind(self, name, node):
         if name in self.pods:
-            self._change(name, "spec", nodeName=node)
+            self.change(name, "spec", nodeName=node)
             self._run(name)
 
     def _run(self, name):
-        self._change(name, "status", phase="Running", startTime=self._stamp())
+        self.change(name, "status", phase="Running", startTime=self._stamp())
         if (seconds := self._lives[name][0]) is not None:
             self.at(self.now + seconds, self._succeed, name)
 
     def _succeed(self, name):
         if self._is_running(name):
-            self._change(name, "status", phase="Succeeded")
+            self.change(name, "status", phase="Succeeded")
             if then := self._lives[name][2]:
                 self._soon(then)
 
     def _terminate(self, name):
         if "deletionTimestamp" not in self.pods[name]["metadata"]:
-            self._change(name, "metadata", deletionTimestamp=self._stamp())
+            self.change(name, "metadata", deletionTimestamp=self._stamp())
             self.at(self.now + GRACE, lambda: self.delete(self.pods.pop(name)))
 
 

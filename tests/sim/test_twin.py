@@ -216,3 +216,13 @@ def test_options_that_would_be_ignored_are_refused_or_noted(cluster):
         sim.simulate(workload=path, as_recorded=True, policy="fgd")
     with pytest.raises(InputError, match="--as-recorded needs"):
         sim.simulate(as_recorded=True)
+
+
+def test_another_schedulers_nominated_pod_keeps_its_room_for_as_long_as_it_did(cluster):
+    live = cluster(node("n1"))
+    live.at(0, live.create, "theirs", cpu=4, schedulerName="default-scheduler")
+    live.at(1, live.change, "theirs", "status", nominatedNodeName="n1")
+    live.at(2, live.create, "ours", 10)
+    live.at(30, live.remove, "theirs")
+    assert decisions_of(live.run(60)) == live.decisions == [(30, "allocation", "default/ours", "n1")]
+    assert "one of 'default-scheduler', 'moorage'" in sim.simulate(workload=live.path, scheduler_name="x").notes[0]

@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from moorage import InputError
+from moorage import InputError, Plugin
 from moorage.whatif import whatif
 from tests.kube.build import ZONE, anti_affinity, node, pod
 from tests.kube.build_claims import bound_pair, mounting
@@ -40,6 +40,24 @@ def test_a_reclaim_that_waits_for_its_delay_is_foreseen():
     objects = [*(node(f"n{n}", gpus=8) for n in range(4)), *running]
     answer = whatif(objects, apply=workload("Deployment", "d", 1, "vision", gpus=8), most=True, config=TEAMS)
     assert (answer.yes, answer.evictions, answer.unplaced, answer.most) == (True, 1, 1, 2)
+
+
+def test_no_plugin_is_asked_to_bind():
+    class Binds(Plugin):
+        def bind(self, ask, node):
+            raise AssertionError("it would write to the cluster")
+
+    assert whatif(NODES, apply=pod("a"), plugins=[Binds]).yes
+
+
+def test_other_schedulers_pods_may_count_towards_a_queue():
+    capped = {"dialect": "kubernetes", "queues": [{"name": "default", "resources": {"max": {"cpu": 1}}}]}
+    question = {"apply": pod("ours", schedulerName="moorage"), "config": capped}
+    objects = [*NODES, pod("theirs", on="n1")]
+    assert [whatif(objects, **question, charge_other_schedulers=charges).yes for charges in (False, True)] == [
+        True,
+        False,
+    ]
 
 
 def test_running_pods_do_not_complete():

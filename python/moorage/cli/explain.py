@@ -13,6 +13,7 @@ from moorage import kube
 from moorage._util.memory import collector_paused
 from moorage.cli.options import (
     Arguments,
+    ChargeOtherSchedulers,
     Context,
     KubeVersion,
     Plugins,
@@ -21,6 +22,7 @@ from moorage.cli.options import (
     config_path,
     with_arguments,
 )
+from moorage.config import ConfigSource
 from moorage.errors import InputError
 from moorage.kube.cluster.dumps import ObjectSource
 from moorage.kube.live import require_extra
@@ -48,16 +50,22 @@ def explain(
     plugin: Plugins = None,
     arg: Arguments = None,
     scheduler_name: SchedulerName = None,
+    charge_other_schedulers: ChargeOtherSchedulers = False,
     kube_version: KubeVersion = None,
     as_json: Annotated[bool, Option("--json", help="Print the answer as JSON.")] = False,
 ) -> None:
     """Say why a Kubernetes pod waits, or where it would go."""
     plugins = with_arguments(plugin, arg)
     sources: list[ObjectSource] = [*(objects or ())]
+    source: ConfigSource | None = config_path(config, skip_unknown_plugins)
+    notes: list[str] = []
     if kubeconfig is not None:
         require_extra()
+        from moorage.kube.live.deployed import read_deployed
         from moorage.kube.live.reading import read_cluster
 
+        if config is None:
+            source, scheduler_name, notes = read_deployed(kubeconfig, context, scheduler_name)
         sources[:0] = read_cluster(kubeconfig, context)
     elif context:
         raise InputError("--context needs --kubeconfig")
@@ -67,12 +75,14 @@ def explain(
     # What a plugin prints must not mix with the JSON.
     with redirect_stdout(sys.stderr if as_json else sys.stdout), collector_paused():
         given: dict[str, Any] = {
-            "config": config_path(config, skip_unknown_plugins),
+            "config": source,
             "plugins": plugins,
             "kube_version": kube_version,
             "scheduler_name": scheduler_name,
+            "charge_other_schedulers": charge_other_schedulers,
         }
         result = kube.explain_pending(sources, **given) if pod is None else kube.explain(sources, pod, **given)
+    result.notes.extend(notes if source else ())
     if as_json:
         print(json.dumps(msgspec.to_builtins(result), indent=2))
     else:

@@ -30,6 +30,9 @@ SchedulerName = Annotated[
     str | None,
     Option(metavar="NAME", help="The name under which moorage runs, or '*' for every pod. Default: from the input."),
 ]
+ChargeOtherSchedulers = Annotated[
+    bool, Option("--charge-other-schedulers", help="Count other schedulers' pods towards their queues.")
+]
 SkipUnknownPlugins = Annotated[
     bool,
     Option("--skip-unknown-plugins", help="Go on without the plugins and extenders of a profile that moorage lacks."),

@@ -24,7 +24,7 @@ def whatif(
         Option("-f", "--filename", metavar="OBJECTS", help="The cluster, as kubectl get prints it. May be repeated."),
     ] = None,
     kubeconfig: Annotated[Path | None, Option(metavar="FILE", help="Read the objects from this live cluster.")] = None,
-    context: Annotated[str | None, Option(metavar="NAME", help="The kubeconfig's context.")] = None,
+    context: options.Context = None,
     apply: Annotated[
         list[str] | None, Option(metavar="MANIFEST", help="Would this fit? A file, a folder or -. May be repeated.")
     ] = None,
@@ -46,6 +46,7 @@ def whatif(
     plugin: options.Plugins = None,
     arg: options.Arguments = None,
     scheduler_name: options.SchedulerName = None,
+    charge_other_schedulers: options.ChargeOtherSchedulers = False,
     kube_version: options.KubeVersion = None,
     check: Annotated[bool, Option("--check", help="Exit with status 1 if the answer is no.")] = False,
     as_json: Annotated[bool, Option("--json", help="Print the answer as JSON.")] = False,
@@ -71,6 +72,7 @@ def whatif(
             config=options.config_path(config, skip_unknown_plugins),
             plugins=options.with_arguments(plugin, arg),
             scheduler_name=scheduler_name,
+            charge_other_schedulers=charge_other_schedulers,
             kube_version=kube_version,
         )
     if as_json:

@@ -49,6 +49,7 @@ def whatif(
     config: ConfigSource | None = None,
     plugins: Iterable[PluginSource] = (),
     scheduler_name: str | None = None,
+    charge_other_schedulers: bool = False,
     kube_version: str | None = None,
 ) -> Answer:
     """What the cluster's scheduler would do after all these changes, made at once. No running pod completes.
@@ -76,8 +77,14 @@ def whatif(
         notes += found if config else []
     controllers = Controllers([*_live_objects(kubeconfig, context), *read_objects(objects, notes)], manifests)
     nodes, additions = select_nodes(drain, controllers.store), parse_additions(add, controllers, fewest=fewest)
-    options = Options(config=config, plugins=plugins, scheduler_name=scheduler_name, kube_version=kube_version)
-    schedulers = options.schedulers(controllers.objects(), time.time() if kubeconfig or context else None)
+    options = Options(
+        config=config,
+        plugins=plugins,
+        scheduler_name=scheduler_name,
+        kube_version=kube_version,
+        charge_other_schedulers=charge_other_schedulers,
+    )
+    schedulers = options.schedulers(controllers.objects(), time.time() if kubeconfig else None)
     schedulers.ours.notes += [*notes, *controllers.notes]
     unsettled = [pod for pod in controllers.pods() if not pod.spec.node_name or pod.terminating]
 
@@ -140,12 +147,14 @@ def _check(*, has_manifest: bool, most: bool, has_addition: bool, fewest: bool, 
 
 
 def _live_objects(kubeconfig: StrPath | None, context: str | None) -> list[KubeObject]:
-    if kubeconfig is None and context is None:
+    if kubeconfig is None:
+        if context is not None:
+            raise InputError("--context needs --kubeconfig")
         return []
     require_extra()
     from moorage.kube.live.reading import read_cluster
 
-    return read_cluster(None if kubeconfig is None else Path(kubeconfig), context, with_controllers=True)
+    return read_cluster(Path(kubeconfig), context, with_controllers=True)
 
 
 def _description(plugins: Sequence[PluginSource]) -> dict[str, Any]:

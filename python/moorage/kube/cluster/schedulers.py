@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain
-from typing import Any, Self
+from typing import Any, Self, cast
 
 from moorage._util.memory import collector_paused
 from moorage.config import Config, ConfigSource, load_config
@@ -11,6 +11,7 @@ from moorage.config.dialects.kube import DEFAULT_CONFIG, DEFAULT_SCHEDULER
 from moorage.kube.api.kinds import Pod
 from moorage.kube.api.objects import KubeObject
 from moorage.kube.cluster.cluster import Cluster
+from moorage.kube.cluster.pod_scheduler import PodScheduler
 from moorage.loader.specs import PluginSource
 
 MOORAGE = "moorage"
@@ -51,6 +52,8 @@ class Schedulers:
         name = _guess_name(unfinished, settings) if scheduler_name is None else scheduler_name
         name = None if name == EVERY_SCHEDULER else name
         ours = Cluster(settings, plugins, scheduler_name=name, workload=[it.demand for it in unfinished], **options)
+        # A plugin's `bind` would write to the real cluster.
+        cast("PodScheduler", ours.scheduler).defer_bind_hooks()
         times = chain([pod.metadata.creation_timestamp for pod in pods], [pod.status.start_time for pod in pods])
         latest = max(filter(None, times), default=None)
         ours.scheduler.advance(max(latest.timestamp() if latest else 0, 0) + 1 if now is None else now)

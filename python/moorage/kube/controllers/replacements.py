@@ -14,13 +14,16 @@ from moorage.kube.controllers.daemons import belongs_to_node
 from moorage.kube.controllers.pod_sets import controller_of
 
 
-def is_made_again(pod: Pod, store: Store) -> bool:
-    """Whether a controller replaces this pod if it is evicted. One that is not among the objects is taken to."""
+def is_made_again(pod: Pod, store: Store, *, is_failure: bool = True) -> bool:
+    """Whether a controller replaces this pod if it is evicted. One that is not among the objects is taken to.
+
+    An eviction `is_failure` to a Job, unless moorage's live driver makes it.
+    """
     if (controller := pod.info.controller) is None or pod.terminating:
         return False
     job = store.get(BatchJob, controller.name, pod.namespace) if controller.api_version == "batch/v1" else None
     # A JobSet may restart a Job that has failed.
-    return job is None or job.survives_eviction or controller_of(job) is not None
+    return job is None or not is_failure or job.survives_eviction or controller_of(job) is not None
 
 
 def made_again(pod: Pod, now: float | None = None) -> Pod:

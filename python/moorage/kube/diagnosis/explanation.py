@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from itertools import takewhile
+from typing import Any
 
 from msgspec import Struct, structs
 
@@ -88,12 +89,13 @@ def explain(
     plugins: Iterable[PluginSource] = (),
     kube_version: str | None = None,
     scheduler_name: str | None = None,
+    charge_other_schedulers: bool = False,
 ) -> Explanation:
     """Explain the pending pod `NAMESPACE/NAME`. A `Cluster` already has its configuration, plugins, version and name.
 
     `scheduler_name` is the name under which moorage runs, or `*` for every pod. By default it is guessed from the pods.
     """
-    schedulers = _schedulers(objects, config, plugins, kube_version, scheduler_name)
+    schedulers = _schedulers(objects, config, plugins, kube_version, scheduler_name, charge_other_schedulers)
     found = _find(ours := schedulers.ours, pod)
     if found.finished:
         raise InputError(f"pod {found.key!r} is not pending: it has {found.status.phase.lower()}")
@@ -114,9 +116,10 @@ def explain_pending(
     plugins: Iterable[PluginSource] = (),
     kube_version: str | None = None,
     scheduler_name: str | None = None,
+    charge_other_schedulers: bool = False,
 ) -> Summary:
     """Sum up all pending pods by cause. Replicas, which differ in nothing but their names, are judged once."""
-    schedulers = _schedulers(objects, config, plugins, kube_version, scheduler_name)
+    schedulers = _schedulers(objects, config, plugins, kube_version, scheduler_name, charge_other_schedulers)
     ours = schedulers.ours
     pods = [pod for pod in ours.store.all(Pod) if ours.waits(pod)]
     return Summary(
@@ -147,16 +150,17 @@ def _schedulers(
     plugins: Iterable[PluginSource],
     kube_version: str | None,
     scheduler_name: str | None,
+    charges: bool,
 ) -> Schedulers:
     if isinstance(objects, Cluster):
-        if config is not None or plugins or kube_version or scheduler_name:
+        if config is not None or plugins or kube_version or scheduler_name or charges:
             raise InputError("a Cluster has its own config, plugins and kube_version; give them when creating it")
         return Schedulers(objects, Cluster, None)
     notes: list[str] = []
     with collector_paused():
         controllers = Controllers(read_objects(objects, notes))
-        options = {"scheduler_name": scheduler_name, "kube_version": kube_version}
-        schedulers = Schedulers.of(controllers.objects(), config, plugins, now=None, **options)
+        options: dict[str, Any] = {"kube_version": kube_version, "charge_other_schedulers": charges}
+        schedulers = Schedulers.of(controllers.objects(), config, plugins, scheduler_name=scheduler_name, **options)
     refusals = {reason: key for key, reason in reversed(controllers.refused.items())}
     notes += (f"The pod {key} is missing, and {reason}." for reason, key in refusals.items())
     schedulers.ours.notes += [*notes, *controllers.notes]

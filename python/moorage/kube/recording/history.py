@@ -36,13 +36,14 @@ class Seen(NamedTuple, Generic[_T]):
 
 
 class Version(NamedTuple):
-    """A pod at one time. Versions that differ only in `node` and `started` share `pod`, which saves most memory."""
+    """A pod at one time. Versions that differ only in the last three fields share `pod`, which saves most memory."""
 
     time: float
     order: int
     pod: Pod
     node: str
     started: datetime | None
+    nominated: str
 
 
 class Deletion(NamedTuple):
@@ -252,11 +253,12 @@ class _Builder:
     def _add_version(self, life: Life, pod: Pod) -> None:
         last, is_ending = life.versions[-1], pod.terminating or pod.finished
         shared = last.pod if is_ending or _is_alike(pod, last.pod) else pod
-        if shared is not last.pod or pod.spec.node_name != last.node or pod.status.start_time != last.started:
-            life.versions.append(self._version(pod, shared))
+        if (version := self._version(pod, shared))[3:] != last[3:] or shared is not last.pod:
+            life.versions.append(version)
 
     def _version(self, pod: Pod, shared: Pod) -> Version:
-        return Version(self.history.end, self._order, shared, pod.spec.node_name, pod.status.start_time)
+        place = pod.spec.node_name, pod.status.start_time, pod.status.nominated_node_name
+        return Version(self.history.end, self._order, shared, *place)
 
     def _take(self, key: Hashable) -> Life | None:
         return waiting.popleft() if (waiting := self._awaiting.get(key)) else None
@@ -290,7 +292,7 @@ class _Builder:
 
 
 def _is_alike(pod: Pod, other: Pod) -> bool:
-    """Whether scheduling reads the same of two versions, apart from the node and the start time."""
+    """Whether scheduling reads the same of two versions, apart from where and since when the pod runs."""
     return (
         pod.metadata == other.metadata
         and pod.demand == other.demand

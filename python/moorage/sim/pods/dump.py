@@ -104,7 +104,8 @@ class DumpLoop(PodLoop):
 
     def _evict(self, run: Run) -> None:
         work = run.work
-        is_replaced = is_made_again(run.pod, self.schedulers.ours.store)
+        is_by_moorage = self.schedulers.name is not None and not self.schedulers.is_foreign(run.pod)
+        is_replaced = is_made_again(run.pod, self.schedulers.ours.store, is_failure=not is_by_moorage)
         self.end(run, DELETED)
         if is_replaced and work.evictions < MAX_EVICTIONS:
             self.make_again(run)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from msgspec import structs
 
 from moorage._util.memory import collector_paused
-from moorage._util.text import counted
+from moorage._util.text import counted, some
 from moorage.config import ConfigSource, load_config, parse_config
 from moorage.config.dialects.kube import DEFAULT_CONFIG
 from moorage.kube.api.kinds import Pod
@@ -54,16 +54,19 @@ class Options:
     kube_version: str | None
     seed: int = 0
     full_scan: bool = False
+    charge_other_schedulers: bool = False
 
     def schedulers(self, objects: Sequence[KubeObject], now: float | None = None) -> Schedulers:
         config = structs.replace(DEFAULT_CONFIG if self.config is None else load_config(self.config), punctual=True)
         more = {"kube_version": self.kube_version, "seed": self.seed, "full_scan": self.full_scan}
+        more["charge_other_schedulers"] = self.charge_other_schedulers
         return Schedulers.of(objects, config, self.plugins, scheduler_name=self.scheduler_name, now=now, **more)
 
     def following(self, header: Header) -> "Options":
         config = parse_config(header.config, allow_code=False) if self.config is None and header.config else self.config
         name, version = self.scheduler_name or header.scheduler_name, self.kube_version or header.kube_version
-        return replace(self, config=config, scheduler_name=name, kube_version=version)
+        charges = header.charge_other_schedulers
+        return replace(self, config=config, scheduler_name=name, kube_version=version, charge_other_schedulers=charges)
 
 
 class PodSimulation(NamedTuple):
@@ -154,6 +157,9 @@ def _added_objects(machines: Sequence[Machine], history: History) -> list[KubeOb
 
 def _notes(history: History, twin: Twin, options: Options, variation: Variation) -> Iterator[str]:
     yield from twin.schedulers.ours.notes
+    if history.lives and not any(work.is_counted for work in twin.works):
+        names = some(sorted({repr(life.first.scheduler_name) for life in history.lives}), 5)
+        yield f"No pod names the scheduler {twin.schedulers.name!r}. Give --scheduler-name one of {names}, or '*'."
     if variation.as_recorded:
         yield "This is what the recording shows. No scheduler was simulated."
         return

@@ -152,7 +152,7 @@ class Twin(PodLoop):
             return
         self._dependants.add(pod)
         for index, version in enumerate(life.versions[1:], 1):
-            if not version.node:
+            if not version.node and version.pod is not life.versions[index - 1].pod:
                 self._repeat(version, shift, self._update, run, index, 0.0)
         if (last := life.chain()[-1]).ends_by_the_clock and all(each.is_fixed for each in run.work.runs[:-1]):
             for ending in last.endings:
@@ -196,7 +196,7 @@ class Twin(PodLoop):
     def _update_fixed(self, run: Run, version: Version) -> None:
         if run.is_ending:
             return
-        pod = _on_node(version.pod, version.node, version.started)
+        pod = _on_node(version.pod, version.node, version.started, version.nominated)
         is_binding = run.started is None and pod.spec.node_name
         self.update(run, pod)
         if is_binding and run.work.is_counted:
@@ -324,9 +324,9 @@ def _usual_grace(lives: Sequence[Life]) -> float:
     return median_low([ending.time - life.cut_at for life, ending in freed if ending] or [0.0])
 
 
-def _on_node(pod: Pod, node: str, started: datetime | None = None) -> Pod:
-    """A version of a pod without what the real scheduler and kubelet wrote of its place."""
-    status = replace(pod.status, nominated_node_name="", start_time=started)
+def _on_node(pod: Pod, node: str, started: datetime | None = None, nominated: str = "") -> Pod:
+    """A pod with these in place of what the real scheduler and kubelet wrote."""
+    status = replace(pod.status, nominated_node_name=nominated, start_time=started)
     return Pod(pod.metadata, replace(pod.spec, node_name=node), status)
 
 
