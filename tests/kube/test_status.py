@@ -131,6 +131,14 @@ def test_pods_in_no_queue_are_listed_and_other_schedulers_are_not(status):
     assert GPU not in queues["root"]["allocated"]
 
 
+def test_a_volcano_job_that_is_not_admitted_is_listed_although_it_has_no_pods(status):
+    spec = {"minMember": 2, "minResources": {GPU: 16}, "queue": "missing"}
+    group = {"apiVersion": "scheduling.volcano.sh/v1beta1", "kind": "PodGroup", "spec": spec}
+    group["metadata"] = {"name": "train", "namespace": "a"}
+    _, jobs = status([*machines(1), group], "-n", "a", config={"actions": "enqueue, allocate", "tiers": []})
+    assert (jobs["a/train"]["resources"], "missing" in jobs["a/train"]["reason"]) == ({GPU: 16}, True)
+
+
 def test_an_exclusive_plan_has_no_line(status):
     _, jobs = status([*machines(1), work("a/x", on="n0", lasts=900), work("a/y", lasts=5)], "--plugin", "sjf")
     assert (jobs["a/y"]["place"], jobs["a/y"]["expected_start"]) == (None, None)

@@ -14,6 +14,8 @@ from typer import Option
 from moorage._util.memory import collector_paused
 from moorage.cli.options import (
     Arguments,
+    ChargeOtherSchedulers,
+    Context,
     KubeVersion,
     Plugins,
     SchedulerName,
@@ -45,11 +47,12 @@ def status(
         ),
     ] = None,
     kubeconfig: Annotated[Path | None, Option(metavar="FILE", help="Read the objects from this live cluster.")] = None,
-    context: Annotated[str | None, Option(metavar="NAME", help="Of the kubeconfig.")] = None,
+    context: Context = None,
     config: Annotated[
         Path | None, Option(metavar="FILE", help="The scheduler's. With --kubeconfig, the chart's is the default.")
     ] = None,
     scheduler_name: SchedulerName = None,
+    charge_other_schedulers: ChargeOtherSchedulers = False,
     queue: Annotated[str, Option(metavar="PATH", help="Only this queue and those below it.")] = "root",
     namespace: Annotated[
         str | None, Option("-n", "--namespace", metavar="NAME", help="Only this namespace's jobs and queues.")
@@ -74,6 +77,8 @@ def status(
         if config is None:
             source, scheduler_name, notes = read_deployed(kubeconfig, context, scheduler_name)
         found = read_cluster(kubeconfig, context)
+    elif context:
+        raise InputError("--context needs --kubeconfig")
     elif not objects:
         raise InputError("give the objects with -f, or a live cluster with --kubeconfig")
     # What a plugin prints must not mix with the JSON.
@@ -83,7 +88,13 @@ def status(
             _check_namespace(namespace, found)
             clock = time.time() if now or kubeconfig is not None else None
             schedulers = Schedulers.of(
-                found, source, plugins, scheduler_name=scheduler_name, now=clock, kube_version=kube_version
+                found,
+                source,
+                plugins,
+                scheduler_name=scheduler_name,
+                now=clock,
+                kube_version=kube_version,
+                charge_other_schedulers=charge_other_schedulers,
             )
             gc.freeze()
         schedulers.ours.scheduler.advance(0 if clock else DUMP_AGE_SECONDS)

@@ -115,7 +115,7 @@ def _waiting(found: Overview, total: int) -> Iterator[Section]:
     shown = [run for line in lines for run in line[:each]][: LEAST_ROWS_OF_A_QUEUE * MOST_WAITING_ROWS]
     rows: list[list[str | Cell]] = [
         [
-            Cell(run.name, run.size, link=_address(View(found.view.queue, pod=first.pods[0]))),
+            Cell(run.name, run.size, link=_address(View(found.view.queue, pod=first.pods[0])) if first.pods else ""),
             Cell(first.queue, link=_address(View(first.queue))) if first.queue else NO_QUEUE,
             Cell(first.reason or "Not explained yet", " ".join(run.outlook(found.time)), "better"),
             run.place,

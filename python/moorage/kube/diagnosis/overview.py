@@ -55,7 +55,7 @@ class Overview(NamedTuple):
     queues: list[QueueStatus]
     waiting: list[WaitingJob]
     gated: int
-    """How many pods are in no queue."""
+    """How many jobs are in no queue."""
     running: list[RunningJob]
     running_count: int
     levels: Sequence[str]

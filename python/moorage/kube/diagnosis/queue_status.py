@@ -11,7 +11,9 @@ from msgspec import Struct, structs
 
 from moorage._core import Ask, Blocker, Decision, Resources
 from moorage._util.text import counted, some
+from moorage.kube.api.batch_kinds import VolcanoGroup
 from moorage.kube.api.kinds import Pod
+from moorage.kube.batch.group_pods import reference_to
 from moorage.kube.cluster.cluster import Cluster
 from moorage.kube.cluster.schedulers import Schedulers
 from moorage.kube.diagnosis.explanation import PLACEABLE, caveats, equivalence_key, why_no_node
@@ -112,6 +114,21 @@ def gated_jobs(cluster: Cluster, keys: Iterable[str]) -> Iterator[WaitingJob]:
             )
 
 
+def refused_groups(cluster: Cluster) -> Iterator[WaitingJob]:
+    """Volcano's PodGroups that were last refused admission, and so have no pods yet."""
+    for group in cluster.store.all(VolcanoGroup):
+        if (reason := cluster.admission.refusal(group)) and not cluster.groups.pods_of(reference_to(group)).total:
+            created = group.metadata.creation_timestamp
+            yield WaitingJob(
+                name=f"{group.key} (Volcano)",
+                pods=[],
+                resources=amounts(group.spec.min_resources),
+                created=created.timestamp() if created else None,
+                reason=f"it is not admitted: {reason}",
+                causes=["gated"],
+            )
+
+
 def status_after_a_cycle(schedulers: Schedulers, *, queue: str = "root", namespace: str | None = None) -> Status:
     """The status of a cluster that was loaded for the purpose, and that this changes.
 
@@ -121,10 +138,11 @@ def status_after_a_cycle(schedulers: Schedulers, *, queue: str = "root", namespa
     cluster, scheduler = schedulers.ours, schedulers.ours.scheduler
     top, devices = scheduler.queue(queue).path, scheduler._engine.node_use(())
     queues, everyone = read_lines(cluster)
-    gated = gated_jobs(cluster, sorted(pod.key for pod in cluster.store.all(Pod))) if top == "root" else ()
+    cluster.admission.run()
+    gated = chain(refused_groups(cluster), gated_jobs(cluster, sorted(pod.key for pod in cluster.store.all(Pod))))
     jobs = [job for job in chain(everyone, gated) if top in ancestry(job.queue or "root")]
     if namespace is not None:
-        jobs = [job for job in jobs if any(key.startswith(f"{namespace}/") for key in job.pods)]
+        jobs = [job for job in jobs if any(key.startswith(f"{namespace}/") for key in job.pods or [job.name])]
         used = {path for job in jobs for path in ancestry(job.queue or "root")} | _queues_used_by(cluster, namespace)
         queues = [each for each in queues if each.path in used]
     pods = [pod for job in jobs for key in job.pods if (pod := pod_of(cluster, key))]

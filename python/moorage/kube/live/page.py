@@ -20,6 +20,7 @@ from moorage.kube.diagnosis.queue_status import (
     likeness,
     read_lines,
     reason_from,
+    refused_groups,
 )
 from moorage.kube.live.standing import FORECAST_SECONDS
 from moorage.kube.live.status import StatusUpdater
@@ -31,6 +32,7 @@ TIME_SHARE = 0.05
 BURST_SECONDS = 0.15
 """How much work may be done at once after a quiet time, so that a first click is answered promptly."""
 MOST_WAITING = 2000
+MOST_GATED = 200
 MOST_RUNNING = 40
 MOST_EVICTIONS = 40
 MOST_DIAGNOSES = 10
@@ -128,14 +130,16 @@ class LivePage:
 
 
 def _waiting(source: Source, lines: Lines, view: View) -> tuple[list[WaitingJob], int]:
-    """The view's jobs, with the reasons that their pods' conditions have, and how many pods are in no queue."""
+    """The view's jobs, with the reasons that their pods' conditions have, and how many jobs are in no queue."""
     cluster, unbound = source.session.cluster, source.status.unbound
     paths = {queue.path for queue in lines.queues if view.queue in ancestry(queue.path)}
     jobs = [job for job in lines.jobs if job.queue in paths]
     for job in jobs if source.is_writing else ():
         job.reason = known.written.message if (known := unbound.get(job.pods[0])) else ""
-    gated = [key for key in unbound if cluster.gated_reason(key)] if view.queue == "root" else []
-    return [*jobs, *gated_jobs(cluster, gated[: MOST_WAITING // 10])], len(gated)
+    if view.queue != "root":
+        return jobs, 0
+    groups, gated = list(refused_groups(cluster)), [key for key in unbound if cluster.gated_reason(key)]
+    return [*jobs, *groups[:MOST_GATED], *gated_jobs(cluster, gated[:MOST_GATED])], len(groups) + len(gated)
 
 
 def _unexplained(source: Source, jobs: list[WaitingJob]) -> list[list[WaitingJob]]:
