@@ -128,7 +128,7 @@ def test_pods_that_say_how_long_they_run_complete_and_make_way(tmp_path):
     assert (result.by_job.completed, result.gpu_hours_by_namespace) == (5, {"default": 5})
     (path := tmp_path / "dump.json").write_text(json.dumps(objects))
     done = moorage("simulate", "-f", path, "--jobs", tmp_path / "jobs.csv", "--report", tmp_path / "page.html")
-    assert "5 jobs completed in 3.0 h" in done.stdout
+    assert "Simulated time is 3.0 h\nGPU allocation is 83.33% of 2 GPUs" in done.stdout
     assert (tmp_path / "jobs.csv").read_text().splitlines()[1].endswith(",default,1.0,n1,1")
 
 

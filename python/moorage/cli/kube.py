@@ -8,7 +8,7 @@ from typing import Annotated
 from typer import Option
 
 from moorage._util.memory import collector_paused
-from moorage.cli.options import Arguments, Context, KubeVersion, Plugins, with_arguments
+from moorage.cli.options import Arguments, ChargeOtherSchedulers, Context, KubeVersion, Plugins, with_arguments
 from moorage.errors import InputError
 
 _NAME = re.compile(r"[a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?")
@@ -51,9 +51,7 @@ def kube(
         int, Option(metavar="N", min=0, help="How long a gang member's refused bind is tried again.")
     ] = 60,
     group_status: Annotated[bool, Option(help="Write what the controllers of PodGroups and Queues wait for.")] = True,
-    charge_other_schedulers: Annotated[
-        bool, Option("--charge-other-schedulers", help="Count other schedulers' pods towards their queues.")
-    ] = False,
+    charge_other_schedulers: ChargeOtherSchedulers = False,
 ) -> None:
     """Schedule the pods of a live Kubernetes cluster."""
     plugins = with_arguments(plugin, arg)

@@ -23,7 +23,7 @@ def page(result: Result) -> Page:
         *sections.reasons(result),
         *sections.evictions(runs),
         *sections.queue_use(result),
-        sections.node_map(result),
+        *([sections.node_map(result)] if result.node_map else []),
         *_tables(result),
     ]
     notes = [*result.notes, *([f"Not submitted. {unusable_rows(result)}."] if result.unusable else [])]

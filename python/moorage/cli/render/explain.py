@@ -102,10 +102,10 @@ def _pending(summary: Summary) -> Iterator[RenderableType]:
 def _outcome(outcome: simulated.Result) -> Iterator[RenderableType]:
     pods, nodes = counted(outcome.submitted, "pending pod"), counted(outcome.nodes, "node")
     yield line(f"Placed {outcome.placed:,} of {pods} on {nodes}", "bold")
-    if outcome.by_job and (completed := outcome.by_job.completed):
-        yield line(f"{counted(completed, 'job')} completed in {duration(outcome.seconds)}")
-    elif outcome.gpus:
-        yield line(f"GPU allocation is then {outcome.gpu_allocation_percent:.2f}% of {counted(outcome.gpus, 'GPU')}")
+    if outcome.seconds:
+        yield line(f"Simulated time is {duration(outcome.seconds)}")
+    if outcome.gpus:
+        yield line(f"GPU allocation is {'' if outcome.seconds else 'then '}{outcome.gpu_allocation_percent:.2f}% of {counted(outcome.gpus, 'GPU')}")
     if outcome.placements:
         yield ""
         yield grid(list(islice(outcome.placements.items(), PLACEMENTS_SHOWN)))

@@ -34,7 +34,7 @@ class Controllers:
 
     def __init__(self, objects: Iterable[KubeObject], manifests: Sequence[KubeObject] = ()) -> None:
         self.store = Store()
-        self._order: dict[int, KubeObject] = {}
+        self._order = {(type(each), each.key): each for each in objects}
         self.notes: list[str] = []
         self.applied_pods: list[Pod] = []
         """The pods that the manifests stand for, old and new."""
@@ -47,8 +47,8 @@ class Controllers:
         """What each object of the manifests was before."""
         self._made = 0
         self._lacking: list[str] = []
-        for each in objects:
-            self._put(each)
+        for each in self._order.values():
+            self.store.put(each)
         for each in sorted(manifests, key=lambda each: isinstance(each, VolumeClaim | Pod)):
             self._apply(each)
         # A manifest's pods are the youngest, and are made in its order.
@@ -110,14 +110,13 @@ class Controllers:
         return found
 
     def _put(self, new: KubeObject) -> None:
-        if (old := self.store.get(type(new), new.metadata.name, new.namespace)) is not None:
-            self._remove(old)
+        self._remove(new)
         self.store.put(new)
-        self._order[id(new)] = new
+        self._order[type(new), new.key] = new
 
     def _remove(self, old: KubeObject) -> None:
         self.store.remove(type(old), old.name, old.namespace)
-        self._order.pop(id(old), None)
+        self._order.pop((type(old), old.key), None)
 
     def _apply(self, new: KubeObject) -> None:
         """As for `kubectl apply`, what a manifest cannot say stays as it is."""

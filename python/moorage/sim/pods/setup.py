@@ -90,6 +90,8 @@ def report_on_dump(loop: DumpLoop, controllers: Controllers, description: dict[s
     """Pods that would not even be created count as unplaced."""
     submitted = [work.pod for work in loop.works if work.is_counted]
     notes = [*description["notes"], *caveats(loop.schedulers.ours, submitted, loop.schedulers.name)]
+    if completed := sum(work.outcome == "completed" for work in loop.works):
+        notes.append(f"{counted(completed, 'pod')} completed at a stated time, so allocations are means over the run.")
     fields = description | {"notes": notes, "unusable": 0, "unusable_reasons": {}}
     result, refused = summarise_pods(loop, by_final_state=True, **fields), controllers.refused
     by_reason = groupby(sorted(refused, key=refused.__getitem__), refused.__getitem__)
