@@ -132,6 +132,12 @@ def test_pods_that_say_how_long_they_run_complete_and_make_way(tmp_path):
     assert (tmp_path / "jobs.csv").read_text().splitlines()[1].endswith(",default,1.0,n1,1")
 
 
+def test_timers_that_change_nothing_do_not_lengthen_the_run():
+    config = {"dialect": "kubernetes", "reservations": "hold"}
+    result = simulate(node("n1"), pod("stays", 3, on="n1"), pod("a", 3), pod("b", 4), config=config)
+    assert (result.unplaced, result.seconds, result.notes) == (2, 0, [])
+
+
 def test_a_job_set_keeps_each_job_alone_in_its_domain():
     workers = {"name": "w", "replicas": 2, "template": {"spec": {"parallelism": 2, "template": template("w")}}}
     metadata = {"annotations": {"alpha.jobset.sigs.k8s.io/exclusive-topology": "rack"}}

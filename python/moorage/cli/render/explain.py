@@ -105,7 +105,8 @@ def _outcome(outcome: simulated.Result) -> Iterator[RenderableType]:
     if outcome.seconds:
         yield line(f"Simulated time is {duration(outcome.seconds)}")
     if outcome.gpus:
-        yield line(f"GPU allocation is {'' if outcome.seconds else 'then '}{outcome.gpu_allocation_percent:.2f}% of {counted(outcome.gpus, 'GPU')}")
+        verb, gpus = "is" if outcome.seconds else "is then", counted(outcome.gpus, "GPU")
+        yield line(f"GPU allocation {verb} {outcome.gpu_allocation_percent:.2f}% of {gpus}")
     if outcome.placements:
         yield ""
         yield grid(list(islice(outcome.placements.items(), PLACEMENTS_SHOWN)))

@@ -1,5 +1,6 @@
 """The pods of a dump on the event loop. Controllers replace victims, and pods end only if they say when."""
 
+import math
 from collections.abc import Iterable
 
 from moorage.kube.api.kinds import Pod
@@ -19,6 +20,8 @@ from moorage.sim.runners.setup import longest_delay
 STUCK_SECONDS = 600.0
 """A pod that is still there this long after its deletion was due is taken to stay, as on a node that is down."""
 _RETRY_SECONDS = 60.0
+_IDLE_SECONDS, _IDLE_FIRINGS = 7 * 86400.0, 200
+"""Once nothing else is due, timers that change nothing fire for this long, and this often beyond once for each pod."""
 
 
 class DumpLoop(PodLoop):
@@ -84,6 +87,12 @@ class DumpLoop(PodLoop):
             return self.arrive(pod, work)
         self.close(work, "evicted")
         return self.arrive(pod)
+
+    def _next_event(self) -> float | None:
+        if (event := super()._next_event()) != math.inf:
+            return event
+        is_near = (self.scheduler.next_deadline or 0.0) <= self.timers.last_change + _IDLE_SECONDS
+        return event if is_near and self.timers.firings < _IDLE_FIRINGS + len(self.waiting) else None
 
     def _placed(self, run: Run) -> None:
         if self._controllers is not None:
