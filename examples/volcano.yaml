@@ -45,7 +45,13 @@ metadata:
   annotations:
     volcano.sh/node-vgpu-register: "GPU-a1,10,24576,NVIDIA-A10,true,hami-core:GPU-b2,10,24576,NVIDIA-A10,true,hami-core:"
 status:
-  allocatable: {cpu: "32", memory: 128Gi, pods: "110"}
+  allocatable:
+    cpu: "32"
+    memory: 128Gi
+    pods: "110"
+    volcano.sh/vgpu-number: "20"
+    volcano.sh/vgpu-memory: "49152"
+    volcano.sh/vgpu-cores: "200"
 ---
 apiVersion: v1
 kind: PodList

@@ -180,7 +180,8 @@ class Scheduler:
         """Submit an application. If no queue takes it, the reason is returned and a `rejection` decision follows.
 
         With `gang`, its asks start together or not at all. That is a number of members, or a mapping of `min_members`,
-        `roles` (a minimum for each), and `topology` or `preferred_topology` (a node attribute that they share).
+        `roles` (a minimum for each), `indivisible` (no member is evicted alone), and `topology` or
+        `preferred_topology` (a node attribute that they share).
         """
         fields = {
             "id": id,

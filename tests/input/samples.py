@@ -76,7 +76,11 @@ _CARDS = {"volcano.sh/node-vgpu-register": "GPU-a,10,24576,A10,true,hami-core:GP
 _SLICE = {batch.VGPU + "number": 1, batch.VGPU + "memory": 4000, batch.VGPU + "cores": 30}
 _SHARES = {"volcano.sh/gpu-number": 2, "volcano.sh/gpu-memory": 32000}
 SHARED_GPUS = [
-    batch.node("vgpu", annotations=_CARDS | {"volcano.sh/oversubscription-cpu": "500"}),
+    batch.node(
+        "vgpu",
+        room={name: 10 * each for name, each in _SLICE.items()},
+        annotations=_CARDS | {"volcano.sh/oversubscription-cpu": "500"},
+    ),
     batch.node("share", room=_SHARES, annotations={"volcano.sh/gpu-unhealthy-ids": "1"}),
     batch.pod("a", on="vgpu", limits=_SLICE, annotations={"volcano.sh/vgpu-ids-new": "GPU-a,NVIDIA,4000,30:"}),
     batch.pod("b", on="share", limits={"volcano.sh/gpu-memory": 8000}, annotations={"volcano.sh/gpu-index": "0"}),

@@ -6,7 +6,7 @@ import pytest
 
 from tests.kube import build_claims as make
 from tests.kube.batch.batch import group
-from tests.kube.build import cluster_of, decide, node, pod
+from tests.kube.build import ZONE, cluster_of, decide, node, pod
 
 IN_GANG = {"annotations": {"scheduling.k8s.io/group-name": "job"}}
 KINDS = pytest.mark.parametrize("kind", ["devices", "volumes"])
@@ -98,3 +98,35 @@ def test_a_refused_pod_frees_its_claim_for_one_that_waits(kind):
     assert decide(cluster) == {"first": "n0"}
     cluster.scheduler.refuse("default/first", "the Binding failed")
     assert decide(cluster) == {"second": "n0"}
+
+
+@SCANS
+def test_a_gang_spans_the_nodes_that_a_shared_volume_will_reach_once_it_is_provisioned(full_scan):
+    nodes = [node(name, labels={ZONE: name[0]}) for name in ("a0", "a1", "b0")]
+    drivers = [{"name": make.CSI, "topologyKeys": [ZONE]}]
+    nodes += [
+        make.thing("storage.k8s.io/v1", "CSINode", name, spec={"drivers": drivers}) for name in ("a0", "a1", "b0")
+    ]
+
+    def started(size, mode):
+        objects = *gang("volumes", size, "shared", cpu=4), make.volume_claim("shared", accessModes=[mode])
+        cluster = cluster_of(*nodes, make.storage_class(provisioner=make.CSI), *objects, full_scan=full_scan)
+        placed = decide(cluster)
+        return sorted(placed.values()), {cluster.choices(f"default/{name}").volumes[0].node for name in placed}
+
+    assert started(2, "ReadWriteMany") == (["a0", "a1"], {"a0"})
+    assert started(3, "ReadWriteMany") == started(2, "ReadWriteOnce") == ([], set())
+
+
+@KINDS
+@SCANS
+@pytest.mark.parametrize(("cpu", "selector", "winner"), [(0, {}, "top"), (4, {}, "top"), (0, {ZONE: "none"}, "urgent")])
+def test_a_preemptor_loses_its_claim_to_a_higher_pod_that_can_use_it(kind, full_scan, cpu, selector, winner):
+    objects = *full_nodes("n0"), *one_on(kind, "n0"), *user(kind, "urgent", priority=5)
+    cluster = cluster_of(*objects, full_scan=full_scan)
+    assert decide(cluster) == {"low-n0": None}
+    for each in (*user(kind, "top", cpu=cpu, priority=9, nodeSelector=selector), *user(kind, "small", cpu=0)):
+        cluster.apply(each)
+    placed = decide(cluster)
+    cluster.delete(pod("low-n0"))
+    assert placed | decide(cluster) == {winner: "n0"}

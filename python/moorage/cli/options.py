@@ -24,7 +24,7 @@ Arguments = Annotated[
 ]
 Context = Annotated[str | None, Option(metavar="NAME", help="A context of --kubeconfig, in place of its current one.")]
 KubeVersion = Annotated[
-    str | None, Option(metavar="VERSION", help="The kube-scheduler to agree with, such as 1.34. Default: 1.36.")
+    str | None, Option(metavar="VERSION", help="The kube-scheduler to agree with, such as 1.34. Default: 1.37.")
 ]
 SchedulerName = Annotated[
     str | None,

@@ -161,6 +161,7 @@ class VolcanoSettings(Struct, frozen=True, kw_only=True):
     spares_critical: bool = False
     gpu_policy: Literal["", "binpack", "spread"] = ""
     gpu_weight: int = 0
+    node_lock: bool = False
 
 
 class Config(Struct, frozen=True, kw_only=True):

@@ -138,8 +138,32 @@ impl Gpu {
         Ok(Self(if count == 0 {
             devices::Gpu::default()
         } else {
-            devices::Gpu { count, share, memory, memory_share, models }
+            devices::Gpu { count, share, memory, memory_share, models, parts: Vec::new() }
         }))
+    }
+
+    /// Requests that may share devices with one another, such as those of a pod's containers.
+    #[classmethod]
+    fn _of_parts(_class: &Bound<'_, PyType>, parts: Vec<PyRef<'_, Self>>) -> PyResult<Self> {
+        let count: usize = parts.iter().map(|part| usize::from(part.0.count)).sum();
+        if count > MAX_DEVICES || parts.iter().any(|part| !part.0.parts.is_empty()) {
+            return Err(InputError::new_err(format!(
+                "the parts must be plain, and want {MAX_DEVICES} devices at most"
+            )));
+        }
+        Ok(Self(devices::Gpu::of_parts(parts.iter().map(|part| part.0.clone()).collect())))
+    }
+
+    #[getter]
+    fn _parts(&self) -> Vec<Self> {
+        self.0.parts.iter().cloned().map(Self).collect()
+    }
+
+    /// The indexes of the first of these devices that fit, as `choose_devices` returns them, or `None`.
+    fn _first_of(&self, devices: Vec<PyRef<'_, Device>>) -> Option<Vec<usize>> {
+        let ledgers: Vec<_> = devices.iter().map(|it| it.device.clone()).collect();
+        let places = devices::first_by(&ledgers, &self.0, |place| place)?;
+        Some(places.into_iter().map(|place| devices[usize::from(place)].index).collect())
     }
 
     /// The models that will do, sorted; empty for any.
@@ -159,9 +183,12 @@ impl Gpu {
         Ok(format!("Gpu(count={count}, share={share}, memory={memory}, models={}{more})", self.models(py)?))
     }
 
-    fn __reduce__<'py>(&self, py: Python<'py>) -> PyResult<(Bound<'py, PyType>, Bound<'py, PyTuple>)> {
+    fn __reduce__<'py>(&self, py: Python<'py>) -> PyResult<(Bound<'py, PyAny>, Bound<'py, PyTuple>)> {
+        if !self.0.parts.is_empty() {
+            return Ok((py.get_type::<Self>().getattr("_of_parts")?, (self._parts(),).into_pyobject(py)?));
+        }
         let fields = (self.count(), self.share(), self.memory(), self.models(py)?, self.memory_share());
-        Ok((py.get_type::<Self>(), fields.into_pyobject(py)?))
+        Ok((py.get_type::<Self>().into_any(), fields.into_pyobject(py)?))
     }
 }
 

@@ -56,6 +56,10 @@ impl Claims {
         self.0.iter().flat_map(|chosen| &chosen.claims)
     }
 
+    pub(crate) fn pools(&self) -> impl Iterator<Item = &Name> {
+        self.iter().flat_map(|claim| &claim.draws).map(|draw| &draw.pool)
+    }
+
     /// Whether they come and go with the placement. Those of started work do not: a claim outlives its pod, so a trial
     /// that evicts the pod must not count on its devices.
     #[inline]
@@ -125,6 +129,10 @@ impl ClaimLedger {
     /// The choice that some ask has made for a claim, and that the cluster has yet to settle.
     pub fn assumed(&self, key: &str) -> Option<&Arc<Claim>> {
         self.assumed.get(key).map(|choices| &choices[0].claim)
+    }
+
+    pub(crate) fn has_assumed(&self) -> bool {
+        !self.assumed.is_empty()
     }
 
     /// The nodes that have read any of these pools.

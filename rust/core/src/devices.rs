@@ -1,5 +1,7 @@
 //! GPUs: what an ask wants of them, and the ledger that each one keeps.
 
+use std::borrow::Cow;
+
 use smallvec::SmallVec;
 
 use crate::Name;
@@ -8,7 +10,10 @@ use crate::Name;
 pub const WHOLE: i64 = 1000;
 pub const MAX_DEVICES: usize = 1024;
 
-/// Indexes into a node's devices, ascending.
+/// How many placements of its parts are tried for one ask on one node.
+const MAX_PLACEMENTS_TRIED: usize = 10_000;
+
+/// Indexes into a node's devices: ascending, or for an ask with parts, in the order of those.
 pub type Picks = SmallVec<[u16; 8]>;
 
 /// `count` distinct devices, with `share` and `memory` of each. No `models` means any.
@@ -20,11 +25,54 @@ pub struct Gpu {
     /// Further memory, in thousandths of what the device has.
     pub memory_share: i64,
     pub models: Vec<Name>,
+    /// Requests that may share devices with one another, as a pod's containers do. If there are any, `count` is the sum
+    /// of theirs, and each amount above is the largest of theirs.
+    pub parts: Vec<Gpu>,
 }
 
 impl Gpu {
+    /// The parts have none of their own.
+    pub fn of_parts(mut parts: Vec<Gpu>) -> Self {
+        parts.retain(|part| part.count > 0);
+        if parts.len() < 2 {
+            return parts.pop().unwrap_or_default();
+        }
+        let largest = |amount: fn(&Gpu) -> i64| parts.iter().map(amount).max().unwrap_or_default();
+        Self {
+            count: parts.iter().map(|part| part.count).sum(),
+            share: largest(|part| part.share),
+            memory: largest(|part| part.memory),
+            memory_share: largest(|part| part.memory_share),
+            models: Vec::new(),
+            parts,
+        }
+    }
+
     pub fn total_share(&self) -> i64 {
-        i64::from(self.count) * self.share
+        if self.parts.is_empty() {
+            i64::from(self.count) * self.share
+        } else {
+            self.parts.iter().map(Self::total_share).sum()
+        }
+    }
+
+    /// The request that the device at this position of `Picks` serves, and the position of that request's first.
+    #[inline]
+    pub fn part_at(&self, position: usize) -> (&Gpu, usize) {
+        let mut first = 0;
+        for part in &self.parts {
+            if position < first + usize::from(part.count) {
+                return (part, first);
+            }
+            first += usize::from(part.count);
+        }
+        (self, 0)
+    }
+
+    /// Whether there is a device for each of `count`, and no request has one twice.
+    pub fn is_met_by(&self, picks: &[u16]) -> bool {
+        let is_new = |(position, index)| !picks[self.part_at(position).1..position].contains(index);
+        picks.len() == usize::from(self.count) && picks.iter().enumerate().all(is_new)
     }
 
     pub fn allows(&self, model: &Name) -> bool {
@@ -119,8 +167,81 @@ impl Device {
 
 /// How many more devices would have to fit.
 pub fn missing(devices: &[Device], gpu: &Gpu) -> usize {
+    if !gpu.parts.is_empty() {
+        return usize::from(place_parts(devices.to_vec(), gpu).is_none());
+    }
     let wanted = usize::from(gpu.count);
     wanted - devices.iter().filter(|device| device.fits(gpu)).take(wanted).count()
+}
+
+/// Whether the ask fits on these very devices.
+pub fn all_fit(devices: &[Device], gpu: &Gpu, picks: &[u16]) -> bool {
+    let mut devices = Cow::Borrowed(devices);
+    picks.iter().map(|&index| usize::from(index)).enumerate().all(|(position, index)| {
+        let (part, _) = gpu.part_at(position);
+        let fits = devices.get(index).is_some_and(|device| device.fits(part));
+        if fits && picks[position + 1..].contains(&picks[position]) {
+            devices.to_mut()[index].used.add(part, 1);
+        }
+        fits
+    })
+}
+
+/// The devices that fit and come first by `order`, or `None` if the ask does not fit.
+pub fn first_by<K: Ord>(devices: &[Device], gpu: &Gpu, order: impl Fn(usize) -> K) -> Option<Picks> {
+    let mut indexes: Picks = (0..devices.len() as u16).collect();
+    indexes.sort_by_key(|&index| order(index.into()));
+    if gpu.parts.is_empty() {
+        indexes.retain(|&mut index| devices[usize::from(index)].fits(gpu));
+        let mut picks = Picks::from_slice(indexes.get(..gpu.count.into())?);
+        picks.sort_unstable();
+        return Some(picks);
+    }
+    let in_order = indexes.iter().map(|&index| devices[usize::from(index)].clone()).collect();
+    Some(place_parts(in_order, gpu)?.into_iter().map(|place| indexes[usize::from(place)]).collect())
+}
+
+/// Each part takes the first devices that leave room for the parts after it.
+fn place_parts(mut devices: Vec<Device>, gpu: &Gpu) -> Option<Picks> {
+    fn extend(devices: &mut [Device], gpu: &Gpu, picks: &mut Picks, tries_left: &mut usize) -> bool {
+        if picks.len() == usize::from(gpu.count) {
+            return true;
+        }
+        let (part, first) = gpu.part_at(picks.len());
+        let start = picks[first..].last().map_or(0, |&last| usize::from(last) + 1);
+        for index in start..devices.len() {
+            // A device that is like one already tried would fail in the same way.
+            if *tries_left == 0 || !devices[index].fits(part) || devices[start..index].contains(&devices[index]) {
+                continue;
+            }
+            *tries_left -= 1;
+            devices[index].used.add(part, 1);
+            picks.push(index as u16);
+            if extend(devices, gpu, picks, tries_left) {
+                return true;
+            }
+            picks.pop();
+            devices[index].used.add(part, -1);
+        }
+        false
+    }
+    let (mut picks, mut tries_left) = (Picks::new(), MAX_PLACEMENTS_TRIED);
+    let each_fits_alone = gpu.parts.iter().all(|part| missing(&devices, part) == 0);
+    (each_fits_alone && extend(&mut devices, gpu, &mut picks, &mut tries_left)).then_some(picks)
+}
+
+fn pick_for_parts(devices: &[Device], gpu: &Gpu) -> Picks {
+    let fullest = first_by(devices, gpu, |index| (devices[index].free_share(), devices[index].free_memory()));
+    // The limit of tries may be reached in one order and not in another. `missing` goes by the order of the indexes.
+    fullest.or_else(|| place_parts(devices.to_vec(), gpu)).unwrap_or_else(|| {
+        let (mut devices, mut picks) = (devices.to_vec(), Picks::new());
+        for part in &gpu.parts {
+            let own = pick(&devices, part);
+            own.iter().for_each(|&index| devices[usize::from(index)].used.add(part, 1));
+            picks.extend(own);
+        }
+        picks
+    })
 }
 
 /// The fullest devices that fit, lowest index on ties.
@@ -129,6 +250,9 @@ pub fn missing(devices: &[Device], gpu: &Gpu) -> usize {
 pub fn pick(devices: &[Device], gpu: &Gpu) -> Picks {
     if gpu.count == 0 {
         return Picks::new();
+    }
+    if !gpu.parts.is_empty() {
+        return pick_for_parts(devices, gpu);
     }
     let rank = |(device, index): (&Device, u16)| {
         let free = (device.free_share(), device.free_memory());

@@ -8,6 +8,8 @@ use crate::Name;
 pub struct GangSpec {
     pub min_members: i64,
     pub min_per_role: BTreeMap<Name, i64>,
+    /// Whether even the members beyond its minimum are evicted only with all the others.
+    pub is_indivisible: bool,
     /// The node attribute whose value all members share.
     pub topology: Option<Name>,
     /// Whether they may spread out if no one domain has room.
@@ -67,6 +69,11 @@ impl Gang {
         let MemberCounts { total, roles } = &self.running;
         *total >= self.spec.min_members
             && roles.values().zip(self.spec.min_per_role.values()).all(|(has, min)| has >= min)
+    }
+
+    /// Whether some member might be evicted alone.
+    pub fn has_members_to_spare(&self) -> bool {
+        self.running.total > self.spec.min_members && !self.spec.is_indivisible
     }
 
     /// A decision may leave a gang at or above its minimum, or not running at all, but never in between.

@@ -78,7 +78,7 @@ def test_a_mistake_is_named_with_its_line(documents, message, tmp_path):
         ([with_plugin(name="binpak")], "did you mean 'binpack'"),
         ([with_plugin(name="predicates", enablePredicate=False)], "enablePredicate: moorage cannot turn this off"),
         ([conf(predicates={"predicate.NodePortsEnable": False})], "filters always apply"),
-        ([conf(deviceshare={"deviceshare.NodeLockEnable": True})], "NodeLockEnable: moorage does not act"),
+        ([conf(deviceshare={"deviceshare.AscendHAMiVNPUEnable": True})], "AscendHAMiVNPUEnable: moorage does not act"),
         ([conf(), queue("a", deserved={"cpu": 1})], "no effect without the plugin capacity"),
         ([conf(), group("g", queue="gone")], "PodGroup g: its Queue 'gone' is not among the objects"),
     ],

@@ -1,6 +1,7 @@
 """gpushare, vgpu and oversubscription."""
 
 import copy
+import pickle
 import random
 from collections import Counter
 
@@ -19,12 +20,21 @@ def card(uuid, memory=24000, slots=10, model="NVIDIA-A10", healthy="true", mode=
 
 
 def vgpu_node(*cards, name="n1"):
-    return node(name, 64, annotations={REGISTER: "".join(cards)})
+    """Its totals are ample, so that only the cards themselves refuse a pod."""
+    totals = {VGPU + each: 10**6 for each in ("number", "memory", "cores")}
+    return node(name, 64, room=totals, annotations={REGISTER: "".join(cards)})
 
 
 def vgpu(name, on=None, annotations=(), **limits):
     limits = {VGPU + key.replace("_", "-"): value for key, value in limits.items()}
     return pod(name, on=on, limits=limits, annotations=annotations)
+
+
+def containers(name, *memories, **fields):
+    found = vgpu(name, **fields)
+    limits = ({VGPU + "memory": each} for each in memories)
+    found["spec"]["containers"] = [{"name": f"c{it}", "resources": {"limits": each}} for it, each in enumerate(limits)]
+    return found
 
 
 def gpushare_node(cards, each, **fields):
@@ -137,7 +147,7 @@ def test_the_annotations_are_those_that_the_device_plugin_reads():
     two["spec"]["containers"] += [{"name": "plain"}, {"name": "half", "resources": {"limits": limits}}]
     cluster = cluster_of(vgpu_node(*map(card, "ABC")), two, pod("plain"))
     cluster.scheduler.advance(1700)
-    assigned = "A,NVIDIA,3000,30:B,NVIDIA,3000,30:;C,NVIDIA,12000,0:"
+    assigned = "C,NVIDIA,3000,30:B,NVIDIA,3000,30:;C,NVIDIA,12000,0:"
     assert annotations_of(cluster) == {
         "plain": {},
         "a": {
@@ -149,6 +159,72 @@ def test_the_annotations_are_those_that_the_device_plugin_reads():
             "volcano.sh/bind-phase": "allocating",
         },
     }
+
+
+@pytest.mark.parametrize(
+    ("sizes", "memories", "policy", "expected"),
+    [
+        ([16], [2, 3], "", "AA"),
+        ([16], [9, 8], "", None),
+        ([16, 16], [9, 8], "binpack", "AB"),
+        ([16, 16], [2, 3], "binpack", "AA"),
+        ([16, 16], [2, 3], "spread", "AB"),
+        ([16], [2, 3], "spread", "AA"),
+        ([5, 3], [3, 3, 2], "binpack", "ABA"),
+        ([5, 3], [3, 5], "binpack", "BA"),
+    ],
+)
+def test_the_containers_of_a_pod_may_share_a_card(sizes, memories, policy, expected):
+    host = vgpu_node(*(card(uuid, size) for uuid, size in zip("AB", sizes, strict=False)))
+    config = conf(deviceshare={"deviceshare.SchedulePolicy": policy, "deviceshare.ScheduleWeight": 1})
+    cluster = cluster_of(host, containers("p", *memories), config=config)
+    placed = annotations_of(cluster)
+    cluster.scheduler.audit()
+    if expected is None:
+        assert "no GPU cards for all of the pod's containers together" in why(cluster, "p")
+        return
+    assert placed["p"][ASSIGNED] == ";".join(
+        f"{it},NVIDIA,{size},0:" for it, size in zip(expected, memories, strict=True)
+    )
+    assert sum(free for _, free, _ in ledger(cluster)) == sum(sizes) - sum(memories) << 20
+    restarted = cluster_of(host, containers("p", *memories, on="n1", annotations=placed["p"]))
+    assert ledger(restarted) == ledger(cluster)
+    gpu = cluster.scheduler.find("default/p").gpu
+    assert pickle.loads(pickle.dumps(gpu)) == copy.deepcopy(gpu) == gpu
+
+
+def test_each_container_takes_a_slot_and_a_preemptor_keeps_its_shared_card():
+    assert decide(cluster_of(vgpu_node(card("A", slots=1)), containers("p", 1, 1))) == {}
+    low, urgent = vgpu("low", "n1", {ASSIGNED: "A,NVIDIA,24000,0:"}, memory=24000), containers("urgent", 12000, 12000)
+    urgent["spec"]["priority"] = 9
+    cluster = cluster_of(vgpu_node(card("A")), low, urgent, vgpu("small", memory=1))
+    assert decide(cluster) == {"low": None}
+    cluster.delete(low)
+    assert decide(cluster) == {"urgent": "n1"}
+
+
+@pytest.mark.parametrize("left", [{}, {VGPU + "number": 0, VGPU + "memory": 0, VGPU + "cores": 0}])
+def test_the_register_counts_only_while_the_node_offers_the_resources(left):
+    cluster = cluster_of(vgpu_node(card("A")), vgpu("shared", memory=1), pod("whole", limits={"nvidia.com/gpu": 2}))
+    cluster.apply(node("n1", room={"nvidia.com/gpu": 2, **left}, annotations={REGISTER: card("A")}))
+    assert decide(cluster) == {"whole": "n1"}
+    assert any(f"{REGISTER} is ignored" in note for note in kube.explain(cluster, "shared").notes)
+
+
+@pytest.mark.parametrize(
+    ("host", "limits", "key", "first"),
+    [
+        (gpushare_node(2, 24), {MEMORY: 1}, "volcano.sh/predicate-time", 1700 * 10**9),
+        (vgpu_node(card("A")), {VGPU + "memory": 1}, "volcano.sh/vgpu-time", 1700),
+    ],
+)
+def test_the_pods_of_a_node_get_times_in_the_order_of_their_decisions(host, limits, key, first):
+    bound = [pod(f"old{it}", 0, "n1", limits, annotations={key: str(it)}) for it in (first, 2**64 - 1)]
+    cluster = cluster_of(host, *bound, *(pod(name, limits=limits) for name in "abc"))
+    cluster.scheduler.advance(1700)
+    decisions = cluster.schedule()
+    for _ in range(2):
+        assert [int(cluster.annotations(each)[key]) - first for each in decisions] == [1, 2, 3]
 
 
 def ledger(cluster):

@@ -21,12 +21,13 @@ DEFAULT_SCHEDULER = "default-scheduler"
 FILTERS = (
     *("NodeUnschedulable", "NodeName", "TaintToleration", "NodeAffinity", "NodePorts", "NodeResourcesFit"),
     *("VolumeRestrictions", "NodeVolumeLimits", "VolumeBinding", "VolumeZone"),
-    *("PodTopologySpread", "InterPodAffinity", "DynamicResources"),
+    *("PodTopologySpread", "InterPodAffinity", "DynamicResources", "NodeDeclaredFeatures"),
 )
 WEIGHTS = {
     "TaintToleration": 3,
     "NodeAffinity": 2,
     "NodeResourcesFit": 1,
+    "VolumeBinding": 1,
     "PodTopologySpread": 2,
     "InterPodAffinity": 2,
     "DynamicResources": 2,
@@ -38,7 +39,6 @@ PLUGINS = tuple(dict.fromkeys((*FILTERS, *WEIGHTS)))
 # These default plugins have no class: the engine itself does their work.
 _BUILT_IN = ("SchedulingGates", "PrioritySort", "DefaultPreemption", "DefaultBinder")
 _DEFAULTS = {name: WEIGHTS.get(name, 1) for name in (*PLUGINS, *_BUILT_IN)}
-_MAY_SCORE = (*WEIGHTS, "VolumeBinding")
 _POINTS = (
     *("multiPoint", "preEnqueue", "queueSort", "preFilter", "filter", "postFilter", "preScore", "score"),
     *("reserve", "permit", "preBind", "bind", "postBind"),
@@ -119,7 +119,7 @@ def _profile(name: str, profile: Value, extenders: tuple[PluginEntry, ...]) -> P
     points = profile["plugins"].only(*_POINTS)
     enabled = {point: _names(points[point].only("enabled", "disabled")["enabled"]) for point in _POINTS}
     disabled = {point: _names(points[point]["disabled"]) for point in _POINTS}
-    for point, able in (("filter", FILTERS), ("score", _MAY_SCORE)):
+    for point, able in (("filter", FILTERS), ("score", WEIGHTS)):
         if unable := [each for each in enabled[point] if each in _DEFAULTS and each not in able]:
             raise points[point]["enabled"].error(f"{unable[0]} is not a {point} plugin")
     everywhere = _without(_DEFAULTS, disabled["multiPoint"]) | enabled["multiPoint"]

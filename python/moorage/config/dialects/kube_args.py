@@ -12,7 +12,6 @@ _HEAD = ("apiVersion", "kind")
 # These tune how kube-scheduler works rather than what it decides.
 _UNUSED = {
     "DefaultPreemption": ("minCandidateNodesPercentage", "minCandidateNodesAbsolute"),
-    "VolumeBinding": ("bindTimeoutSeconds", "shape"),
     "DynamicResources": ("filterTimeout", "bindingTimeout"),
 }
 
@@ -34,17 +33,23 @@ def read_args(plugin: str, args: Value, is_default: bool) -> _Args:
 def _fit(args: Value) -> _Args:
     args.only(*_HEAD, "ignoredResources", "ignoredResourceGroups", "scoringStrategy")
     strategy = args["scoringStrategy"].only("type", "resources", "requestedToCapacityRatio")
-    points = [
-        each.only("utilization", "score")
-        for each in strategy["requestedToCapacityRatio"].only("shape")["shape"].items()
-    ]
     return {
         "strategy": strategy["type"].text() or "LeastAllocated",
         "resources": _weights(strategy["resources"]) or None,
-        "shape": [(point["utilization"].count(), point["score"].count()) for point in points],
+        "shape": _shape(strategy["requestedToCapacityRatio"].only("shape")["shape"]),
         "ignored_resources": [each.text() for each in args["ignoredResources"].items()],
         "ignored_resource_groups": [each.text() for each in args["ignoredResourceGroups"].items()],
     }
+
+
+def _shape(shape: Value) -> list[tuple[int, int]]:
+    points = [each.only("utilization", "score") for each in shape.items()]
+    return [(point["utilization"].count(), point["score"].count()) for point in points]
+
+
+def _volume_binding(args: Value) -> _Args:
+    shape = _shape(args.only(*_HEAD, "bindTimeoutSeconds", "shape")["shape"])
+    return {"shape": shape} if shape else {}
 
 
 def _balanced(args: Value) -> _Args:
@@ -91,4 +96,5 @@ _READERS: dict[str, Callable[[Value], _Args]] = {
     "NodeAffinity": _node_affinity,
     "PodTopologySpread": _spread,
     "InterPodAffinity": _pod_affinity,
+    "VolumeBinding": _volume_binding,
 }

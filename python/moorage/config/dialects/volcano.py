@@ -122,6 +122,7 @@ def _settings(tiers: Tiers, actions: set[str]) -> VolcanoSettings:
         spares_critical="conformance" in tiers,
         gpu_policy=sharing["deviceshare.SchedulePolicy"].choice(_GPU_POLICIES),
         gpu_weight=tiers.weight(sharing["deviceshare.ScheduleWeight"], 0),
+        node_lock=sharing["deviceshare.NodeLockEnable"].flag(),
     )
 
 

@@ -32,7 +32,9 @@ _ARGUMENTS: Mapping[str, tuple[str, ...]] = {
     "predicates": ("predicate.CacheEnable", *(f"predicate.{name}" for name in _SHARING)),
     "nodeorder": (*_NODE_ORDER, "mostrequested.weight"),
     "binpack": ("binpack.weight", "binpack.cpu", "binpack.memory", "binpack.resources"),
-    "deviceshare": tuple(f"deviceshare.{name}" for name in (*_SHARING, "SchedulePolicy", "ScheduleWeight")),
+    "deviceshare": tuple(
+        f"deviceshare.{name}" for name in (*_SHARING, "SchedulePolicy", "ScheduleWeight", "NodeLockEnable")
+    ),
 }
 _ALWAYS_ON = tuple(
     f"predicate.{name}Enable"

@@ -1,7 +1,7 @@
 """The objects that define queues and gangs. Three API groups each have a kind named PodGroup."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 
 from msgspec import field
 
@@ -9,6 +9,7 @@ from moorage._core import Resources
 from moorage.config.dialects.volcano import GROUP
 from moorage.config.model import VolcanoQueue
 from moorage.kube.api.objects import NOTHING, Int32, KubeObject, Model, register
+from moorage.kube.api.specs import PodClaim, PreemptionPolicy
 
 
 class Guarantee(Model, frozen=True):
@@ -103,16 +104,35 @@ class GroupConstraints(Model, frozen=True):
     topology: tuple[TopologyConstraint, ...] = ()
 
 
+class DisruptionMode(Model, frozen=True):
+    all: Model | None = None
+
+
 class KubeGroupSpec(Model, frozen=True):
     scheduling_policy: GroupPolicy = GroupPolicy()
     scheduling_constraints: GroupConstraints = GroupConstraints()
     priority_class_name: str = ""
     parent_composite_pod_group_name: str = ""
+    priority: Int32 | None = None
+    preemption_policy: PreemptionPolicy | None = None
+    disruption_mode: Literal["Pod", "PodGroup"] | DisruptionMode = "Pod"
+    """A word in 1.36, and an object from 1.37."""
+    resource_claims: tuple[PodClaim, ...] = ()
+
+    @property
+    def is_disrupted_whole(self) -> bool:
+        mode = self.disruption_mode
+        return mode == "PodGroup" if isinstance(mode, str) else mode.all is not None
+
+
+class KubeGroupStatus(Model, frozen=True):
+    resource_claim_statuses: tuple[PodClaim, ...] = ()
 
 
 @register("scheduling.k8s.io", "PodGroup", namespaced=True)
 class KubeGroup(KubeObject, frozen=True):
     spec: KubeGroupSpec = KubeGroupSpec()
+    status: KubeGroupStatus = KubeGroupStatus()
 
 
 class WorkloadGroup(Model, frozen=True):

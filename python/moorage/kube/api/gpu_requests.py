@@ -27,6 +27,10 @@ class VgpuRequest(NamedTuple):
     percentage: int
     cores: int
 
+    def as_gpu(self) -> Gpu:
+        share, memory_share = (min(each, 100) / 100 for each in (self.cores, self.percentage))
+        return Gpu(self.cards, share, min(self.memory, MAX_MIB) * MIB, memory_share=memory_share)
+
 
 class SharedRequest(NamedTuple):
     """A pod's request for shared GPUs. `vgpu` is empty under gpushare, and `fault` says why the request is invalid."""
@@ -60,13 +64,10 @@ def _container_request(container: Container) -> VgpuRequest | None:
 
 
 def _combine_vgpu(vgpu: tuple[VgpuRequest, ...]) -> SharedRequest:
-    """An ask takes equal amounts of all its devices, so each container gets its own cards, sized for the largest."""
-    _, memory, percentage, cores = map(max, zip(*vgpu, strict=True))
-    over = VGPU_CORES if cores > 100 else VGPU_PERCENTAGE if percentage > 100 else None
-    gpu = Gpu(
-        count=min(sum(each.cards for each in vgpu), MAX_DEVICES),
-        share=min(cores, 100) / 100,
-        memory=0 if percentage >= 100 else min(memory, MAX_MIB) * MIB,
-        memory_share=min(percentage, 100) / 100,
-    )
+    """Each container is a part of the ask, and the parts may share cards."""
+    cards, _, percentage, cores = zip(*vgpu, strict=True)
+    if sum(cards) > MAX_DEVICES:
+        return SharedRequest(Gpu(MAX_DEVICES), vgpu, f"{VGPU_NUMBER} cannot be over {MAX_DEVICES}")
+    over = VGPU_CORES if max(cores) > 100 else VGPU_PERCENTAGE if max(percentage) > 100 else None
+    gpu = Gpu._of_parts([each.as_gpu() for each in vgpu])
     return SharedRequest(gpu, vgpu, over and f"{over} is a percentage of one card, so it cannot be over 100")

@@ -122,6 +122,7 @@ class NodeStatus(Model, frozen=True):
     capacity: Resources = NOTHING
     allocatable: Resources = NOTHING
     images: tuple[NodeImage, ...] = ()
+    declared_features: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         force_setattr(self, "images", tuple(map(intern, self.images)))

@@ -68,6 +68,9 @@ class PodInfo(Struct, frozen=True, eq=False, gc=False):
     images: tuple[str, ...]
     spread: tuple[SpreadConstraint, ...]
     terms: tuple[AffinityTerm, ...]
+    features: tuple[str, ...] = ()
+    """The features that a node must declare."""
+    volume_images: tuple[str, ...] = ()
 
 
 def pod_info_of(namespace: str, labels: Labels, owners: tuple[OwnerReference, ...], spec: PodSpec) -> PodInfo:
@@ -76,7 +79,8 @@ def pod_info_of(namespace: str, labels: Labels, owners: tuple[OwnerReference, ..
         namespace,
         labels,
         next(filter(_is_controller, owners), None),
-        *_ports_and_images(spec.containers, spec.init_containers, spec.host_network),
+        *_of_containers(spec.containers, spec.init_containers, spec.host_network, spec.host_users),
+        tuple([_with_tag(it.image.reference) for it in spec.volumes if it.image]) if spec.volumes else (),
         spec.node_selector,
         spec.affinity,
         spec.tolerations,
@@ -90,6 +94,8 @@ def _pod_info(
     controller: OwnerReference | None,
     host_ports: frozenset[HostPort],
     images: tuple[str, ...],
+    features: tuple[str, ...],
+    volume_images: tuple[str, ...],
     node_selector: Labels,
     affinity: Affinity,
     tolerations: tuple[Toleration, ...],
@@ -98,16 +104,29 @@ def _pod_info(
     node_rules = NodeRules(node_selector, affinity.node_affinity.required, affinity.node_affinity.preferred)
     has_terms = not (affinity.pod_affinity == affinity.pod_anti_affinity == _NO_TERMS)
     terms = tuple(_terms(affinity, namespace, labels)) if has_terms else ()
-    return PodInfo(namespace, labels, controller, tolerations, node_rules, host_ports, images, spread, terms)
+    return PodInfo(
+        namespace,
+        labels,
+        controller,
+        tolerations,
+        node_rules,
+        host_ports,
+        images,
+        spread,
+        terms,
+        features,
+        volume_images,
+    )
 
 
 _pod_infos: Memo[tuple[Any, ...], PodInfo] = Memo(lambda key: _pod_info(*key))
 
 
 @lru_cache(maxsize=256)
-def _ports_and_images(
-    containers: tuple[Container, ...], init_containers: tuple[Container, ...], host_network: bool
-) -> tuple[frozenset[HostPort], tuple[str, ...]]:
+def _of_containers(
+    containers: tuple[Container, ...], init_containers: tuple[Container, ...], host_network: bool, host_users: bool
+) -> tuple[frozenset[HostPort], tuple[str, ...], tuple[str, ...]]:
+    """The host ports, the images, and the features that a node must declare."""
     running = (*containers, *[each for each in init_containers if each.is_sidecar]) if init_containers else containers
     host_ports = [
         HostPort(port.protocol or "TCP", number, port.host_ip or ANY_ADDRESS)
@@ -116,7 +135,10 @@ def _ports_and_images(
         if (number := port.host_port or (port.container_port if host_network else 0))
     ]
     images = tuple([_with_tag(each.image) for each in init_containers + containers])
-    return frozenset(host_ports) if host_ports else _NO_PORTS, images
+    actions = [rule.action for each in init_containers + containers for rule in each.restart_policy_rules]
+    features = ["RestartAllContainersOnContainerExits"] if "RestartAllContainers" in actions else []
+    features += ["UserNamespacesHostNetworkSupport"] if host_network and not host_users else []
+    return frozenset(host_ports) if host_ports else _NO_PORTS, images, tuple(features)
 
 
 def _with_tag(image: str) -> str:

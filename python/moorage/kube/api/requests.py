@@ -32,7 +32,18 @@ class Demand(NamedTuple):
 def demand_of(spec: PodSpec, status: PodStatus) -> Demand:
     statuses = status.container_statuses + status.init_container_statuses
     infeasible = _INFEASIBLE_RESIZE in status.conditions
-    return _demands[spec.containers, spec.init_containers, spec.resources, spec.overhead, statuses, infeasible]
+    pod_level = spec.resources
+    if status.resources is not None and pod_level.requests:
+        granted = _larger(status.resources.requests, status.allocated_resources)
+        pod_level = _resized(pod_level, granted, infeasible)
+    return _demands[spec.containers, spec.init_containers, pod_level, spec.overhead, statuses, infeasible]
+
+
+def _resized(pod_level: Requirements, granted: Resources, resize_infeasible: bool) -> Requirements:
+    """While a pod's own requests are resized, it counts as the larger of what it wants and what it still has."""
+    wanted = pod_level.requests
+    amounts = _overlay(wanted, granted) if resize_infeasible else _larger(wanted, granted)
+    return Requirements(Resources({name: amounts[name] for name in wanted}), pod_level.limits)
 
 
 @lru_cache(maxsize=256)

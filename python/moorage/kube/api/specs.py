@@ -32,12 +32,17 @@ class ContainerPort(Model, frozen=True):
     protocol: Literal["", "TCP", "UDP", "SCTP"] = ""
 
 
+class RestartRule(Model, frozen=True):
+    action: str = ""
+
+
 class Container(Model, frozen=True):
     name: str = ""
     image: str = ""
     resources: Requirements = Requirements()
     ports: tuple[ContainerPort, ...] = ()
     restart_policy: str = ""
+    restart_policy_rules: tuple[RestartRule, ...] = ()
 
     @property
     def is_sidecar(self) -> bool:
@@ -120,15 +125,20 @@ class DiskSources(Model, frozen=True, kw_only=True):
     rbd: Disk | None = None
 
 
+class ImageVolume(Model, frozen=True):
+    reference: str = ""
+
+
 class Volume(DiskSources, frozen=True):
     name: str = ""
     persistent_volume_claim: ClaimVolume | None = None
     ephemeral: Model | None = None
+    image: ImageVolume | None = None
 
     @property
     def is_storage(self) -> bool:
         """Whether the volume affects scheduling: it is a PVC, an ephemeral volume or an in-tree disk."""
-        return self != Volume(self.name)
+        return self.image is None and self != Volume(self.name)
 
 
 def without_token(volumes: tuple[Volume, ...]) -> tuple[Volume, ...]:
@@ -183,6 +193,7 @@ class PodSpec(Model, frozen=True):
     workload_ref: WorkloadReference | None = None
     active_deadline_seconds: Positive | None = None
     termination_grace_period_seconds: int | None = None
+    host_users: bool = True
 
     def __post_init__(self) -> None:
         force_setattr(self, "containers", intern(self.containers))
@@ -218,6 +229,8 @@ class PodStatus(Model, frozen=True):
     container_statuses: tuple[ContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
     resource_claim_statuses: tuple[PodClaim, ...] = ()
+    resources: Requirements | None = None
+    allocated_resources: Resources = NOTHING
 
     def __post_init__(self) -> None:
         if self.conditions:

@@ -15,6 +15,9 @@ class Change(Enum):
     INCOMPLETE_POOLS_SKIPPED = "a DRA pool gives nothing while it lacks a slice", 35
     FIRST_AVAILABLE_SCORED = "a node scores more if it meets an earlier alternative of firstAvailable", 35
     IMPROVEMENT_IN_BALANCE_SCORED = "NodeResourcesBalancedAllocation scores the change that the pod makes", 36
+    DECLARED_FEATURES_CHECKED = "a node must declare the features that a pod needs", 36
+    IMAGE_VOLUMES_SCORED = "ImageLocality counts the images of volumes", 36
+    STORAGE_CAPACITY_SCORED = "VolumeBinding prefers the node with the most storage to spare", 37
 
     def __init__(self, _description: str, minor: int) -> None:
         self.minor = minor

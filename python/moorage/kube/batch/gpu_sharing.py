@@ -1,11 +1,9 @@
-"""A node's GPUs and allocatable resources as Volcano's agents report them, and the annotations that assign cards."""
+"""A node's GPUs and allocatable resources as Volcano's agents report them, and the cards that bound pods have."""
 
 import math
 import re
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from itertools import islice
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -20,6 +18,7 @@ from moorage.kube.api.gpu_requests import (
     VGPU_CORES,
     VGPU_MEMORY,
     VGPU_NUMBER,
+    VgpuRequest,
 )
 from moorage.kube.api.kinds import KubeNode, Pod
 from moorage.kube.api.objects import Labels
@@ -30,8 +29,8 @@ SOFTWARE_MODE = "hami-core"
 
 _REGISTER = "volcano.sh/node-vgpu-register"
 _UNHEALTHY = "volcano.sh/gpu-unhealthy-ids"
-_INDEXES = "volcano.sh/gpu-index"
-_ASSIGNED = "volcano.sh/vgpu-ids-new"
+INDEXES = "volcano.sh/gpu-index"
+ASSIGNED = "volcano.sh/vgpu-ids-new"
 _OVERSUBSCRIPTION = {"cpu": "volcano.sh/oversubscription-cpu", "memory": "volcano.sh/oversubscription-memory"}
 _NODE_KEYS = (_REGISTER, _UNHEALTHY, *_OVERSUBSCRIPTION.values())
 _NUMBER = r"\s*([0-9]{1,9})\s*"
@@ -79,11 +78,13 @@ def allocatable_of(node: KubeNode) -> NodeAllocatable:
 def _allocatable(allocatable: Resources, capacity: Resources, model: str, annotations: Labels) -> NodeAllocatable:
     amounts, faults = dict(allocatable.items()), []
     cards: tuple[Card, ...] = ()
+    # The annotation outlives the device plugin that wrote it, but the resources do not.
+    lacking = [name for name in (VGPU_NUMBER, VGPU_MEMORY, VGPU_CORES) if not allocatable[name]]
+    if annotations.get(_REGISTER) and lacking:
+        faults.append(f"it offers no {lacking[0]}, so {_REGISTER} is ignored")
     try:
-        if annotations.get(_REGISTER):
+        if annotations.get(_REGISTER) and not lacking:
             cards = _vgpu_cards(annotations[_REGISTER])
-            totals = sum(it.slots or 0 for it in cards), sum(it.memory for it in cards), 100 * len(cards)
-            amounts = dict(zip((VGPU_NUMBER, VGPU_MEMORY, VGPU_CORES), totals, strict=True)) | amounts
         elif (whole := capacity if capacity[GPU_NUMBER] else allocatable)[GPU_NUMBER]:
             cards = _gpushare_cards(whole, model, annotations.get(_UNHEALTHY, ""))
         else:
@@ -145,11 +146,11 @@ def assigned_gpus(pod: Pod, node: KubeNode | None) -> GpuAssignment:
     if shared is None or node is None:
         return GpuAssignment(gpu)
     try:
-        if shared.vgpu and annotations.get(_ASSIGNED):
-            return _vgpu_assignment(annotations[_ASSIGNED], allocatable_of(node).cards)
-        if not shared.vgpu and (indexes := _indexes(_INDEXES, annotations.get(_INDEXES, ""))):
+        if shared.vgpu and annotations.get(ASSIGNED):
+            return _vgpu_assignment(annotations[ASSIGNED], allocatable_of(node).cards)
+        if not shared.vgpu and (indexes := _indexes(INDEXES, annotations.get(INDEXES, ""))):
             if len(indexes) != gpu.count:
-                raise ValueError(f"{_INDEXES} names {len(indexes)} card(s), but it asks for {gpu.count}")
+                raise ValueError(f"{INDEXES} names {len(indexes)} card(s), but it asks for {gpu.count}")
             return GpuAssignment(gpu, tuple(sorted(indexes)))
     except ValueError as error:
         return GpuAssignment(gpu, fault=f"{error}, so its cards are a guess")
@@ -158,46 +159,21 @@ def assigned_gpus(pod: Pod, node: KubeNode | None) -> GpuAssignment:
 
 def _vgpu_assignment(text: str, cards: Sequence[Card]) -> GpuAssignment:
     indexes = {card.uuid: index for index, card in enumerate(cards)}
-    memory: Counter[int] = Counter()
-    cores: Counter[int] = Counter()
+    used: list[tuple[int, VgpuRequest]] = []
     fault = None
     for entry in _entries(text, ":;"):
         if not (found := _USE.fullmatch(entry)):
-            raise ValueError(f"{_ASSIGNED} has {entry!r:.100} in place of uuid,type,memory,cores")
+            raise ValueError(f"{ASSIGNED} has {entry!r:.100} in place of uuid,type,memory,cores")
         # The uuid of a MIG instance is its card's, with a part in brackets.
         if (index := indexes.get(found[1].partition("[")[0])) is None:
-            fault = f"{_ASSIGNED} names the card {found[1]!r:.60}, which its node does not list"
+            fault = f"{ASSIGNED} names the card {found[1]!r:.60}, which its node does not list"
         else:
-            memory[index] += int(found[2])
-            cores[index] += int(found[3])
-    if not memory:
+            used.append((index, VgpuRequest(1, int(found[2]), 0, int(found[3]))))
+    if len(used) > MAX_DEVICES:
+        raise ValueError(f"{ASSIGNED} has more than {MAX_DEVICES} entries")
+    if not used:
         return GpuAssignment(Gpu(0), fault=fault)
-    gpu = Gpu(len(memory), min(max(cores.values()), 100) / 100, min(max(memory.values()), MAX_MIB) * MIB)
-    return GpuAssignment(gpu, tuple(sorted(memory)), fault)
-
-
-def device_annotations(pod: Pod, node: KubeNode, devices: Sequence[int], now: float) -> dict[str, str]:
-    """What Volcano's device plugins expect on a pod that is given these devices; empty unless it shares GPUs.
-
-    The annotations go on the Binding, so that they are written atomically with the node. `now` is a Unix time.
-    """
-    if (shared := pod.demand.shared) is None:
-        return {}
-    if not shared.vgpu:
-        return {_INDEXES: ",".join(map(str, devices)), "volcano.sh/predicate-time": str(int(now * 1e9))}
-    cards = map(allocatable_of(node).cards.__getitem__, devices)
-    assigned = ";".join(
-        "".join(
-            f"{card.uuid},NVIDIA,{each.memory or card.memory * each.percentage // 100},{each.cores}:"
-            for card in islice(cards, each.cards)
-        )
-        for each in shared.vgpu
-    )
-    return {
-        _ASSIGNED: assigned,
-        "volcano.sh/devices-to-allocate": assigned,
-        "volcano.sh/vgpu-node": node.name,
-        "volcano.sh/vgpu-time": str(int(now)),
-        "volcano.sh/bind-time": str(int(now)),
-        "volcano.sh/bind-phase": "allocating",
-    }
+    devices, parts = zip(*sorted(used), strict=True)
+    if len(set(devices)) == len(devices) and len(set(parts)) == 1:
+        return GpuAssignment(parts[0]._replace(cards=len(devices)).as_gpu(), devices, fault)
+    return GpuAssignment(Gpu._of_parts([each.as_gpu() for each in parts]), devices, fault)

@@ -200,4 +200,5 @@ def _age(pod: Pod) -> tuple[float, str]:
 def _minus_succeeded(gang: Gang, succeeded: Counter[str | None]) -> Gang:
     """As in Volcano, members that have succeeded count towards the minimum."""
     roles = tuple((role, count - succeeded[role]) for role, count in gang.roles if count > succeeded[role])
-    return Gang(max(gang.min_members - succeeded.total(), sum(count for _, count in roles), 1), roles, gang.topology)
+    least = max(gang.min_members - succeeded.total(), sum(count for _, count in roles), 1)
+    return gang._replace(min_members=least, roles=roles)

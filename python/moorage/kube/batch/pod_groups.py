@@ -57,6 +57,7 @@ class Gang(NamedTuple):
     min_members: int
     roles: tuple[tuple[str, int], ...] = ()
     topology: str | None = None
+    indivisible: bool = False
 
 
 class Application(NamedTuple):
@@ -88,6 +89,9 @@ class PodGroupInfo(NamedTuple):
     """Why the pod is kept out of the scheduler, if it is."""
     note: str | None = None
     queue_request: QueueRequest | None = None
+    priority: int | None = None
+    """The group's own, which the API server has resolved from its class."""
+    may_preempt: bool = True
 
 
 class _TaskGroup(Model, frozen=True):
@@ -161,7 +165,8 @@ def _in_group(info: PodGroupInfo, reference: Reference, convention: str, found: 
 def _with_gang(info: PodGroupInfo, gang: Gang) -> PodGroupInfo:
     if (least := min((gang.min_members, *(count for _, count in gang.roles)))) < 0:
         return info._replace(gated_reason=f"its group {info.app.id} has a minimum of {least} members")
-    return info._replace(app=info.app._replace(gang=gang)) if gang.min_members > 1 or gang.topology else info
+    is_needed = gang.min_members > 1 or gang.topology or gang.indivisible
+    return info._replace(app=info.app._replace(gang=gang)) if is_needed else info
 
 
 def _kubernetes(info: PodGroupInfo, namespace: str, name: str, store: Store) -> PodGroupInfo:
@@ -174,7 +179,9 @@ def _kubernetes(info: PodGroupInfo, namespace: str, name: str, store: Store) -> 
         field = "a second topology" if len(levels) > 1 else "parentCompositePodGroupName"
         info = info._replace(gated_reason=f"moorage cannot honour {field} in its PodGroup {info.app.id}")
     gang = Gang(spec.scheduling_policy.gang.min_count or 1, topology=levels[0].key if levels else None)
-    return _with_gang(info._replace(priority_class=spec.priority_class_name), gang)
+    may_preempt = spec.preemption_policy != "Never"
+    info = info._replace(priority_class=spec.priority_class_name, priority=spec.priority, may_preempt=may_preempt)
+    return _with_gang(info, gang._replace(indivisible=spec.is_disrupted_whole))
 
 
 def _workload(info: PodGroupInfo, pod: Pod, store: Store) -> PodGroupInfo:

@@ -19,9 +19,10 @@ from moorage.kube.api.kinds import DisruptionBudget, KubeNode, Namespace, Pod, P
 from moorage.kube.api.objects import KubeObject, decode
 from moorage.kube.api.replicas import original_of
 from moorage.kube.batch.admission import Admission
+from moorage.kube.batch.card_annotations import CardAnnotations
 from moorage.kube.batch.daemons import daemon_node
 from moorage.kube.batch.durations import duration_fault
-from moorage.kube.batch.gpu_sharing import allocatable_of, assigned_gpus, device_annotations
+from moorage.kube.batch.gpu_sharing import allocatable_of, assigned_gpus
 from moorage.kube.batch.group_pods import GroupIndex
 from moorage.kube.batch.job_names import JobNames
 from moorage.kube.batch.membership import Memberships
@@ -96,6 +97,7 @@ class Cluster:
             scheduler.remember_jobs()
         self._pods = PodSync(scheduler, self._partition, self._jobs)
         self._extended = ExtendedResourceSync(self.store, self.scheduler, self._sync_node)
+        self._card_annotations = CardAnnotations(self.store)
         self._gated: dict[str, str] = {}
         self._budgets = Budgets()
         self._bound_to: Index[str, str, Pod] = Index()
@@ -185,8 +187,8 @@ class Cluster:
 
     def annotations(self, allocation: Decision) -> dict[str, str]:
         """What the Binding of a pod must carry for the plugins that share GPUs; empty for most pods."""
-        pod, node = self.scheduler.find(str(allocation.key)).data, self.scheduler.node(str(allocation.node)).data
-        return device_annotations(pod, node, allocation.devices, allocation.time)
+        pod, node = self.scheduler.find(str(allocation.key)).data, self.scheduler.node(str(allocation.node))
+        return self._card_annotations.of(pod, node, allocation)
 
     def waits(self, pod: Pod) -> bool:
         """Whether a pod of the store has neither finished nor been given a node, by anyone."""
@@ -390,7 +392,7 @@ class Cluster:
                 membership=membership,
                 profile=profile.name if profile else None,
                 priority=value if of_group is None else of_group,
-                may_preempt=may_preempt and profile is not None and profile.preempt,
+                may_preempt=may_preempt and profile is not None and profile.preempt and (not info or info.may_preempt),
                 unchecked=() if node_name or profile is None else profile.unchecked(pod),
                 budgets=self._budgets.covering(pod),
                 gpus=assigned_gpus(pod, node),

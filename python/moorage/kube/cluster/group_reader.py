@@ -57,6 +57,8 @@ class GroupReader:
 
     def priority_of_group(self, info: PodGroupInfo) -> int | None:
         """The priority that ranks a pod's group. With None, each pod is ranked by its own."""
+        if info.priority is not None:
+            return info.priority
         if info.priority_class and (named := priority_class(info.priority_class, self._store)):
             return named.value
         if self._volcano_by_default and info.defined_by and info.defined_by[0] is VolcanoGroup:

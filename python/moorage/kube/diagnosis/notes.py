@@ -25,9 +25,12 @@ def batch_notes(cluster: Cluster, pending: list[Pod]) -> Iterator[str]:
 def card_shortage(pod: Pod, node: Node) -> list[str]:
     """Why too few of a node's cards can take a pod that shares GPUs, whatever the node's totals."""
     gpu, is_vgpu = pod.demand.gpu, bool(pod.demand.shared and pod.demand.shared.vgpu)
-    if len(node.devices) < gpu.count:
+    parts = gpu._parts or [gpu]
+    if len(node.devices) < max(part.count for part in parts):
         return ["node(s) had too few GPU cards"]
-    return sorted({f"node(s) had {_shortage(it, gpu, is_vgpu)}" for it in node.devices if not it.fits(gpu)})
+    unmet = [part for part in parts if part._first_of(node.devices) is None]
+    lacks = {_shortage(it, part, is_vgpu) for part in unmet for it in node.devices if not it.fits(part)}
+    return sorted(f"node(s) had {each}" for each in lacks or ["no GPU cards for all of the pod's containers together"])
 
 
 def _shortage(device: Device, gpu: Gpu, is_vgpu: bool) -> str:

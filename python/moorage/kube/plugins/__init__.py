@@ -7,6 +7,7 @@ from moorage.kube.plugins.dynamic_resources import DynamicResources
 from moorage.kube.plugins.image_locality import ImageLocality
 from moorage.kube.plugins.inter_pod_affinity import InterPodAffinity
 from moorage.kube.plugins.node_affinity import NodeAffinity
+from moorage.kube.plugins.node_declared_features import NodeDeclaredFeatures
 from moorage.kube.plugins.node_name import NodeName
 from moorage.kube.plugins.node_ports import NodePorts
 from moorage.kube.plugins.node_resources_balanced_allocation import NodeResourcesBalancedAllocation
@@ -24,6 +25,7 @@ __all__ = [
     "ImageLocality",
     "InterPodAffinity",
     "NodeAffinity",
+    "NodeDeclaredFeatures",
     "NodeName",
     "NodePorts",
     "NodeResourcesBalancedAllocation",

@@ -39,13 +39,14 @@ class CardRules(Plugin):
         if not any(card.uuid for card in allocatable_of(node.data).cards):
             return "node(s) had no usable vgpu cards"
         excluded = dict(_excluded_cards(ask.data, node))
-        fitting = [device.index for device in node.devices if device.fits(ask.gpu)]
-        if not excluded or sum(index not in excluded for index in fitting) >= ask.gpu.count:
+        if not excluded or _choose(ask, node, self._policy) is not None:
             return None
         return f"node(s) had too few free GPU cards that satisfy {', '.join(sorted(set(excluded.values())))}"
 
     def choose_devices(self, ask: Ask, node: Node) -> list[int] | None:
-        return _choose(ask, node, self._policy) if _rules(ask.data) else None
+        # Other plugins count on finding a card of its own for each container, so they are not asked if there is none.
+        must_share = sum(device.fits(ask.gpu) for device in node.devices) < ask.gpu.count
+        return _choose(ask, node, self._policy) if must_share or _rules(ask.data) else None
 
 
 class DeviceShare(Plugin):
@@ -77,7 +78,9 @@ class ScoringDeviceShare(DeviceShare):
             return 0
         if self._policy == "spread":
             return 100 * sum(not _used_slots(device, node) for device in chosen) / len(chosen)
-        taken = (it.memory - it.free_memory + ask.gpu.memory + ask.gpu.memory_share * it.memory for it in chosen)
+        wanted = (part for part in ask.gpu._parts or [ask.gpu] for _ in range(part.count))
+        pairs = zip(chosen, wanted, strict=True)
+        taken = (it.memory - it.free_memory + part.memory + part.memory_share * it.memory for it, part in pairs)
         return min(100, 100 * sum(taken) / sum(device.memory for device in chosen))
 
 
@@ -133,5 +136,7 @@ def _choose(ask: Ask, node: Node, policy: str) -> list[int] | None:
         return device.free_memory - device.memory if policy == "binpack" else -device.index
 
     ruled_out = dict(_excluded_cards(ask.data, node))
-    fitting = sorted((it for it in node.devices if it.fits(ask.gpu) and it.index not in ruled_out), key=order)
-    return sorted(it.index for it in fitting[: ask.gpu.count]) if len(fitting) >= ask.gpu.count else None
+    allowed = sorted((it for it in node.devices if it.index not in ruled_out), key=order)
+    if policy == "spread" and len(apart := [it.index for it in allowed if it.fits(ask.gpu)]) >= ask.gpu.count:
+        return apart[: ask.gpu.count]
+    return ask.gpu._first_of(allowed)

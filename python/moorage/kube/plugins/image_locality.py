@@ -4,6 +4,8 @@ from typing import Any
 from moorage._core import Ask, Node, Program
 from moorage.framework.plugin import Context
 from moorage.kube.api.kinds import KubeNode
+from moorage.kube.api.pod_info import PodInfo
+from moorage.kube.api.versions import Change
 from moorage.kube.plugins.base import ProgramPlugin
 
 
@@ -25,11 +27,15 @@ class ImageLocality(ProgramPlugin):
             self.context.invalidate()
 
     def sign(self, ask: Ask) -> Hashable:
-        return Program.images(ask.data.info.images)
+        return self._program(ask.data.info)
 
     def sign_node(self, node: Node) -> Hashable:
         return node.data.status.images  # type: ignore[no-any-return]
 
     def score(self, ask: Ask, node: Node) -> float:
         self._has_scored = True
-        return int(self._engine.score_node(Program.images(ask.data.info.images), node.id))
+        return int(self._engine.score_node(self._program(ask.data.info), node.id))
+
+    def _program(self, info: PodInfo) -> Program:
+        counts_volumes = info.volume_images and Change.IMAGE_VOLUMES_SCORED in self.store.changes
+        return Program.images(info.images + info.volume_images if counts_volumes else info.images)

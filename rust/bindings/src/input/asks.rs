@@ -235,9 +235,7 @@ pub fn check_work_fields(options: &Bound<'_, PyAny>) -> PyResult<()> {
 }
 
 fn read_picks(value: &Bound<'_, PyAny>) -> PyResult<Picks> {
-    let mut picks = Picks::from_vec(expect(value, "devices", "a list of indexes")?);
-    picks.sort_unstable();
-    Ok(picks)
+    Ok(Picks::from_vec(expect(value, "devices", "a list of indexes")?))
 }
 
 fn find_profile(engine: &Engine, name: &str) -> PyResult<ProfileId> {

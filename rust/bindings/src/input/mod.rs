@@ -95,6 +95,7 @@ fn read_gang(value: &Bound<'_, PyAny>) -> PyResult<GangSpec> {
     for (name, value) in as_dict(value, "gang")?.iter().filter(|(_, value)| !value.is_none()) {
         match text(&name, "a field of gang")? {
             "min_members" => gang.min_members = count(&value, "min_members")?,
+            "indivisible" => gang.is_indivisible = flag(&value, "indivisible")?,
             "roles" => {
                 for (role, minimum) in as_dict(&value, "roles")? {
                     gang.min_per_role.insert(text(&role, "a role")?.into(), count(&minimum, "a role's minimum")?);
@@ -107,7 +108,7 @@ fn read_gang(value: &Bound<'_, PyAny>) -> PyResult<GangSpec> {
                 return Err(InputError::new_err("give topology or preferred_topology, not both"));
             }
             other => {
-                let known = ["min_members", "roles", "topology", "preferred_topology"];
+                let known = ["min_members", "roles", "indivisible", "topology", "preferred_topology"];
                 return Err(unknown_field(value.py(), other, &known));
             }
         }

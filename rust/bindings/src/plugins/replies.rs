@@ -5,7 +5,7 @@ use std::sync::Arc;
 use moorage_core::Name;
 use moorage_core::arena::AskId;
 use moorage_core::claims::Claim;
-use moorage_core::devices::{Device, Gpu, Picks};
+use moorage_core::devices::{Device, Gpu, Picks, all_fit};
 use moorage_core::host::PreFilterResult;
 use moorage_core::state::State;
 use pyo3::exceptions::{PyTypeError, PyValueError};
@@ -59,9 +59,10 @@ pub fn score(reply: &Bound<'_, PyAny>, raw: bool) -> PyResult<f64> {
 pub fn picks(reply: &Bound<'_, PyAny>, gpu: &Gpu, devices: &[Device]) -> PyResult<Option<Picks>> {
     let picks: Option<Vec<u16>> = reply.extract().map_err(|_| wrong_type(reply, "None or a list of indexes"))?;
     let Some(mut picks) = picks else { return Ok(None) };
-    picks.sort_unstable();
-    let fits = |&index: &u16| devices.get(usize::from(index)).is_some_and(|device| device.fits(gpu));
-    if picks.len() == usize::from(gpu.count) && picks.is_sorted_by(|a, b| a < b) && picks.iter().all(fits) {
+    if gpu.parts.is_empty() {
+        picks.sort_unstable();
+    }
+    if gpu.is_met_by(&picks) && all_fit(devices, gpu, &picks) {
         return Ok(Some(picks.into()));
     }
     Err(PyValueError::new_err(format!("{} is not a list of {} different device(s) that fit", quote(reply), gpu.count)))

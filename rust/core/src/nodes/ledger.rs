@@ -1,5 +1,7 @@
 //! What one node has, and what is taken of it.
 
+use smallvec::SmallVec;
+
 use crate::ask::{Demand, LedgerState};
 use crate::devices::{self, Device, DeviceSpec, WHOLE};
 use crate::resources::{Amounts, ResourceId, Totals};
@@ -81,12 +83,12 @@ impl Ledger {
 
     /// Whether `demand` would fit if the node were empty.
     pub fn fits_when_empty(&self, demand: &Demand) -> bool {
-        let suitable = self.devices.iter().filter(|device| Device::idle(device.spec.clone()).fits(&demand.gpu));
+        let idle = || self.devices.iter().map(|device| Device::idle(device.spec.clone())).collect::<SmallVec<[_; 8]>>();
         demand
             .needs
             .iter()
             .all(|(resource, amount)| resource == ResourceId::DEVICE || amount <= self.capacity.or_zero(resource))
-            && (demand.gpu.count == 0 || suitable.count() >= demand.gpu.count.into())
+            && (demand.gpu.count == 0 || devices::missing(&idle(), &demand.gpu) == 0)
     }
 
     /// Add work, or remove it with `times` at -1. Work that is releasing uses its devices until it is gone.
@@ -107,11 +109,11 @@ impl Ledger {
         for (total, amount) in self.nominal.iter_mut().zip(demand.nominal.once_bound).filter(|_| is_there) {
             *total += i128::from(amount) * i128::from(times);
         }
-        for &index in picks {
-            let device = &mut self.devices[usize::from(index)];
-            if is_there { &mut device.used } else { &mut device.earmarked }.add(&demand.gpu, times);
+        for (position, &index) in picks.iter().enumerate() {
+            let (device, (gpu, _)) = (&mut self.devices[usize::from(index)], demand.gpu.part_at(position));
+            if is_there { &mut device.used } else { &mut device.earmarked }.add(gpu, times);
             if ledger_state == LedgerState::Releasing {
-                device.releasing.add(&demand.gpu, times);
+                device.releasing.add(gpu, times);
             }
         }
     }

@@ -8,7 +8,7 @@ use ordered_float::OrderedFloat;
 use rustc_hash::FxHashMap;
 
 use super::{FilterKey, Finder, Placer, Scope, Search};
-use crate::devices::{Device, Picks};
+use crate::devices::{self, Device, Picks};
 use crate::forecast::{end_of, when, when_it_fits};
 use crate::nodes::{Ledger, NodeSet, Nodes};
 use crate::prelude::*;
@@ -239,9 +239,5 @@ fn missing(nodes: &Nodes, demand: &Demand, usable: &[NodeId]) -> impl Iterator<I
 
 /// Of the devices that will fit `then`, those with the most free `now`.
 fn emptiest_that_fit(now: &[Device], then: &[Device], demand: &Demand) -> Picks {
-    let mut picks: Picks = (0..).zip(then).filter(|(_, it)| it.fits(&demand.gpu)).map(|(index, _)| index).collect();
-    picks.sort_by_key(|&index| Reverse(now[usize::from(index)].free_share()));
-    picks.truncate(demand.gpu.count.into());
-    picks.sort_unstable();
-    picks
+    devices::first_by(then, &demand.gpu, |index| Reverse(now[index].free_share())).unwrap_or_default()
 }

@@ -16,6 +16,7 @@ pub use group::{FilterKey, Group, Member};
 pub use holds::{HoldFinder, HoldLimits, Room};
 pub use places::{Places, add_up_to};
 
+use crate::devices;
 use crate::prelude::*;
 use crate::ranking::{Attempt, Ranker, RetryOn};
 use crate::transaction::Transaction;
@@ -226,7 +227,7 @@ impl FinalChecks<'_> {
     #[inline(always)]
     fn on(&mut self, state: &State, attempt: &Attempt, node: NodeId, hint: Option<&Placement>) -> Answer<Search> {
         let (ledger, gpu) = (&state.nodes[node].ledger, &attempt.signature.demand.gpu);
-        let still_fit = |hint: &&Placement| hint.devices.iter().all(|&it| ledger.devices[usize::from(it)].fits(gpu));
+        let still_fit = |hint: &&Placement| devices::all_fit(&ledger.devices, gpu, &hint.devices);
         let claims = match self.host.predicate(state, attempt.ask, node)? {
             None => attempt.claims_on(state, self.host, node)?,
             Some(reason) => Err(reason),

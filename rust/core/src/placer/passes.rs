@@ -158,7 +158,7 @@ impl Placer<'_> {
         let mut search = finder.find(self, trial, &attempt, scope)?;
         // Room is held without `FinalChecks`, but a hold keeps its claims like any other place.
         if let Some(held) = search.as_mut().ok().filter(|it| it.ledger_state == LedgerState::Held)
-            && attempt.has_claims(trial)
+            && attempt.signature.has_claims(trial)
         {
             match attempt.claims_on(trial, self.host, held.node)? {
                 Ok(claims) => held.claims = claims,

@@ -48,7 +48,7 @@ impl WholeGang {
         }
         Self {
             may_be_taken: ids().all(|ask| rules.may_take(state, ask)),
-            has_spare_members: state.apps[app].gang.as_ref().is_some_and(|it| it.running.total > it.spec.min_members),
+            has_spare_members: state.apps[app].gang.as_deref().is_some_and(Gang::has_members_to_spare),
             has_opted_out: members().any(|member| rules.has_opted_out(member)),
             top_priority: members().map(|member| member.options.priority).fold(i32::MIN, i32::max),
             priority_sum: members().map(priority_term).sum(),
@@ -112,7 +112,7 @@ impl Losses {
     /// Whether the member's gang would keep its minimum without it.
     pub fn is_spare(&mut self, state: &State, member: AskId) -> bool {
         let (app, role) = (state.asks[member].owner(), state.asks[member].options.role());
-        let Some(gang) = state.apps[app].gang.as_deref().filter(|it| it.running.total > it.spec.min_members) else {
+        let Some(gang) = state.apps[app].gang.as_deref().filter(|it| it.has_members_to_spare()) else {
             return false;
         };
         let gang = self.shrunk.entry(app).or_insert_with(|| gang.clone());

@@ -52,8 +52,11 @@ pub fn refine(
 
 /// Whether the victim's gang, if any, is at its minimum or not running. Work that is already leaving breaks no gang.
 fn breaks_no_gang(state: &State, victim: AskId) -> bool {
-    let gang = state.app_of(victim).gang.as_ref();
-    state.asks[victim].status != Status::Running || gang.is_none_or(|gang| gang.is_whole_or_idle())
+    let Some(gang) = state.app_of(victim).gang.as_ref().filter(|_| state.asks[victim].status == Status::Running) else {
+        return true;
+    };
+    let is_divided = || gang.spec.is_indivisible && gang.running.total > 0 && !has_lost_no_member(state, victim);
+    gang.is_whole_or_idle() && !is_divided()
 }
 
 /// A gang whose other members have finished runs below its minimum without any eviction.

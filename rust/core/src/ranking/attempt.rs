@@ -34,6 +34,17 @@ impl Signature {
         plugins.all(|(&plugin, &signed)| signed != PluginSignature::Unsigned || !filters(plugin))
     }
 
+    /// Whether the ask may have claims. Placing one such ask can change the static filters' answers for the next.
+    pub fn has_claims(&self, state: &State) -> bool {
+        self.claim_choosers(state).next().is_some()
+    }
+
+    fn claim_choosers(&self, state: &State) -> impl Iterator<Item = PluginId> {
+        let plugins = self.per_plugin.iter().zip(&state.pipeline.profile(self.profile).plugins);
+        let taking_part = plugins.filter(|&(&signed, _)| signed != PluginSignature::Skip).map(|(_, &plugin)| plugin);
+        taking_part.filter(|&plugin| state.pipeline.plugin(plugin).hooks.choose_claims)
+    }
+
     /// The program that runs in place of the hooks of the plugin at this position.
     pub(super) fn program(&self, position: usize) -> Option<&Arc<Program>> {
         self.programs.0.iter().find(|&&(it, _)| it == position).map(|(_, program)| program)
@@ -204,28 +215,17 @@ impl Attempt {
         }
     }
 
-    /// Whether the ask may have claims. Placing one such ask can change the static filters' answers for the next.
-    pub fn has_claims(&self, state: &State) -> bool {
-        self.claim_choosers(state).next().is_some()
-    }
-
     /// The volumes and DRA devices that the ask would get on a node, or the reason why it cannot have them.
     #[inline]
     pub fn claims_on(&self, state: &State, host: &mut dyn Host, node: NodeId) -> Answer<Result<Claims, Name>> {
         let mut claims = Vec::new();
-        for plugin in self.claim_choosers(state) {
+        for plugin in self.signature.claim_choosers(state) {
             match host.choose_claims(Call { state, plugin, ask: self.ask }, node)? {
                 Ok(chosen) => claims.extend(chosen),
                 Err(reason) => return Ok(Err(reason)),
             }
         }
         Ok(Ok(Claims::new(claims)))
-    }
-
-    fn claim_choosers(&self, state: &State) -> impl Iterator<Item = PluginId> {
-        let plugins = self.signature.per_plugin.iter().zip(&state.pipeline.profile(self.signature.profile).plugins);
-        let taking_part = plugins.filter(|&(&signed, _)| signed != PluginSignature::Skip).map(|(_, &plugin)| plugin);
-        taking_part.filter(|&plugin| state.pipeline.plugin(plugin).hooks.choose_claims)
     }
 
     /// Whether nothing has to be asked about each node on every attempt.

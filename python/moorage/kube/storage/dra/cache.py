@@ -4,11 +4,13 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from moorage._core import Claim
+from moorage.kube.api.batch_kinds import KubeGroup
 from moorage.kube.api.kinds import KubeNode, Pod
 from moorage.kube.api.store import Store
 from moorage.kube.storage.assume import AssumeCache, TrackingReader
 from moorage.kube.storage.dra.allocator import Allocator, Pick
 from moorage.kube.storage.dra.capacity import default_shares
+from moorage.kube.storage.dra.extended import pod_of
 from moorage.kube.storage.dra.inventory import Inventory, draws_of
 from moorage.kube.storage.dra.kinds import (
     Allocation,
@@ -50,7 +52,7 @@ class DeviceChoice(NamedTuple):
 
 class DeviceCache(AssumeCache[DeviceNeed | str | None, DeviceChoice]):
     def __init__(self, store: Store) -> None:
-        super().__init__(store, DeviceChoice, (ResourceClaim, ClaimTemplate, DeviceClass))
+        super().__init__(store, DeviceChoice, (ResourceClaim, ClaimTemplate, DeviceClass, KubeGroup))
         self.classes: dict[str, DeviceClass] = {}
         """The DeviceClass that backs each extended resource. The dict is replaced on a change, never mutated."""
         self.inventory = Inventory(store, self._notify)
@@ -73,7 +75,8 @@ class DeviceCache(AssumeCache[DeviceNeed | str | None, DeviceChoice]):
         except RefusalError:
             return 0
         score = need.allocated_score + sum(each.score for each in (allocator.alternatives() if allocator else ()))
-        return score + sum(score_of(it.choice.claim.spec.devices, it.choice.allocation) for it in assumed if it)
+        pairs = zip(need.unallocated, assumed, strict=True)
+        return score + sum(claim.score_of(known.choice.allocation) for claim, known in pairs if known)
 
     def count_devices(self, resource: str, node: KubeNode) -> tuple[int, int]:
         """How much of an extended resource the devices of a node can back, and how much of that is in use."""
@@ -91,14 +94,14 @@ class DeviceCache(AssumeCache[DeviceNeed | str | None, DeviceChoice]):
             return need or []
         sources = resolve_claims(pod, TrackingReader(self._store))
         unallocated = [each for each in sources if not (each.claim and each.claim.status.allocation)]
-        assumed = [self._assumed(each.key) if each.claim else None for each in unallocated]
+        assumed = [self._assumed(each.key) if each.claim or each.is_of_group else None for each in unallocated]
         try:
             allocator = self._allocator(need, node, assumed)
         except RefusalError as refusal:
             return str(refusal)
         picks = iter(allocator.picks() if allocator else ())
         chosen = {each.key: Claim(DeviceChoice(each.key, each.claim, None), None, ()) for each in sources}
-        for (key, claim, devices), known in zip(unallocated, assumed, strict=True):
+        for (key, claim, devices, _), known in zip(unallocated, assumed, strict=True):
             choice = DeviceChoice(key, claim, None)
             chosen[key] = known or self._new_claim(pod, choice, next(picks), devices.config, node)
         if backed := need.backed_on(node):
@@ -128,11 +131,10 @@ class DeviceCache(AssumeCache[DeviceNeed | str | None, DeviceChoice]):
         node_selectors, unallocated, score = [], [], 0
         reader.dependencies.update(("resource", name) for name in pod.demand.extended)
         try:
-            for key, claim, devices in resolve_claims(pod, reader):
+            for key, claim, devices, is_of_group in resolve_claims(pod, reader):
                 if (allocation := claim.status.allocation if claim else None) is None:
-                    unallocated.append(
-                        unallocated_claim(devices, key if self._is_shared(key, reader) else None, reader)
-                    )
+                    is_shared = is_of_group or self._is_shared(key, reader)
+                    unallocated.append(unallocated_claim(devices, key if is_shared else None, reader))
                 else:
                     node_selectors += [allocation.node_selector] if allocation.node_selector else []
                     score += score_of(devices, allocation)
@@ -161,6 +163,10 @@ class DeviceCache(AssumeCache[DeviceNeed | str | None, DeviceChoice]):
         changed = new or old
         assert changed is not None
         self._report(changed.key, draws_of(new.status.allocation if new else None), is_deleted=new is None)
+        if new is not None and new.status.allocation is not None and (pod := pod_of(new)):
+            assumed = self._assumed(f"{pod}/")
+            if assumed is not None and assumed.choice.allocation.taken == new.status.allocation.taken:
+                self.engine.report_claim(self._ledger_key(f"{pod}/"), (), True)
 
     def _class_changed(self, _old: DeviceClass | None, _new: DeviceClass | None) -> None:
         before, self.classes = self.classes, {}

@@ -3,9 +3,11 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from moorage.kube.api.batch_kinds import KubeGroup
 from moorage.kube.api.kinds import KubeNode, Pod
 from moorage.kube.api.selectors import NodeSelector, Toleration
 from moorage.kube.api.specs import PodClaim
+from moorage.kube.api.store import Store
 from moorage.kube.storage.assume import TrackingReader, is_owned_by
 from moorage.kube.storage.dra.capacity import CapacityRequest
 from moorage.kube.storage.dra.cel import compile_selector
@@ -54,6 +56,10 @@ class UnallocatedClaim(NamedTuple):
     constraints: tuple[Constraint, ...] = ()
     shared_as: str | None = None
 
+    def score_of(self, allocation: Allocation) -> int:
+        used = {each.request for each in allocation.devices.results}
+        return sum(each.score for alternatives in self.requests for each in alternatives if each.name in used)
+
 
 class ExtendedResourceRequest(NamedTuple):
     """A request for the devices that back an extended resource, used on nodes that do not advertise the resource."""
@@ -90,26 +96,48 @@ class ResolvedClaim(NamedTuple):
     key: str
     claim: ResourceClaim | None
     devices: DeviceClaim
+    is_of_group: bool
 
 
-def claim_name(pod: Pod, entry: PodClaim) -> str | None:
-    made = (each.resource_claim_name for each in pod.status.resource_claim_statuses if each.name == entry.name)
-    return entry.resource_claim_name or next(made, None)
+def claim_name(pod: Pod, entry: PodClaim, group: KubeGroup | None = None) -> str | None:
+    statuses = pod.status.resource_claim_statuses
+    if group is not None and entry in group.spec.resource_claims:
+        statuses += group.status.resource_claim_statuses
+    return entry.resource_claim_name or next((it.resource_claim_name for it in statuses if it.name == entry.name), None)
+
+
+def claims_named_by(pod: Pod, store: Store) -> list[str]:
+    group = _group_of(pod, store)
+    return [name for each in pod.spec.resource_claims if (name := claim_name(pod, each, group))]
+
+
+def group_that_reserves(pod: Pod, claim: str, store: Store) -> KubeGroup | None:
+    """The pod's PodGroup, if a claim is the group's. It is then reserved once for all members."""
+    group = _group_of(pod, store)
+    common = (each for each in pod.spec.resource_claims if group and each in group.spec.resource_claims)
+    return group if any(claim_name(pod, each, group) == claim for each in common) else None
+
+
+def _group_of(pod: Pod, objects: Store | TrackingReader) -> KubeGroup | None:
+    named = pod.spec.scheduling_group if pod.spec.resource_claims else None
+    return objects.get(KubeGroup, named.pod_group_name, pod.namespace) if named else None
 
 
 def resolve_claims(pod: Pod, reader: TrackingReader) -> list[ResolvedClaim]:
     sources: dict[str, ResolvedClaim] = {}
+    group = _group_of(pod, reader)
     for entry in pod.spec.resource_claims:
-        if name := claim_name(pod, entry):
+        owner = group if group and entry in group.spec.resource_claims else pod
+        if name := claim_name(pod, entry, group):
             claim = _usable_claim(pod, name, reader, must_own=not entry.resource_claim_name)
-            sources[claim.key] = ResolvedClaim(claim.key, claim, claim.spec.devices)
+            sources[claim.key] = ResolvedClaim(claim.key, claim, claim.spec.devices, owner is group)
         elif not entry.resource_claim_template_name:
             raise RefusalError(f'pod "{pod.key}", spec.resourceClaim "{entry.name}": it names no claim or template')
         elif all(each.name != entry.name for each in pod.status.resource_claim_statuses):
             if (template := reader.get(ClaimTemplate, entry.resource_claim_template_name, pod.namespace)) is None:
                 raise RefusalError(f'pod "{pod.key}": ResourceClaim not created yet')
-            key = f"{pod.key}/{entry.name}"
-            sources[key] = ResolvedClaim(key, None, template.spec.spec.devices)
+            key = f"{owner.key}/{entry.name}" + ("/of group" if owner is group else "")
+            sources[key] = ResolvedClaim(key, None, template.spec.spec.devices, owner is group)
     return list(sources.values())
 
 
@@ -118,7 +146,9 @@ def _usable_claim(pod: Pod, name: str, reader: TrackingReader, *, must_own: bool
         raise RefusalError(f'could not find ResourceClaim "{pod.namespace}/{name}"')
     if claim.metadata.deletion_timestamp:
         raise RefusalError(f'resourceclaim "{name}" is being deleted')
-    if must_own and not is_owned_by(claim, pod):
+    controllers = [(each.kind, each.name) for each in claim.metadata.owner_references if each.controller]
+    is_of_group = (group := pod.spec.scheduling_group) and (KubeGroup.KIND, group.pod_group_name) in controllers
+    if must_own and not (is_of_group or is_owned_by(claim, pod)):
         raise RefusalError(f"ResourceClaim {claim.key} was not created for pod {pod.key} (pod is not owner)")
     return claim
 

@@ -32,7 +32,10 @@ from moorage.kube.storage.volumes.mounts import (
     mounts_of,
     not_found,
 )
+from moorage.kube.storage.volumes.scoring import Shape, capacity_score
 from moorage.kube.storage.volumes.zones import Zones, zones_of
+
+_MANY_NODES = frozenset({"ReadWriteMany", "ReadOnlyMany"})
 
 
 class VolumeNeed(NamedTuple):
@@ -44,6 +47,8 @@ class VolumeNeed(NamedTuple):
     """The volumes to attach. One that cannot be attached anywhere yet is only numbered, so that replicas are equal."""
     binding: PodVolumeClaims | str | None
     zones: Zones | str
+    required_drivers: tuple[str, ...]
+    """The CSI drivers of its volumes that have `preventPodSchedulingIfMissing`."""
 
 
 class VolumeCache(AssumeCache[VolumeNeed, VolumeChoice]):
@@ -64,9 +69,16 @@ class VolumeCache(AssumeCache[VolumeNeed, VolumeChoice]):
         assumed = [self._assumed(it.shared_as, for_filter_on=node) if it.shared_as else None for it in need.delayed]
         return self._find_beside(assumed, need, node)
 
+    def score(self, need: PodVolumeClaims, node: KubeNode, shape: Shape) -> int:
+        if isinstance(names := self.find_pod_volumes(need, node), str):
+            return 0
+        volumes = [self._store.get(PersistentVolume, name) if name else None for name in names]
+        return capacity_score(need.delayed, volumes, self._capacities.for_node(node), shape)
+
     def chosen(self, pod: str) -> tuple[VolumeChoice, ...]:
-        """Pods on several nodes may share one choice, so each is given it with its own node."""
-        return tuple(each._replace(node=str(self.engine.find(pod).node)) for each in super().chosen(pod))
+        """Pods on several nodes may share a volume, so each gets its own node. One to provision has only one."""
+        choices = super().chosen(pod)
+        return tuple(it._replace(node=str(self.engine.find(pod).node)) if it.volume else it for it in choices)
 
     def choose(self, pod: Pod, node: KubeNode) -> list[Claim] | str:
         if not isinstance(need := self.need(pod).binding, PodVolumeClaims):
@@ -105,11 +117,13 @@ class VolumeCache(AssumeCache[VolumeNeed, VolumeChoice]):
 
     def _compute_need(self, pod: Pod, reader: TrackingReader) -> VolumeNeed:
         mounts = mounts_of(pod, reader)
+        drivers = (reader.get(CsiDriver, name) for name in sorted({driver for driver, _ in _handles(pod, mounts)}))
         return VolumeNeed(
             exclusive=_exclusive(mounts),
             handles=self._to_attach(pod, mounts, reader),
             binding=binding.pre_filter_error(pod, mounts) or self._binding(mounts, reader),
             zones=zones_of(mounts),
+            required_drivers=tuple(it.name for it in drivers if it and it.spec.prevent_pod_scheduling_if_missing),
         )
 
     def _to_attach(self, pod: Pod, mounts: Sequence[Mount], reader: TrackingReader) -> frozenset[tuple[str, str | int]]:
@@ -173,19 +187,32 @@ class VolumeCache(AssumeCache[VolumeNeed, VolumeChoice]):
         if not need.delayed:
             return binding.find_pod_volumes(need, node, (), ())
         if any(assumed):
-            need = need._replace(delayed=tuple(map(self._as_chosen, need.delayed, assumed)))
+            pairs = zip(need.delayed, assumed, strict=True)
+            need = need._replace(delayed=tuple(self._as_chosen(*each, node) for each in pairs))
         near = self._free.for_node(node)
         taken = self.engine.read_pools([_pool(each.name) for each in near], node.name) if near else ()
         free = [each for each, is_taken in zip(near, taken, strict=True) if not is_taken]
         return binding.find_pod_volumes(need, node, free, self._capacities.for_node(node))
 
-    def _as_chosen(self, claim: DelayedClaim, assumed: Claim | None) -> DelayedClaim:
+    def _as_chosen(self, claim: DelayedClaim, assumed: Claim | None, node: KubeNode) -> DelayedClaim:
         if assumed is None:
             return claim
         choice: VolumeChoice = assumed.choice
         if choice.volume is None:
-            return claim._replace(selected_node=choice.node)
+            return claim._replace(selected_node=node.name if self._may_join(claim, choice.node, node) else choice.node)
         return claim._replace(prebound=self._store.get(PersistentVolume, choice.volume))
+
+    def _may_join(self, claim: DelayedClaim, selected: str, node: KubeNode) -> bool:
+        """Whether a volume that is to be provisioned for the node `selected` can be expected to serve `node` too.
+
+        Waiting until it exists would stop a gang that spans nodes, since nothing is provisioned before the gang starts.
+        """
+        if _MANY_NODES.isdisjoint(claim.spec.access_modes) or (first := self._store.get(KubeNode, selected)) is None:
+            return False
+        csi_node = self._store.get(CsiNode, node.name)
+        driver = csi_node.drivers.get(claim.storage_class.provisioner) if csi_node else None
+        keys = driver.topology_keys if driver else ()
+        return all(node.metadata.labels.get(key) == first.metadata.labels.get(key) for key in keys)
 
     def _is_unconfirmed(self, choice: VolumeChoice) -> bool:
         namespace, _, name = choice.key.partition("/")

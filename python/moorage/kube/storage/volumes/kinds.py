@@ -127,6 +127,7 @@ class StorageClass(KubeObject, frozen=True):
 
 class DriverSpec(Model, frozen=True):
     storage_capacity: bool = False
+    prevent_pod_scheduling_if_missing: bool = False
 
 
 @register(_GROUP, "CSIDriver", namespaced=False)
@@ -165,6 +166,7 @@ class VolumeCount(Model, frozen=True):
 class NodeDriver(Model, frozen=True):
     name: str
     allocatable: VolumeCount = VolumeCount()
+    topology_keys: tuple[str, ...] = ()
 
 
 class CsiNodeSpec(Model, frozen=True):
@@ -174,6 +176,10 @@ class CsiNodeSpec(Model, frozen=True):
 @register(_GROUP, "CSINode", namespaced=False)
 class CsiNode(KubeObject, frozen=True):
     spec: CsiNodeSpec = CsiNodeSpec()
+
+    @cached_property
+    def drivers(self) -> dict[str, NodeDriver]:
+        return {each.name: each for each in self.spec.drivers}
 
     @cached_property
     def limits(self) -> dict[str, int]:

@@ -156,10 +156,7 @@ impl Engine {
     fn check_devices(key: &str, spec: &AskSpec) -> Result<(), Error> {
         let Some(Running { devices: Some(picks), .. }) = &spec.running else { return Ok(()) };
         let count = usize::from(spec.demand.gpu.count);
-        if picks.len() == count
-            && picks.is_sorted_by(|a, b| a < b)
-            && picks.iter().all(|&it| usize::from(it) < MAX_DEVICES)
-        {
+        if spec.demand.gpu.is_met_by(picks) && picks.iter().all(|&it| usize::from(it) < MAX_DEVICES) {
             return Ok(());
         }
         Err(Error::Invalid(format!(
@@ -191,12 +188,15 @@ impl Engine {
     fn found_running(&mut self, spec: &AskSpec, node: NodeId, ledger_state: LedgerState) -> Placement {
         let (stated, since) = spec.running.as_ref().map_or((None, None), |it| (it.devices.clone(), it.since));
         let present = &self.state.nodes[node].ledger.devices;
-        let devices = stated.unwrap_or_else(|| {
+        let mut devices = stated.unwrap_or_else(|| {
             let mut picks = devices::pick(present, &spec.demand.gpu);
-            picks.extend(present.len() as u16..spec.demand.gpu.count);
+            picks.extend((present.len() as u16..).take(usize::from(spec.demand.gpu.count) - picks.len()));
             picks
         });
-        if let Some(&last) = devices.last().filter(|&&last| usize::from(last) >= present.len()) {
+        if spec.demand.gpu.parts.is_empty() {
+            devices.sort_unstable();
+        }
+        if let Some(&last) = devices.iter().max().filter(|&&last| usize::from(last) >= present.len()) {
             let absent = Device::idle(DeviceSpec { model: Name::default(), memory: 0, slots: None, healthy: false });
             self.state.nodes.update_spec(node, |node| node.ledger.devices.resize(usize::from(last) + 1, absent));
         }

@@ -39,8 +39,7 @@ impl Engine {
         self.state.asks[ask].placement.iter_mut().for_each(|placement| placement.claims.set_started(false));
         let Placement { node, claims, .. } = self.state.remove_from_node(ask);
         if !claims.is_empty() {
-            let pools = claims.iter().flat_map(|claim| &claim.draws).map(|draw| &draw.pool);
-            self.pools_freed(&self.state.claims.readers_of(pools));
+            self.pools_freed(&self.state.claims.readers_of(claims.pools()));
         }
         node
     }

@@ -1,6 +1,7 @@
 //! Changing the priority, size or duration of an ask that has been made.
 
 use crate::ask::SharedDemand;
+use crate::devices;
 use crate::engine::{ClusterEvent, Engine, NodeChange};
 use crate::prelude::*;
 use crate::transaction::Transaction;
@@ -73,9 +74,9 @@ impl Engine {
         let mut plain = new.needs.iter().filter(grows).filter(|&(resource, _)| resource != ResourceId::DEVICE);
         let has_room = plain.all(|(resource, amount)| amount <= ledger.room(resource));
         let (gpu, had) = (&new.gpu, &old.gpu);
-        let needs_no_more = gpu.models == had.models
+        let needs_no_more = (&gpu.models, &gpu.parts) == (&had.models, &had.parts)
             && (gpu.share <= had.share && gpu.memory <= had.memory && gpu.memory_share <= had.memory_share);
-        let has_devices = needs_no_more || place.devices.iter().all(|&it| ledger.devices[usize::from(it)].fits(gpu));
+        let has_devices = needs_no_more || devices::all_fit(&ledger.devices, gpu, &place.devices);
         let is_allowed = |quota| {
             let mut grown = new.charge.iter().filter(grows);
             grown

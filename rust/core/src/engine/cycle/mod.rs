@@ -144,7 +144,11 @@ impl Engine {
         match result {
             AttemptResult::Decided => self.follow_decision(host),
             AttemptResult::Requeued => self.retry_preemption_if_cheap(),
-            AttemptResult::Blocked(block) => self.park(pass, ask, block),
+            AttemptResult::Blocked(block) => {
+                if !self.backing_off_on_fault(ask, |engine| engine.take_earmarked_claims(host, ask))? {
+                    self.park(pass, ask, block);
+                }
+            }
         }
         Ok(true)
     }

@@ -1,6 +1,7 @@
 //! Earmarks: room and quota set apart for pending asks, either pipelined on leaving work or held as work ends.
 
 mod backfill;
+mod claims;
 mod holds;
 
 use backfill::Backfill;

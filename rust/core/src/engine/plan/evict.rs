@@ -48,7 +48,8 @@ impl Engine {
             });
         }
         let surplus = placed.len() - members;
-        let Some(gang) = self.state.apps[self.job(job).app].gang.as_ref().filter(|_| surplus > 0) else {
+        let gang = self.state.apps[self.job(job).app].gang.as_ref();
+        let Some(gang) = gang.filter(|gang| surplus > 0 && !gang.spec.is_indivisible) else {
             return Ok(if members > 0 && surplus == 0 { Ok(()) } else { Err(RefusalCause::Size.into()) });
         };
         let mut counts = gang.no_members();

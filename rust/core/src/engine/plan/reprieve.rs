@@ -3,6 +3,7 @@
 use super::draft::EVICTED;
 use super::jobs::Members;
 use super::{Action, Refusal, RefusalCause, Target};
+use crate::devices;
 use crate::engine::Engine;
 use crate::prelude::*;
 use crate::transaction::Transaction;
@@ -52,7 +53,7 @@ impl Engine {
         if self.state.nodes[node].ledger.earmarks > 0 {
             let has_devices = |states: &[LedgerState]| {
                 let ledger = self.state.ledger_without(node, states);
-                place.devices.iter().all(|&it| ledger.devices[usize::from(it)].fits(&demand.gpu))
+                devices::all_fit(&ledger.devices, &demand.gpu, &place.devices)
             };
             let has_room = self.state.ledger_without(node, &[Releasing, Held]).fits(&demand);
             if !has_room || !has_devices(&[Releasing, Held, Pipelined]) {
