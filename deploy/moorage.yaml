@@ -84,13 +84,13 @@ rules:
   - apiGroups: [""]
     resources: [persistentvolumeclaims, persistentvolumes]
     verbs: [get, patch]
-  # ResourceClaims. Newer API servers ask for resourceclaims/binding as well.
+  # ResourceClaims, which are made for extended resources. Newer API servers ask for resourceclaims/binding as well.
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims]
-    verbs: [get, patch]
+    verbs: [get, create, patch, update, delete]
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims/binding, resourceclaims/status]
-    verbs: [patch]
+    verbs: [patch, update]
 ---
 # Source: moorage/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1

@@ -74,13 +74,19 @@ rules:
     verbs: [get, patch]
   {{- end }}
   {{- if .Values.features.resourceClaims }}
-  # ResourceClaims. Newer API servers ask for resourceclaims/binding as well.
+  # ResourceClaims, which are made for extended resources. Newer API servers ask for resourceclaims/binding as well.
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims]
-    verbs: [get, patch]
+    verbs: [get, create, patch, update, delete]
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims/binding, resourceclaims/status]
-    verbs: [patch]
+    verbs: [patch, update]
+  {{- end }}
+  {{- if contains "deviceshare.NodeLockEnable" (toYaml .Values.config) }}
+  # Volcano's node lock, which is an annotation.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get, patch]
   {{- end }}
   {{- end }}
 ---

@@ -12,8 +12,9 @@ from tests.kube.live.proxy import Proxy
 
 CLASSES = "/apis/scheduling.k8s.io/v1/priorityclasses"
 MANIFEST = Path(__file__).parents[3] / "deploy" / "moorage.yaml"
-ADMISSION_POLICIES = (
-    "--feature-gates=MutatingAdmissionPolicy=true",
+DRA_GATES = ("DRAPartitionableDevices", "DRAConsumableCapacity", "DRAExtendedResource", "DRADeviceBindingConditions")
+FEATURES = (
+    f"--feature-gates={','.join(f'{gate}=true' for gate in ('MutatingAdmissionPolicy', *DRA_GATES))}",
     "--runtime-config=admissionregistration.k8s.io/v1beta1=true",
 )
 
@@ -34,7 +35,7 @@ def kubectl():
 @pytest.fixture(scope="session")
 def plane(kubectl):
     """With our manifests applied."""
-    with ControlPlane(apiserver_args=ADMISSION_POLICIES) as plane:
+    with ControlPlane(apiserver_args=FEATURES) as plane:
         access = [f"--kubeconfig={plane.kubeconfig}", f"--cache-dir={plane.directory / 'cache'}"]
         subprocess.run([kubectl, *access, "create", "-f", MANIFEST], check=True, env=ENVIRONMENT)
         yield plane

@@ -118,6 +118,11 @@ class Api:
         async with self._open("GET", path, None, query, seconds) as response:
             return await response.read()
 
+    async def get_as(self, path: str, media_type: str) -> bytes:
+        """One object, in another encoding than JSON."""
+        async with self._open("GET", path, None, None, REQUEST_SECONDS, media_type) as response:
+            return await response.read()
+
     async def watch(self, path: str, query: Mapping[str, str | int], seconds: int) -> AsyncGenerator[list[bytes]]:
         """Yield the lines of a watch in batches. The first batch is empty, and signals that the watch is open."""
         query = {**query, "watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": seconds}
@@ -128,15 +133,14 @@ class Api:
                 *lines, rest = (rest + chunk).split(b"\n")
                 yield [line for line in lines if line]
 
-    async def write(self, method: str, path: str, body: Json, content_type: str = "application/json") -> bytes:
+    async def write(self, method: str, path: str, body: Json | bytes, content_type: str = "application/json") -> bytes:
         """Send one of the leader's writes, once. The answer is left unparsed, since few callers need it."""
         await self._renew_if_due()
         try:
             self._sender = self._sender or DirectSender(self._session, self._credentials)
             async with asyncio.timeout(REQUEST_SECONDS):
-                answer = await self._sender.send(
-                    method, path, msgspec.json.encode(body), content_type, self.check_lease
-                )
+                data = body if isinstance(body, bytes) else msgspec.json.encode(body)
+                answer = await self._sender.send(method, path, data, content_type, self.check_lease)
         except (aiohttp.ClientError, OSError, ValueError) as cause:
             self.on_response(method, 0)
             raise ApiError(_describe_no_answer(self.server, cause, REQUEST_SECONDS)) from None
@@ -164,7 +168,13 @@ class Api:
 
     @asynccontextmanager
     async def _open(
-        self, method: str, path: str, body: object, query: Mapping[str, str | int] | None, seconds: float
+        self,
+        method: str,
+        path: str,
+        body: object,
+        query: Mapping[str, str | int] | None,
+        seconds: float,
+        accept: str = "application/json",
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         await self._renew_if_due()
         credentials = self._credentials
@@ -174,7 +184,7 @@ class Api:
                 self.server + path,
                 params=query,
                 data=None if body is None else msgspec.json.encode(body),
-                headers=(("Content-Type", "application/json"), *credentials.headers),
+                headers=(("Content-Type", "application/json"), ("Accept", accept), *credentials.headers),
                 ssl=credentials.tls,
                 server_hostname=credentials.server_name,
                 proxy=credentials.proxy,

@@ -8,7 +8,9 @@ from __future__ import annotations
 import asyncio
 import time
 from collections.abc import Callable, Coroutine
+from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from moorage._core import Decision
@@ -16,6 +18,7 @@ from moorage.errors import PluginError
 from moorage.framework.plugin import SKIP
 from moorage.kube.api.kinds import Pod
 from moorage.kube.live.api import CONFLICT, NOT_FOUND, TOO_MANY_REQUESTS, ApiError, Backoff, permanent_error, timestamp
+from moorage.kube.live.card_locks import CardLocks, NodeLock
 from moorage.kube.live.evictor import GANG_INCOMPLETE, PREEMPTED, Evictor
 from moorage.kube.live.logs import log
 from moorage.kube.live.monitoring import Monitor
@@ -27,6 +30,8 @@ from moorage.kube.storage.store import Choices
 
 PLUGIN_BIND_SECONDS = 30.0
 """How long after a plugin's `bind` the pod may still be without a node."""
+SWEEP_SECONDS = 2.0
+"""How often to look for claims that are reserved for pods which wait. A long backlog is looked through less often."""
 
 
 @dataclass(slots=True)
@@ -37,6 +42,7 @@ class _Bind:
     choices: Choices
     gang: str
     """The id of the pod's application if that is a gang, and otherwise empty."""
+    node_lock: NodeLock | None
     decided_at: float = field(default_factory=time.monotonic)
     version: str = ""
     """The pod's resource version from a direct read, which may be ahead of the watch. Empty before such a read."""
@@ -72,6 +78,9 @@ class Binder:
         self._tasks: set[asyncio.Task[None]] = set()
         self._evictor = Evictor(session, writer, monitor, self._start, on_evicted)
         self._evictor.resume()
+        volcano = session.cluster.queues.config.volcano
+        self._card_locks = CardLocks(writer, locks_nodes=bool(volcano and volcano.node_lock))
+        spawn(self._sweep_claims())
 
     def execute(self, decision: Decision) -> None:
         assert decision.key is not None
@@ -84,10 +93,13 @@ class Binder:
             cluster = self._session.cluster
             gang = member.app.id if (member := cluster.memberships.membership(pod)) and member.app.gang else ""
             annotations = cluster.annotations(decision) if pod.demand.shared else {}
-            bind = self._binds[pod.key] = _Bind(ref, decision.node, annotations, cluster.choices(pod.key), gang)
+            choices, node_lock = cluster.choices(pod.key), self._card_locks.node_lock(pod, decision.node)
+            bind = self._binds[pod.key] = _Bind(ref, decision.node, annotations, choices, gang, node_lock)
             if gang:
                 self._gang_binds.setdefault(gang, {})[pod.key] = bind
-            self._start(self._bind(bind))
+            # A pod that may wait minutes for its volumes must not hold up the others of its node.
+            turn = nullcontext() if choices.volumes else self._card_locks.turn(pod, decision.node)
+            self._start(self._bind_in_turn(bind, turn) if annotations else self._bind(bind))
         elif (unsent := self._binds.get(pod.key)) and not unsent.sent:
             # The victim's Binding has not been sent, so it can go back to pending instead of being deleted.
             self._unassume(unsent, decision.reason or "preempted")
@@ -105,12 +117,31 @@ class Binder:
         task.add_done_callback(self._tasks.discard)
         return task
 
+    async def _sweep_claims(self) -> None:
+        session, unbound = self._session, self._status.unbound
+
+        def waits(pod: Pod) -> bool:
+            current = session.pod(pod.key)
+            return pod.key not in self._binds and current is not None and session.cluster.waits(current)
+
+        while True:
+            await asyncio.sleep(SWEEP_SECONDS * (1 + len(unbound) / 2000))
+            await self._prebinder.devices.sweep(filter(None, map(session.pod, unbound)), waits)
+
+    async def _bind_in_turn(self, bind: _Bind, turn: AbstractAsyncContextManager[object]) -> None:
+        async with turn:
+            await self._bind(bind)
+            if bind.node_lock and bind.result != "bound":
+                await bind.node_lock.release()
+
     async def _bind(self, bind: _Bind) -> None:
         backoff, in_doubt, logged_status = Backoff(), False, -1
         while True:
             try:
                 if any(bind.choices) and not bind.sent:
-                    await self._prebinder.prebind(bind.pod, bind.choices, lambda: not self._cached_outcome(bind))
+                    await self._prebinder.prebind(bind.pod, bind.node, bind.choices, partial(self._is_wanted, bind))
+                if bind.node_lock and not bind.sent:
+                    await bind.node_lock.acquire(partial(self._is_wanted, bind))
                 result = await self._attempt(bind)
                 break
             except ApiError as error:
@@ -186,6 +217,9 @@ class Binder:
             log("warning", "a bind failed", pod=key, node=bind.node, error=reason)
             self._writer.event(bind.pod, "FailedScheduling", reason)
             self._unassume(bind, reason)
+
+    def _is_wanted(self, bind: _Bind) -> bool:
+        return not self._cached_outcome(bind)
 
     def _cached_outcome(self, bind: _Bind) -> str | None:
         """The bind's result if the watch or a later decision has already determined it, and otherwise None."""

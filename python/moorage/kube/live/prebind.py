@@ -4,17 +4,13 @@ import asyncio
 import time
 from collections.abc import Callable, Mapping
 
-import msgspec
-
 from moorage.kube.api.kinds import KubeNode
 from moorage.kube.api.objects import KubeObject
 from moorage.kube.api.store import Store
-from moorage.kube.live.api import MERGE_PATCH, ApiError, Json, parse, permanent_error
+from moorage.kube.live.api import MERGE_PATCH, Json, parse, permanent_error
+from moorage.kube.live.device_claims import DeviceClaims
 from moorage.kube.live.informer import ApiResource
-from moorage.kube.live.logs import log
 from moorage.kube.live.writer import PodRef, Writer
-from moorage.kube.storage.dra.cache import DeviceChoice
-from moorage.kube.storage.dra.kinds import ResourceClaim
 from moorage.kube.storage.store import Choices
 from moorage.kube.storage.volumes.binding import VolumeChoice
 from moorage.kube.storage.volumes.kinds import SELECTED_NODE, PersistentVolume, VolumeClaim
@@ -22,7 +18,6 @@ from moorage.kube.storage.volumes.kinds import SELECTED_NODE, PersistentVolume, 
 VOLUME_SECONDS = 600.0
 POLL_SECONDS = 0.25
 
-_FINALIZER = "resource.kubernetes.io/delete-protection"
 _BOUND_BY_CONTROLLER = "pv.kubernetes.io/bound-by-controller"
 
 
@@ -33,58 +28,25 @@ class PreBinder:
         self._writer = writer
         self._store = store
         self._sources = sources
+        self.devices = DeviceClaims(writer, store, sources)
 
-    async def prebind(self, pod: PodRef, choices: Choices, is_wanted: Callable[[], bool]) -> None:
-        """Write the choices, then wait until the pod's volume claims are bound or `is_wanted` turns false."""
+    async def prebind(self, pod: PodRef, node: str, choices: Choices, is_wanted: Callable[[], bool]) -> None:
+        """Write the choices, then wait until the pod's volumes and devices are ready or `is_wanted` turns false."""
+        if choices.devices:
+            await self.devices.reserve(pod, choices.devices, is_wanted)
         async with self._writer:
             if not is_wanted():
                 return
-            for device in choices.devices:
-                await self._reserve_devices(pod, device)
             for volume in choices.volumes:
                 await (self._select_node(volume) if volume.volume is None else self._bind_volume(volume, volume.volume))
         deadline = time.monotonic() + VOLUME_SECONDS
         for volume in choices.volumes:
-            await self._await_volume(volume, deadline, is_wanted)
+            await self._await_volume(volume, node, deadline, is_wanted)
+        await self.devices.await_devices(pod, choices.devices, is_wanted)
 
     async def unreserve(self, pod: PodRef, choices: Choices) -> None:
         """Free the devices of a pod that was not bound. As with kube-scheduler, a volume stays with its claim."""
-        for choice in (each for each in choices.devices if each.claim is not None):
-            path = self._path(ResourceClaim, choice.key)
-            try:
-                async with self._writer:
-                    claim = await self._writer.api.request("GET", path)
-                    consumers = claim.get("status", {}).get("reservedFor", [])
-                    if (others := [each for each in consumers if each["uid"] != pod.uid]) != consumers:
-                        freed = {} if others or choice.allocation is None else {"allocation": None}
-                        await self._patch(f"{path}/status", claim, {"status": {"reservedFor": others} | freed})
-            except ApiError as error:
-                log("warning", "a claim stays reserved", claim=choice.key, pod=pod.key, error=error)
-
-    async def _reserve_devices(self, pod: PodRef, choice: DeviceChoice) -> None:
-        if choice.claim is None:
-            resources = ", ".join(sorted({each.resource for each in choice.backed}))
-            raise permanent_error(
-                f"moorage cannot create the ResourceClaim for {resources}; give the pod a claim instead"
-            )
-        path = self._path(ResourceClaim, choice.key)
-        claim = await self._read(path, choice.key, choice.claim.metadata.uid)
-        status: Json = claim.get("status", {})
-        chosen = choice.allocation or choice.claim.status.allocation
-        has_devices = "allocation" in status
-        if (chosen and has_devices and _devices(status["allocation"]) != _devices(msgspec.to_builtins(chosen))) or not (
-            has_devices or choice.allocation
-        ):
-            raise permanent_error(f"the allocation of ResourceClaim {choice.key} has changed")
-        if any(each["uid"] == pod.uid for each in status.get("reservedFor", ())):
-            return
-        consumer = {"resource": "pods", "name": pod.key.partition("/")[2], "uid": pod.uid}
-        change = {"reservedFor": [*status.get("reservedFor", ()), consumer]}
-        if not has_devices:
-            change["allocation"] = msgspec.to_builtins(choice.allocation)
-            if _FINALIZER not in (finalizers := claim["metadata"].get("finalizers", [])):
-                claim = await self._patch(path, claim, {"metadata": {"finalizers": [*finalizers, _FINALIZER]}})
-        await self._patch(f"{path}/status", claim, {"status": change})
+        await self.devices.unreserve(pod, choices.devices)
 
     async def _select_node(self, choice: VolumeChoice) -> None:
         path = self._path(VolumeClaim, choice.key)
@@ -107,10 +69,12 @@ class PreBinder:
         elif "uid" not in claim_ref:
             await self._patch(path, volume, {"spec": {"claimRef": ours}})
 
-    async def _await_volume(self, choice: VolumeChoice, deadline: float, is_wanted: Callable[[], bool]) -> None:
+    async def _await_volume(
+        self, choice: VolumeChoice, on: str, deadline: float, is_wanted: Callable[[], bool]
+    ) -> None:
         namespace, _, name = choice.key.partition("/")
         while is_wanted():
-            claim, node = self._store.get(VolumeClaim, name, namespace), self._store.get(KubeNode, choice.node)
+            claim, node = self._store.get(VolumeClaim, name, namespace), self._store.get(KubeNode, on)
             if claim is None or claim.metadata.uid != choice.uid:
                 raise permanent_error(f"claim {choice.key} was deleted")
             if claim.is_bound and node and (volume := self._store.get(PersistentVolume, claim.spec.volume_name)):
@@ -139,7 +103,3 @@ class PreBinder:
     async def _patch(self, path: str, read: Json, change: Json) -> Json:
         metadata = change.get("metadata", {}) | {"resourceVersion": read["metadata"]["resourceVersion"]}
         return parse(await self._writer.send("PATCH", path, change | {"metadata": metadata}, MERGE_PATCH))
-
-
-def _devices(allocation: Json) -> list[tuple[str, str, str]]:
-    return sorted((it["driver"], it["pool"], it["device"]) for it in allocation.get("devices", {}).get("results", ()))
