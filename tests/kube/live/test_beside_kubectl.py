@@ -5,6 +5,7 @@ import json
 import os
 import pty
 import re
+import ssl
 import subprocess
 import sys
 import time
@@ -119,6 +120,16 @@ def site(kubectl, tmp_path, monkeypatch):
 )
 def test_any_certificate_of_the_chain_may_be_the_trusted_one(site, trusted):
     assert site.write(trust=f"certificate-authority-data: {data(trusted)}").agree() == TOKEN
+
+
+def test_key_identifiers_are_not_needed_although_python_3_13_asks_for_them(site, monkeypatch):
+    def strict(default=ssl.create_default_context, **options):
+        tls = default(**options)
+        tls.verify_flags |= ssl.VERIFY_X509_STRICT
+        return tls
+
+    monkeypatch.setattr(ssl, "create_default_context", strict)
+    assert site.write(trust=f"certificate-authority-data: {data(ROOT.text + MIDDLE.text)}").agree() == TOKEN
 
 
 def test_verification_can_be_turned_off(site):

@@ -4,6 +4,7 @@ from threading import Event
 
 import pytest
 
+from moorage.kube.live.evictor import MARK
 from tests.kube.live.harness import JOBS, PODS, TIMEOUT, until
 from tests.kube.live.neighbours import EXIT_CODE, RUN_SECONDS
 
@@ -77,11 +78,10 @@ def test_another_schedulers_pods_can_be_charged_to_a_queue(admin, start, tmp_pat
     until(lambda: admin.node_of("ours"))
 
 
-@pytest.mark.parametrize("mode", ["NonIndexed", "Indexed"])
-def test_a_job_completes_after_its_gang_is_evicted_three_times(admin, start, controllers, kubelet, urgent, mode):
+def test_a_job_completes_after_its_gang_is_evicted_three_times(admin, start, controllers, kubelet, urgent):
     admin.node("n1", cpu=8)
     start()
-    admin.job("train", pods=8, annotations=GANG, completionMode=mode)
+    admin.job("train", pods=8, annotations=GANG)
     lives = set()
     for _ in range(3):
         lives.update(until(lambda: len(found := members(kubelet)) == 8 and lives.isdisjoint(found) and found))
@@ -100,11 +100,11 @@ def test_a_pod_that_fails_by_itself_still_counts(admin, start, controllers, kube
     until(lambda: "Failed" in admin.job_conditions("train"))
 
 
-@pytest.mark.parametrize(("method", "passed"), [("PATCH", 3), ("DELETE", 0), ("DELETE", 3)])
+@pytest.mark.parametrize(("method", "passed"), [("PATCH", 3), ("DELETE", 3)])
 def test_the_next_leader_finishes_an_eviction(admin, proxy, start, controllers, kubelet, urgent, method, passed):
     admin.node("n1", cpu=8)
     replica = start("--no-leader-elect")
-    admin.job("train", pods=8, annotations=GANG)
+    admin.job("train", pods=8, annotations=GANG, completionMode="Indexed", backoffLimitPerIndex=0)
     victims = until(lambda: len(found := members(kubelet)) == 8 and found)
     stuck, killed = [], Event()
 
@@ -127,3 +127,25 @@ def test_the_next_leader_finishes_an_eviction(admin, proxy, start, controllers, 
     kubelet.finish(*until(lambda: len(found := members(kubelet)) == 8 and set(victims).isdisjoint(found) and found))
     until(lambda: "Complete" in admin.job_conditions("train"))
     assert failures(admin) == 0
+
+
+def test_a_victim_that_may_not_be_deleted_still_counts_when_it_succeeds(
+    admin, proxy, start, controllers, kubelet, urgent
+):
+    admin.node("n1", cpu=1)
+    replica = start()
+    admin.job("train")
+    [victim] = until(lambda: members(kubelet))
+    retried = Event()
+
+    def rule(seen):
+        if MARK.encode() in seen.body and any(each.method == "DELETE" for each in proxy.seen):
+            retried.wait(TIMEOUT)
+        return 403 if seen.method == "DELETE" else None
+
+    proxy.rule = rule
+    admin.pod("urgent", **urgent)
+    replica.wait_for("an eviction failed and will be tried again")
+    kubelet.finish(victim)
+    until(lambda: "Complete" in admin.job_conditions("train"))
+    retried.set()

@@ -84,7 +84,8 @@ class QueueStatusUpdater:
             async with self._writer:
                 await self._writer.send(method, path, body, content_type)
         except ApiError as error:
-            return None if error.status in (CONFLICT, NOT_FOUND) else error
+            # The watch will soon show a Queue that has just come or gone.
+            return None if error.status == (CONFLICT if method == "POST" else NOT_FOUND) else error
         return None
 
 
