@@ -20,14 +20,14 @@ LATENCY, GRACE = 0.05, 3.0
 class RecordedCluster:
     """Plan events with `at`, and then `run`. Times are from the start, and every change takes `LATENCY` to be seen."""
 
-    def __init__(self, path, objects, config=None, seed=0, **recording):
+    def __init__(self, path, objects, config=None, seed=0, steps=None, **recording):
         self.path, self.now = path, 0.0
         self.decisions = []
         """The time, kind, key and node of each."""
         self.pods, self._lives = {}, {}
         self._events, self._serial, self._random = [], count(), Random(seed)
         self._recorder = Recorder(path, **recording)
-        self._objects = list(objects)
+        self._objects, self._steps = list(objects), steps
         self.restart(config)
 
     def restart(self, config):
@@ -82,9 +82,11 @@ class RecordedCluster:
     def run(self, until):
         self.at(until, lambda: None)
         while self.now < until:
-            while decisions := self._session.schedule(START + self.now)[0]:
-                self._carry_out(decisions)
-            deadline = self._session.next_deadline
+            decisions, is_paused = self._session.schedule(START + self.now, steps=self._steps)
+            self._carry_out(decisions)
+            if decisions and not is_paused:
+                continue
+            deadline = START + self.now + 0.06 if is_paused else self._session.next_deadline
             self.now = round(min(self._events[0][0], until if deadline is None else deadline - START + 0.001), 3)
             while self._events and self._events[0][0] <= self.now + 0.0005:
                 heapq.heappop(self._events)[2]()

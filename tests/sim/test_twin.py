@@ -226,3 +226,16 @@ def test_another_schedulers_nominated_pod_keeps_its_room_for_as_long_as_it_did(c
     live.at(30, live.remove, "theirs")
     assert decisions_of(live.run(60)) == live.decisions == [(30, "allocation", "default/ours", "n1")]
     assert "one of 'default-scheduler', 'moorage'" in sim.simulate(workload=live.path, scheduler_name="x").notes[0]
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_a_long_cycle_pauses_where_it_did_and_sees_the_same_changes(cluster, seed):
+    live, draw = (
+        cluster(*(node(f"n{n}", 32) for n in range(8)), config=NO_PREEMPTION, steps=10, seed=seed),
+        Random(seed),
+    )
+    for number in range(120):
+        time = 10 * (number // 60) + draw.choice([0, 0, 0, 0.1, 0.2])
+        live.at(time, live.create, f"p{number}", 9.8 + draw.random() / 2, cpu=draw.randint(1, 3))
+    assert decisions_of(live.run(30)) == decisions_of(live.path, config=NO_PREEMPTION) == live.decisions
+    assert [each[2:] for each in decisions_of(live.path, full_scan=True)] != [each[2:] for each in live.decisions]

@@ -125,6 +125,8 @@ class History:
     changes: list[Seen[KubeObject | Deletion]] = field(default_factory=list)
     """The later changes that belong to no life."""
     lives: list[Life] = field(default_factory=list)
+    slices: dict[float, int | None] = field(default_factory=dict)
+    """By time, the steps of each slice that paused its cycle, and None for the one that then finished it."""
 
     def objects(self) -> Iterator[KubeObject]:
         """Every version of every object that is no pod, oldest first."""
@@ -150,6 +152,7 @@ class _Builder:
         self._listed: list[KubeObject] = []
         self._unsettled: list[KubeObject | Deletion] = []
         self._order = 0
+        self._is_paused = False
         self._latest: dict[tuple[type[KubeObject], str], KubeObject] = {}
         self._deleted_nodes: set[str] = set()
         self._open: dict[str, Life] = {}
@@ -168,6 +171,10 @@ class _Builder:
             self._unsettled.append(decoded if line.apply else Deletion(decoded))
         elif (time := line.stop if line.schedule is None else line.schedule) is not None:
             self.settle(time)
+            if self._is_paused:
+                self.history.slices[self.history.end], self._is_paused = None, False
+        elif line.paused_after is not None:
+            self.history.slices[self.history.end], self._is_paused = line.paused_after, True
         elif line.start is not None:
             self._start(self._header, round(line.start, 6))
         else:

@@ -227,6 +227,8 @@ class PodLoop(EventLoop):
             *_, action, arguments = heappop(events)
             action(*arguments)
         self.schedule()
+        if self.scheduler.paused_after:
+            return
         ours, arrived, self._arrived = self.schedulers.ours, self._arrived, []
         for run in arrived if self._is_measured else ():
             if self.waiting.get(key := run.pod.key) is run and not ours.gated_reason(key):

@@ -1,6 +1,7 @@
 """Build the event loop for a dump or a recording, and report on it."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import groupby
 from os import PathLike
@@ -12,6 +13,7 @@ from moorage._util.memory import collector_paused
 from moorage._util.text import counted, some
 from moorage.config import ConfigSource, load_config, parse_config
 from moorage.config.dialects.kube import DEFAULT_CONFIG
+from moorage.errors import ConfigError
 from moorage.kube.api.kinds import Pod
 from moorage.kube.api.objects import KubeObject
 from moorage.kube.api.store import Store
@@ -68,6 +70,16 @@ class Options:
         charges = header.charge_other_schedulers
         return replace(self, config=config, scheduler_name=name, kube_version=version, charge_other_schedulers=charges)
 
+    def are_those_of(self, header: Header) -> bool:
+        """Whether the scheduler would take the same steps as the recorded one, given its plugins."""
+        if self.full_scan or self.scheduler_name not in (None, header.scheduler_name):
+            return False
+        with suppress(ConfigError):  # The recorded configuration may name code.
+            return self.config is None or load_config(self.config) == parse_config(
+                header.config or "{}", allow_code=False
+            )
+        return False
+
 
 class PodSimulation(NamedTuple):
     loop: PodLoop
@@ -120,11 +132,15 @@ def for_recording(
     progress: Progress | None,
 ) -> PodSimulation:
     """`workload` is a `Recording` or its path."""
+    if options.config is not None:  # It is read only once, because it may come from a pipe.
+        options = replace(options, config=load_config(options.config))
     history = read_history(recording := workload if isinstance(workload, Recording) else Recording.at(workload))
     machines, recorded = recorded_machines(recording, history, nodes), machines_of(history.objects())
     removed = recorded.keys() - {machine.name for machine in machines}
     added = _added_objects([each for each in machines if each.name not in recorded], history)
-    variation = replace(variation, removed_nodes=removed, node_events=read_node_events(node_events, machines))
+    events = read_node_events(node_events, machines)
+    is_own = not (removed or added or events) and options.are_those_of(history.headers[0].what)
+    variation = replace(variation, removed_nodes=removed, node_events=events, has_own_scheduler=is_own)
     current = options.following(history.headers[0].what)
 
     def restart(header: Header, objects: Sequence[KubeObject], now: float) -> Schedulers | None:

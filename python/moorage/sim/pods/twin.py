@@ -42,6 +42,8 @@ class Variation:
     """How a simulation departs from the recording, apart from its scheduler."""
 
     as_recorded: bool = False
+    has_own_scheduler: bool = False
+    """Whether the scheduler is the recorded one on the recorded nodes, so that its cycles can pause where they did."""
     compress: float = 1.0
     model: JobModel
     removed_nodes: Collection[str] = ()
@@ -87,7 +89,8 @@ class Twin(PodLoop):
             self.at(self._clock(time), order, around.change, change)
         for time, order, header in history.headers[1:]:
             self.at(self._clock(time), order, self._restart, restart, header)
-        for time in (history.start, history.end):
+        self._slices = dict(history.slices) if variation.has_own_scheduler and variation.compress == 1 else {}
+        for time in (history.start, history.end, *self._slices):
             self.at(self._clock(time), 0, lambda: None)
 
     def first_lives(self) -> list[Life]:
@@ -118,8 +121,16 @@ class Twin(PodLoop):
             run.pod = run.work.pod  # A long recording's last versions would take much memory.
 
     def schedule(self) -> None:
-        if not self._variation.as_recorded:
+        if self._variation.as_recorded:
+            return
+        if steps := self._slices.pop(self.now, None):
+            self._act_on(self.schedulers.ours.schedule(steps=steps), self.now)
+        else:
             super().schedule()
+
+    def next_time(self) -> float:
+        """A paused cycle goes on when the recorded one did."""
+        return self._events[0][0] if self.scheduler.paused_after and self._events else super().next_time()
 
     # Arriving
 
