@@ -40,7 +40,7 @@ def play_all(wanted):
 
 
 def test_every_switch_is_drawn():
-    others = {"partitions", "dialect", "profiles", "volcano", "punctual"}
+    others = {"partitions", "dialect", "profiles", "volcano", "punctual", "priority_across", "victim_tiers"}
     assert set(Config.__struct_fields__) - others <= SWITCHES.keys()
 
 

@@ -17,8 +17,11 @@ from tests.scheduler.batch.world import PREEMPTED, SeededGenerator, earmarks, na
 
 SWITCHES = {
     "reservations": ("hold", "hold", "node", "none"),
-    "preemption": ("reclaim", "reclaim", "priority", "priority", "yunikorn", "none"),
-    "shares": ("guarantee", "weighted"),
+    "preemption": ("reclaim", "reclaim", "priority", "priority", "yunikorn", "none", ("reclaim", "priority")),
+    "shares": ("guarantee", "guarantee", "weighted", "weighted", "proportion", "capacity"),
+    "keep_guarantees": (False, False, True),
+    "strict_budgets": (False, True),
+    "release_timeout": (600, 30, "never"),
     "hold_after": (60, 0),
     "hold_share": (0.5, 1, 0),
     "extra_holds_after": (28800, 0, 100),

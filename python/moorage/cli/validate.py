@@ -107,6 +107,8 @@ def _draw(path: Path, config: Config, warned: int) -> None:
 
 def _sharing(config: Config) -> str:
     words = [f"shares {config.shares}"]
+    if config.keep_guarantees:
+        words.append("idle guarantees are kept")
     if config.half_life is not None:
         words.append(f"half_life {config.half_life:g} s")
     if config.reservations == "hold":
@@ -151,6 +153,7 @@ def _settings(settings: QueueSettings) -> Iterator[str]:
         "preemption": f"preemption: {settings.preemption}",
         "preemption_delay": f"preemption delay: {settings.preemption_delay:g} s",
         "preempt_within": "preempts by priority within itself",
+        "reclaimable": "not reclaimable",
         "allows_opt_out": "pods that opt out keep borrowed room",
         "min_runtime": f"minimum runtime: {settings.min_runtime:g} s",
     }

@@ -25,6 +25,7 @@ class QueueSettings(Struct, frozen=True, kw_only=True):
     preemption: Literal["default", "fence", "disabled"] = "default"
     preemption_delay: float = 30.0
     preempt_within: bool = False
+    reclaimable: bool = True
     allows_opt_out: bool = False
     min_runtime: float = 0.0
     weight: float = 1.0
@@ -144,6 +145,10 @@ class VolcanoQueue(Struct, frozen=True, kw_only=True):
     capability: Resources = field(default_factory=Resources)
     reclaimable: bool = True
     state: str = "Open"
+    hierarchy: str = ""
+    hierarchy_weights: str = ""
+    level: tuple[str, float] | None = None
+    """Its name and weight in the tree, once those two annotations have placed it."""
 
 
 class VolcanoSettings(Struct, frozen=True, kw_only=True):
@@ -157,11 +162,30 @@ class VolcanoSettings(Struct, frozen=True, kw_only=True):
     enqueues: bool = True
     overcommit: float | None = None
     """The factor of the plugin `overcommit`, if it is listed."""
+    follows_hierarchy: bool = True
+    """Whether the annotation `volcano.sh/hierarchy` places a Queue."""
+    groups_opt_out: bool = True
+    """Whether `volcano.sh/preemptable` counts on a PodGroup as it does on a pod."""
     gangs: bool = True
     spares_critical: bool = False
     gpu_policy: Literal["", "binpack", "spread"] = ""
     gpu_weight: int = 0
     node_lock: bool = False
+
+
+Condition = Literal["lower_priority", "spare_member", "above_share", "larger_share"]
+Tier = tuple[Condition, ...]
+
+
+class VictimTiers(Struct, frozen=True, kw_only=True):
+    """Volcano's rules for victims, in the preemptor's own leaf and in the others.
+
+    On each node, the first tier whose conditions some work meets decides. `by_gang` is the order of `gangpreempt`.
+    """
+
+    within: tuple[Tier, ...] = ()
+    between: tuple[Tier, ...] = ()
+    by_gang: bool = False
 
 
 class Config(Struct, frozen=True, kw_only=True):
@@ -174,7 +198,8 @@ class Config(Struct, frozen=True, kw_only=True):
     hold_after: float = 60.0
     hold_share: float = 0.5
     extra_holds_after: float = 28800.0
-    shares: Literal["guarantee", "weighted"] = "guarantee"
+    shares: Literal["guarantee", "weighted", "proportion", "capacity"] = "guarantee"
+    keep_guarantees: bool = False
     half_life: float | None = None
     idle_timeout: float | None = None
     empty_asks: Literal["place", "reject"] = "place"
@@ -184,6 +209,7 @@ class Config(Struct, frozen=True, kw_only=True):
     """Set by `preemption: [reclaim, priority]`."""
     strict_budgets: bool = False
     release_timeout: float | None = 600.0
+    victim_tiers: VictimTiers | None = None
     volcano: VolcanoSettings | None = None
     punctual: bool = False
     """Set by a driver that schedules at every deadline, so that preemption retries that must fail can be skipped."""

@@ -172,4 +172,5 @@ class Configuration(_Closed):
     strict_budgets: Annotated[Flag, _is("Whether a spent disruption budget forbids an eviction.")] = _OPTIONAL
     release_timeout: Annotated[Number | Timeout, _is("Seconds that asks wait for overdue leaving work.")] = _OPTIONAL
     shares: Annotated[str, _as_in(model.Config, "shares", "How a queue's share is measured.")] = _OPTIONAL
+    keep_guarantees: Annotated[Flag, _is("Whether an idle guarantee is kept from other queues.")] = _OPTIONAL
     half_life: Annotated[Number | Duration, _is("Seconds in which a queue's past use fades by half.")] = _OPTIONAL

@@ -38,6 +38,8 @@ pub struct QueueSettings {
     pub preemption_delay: Time,
     /// Whether an ask may evict work of lower priority in its own leaf.
     pub preempt_within: bool,
+    /// Whether other leaves may evict its work.
+    pub reclaimable: bool,
     /// Whether work that has opted out of eviction keeps even the room that it borrows.
     pub allows_opt_out: bool,
     /// How long work runs before it may be a victim.
@@ -61,6 +63,7 @@ impl Default for QueueSettings {
             preemption: QueuePreemption::Allowed,
             preemption_delay: Time::seconds(30),
             preempt_within: false,
+            reclaimable: true,
             allows_opt_out: false,
             min_runtime: Time::ZERO,
             weight: 1.0,
@@ -144,6 +147,31 @@ pub enum Shares {
     Guarantee,
     /// Siblings are ordered by dominant share against their weight, and each is entitled to what it deserves.
     Weighted,
+    /// Volcano's `proportion`: each has a share by weight of what it wants, and may not pass it.
+    Proportion,
+    /// Volcano's `capacity`: siblings are ordered by use against their stated `deserved`, also above it.
+    Capacity,
+}
+
+/// What a victim must be. Work that meets every condition that is set may be evicted.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Tier {
+    pub lower_priority: bool,
+    /// Its gang keeps its minimum without it.
+    pub spare_member: bool,
+    /// Its leaf uses more than it is entitled to.
+    pub above_share: bool,
+    /// Its application keeps as large a dominant share as the preemptor's gets.
+    pub larger_share: bool,
+}
+
+/// Volcano's rules for victims under `Preemption::Reclaim`, in the preemptor's own leaf and in the others.
+#[derive(Clone, Debug, Default)]
+pub struct VictimTiers {
+    pub within: Vec<Tier>,
+    pub between: Vec<Tier>,
+    /// Whether victims are ordered as by `gangpreempt`, and not in the reverse of the order in which work is served.
+    pub by_gang: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -170,8 +198,27 @@ pub struct Switches {
     pub extra_holds_after: Time,
     pub hold_share: f64,
     pub shares: Shares,
+    /// Whether a queue's idle guarantee is kept from the others, and not lent.
+    pub keep_guarantees: bool,
+    pub victim_tiers: Option<VictimTiers>,
     /// If given, past use counts towards a queue's share, fading at this rate.
     pub half_life: Option<Time>,
+}
+
+impl Switches {
+    pub fn has_allotments(&self) -> bool {
+        self.keep_guarantees || self.has_allotted_shares()
+    }
+
+    /// Whether a queue is entitled to the share in its `Allotment`.
+    pub fn has_allotted_shares(&self) -> bool {
+        matches!(self.shares, Shares::Proportion | Shares::Capacity)
+    }
+
+    /// Whether an ask's victims depend on what its application already has.
+    pub fn compares_applications(&self) -> bool {
+        self.victim_tiers.as_ref().is_some_and(|tiers| tiers.within.iter().any(|tier| tier.larger_share))
+    }
 }
 
 #[derive(Clone, Debug)]

@@ -9,7 +9,7 @@ from moorage.sim import simulate
 from tests.kube.batch.batch import conf, group, loners, member, node, pod, queue, thing, why
 from tests.kube.build import cluster_of, decide
 
-RECLAIM, PREEMPT = "enqueue, allocate, reclaim", "enqueue, allocate, preempt"
+RECLAIM, PREEMPT = "enqueue, allocate, gangreclaim", "enqueue, allocate, gangpreempt"
 with_or_without_config = pytest.mark.parametrize("config", [None, conf()], ids=["kube", "volcano"])
 
 
@@ -25,7 +25,7 @@ def test_weights_divide_a_contended_cluster(config):
 
 @with_or_without_config
 def test_a_queue_borrows_up_to_its_capability(config):
-    objects = node("n1", 8), queue("a", capability={"cpu": 6}), queue("b", guarantee={"resource": {"cpu": 4}})
+    objects = node("n1", 8), queue("a", capability={"cpu": 6}), queue("b", guarantee={"resource": {"cpu": 1}})
     cluster = cluster_of(*loners("a", 8), *objects, config=config)
     assert len(decide(cluster)) == 6
     assert "queue root.a would pass its max of 6" in why(cluster, "a-7")
@@ -40,14 +40,15 @@ def test_a_capability_of_no_gpus_binds_and_one_of_no_cpu_does_not():
 
 
 def test_a_parents_capability_binds_its_children_together():
-    tree = queue("a", parent="org"), queue("b", parent="org"), queue("org", parent="root", capability={"cpu": 4})
+    teams = (queue(name, parent="org", deserved={"cpu": 1}) for name in "ab")
+    tree = *teams, queue("org", parent="root", capability={"cpu": 4})
     objects = node("n1", 8), *loners("a", 4), *loners("b", 4), *tree, queue("root")
     assert by_queue(decide(cluster_of(*objects, config=conf(sharing="capacity")))) == {"a": 2, "b": 2}
 
 
 def test_a_queues_priority_comes_before_its_share_and_its_pods():
     objects = node("n1", 2), queue("a"), queue("b", priority=1), *loners("a", 2, priority=9), *loners("b", 2)
-    assert by_queue(decide(cluster_of(*objects, config=conf()))) == {"b": 2}
+    assert by_queue(decide(cluster_of(*objects, config=conf(sharing="capacity")))) == {"b": 2}
 
 
 def test_drf_takes_turns_between_groups():
@@ -65,7 +66,8 @@ def evictions(*objects, config):
 
 def test_nothing_is_evicted_unless_an_action_says_so():
     objects = *borrowed(), queue("a"), queue("b", weight=3), *loners("a", 1, "urgent", priority=9)
-    assert [evictions(*objects, config=conf(actions)) for actions in ("allocate", PREEMPT, RECLAIM)] == [0, 1, 3]
+    # The urgent pod starts only once its queue is back within its share of one core.
+    assert [evictions(*objects, config=conf(actions)) for actions in ("allocate", PREEMPT, RECLAIM)] == [0, 4, 3]
 
 
 def test_capacity_reclaims_what_a_queue_deserves():

@@ -21,11 +21,12 @@ MAX_SECONDS = 1e12
 
 _DIALECTS = {"moorage": Config(partitions=()), "yunikorn": yunikorn.SWITCHES, "kubernetes": kube.DEFAULT_CONFIG}
 _SWITCHES = ("reservations", "empty_asks", "shares")
+_FLAGS = ("cluster_quota", "strict_budgets", "keep_guarantees")
 _KEYS = (
     *("version", "dialect", "plugins", "profiles", "queues", "partitions"),
-    *("node_order", "resource_weights", "ask_order", "idle_timeout", "cluster_quota", *_SWITCHES),
+    *("node_order", "resource_weights", "ask_order", "idle_timeout", *_SWITCHES),
     *("hold_after", "hold_share", "extra_holds_after", "half_life"),
-    *("preemption", "strict_budgets", "release_timeout"),
+    *("preemption", "release_timeout", *_FLAGS),
 )
 _PLUGIN_FILE = re.compile(r"(?P<file>.+\.py)(?P<name>:\w+)?")
 
@@ -43,7 +44,7 @@ def read(documents: list[Value]) -> Config | None:
     base = _DIALECTS[document["dialect"].choice(_DIALECTS, "moorage")]
     switches = {name: _switch(document, base, name) for name in _SWITCHES}
     switches |= _preemption(document, base)
-    switches |= {name: document[name].flag(default=getattr(base, name)) for name in ("cluster_quota", "strict_budgets")}
+    switches |= {name: document[name].flag(default=getattr(base, name)) for name in _FLAGS}
     numbers = {"idle_timeout": _timeout, "hold_after": _seconds, "hold_share": _fraction, "half_life": _half_life}
     numbers |= {"release_timeout": _timeout, "extra_holds_after": _seconds}
     if document["hold_share"].given:
@@ -52,7 +53,7 @@ def read(documents: list[Value]) -> Config | None:
     profiles = tuple(_with_defaults(base.profiles[0].plugins, each) for each in _profiles(document))
     partitions = _partitions(document, "priority" if base.dialect == "kubernetes" else "application")
     if switches["shares"] != "weighted":
-        _warn_of_unused_weights(document, partitions)
+        _warn_of_unused_weights(document, partitions, switches["shares"])
     return structs.replace(base, partitions=partitions, profiles=profiles, **switches)
 
 
@@ -103,11 +104,13 @@ def _fraction(value: Value) -> float:
     return fraction
 
 
-def _warn_of_unused_weights(document: Value, partitions: tuple[PartitionConfig, ...]) -> None:
+def _warn_of_unused_weights(document: Value, partitions: tuple[PartitionConfig, ...], shares: str) -> None:
+    unused = {"proportion": "deserved has", "capacity": "weight has"}.get(shares, "weight and deserved have")
     for queue in (queue for partition in partitions for queue in partition.queues.values()):
-        if any(each.weight != 1 or each.deserved for each in (queue.settings, queue.template)):
-            document.warn(f"queue {queue.path}: weight and deserved have no effect without `shares: weighted`")
-            return
+        for each in (queue.settings, queue.template):
+            if (each.weight != 1 and shares != "proportion") or (each.deserved and shares != "capacity"):
+                document.warn(f"queue {queue.path}: {unused} no effect without `shares: weighted`")
+                return
 
 
 def _partitions(document: Value, ask_order: str) -> tuple[PartitionConfig, ...]:

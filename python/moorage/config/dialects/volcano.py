@@ -6,9 +6,19 @@ from typing import Literal
 from msgspec import structs
 
 from moorage._core import Resources
+from moorage.config.dialects.volcano_hierarchy import HIERARCHY, WEIGHTS, is_annotated
 from moorage.config.dialects.volcano_queues import DEFAULT, QueueTree
 from moorage.config.dialects.volcano_tiers import Tiers
-from moorage.config.model import Config, ProfileConfig, QueueSettings, VolcanoQueue, VolcanoSettings, open_partition
+from moorage.config.dialects.volcano_victims import victim_tiers
+from moorage.config.model import (
+    Config,
+    ProfileConfig,
+    QueueSettings,
+    VictimTiers,
+    VolcanoQueue,
+    VolcanoSettings,
+    open_partition,
+)
 from moorage.config.source import Value
 from moorage.errors import suggestion
 
@@ -46,19 +56,23 @@ def read(documents: list[Value]) -> Config | None:
             raise document.error("only volcano-scheduler.conf can share a file with Volcano's objects")
     conf = confs[0].only(*_KEYS) if confs else Value(_DEFAULT_CONF, documents[0].source)
     tiers, actions = Tiers(conf["tiers"]), _actions(conf)
-    settings = _settings(tiers, actions)
+    victims = victim_tiers(tiers, actions)
+    settings = _settings(tiers, actions, victims, has_conf=bool(confs))
     named = _by_name(queues)
     settings = structs.replace(settings, queues=tuple(_queue(name, each, settings) for name, each in named.items()))
     tree = QueueTree(settings.queues, settings)
     for name, fault in tree.faults.items():
-        raise named[name].error(fault)
+        raise named.get(name, queues[0]).error(fault)
     for group in groups:
         _check_group(group.about(f"PodGroup {group['metadata']['name'].text()}"), tree)
     return Config(
         partitions=(structs.replace(open_partition(settings.leaf), root=tree.root),),
         dialect="volcano",
         profiles=(ProfileConfig(plugins=tiers.scores()),),
-        shares="weighted",
+        shares=_shares(settings),
+        # In a tree, `capacity` sets no limit for root, and so keeps a guarantee only below a capability.
+        keep_guarantees=settings.by_weight or (settings.by_deserved and not tiers.has_capacity_hierarchy),
+        victim_tiers=victims,
         preemption="reclaim" if settings.reclaims or settings.leaf.preempt_within else "none",
         strict_budgets="pdb" in tiers,
         volcano=settings,
@@ -94,13 +108,18 @@ def _actions(conf: Value) -> set[str]:
             entry.warn(f"moorage does not act on {', '.join(arguments)} of the action {entry['name'].text()}")
     if conf["metrics"].entries():
         conf["metrics"].warn("moorage reads no metrics of nodes")
-    # moorage always evicts a gang whole or down to its minimum, so gangpreempt is preempt and gangreclaim is reclaim.
-    return {name.removeprefix("gang") for name in names}
+    return set(names)
 
 
-def _settings(tiers: Tiers, actions: set[str]) -> VolcanoSettings:
+def _shares(settings: VolcanoSettings) -> Literal["weighted", "proportion", "capacity"]:
+    if settings.by_weight == settings.by_deserved:
+        return "weighted"
+    return "proportion" if settings.by_weight else "capacity"
+
+
+def _settings(tiers: Tiers, actions: set[str], victims: VictimTiers, *, has_conf: bool) -> VolcanoSettings:
     by_weight, by_deserved = "proportion" in tiers, "capacity" in tiers
-    reclaims = "reclaim" in actions and (by_weight or by_deserved or "drf" in tiers)
+    reclaims = bool(victims.between)
     by_priority, by_share = (tiers.enables(name, "enableJobOrder") for name in ("priority", "drf"))
     sharing = tiers.arguments("deviceshare")
     return VolcanoSettings(
@@ -111,13 +130,15 @@ def _settings(tiers: Tiers, actions: set[str]) -> VolcanoSettings:
             preemption="default" if reclaims else "fence",
             preemption_delay=0,
             allows_opt_out=True,
-            preempt_within="preempt" in actions and tiers.enables("priority", "enablePreemptable"),
+            preempt_within=bool(victims.within),
         ),
         by_weight=by_weight,
         by_deserved=by_deserved,
         reclaims=reclaims,
         enqueues="enqueue" in actions,
         overcommit=_overcommit(tiers),
+        follows_hierarchy=tiers.has_drf_hierarchy or not has_conf,
+        groups_opt_out=victims.by_gang or not (victims.within or victims.between),
         gangs=tiers.enables("gang", "enableJobReady"),
         spares_critical="conformance" in tiers,
         gpu_policy=sharing["deviceshare.SchedulePolicy"].choice(_GPU_POLICIES),
@@ -152,6 +173,7 @@ def _queue(name: str, document: Value, settings: VolcanoSettings) -> VolcanoQueu
             spec[key].warn("moorage does not act on this")
     if spec["priority"].count() >= 2**31:
         raise spec["priority"].error("does not fit 32 bits")
+    annotations = document["metadata"]["annotations"]
     queue = VolcanoQueue(
         name=name,
         parent=spec["parent"].text(),
@@ -162,7 +184,11 @@ def _queue(name: str, document: Value, settings: VolcanoSettings) -> VolcanoQueu
         capability=_amounts(spec["capability"]),
         reclaimable=spec["reclaimable"].flag(default=True),
         state=document["status"]["state"].text() or "Open",
+        hierarchy=annotations[HIERARCHY].text(),
+        hierarchy_weights=annotations[WEIGHTS].text(),
     )
+    if is_annotated(queue) and not settings.follows_hierarchy:
+        annotations[HIERARCHY].warn("has no effect without enableHierarchy in the plugin drf")
     if queue.deserved and not settings.by_deserved:
         spec["deserved"].warn("has no effect without the plugin capacity")
     if queue.weight != 1 and not settings.by_weight:

@@ -7,6 +7,7 @@ from msgspec import structs
 
 from moorage._core import Resources
 from moorage.config.amounts import excess
+from moorage.config.dialects.volcano_hierarchy import place_queues
 from moorage.config.model import QueueConfig, QueueSettings, VolcanoQueue, VolcanoSettings
 from moorage.config.names import MAX_QUEUE_DEPTH, QUEUE, QUEUE_RULE
 from moorage.errors import suggestion
@@ -24,6 +25,10 @@ class QueueTree:
     def __init__(self, queues: Iterable[VolcanoQueue], settings: VolcanoSettings) -> None:
         self._settings = settings
         self._queues = {DEFAULT: VolcanoQueue(name=DEFAULT)} | {it.name: it for it in queues if it.name != ROOT}
+        self._misplaced: dict[str, str] = {}
+        if settings.follows_hierarchy:
+            placed, self._misplaced = place_queues(self._queues.values())
+            self._queues = {queue.name: queue for queue in placed}
         self._children: defaultdict[str, list[VolcanoQueue]] = defaultdict(list)
         for _, queue in sorted(self._queues.items()):
             self._children[queue.parent or ROOT].append(queue)
@@ -55,18 +60,21 @@ class QueueTree:
 
     def _build_children(self, parent: str, above: str, ceiling: Resources) -> tuple[QueueConfig, ...]:
         children_by_path: dict[str, QueueConfig] = {}
-        for queue in self._children.get(parent, ()):
-            path = f"{above}.{queue.name.replace('.', '_dot_').lower()}"
-            if fault := _amounts_fault(queue) or _name_fault(path, children_by_path):
+        children = self._children.get(parent, ())
+        guaranteed = sum((child.guarantee for child in children), Resources())
+        for queue in children:
+            label = queue.level[0] if queue.level else queue.name
+            path = f"{above}.{label.replace('.', '_dot_').lower()}"
+            if fault := self._misplaced.get(queue.name) or _amounts_fault(queue) or _name_fault(path, children_by_path):
                 self.faults[queue.name] = fault
                 continue
             if fault := next(self._admission_faults(queue, ceiling), None):
                 self.faults[queue.name] = fault
             is_leaf = not self._children.get(queue.name)
-            settings = self._settings_of(queue, is_leaf)
+            settings = self._settings_of(queue, is_leaf, _left_by_siblings(ceiling, guaranteed, queue.guarantee))
             self._paths[queue.name], self._ceilings[queue.name] = path, _tightest(ceiling, settings.max)
-            children = self._build_children(queue.name, path, self._ceilings[queue.name])
-            children_by_path[path] = QueueConfig(path=path, leaf=is_leaf, settings=settings, children=children)
+            below = self._build_children(queue.name, path, self._ceilings[queue.name])
+            children_by_path[path] = QueueConfig(path=path, leaf=is_leaf, settings=settings, children=below)
         return tuple(children_by_path.values())
 
     def _admission_faults(self, queue: VolcanoQueue, ceiling: Resources) -> Iterator[str]:
@@ -78,19 +86,19 @@ class QueueTree:
             if over := excess(promised, getattr(queue, field)) or excess(promised, _capability(queue)):
                 yield f"its children's {field} amounts add up to more than it has ({over})"
 
-    def _settings_of(self, queue: VolcanoQueue, is_leaf: bool) -> QueueSettings:
+    def _settings_of(self, queue: VolcanoQueue, is_leaf: bool, left: Resources) -> QueueSettings:
         given = self._settings
         base = given.leaf if is_leaf else QueueSettings(priority_fence=given.leaf.priority_fence)
+        weight = queue.level[1] if queue.level else (queue.weight or 1) if given.by_weight else 1
+        base = structs.replace(base, weight=weight, reclaimable=queue.reclaimable or not (is_leaf and given.reclaims))
         if not (given.by_weight or given.by_deserved):
             return base
         return structs.replace(
             base,
             guaranteed=queue.guarantee,
-            max=_capability(queue),
-            weight=(queue.weight or 1) if given.by_weight else 1,
+            max=_tightest(_capability(queue), left),
             deserved=queue.deserved if given.by_deserved else Resources(),
             priority_offset=queue.priority,
-            preemption="disabled" if is_leaf and given.reclaims and not queue.reclaimable else base.preemption,
         )
 
     def _why_detached(self, name: str) -> str:
@@ -126,8 +134,16 @@ def _name_fault(path: str, siblings: dict[str, QueueConfig]) -> str | None:
 
 
 def _capability(queue: VolcanoQueue) -> Resources:
-    """Volcano takes a capability of no CPU, or of no memory, as unlimited."""
-    return Resources({name: it for name, it in queue.capability.items() if it or name not in ("cpu", "memory")})
+    """Volcano takes a capability of no CPU, or of no memory, as unlimited, and ignores one of pods."""
+    limits = {name: it for name, it in queue.capability.items() if it or name not in ("cpu", "memory")}
+    return Resources({name: it for name, it in limits.items() if name != "pods"})
+
+
+def _left_by_siblings(ceiling: Resources, guaranteed: Resources, own: Resources) -> Resources:
+    """What a parent's capability leaves a queue, in the resources of which its siblings are guaranteed some."""
+    others = guaranteed - own
+    left = ceiling - others
+    return Resources({name: max(left[name], own[name]) for name in ceiling if others[name] > 0})
 
 
 def _tightest(one: Resources, other: Resources) -> Resources:

@@ -55,11 +55,14 @@ _SWITCHES = (
     *("enabledHyperNodeOrder", "enabledSubJobReady", "enabledSubJobPipelined", "enabledSubJobOrder"),
     "enabledHyperNodeGradient",
 )
-# Turning these switches off changes nothing: one planner chooses all victims, and it keeps gangs whole.
-_WITHOUT_EFFECT = {(name, switch) for name in ("gang", "drf") for switch in ("enablePreemptable", "enableReclaimable")}
+_VOTES = {
+    (name, switch)
+    for name in ("priority", "gang", "drf", "proportion", "capacity", "conformance", "pdb")
+    for switch in ("enablePreemptable", "enableReclaimable")
+}
 _SUPPORTED = {
     *(("drf", "enableHierarchy"), ("capacity", "enableHierarchy")),
-    *(("priority", "enableJobOrder"), ("priority", "enablePreemptable"), ("drf", "enableJobOrder")),
+    *(("priority", "enableJobOrder"), ("drf", "enableJobOrder")),
     *(("gang", "enableJobReady"), ("nodeorder", "enableNodeOrder"), ("binpack", "enableNodeOrder")),
 }
 
@@ -70,16 +73,20 @@ class Tiers:
     def __init__(self, tiers: Value) -> None:
         self._nothing = Value(None, tiers.source)
         self._plugins: dict[str, Value] = {}
+        self.names: list[list[str]] = []
+        """The plugins of each tier."""
         for tier in tiers.items():
+            self.names.append([])
             for plugin in tier.only("plugins")["plugins"].items():
                 if not (name := plugin["name"].text()):
                     raise plugin.error("a plugin needs a name")
                 self._plugins[name] = _checked(name, plugin.about(f"plugin {name}"))
-        if "drf" in self and self._plugins["drf"]["enableHierarchy"].flag():
-            hierarchy = self._plugins["drf"]["enableHierarchy"]
-            if "proportion" in self:
-                raise hierarchy.error("conflicts with the plugin proportion")
-            hierarchy.warn("moorage does not read volcano.sh/hierarchy; give each Queue a parent, and use capacity")
+                self.names[-1].append(name)
+        self.has_drf_hierarchy, self.has_capacity_hierarchy = (
+            name in self and self._plugins[name]["enableHierarchy"].flag() for name in ("drf", "capacity")
+        )
+        if self.has_drf_hierarchy and "proportion" in self:
+            raise self._plugins["drf"]["enableHierarchy"].error("conflicts with the plugin proportion")
         if "proportion" in self and "capacity" in self:
             self._plugins["capacity"].warn("conflicts with proportion in Volcano; here deserved comes before weight")
 
@@ -138,7 +145,7 @@ def _checked(name: str, plugin: Value) -> Value:
     for key, value in plugin.entries():
         if key not in ("name", "arguments", *_SWITCHES):
             value.warn(f"unknown key, which Volcano ignores too{suggestion(key, ['arguments', *_SWITCHES])}")
-        elif key in _SWITCHES and not value.flag(default=True) and (name, key) not in _SUPPORTED | _WITHOUT_EFFECT:
+        elif key in _SWITCHES and not value.flag(default=True) and (name, key) not in _SUPPORTED | _VOTES:
             value.warn("moorage cannot turn this off")
     known = (*_ARGUMENTS[name], *_binpack_keys(plugin["arguments"]).values())
     for key, value in plugin["arguments"].entries():

@@ -10,6 +10,8 @@ _MOST_NAMED = 5
 
 def undefended_guarantees(config: Config) -> Iterator[str]:
     """A sentence for each cause, naming its queues."""
+    if config.keep_guarantees:
+        return
     paths_by_cause = defaultdict(list)
     for partition in config.partitions:
         for queue in partition.queues.values():
@@ -38,7 +40,7 @@ def _cause(config: Config, partition: PartitionConfig, queue: QueueConfig) -> st
     if config.preemption == "reclaim" and config.shares == "guarantee" and leaves_have_none:
         return "only a leaf reclaims, and no leaf below has a guarantee; give them one, or use `shares: weighted`"
     others = (it for it in partition.queues.values() if it.leaf and not f"{it.path}.".startswith(f"{queue.path}."))
-    are_disabled = (it.settings.preemption == "disabled" for it in others)
+    are_disabled = (it.settings.preemption == "disabled" or not it.settings.reclaimable for it in others)
     if next(are_disabled, False) and all(are_disabled) and not any(rule.create for rule in partition.rules):
         return "every other leaf has preemption disabled"
     return None

@@ -7,6 +7,7 @@ from msgspec import field
 
 from moorage._core import Resources
 from moorage.config.dialects.volcano import GROUP
+from moorage.config.dialects.volcano_hierarchy import HIERARCHY, WEIGHTS
 from moorage.config.model import VolcanoQueue
 from moorage.kube.api.objects import NOTHING, Int32, KubeObject, Model, register
 from moorage.kube.api.specs import PodClaim, PreemptionPolicy
@@ -50,6 +51,8 @@ class QueueObject(KubeObject, frozen=True):
             capability=spec.capability,
             reclaimable=spec.reclaimable,
             state=self.status.state or "Open",
+            hierarchy=self.metadata.annotations.get(HIERARCHY, ""),
+            hierarchy_weights=self.metadata.annotations.get(WEIGHTS, ""),
         )
 
 

@@ -1,4 +1,4 @@
-"""Admits Volcano's PodGroups by their `minResources`, as its action `enqueue` does. Their pods are created then."""
+"""Admits Volcano's PodGroups by their `minResources`, as its action `enqueue` does. Only then may their pods start."""
 
 import math
 from collections import defaultdict, deque
@@ -9,8 +9,8 @@ from typing import NamedTuple
 from moorage._core import Resources
 from moorage.config.dialects.volcano_queues import DEFAULT
 from moorage.config.model import QueueConfig, VolcanoSettings
-from moorage.kube.api.batch_kinds import VolcanoGroup
-from moorage.kube.api.kinds import KubeNode, PriorityClass
+from moorage.kube.api.batch_kinds import QueueObject, VolcanoGroup
+from moorage.kube.api.kinds import KubeNode, Pod, PriorityClass
 from moorage.kube.api.objects import NOTHING
 from moorage.kube.api.store import Store
 from moorage.kube.batch.group_pods import GroupIndex, reference_to
@@ -39,7 +39,11 @@ class Admission:
         self._capacity = sum((node.allocatable for node in store.all(KubeNode)), NOTHING)
         self._verdicts: dict[str, str | None] = {each.key: "" for each in store.all(VolcanoGroup) if _waits(each)}
         """For each group whose phase is not yet an admitted one: its refusal, None if admitted, or empty if new."""
+        self.is_stale = True
+        """Whether anything has happened since the last `run` that could admit a group."""
         store.watch(KubeNode, self._node_changed, first=True)
+        store.watch(QueueObject, self._queue_changed, first=True)
+        store.watch(Pod, self._pod_changed, first=True)
         store.watch(VolcanoGroup, self._group_changed, first=True)
 
     def is_admitted(self, group: VolcanoGroup) -> bool:
@@ -51,16 +55,22 @@ class Admission:
 
     def run(self) -> list[VolcanoGroup]:
         """Admit the waiting groups that fit. Returns those whose verdict has changed."""
+        self.is_stale = False
         if all(verdict is None for verdict in self._verdicts.values()):
             return []
         budget, changed = _Budget(self._queues, self._capacity, self._index.allocated), []
         waiting: defaultdict[str, list[_Candidate]] = defaultdict(list)
         for group in self._store.all(VolcanoGroup):
             pods, queue = self._index.pods_of(reference_to(group)), group.spec.queue or DEFAULT
-            if group.status.phase == "Completed" or pods.is_foreign:
+            has_started = pods.placed >= max(group.spec.min_member, 1)
+            has_ended = has_started and not (pods.unbound or any(pods.allocated.values()))
+            if group.status.phase == "Completed" or pods.is_foreign or has_ended:
                 continue
-            if self.is_admitted(group) or pods.placed >= max(group.spec.min_member, 1):
+            if self.is_admitted(group) or has_started:
                 budget.charge(queue, _minimum(group.spec.min_resources), pods.allocated)
+                if self.refusal(group):
+                    self._verdicts[group.key] = None
+                    changed.append(group)
             else:
                 waiting[queue].append(_Candidate(self._rank(group), group))
         lines = {queue: deque(sorted(candidates)) for queue, candidates in sorted(waiting.items())}
@@ -88,9 +98,18 @@ class Admission:
         return -named.value if named else 0, created.timestamp() if created else math.inf, group.key
 
     def _node_changed(self, old: KubeNode | None, new: KubeNode | None) -> None:
-        self._capacity += (new.allocatable if new else NOTHING) - (old.allocatable if old else NOTHING)
+        before, after = (each.allocatable if each else NOTHING for each in (old, new))
+        self._capacity += after - before
+        self.is_stale |= after != before
+
+    def _queue_changed(self, _old: QueueObject | None, _new: QueueObject | None) -> None:
+        self.is_stale = True
+
+    def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        self.is_stale |= old is not None and (new is None or new.finished or new.terminating)
 
     def _group_changed(self, old: VolcanoGroup | None, new: VolcanoGroup | None) -> None:
+        self.is_stale = True
         if old is not None and (new is None or not _waits(new) or new.metadata.uid != old.metadata.uid):
             self._verdicts.pop(old.key, None)
         if new is not None and _waits(new):

@@ -4,11 +4,12 @@ from collections.abc import Iterable, Iterator
 
 from msgspec import structs
 
+from moorage.config.dialects.volcano_hierarchy import HIERARCHY, is_annotated
 from moorage.config.dialects.volcano_queues import DEFAULT, QueueTree
 from moorage.config.model import Config, QueueConfig, VolcanoSettings
 from moorage.kube.api.batch_kinds import QueueObject
 from moorage.kube.api.kinds import Pod
-from moorage.kube.batch.pod_groups import NOBODY, PodGroupInfo, QueueRequest
+from moorage.kube.batch.pod_groups import NOBODY, Gang, PodGroupInfo, QueueRequest, allows_preemption
 
 _OTHERS = "root.@others"
 _CRITICAL = ("system-cluster-critical", "system-node-critical")
@@ -46,14 +47,20 @@ class Queues:
             others = QueueConfig(path=_OTHERS, leaf=True, settings=settings.leaf)
             root = structs.replace(root, children=(*root.children, others))
         partition = structs.replace(given.partitions[0], root=root)
-        self.config = structs.replace(given, partitions=(partition,), shares="weighted")
+        self.config = structs.replace(
+            given, partitions=(partition,), shares=given.shares if given.volcano else "weighted"
+        )
 
     def route(self, pod: Pod, info: PodGroupInfo) -> PodGroupInfo:
         """Return `info` with its queue replaced by the queue's path in `config`."""
         settings, app = self._settings, info.app
         if self._has_own_tree:
             return info
+        if not (settings.groups_opt_out or info.preemptable):
+            info = info._replace(preemptable=allows_preemption(pod))
         app = app._replace(user=NOBODY, groups=(), gang=app.gang if settings.gangs or not info.for_volcano else None)
+        if self._given.volcano and settings.gangs and info.for_volcano and info.defined_by and app.gang is None:
+            app = app._replace(gang=Gang(1))
         if self._tree is None:
             return info._replace(app=app._replace(queue=None))
         if not info.for_volcano and self._given.volcano is None:
@@ -94,5 +101,7 @@ class Queues:
                 yield f"Queue {queue.name}: its affinity to node groups is not followed."
             if queue.spec.dequeue_strategy == "fifo":
                 yield f"Queue {queue.name}: later groups may pass one that waits, despite dequeueStrategy fifo."
+            if is_annotated(queue.definition) and not self._settings.follows_hierarchy:
+                yield f"Queue {queue.name}: {HIERARCHY} has no effect without enableHierarchy in the plugin drf."
             if queue.spec.deserved and not self._settings.by_deserved and queue.name != "root":
                 yield f"Queue {queue.name}: deserved has no effect without the plugin capacity."

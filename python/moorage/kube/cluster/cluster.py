@@ -13,7 +13,7 @@ from moorage.config.dialects.kube import DEFAULT_CONFIG, DEFAULT_SCHEDULER
 from moorage.config.skipping import skipped_note
 from moorage.errors import MoorageError, PluginError
 from moorage.kube.api.admission import priority_of
-from moorage.kube.api.batch_kinds import QueueObject
+from moorage.kube.api.batch_kinds import QueueObject, VolcanoGroup
 from moorage.kube.api.index import Index
 from moorage.kube.api.kinds import DisruptionBudget, KubeNode, Namespace, Pod, PriorityClass
 from moorage.kube.api.objects import KubeObject, decode
@@ -23,10 +23,10 @@ from moorage.kube.batch.card_annotations import CardAnnotations
 from moorage.kube.batch.daemons import daemon_node
 from moorage.kube.batch.durations import duration_fault
 from moorage.kube.batch.gpu_sharing import allocatable_of, assigned_gpus
-from moorage.kube.batch.group_pods import GroupIndex
+from moorage.kube.batch.group_pods import GroupIndex, reference_to
 from moorage.kube.batch.job_names import JobNames
 from moorage.kube.batch.membership import Memberships
-from moorage.kube.batch.pod_groups import GROUP_KINDS, namespace_tags
+from moorage.kube.batch.pod_groups import GROUP_KINDS, namespace_tags, volcano_group
 from moorage.kube.batch.queues import Queues
 from moorage.kube.cluster.budgets import Budgets
 from moorage.kube.cluster.extended_resources import ExtendedResourceSync
@@ -87,6 +87,8 @@ class Cluster:
         self.scheduler: Scheduler = scheduler
         self.store.use_ledger_of(scheduler._engine)
         self._pins_daemons = resolved.dialect == "yunikorn"
+        self.gates_groups = False
+        """Whether `schedule` admits Volcano's PodGroups itself, and keeps the pods of the refused ones out."""
         self._defer_queue_updates = False
         self._partition = resolved.partitions[0].name
         self._scheduler_name = scheduler_name
@@ -158,6 +160,7 @@ class Cluster:
                     on_error(each, error)
             yield
         self._extended.refresh()
+        self._admit_groups()
 
     def delete(self, old: KubeObject | Mapping[str, Any]) -> None:
         """Remove an object, if it is there."""
@@ -172,6 +175,7 @@ class Cluster:
         `seconds` and `steps` bound the call, as for `Scheduler.schedule`.
         """
         self._extended.refresh()
+        self._admit_groups()
         try:
             decisions = self.scheduler.schedule(seconds=seconds, steps=steps)
         except PluginError as error:
@@ -211,6 +215,19 @@ class Cluster:
         if self._scheduler_name is None:
             return None if first.exclusive else first
         return first if name == self._scheduler_name else None
+
+    def _admit_groups(self) -> None:
+        if self.gates_groups and self.admission.is_stale:
+            for reference in map(reference_to, self.admission.run()):
+                for pod in self.memberships.pods_naming(reference):
+                    self._sync(pod)
+                self.groups.on_change(reference)
+
+    def _refusal_of_group(self, pod: Pod) -> str | None:
+        name = volcano_group(pod) if self.gates_groups else None
+        group = self.store.get(VolcanoGroup, name, pod.namespace) if name else None
+        refusal = group and self.admission.refusal(group)
+        return f"its PodGroup is not admitted: {refusal}" if refusal else None
 
     def _note_victims(self, decisions: Iterable[Decision]) -> None:
         if self._jobs:
@@ -336,6 +353,8 @@ class Cluster:
     def _group_changed(self, old: KubeObject | None, new: KubeObject | None) -> None:
         group = new or old
         assert group is not None
+        if isinstance(new, VolcanoGroup) and new.spec.min_resources and (volcano := self.queues.config.volcano):
+            self.gates_groups = volcano.enqueues
         reference = type(group), group.namespace, group.name
         if old is not None and (new is None or new.metadata.uid != old.metadata.uid):
             self.memberships.deleted_successes.group_deleted(reference)
@@ -371,7 +390,7 @@ class Cluster:
         if not (node_name or finished):
             gated = _pre_enqueue(pod, profile, priority)
             # An assumed pod stays on its node even if its group or queue becomes unusable.
-            if not gated and (refusal := self.memberships.gated_reason(pod)):
+            if not gated and (refusal := self.memberships.gated_reason(pod) or self._refusal_of_group(pod)):
                 gated = None if self._pods.is_placed(key) else refusal
             # Another scheduler has cleared room for this pod, or is about to bind it there.
             if profile is None and not pod.terminating and (node_name := pod.status.nominated_node_name):

@@ -84,6 +84,5 @@ class GroupReader:
 
     def _read(self, pod: Pod) -> PodGroupInfo:
         info = read_group_info(pod, self._store, volcano_by_default=self._volcano_by_default)
-        if self.is_protected(pod):
-            info = info._replace(preemptable=False)
-        return self._queues.route(pod, info)
+        info = self._queues.route(pod, info)
+        return info._replace(preemptable=False) if self.is_protected(pod) else info

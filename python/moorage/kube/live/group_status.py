@@ -92,7 +92,9 @@ class GroupStatusUpdater:
             await asyncio.sleep(PASS_SECONDS)
             if self._may_admit and (start := time.monotonic()) >= admit_at:
                 self._may_admit = False
-                self._stale |= dict.fromkeys(map(reference_to, session.cluster.admission.run()))
+                # Verdicts that gate pods must come from a recorded cycle, or a replay would decide otherwise.
+                if not session.cluster.gates_groups:
+                    self._stale |= dict.fromkeys(map(reference_to, session.cluster.admission.run()))
                 admit_at = start + (time.monotonic() - start) / ADMISSION_TIME_SHARE
             self._review(session)
             due = list(islice(chain(self._new_phases, self._new_details), WRITES_PER_PASS))

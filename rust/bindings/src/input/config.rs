@@ -3,7 +3,7 @@
 use moorage_core::Engine;
 use moorage_core::config::{
     AppOrder, Config, Limit, NodeOrder, NodeOrderKind, PartitionConfig, Preemption, QueueConfig, QueuePreemption,
-    QueueSettings, Reservations, Shares, Switches,
+    QueueSettings, Reservations, Shares, Switches, Tier, VictimTiers,
 };
 use moorage_core::devices::WHOLE;
 use moorage_core::resources::{Amounts, ResourceId};
@@ -24,6 +24,12 @@ const PREEMPTIONS: [(&str, Preemption); 4] = [
     ("priority", Preemption::Priority),
     ("reclaim", Preemption::Reclaim),
 ];
+const SHARES: [(&str, Shares); 4] = [
+    ("guarantee", Shares::Guarantee),
+    ("weighted", Shares::Weighted),
+    ("proportion", Shares::Proportion),
+    ("capacity", Shares::Capacity),
+];
 
 pub fn read_config(engine: &mut Engine, config: &Bound<'_, PyAny>) -> PyResult<Config> {
     let optional_span =
@@ -38,13 +44,28 @@ pub fn read_config(engine: &mut Engine, config: &Bound<'_, PyAny>) -> PyResult<C
         hold_after: span(&config.getattr("hold_after")?, "hold_after")?,
         extra_holds_after: span(&config.getattr("extra_holds_after")?, "extra_holds_after")?,
         hold_share: config.getattr("hold_share")?.extract()?,
-        shares: choice(config, "shares", &[("guarantee", Shares::Guarantee), ("weighted", Shares::Weighted)])?,
+        shares: choice(config, "shares", &SHARES)?,
+        keep_guarantees: config.getattr("keep_guarantees")?.extract()?,
+        victim_tiers: Some(config.getattr("victim_tiers")?).filter(|it| !it.is_none()).map(read_tiers).transpose()?,
         half_life: optional_span("half_life")?,
         reject_empty_asks: choice(config, "empty_asks", &[("place", false), ("reject", true)])?,
         punctual: config.getattr("punctual")?.extract()?,
         cluster_quota: config.getattr("cluster_quota")?.extract()?,
     };
     Ok(Config { partitions: each(config, "partitions", |partition| read_partition(engine, partition))?, switches })
+}
+
+fn read_tiers(tiers: Bound<'_, PyAny>) -> PyResult<VictimTiers> {
+    let read = |tier: &Bound<'_, PyAny>| {
+        Ok(Tier {
+            lower_priority: tier.contains("lower_priority")?,
+            spare_member: tier.contains("spare_member")?,
+            above_share: tier.contains("above_share")?,
+            larger_share: tier.contains("larger_share")?,
+        })
+    };
+    let by_gang = tiers.getattr("by_gang")?.extract()?;
+    Ok(VictimTiers { within: each(&tiers, "within", read)?, between: each(&tiers, "between", read)?, by_gang })
 }
 
 fn read_partition(engine: &mut Engine, partition: &Bound<'_, PyAny>) -> PyResult<PartitionConfig> {
@@ -87,6 +108,7 @@ pub fn read_queue_settings(engine: &mut Engine, settings: &Bound<'_, PyAny>) -> 
         priority_fence: settings.getattr("priority_fence")?.extract()?,
         preemption: choice(settings, "preemption", &[("default", Allowed), ("fence", Fence), ("disabled", Disabled)])?,
         preempt_within: settings.getattr("preempt_within")?.extract()?,
+        reclaimable: settings.getattr("reclaimable")?.extract()?,
         allows_opt_out: settings.getattr("allows_opt_out")?.extract()?,
         min_runtime: span(&settings.getattr("min_runtime")?, "preemption.minruntime")?,
         weight: settings.getattr("weight")?.extract()?,

@@ -4,6 +4,7 @@
 //! `PreemptionState` and `Outbox` keep their fields private to their own modules, so only the methods written there
 //! can change them. Every change that may unblock an ask is reported through `Engine::notify`.
 
+mod allotments;
 mod api;
 mod cycle;
 mod earmarks;

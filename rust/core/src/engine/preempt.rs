@@ -58,7 +58,7 @@ impl PreemptionState {
             // No plan is made for an ask that outranks nothing, so a new lowest priority matters.
             ClusterEvent::WorkStarted(priority) => state.allocated_priorities.lowest().is_none_or(|it| priority < it),
             // What each queue deserves depends on what the others want.
-            ClusterEvent::DemandChanged => state.switches.shares == Shares::Weighted,
+            ClusterEvent::DemandChanged => matches!(state.switches.shares, Shares::Weighted | Shares::Proportion),
             // Recovered work may take quota that was earmarked, a gang's spare members may be evicted alone, and a
             // preemptor may take over the earmark of an ask that it outranks.
             ClusterEvent::WorkRecovered | ClusterEvent::MembersChanged | ClusterEvent::EarmarkMade => true,
@@ -205,6 +205,7 @@ impl Engine {
         let ask = &state.asks[member.ask];
         let is_ordinary = !self.ranker.is_full_scan()
             && !state.pipeline.orders_victims
+            && !state.switches.compares_applications()
             && member.signature.is_signed(state)
             && state.app_of(member.ask).gang.is_none()
             && state.excesses(member.ask).all(|it| matches!(it.quota, Quota::Queue(_)))
@@ -328,8 +329,11 @@ impl Engine {
                 let (state, lead) = (&self.state, layout[0].0);
                 let victims: Vec<_> =
                     victims.into_iter().filter(|&it| state.asks[it].status == Status::Running).collect();
+                let is_beyond = rules.reclaims() && rules.passes_its_share(state, &group.least_total(state));
                 let mut reclaimed = victims.iter().filter(|&&victim| rules.is_reclaimed(state, victim));
-                if reclaimed.any(|&victim| state.app_of(lead).was_evicted || rules.is_disputed(state, victim)) {
+                if reclaimed
+                    .any(|&victim| state.app_of(lead).was_evicted || is_beyond || rules.is_disputed(state, victim))
+                {
                     self.preemption.protected_from_reclaim.extend(layout.iter().map(|&(ask, _)| ask));
                 }
                 for victim in victims {

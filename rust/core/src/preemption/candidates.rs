@@ -8,6 +8,7 @@ use smallvec::SmallVec;
 use super::Rules;
 use super::losses::{Losses, Spent, WholeGang, Work, gang_of, lost};
 use super::rules::Encroachment;
+use super::tiers::LeafOrder;
 use crate::host::Rank;
 use crate::prelude::*;
 
@@ -21,12 +22,17 @@ pub(super) struct Candidate {
     pub rank: Rank,
     encroachment: Encroachment,
     has_opted_out: bool,
+    /// Under `VictimTiers::by_gang`, spare members go first whatever their priority.
+    is_deferred: bool,
+    leaf: LeafOrder,
     pub priority: i32,
     /// How far its member priority is above the lowest in its application.
     pub seniority: i64,
     /// False for a gang's spare member.
     ends_job: bool,
     size: Work,
+    /// Under `VictimTiers::by_gang`, the oldest of equal jobs ends first.
+    job: u64,
     pub newness: Newness,
     pub ask: AskId,
     pub work: Work,
@@ -49,21 +55,22 @@ pub(super) enum Preference {
 /// Lists and orders one preemptor's candidates. It is valid for as long as the state does not change.
 pub(super) struct Candidates<'a> {
     pub rules: &'a Rules,
+    pub ask: AskId,
     /// What the victims of the preemptor's earlier members have used of each budget.
     pub spent: &'a Spent,
     gangs: FxHashMap<AppId, WholeGang>,
 }
 
 impl<'a> Candidates<'a> {
-    pub fn new(rules: &'a Rules, spent: &'a Spent) -> Self {
-        Self { rules, spent, gangs: FxHashMap::default() }
+    pub fn new(rules: &'a Rules, ask: AskId, spent: &'a Spent) -> Self {
+        Self { rules, ask, spent, gangs: FxHashMap::default() }
     }
 
-    /// Those of `work` that `ask` may take, in no order.
-    pub fn among(&mut self, host: &mut dyn Host, state: &State, ask: AskId, work: &[AskId]) -> Answer<Vec<Candidate>> {
+    /// Those of `work` that the ask may take, in no order.
+    pub fn among(&mut self, host: &mut dyn Host, state: &State, work: &[AskId]) -> Answer<Vec<Candidate>> {
         let (rules, mut candidates) = (self.rules, Vec::with_capacity(work.len()));
         for &id in work.iter().filter(|&&id| rules.may_take(state, id)) {
-            let rank = if state.pipeline.orders_victims { host.order_victim(state, ask, id)? } else { None };
+            let rank = if state.pipeline.orders_victims { host.order_victim(state, self.ask, id)? } else { None };
             if let Some(app) = gang_of(state, id) {
                 self.gangs.entry(app).or_insert_with(|| WholeGang::new(state, rules, app));
             }
@@ -81,6 +88,9 @@ impl<'a> Candidates<'a> {
             rank,
             encroachment: Encroachment::None,
             has_opted_out: self.rules.has_opted_out(victim),
+            is_deferred: false,
+            leaf: LeafOrder::default(),
+            job: 0,
             priority: victim.options.priority,
             seniority: victim.options.member_priority.and_then(above_lowest).unwrap_or(0),
             ends_job: true,
@@ -129,6 +139,10 @@ impl<'a> Candidates<'a> {
         preference: Preference,
         lacking: Option<&[ResourceId]>,
     ) -> Vec<Candidate> {
+        let tiers = state.switches.victim_tiers.as_ref();
+        if tiers.is_some() {
+            candidates.iter_mut().for_each(|candidate| candidate.leaf = self.leaf_order(state, candidate.ask));
+        }
         if preference != Preference::Newest {
             let sign = if preference == Preference::Largest { -1.0 } else { 1.0 };
             candidates.iter_mut().for_each(|candidate| candidate.size = candidate.work * sign);
@@ -137,6 +151,9 @@ impl<'a> Candidates<'a> {
         if !self.gangs.is_empty() {
             self.mark_gangs(state, &mut candidates);
             candidates.sort_unstable();
+        }
+        if let Some(tiers) = tiers {
+            self.order_as_volcano(state, tiers.by_gang, &mut candidates);
         }
         if lacking.is_some_and(|lacking| self.mark_encroachments(state, &mut candidates, lacking)) {
             candidates.sort_unstable();
@@ -159,6 +176,19 @@ impl<'a> Candidates<'a> {
                 losses.add_spare(state, candidate.ask);
             }
         }
+    }
+
+    fn order_as_volcano(&self, state: &State, by_gang: bool, candidates: &mut [Candidate]) {
+        for candidate in candidates.iter_mut() {
+            let breaks_gang = self.whole_gang(state, candidate).is_some();
+            if by_gang && candidate.ends_job {
+                (candidate.is_deferred, candidate.job) = (true, state.app_of(candidate.ask).arrival);
+                candidate.size = if breaks_gang { candidate.size } else { candidate.work };
+            } else if !(by_gang || breaks_gang) {
+                (candidate.ends_job, candidate.size) = (false, self.app_order(state, candidate.ask));
+            }
+        }
+        candidates.sort_unstable();
     }
 
     fn whole_gang(&self, state: &State, candidate: &Candidate) -> Option<&WholeGang> {

@@ -26,7 +26,7 @@ pub(super) struct CostTable {
 impl KnownCosts {
     /// The table for this preemptor, unless costs depend on more than a table can track.
     pub(super) fn table(&mut self, state: &State, rules: &Rules, ask: AskId, spent: &Spent) -> Option<&mut CostTable> {
-        if !spent.is_empty() || state.pipeline.orders_victims {
+        if !spent.is_empty() || state.pipeline.orders_victims || state.switches.victim_tiers.is_some() {
             return None;
         }
         let table = self.0.entry(rules.pricing_key(state, ask), MAX_TABLES);

@@ -80,6 +80,8 @@ pub(super) fn spend(spent: &mut Spent, victim: &Ask, times: i64) {
 pub(super) struct Losses {
     by_leaf: SmallVec<[(QueueId, Totals); 2]>,
     budgets: Spent,
+    /// Only if `Switches::compares_applications`.
+    by_app: FxHashMap<AppId, Totals>,
     /// Each gang that has spare members, as it would be without those that are lost.
     shrunk: FxHashMap<AppId, Gang>,
 }
@@ -95,12 +97,20 @@ impl Losses {
         let lost = &mut self.by_leaf[index].1;
         let Some(gang) = gang else {
             lost.add(state.asks[victim].charge(), times);
+            if state.switches.compares_applications() {
+                self.by_app.entry(state.asks[victim].owner()).or_default().add(state.asks[victim].charge(), times);
+            }
             return spend(&mut self.budgets, &state.asks[victim], times);
         };
         gang.charge.iter().for_each(|(resource, amount)| lost.add_one(resource, amount * i128::from(times)));
         for (budget, count) in &gang.budgets {
             *self.budgets.entry(budget.clone()).or_default() += count * times;
         }
+    }
+
+    /// What an application loses with single members.
+    pub fn of_app(&self, app: AppId, resource: ResourceId) -> i128 {
+        self.by_app.get(&app).map_or(0, |lost| lost.get(resource))
     }
 
     /// What the queue would still use.

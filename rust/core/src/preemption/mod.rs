@@ -10,6 +10,7 @@ mod rules;
 mod search;
 mod selection;
 mod sites;
+mod tiers;
 mod yunikorn;
 
 pub use evictable::{EvictableRoom, RoomBound};

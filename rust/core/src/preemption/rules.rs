@@ -7,7 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::losses::{Losses, Work};
 use crate::ask::SharedDemand;
-use crate::config::{Preemption, QueuePreemption};
+use crate::config::{Preemption, QueuePreemption, Shares, Tier, VictimTiers};
 use crate::prelude::*;
 use crate::resources::to_float;
 
@@ -53,7 +53,7 @@ pub(super) enum Encroachment {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Protection {
     OptedOut,
-    /// Its leaf's `preemption.policy` is `disabled`.
+    /// Its leaf's `preemption.policy` is `disabled`, or its leaf is not reclaimable.
     Disabled,
     /// It becomes evictable at this time.
     MinRuntime(Time),
@@ -117,10 +117,13 @@ impl Rules {
         if !(self.reclaims || state.switches.priority_across) {
             return;
         }
+        let ignores_shares = has_tier(state, |tiers| &tiers.between, |tier| !tier.above_share);
         let borrows = |&id: &QueueId| {
             let (queue, entitled) = (&state.queues[id], self.entitlement(state, id));
             let is_above = |(resource, used): (ResourceId, i128)| used > entitled.or_zero(resource).into();
-            id != self.leaf && queue.leaf && (entitled.is_empty() || queue.allocated.iter().any(is_above))
+            id != self.leaf
+                && queue.leaf
+                && (ignores_shares || entitled.is_empty() || queue.allocated.iter().any(is_above))
         };
         let is_in_use = |&id: &QueueId| !state.queues[id].allocated_apps.is_empty();
         self.borrowers = state.queues.subtree(self.top).into_iter().filter(is_in_use).filter(borrows).collect();
@@ -138,13 +141,20 @@ impl Rules {
             .for_each(|ask| totals.entry(state.leaf_of(ask)).or_default().add(state.asks[ask].charge(), 1));
         totals.retain(|&leaf, total| {
             let entitled = self.entitlement(state, leaf);
-            !entitled.is_empty() && entitled.iter().all(|(resource, amount)| total.get(resource) <= amount.into())
+            let is_within = |(resource, amount): (ResourceId, i64)| total.get(resource) <= amount.into();
+            match follows_capacity(state) {
+                true => entitled.iter().filter(|&(resource, _)| total.get(resource) > 0).any(is_within),
+                false => !entitled.is_empty() && entitled.iter().all(is_within),
+            }
         });
         self.protected_from_reclaim = protected.filter(|&ask| totals.contains_key(&state.leaf_of(ask))).collect();
     }
 
     pub fn may_have_victims(&self, state: &State) -> bool {
-        let anyone_is_lower = state.allocated_priorities.lowest().is_some_and(|lowest| lowest < self.priority);
+        let anyone_is_lower = state
+            .allocated_priorities
+            .lowest()
+            .is_some_and(|lowest| lowest < self.priority || (lowest == self.priority && takes_peers(state)));
         let priority_counts = self.priority_crosses(state) || state.queues[self.leaf].settings.preempt_within;
         (self.reclaims && !self.borrowers.is_empty()) || (anyone_is_lower && priority_counts)
     }
@@ -161,12 +171,32 @@ impl Rules {
     ///
     /// `yielding` is earmarked for the leaf's pending asks, but would be given up.
     pub fn overdraft(&self, state: &State, more: &Totals, yielding: &Totals) -> Option<(ResourceId, i128)> {
+        // Under `capacity` it is enough to stay within the share in any one resource.
+        if follows_capacity(state) && self.excesses(state, more, yielding).any(|(_, excess)| excess <= 0) {
+            return None;
+        }
+        let unshared = more.iter().next().filter(|_| follows_capacity(state));
+        self.excesses(state, more, yielding).find(|&(_, excess)| excess > 0).or(unshared)
+    }
+
+    /// Whether `more` would take the asking leaf past its entitlement in anything, so that it could lose the room again.
+    pub fn passes_its_share(&self, state: &State, more: &Totals) -> bool {
+        follows_capacity(state) && self.excesses(state, more, &Totals::default()).any(|(_, excess)| excess > 0)
+    }
+
+    /// How far above its entitlement the asking leaf would be, in each resource that counts.
+    fn excesses<'a>(
+        &'a self,
+        state: &'a State,
+        more: &'a Totals,
+        yielding: &'a Totals,
+    ) -> impl Iterator<Item = (ResourceId, i128)> + 'a {
         let queue = &state.queues[self.leaf];
-        // A share by weight names every resource, so only those that are asked for count.
-        let counts = |&(resource, _): &(ResourceId, i64)| self.deserved.is_none() || more.get(resource) > 0;
-        self.entitlement(state, self.leaf).iter().filter(counts).find_map(|(it, entitled)| {
+        // A share may name every resource, so only those that are asked for count.
+        let counts = move |&(it, _): &(ResourceId, i64)| state.switches.shares == Shares::Guarantee || more.get(it) > 0;
+        self.entitlement(state, self.leaf).iter().filter(counts).map(move |(it, entitled)| {
             let used = queue.allocated.get(it) - queue.preempted.get(it) + queue.earmarked.get(it) - yielding.get(it);
-            Some((it, used + more.get(it) - i128::from(entitled))).filter(|&(_, excess)| excess > 0)
+            (it, used + more.get(it) - i128::from(entitled))
         })
     }
 
@@ -185,7 +215,7 @@ impl Rules {
     }
 
     /// Whether the other ask is of lower priority, and in a queue where that counts.
-    fn outranks(&self, state: &State, other: AskId) -> bool {
+    pub(super) fn outranks(&self, state: &State, other: AskId) -> bool {
         let leaf = state.leaf_of(other);
         let priority_counts = || match self.priority_crosses(state) {
             true => state.queues.path(leaf).any(|queue| queue == self.top),
@@ -297,15 +327,18 @@ impl Rules {
             (victim.status == Status::Running || victim.is(LedgerState::Releasing)) && self.outranks(state, id)
         } else {
             let is_borrower = self.borrowers.binary_search(&leaf).is_ok();
+            let is_peer = || leaf == self.leaf && victim.options.priority == self.priority && takes_peers(state);
             victim.status == Status::Running
-                && ((is_borrower && self.reclaims) || ((is_borrower || leaf == self.leaf) && self.outranks(state, id)))
+                && ((is_borrower && self.reclaims)
+                    || is_peer()
+                    || ((is_borrower || leaf == self.leaf) && self.outranks(state, id)))
         }
     }
 
     fn standing_protection(&self, state: &State, id: AskId) -> Option<Protection> {
         let (victim, leaf) = (&state.asks[id], &state.queues[state.leaf_of(id)].settings);
         let is_owed = || victim.options.allow_reclaim && self.reclaims && self.is_reclaimed(state, id);
-        if leaf.preemption == QueuePreemption::Disabled {
+        if leaf.preemption == QueuePreemption::Disabled || (!leaf.reclaimable && self.is_reclaimed(state, id)) {
             Some(Protection::Disabled)
         } else {
             (self.has_opted_out(victim) && (leaf.allows_opt_out || !is_owed())).then_some(Protection::OptedOut)
@@ -339,15 +372,29 @@ impl Rules {
         lacking.iter().any(|&resource| is_above(resource) && (is_named(resource) || is_beyond_guarantee))
     }
 
-    /// Priority alone never takes a queue below its guarantee, or that queue would reclaim the room at once.
+    /// Volcano's test of a borrower: its leaf is above its share in something that the victim uses, or has none of it.
+    pub(super) fn is_above_in_any(&self, state: &State, victim: AskId, losses: &Losses) -> bool {
+        let (leaf, charge) = (state.leaf_of(victim), state.asks[victim].charge());
+        let mut named = self.entitlement(state, leaf).iter().filter(|&(it, _)| charge.get(it).is_some()).peekable();
+        named.peek().is_none() || named.any(|(resource, share)| losses.use_of(state, leaf, resource) > share.into())
+    }
+
+    /// Priority alone never takes a queue below its guarantee, or that queue would reclaim the room at once. Nor does
+    /// Volcano's `capacity`.
     pub(super) fn respects_guarantees(
         &self,
         state: &State,
+        tier: Tier,
         victim: AskId,
         lost: impl Fn(ResourceId) -> i128,
         lacking: &[ResourceId],
         losses: &Losses,
     ) -> bool {
+        if tier.above_share && follows_capacity(state) {
+            let leaf = state.leaf_of(victim);
+            let mut guaranteed = state.queues[leaf].settings.guaranteed.iter();
+            return guaranteed.all(|(it, amount)| losses.use_of(state, leaf, it) - lost(it) >= amount.into());
+        }
         self.reclaims || self.encroachment(state, victim, lost, lacking, losses) == Encroachment::None
     }
 
@@ -395,7 +442,24 @@ impl Rules {
     }
 
     fn entitlement<'a>(&'a self, state: &'a State, queue: QueueId) -> &'a Amounts {
+        if state.switches.has_allotted_shares() {
+            return &state.queues[queue].allotment.share;
+        }
         let deserved = self.deserved.as_ref().and_then(|deserved| deserved.get(&queue));
         deserved.unwrap_or(&state.queues[queue].settings.guaranteed)
     }
+}
+
+/// Whether victims are chosen as by Volcano's plugin `capacity`.
+fn follows_capacity(state: &State) -> bool {
+    state.switches.shares == Shares::Capacity && state.switches.victim_tiers.is_some()
+}
+
+/// Whether work of the preemptor's own priority and leaf may be a victim.
+fn takes_peers(state: &State) -> bool {
+    has_tier(state, |tiers| &tiers.within, |tier| !tier.lower_priority)
+}
+
+fn has_tier(state: &State, list: fn(&VictimTiers) -> &Vec<Tier>, is_such: fn(&Tier) -> bool) -> bool {
+    state.switches.victim_tiers.as_ref().is_some_and(|tiers| list(tiers).iter().any(is_such))
 }

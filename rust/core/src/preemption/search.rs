@@ -101,8 +101,8 @@ impl<'a> VictimFinder<'a> {
                 trial.queues.subtree(top).into_iter().flat_map(|queue| trial.queues[queue].allocated_apps.values());
             let mut work: Vec<_> = apps.flat_map(|&app| &trial.apps[app].asks).copied().collect();
             work.retain(|&it| trial.asks[it].placement.is_some() && trial.asks[it].charge().get(resource).is_some());
-            let mut candidates = Candidates::new(self.rules, &self.spent);
-            let listed = candidates.among(host, trial, ask, &work)?;
+            let mut candidates = Candidates::new(self.rules, ask, &self.spent);
+            let listed = candidates.among(host, trial, &work)?;
             let selection = candidates.select(&mut FullQuota::new(trial, excess), listed, Effort::Thorough)?;
             let Some((_, victims)) = selection.map(asks_of) else { return Ok(false) };
             self.evict(trial, victims);
@@ -166,7 +166,8 @@ impl<'a> VictimFinder<'a> {
         }
         let may_use_ledger = self.bound.is_some() && !placer.host.has_predicate();
         let is_static = attempt.has_only_static_filters(state);
-        let (mut candidates, mut options) = (Candidates::new(self.rules, &self.spent), Vec::with_capacity(nodes.len()));
+        let (mut candidates, mut options) =
+            (Candidates::new(self.rules, attempt.ask, &self.spent), Vec::with_capacity(nodes.len()));
         let mut table = may_use_ledger.then(|| known.table(state, self.rules, attempt.ask, &self.spent)).flatten();
         for node in nodes {
             let cost = if may_use_ledger && (is_static || attempt.admits_whatever_leaves(state, node)) {
@@ -186,7 +187,14 @@ impl<'a> VictimFinder<'a> {
         attempt: &Attempt,
         node: NodeId,
     ) -> Answer<Option<(Cost, Victims)>> {
-        victims_on_trial(&mut Candidates::new(self.rules, &self.spent), placer, state, attempt, node, Effort::Thorough)
+        victims_on_trial(
+            &mut Candidates::new(self.rules, attempt.ask, &self.spent),
+            placer,
+            state,
+            attempt,
+            node,
+            Effort::Thorough,
+        )
     }
 
     /// Remove victims for the rest of the trial.
@@ -210,7 +218,7 @@ fn price_on_a_copy(
     let cost = match table.as_ref().and_then(|table| table.get(state, node)) {
         Some(known) => known,
         None => {
-            let listed = candidates.among(placer.host, state, attempt.ask, &state.nodes[node].work)?;
+            let listed = candidates.among(placer.host, state, &state.nodes[node].work)?;
             let mut copy = LedgerCopy::new(state, &attempt.signature.demand, node);
             let cost = candidates.select(&mut copy, listed, Effort::Estimate)?.map(|(cost, _)| cost);
             table.into_iter().for_each(|table| table.insert(state, node, cost.clone()));
@@ -230,7 +238,7 @@ fn victims_on_trial(
     node: NodeId,
     effort: Effort,
 ) -> Answer<Option<(Cost, Victims)>> {
-    let listed = candidates.among(placer.host, state, attempt.ask, &state.nodes[node].work)?;
+    let listed = candidates.among(placer.host, state, &state.nodes[node].work)?;
     if !state.nodes[node].ledger.fits_when_empty(&attempt.signature.demand) {
         return Ok(None);
     }

@@ -8,6 +8,7 @@ use super::candidates::{Candidate, Candidates, Newness, Preference};
 use super::losses::{Losses, WholeGang, Work, gang_of, lost, priority_term};
 use super::rules::Encroachment;
 use super::sites::Site;
+use super::tiers::Deciding;
 use crate::host::Rank;
 use crate::prelude::*;
 
@@ -19,6 +20,7 @@ const MOST_HOURS_COUNTED: f64 = 3.0;
 pub(super) struct Cost {
     broken_budgets: i64,
     rank: Rank,
+    tiers: (usize, usize),
     encroachment: Encroachment,
     has_opted_out: bool,
     top_priority: Option<i32>,
@@ -82,6 +84,7 @@ impl Candidates<'_> {
         let (state, Some(first)) = (site.state(), listed.first()) else { return Ok(None) };
         let is_unlike = |it: &Candidate| state.asks[it.ask].demand != state.asks[first.ask].demand;
         if self.rules.by_priority_alone
+            || state.switches.victim_tiers.is_some()
             || !listed.iter().any(|it| is_unlike(it) || self.gang_of(state, it.ask).is_some())
         {
             return self.select_in_order(site, listed, Preference::Newest);
@@ -112,14 +115,16 @@ impl Candidates<'_> {
         preference: Preference,
     ) -> Answer<Option<Selection<'_>>> {
         let lacking = if self.rules.by_priority_alone { SmallVec::new() } else { site.lacking() };
+        let deciding = self.deciding(site.state(), &candidates, &lacking);
         // No victim can cut into a guarantee unless all of them together would.
         let lacking = Some(&lacking[..]).filter(|lacking| self.might_encroach(site.state(), &candidates, lacking));
         let mut candidates = self.in_order(site.state(), candidates, preference, lacking);
         loop {
-            let (taken, passed_over) = self.take_enough(site, &candidates)?;
+            let (taken, passed_over) = self.take_enough(site, &candidates, deciding)?;
             if site.fits()? {
                 let needed = reprieve(site, taken)?;
-                return Ok(Some((self.cost(site.state(), &needed, lacking), needed)));
+                let cost = Cost { tiers: deciding.places, ..self.cost(site.state(), &needed, lacking) };
+                return Ok(Some((cost, needed)));
             }
             let state = site.state();
             let Some(small) = self.in_the_way(state, &taken, &passed_over) else { return Ok(None) };
@@ -130,7 +135,12 @@ impl Candidates<'_> {
     }
 
     /// Returns the victims, and the candidates that could not be taken after those before them.
-    fn take_enough(&self, site: &mut impl Site, candidates: &[Candidate]) -> Answer<(Vec<Victim<'_>>, Vec<AskId>)> {
+    fn take_enough(
+        &self,
+        site: &mut impl Site,
+        candidates: &[Candidate],
+        deciding: Deciding,
+    ) -> Answer<(Vec<Victim<'_>>, Vec<AskId>)> {
         let (mut taken, mut passed_over, mut losses) = (Vec::<Victim>::new(), Vec::new(), Losses::default());
         let mut broken = SmallVec::<[AppId; 4]>::new();
         // kube-scheduler asks its filters once every candidate is gone.
@@ -149,7 +159,7 @@ impl Candidates<'_> {
             let spares: Vec<_> =
                 gang.iter().flat_map(|_| taken.iter().filter(|it| is_fellow(it)).map(|it| it.asks[0])).collect();
             if gang.is_some_and(|gang| !gang.may_be_taken)
-                || (keeps_count && !self.count_if_allowed(site, &mut losses, ask, gang, &spares))
+                || (keeps_count && !self.count_if_allowed(site, deciding, &mut losses, ask, gang, &spares))
             {
                 passed_over.push(ask);
                 continue;
@@ -173,17 +183,19 @@ impl Candidates<'_> {
     fn count_if_allowed(
         &self,
         site: &impl Site,
+        deciding: Deciding,
         losses: &mut Losses,
         ask: AskId,
         gang: Option<&WholeGang>,
         spares: &[AskId],
     ) -> bool {
         let (state, lacking) = (site.state(), site.lacking());
-        if !self.rules.is_borrowed(state, ask, &lacking, losses) {
+        let tier = self.tier_of(state, deciding, ask);
+        if !self.meets(state, tier, ask, gang, &lacking, losses) {
             return false;
         }
         spares.iter().for_each(|&spare| losses.add(state, spare, None, -1));
-        let is_allowed = self.rules.respects_guarantees(state, ask, lost(state, ask, gang), &lacking, losses)
+        let is_allowed = self.rules.respects_guarantees(state, tier, ask, lost(state, ask, gang), &lacking, losses)
             && !(state.switches.strict_budgets && losses.budgets_broken_by(state, self.spent, ask, gang) > 0);
         match is_allowed {
             true => losses.add(state, ask, gang, 1),

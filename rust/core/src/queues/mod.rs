@@ -1,6 +1,7 @@
 //! The queue trees, and what adds up along them.
 
 mod accounts;
+mod bounds;
 mod order;
 mod priorities;
 mod shares;
@@ -10,6 +11,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use rustc_hash::FxHashMap;
 
 pub use accounts::{Account, Accounts, Principal};
+pub use bounds::Allotment;
 pub use order::QueueKey;
 pub use priorities::Priorities;
 
@@ -59,6 +61,7 @@ pub struct Queue {
     pub held: Totals,
     /// `allocated` by resource, averaged over the past with a half-life.
     pub remembered: Vec<f64>,
+    pub allotment: Allotment,
     pub slots: u64,
     /// The highest pending priority of each child or application.
     pub below: Priorities,
@@ -131,6 +134,7 @@ impl Queues {
             earmarked: Totals::default(),
             held: Totals::default(),
             remembered: Vec::new(),
+            allotment: Allotment::default(),
             slots: 0,
             below: Priorities::default(),
             key: QueueKey::default(),

@@ -5,6 +5,7 @@ use std::cmp::Reverse;
 use ordered_float::OrderedFloat;
 use smallvec::{SmallVec, smallvec};
 
+use super::shares::deserves_anything;
 use crate::prelude::*;
 
 /// Lower goes first, and paths settle ties. The parent's settings say which of the two priority fields is set.
@@ -14,8 +15,8 @@ pub struct QueueKey {
     /// Whether it has all that it is guaranteed, and its share.
     share: (bool, OrderedFloat<f64>),
     priority_last: Reverse<i32>,
-    /// By resource name, since "more pending" alone is only a partial order.
-    pending: Reverse<SmallVec<[i64; 4]>>,
+    /// What is pending, by resource name; or under Volcano's shares, whether it deserves anything.
+    tie_break: Reverse<SmallVec<[i64; 4]>>,
 }
 
 impl State {
@@ -26,15 +27,16 @@ impl State {
         };
         let priority = queue.priority().unwrap_or(i32::MIN);
         let (first, last) = if parent.settings.priority_first { (priority, 0) } else { (0, priority) };
-        let mut pending: SmallVec<_> = smallvec![0; self.names.alphabetical().len()];
-        for (amount, &resource) in pending.iter_mut().zip(self.names.alphabetical()) {
-            *amount = i64::try_from(queue.pending.get(resource)).unwrap_or(i64::MAX);
-        }
+        let amount = |&resource| i64::try_from(queue.pending.get(resource)).unwrap_or(i64::MAX);
+        let tie_break = match self.switches.has_allotted_shares() {
+            true => smallvec![deserves_anything(queue).into()],
+            false => self.names.alphabetical().iter().map(amount).collect(),
+        };
         QueueKey {
             priority_first: Reverse(first),
             share: self.standing(id),
             priority_last: Reverse(last),
-            pending: Reverse(pending),
+            tie_break: Reverse(tie_break),
         }
     }
 }

@@ -11,7 +11,7 @@ use crate::resources::to_float;
 
 impl State {
     /// Lower is served first: whether it has all that it is guaranteed, then its share.
-    pub(super) fn standing(&self, id: QueueId) -> (bool, OrderedFloat<f64>) {
+    pub(crate) fn standing(&self, id: QueueId) -> (bool, OrderedFloat<f64>) {
         let queue = &self.queues[id];
         let (settings, cluster) = (&queue.settings, &self.partitions[queue.partition].capacity);
         let cluster = |resource| Some(to_float(cluster.get(resource))).filter(|&total| total > 0.0);
@@ -21,6 +21,13 @@ impl State {
                 |resource| self.queues.path(id).find_map(|above| stated(&self.queues[above].settings.max, resource));
             let base = |it| stated(&settings.guaranteed, it).or_else(|| max(it)).or_else(|| cluster(it));
             return (true, self.largest_fraction(queue, base).into());
+        }
+        if self.switches.has_allotted_shares() {
+            let share = &queue.allotment.share;
+            let base = |resource| stated(share, resource).filter(|&it| it > 0.0);
+            // A queue that deserves nothing is served as one that has just what it deserves.
+            let deserves_nothing = self.switches.shares == Shares::Capacity && !deserves_anything(queue);
+            return (true, if deserves_nothing { 1.0 } else { self.largest_fraction(queue, base) }.into());
         }
         for earmarked in [&settings.guaranteed, &settings.deserved].into_iter().filter(|it| !it.is_empty()) {
             let share = self.largest_fraction(queue, |resource| stated(earmarked, resource).filter(|&it| it > 0.0));
@@ -84,6 +91,10 @@ impl State {
         }
         deserved
     }
+}
+
+pub(super) fn deserves_anything(queue: &Queue) -> bool {
+    queue.allotment.share.iter().any(|(_, amount)| amount > 0)
 }
 
 /// A queue's part of one resource lies between `least` and `most`, and in between goes by weight.

@@ -48,9 +48,29 @@ impl State {
         }
     }
 
+    /// What a queue may use for now, if its share or others' guarantees allow less than its maximum.
+    #[inline]
+    pub fn bound(&self, quota: Quota, resource: ResourceId) -> Option<i128> {
+        let Quota::Queue(queue) = quota else { return None };
+        let bound = i128::from(self.queues[queue].allotment.bound.get(resource)?);
+        self.maximum(quota, resource).is_none_or(|maximum| bound < maximum).then_some(bound)
+    }
+
+    /// The lower of its bound and its maximum.
+    #[inline]
+    pub fn allowed(&self, quota: Quota, resource: ResourceId) -> Option<i128> {
+        self.bound(quota, resource).or_else(|| self.maximum(quota, resource))
+    }
+
+    /// Whether `total` is more than the bound of one of the application's queues.
+    pub fn is_over_a_bound(&self, app: AppId, total: &Totals) -> bool {
+        self.quotas(app)
+            .any(|quota| total.iter().any(|(it, amount)| self.bound(quota, it).is_some_and(|most| amount > most)))
+    }
+
     #[inline]
     pub fn headroom(&self, quota: Quota, resource: ResourceId) -> Option<i128> {
-        let maximum = self.maximum(quota, resource)?;
+        let maximum = self.allowed(quota, resource)?;
         let (used, earmarked) = match quota {
             Quota::Account(account) => (&self.accounts[account].used, &self.accounts[account].earmarked),
             Quota::Queue(queue) => (&self.queues[queue].allocated, &self.queues[queue].earmarked),
@@ -74,7 +94,8 @@ impl State {
             Quota::Account(account) => !self.accounts[account].max.is_empty(),
             Quota::Queue(queue) => {
                 let queue = &self.queues[queue];
-                !queue.settings.max.is_empty() || (queue.parent.is_none() && self.switches.cluster_quota)
+                !(queue.settings.max.is_empty() && queue.allotment.bound.is_empty())
+                    || (queue.parent.is_none() && self.switches.cluster_quota)
             }
         }
     }

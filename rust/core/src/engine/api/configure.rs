@@ -35,6 +35,7 @@ impl Engine {
         config.partitions.into_iter().for_each(|partition| self.apply_partition(partition));
         self.state.queues.invalidate_order();
         self.reopen_accounts();
+        self.allot();
         let has_new_plugins = pipeline.map(|pipeline| self.apply_pipeline(pipeline)).is_some();
         self.configure_planning(has_new_plugins);
         for app in self.state.apps.ids() {

@@ -107,6 +107,7 @@ impl Engine {
             }
             Status::Running | Status::Leaving { .. } => return Ok(Vec::new()),
         }
+        self.refresh_allotments();
         if let Some(until) = self.backoff_until(ask) {
             let message = format!("set aside until {} s, after a plugin's fault or a refusal", until.as_seconds());
             return Ok(vec![Blocker::new(Cause::Backoff, None, message)]);
@@ -194,6 +195,7 @@ impl Engine {
     /// Sign the ask and the rest of its gang, as the next cycle would.
     pub(crate) fn sign_app_of(&mut self, host: &mut dyn Host, ask: AskId) -> Answer<()> {
         self.absorb_invalidations(host);
+        self.refresh_allotments();
         self.requeue_changed_gangs();
         self.pending_gang_members(ask).into_iter().try_for_each(|ask| self.sign(host, ask))
     }
@@ -235,11 +237,19 @@ impl Engine {
     }
 
     fn excess_blocker(&self, Excess { quota, resource, shortfall }: Excess) -> Blocker {
-        let maximum = quantity::format(self.state.maximum(quota, resource).unwrap_or(0), resource.unit());
+        let bound = self.state.bound(quota, resource);
+        let most = quantity::format(self.state.allowed(quota, resource).unwrap_or(0), resource.unit());
         let excess = self.describe(resource, shortfall);
-        let blocker = self.quota_blocker(Cause::MaxResources, quota, |principal| {
-            format!("{principal} would pass its max of {maximum} by {excess}")
-        });
+        let blocker = match (quota, bound) {
+            (Quota::Queue(queue), Some(_)) => {
+                let path = &self.state.queues[queue].path;
+                let message = format!("queue {path} would pass the {most} that other queues leave it by {excess}");
+                Blocker::new(Cause::Share, Some(path), message)
+            }
+            _ => self.quota_blocker(Cause::MaxResources, quota, |principal| {
+                format!("{principal} would pass its max of {most} by {excess}")
+            }),
+        };
         Blocker { shortfall: Some((resource, shortfall)), ..blocker }
     }
 

@@ -39,12 +39,13 @@ impl Engine {
         let options = &self.state.asks[id].options;
         let preempts_by_the_clock =
             || self.state.switches.preemption == Preemption::Yunikorn && !self.is_retry_suspended(id);
+        let preempts_for_its_app = || self.is_member(id) || self.state.switches.compares_applications();
         options.required_node().is_some()
             || options.nominated_node().is_some()
             || self.has_post_filter(id)
             || self.needs_layout(id)
             || self.retry_state(id).is_some_and(|retry| !retry.excluded.is_empty())
-            || (self.may_preempt(id) && (preempts_by_the_clock() || self.state.app_of(id).gang.is_some()))
+            || (self.may_preempt(id) && (preempts_by_the_clock() || preempts_for_its_app()))
     }
 
     /// The ask's class in each pass, or `None` for a pass that it takes no part in.
@@ -103,7 +104,7 @@ impl Engine {
             Preemption::Reclaim => {
                 let by_priority = leaf.preempt_within || state.switches.priority_across;
                 let has_grounds =
-                    by_priority || !leaf.guaranteed.is_empty() || state.switches.shares == Shares::Weighted;
+                    by_priority || !leaf.guaranteed.is_empty() || state.switches.shares != Shares::Guarantee;
                 has_grounds.then_some(waited)
             }
             Preemption::Yunikorn => {

@@ -17,6 +17,8 @@ pub(crate) enum ClusterEvent<'a> {
     CapacityChanged,
     /// A quota has more headroom in these resources.
     HeadroomGrew(Quota, &'a Amounts),
+    /// A queue's share, or what others' guarantees leave it, has changed. It was these amounts.
+    BoundChanged(Quota, &'a Amounts),
     /// This ask is no longer charged to its quotas.
     Refunded(AskId),
     /// A quota runs one application fewer.
@@ -69,6 +71,13 @@ impl Engine {
                 (self.queue.capacity_changed, self.queue.resizes) = (true, self.queue.resizes + 1)
             }
             ClusterEvent::HeadroomGrew(quota, resources) => self.headroom_grew(quota, resources),
+            ClusterEvent::BoundChanged(quota, resources) => {
+                self.headroom_grew(quota, resources);
+                // A gang that is short of quota waits for any work to end.
+                self.wake(RequeueEvent::Freed);
+                self.wake(RequeueEvent::HoldEnded);
+                self.earmarks.retry_blocked_backfill();
+            }
             ClusterEvent::Refunded(ask) => self.refunded(ask),
             ClusterEvent::SlotFreed(quota) => self.wake(RequeueEvent::Slot(quota)),
             ClusterEvent::AppChanged(app) => {

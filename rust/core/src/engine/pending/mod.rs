@@ -252,6 +252,7 @@ impl Engine {
     }
 
     pub(crate) fn refresh_order(&mut self, host: &mut dyn Host) -> Answer<()> {
+        self.refresh_allotments();
         if std::mem::take(&mut self.queue.capacity_changed) {
             self.wake_hold_candidates();
             let by_share = self.state.queues.iter().filter(|(_, queue)| queue.settings.app_order == AppOrder::Drf);

@@ -70,7 +70,7 @@ impl Engine {
         };
         let is_unfiltered = !state.pipeline.has_filters()
             || self.job(job).asks.iter().all(|&ask| self.signature(ask).is_some_and(skips_filters));
-        let is_limited = |quota| demand.charge.iter().any(|(resource, _)| state.maximum(quota, resource).is_some());
+        let is_limited = |quota| demand.charge.iter().any(|(resource, _)| state.allowed(quota, resource).is_some());
         is_uniform
             && is_unfiltered
             && !host.has_predicate()

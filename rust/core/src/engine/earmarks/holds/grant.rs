@@ -85,12 +85,15 @@ impl Engine {
         let fills = |quota| {
             total
                 .iter()
-                .any(|(it, amount)| state.maximum(quota, it).is_some_and(|max| amount * PARTS_OF_A_QUOTA >= max))
+                .any(|(it, amount)| state.allowed(quota, it).is_some_and(|max| amount * PARTS_OF_A_QUOTA >= max))
         };
         if !is_large {
             block.events.push(RequeueEvent::Smaller(partition));
         }
-        if !(is_large || short.is_some_and(fills)) || state.over_maximum(app, &total).is_some() {
+        // A change of bound can make the group large for its queue, or small enough.
+        block.events.extend((short.is_some() && state.switches.has_allotments()).then_some(RequeueEvent::HoldEnded));
+        let is_too_large = state.over_maximum(app, &total).is_some() || state.is_over_a_bound(app, &total);
+        if !(is_large || short.is_some_and(fills)) || is_too_large {
             return Ok(None);
         }
         if self.earmarks.was_abandoned(self.owner_to_be(lead)) {
@@ -171,8 +174,10 @@ impl Engine {
 
     fn outranks_hold(&self, ask: AskId, owner: EarmarkOwner) -> bool {
         let (state, holder) = (&self.state, self.earmarks.asks_of(owner)[0]);
+        // Against its highest member, so that two gangs of mixed priorities cannot outrank each other.
+        let of_gang = state.app_of(holder).priorities.highest().filter(|_| self.awaits_gang(holder));
         state.leaf_of(ask) == state.leaf_of(holder)
-            && state.asks[ask].options.priority > state.asks[holder].options.priority
+            && state.asks[ask].options.priority > of_gang.unwrap_or(state.asks[holder].options.priority)
     }
 
     /// Whether a hold of this kind for the ask may take the nodes of `other`. No two holds give way to each other.

@@ -1,0 +1,92 @@
+//! Volcano's way of choosing victims: on each node, the first tier of conditions that some work meets decides.
+
+use std::cmp::Reverse;
+
+use ordered_float::OrderedFloat;
+
+use super::candidates::{Candidate, Candidates};
+use super::losses::{Losses, WholeGang, Work, lost};
+use crate::config::{AppOrder, Tier};
+use crate::prelude::*;
+
+/// The tiers that decide at one site.
+#[derive(Clone, Copy)]
+pub(super) struct Deciding {
+    within: Tier,
+    between: Tier,
+    /// Their places in the configuration. Victims of an earlier tier are preferred.
+    pub places: (usize, usize),
+}
+
+/// Lower gives victims first: a leaf near the preemptor's in the tree, then of low priority, then with a high share.
+pub(super) type LeafOrder = (Reverse<usize>, i32, Reverse<OrderedFloat<f64>>);
+
+impl Candidates<'_> {
+    pub fn deciding(&self, state: &State, candidates: &[Candidate], lacking: &[ResourceId]) -> Deciding {
+        let Some(tiers) = &state.switches.victim_tiers else {
+            let between = Tier { above_share: true, ..Tier::default() };
+            return Deciding { within: Tier::default(), between, places: (0, 0) };
+        };
+        let first = |tiers: &[Tier], is_reclaimed: bool| {
+            let mut losses = Losses::default();
+            let mut is_met = |tier: Tier| {
+                candidates.iter().filter(|it| self.rules.is_reclaimed(state, it.ask) == is_reclaimed).any(|it| {
+                    let gang = self.broken_gang(state, &mut losses, it.ask);
+                    self.meets(state, tier, it.ask, gang, lacking, &losses)
+                })
+            };
+            let place = tiers.iter().position(|&tier| is_met(tier)).unwrap_or(0);
+            (tiers.get(place).copied().unwrap_or_default(), place)
+        };
+        let (within, between) = (first(&tiers.within, false), first(&tiers.between, true));
+        Deciding { within: within.0, between: between.0, places: (within.1, between.1) }
+    }
+
+    pub fn tier_of(&self, state: &State, deciding: Deciding, victim: AskId) -> Tier {
+        if self.rules.is_reclaimed(state, victim) { deciding.between } else { deciding.within }
+    }
+
+    /// Whether the tier lets the victim go after `losses`, with the `gang` that it would break.
+    pub fn meets(
+        &self,
+        state: &State,
+        tier: Tier,
+        victim: AskId,
+        gang: Option<&WholeGang>,
+        lacking: &[ResourceId],
+        losses: &Losses,
+    ) -> bool {
+        let is_above_share = || match state.switches.victim_tiers {
+            Some(_) => self.rules.is_above_in_any(state, victim, losses),
+            None => self.rules.is_borrowed(state, victim, lacking, losses),
+        };
+        (!tier.lower_priority || self.rules.outranks(state, victim))
+            && (!tier.spare_member || (gang.is_none() && self.gang_of(state, victim).is_some()))
+            && (!tier.above_share || is_above_share())
+            && (!tier.larger_share || (gang.is_none() && self.keeps_larger_share(state, victim, losses)))
+    }
+
+    /// Whether the victim's application would still have as large a dominant share as the preemptor's then has.
+    fn keeps_larger_share(&self, state: &State, victim: AskId, losses: &Losses) -> bool {
+        let (app, own) = (state.asks[victim].owner(), lost(state, victim, None));
+        let left =
+            state.apps[app].allocated.total.iter().map(|(it, used)| (it, used - losses.of_app(app, it) - own(it)));
+        let mut ours = state.app_of(self.ask).allocated.total.clone();
+        ours.add(state.asks[self.ask].charge(), 1);
+        app != self.rules.app() && self.rules.work_in(state, left) >= self.rules.work_in(state, ours.iter())
+    }
+
+    pub fn leaf_order(&self, state: &State, victim: AskId) -> LeafOrder {
+        let (leaf, ours) = (state.leaf_of(victim), state.leaf_of(self.ask));
+        let shared = state.queues.path(leaf).filter(|&queue| state.queues.path(ours).any(|it| it == queue)).count();
+        (Reverse(shared), state.queues[leaf].settings.priority_offset, Reverse(state.standing(leaf).1))
+    }
+
+    /// Lower goes first: victims come from the application that its leaf would serve last.
+    pub fn app_order(&self, state: &State, victim: AskId) -> Work {
+        match state.queues[state.leaf_of(victim)].settings.app_order {
+            AppOrder::Drf => -self.rules.work_in(state, state.app_of(victim).allocated.total.iter()),
+            _ => Work::default(),
+        }
+    }
+}
