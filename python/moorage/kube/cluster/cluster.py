@@ -41,6 +41,8 @@ from moorage.scheduler import Scheduler
 
 _LOAD_BATCH = 500
 """How many objects `Cluster.load` applies between two pauses."""
+_NEVER_OUTRANKED = 2**31 - 1
+"""The priority of another scheduler's pod in a queue, since preemption by priority ignores a pod's opting out."""
 
 
 class Cluster:
@@ -410,7 +412,7 @@ class Cluster:
                 pod=pod,
                 membership=membership,
                 profile=profile.name if profile else None,
-                priority=value if of_group is None else of_group,
+                priority=_NEVER_OUTRANKED if is_charged else value if of_group is None else of_group,
                 may_preempt=may_preempt and profile is not None and profile.preempt and (not info or info.may_preempt),
                 unchecked=() if node_name or profile is None else profile.unchecked(pod),
                 budgets=self._budgets.covering(pod),
