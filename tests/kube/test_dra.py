@@ -4,6 +4,7 @@ import msgspec
 import pytest
 
 from moorage import InputError, kube
+from moorage.kube.storage.dra.extended import request_mappings
 from tests.kube.build import ZONE, cluster_of, decide, kube_config, node, pod
 from tests.kube.build_claims import (
     DRIVER,
@@ -303,6 +304,22 @@ def test_init_containers_use_the_devices_of_the_others():
     (choice,) = cluster.choices("default/p").devices
     assert [(each.container, each.request.wanted) for each in choice.backed] == [("main", 2), ("warm", 1)]
     assert choice.backed[0].wish is choice.backed[0].request
+
+
+def test_an_init_container_borrows_no_device_of_a_sidecar_that_already_runs():
+    init = [
+        {"name": "proxy", "restartPolicy": "Always", "resources": {"limits": {EXTENDED: 1}}},
+        {"name": "warm", "resources": {"limits": {EXTENDED: 3}}},
+    ]
+    waiting = asking(pod("p", initContainers=init), {EXTENDED: 1})
+    cluster = cluster_of(node("n1"), device_class(extendedResourceName=EXTENDED), devices("n1", 4), waiting)
+    assert decide(cluster) == {"p": "n1"}
+    (choice,) = cluster.choices("default/p").devices
+    got = {}
+    for each in request_mappings(cluster.store.get(kube.Pod, "p", "default"), choice.backed):
+        own = {it.device for it in choice.allocation.devices.results if it.request == each["requestName"]}
+        got.setdefault(each["containerName"], set()).update(own)
+    assert got == {"proxy": {"d0"}, "warm": {"d1", "d2", "d3"}, "main": {"d1"}}
 
 
 def test_replicas_with_claims_of_their_own_share_a_ranking():

@@ -172,8 +172,10 @@ impl ClaimLedger {
             let Some(key) = &claim.key else { continue };
             let choices = self.assumed.get_mut(key).expect("only claims that were entered are removed");
             let place = choices.iter().position(|it| Arc::ptr_eq(&it.claim, claim)).expect("and so is this choice");
-            choices[place].holders.retain(|&mut holder| holder != ask);
-            if choices[place].holders.is_empty() {
+            // A running ask that a plan lays out again on trial holds its claim twice.
+            let holders = &mut choices[place].holders;
+            holders.swap_remove(holders.iter().rposition(|&holder| holder == ask).expect("and so is this holder"));
+            if holders.is_empty() {
                 choices.remove(place);
                 if choices.is_empty() {
                     self.assumed.remove(key);

@@ -12,7 +12,7 @@ import msgspec
 from moorage.kube.api.kinds import Pod
 from moorage.kube.api.objects import KubeObject
 from moorage.kube.api.store import Store
-from moorage.kube.live.api import MERGE_PATCH, NOT_FOUND, ApiError, Json, parse, permanent_error, timestamp
+from moorage.kube.live.api import CONFLICT, MERGE_PATCH, NOT_FOUND, ApiError, Json, parse, permanent_error, timestamp
 from moorage.kube.live.informer import ApiResource
 from moorage.kube.live.logs import log
 from moorage.kube.live.protobuf import PROTOBUF, field, merged
@@ -40,7 +40,7 @@ class DeviceClaims:
         self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         """By pod, so that its claims are not taken back while they are written."""
         self._swept: set[tuple[str, str]] = set()
-        """The UIDs of waiting pods, each with a claim that is known not to be reserved for it."""
+        """The UIDs of waiting pods, each with a claim that is not reserved for it or cannot be taken back."""
 
     async def reserve(self, ref: PodRef, choices: Iterable[DeviceChoice], is_wanted: Callable[[], bool]) -> None:
         async with self._turn(ref), self._writer:
@@ -101,6 +101,8 @@ class DeviceClaims:
                     await self._patch(key, claim, {"status": {"reservedFor": others} | freed})
                 self._swept.add((ref.uid, key))
         except ApiError as error:
+            if not (error.retryable or error.status == CONFLICT):
+                self._swept.add((ref.uid, key))
             log("warning", "a claim stays reserved", claim=key, pod=ref.key, error=error)
 
     async def _reserve(self, pod: Pod, key: str, claim: Json, choice: DeviceChoice) -> None:
