@@ -216,7 +216,7 @@ class Blocker:
     """One thing that keeps an ask waiting; `str()` gives it as a sentence."""
 
     def __new__(cls, kind: str, name: str | None, message: str, detail: str | None = None) -> Self: ...
-    kind: Final[Literal["queue", "limit", "gang", "nodes", "share", "permit", "plan", "fault"]]
+    kind: Final[Literal["queue", "limit", "gang", "nodes", "share", "preemption", "permit", "plan", "fault"]]
     cause: Final[str]
     detail: Final[str | None]
     name: Final[str | None]
@@ -234,6 +234,7 @@ class Verdict:
     plugin: Final[str | None]
     reason: Final[str | None]
     early: Final[bool]
+    held_for: Final[str | None]
     def __deepcopy__(self, _memo: object) -> Self: ...
 
 @final

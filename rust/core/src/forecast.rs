@@ -20,6 +20,8 @@ pub fn end_of(state: &State, ask: AskId, unknown: Time) -> Option<Time> {
     let (ask, soon) = (&state.asks[ask], state.now + Time::TICK);
     match ask.ledger_state()? {
         LedgerState::Releasing => Some(soon),
+        // This is a victim that has not left within `release_timeout`.
+        LedgerState::Allocated if ask.status != Status::Running => Some(unknown.max(soon)),
         LedgerState::Allocated | LedgerState::Occupied => {
             Some(ask.expected_end().filter(|&end| state.now < end + LONGEST_OVERRUN).unwrap_or(unknown).max(soon))
         }

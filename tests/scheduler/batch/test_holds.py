@@ -129,7 +129,7 @@ def test_what_waited_behind_a_hold_gets_its_turn_when_the_hold_runs_out():
     scheduler.ask("big", "default", FOUR, **OLD)
     scheduler.ask("small", "default", ONE)
     assert started(scheduler) == {}
-    assert reasons(scheduler, "small") == ["1 of 1 nodes have room, but it is promised to other asks"]
+    assert reasons(scheduler, "small") == ["1 of 1 nodes have room, but it is held for big"]
     scheduler.advance(600)
     assert (started(scheduler), held(scheduler)) == ({"small": "n1"}, {"n1": ["big"]})
 

@@ -64,13 +64,41 @@ case("insufficient", "nodes")(lambda: asking(busy(), TWO))
 case("filter", "nodes", "no licence")(lambda: asking(cluster(plugins=refuses("filter"))))
 case("refused", "nodes", "no licence")(lambda: asking(cluster(plugins=refuses("reserve"))))
 case("held", "nodes")(lambda: asking(busy(hold_share=1), FOUR, created=-100))
-case("earmarked", "nodes")(lambda: asking(after_a_cycle(asking(busy(hold_share=1), FOUR, key="old", created=-100))))
+case("earmarked", "nodes", "hold")(lambda: asking(after_a_cycle(asking(busy(), FOUR, key="old", created=-100))))
+case("gang_earmarked", "gang", "old")(
+    lambda: gang(after_a_cycle(asking(busy(cores=2), FOUR, key="old", created=-100)), resources=ONE)
+)
 case("reserved", "nodes")(
     lambda: asking(after_a_cycle(asking(busy(reservations="node"), FOUR, key="old", created=-100)))
 )
 case("releasing", "nodes")(lambda: asking(busy(preemption="priority"), FOUR, **PREEMPTOR))
 case("plan", "plan")(lambda: asking(cluster(plugins=[IdlePlan])))
 case("share", "share")(lambda: asking(busy(queue("a", guaranteed=1), queue("b"), app="b"), TWO, "a", **PREEMPTOR))
+
+
+def reclaiming(theirs=None, **victim):
+    """An ask within its guarantee, for whose room a borrower would have to leave."""
+    scheduler = cluster(queue("a", guaranteed=4), queue("b", properties=theirs))
+    run(scheduler, "b", borrower={"resources": FOUR, **victim})
+    return asking(scheduler, TWO, "a", allow_preempt_other=True)
+
+
+case("preemption_delay", "preemption")(reclaiming)
+case("min_runtime", "preemption")(lambda: reclaiming({"preemption.minruntime": "10m"}))
+case("protected", "preemption", "opted_out")(lambda: reclaiming(allow_preempt_self=False))
+case("protected", "preemption", "disabled")(lambda: reclaiming({"preemption.policy": "disabled"}))
+
+
+@case("gang_search_limit", "gang")
+def _():
+    """Members of even sizes add up to the nodes' room, which is odd, and only trying every layout shows that."""
+    scheduler = cluster(nodes=[101 + 2 * number for number in range(12)])
+    sizes = [20 + 2 * number for number in range(26)]
+    sizes += [(total := 12 * 112 - 2 - sum(sizes)) // 4 * 2, total - total // 4 * 2]
+    scheduler.add_app("k", gang=len(sizes))
+    for index, size in enumerate(sizes):
+        scheduler.ask(f"k{index}", "k", {"cpu": size})
+    return scheduler
 
 
 @case("max_applications", "queue")

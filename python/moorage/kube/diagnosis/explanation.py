@@ -9,7 +9,7 @@ from typing import Any
 
 from msgspec import Struct, structs
 
-from moorage._core import Resources, Verdict
+from moorage._core import Blocker, Resources, Verdict
 from moorage._util.memory import collector_paused
 from moorage.config import ConfigSource
 from moorage.config.dialects.kube import DEFAULT_SCHEDULER
@@ -216,7 +216,7 @@ def _explain(cluster: Cluster, pod: Pod) -> Explanation:
     key, scheduler, profile = pod.key, cluster.scheduler, cluster.profile_of(pod)
     if (gated := cluster.gated_reason(key)) or profile is None:
         return Explanation(pod=key, message=gated)
-    blockers = [str(each) for each in scheduler.why_pending(key) if each.kind != "nodes"]
+    blockers = [str(each) for each in scheduler.why_pending(key) if is_beyond_verdicts(each)]
     if scheduler.find(key).state != "pending":
         return Explanation(pod=key, blockers=blockers)
     scores = {node: {name: _as_int(it) for name, it in row.items()} for node, row in scheduler.scores(key).items()}
@@ -236,6 +236,11 @@ def _explain(cluster: Cluster, pod: Pod) -> Explanation:
     )
 
 
+def is_beyond_verdicts(blocker: Blocker) -> bool:
+    """Whether a blocker says something that kube-scheduler's sentence about the nodes does not."""
+    return blocker.kind != "nodes" or blocker.cause in ("held", "refused")
+
+
 def why_no_node(cluster: Cluster, pod: Pod) -> tuple[str | None, bool]:
     """A pending pod's `Explanation.message` alone, and whether the pod is refused before any node is looked at."""
     if (profile := cluster.profile_of(pod)) is None or cluster.scheduler.scores(pod.key):
@@ -253,10 +258,13 @@ def _refusals(
     named = None if required is None else named_nodes(required)
     reasons, shortfalls = {}, {}
     for verdict in sorted(verdicts, key=lambda verdict: verdict.node):
+        has_room = verdict.held_for or not verdict.shortfall
         if named is not None and verdict.node not in named and not verdict.early:
             reasons[verdict.node] = [NOT_NAMED]
-        elif verdict.reason is not None and (verdict.early or verdict.plugin in before_fit or not verdict.shortfall):
+        elif verdict.reason is not None and (verdict.early or verdict.plugin in before_fit or has_room):
             reasons[verdict.node] = verdict.reason.split("\n")
+        elif verdict.held_for:
+            reasons[verdict.node] = [f"node(s) are held for {verdict.held_for}"]
         elif verdict.shortfall:
             lacking = shortfalls[verdict.node] = _lacking(pod, verdict.shortfall)
             reasons[verdict.node] = ["Too many pods" if name == "pods" else f"Insufficient {name}" for name in lacking]

@@ -12,7 +12,7 @@ from msgspec.json import Decoder
 from moorage._core import Ask, Blocker
 from moorage.errors import MoorageError
 from moorage.kube.api.kinds import Pod
-from moorage.kube.diagnosis.explanation import equivalence_key
+from moorage.kube.diagnosis.explanation import equivalence_key, is_beyond_verdicts
 from moorage.kube.live.api import CONFLICT, NOT_FOUND, ApiError, Json, timestamp
 from moorage.kube.live.logs import log
 from moorage.kube.live.writer import MAX_MESSAGE, PodRef, Writer
@@ -31,7 +31,7 @@ CHURN_SECONDS = 60.0
 """How long other pods may come and go before a pod that lacks a node is diagnosed again."""
 MAX_AGE_SECONDS = 300.0
 
-_GANG_LACKS_NODES = ("gang_filtered", "gang_too_large", "gang_room")
+_GANG_LACKS_NODES = ("gang_filtered", "gang_too_large", "gang_room", "gang_search_limit")
 
 
 class Condition(NamedTuple):
@@ -214,16 +214,16 @@ class StatusUpdater:
             return Condition(WAITING, summary, ask.node or "")
         if any(each.kind == "fault" for each in blockers):
             return Condition(ERROR, error or "set aside for a while after a fault")
-        parts = [str(each) for each in blockers if each.kind != "nodes"]
+        parts = [str(each) for each in blockers if is_beyond_verdicts(each)]
         # A PreFilter refusal, as for a claim that does not exist, would apply to a new node too.
-        helps = not is_early and all(map(self._more_nodes_help, blockers))
+        helps = not is_early and all(map(self._more_nodes_help, blockers)) and not _lacks_only_held_room(blockers)
         return Condition(UNSCHEDULABLE if helps else WAITING, "; ".join(filter(None, [*parts, message])) or summary)
 
     def _more_nodes_help(self, blocker: Blocker) -> bool:
         if blocker.kind == "queue":  # With `cluster_quota`, the root queue's maximum is the sum of the nodes.
             return self._cluster_quota and blocker.name == "root" and blocker.resource is not None
-        # A `share` blocker only keeps the pod from evicting others, so it could still use a new node.
-        return blocker.kind in ("nodes", "share") or blocker.cause in _GANG_LACKS_NODES
+        # The kinds `share` and `preemption` only keep the pod from evicting others, so it could still use a new node.
+        return blocker.kind in ("nodes", "share", "preemption") or blocker.cause in _GANG_LACKS_NODES
 
     async def _write(self, key: str, known: _UnboundPod, wanted: Condition) -> None:
         pod, version = PodRef(key, known.uid), known.version
@@ -243,6 +243,12 @@ class StatusUpdater:
         known.written = wanted
         if wanted.reason != ERROR:  # Whoever reported the error has already sent an event.
             self._writer.event(pod, "FailedScheduling", wanted.message)
+
+
+def _lacks_only_held_room(blockers: list[Blocker]) -> bool:
+    """Whether the cluster has the room, and holds it for another job. Nodes are to be added for that job, if at all."""
+    is_held = any(each.cause == "earmarked" and each.detail == "hold" for each in blockers)
+    return is_held and not any(each.cause in _GANG_LACKS_NODES for each in blockers)
 
 
 def _is_in_gang(session: ClusterSession, pod: Pod) -> bool:

@@ -114,13 +114,11 @@ def replacing(scheduler: Scheduler) -> set[str]:
 
 
 def check_nothing_placeable(scheduler: Scheduler) -> None:
-    """After a full-scan cycle every pending ask has a blocker, unless a `reserve` hook refused its application."""
-    pending = scheduler.pending()
-    refused = {ask.app for ask in pending if scheduler.refusals(ask.key)}
-    for ask in pending:
+    """After a full-scan cycle every pending ask has a blocker."""
+    for ask in scheduler.pending():
         # `why_pending` runs filters even for an ask that a quota blocks, so a hook may fail here but not in the cycle.
         with suppress(PluginError):
-            require(scheduler.why_pending(ask.key) or ask.app in refused, f"{ask.key} waits, but nothing blocks it")
+            require(scheduler.why_pending(ask.key), f"{ask.key} waits, but nothing blocks it")
 
 
 def ledger_of(scheduler: Scheduler) -> dict[str, object]:

@@ -232,6 +232,8 @@ pub struct Verdict {
     reason: Option<String>,
     /// Whether the refusal came before any node was looked at.
     early: bool,
+    /// Whom the room that it lacks is held for: an ask's key, or `gang` and an application's id.
+    held_for: Option<String>,
 }
 
 impl Verdict {
@@ -241,7 +243,14 @@ impl Verdict {
             .map(|(it, reason)| (state.pipeline.plugin(it).name.to_string(), reason.to_string()))
             .unzip();
         let shortfall = Py::new(py, Resources::named(&state.names, verdict.shortfalls.into_iter()))?;
-        Ok(Self { node: state.nodes[verdict.node].name.to_string(), shortfall, plugin, reason, early: verdict.early })
+        Ok(Self {
+            node: state.nodes[verdict.node].name.to_string(),
+            shortfall,
+            plugin,
+            reason,
+            early: verdict.early,
+            held_for: verdict.held_for.map(|it| it.to_string()),
+        })
     }
 }
 

@@ -155,7 +155,7 @@ impl Engine {
         self.base_rules(group.lead(), 0).overdraft_without_holds(&self.state, &group.least_total(&self.state))
     }
 
-    fn rules_for(&mut self, group: &Group) -> Rules {
+    pub(crate) fn rules_for(&mut self, group: &Group) -> Rules {
         let priority = group.asks().map(|ask| self.state.asks[ask].options.priority).fold(i32::MAX, i32::min);
         self.rules_to_start(group.lead(), priority, |state| group.least_total(state))
     }

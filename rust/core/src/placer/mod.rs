@@ -73,6 +73,19 @@ impl Finder for FreeRoom {
     }
 }
 
+/// Takes the room that nodes have free, whatever the quotas allow.
+pub struct FreeNodes;
+
+impl Finder for FreeNodes {
+    fn find(&mut self, placer: &mut Placer, trial: &mut Transaction, it: &Attempt, scope: Scope) -> Answer<Search> {
+        placer.search(trial, it, scope)
+    }
+
+    fn makes_room(&self) -> bool {
+        false
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Purpose {
     /// What is found is allocated at once.

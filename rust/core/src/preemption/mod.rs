@@ -16,7 +16,7 @@ mod yunikorn;
 pub use evictable::{EvictableRoom, RoomBound};
 pub use known_costs::KnownCosts;
 pub use reprieve::{propose, refine};
-pub use rules::{Deserved, Rules};
+pub use rules::{Deserved, Protection, Rules};
 pub use yunikorn::YunikornPreemptor;
 
 use crate::arena::{AskId, NodeId};

@@ -306,6 +306,11 @@ impl Attempt {
         self.refusal_among(self.cached.filters.union(self.uncached.filters), state, host, node)
     }
 
+    /// Whether a static filter refuses the node, so that nothing that happens to its work can help.
+    pub fn is_refused_for_good(&self, state: &State, host: &mut dyn Host, node: NodeId) -> Answer<bool> {
+        Ok(self.refusal_of(state, host, node)?.is_some_and(|it| state.pipeline.plugin(it.plugin).is_static))
+    }
+
     fn refusal_among(
         &self,
         filters: PluginMask,

@@ -83,7 +83,7 @@ impl Earmarks {
 }
 
 impl Engine {
-    fn owner(&self, ask: AskId) -> Option<EarmarkOwner> {
+    pub(crate) fn owner(&self, ask: AskId) -> Option<EarmarkOwner> {
         let candidates = [EarmarkOwner::Ask(ask), EarmarkOwner::Gang(self.state.asks[ask].owner())];
         candidates.into_iter().find(|owner| self.earmarks.by_owner.contains_key(owner))
     }

@@ -1,12 +1,22 @@
-//! The part of `why_pending` that is about gangs, shares and earmarks.
+//! The part of `why_pending` that is about gangs and pipelined asks.
 
-use crate::config::Preemption;
+use std::collections::BTreeSet;
+
 use crate::engine::{Blocker, Cause, Engine};
 use crate::gang::MemberCounts;
-use crate::placer::{FreeRoom, Group, HoldFinder, Placer};
+use crate::placer::{Finder, FreeNodes, FreeRoom, Group, HoldFinder, Layout, Placer};
 use crate::prelude::*;
 use crate::ranking::RetryOn;
+use crate::state::{Excess, Quota};
 use crate::transaction::Transaction;
+
+/// What came of one search for a layout.
+struct Tried {
+    layout: Option<Layout>,
+    was_blocked_by_quota: bool,
+    is_filtered: bool,
+    hit_search_limit: bool,
+}
 
 impl Engine {
     /// The blocker of an ask that has a node and waits only for work to leave it.
@@ -24,20 +34,23 @@ impl Engine {
     }
 
     /// Why the ask's gang cannot start, or cannot grow within its domain.
-    pub(crate) fn gang_blocker(&mut self, host: &mut dyn Host, ask: AskId) -> Answer<Option<Blocker>> {
+    pub(crate) fn gang_blockers(&mut self, host: &mut dyn Host, ask: AskId) -> Answer<Vec<Blocker>> {
         if !self.awaits_gang(ask) && !self.keeps_to_a_domain(ask) {
-            return Ok(None);
+            return Ok(Vec::new());
         }
-        let problem = match self.group_to_explain(host, ask)? {
-            Ok(group) => self.what_stops(host, &group)?,
-            Err(absent) => Some((Cause::MissingMembers, describe_absent(&absent))),
-        };
+        match self.group_to_explain(host, ask)? {
+            Ok(group) => self.without_own_earmark(ask, |engine| engine.what_stops(host, &group)),
+            Err(absent) => Ok(vec![self.gang_blocker(ask, Cause::MissingMembers, &describe_absent(&absent))]),
+        }
+    }
+
+    fn gang_blocker(&self, ask: AskId, cause: Cause, problem: &str) -> Blocker {
         let name = &self.state.app_of(ask).spec.name;
-        Ok(problem.map(|(cause, problem)| Blocker::new(cause, Some(name), format!("gang {name} {problem}"))))
+        Blocker::new(cause, Some(name), format!("gang {name} {problem}"))
     }
 
     /// Like `group_of`, but safe during a plan, whose changes the pending queue does not have and must not be given.
-    fn group_to_explain(&mut self, host: &mut dyn Host, ask: AskId) -> Answer<Result<Group, MemberCounts>> {
+    pub(super) fn group_to_explain(&mut self, host: &mut dyn Host, ask: AskId) -> Answer<Result<Group, MemberCounts>> {
         if self.planning.is_drafting() {
             return self.group_in_plan(host, ask);
         }
@@ -45,64 +58,106 @@ impl Engine {
         Ok(self.group_of(ask))
     }
 
-    fn what_stops(&mut self, host: &mut dyn Host, group: &Group) -> Answer<Option<(Cause, String)>> {
-        let (lead, earmarked) = (group.lead(), self.earmarked_with(group.lead()));
-        let (mut trial, mut finder) = (Transaction::new(&mut self.state), HoldFinder::hypothetical());
-        trial.remove_from_nodes(earmarked);
-        // Spare members still have holds of their own while a running plan has evicted the rest of their gang.
-        let spares: Vec<_> = group.asks().filter(|&ask| trial.asks[ask].has_earmark()).collect();
-        trial.remove_from_nodes(spares);
-        let mut placer = Placer::for_query(&mut self.ranker, host);
-        if placer.lay_out(&mut trial, group, &mut FreeRoom)?.is_some() {
-            return Ok(None);
+    /// What the gang's quotas have against it, and then what the nodes have.
+    fn what_stops(&mut self, host: &mut dyn Host, group: &Group) -> Answer<Vec<Blocker>> {
+        let with_quotas = self.try_layout(host, group, &[], &mut FreeRoom)?;
+        if with_quotas.layout.is_some() {
+            return Ok(Vec::new());
         }
-        let blocked_by_quota = placer.blocked_by_quota;
-        let could_ever_fit = placer.lay_out(&mut trial, group, &mut finder)?.is_some();
-        let is_filtered = placer.retry_on > RetryOn::Room;
-        drop(trial);
-
-        let state = &self.state;
-        let over_max = state.over_maximum(state.asks[lead].owner(), &group.least_total(state));
-        let spec = state.app_of(lead).spec.gang.as_ref().filter(|spec| !spec.topology_is_preference);
-        let within =
-            spec.and_then(|spec| spec.topology.as_ref()).map_or_else(String::new, |it| format!(" in one {it}"));
-        let members =
-            format!("{} member{}{within}", group.needed.total, if group.needed.total == 1 { "" } else { "s" });
-        Ok(Some(if let Some((resource, amount)) = over_max {
-            (
-                Cause::GangOverMax,
-                format!("can never fit: it needs {}, more than its quota", self.describe(resource, amount)),
-            )
-        } else if !could_ever_fit && is_filtered {
-            (Cause::GangFiltered, format!("needs room for {members} at once, and too few nodes pass its filters"))
-        } else if !could_ever_fit {
-            (Cause::GangTooLarge, format!("can never fit: even empty, the nodes could not take {members}"))
-        } else if blocked_by_quota {
-            (Cause::GangQuota, format!("needs room for {members} at once, and its quota does not have it"))
-        } else {
-            (Cause::GangRoom, format!("needs room for {members} at once, and the nodes do not have it"))
-        }))
-    }
-
-    /// The hold that a blocked ask has, and the share that keeps it from reclaiming.
-    pub(crate) fn hold_and_share_blockers(&mut self, host: &mut dyn Host, id: AskId) -> Answer<Vec<Blocker>> {
+        let (state, lead, total) = (&self.state, group.lead(), group.least_total(&self.state));
+        let app = state.asks[lead].owner();
+        if let Some((resource, amount)) = state.over_maximum(app, &total) {
+            let problem = format!("can never fit: it needs {}, more than its quota", self.describe(resource, amount));
+            return Ok(vec![self.gang_blocker(lead, Cause::GangOverMax, &problem)]);
+        }
+        let short = state.short_quota(app, &total);
+        let (was_blocked_by_quota, members) = (with_quotas.was_blocked_by_quota, self.describe_members(group));
+        let on_nodes =
+            if was_blocked_by_quota { self.try_layout(host, group, &[], &mut FreeNodes)? } else { with_quotas };
         let mut blockers = Vec::new();
-        if let Some(node) = self.state.asks[id].node().filter(|_| self.earmark_of(id) == Some(LedgerState::Held)) {
-            let name = &self.state.nodes[node].name;
-            blockers.push(Blocker::new(Cause::Held, Some(name), format!("room is held for it on node {name}")));
+        if short.is_some() || on_nodes.layout.is_some() {
+            blockers.push(self.gang_quota_blocker(lead, short, &total, &members));
         }
-        let reclaims = self.state.switches.preemption == Preemption::Reclaim && self.may_preempt(id);
-        if reclaims && self.earmark_of(id) != Some(LedgerState::Pipelined) {
-            blockers.extend(self.group_to_explain(host, id)?.ok().and_then(|group| self.share_blocker(&group)));
+        if on_nodes.layout.is_none() {
+            blockers.push(self.gang_node_blocker(host, group, &on_nodes, &members)?);
         }
         Ok(blockers)
     }
 
-    fn share_blocker(&mut self, group: &Group) -> Option<Blocker> {
-        let (resource, excess) = self.overdraft(group)?;
-        let (leaf, by) = (&self.state.queues[self.state.leaf_of(group.lead())].path, self.describe(resource, excess));
-        let message = format!("it may not reclaim: queue {leaf} would pass its share by {by}");
-        Some(Blocker { shortfall: Some((resource, excess)), ..Blocker::new(Cause::Share, Some(leaf), message) })
+    /// `short` is `None` if the quotas allow the smallest members, but not the ones that the nodes would take.
+    fn gang_quota_blocker(&self, lead: AskId, short: Option<Quota>, total: &Totals, members: &str) -> Blocker {
+        let shortfall = short.and_then(|quota| {
+            let lacking = self.state.lacking(quota, total);
+            let by_name = lacking.iter().find(|&(it, _)| it != ResourceId::DEVICE);
+            by_name.or(lacking.iter().next()).map(|(resource, shortfall)| Excess { quota, resource, shortfall })
+        });
+        let Some(excess) = shortfall.map(|excess| self.excess_blocker(excess)) else {
+            let problem = format!("needs room for {members} at once, and its quota does not have it");
+            return self.gang_blocker(lead, Cause::GangQuota, &problem);
+        };
+        let problem = format!("needs quota for {members} at once: {}", excess.message);
+        Blocker { shortfall: excess.shortfall, ..self.gang_blocker(lead, Cause::GangQuota, &problem) }
+    }
+
+    fn gang_node_blocker(&mut self, host: &mut dyn Host, group: &Group, now: &Tried, members: &str) -> Answer<Blocker> {
+        let (lead, held): (_, Vec<_>) = (group.lead(), self.held_asks().collect());
+        let unheld = if held.is_empty() { None } else { self.try_layout(host, group, &held, &mut FreeNodes)?.layout };
+        let nodes: BTreeSet<_> = unheld.into_iter().flatten().map(|(_, place)| place.node).collect();
+        let holders: Vec<_> = nodes.into_iter().filter_map(|node| self.holder_on(node)).collect();
+        if let Some(holder) = holders.first() {
+            let problem = format!("has room for {members}, but it is held for {holder}");
+            let detail = Some(holder.name.clone());
+            return Ok(Blocker {
+                nodes: holders.len(),
+                detail,
+                ..self.gang_blocker(lead, Cause::GangEarmarked, &problem)
+            });
+        }
+        let ever = self.try_layout(host, group, &[], &mut HoldFinder::hypothetical())?;
+        let needs = format!("needs room for {members} at once");
+        let (cause, problem) = match (ever.layout.is_some(), ever.hit_search_limit) {
+            (false, false) if now.is_filtered || ever.is_filtered => {
+                (Cause::GangFiltered, format!("{needs}, and too few nodes pass its filters"))
+            }
+            (false, false) => {
+                (Cause::GangTooLarge, format!("can never fit: even empty, the nodes could not take {members}"))
+            }
+            _ if now.hit_search_limit => {
+                (Cause::GangSearchLimit, format!("{needs}, and the search for a layout stopped at its limit"))
+            }
+            _ => (Cause::GangRoom, format!("{needs}, and the nodes do not have it")),
+        };
+        Ok(self.gang_blocker(lead, cause, &problem))
+    }
+
+    fn try_layout(
+        &mut self,
+        host: &mut dyn Host,
+        group: &Group,
+        lifted: &[AskId],
+        finder: &mut dyn Finder,
+    ) -> Answer<Tried> {
+        let mut trial = Transaction::new(&mut self.state);
+        trial.remove_from_nodes(lifted.iter().copied());
+        // Spare members still have holds of their own while a running plan has evicted the rest of their gang.
+        let spares: Vec<_> = group.asks().filter(|&ask| trial.asks[ask].has_earmark()).collect();
+        trial.remove_from_nodes(spares);
+        let mut placer = Placer::for_query(&mut self.ranker, host);
+        let layout = placer.lay_out(&mut trial, group, finder)?;
+        let Placer { retry_on, blocked_by_quota, hit_search_limit, .. } = placer;
+        Ok(Tried {
+            layout,
+            was_blocked_by_quota: blocked_by_quota,
+            is_filtered: retry_on > RetryOn::Room,
+            hit_search_limit,
+        })
+    }
+
+    fn describe_members(&self, group: &Group) -> String {
+        let spec = self.state.app_of(group.lead()).spec.gang.as_ref().filter(|spec| !spec.topology_is_preference);
+        let within =
+            spec.and_then(|spec| spec.topology.as_ref()).map_or_else(String::new, |it| format!(" in one {it}"));
+        format!("{} member{}{within}", group.needed.total, if group.needed.total == 1 { "" } else { "s" })
     }
 }
 

@@ -1,7 +1,11 @@
 //! Why an ask waits, from the same checks that the cycle makes.
 
 mod gangs;
+mod holds;
 mod nodes;
+mod victims;
+
+pub use holds::Holder;
 
 use crate::config::Preemption;
 use crate::devices::WHOLE;
@@ -9,7 +13,7 @@ use crate::engine::Engine;
 use crate::preemption::YunikornPreemptor;
 use crate::prelude::*;
 use crate::queues::Principal;
-use crate::ranking::Breakdown;
+use crate::ranking::{Attempt, Breakdown};
 use crate::resources::quantity;
 use crate::state::{Excess, Quota};
 
@@ -21,6 +25,7 @@ pub enum BlockerKind {
     Gang,
     Nodes,
     Share,
+    Preemption,
     Plan,
     Fault,
 }
@@ -38,6 +43,8 @@ pub enum Cause {
     GangFiltered,
     GangTooLarge,
     GangRoom,
+    GangEarmarked,
+    GangSearchLimit,
     GangRefused,
     NoNodes,
     GpuModel,
@@ -51,6 +58,9 @@ pub enum Cause {
     Releasing,
     Held,
     Share,
+    PreemptionDelay,
+    MinRuntime,
+    Protected,
     Plan,
     Backoff,
 }
@@ -75,8 +85,9 @@ impl Blocker {
         let kind = match cause {
             MaxResources | MaxApplications => BlockerKind::Queue,
             Placeholder | MissingMembers | GangOverMax | GangQuota => BlockerKind::Gang,
-            GangFiltered | GangTooLarge | GangRoom | GangRefused => BlockerKind::Gang,
+            GangFiltered | GangTooLarge | GangRoom | GangEarmarked | GangSearchLimit | GangRefused => BlockerKind::Gang,
             Share => BlockerKind::Share,
+            PreemptionDelay | MinRuntime | Protected => BlockerKind::Preemption,
             Plan => BlockerKind::Plan,
             Backoff => BlockerKind::Fault,
             _ => BlockerKind::Nodes,
@@ -93,6 +104,8 @@ pub struct Verdict {
     pub refusal: Option<(PluginId, Name)>,
     /// The refusal is a `pre_filter`'s.
     pub early: bool,
+    /// Whom room is held for there, if the ask would fit without that hold.
+    pub held_for: Option<Holder>,
 }
 
 impl Engine {
@@ -128,14 +141,12 @@ impl Engine {
                 format!("{principal} already runs as many applications as it may")
             })
         });
-        let mut blockers: Vec<_> = full.into_iter().chain(self.gang_blocker(host, ask)?).collect();
-        let (attempt, earmarked) = (self.attempt(host, ask)?, self.earmarked_with(ask));
-        // Room that is earmarked for the ask itself does not count against it.
-        let unheld: Vec<_> = earmarked.into_iter().map(|ask| (ask, self.state.remove_from_node(ask))).collect();
-        blockers.extend(self.excess_blockers(ask));
-        let nodes = self.node_blockers(host, &attempt);
-        unheld.into_iter().for_each(|(ask, placement)| self.state.add_to_node(ask, placement));
-        blockers.extend(nodes?);
+        let mut blockers: Vec<_> = full.into_iter().chain(self.gang_blockers(host, ask)?).collect();
+        let attempt = self.attempt(host, ask)?;
+        self.without_own_earmark(ask, |engine| {
+            blockers.extend(engine.excess_blockers(ask));
+            engine.node_blockers(host, &attempt).map(|nodes| blockers.extend(nodes))
+        })?;
         if blockers.is_empty() && self.queue.is_parked(ask) {
             let refused = |(reason, _): &(Name, u64)| {
                 let blocker = Blocker::new(Cause::Refused, None, format!("a node was refused: {reason}"));
@@ -150,7 +161,8 @@ impl Engine {
             blockers.push(Blocker::new(Cause::GangRefused, Some(name), message));
         }
         if !blockers.is_empty() {
-            blockers.extend(self.hold_and_share_blockers(host, ask)?);
+            blockers.extend(self.own_hold_blocker(ask));
+            blockers.extend(self.preemption_blockers(host, ask)?);
             blockers.extend(self.idle_plan_blocker(ask));
         } else {
             blockers.extend(self.plan_blocker(ask));
@@ -161,11 +173,17 @@ impl Engine {
     /// One verdict per node of the ask's partition, in the node order.
     pub fn verdicts(&mut self, host: &mut dyn Host, ask: AskId) -> Answer<Vec<Verdict>> {
         self.absorb_invalidations(host);
-        let (attempt, state) = (self.attempt(host, ask)?, &self.state);
+        let attempt = self.attempt(host, ask)?;
+        self.without_own_earmark(ask, |engine| engine.verdicts_on(host, &attempt))
+    }
+
+    fn verdicts_on(&self, host: &mut dyn Host, attempt: &Attempt) -> Answer<Vec<Verdict>> {
+        let state = &self.state;
         let verdict = |node: NodeId| {
             let refusal = attempt.refusal_of(state, host, node)?.map(|refusal| (refusal.plugin, refusal.reason));
             let shortfalls = state.nodes[node].ledger.shortfalls(&attempt.signature.demand).collect();
-            Ok(Verdict { node, shortfalls, refusal, early: attempt.refusal.is_some() })
+            let held_for = self.hold_against(node, &attempt.signature.demand);
+            Ok(Verdict { node, shortfalls, refusal, early: attempt.refusal.is_some(), held_for })
         };
         let nodes = state.nodes.in_order().into_iter();
         nodes.filter(|&node| state.nodes[node].partition == attempt.signature.partition).map(verdict).collect()
@@ -204,7 +222,7 @@ impl Engine {
     pub fn scores(&mut self, host: &mut dyn Host, ask: AskId) -> Answer<Vec<Breakdown>> {
         self.absorb_invalidations(host);
         let attempt = self.attempt(host, ask)?;
-        self.ranker.breakdown(&self.state, host, &attempt)
+        self.without_own_earmark(ask, |engine| engine.ranker.breakdown(&engine.state, host, &attempt))
     }
 
     fn quota_blocker(&self, cause: Cause, quota: Quota, describe: impl FnOnce(&str) -> String) -> Blocker {
@@ -247,7 +265,7 @@ impl Engine {
                 Blocker::new(Cause::Share, Some(path), message)
             }
             _ => self.quota_blocker(Cause::MaxResources, quota, |principal| {
-                format!("{principal} would pass its max of {most} by {excess}")
+                format!("{principal} would pass its max of {most} by {excess}{}", self.hold_in(quota))
             }),
         };
         Blocker { shortfall: Some((resource, shortfall)), ..blocker }

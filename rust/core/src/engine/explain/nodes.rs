@@ -1,12 +1,16 @@
 //! What the nodes have against an ask, summed up by obstacle.
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 
 use smallvec::{SmallVec, smallvec};
 
+use super::Holder;
 use crate::engine::{Blocker, Cause, Engine};
 use crate::prelude::*;
 use crate::ranking::Attempt;
+
+const MOST_HOLDS_NAMED: usize = 3;
 
 /// What rules one node out.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -14,8 +18,11 @@ enum Obstacle {
     Short(ResourceId),
     Filter { plugin: Name, reason: Name },
     Predicate(Name),
+    Claims(Name),
     Drained,
-    Earmarked,
+    Held(Holder),
+    HeldForOthers,
+    Pipelined,
     Reserved,
 }
 
@@ -54,6 +61,11 @@ impl Engine {
                 *seen = if gap < seen.1 { (seen.0 + 1, gap, node) } else { (seen.0 + 1, seen.1, seen.2) };
             }
         }
+        // A large cluster may have hundreds of holds, so only a few are named.
+        let holds: Vec<_> = totals.keys().filter(|it| matches!(it, Obstacle::Held(_))).cloned().collect();
+        let unnamed = holds.iter().skip(MOST_HOLDS_NAMED).filter_map(|hold| totals.remove(hold));
+        let others = unnamed.reduce(|sum, (count, ..)| (sum.0 + count, sum.1, sum.2));
+        totals.extend(others.map(|seen| (Obstacle::HeldForOthers, seen)));
         let mut blockers: Vec<_> =
             totals.into_iter().map(|(it, seen)| self.node_blocker(it, seen, nodes.len())).collect();
         blockers.sort_by_key(|blocker| std::cmp::Reverse(blocker.nodes));
@@ -71,20 +83,23 @@ impl Engine {
         }
         let short: SmallVec<_> =
             node.ledger.shortfalls(&ask.demand).map(|(it, gap)| (Obstacle::Short(it), gap)).collect();
-        if !short.is_empty()
+        let is_earmarked = !short.is_empty()
             && node.ledger.earmarks > 0
-            && state.ledger_without(id, &[LedgerState::Held, LedgerState::Pipelined]).fits(&ask.demand)
-        {
-            return Ok(smallvec![(Obstacle::Earmarked, 0)]);
-        }
-        if !short.is_empty() {
+            && state.ledger_without(id, &[LedgerState::Held, LedgerState::Pipelined]).fits(&ask.demand);
+        if !short.is_empty() && !is_earmarked {
             return Ok(short);
         }
         let obstacle = match attempt.refusal_of(state, host, id)? {
             Some(it) => {
                 Some(Obstacle::Filter { plugin: state.pipeline.plugin(it.plugin).name.clone(), reason: it.reason })
             }
-            None => host.predicate(state, attempt.ask, id)?.map(Obstacle::Predicate),
+            None if is_earmarked => {
+                Some(self.hold_against(id, &ask.demand).map_or(Obstacle::Pipelined, Obstacle::Held))
+            }
+            None => match host.predicate(state, attempt.ask, id)? {
+                Some(reason) => Some(Obstacle::Predicate(reason)),
+                None => attempt.claims_on(state, host, id)?.err().map(Obstacle::Claims),
+            },
         };
         Ok(obstacle.into_iter().map(|obstacle| (obstacle, 0)).collect())
     }
@@ -94,6 +109,10 @@ impl Engine {
         let blocker = |cause, name: Option<&Name>, what: &str| Blocker {
             nodes: count,
             ..Blocker::new(cause, name, format!("{count} of {all} nodes {what}"))
+        };
+        let held = |name: Option<&Name>, holder: &dyn Display| Blocker {
+            detail: Some("hold".into()),
+            ..blocker(Cause::Earmarked, name, &format!("have room, but it is held for {holder}"))
         };
         match obstacle {
             Obstacle::Short(resource) => {
@@ -108,7 +127,13 @@ impl Engine {
                 let what = format!("are refused by the resource manager: {reason}");
                 Blocker { detail: Some(reason), ..blocker(Cause::Predicate, None, &what) }
             }
-            Obstacle::Earmarked => blocker(Cause::Earmarked, None, "have room, but it is promised to other asks"),
+            Obstacle::Claims(reason) => {
+                let what = format!("cannot serve its claims: {reason}");
+                Blocker { detail: Some(reason), ..blocker(Cause::Refused, None, &what) }
+            }
+            Obstacle::Held(holder) => held(Some(&holder.name), &holder),
+            Obstacle::HeldForOthers => held(None, &"other jobs"),
+            Obstacle::Pipelined => blocker(Cause::Earmarked, None, "have room, but it is promised to other asks"),
             Obstacle::Drained => blocker(Cause::Drained, None, "are drained"),
             Obstacle::Reserved => blocker(Cause::Reserved, None, "are reserved for other asks"),
         }

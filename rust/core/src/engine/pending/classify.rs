@@ -87,7 +87,7 @@ impl Engine {
     }
 
     #[inline(always)]
-    fn preempts_from(&self, id: AskId) -> Option<Time> {
+    pub(crate) fn preempts_from(&self, id: AskId) -> Option<Time> {
         let state = &self.state;
         let is_allowed = state.asks[id].options.allow_preempt_other && state.partitions[state.partition_of(id)].preempt;
         if is_allowed && !self.is_exclusive(id) { self.policy_preempts_from(id) } else { None }

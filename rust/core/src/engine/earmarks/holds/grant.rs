@@ -161,9 +161,7 @@ impl Engine {
         for head in heads.filter(|&head| !self.outranks_hold(lead.ask, head)) {
             for node in holds.by_owner[&head].nodes() {
                 if state.nodes[node].ledger.fits_when_empty(&member.signature.demand)
-                    && attempt
-                        .refusal_of(state, host, node)?
-                        .is_none_or(|it| !state.pipeline.plugin(it.plugin).is_static)
+                    && !attempt.is_refused_for_good(state, host, node)?
                 {
                     return Ok(true);
                 }

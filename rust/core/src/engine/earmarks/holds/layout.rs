@@ -10,9 +10,9 @@ use crate::engine::{AttemptResult, ClusterEvent, EarmarkOwner, Engine, NodeChang
 use crate::forecast::{first_with_room, known_ends, when_held_room_is_free, when_it_fits, when_quotas_allow};
 use crate::nodes::NodeSet;
 use crate::output::EventKind;
-use crate::placer::{Finder, Group, HoldFinder, HoldLimits, Layout, Placer, Room, Scope, Search};
+use crate::placer::{FreeNodes, Group, HoldFinder, HoldLimits, Layout, Placer, Room};
 use crate::prelude::*;
-use crate::ranking::{Attempt, RetryOn};
+use crate::ranking::RetryOn;
 use crate::transaction::Transaction;
 
 pub(super) struct Request {
@@ -32,19 +32,6 @@ pub(super) struct Found {
 pub(super) struct Failure {
     pub retry_on: RetryOn,
     pub met_other_holds: bool,
-}
-
-/// Takes the room that nodes have free, whatever the quotas allow.
-struct FreeNodes;
-
-impl Finder for FreeNodes {
-    fn find(&mut self, placer: &mut Placer, trial: &mut Transaction, it: &Attempt, scope: Scope) -> Answer<Search> {
-        placer.search(trial, it, scope)
-    }
-
-    fn makes_room(&self) -> bool {
-        false
-    }
 }
 
 /// The layouts that are tried for one hold.
