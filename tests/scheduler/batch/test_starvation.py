@@ -57,9 +57,9 @@ def test_gangs_backfill_shortest_first_if_they_end_in_time():
     for name, duration in (("late", 101), ("fits", 100), ("short", 10)):
         members(scheduler, name, 2, FOUR, duration=duration)
     assert sorted(started(scheduler)) == ["short0", "short1"]
-    scheduler.release("short")
+    scheduler.release_many(["short0", "short1"])
     assert sorted(started(scheduler)) == ["fits0", "fits1"]
-    scheduler.release("fits")
+    scheduler.release_many(["fits0", "fits1"])
     assert started(scheduler) == {}
 
 
@@ -117,11 +117,11 @@ def test_a_head_that_waits_for_a_service_lets_the_next_gang_go_first():
         members(scheduler, name, 3, FOUR, **OLD)
     members(scheduler, "next", 2, FOUR, **OLD)
     holders = []
-    for _ in range(4):
+    for _ in range(3):
         started(scheduler)
         holders.append(held(scheduler)["n3"][0][:-1])
         scheduler.advance(scheduler.next_deadline - scheduler.now)
-    assert holders == ["hopeless", "also-hopeless", "hopeless", "next"]
+    assert holders == ["hopeless", "also-hopeless", "next"]
 
 
 def test_a_hold_that_keeps_gaining_room_does_not_expire():

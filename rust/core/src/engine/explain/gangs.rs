@@ -34,13 +34,13 @@ impl Engine {
     }
 
     /// Why the ask's gang cannot start, or cannot grow within its domain.
-    pub(crate) fn gang_blockers(&mut self, host: &mut dyn Host, ask: AskId) -> Answer<Vec<Blocker>> {
+    pub(crate) fn what_stops_gang(&mut self, host: &mut dyn Host, ask: AskId) -> Answer<Option<Blocker>> {
         if !self.awaits_gang(ask) && !self.keeps_to_a_domain(ask) {
-            return Ok(Vec::new());
+            return Ok(None);
         }
         match self.group_to_explain(host, ask)? {
             Ok(group) => self.without_own_earmark(ask, |engine| engine.what_stops(host, &group)),
-            Err(absent) => Ok(vec![self.gang_blocker(ask, Cause::MissingMembers, &describe_absent(&absent))]),
+            Err(absent) => Ok(Some(self.gang_blocker(ask, Cause::MissingMembers, &describe_absent(&absent)))),
         }
     }
 
@@ -58,30 +58,26 @@ impl Engine {
         Ok(self.group_of(ask))
     }
 
-    /// What the gang's quotas have against it, and then what the nodes have.
-    fn what_stops(&mut self, host: &mut dyn Host, group: &Group) -> Answer<Vec<Blocker>> {
+    fn what_stops(&mut self, host: &mut dyn Host, group: &Group) -> Answer<Option<Blocker>> {
         let with_quotas = self.try_layout(host, group, &[], &mut FreeRoom)?;
         if with_quotas.layout.is_some() {
-            return Ok(Vec::new());
+            return Ok(None);
         }
         let (state, lead, total) = (&self.state, group.lead(), group.least_total(&self.state));
         let app = state.asks[lead].owner();
         if let Some((resource, amount)) = state.over_maximum(app, &total) {
             let problem = format!("can never fit: it needs {}, more than its quota", self.describe(resource, amount));
-            return Ok(vec![self.gang_blocker(lead, Cause::GangOverMax, &problem)]);
+            return Ok(Some(self.gang_blocker(lead, Cause::GangOverMax, &problem)));
         }
         let short = state.short_quota(app, &total);
         let (was_blocked_by_quota, members) = (with_quotas.was_blocked_by_quota, self.describe_members(group));
         let on_nodes =
             if was_blocked_by_quota { self.try_layout(host, group, &[], &mut FreeNodes)? } else { with_quotas };
-        let mut blockers = Vec::new();
-        if short.is_some() || on_nodes.layout.is_some() {
-            blockers.push(self.gang_quota_blocker(lead, short, &total, &members));
-        }
-        if on_nodes.layout.is_none() {
-            blockers.push(self.gang_node_blocker(host, group, &on_nodes, &members)?);
-        }
-        Ok(blockers)
+        let of_nodes = on_nodes.layout.is_none().then(|| self.gang_node_blocker(host, group, &on_nodes, &members));
+        let is_lasting = |it: &Blocker| matches!(it.cause, Cause::GangTooLarge | Cause::GangFiltered);
+        // While the quota is short, no node that is added or freed can help.
+        let of_nodes = of_nodes.transpose()?.filter(|it| short.is_none() || is_lasting(it));
+        Ok(Some(of_nodes.unwrap_or_else(|| self.gang_quota_blocker(lead, short, &total, &members))))
     }
 
     /// `short` is `None` if the quotas allow the smallest members, but not the ones that the nodes would take.
@@ -113,7 +109,13 @@ impl Engine {
                 ..self.gang_blocker(lead, Cause::GangEarmarked, &problem)
             });
         }
-        let ever = self.try_layout(host, group, &[], &mut HoldFinder::hypothetical())?;
+        let mut ever = self.try_layout(host, group, &[], &mut HoldFinder::hypothetical())?;
+        if ever.layout.is_none() && ever.hit_search_limit {
+            // Emptying the nodes costs more, but a search in free room can count places and so settles more cases.
+            let work: Vec<_> = self.state.nodes.iter().flat_map(|(_, node)| node.work.iter().copied()).collect();
+            ever =
+                Some(self.try_layout(host, group, &work, &mut FreeNodes)?).filter(|it| !it.is_filtered).unwrap_or(ever);
+        }
         let needs = format!("needs room for {members} at once");
         let (cause, problem) = match (ever.layout.is_some(), ever.hit_search_limit) {
             (false, false) if now.is_filtered || ever.is_filtered => {

@@ -141,7 +141,7 @@ impl Engine {
                 format!("{principal} already runs as many applications as it may")
             })
         });
-        let mut blockers: Vec<_> = full.into_iter().chain(self.gang_blockers(host, ask)?).collect();
+        let mut blockers: Vec<_> = full.into_iter().chain(self.what_stops_gang(host, ask)?).collect();
         let attempt = self.attempt(host, ask)?;
         self.without_own_earmark(ask, |engine| {
             blockers.extend(engine.excess_blockers(ask));

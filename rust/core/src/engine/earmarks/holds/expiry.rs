@@ -109,7 +109,7 @@ impl Engine {
         holds.by_owner[&owner].openings != holds.openings || all.iter().any(|(resource, amount)| amount > own(resource))
     }
 
-    /// A head that expires lets as many other heads go first as it has had holds, so that it cannot starve them.
+    /// A head that expires lets two other heads go first for each hold that it has had, so that it cannot starve them.
     fn expire_hold(&mut self, owner: EarmarkOwner) {
         let asks = self.earmarks.asks_of(owner).to_vec();
         let (nodes, members) = (self.nodes_of(&asks), self.pending_gang_members(asks[0]));
@@ -121,7 +121,7 @@ impl Engine {
         }
         if was_head {
             let members = members.into_iter().map(|ask| self.ask_ref(ask)).collect();
-            self.earmarks.holds.expiry.sitting_out.push((members, turns));
+            self.earmarks.holds.expiry.sitting_out.push((members, 2 * turns));
         }
         self.drop_earmark(asks[0]);
     }

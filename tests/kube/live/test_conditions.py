@@ -1,0 +1,67 @@
+"""A waiting pod's reason. Autoscalers add nodes for `Unschedulable`, so it must mean that one would help."""
+
+import asyncio
+
+import pytest
+
+from moorage.config import load_config
+from moorage.kube.api.objects import decode
+from moorage.kube.live.status import StatusUpdater
+from moorage.kube.recording.session import ClusterOptions, ClusterSession
+from tests.kube.batch.batch import group, member, node, pod
+from tests.kube.live.test_without_a_cluster import Patches
+
+HOLDS = {"dialect": "kubernetes", "reservations": "hold", "hold_after": 0}
+
+
+def gang(name, count, cpu=4, **spec):
+    return [group(name, minMember=count, **spec), *(member(f"{name}-{it}", name, cpu=cpu) for it in range(count))]
+
+
+def ours(name, cpu=1, **fields):
+    return pod(name, cpu, schedulerName="volcano", **fields)
+
+
+def condition(name, objects, later=(), config=HOLDS):
+    options = ClusterOptions(load_config(config), (), "volcano")
+    session = ClusterSession(options, list(map(decode, objects)), 0, pytest.fail, None).loaded()
+    session.schedule(1)
+    session.cluster.apply_all(list(map(decode, later)))
+    assert session.schedule(2) == ([], False)
+    updater = StatusUpdater(writer := Patches(), cluster_quota=False)
+    updater.observe(f"default/{name}", {"metadata": {"uid": "1", "resourceVersion": "1"}})
+
+    async def first():
+        async with asyncio.timeout(60), asyncio.TaskGroup() as tasks:
+            running = tasks.create_task(updater.run(session))
+            written = await writer.conditions.get()
+            running.cancel()
+        return written["reason"], written["message"]
+
+    return asyncio.run(first())
+
+
+HELD = [node("n1"), node("n2"), node("n3"), ours("long", 4, on="n1"), *gang("big", 3)]
+
+
+@pytest.mark.parametrize(
+    ("name", "later", "reason", "words"),
+    [
+        ("big-0", [], "Unschedulable", "room is held for gang default/big"),
+        ("small", [ours("small")], "Waiting", "2 node(s) are held for gang default/big"),
+        ("pair-0", gang("pair", 2), "Waiting", "has room for 2 members, but it is held for gang default/big"),
+        ("wide-0", gang("wide", 3), "Unschedulable", "the nodes do not have it"),
+    ],
+)
+def test_held_room_is_not_reported_as_missing_hardware(name, later, reason, words):
+    found, message = condition(name, HELD, later)
+    assert (found, words in message) == (reason, True), message
+
+
+def test_a_gang_that_is_short_of_quota_does_not_blame_the_nodes():
+    config = {"dialect": "kubernetes", "queues": [{"name": "default", "resources": {"max": {"cpu": 10}}}]}
+    reason, message = condition(
+        "big-0", [node("n1"), node("n2"), ours("long", 4, on="n1"), *gang("big", 2)], [], config
+    )
+    assert reason == "Waiting"
+    assert message.endswith("needs quota for 2 members at once: queue root.default would pass its max of 10 by 2 cpu")
