@@ -7,7 +7,7 @@ from typing import Any, get_args, get_type_hints
 
 from msgspec import structs
 
-from moorage.config.dialects import kube, yunikorn
+from moorage.config.dialects import gpu_cluster, kube, yunikorn
 from moorage.config.model import Config, PartitionConfig, PluginEntry, ProfileConfig, QueueSettings, open_partition
 from moorage.config.plugin_names import BUILT_IN
 from moorage.config.queues import properties
@@ -19,7 +19,12 @@ from moorage.errors import suggestion
 VERSION = 1
 MAX_SECONDS = 1e12
 
-_DIALECTS = {"moorage": Config(partitions=()), "yunikorn": yunikorn.SWITCHES, "kubernetes": kube.DEFAULT_CONFIG}
+_DIALECTS = {
+    "moorage": Config(partitions=()),
+    "yunikorn": yunikorn.SWITCHES,
+    "kubernetes": kube.DEFAULT_CONFIG,
+    "gpu-cluster": gpu_cluster.SWITCHES,
+}
 _SWITCHES = ("reservations", "empty_asks", "shares")
 _FLAGS = ("cluster_quota", "strict_budgets", "keep_guarantees")
 _KEYS = (
@@ -51,7 +56,8 @@ def read(documents: list[Value]) -> Config | None:
         switches["extra_holds_after"] = 0.0
     switches |= {name: number(document[name]) for name, number in numbers.items() if document[name].given}
     profiles = tuple(_with_defaults(base.profiles[0].plugins, each) for each in _profiles(document))
-    partitions = _partitions(document, "priority" if base.dialect == "kubernetes" else "application")
+    ask_order = "priority" if base.dialect == "kubernetes" else "application"
+    partitions = _partitions(document, ask_order, for_gpus=base is gpu_cluster.SWITCHES)
     if switches["shares"] != "weighted":
         _warn_of_unused_weights(document, partitions, switches["shares"])
     return structs.replace(base, partitions=partitions, profiles=profiles, **switches)
@@ -113,21 +119,23 @@ def _warn_of_unused_weights(document: Value, partitions: tuple[PartitionConfig, 
                 return
 
 
-def _partitions(document: Value, ask_order: str) -> tuple[PartitionConfig, ...]:
+def _partitions(document: Value, ask_order: str, *, for_gpus: bool) -> tuple[PartitionConfig, ...]:
     by_priority = document["ask_order"].choice(("application", "priority"), ask_order) == "priority"
-    leaf = QueueSettings(sort="priority" if by_priority else "fifo")
-    base = open_partition(leaf)
+    leaf = QueueSettings(sort="priority" if by_priority else "fifo", preempt_within=for_gpus)
+    base = gpu_cluster.plain_partition(leaf) if for_gpus else open_partition(leaf)
     base = structs.replace(
         base,
         node_order=_switch(document, base, "node_order"),
         resource_weights=read_weights(document["resource_weights"]) or base.resource_weights,
     )
     if document["partitions"].given:
-        return read_partitions(document["partitions"], base, leaf)
-    if document["queues"].items():
-        root = TreeReader("default", leaf, open_without_acl=True).read(document["queues"])
-        return (structs.replace(base, root=root, catch_all=True),)
-    return (base,)
+        partitions, place = read_partitions(document["partitions"], base, leaf), document["partitions"]
+    elif (place := document["queues"]).items():
+        root = TreeReader("default", leaf, open_without_acl=True).read(place)
+        partitions = (structs.replace(base, root=root, catch_all=True),)
+    else:
+        partitions = (base,)
+    return tuple(gpu_cluster.by_namespace(it, place) if for_gpus and not it.rules else it for it in partitions)
 
 
 def _profiles(document: Value) -> tuple[ProfileConfig, ...]:
