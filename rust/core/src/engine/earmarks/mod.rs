@@ -43,8 +43,8 @@ pub(crate) struct GroupFailure {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Earmarks {
     by_owner: BTreeMap<EarmarkOwner, Earmark>,
-    /// The owners that have abandoned an earmark in this cycle, and whether it was a hold.
-    abandoned: BTreeMap<EarmarkOwner, LedgerState>,
+    /// How many earmarks each owner has abandoned in this cycle.
+    abandoned: BTreeMap<EarmarkOwner, u32>,
     holds: Holds,
     backfill: Backfill,
 }
@@ -76,9 +76,9 @@ impl Earmarks {
         &self.by_owner[&owner].asks
     }
 
-    /// Whether the owner's hold has proved useless in this cycle, so that another would too.
+    /// Whether the owner's holds keep proving useless in this cycle. The first may only have been out of date.
     fn was_abandoned(&self, owner: EarmarkOwner) -> bool {
-        self.abandoned.get(&owner) == Some(&LedgerState::Held)
+        self.abandoned.get(&owner).is_some_and(|&times| times > 1)
     }
 }
 
@@ -169,11 +169,12 @@ impl Engine {
                 self.retry_state_mut(member).excluded = excluded.clone();
                 self.requeue(member);
             }
-        } else if earmark
-            .is_some_and(|(owner, kind)| self.earmarks.abandoned.insert(owner, kind) == Some(LedgerState::Pipelined))
-        {
+        } else if let Some((owner, ledger_state)) = earmark {
+            *self.earmarks.abandoned.entry(owner).or_default() += 1;
             // A plugin may admit a node in a trial and refuse it in the real attempt. The backoff ends that loop.
-            self.pending_gang_members(ask).into_iter().for_each(|member| self.back_off(member));
+            if ledger_state == LedgerState::Pipelined && self.earmarks.was_abandoned(owner) {
+                self.pending_gang_members(ask).into_iter().for_each(|member| self.back_off(member));
+            }
         }
     }
 
