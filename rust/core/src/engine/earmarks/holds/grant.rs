@@ -106,6 +106,11 @@ impl Engine {
             None => Some(Vec::new()),
         };
         let Some(in_the_way) = in_the_way else {
+            // Once a quota has headroom again, the earmarks in it are no longer in the way.
+            for quota in state.quotas(app) {
+                let lacking = state.lacking(quota, &total);
+                block.events.extend(lacking.iter().next().map(|(resource, _)| RequeueEvent::Headroom(quota, resource)));
+            }
             block.events.push(RequeueEvent::HoldEnded);
             return Ok(None);
         };
