@@ -1,6 +1,6 @@
 //! What is done for an ask or gang that cannot start now: pipeline it on leaving work, preempt, or hold room.
 
-use crate::backlog::{Block, RequeueEvent};
+use crate::backlog::{Block, BlockKey, RequeueEvent};
 use crate::config::{Preemption, Reservations};
 use crate::engine::{AttemptResult, Engine};
 use crate::placer::{FreeRoom, Group, Layout, Placer};
@@ -49,6 +49,8 @@ impl Engine {
         if self.is_due_a_hold(group) {
             return self.try_holding(host, group, block);
         }
+        // A head shares its pool with extra holds, the first of which becomes the head after it.
+        block.events.extend(matches!(block.key, BlockKey::Held(_)).then_some(RequeueEvent::HoldEnded));
         Ok(AttemptResult::Blocked(block))
     }
 

@@ -94,6 +94,7 @@ impl Engine {
         block.events.extend((short.is_some() && state.switches.has_allotments()).then_some(RequeueEvent::HoldEnded));
         let is_too_large = state.over_maximum(app, &total).is_some() || state.is_over_a_bound(app, &total);
         if !(is_large || short.is_some_and(fills)) || is_too_large {
+            block.events.extend((is_too_large && state.switches.cluster_quota).then_some(RequeueEvent::NodeOpened));
             return Ok(None);
         }
         if self.earmarks.was_abandoned(self.owner_to_be(lead)) {
