@@ -32,13 +32,11 @@ class FastestGpu(Plugin):
             models = fastest_first(job)
             return speed(job, models[0]) - speed(job, models[-1]) if models else 0
 
-        started = set()
         for job in sorted(cycle.pending(), key=gain, reverse=True):
             # A gang runs at the speed of its slowest member, so it spans models only as a last resort.
-            if any(cycle.start(job, nodes[model]) for model in fastest_first(job)) or cycle.start(job):
-                started.add(job.key)
-        # A move would undo a start of this same plan, so a gang that has just grown would shrink and grow for ever.
-        for job in sorted((job for job in cycle.running() if job.key not in started), key=gain, reverse=True):
+            if not any(cycle.start(job, nodes[model]) for model in fastest_first(job)):
+                cycle.start(job)
+        for job in sorted(cycle.running(), key=gain, reverse=True):
             now = min(speed(job, model_of.get(node, "")) for node in job.nodes)
             for model in fastest_first(job):
                 if speed(job, model) <= self.move_for * now or cycle.move(job, nodes[model]):

@@ -150,6 +150,8 @@ class Node:
     reserved_for: Final[tuple[str, ...]]
     devices: Final[tuple[Device, ...]]
     allocations: Final[tuple[Ask, ...]]
+    def shortfall(self, ask: Ask, count: int = 1, without: Iterable[Ask] | None = None) -> Resources:
+        """What it would lack for `count` asks of this size, once leaving work and the asks `without` had gone."""
     def __deepcopy__(self, _memo: object) -> Self: ...
 
 @final
@@ -257,6 +259,10 @@ class Job:
     """Seconds run, over all its lives."""
     nodes: Final[tuple[str, ...]]
     """The node of each member that runs or has been promised room."""
+    is_running: Final[bool]
+    """Whether `running()` lists it."""
+    moving_to: Final[tuple[str, ...]]
+    """The node on which this plan has kept room for each member's return."""
     app: Final[str]
     queue: Final[str]
     user: Final[str]
@@ -299,8 +305,13 @@ class Cycle:
         """The jobs that wait, in order of arrival."""
     def running(self) -> Jobs:
         """The jobs that run or have been promised room, in order of arrival."""
-    def nodes(self) -> list[Node]: ...
+    def running_on(self, node: str | Node) -> list[Job]:
+        """The jobs that have a member there, running or promised room, in order of arrival."""
+    def nodes(self, job: Job | None = None) -> list[Node]:
+        """Every node, or those that could take a member of the job if they were empty."""
     def queues(self) -> list[Queue]: ...
+    def fits_in_total(self, job: Job) -> bool:
+        """Whether the room of all nodes adds up to what a waiting job needs, once leaving work has gone."""
     def start(self, job: Job, nodes: _Nodes | None = None) -> Literal[True] | Refusal:
         """Start a job now, or once room that is being vacated is free."""
     def evict(self, job: Job) -> Literal[True] | Refusal:
@@ -464,6 +475,7 @@ class Engine:
     def changes(self, cursor: int) -> tuple[int, list[tuple[int, Node | None]]]: ...
     def verdicts(self, key: str) -> list[Verdict]: ...
     def plan_preemption(self, key: str) -> tuple[str, list[str]] | None: ...
+    def preview(self, keys: Sequence[str], call: Callable[[Cycle, list[Job | None]], _T]) -> _T: ...
     def now(self) -> float: ...
     def next_deadline(self) -> float | None: ...
     def node(self, id: str) -> Node: ...

@@ -8,6 +8,7 @@ from moorage.framework.plugin import Plugin
 BUILT_IN: Mapping[str, str] = {
     "balanced-allocation": "BalancedAllocation",
     "best-fit": "BestFit",
+    "consolidate": "Consolidate",
     "dot-product": "DotProduct",
     "easy": "Easy",
     "fcfs": "Fcfs",

@@ -3,6 +3,7 @@
 from moorage.plugins import hooks as hooks
 from moorage.plugins.balanced_allocation import BalancedAllocation
 from moorage.plugins.best_fit import BestFit
+from moorage.plugins.consolidate import Consolidate
 from moorage.plugins.dot_product import DotProduct
 from moorage.plugins.easy import Easy
 from moorage.plugins.fcfs import Fcfs
@@ -20,6 +21,7 @@ from moorage.plugins.tiresias import Tiresias
 __all__ = [
     "BalancedAllocation",
     "BestFit",
+    "Consolidate",
     "DotProduct",
     "Easy",
     "Fcfs",

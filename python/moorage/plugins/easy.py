@@ -9,8 +9,7 @@ class Easy(Plugin):
     def plan(self, cycle: Cycle) -> None:
         jobs = iter(cycle.pending())
         for head in jobs:
-            # A gang that has its minimum takes more if it can, and keeps no other job waiting.
-            if not cycle.start(head) and len(head.nodes) < head.min_members:
+            if not (cycle.start(head) or head.is_running):
                 break
         else:
             return

@@ -8,6 +8,5 @@ class Fcfs(Plugin):
 
     def plan(self, cycle: Cycle) -> None:
         for job in cycle.pending():
-            # A gang that has its minimum takes more if it can, and keeps no other job waiting.
-            if not cycle.start(job) and len(job.nodes) < job.min_members:
+            if not (cycle.start(job) or job.is_running):
                 break

@@ -8,6 +8,5 @@ class Sjf(Plugin):
 
     def plan(self, cycle: Cycle) -> None:
         for job in sorted(cycle.pending(), key=lambda job: job.duration):
-            # A gang that has its minimum takes more if it can, and keeps no other job waiting.
-            if not cycle.start(job) and len(job.nodes) < job.min_members:
+            if not (cycle.start(job) or job.is_running):
                 break

@@ -13,6 +13,7 @@ from moorage._util.terminal import grid, literal, plain_console
 from moorage._util.text import counted, duration, some
 from moorage.config.amounts import describe
 from moorage.kube.diagnosis.explanation import Cause, Explanation, Summary
+from moorage.kube.diagnosis.fragmentation import Fragmentation
 from moorage.sim import result as simulated
 
 NODES_SHOWN = 10
@@ -78,6 +79,25 @@ def _pod(found: Explanation) -> Iterator[RenderableType]:
         yield from (line(f"  {victim}") for victim in plan.victims)
     elif found.reasons and not found.scores:
         yield line("Preemption would not place it.", gap=True)
+    if found.fragmentation:
+        yield from _fragmentation(found.fragmentation)
+
+
+def _fragmentation(found: Fragmentation) -> Iterator[RenderableType]:
+    yield line(f"Free GPUs are fragmented for {found.pod}", "bold", gap=True)
+    spread = (
+        f"{found.free_gpus:,g} are free on {counted(found.nodes, 'node')}, at most {found.most_on_a_node:g} on each"
+    )
+    yield line(f"It needs {found.gpus:,g}, and {spread}.")
+    if not found.moves:
+        yield line("No move was found that would let it start.")
+        return
+    by_hand = not all(move.is_replaced for move in found.moves)
+    yield line("These moves would let it start" + (":" if by_hand else ", and the plugin consolidate makes them:"))
+    for move in found.moves[:PLACEMENTS_SHOWN]:
+        caveat = "" if move.is_replaced else "; no controller is known to make it again, so consolidate leaves it"
+        yield line(f"  {move.pod} from {move.source} to {move.target}{caveat}")
+    yield from more(len(found.moves) - PLACEMENTS_SHOWN, "move")
 
 
 def _scores(found: Explanation) -> Table:
@@ -95,6 +115,9 @@ def _scores(found: Explanation) -> Table:
 def _pending(summary: Summary) -> Iterator[RenderableType]:
     yield line(f"{counted(summary.pending, 'pending pod')}, {counted(summary.nodes, 'node')}", "bold")
     yield from _causes(summary.causes)
+    for found in summary.fragmentation[:NAMES_SHOWN]:
+        yield from _fragmentation(found)
+    yield from more(len(summary.fragmentation) - NAMES_SHOWN, "such pod")
     if summary.pending:
         yield line("Each pod is judged as if it came next. Add --pod NAMESPACE/NAME for details.", "dim", gap=True)
 

@@ -11,6 +11,7 @@ from msgspec.structs import force_setattr
 from moorage._core import Resources
 from moorage._util.memory import intern
 from moorage.config.dialects.kube import DEFAULT_SCHEDULER
+from moorage.kube.api.movable import is_left_alone, is_replaced
 from moorage.kube.api.objects import (
     NO_LABELS,
     NOTHING,
@@ -93,6 +94,12 @@ class Pod(KubeObject, frozen=True):
     def is_preempted(self) -> bool:
         """Whether a scheduler has marked it as a victim. Volcano does that in the reason of the condition Ready."""
         return any(each.reason in ("PreemptionByScheduler", "Evict") for each in self.status.conditions)
+
+    @property
+    def is_movable(self) -> bool:
+        """Whether its controller would make it again on another node, and nothing asks that it be left alone."""
+        metadata, owner = self.metadata, self.info.controller
+        return is_replaced(metadata, owner) and not is_left_alone(metadata, self.spec.priority_class_name, owner)
 
     @property
     def scheduler_name(self) -> str:

@@ -22,6 +22,7 @@ from moorage.kube.cluster.dumps import Objects, read_objects
 from moorage.kube.cluster.profiles import FIT, Profile
 from moorage.kube.cluster.schedulers import Schedulers
 from moorage.kube.controllers.reconcile import Controllers
+from moorage.kube.diagnosis.fragmentation import Fragmentation, fragmentation_for
 from moorage.kube.diagnosis.nominated import nominated_pods, room_kept
 from moorage.kube.diagnosis.notes import batch_notes, card_shortage
 from moorage.kube.plugins.node_affinity import NOT_NAMED, named_nodes
@@ -55,6 +56,7 @@ class Explanation(Struct, frozen=True, kw_only=True):
     message: str | None = None
     """Why no node is feasible, in kube-scheduler's words, or why the pod is not even tried."""
     preemption: Preemption | None = None
+    fragmentation: Fragmentation | None = None
     reasons: dict[str, list[str]] = {}
     """Why each infeasible node is refused."""
     shortfalls: dict[str, dict[str, float]] = {}
@@ -78,6 +80,8 @@ class Summary(Struct, frozen=True, kw_only=True):
     pending: int
     causes: list[Cause]
     """The pending pods grouped by cause, largest group first."""
+    fragmentation: list[Fragmentation] = []
+    """For one of each set of replicas that waits because free GPUs are scattered."""
     notes: list[str]
 
 
@@ -105,7 +109,9 @@ def explain(
     rivals = [each for each in ours.store.all(Pod) if each.status.nominated_node_name and ours.waits(each)]
     cluster, pods = schedulers.divide([found, *(each for each in rivals if each is not found)])[0]
     return structs.replace(
-        explain_one(cluster, found, nominated_pods(cluster, pods)), notes=caveats(ours, [found], schedulers.name)
+        explain_one(cluster, found, nominated_pods(cluster, pods)),
+        fragmentation=next(iter(fragmentation_for(cluster, [found], pods)), None),
+        notes=caveats(ours, [found], schedulers.name),
     )
 
 
@@ -126,6 +132,9 @@ def explain_pending(
         nodes=sum(1 for _ in ours.store.all(KubeNode)),
         pending=len(pods),
         causes=causes_of(schedulers, pods),
+        fragmentation=[
+            it for each, own in schedulers.divide(pods) for it in fragmentation_for(each, _unlike(own), own)
+        ],
         notes=caveats(ours, pods, schedulers.name),
     )
 
@@ -189,6 +198,15 @@ def equivalence_key(pod: Pod) -> Hashable:
     has_claims = pod.spec.resource_claims or pod.storage
     rest = pod.metadata.annotations, pod.terminating, pod.status.nominated_node_name
     return pod.key if has_claims else (pod.info, pod.demand, structs.replace(pod.spec, volumes=()), rest)
+
+
+def _unlike(pods: Sequence[Pod]) -> list[Pod]:
+    """The first of each set of replicas that ask for GPUs, unless room is already being made for it."""
+    first: dict[Hashable, Pod] = {}
+    for pod in pods:
+        if pod.demand.gpu and not pod.status.nominated_node_name:
+            first.setdefault(equivalence_key(pod), pod)
+    return list(first.values())
 
 
 def _cause(cluster: Cluster, pod: Pod, nominated: Sequence[Pod]) -> tuple[str, bool]:

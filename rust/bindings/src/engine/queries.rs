@@ -57,6 +57,12 @@ impl Engine {
         })
     }
 
+    fn preview<'py>(this: &Bound<'py, Self>, keys: Vec<Any<'py>>, call: &Any<'py>) -> PyResult<Any<'py>> {
+        let asks =
+            this.get().0.read(|state| keys.iter().map(|key| find_ask(state, key)).collect::<PyResult<Vec<_>>>())?;
+        crate::plan::preview(this, &asks, call)
+    }
+
     fn now(&self) -> PyResult<f64> {
         self.0.read(|state| Ok(state.now.as_seconds()))
     }

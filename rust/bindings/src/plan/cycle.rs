@@ -145,8 +145,27 @@ impl Cycle {
         Jobs::new(this, Standing::Running)
     }
 
-    fn nodes(&self, py: Python<'_>) -> PyResult<Vec<Py<Node>>> {
-        self.access.with(|_| Ok(())).and_then(|()| self.access.engine.get().nodes(py))
+    fn running_on(&self, node: &Any<'_>) -> PyResult<Vec<Py<Job>>> {
+        let id = self.node_id(node)?;
+        let jobs = self.access.with(|owned| Ok(owned.engine.jobs_on(id)))?;
+        jobs.into_iter().map(|job| self.view(node.py(), job)).collect()
+    }
+
+    #[pyo3(signature = (job=None))]
+    fn nodes(&self, py: Python<'_>, job: Option<&Any<'_>>) -> PyResult<Vec<Py<Node>>> {
+        let Some(job) = job.map(|job| self.id_of(job)).transpose()? else {
+            return self.access.with(|_| Ok(())).and_then(|()| self.access.engine.get().nodes(py));
+        };
+        let nodes = self.access.with_host(py, |engine, host| engine.nodes_for_job(host, job))?;
+        self.access.with(|owned| {
+            let mut views = self.access.session().shared.views()?;
+            nodes.into_iter().map(|node| views.node(py, owned.engine.state(), node)).collect()
+        })
+    }
+
+    fn fits_in_total(&self, job: &Any<'_>) -> PyResult<bool> {
+        let id = self.id_of(job)?;
+        self.access.with(|owned| Ok(owned.engine.fits_in_total(id)))
     }
 
     fn queues(&self, py: Python<'_>) -> PyResult<Vec<Queue>> {

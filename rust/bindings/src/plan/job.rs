@@ -39,6 +39,7 @@ getters! { Job as it:
     attained: PyResult<f64> = it.read(|job, state| job.attained(state.now).as_seconds());
     priority: PyResult<Option<i32>> = it.read(|job, state| job.members(state).map(|ask| ask.options.priority).max());
     min_members: PyResult<i64> = it.read(|job, state| job.min_members(state));
+    is_running: PyResult<bool> = it.read(|job, _| job.is_running());
     app: PyResult<String> = it.read(|job, state| state.apps[job.app].spec.name.to_string());
     user: PyResult<String> = it.read(|job, state| state.apps[job.app].spec.user.to_string());
     queue: PyResult<String> = it.read(|job, state| state.queues[state.apps[job.app].queue].path.to_string());
@@ -88,6 +89,15 @@ impl Job {
             job.nodes(state).into_iter().map(|node| PyString::new(py, &state.nodes[node].name)).collect()
         };
         PyTuple::new(py, self.read(names)?)
+    }
+
+    #[getter]
+    fn moving_to<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
+        let names = self.access.with(|owned| {
+            let name = |node| PyString::new(py, &owned.engine.state().nodes[node].name);
+            Ok(owned.engine.moving_to(self.id).into_iter().map(name).collect::<Vec<_>>())
+        });
+        PyTuple::new(py, names?)
     }
 
     /// The application's tags, overridden by those of the first member.

@@ -4,7 +4,7 @@ mod cycle;
 mod job;
 mod jobs;
 
-use moorage_core::arena::PluginId;
+use moorage_core::arena::{AskId, PluginId};
 use moorage_core::host::Fault;
 use pyo3::exceptions::PyException;
 use pyo3::prelude::*;
@@ -74,6 +74,26 @@ pub fn run_plans(engine: &Bound<'_, Engine>) -> PyResult<()> {
         planned.map_err(|error| describe(py, session, plugin, error)).and(ended)?;
     }
     Ok(())
+}
+
+/// Give `call` a cycle and the jobs of these asks, and undo all that it does.
+pub fn preview<'py>(
+    engine: &Bound<'py, Engine>,
+    asks: &[AskId],
+    call: &Bound<'py, PyAny>,
+) -> PyResult<Bound<'py, PyAny>> {
+    let (py, session) = (engine.py(), engine.get().session());
+    let (jobs, plan) = session.write(py, |owned| {
+        let jobs = owned.with_host(py, &session.shared, |engine, host| Ok(engine.begin_preview(host, asks)))?;
+        Ok((jobs, session.begin_plan()))
+    })?;
+    let result = Py::new(py, Cycle::new(PlanAccess { engine: engine.clone().unbind(), plan })).and_then(|cycle| {
+        let jobs = jobs.into_iter().map(|job| job.map(|job| cycle.get().view(py, job)).transpose());
+        call.call1((&cycle, jobs.collect::<PyResult<Vec<_>>>()?))
+    });
+    let ended =
+        session.end_plan(py, |owned| owned.with_host(py, &session.shared, |engine, host| engine.end_preview(host)));
+    result.and_then(|result| ended.map(|()| result))
 }
 
 /// The fault of another hook, which the plan has let through, already names its plugin.

@@ -20,7 +20,7 @@ pub struct Ask {
     pub ask: ask::Ask,
     pub names: Arc<ResourceNames>,
     app: Option<Name>,
-    node: Option<Name>,
+    pub(super) node: Option<Name>,
     attachments: Attachments,
     resources: OnceLock<Py<Resources>>,
     gpu: OnceLock<Py<Gpu>>,

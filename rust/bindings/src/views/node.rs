@@ -1,3 +1,4 @@
+use std::borrow::Cow;
 use std::sync::{Arc, OnceLock};
 
 use moorage_core::Name;
@@ -12,6 +13,7 @@ use pyo3::{PyTraverseError, PyVisit};
 
 use super::{Ask, Attachments, cached};
 use crate::gpu::Device;
+use crate::input::items;
 use crate::resources::Resources;
 
 /// A snapshot of a node.
@@ -52,6 +54,17 @@ impl Node {
             free: OnceLock::new(),
             devices: OnceLock::new(),
         }
+    }
+
+    /// Whether the ledger counts the ask as this snapshot of it shows it. The two may have been made at different times.
+    fn counts(&self, view: &Ask) -> bool {
+        let Some(place) = &view.ask.placement else { return false };
+        if place.ledger_state == LedgerState::Held {
+            let has_devices = place.devices.iter().all(|&it| usize::from(it) < self.ledger.devices.len());
+            return has_devices && self.reserved_for.contains(&view.ask.key);
+        }
+        let is_same = |it: &Ask| it.ask.arrival == view.ask.arrival && it.ask.placement == view.ask.placement;
+        self.work.iter().map(Py::get).any(is_same)
     }
 
     /// Totals without the devices, which `devices` reports one by one.
@@ -132,6 +145,24 @@ impl Node {
         let mut work: Vec<_> = self.work.iter().collect();
         work.sort_unstable_by_key(|ask| ask.get().ask.arrival);
         PyTuple::new(py, work)
+    }
+
+    /// What the node would lack for `count` asks of this size, once leaving work and the asks `without` had gone.
+    #[pyo3(signature = (ask, count=1, without=None))]
+    fn shortfall(&self, ask: &Ask, count: u32, without: Option<&Bound<'_, PyAny>>) -> PyResult<Resources> {
+        let given = without.map_or(Ok(Vec::new()), |asks| items(asks, "without"))?;
+        let mut gone = given.iter().map(|it| Ok(it.cast::<Ask>()?.get())).collect::<PyResult<Vec<_>>>()?;
+        gone.retain(|it| it.node.as_ref() == Some(&self.name) && self.counts(it));
+        if self.ledger.leaving > 0 {
+            gone.extend(self.work.iter().map(Py::get).filter(|it| it.ask.is(LedgerState::Releasing)));
+        }
+        gone.sort_unstable_by_key(|it| it.ask.arrival);
+        gone.dedup_by_key(|it| it.ask.arrival);
+        let mut ledger = Cow::Borrowed(&self.ledger);
+        for (ask, place) in gone.iter().filter_map(|it| Some((&it.ask, it.ask.placement.as_ref()?))) {
+            ledger.to_mut().add(&ask.demand, &place.devices, place.ledger_state, -1);
+        }
+        Ok(Resources::named(&ask.names, ledger.shortfall_for(&ask.ask.demand, count).into_iter()))
     }
 
     fn __repr__(&self, py: Python<'_>) -> PyResult<String> {

@@ -4,6 +4,7 @@ mod changes;
 mod columns;
 mod ledger;
 mod order;
+mod shortfall;
 mod topology;
 
 use std::ops::Index;

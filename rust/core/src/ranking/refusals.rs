@@ -72,6 +72,27 @@ impl Ranker {
         nodes.is_empty()
     }
 
+    /// The open nodes that would have room if they were empty, and that the leading static filters admit.
+    pub fn statically_admitted(&mut self, state: &State, host: &mut dyn Host, attempt: &Attempt) -> Answer<NodeSet> {
+        let (mut nodes, signature) = (NodeSet::default(), &attempt.signature);
+        let open = state.nodes.open(signature.partition).iter().filter(|_| attempt.refusal.is_none());
+        open.for_each(|node| nodes.set(node, state.nodes[node].ledger.fits_when_empty(&signature.demand)));
+        signature
+            .leading_programs(state)
+            .filter_map(|it| it.admitted_statically(state))
+            .for_each(|it| nodes.keep_only(&it));
+        let filters = attempt.cached.filters.union(attempt.uncached.filters).union(attempt.uncached.domain_filters);
+        for position in filters.take_while(|&position| attempt.is_static(state, position)) {
+            if let (PluginSignature::Token(token), None) = (signature.per_plugin[position], signature.program(position))
+            {
+                let call = Call { state, plugin: attempt.plugin(state, position), ask: attempt.ask };
+                let (plugin, capacity) = (state.pipeline.plugin(call.plugin), self.capacity(state));
+                self.answers.open(call, plugin, token, capacity, &[]).keep_admitted(host, &mut nodes)?;
+            }
+        }
+        Ok(nodes)
+    }
+
     /// If a filter or the resource manager refuses this node, what would have to change. Static answers are cached.
     pub fn objection(
         &mut self,

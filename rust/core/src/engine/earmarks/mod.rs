@@ -148,15 +148,20 @@ impl Engine {
 
     /// An application that has yet to start counts against `maxapplications` for as long as it has an earmark.
     fn count_earmark_as_running(&mut self, id: AppId, has_slot: bool) {
-        let (app, asks) = (&self.state.apps[id], &self.state.asks);
-        let has_a_place = |&ask: &AskId| asks[ask].placement.is_some() || asks[ask].reserved_node.is_some();
+        let app = &self.state.apps[id];
         // The event wakes all of the application's asks, so it is sent only for a change.
         let changes = app.has_slot != has_slot || app.has_account_slot != has_slot;
-        if app.state == AppState::Accepted && changes && (has_slot || !app.asks.iter().any(has_a_place)) {
+        if app.state == AppState::Accepted && changes && (has_slot || !self.has_a_place(id)) {
             self.set_slot(id, has_slot);
             self.set_account_slot(id, has_slot);
             self.notify(ClusterEvent::AppChanged(id));
         }
+    }
+
+    /// Whether any of the application's asks is on a node, has an earmark or has reserved a node.
+    pub(crate) fn has_a_place(&self, app: AppId) -> bool {
+        let mut asks = self.state.apps[app].asks.iter().map(|&ask| &self.state.asks[ask]);
+        asks.any(|ask| ask.placement.is_some() || ask.reserved_node.is_some())
     }
 
     /// Give up an earmark that cannot be met. Nodes that `refused` the ask once they had room are excluded for it.

@@ -40,7 +40,7 @@ pub(super) struct Draft {
     pub plugin: Option<PluginId>,
     serial: u64,
     journal: Journal,
-    steps: Vec<Step>,
+    pub steps: Vec<Step>,
     trials: Vec<Mark>,
     pub relistings: Vec<Relisting>,
     /// The `serial` of the draft that last started each ask.

@@ -16,20 +16,50 @@ impl Engine {
         self.atomically(host, job, |engine, host| engine.stop_members(host, job, &members))
     }
 
-    /// Evict the job, and keep room on other nodes for its return.
+    /// Evict the job, unless this plan has, and keep room on other nodes for its return. Members that have only just
+    /// been given room move too.
     pub fn move_job(&mut self, host: &mut dyn Host, job: JobId, target: &Target) -> Action {
-        let mut members = self.members_with_room(job);
-        let (count, from) = (members.len(), self.job(job).nodes(&self.state));
+        let (placed, evicted) = (self.members_with_room(job), self.evicted_members(job));
+        let is_evicted = placed.is_empty() && !evicted.is_empty();
+        let members = if is_evicted { evicted } else { placed };
+        let from = members.iter().filter_map(|&ask| self.state.asks[ask].node()).collect();
         self.atomically(host, job, |engine, host| {
-            if let Err(refusal) = engine.stop_members(host, job, &members)? {
+            if !is_evicted && let Err(refusal) = engine.stop_members(host, job, &members)? {
                 return Ok(Err(refusal));
             }
-            members.retain(|&mut ask| engine.state.asks[ask].status == EVICTED);
-            if members.is_empty() {
-                return engine.grow(host, job, count, target);
+            let leaving = members.iter().filter(|&&ask| engine.state.asks[ask].status == EVICTED).count();
+            if leaving == 0 {
+                return engine.grow(host, job, members.len(), target);
             }
-            let layout = engine.layout_after_move(host, &members, target, from)?;
-            Ok(layout.map(|layout| engine.keep_room_for_return(job, layout)))
+            let layout = match engine.layout_after_move(host, &members, target, from)? {
+                Ok(layout) => layout,
+                Err(refusal) => return Ok(Err(refusal)),
+            };
+            if leaving < members.len() && engine.move_only_new_members(host, job, &layout)?.is_ok() {
+                return Ok(Ok(()));
+            }
+            engine.keep_room_for_return(job, layout);
+            Ok(Ok(()))
+        })
+    }
+
+    /// Reach the layout of a gang that has just grown without a release, if it has the nodes of all that really run.
+    fn move_only_new_members(&mut self, host: &mut dyn Host, job: JobId, layout: &Layout) -> Action {
+        let mut nodes: Vec<_> = layout.iter().map(|(_, place)| place.node).collect();
+        let members = layout.iter().map(|&(ask, _)| &self.state.asks[ask]);
+        for old in members.filter(|ask| ask.status == EVICTED).filter_map(Ask::node) {
+            let Some(index) = nodes.iter().position(|&node| node == old) else {
+                return Ok(Err(RefusalCause::Nodes.into()));
+            };
+            nodes.remove(index);
+        }
+        let staying = layout.len() - nodes.len();
+        self.atomically(host, job, |engine, host| {
+            let stayed = engine.reprieve(host, job, staying, &Target::Anywhere)?;
+            if stayed.is_err() || engine.members_with_room(job).len() < staying {
+                return Ok(Err(RefusalCause::Nodes.into()));
+            }
+            engine.grow(host, job, nodes.len(), &Target::Among(nodes))
         })
     }
 
@@ -117,12 +147,8 @@ impl Engine {
 
     /// Free the slots that an application took by an earmark or in this plan, if it no longer has any room.
     fn return_slots(&mut self, id: AppId, had_earmark: bool) {
-        let (app, asks) = (&self.state.apps[id], &self.state.asks);
-        let has_a_place = |&ask: &AskId| asks[ask].placement.is_some() || asks[ask].reserved_node.is_some();
-        if app.state != AppState::Accepted
-            || !(app.has_slot || app.has_account_slot)
-            || app.asks.iter().any(has_a_place)
-        {
+        let app = &self.state.apps[id];
+        if app.state != AppState::Accepted || !(app.has_slot || app.has_account_slot) || self.has_a_place(id) {
             return;
         }
         let taken =

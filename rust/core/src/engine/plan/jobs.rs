@@ -95,13 +95,18 @@ impl Job {
         asks.filter(|ask| has_room(ask)).filter_map(Ask::node).collect()
     }
 
+    /// Whether it is listed as running: it runs or has been promised room, and does not wait to restore its minimum.
+    pub fn is_running(&self) -> bool {
+        self.listed == Some(Standing::Running)
+    }
+
     pub fn min_members(&self, state: &State) -> i64 {
         let gang = state.apps[self.app].spec.gang.as_ref();
         gang.map_or(1, |gang| gang.min_members.max(gang.min_per_role.values().sum()).max(1))
     }
 
     fn has_spares(&self, state: &State) -> bool {
-        self.listed == Some(Standing::Running) && self.members(state).any(|ask| ask.status == Status::Pending)
+        self.is_running() && self.members(state).any(|ask| ask.status == Status::Pending)
     }
 
     fn running<'a>(&'a self, state: &'a State) -> impl Iterator<Item = &'a Ask> {

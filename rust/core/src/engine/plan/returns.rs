@@ -3,7 +3,7 @@
 //! The job has no pending ask to earmark meanwhile, and its application may go and come back. So the room is entered in
 //! the ledgers under *stand-ins*, which belong to no application.
 
-use super::draft::Step;
+use super::draft::{EVICTED, Step};
 use super::{Seniority, Standing, Target};
 use crate::ask::SharedDemand;
 use crate::engine::{AskRef, ClusterEvent, Engine, Timer};
@@ -18,7 +18,7 @@ const KEPT_FOR: Time = Time::seconds(300);
 pub(super) struct Return {
     /// One stand-in for each member, in the members' order.
     pub stand_ins: Vec<AskRef>,
-    places: Vec<Placement>,
+    pub places: Vec<Placement>,
     pub leaving: Vec<AskRef>,
     /// The quotas in which all of `demands` stay charged.
     quotas: Vec<QuotaName>,
@@ -41,7 +41,7 @@ impl Return {
 }
 
 impl Engine {
-    /// Keep the room of a layout for the job's evicted members, on trial.
+    /// Keep the room of a layout for the job's return, on trial. At least one of its members has been evicted.
     pub(super) fn keep_room_for_return(&mut self, job: JobId, mut layout: Layout) {
         layout.sort_by_key(|&(ask, _)| self.state.asks[ask].arrival);
         let quotas = self.state.quotas(self.job(job).app).map(|quota| self.state.quota_name(quota)).collect();
@@ -57,7 +57,7 @@ impl Engine {
             self.keep_room(stand_in, place.clone());
             kept.stand_ins.push((stand_in, arrival));
             kept.places.push(place);
-            kept.leaving.push(self.ask_ref(member));
+            kept.leaving.extend((self.state.asks[member].status == EVICTED).then(|| self.ask_ref(member)));
         }
         self.record(Step::Moved(self.job(job).past.seniority, Box::new(kept)));
     }
