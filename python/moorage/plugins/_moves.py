@@ -244,7 +244,7 @@ class MoveSearch:
         return round(1000 * gpus), sum(gap / (_amount(self._largest, name) or 1) for name, gap in lacking.items())
 
     def _cost(self, jobs: Iterable[Job]) -> Cost:
-        return Cost(*map(sum, zip(*map(self._costs.__getitem__, jobs), strict=True)))  # type: ignore[arg-type]
+        return Cost(*map(sum, zip(*map(self._costs.__getitem__, jobs), strict=True)))
 
     # Trials
 

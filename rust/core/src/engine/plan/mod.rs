@@ -104,6 +104,7 @@ impl Engine {
             return Ok(false);
         }
         self.sign_all(host)?;
+        self.refresh_allotments();
         self.keep_promises(host, false)?;
         self.start_returned_jobs(host)?;
         self.planning.has_changed = false;

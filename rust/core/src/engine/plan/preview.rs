@@ -8,6 +8,7 @@ impl Engine {
     /// Open a draft, and return the jobs of these asks. `end_preview` must follow.
     pub fn begin_preview(&mut self, host: &mut dyn Host, asks: &[AskId]) -> Vec<Option<JobId>> {
         self.absorb_invalidations(host);
+        self.refresh_allotments();
         self.requeue_changed_gangs();
         if !self.planning.is_on() {
             self.planning.planners.push(self.previewer());
