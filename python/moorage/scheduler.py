@@ -43,6 +43,8 @@ class AskOptions(WorkOptions, total=False):
 
     profile: str | None
     role: str | None
+    rank: int | None
+    subgroup: str | None
     nominated_node: str | None
     task_group: str | None
     placeholder: bool
@@ -180,8 +182,8 @@ class Scheduler:
         """Submit an application. If no queue takes it, the reason is returned and a `rejection` decision follows.
 
         With `gang`, its asks start together or not at all. That is a number of members, or a mapping of `min_members`,
-        `roles` (a minimum for each), `indivisible` (no member is evicted alone), and `topology` or
-        `preferred_topology` (a node attribute that they share).
+        `roles` (a minimum for each), `indivisible` (no member is evicted alone), and for its topology `topology`,
+        `preferred_topology`, `slices`, `subgroups` and `levels`.
         """
         fields = {
             "id": id,

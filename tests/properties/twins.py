@@ -31,6 +31,8 @@ SWITCHES = {
     "cluster_quota": (False, True),
     "node_order": ("fair", "binpacking", "registration"),
     "ask_order": ("application", "priority"),
+    "topology": ((), (), ("zone",)),
+    "layouts": ("fewest", "fewest", "fullest"),
 }
 VOCABULARY = Vocabulary(
     capacity={"cpu": (4, 8, 6, 2), "memory": (8, 16)},

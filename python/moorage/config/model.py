@@ -211,6 +211,9 @@ class Config(Struct, frozen=True, kw_only=True):
     release_timeout: float | None = 600.0
     victim_tiers: VictimTiers | None = None
     volcano: VolcanoSettings | None = None
+    topology: tuple[str, ...] = ()
+    """Node attributes, widest first."""
+    layouts: Literal["fewest", "fullest"] = "fewest"
     punctual: bool = False
     """Set by a driver that schedules at every deadline, so that preemption retries that must fail can be skipped."""
 

@@ -12,3 +12,7 @@ USER = re.compile(r"[a-zA-Z_][a-zA-Z0-9_:#/@.-]*\$?")
 GROUP = re.compile(r"[a-zA-Z_][a-zA-Z0-9_:.-]*")
 # moorage's own dialect also takes numeric ids, other alphabets and the like.
 ANY_USER = re.compile(r"[\w:#/@.$+=|'\\-]+")
+
+MAX_LEVELS = 16
+NODE_LEVELS = ("node", "kubernetes.io/hostname")
+"""The names of a topology's last level, at which each node is a domain."""

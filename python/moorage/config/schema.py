@@ -173,4 +173,6 @@ class Configuration(_Closed):
     release_timeout: Annotated[Number | Timeout, _is("Seconds that asks wait for overdue leaving work.")] = _OPTIONAL
     shares: Annotated[str, _as_in(model.Config, "shares", "How a queue's share is measured.")] = _OPTIONAL
     keep_guarantees: Annotated[Flag, _is("Whether an idle guarantee is kept from other queues.")] = _OPTIONAL
+    topology: Annotated[list[str], _is("The node attributes that make the network's tree, widest first.")] = _OPTIONAL
+    layouts: Annotated[str, _as_in(model.Config, "layouts", "Which domain a gang with a topology takes.")] = _OPTIONAL
     half_life: Annotated[Number | Duration, _is("Seconds in which a queue's past use fades by half.")] = _OPTIONAL

@@ -84,6 +84,11 @@ class ScoreDomains(Protocol):
         """Called on every attempt, with the number of feasible nodes per domain. Scores are 0 to 100."""
 
 
+class ScoreLayout(Protocol):
+    def score_layout(self, asks: Sequence[Ask], nodes: Sequence[Node]) -> float:
+        """From 0 to 100, for a gang with a topology and a node for each member. It chooses among the best layouts."""
+
+
 class PostFilter(Protocol):
     def post_filter(self, ask: Ask) -> Sequence[str] | None:
         """Called if no node fits and the preemption policy finds no victims. Returns keys; those needed are evicted."""
@@ -153,6 +158,7 @@ HOOKS: Mapping[str, type] = {
     "domain": Domain,
     "filter_domain": FilterDomain,
     "score_domains": ScoreDomains,
+    "score_layout": ScoreLayout,
     "post_filter": PostFilter,
     "choose_devices": ChooseDevices,
     "reserve": Reserve,

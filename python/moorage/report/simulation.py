@@ -10,7 +10,7 @@ from moorage.report.charts import Axis, Series
 from moorage.report.page import Page, Section, Table, Tile
 from moorage.sim.model import resource_name
 from moorage.sim.result import Period, Result, counting_jobs
-from moorage.sim.text import QUEUE_HEADINGS, after_eviction, mechanisms, placed_by, queue_row, unusable_rows
+from moorage.sim.text import QUEUE_HEADINGS, after_eviction, mechanisms, placed_by, queue_row, spread, unusable_rows
 
 
 def page(result: Result) -> Page:
@@ -27,6 +27,7 @@ def page(result: Result) -> Page:
         *_tables(result),
     ]
     notes = [*result.notes, *([f"Not submitted. {unusable_rows(result)}."] if result.unusable else [])]
+    notes += (f"{heading}: {line}." for heading, line in spread(result))
     if result.mechanisms:
         notes.append(f"Built-in mechanisms acted: {mechanisms(result)}.")
     return Page(

@@ -69,6 +69,13 @@ class Job(Struct, frozen=True, gc=False):
     """The jobs or gangs that must complete before this one is submitted."""
     think_time: float = 0.0
     """The time from the end of the last of `after` until this job may be submitted."""
+    topology: str | None = None
+    """A level of which all its members share one domain."""
+    preferred_topology: str | None = None
+    """A level down to which it uses as few domains as it can."""
+    slice_size: int | None = None
+    """Each run of this many members shares one domain of `slice_topology`."""
+    slice_topology: str | None = None
 
 
 class NodeEvent(Struct, frozen=True):
@@ -91,6 +98,16 @@ SpeedFunction = Callable[[Job, Sequence[Machine]], float]
 def job_name(group: Group) -> str:
     """A gang's name, or the lone row's. It is also the id of the job's application."""
     return group[0].gang or group[0].name
+
+
+def topology_of(job: Job, *, has_tree: bool) -> dict[str, Any]:
+    """Its gang's keys for the topology. Without a configured tree, the levels that it names make one."""
+    if not (job.topology or job.preferred_topology or job.slice_topology):
+        return {}
+    slices = {"size": job.slice_size, "topology": job.slice_topology} if job.slice_topology else None
+    named = dict.fromkeys(filter(None, (job.topology, job.preferred_topology, job.slice_topology)))
+    wish = {"topology": job.topology or None, "preferred_topology": job.preferred_topology or None, "slices": slices}
+    return wish | {"levels": None if has_tree else list(named)}
 
 
 def factor_for(factors: Mapping[str, float] | None, name: str, default: float = 1.0) -> float:

@@ -137,6 +137,16 @@ class NodeUse(Struct, frozen=True):
     """One for each device."""
 
 
+class Spread(Struct, frozen=True):
+    """How many domains of one level the gangs used, each when its last member started."""
+
+    gangs: int
+    in_one: int
+    """The gangs that were within one domain."""
+    mean: float
+    max: int
+
+
 class JobFigures(Struct, frozen=True, kw_only=True):
     """The figures of a timed run, with a gang counted once. Fields that `Result` also has differ only in that."""
 
@@ -232,6 +242,8 @@ class Result(Struct, frozen=True, kw_only=True, dict=True):
     restart_seconds: float = 0.0
     arguments: dict[str, Any] = {}
     """The arguments that were given to the policy and the plugins."""
+    spread: dict[str, Spread] = {}
+    """By level of the topology, widest first. It is empty where there is no topology, or no gang has started."""
     as_recorded: bool = False
 
     placements: dict[str, str] = {}

@@ -1,6 +1,6 @@
 """Text for parts of a result, shared by the terminal and the report."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from moorage._util.text import counted, duration
 from moorage.sim.result import QueueResult, Result
@@ -32,6 +32,13 @@ def argument_list(arguments: Mapping[str, object]) -> str:
 def mechanisms(result: Result) -> str:
     """What the scheduler did besides following the policy, as in "3 holds, 1 backfill"."""
     return ", ".join(counted(count, name.removesuffix("s")) for name, count in result.mechanisms.items())
+
+
+def spread(result: Result) -> Iterator[tuple[str, str]]:
+    """A heading and a line for each level of the topology."""
+    for level, each in result.spread.items():
+        within = f"{each.in_one:,} of {counted(each.gangs, 'gang')} within one"
+        yield f"Spread by {level}", f"{within}; mean {each.mean:,.2f}, max {each.max:,}"
 
 
 def after_eviction(result: Result) -> str:

@@ -26,6 +26,7 @@ _CONTROL_PLANE = "node-role.kubernetes.io/control-plane"
 class Addition(NamedTuple):
     machine: Machine
     nodes: int
+    per: tuple[tuple[str, int], ...] = ()
 
 
 def parse_additions(texts: Sequence[str], controllers: Controllers, *, fewest: bool) -> list[Addition]:

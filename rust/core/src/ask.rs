@@ -99,6 +99,9 @@ pub struct AskOptions {
 pub struct Constraints {
     pub task_group: Option<Name>,
     pub role: Option<Name>,
+    /// Its place among the members of its gang.
+    pub rank: Option<u32>,
+    pub subgroup: Option<Name>,
     /// The name by which plans know its job, if that is not its key or its gang's id.
     pub job: Option<Name>,
     pub required_node: Option<Name>,
@@ -122,6 +125,14 @@ impl AskOptions {
 
     pub fn role(&self) -> Option<&Name> {
         self.constraints.as_ref()?.role.as_ref()
+    }
+
+    pub fn member_rank(&self) -> Option<u32> {
+        self.constraints.as_ref()?.rank
+    }
+
+    pub fn subgroup(&self) -> Option<&Name> {
+        self.constraints.as_ref()?.subgroup.as_ref()
     }
 
     pub fn job(&self) -> Option<&Name> {

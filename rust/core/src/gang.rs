@@ -1,8 +1,10 @@
 //! An application whose asks start together or not at all.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use crate::Name;
+use crate::topology::{Ranks, Shape, TopologySpec};
 
 #[derive(Clone, Debug, Default)]
 pub struct GangSpec {
@@ -10,10 +12,7 @@ pub struct GangSpec {
     pub min_per_role: BTreeMap<Name, i64>,
     /// Whether even the members beyond its minimum are evicted only with all the others.
     pub is_indivisible: bool,
-    /// The node attribute whose value all members share.
-    pub topology: Option<Name>,
-    /// Whether they may spread out if no one domain has room.
-    pub topology_is_preference: bool,
+    pub topology: Option<Arc<TopologySpec>>,
 }
 
 /// A number of members, and how many of them have each role that has a minimum.
@@ -52,13 +51,16 @@ pub struct Gang {
     pub running: MemberCounts,
     /// Members that the resource manager has ended since the gang was last idle.
     pub finished: MemberCounts,
+    /// Set if the gang has a topology.
+    pub(crate) shape: Option<Arc<Shape>>,
+    pub(crate) ranks: Ranks,
 }
 
 impl Gang {
     pub fn new(spec: GangSpec) -> Self {
         let no_members =
             MemberCounts { total: 0, roles: spec.min_per_role.keys().map(|role| (role.clone(), 0)).collect() };
-        Self { spec, running: no_members.clone(), finished: no_members }
+        Self { spec, running: no_members.clone(), finished: no_members, shape: None, ranks: Ranks::default() }
     }
 
     pub fn no_members(&self) -> MemberCounts {

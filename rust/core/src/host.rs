@@ -31,6 +31,7 @@ pub struct Hooks {
     pub filter_domain: bool,
     pub post_filter: bool,
     pub choose_devices: bool,
+    pub score_layout: bool,
     pub choose_claims: bool,
     pub plan: bool,
     /// Only plans start or evict the work of its profiles.
@@ -234,6 +235,11 @@ pub trait Host {
     /// One score per domain, given with its number of nodes; or `None` to skip.
     fn score_domains(&mut self, call: Call, domains: &[(f64, usize)]) -> Answer<Option<Vec<f64>>> {
         Ok(None)
+    }
+
+    /// The score of one way to place a gang's members.
+    fn score_layout(&mut self, call: Call, layout: &[(AskId, NodeId)]) -> Answer<f64> {
+        Ok(0.0)
     }
 
     /// The running asks to evict for one that found no node.

@@ -27,6 +27,7 @@ mod ranking;
 pub mod resources;
 pub mod state;
 pub mod time;
+pub mod topology;
 mod transaction;
 
 /// The ids and types that nearly every part of the engine uses.

@@ -180,7 +180,7 @@ def test_a_groups_class_gives_its_pods_their_priority():
     ("objects", "message"),
     [
         ([group("g", minMember=-1), member("a", "g")], "has a minimum of -1"),
-        ([group("g", networkTopology={"mode": "hard"}), member("a", "g")], "cannot honour a hard networkTopology"),
+        ([group("g", networkTopology={"highestTierAllowed": 0}), member("a", "g")], "no HyperNode has tier 0"),
         ([pod("a", annotations={YUNIKORN + "task-groups": "[{"})], "task-groups is malformed"),
         ([pod("a", annotations={YUNIKORN + "task-groups": '[{"name": "x", "minMember": 0}]'})], "minMember"),
         ([pod("a", annotations={YUNIKORN + "user.info": "ada"})], "user.info is malformed"),

@@ -17,6 +17,7 @@ from moorage.sim.text import (
     mechanisms,
     placed_by,
     queue_row,
+    spread,
     unusable_rows,
 )
 
@@ -94,6 +95,7 @@ def _outcomes(result: Result) -> Iterator[tuple[str, str]]:
         yield "Waited", f"{counted(waits.waited, 'job')} ({waits.waited / result.placed:.1%} of those placed)"
         yield "Waiting time", _distribution(waits, duration)
     yield from _completions(result)
+    yield from spread(result)
     if result.evictions:
         yield "Evictions", f"{result.evictions:,}, losing {result.gpu_hours_lost_to_evictions:,.1f} GPU hours"
     if result.abandoned:

@@ -9,6 +9,7 @@ from msgspec import structs
 
 from moorage.config.dialects import gpu_cluster, kube, yunikorn
 from moorage.config.model import Config, PartitionConfig, PluginEntry, ProfileConfig, QueueSettings, open_partition
+from moorage.config.names import MAX_LEVELS, NODE_LEVELS
 from moorage.config.plugin_names import BUILT_IN
 from moorage.config.queues import properties
 from moorage.config.queues.partitions import read_partitions, read_weights
@@ -25,12 +26,12 @@ _DIALECTS = {
     "kubernetes": kube.DEFAULT_CONFIG,
     "gpu-cluster": gpu_cluster.SWITCHES,
 }
-_SWITCHES = ("reservations", "empty_asks", "shares")
+_SWITCHES = ("reservations", "empty_asks", "shares", "layouts")
 _FLAGS = ("cluster_quota", "strict_budgets", "keep_guarantees")
 _KEYS = (
     *("version", "dialect", "plugins", "profiles", "queues", "partitions"),
     *("node_order", "resource_weights", "ask_order", "idle_timeout", *_SWITCHES),
-    *("hold_after", "hold_share", "extra_holds_after", "half_life"),
+    *("hold_after", "hold_share", "extra_holds_after", "half_life", "topology"),
     *("preemption", "release_timeout", *_FLAGS),
 )
 _PLUGIN_FILE = re.compile(r"(?P<file>.+\.py)(?P<name>:\w+)?")
@@ -55,6 +56,7 @@ def read(documents: list[Value]) -> Config | None:
     if document["hold_share"].given:
         switches["extra_holds_after"] = 0.0
     switches |= {name: number(document[name]) for name, number in numbers.items() if document[name].given}
+    switches["topology"] = _levels(document["topology"])
     profiles = tuple(_with_defaults(base.profiles[0].plugins, each) for each in _profiles(document))
     ask_order = "priority" if base.dialect == "kubernetes" else "application"
     partitions = _partitions(document, ask_order, for_gpus=base is gpu_cluster.SWITCHES)
@@ -102,6 +104,15 @@ def _half_life(value: Value) -> float:
     if not (seconds := _seconds(value)):
         raise value.error("must be more than 0; leave it out to count only the present use")
     return seconds
+
+
+def _levels(value: Value) -> tuple[str, ...]:
+    levels = tuple(each.text() for each in value.items())
+    if len(levels) > MAX_LEVELS or len(set(levels) - {""}) < len(levels):
+        raise value.error(f"expected up to {MAX_LEVELS} node attributes, widest first and each once")
+    if last := next((level for level in levels[:-1] if level in NODE_LEVELS), None):
+        raise value.error(f"{last} is the narrowest level, so it can only come last")
+    return levels
 
 
 def _fraction(value: Value) -> float:

@@ -23,6 +23,8 @@ from moorage.config.source import Value
 from moorage.errors import suggestion
 
 GROUP = "scheduling.volcano.sh"
+HYPERNODE = "volcano.sh/hypernode"
+"""The node attribute that names the lowest HyperNode which a node is in."""
 
 _KEYS = ("actions", "tiers", "configurations", "metrics")
 _ACTIONS = ("enqueue", "allocate", "backfill", "preempt", "reclaim", "gangpreempt", "gangreclaim", "shuffle")
@@ -38,8 +40,15 @@ _DEFAULT_CONF = {
 }
 _QUEUE_KEYS = ("weight", "capability", "deserved", "guarantee", "reclaimable", "parent", "priority", "type")
 _IGNORED_QUEUE_KEYS = ("affinity", "extendClusters", "dequeueStrategy")
-_GROUP_KEYS = ("minMember", "minTaskMember", "minResources", "queue", "priorityClassName")
-_IGNORED_GROUP_KEYS = ("networkTopology", "subGroupPolicy")
+_GROUP_KEYS = (
+    "minMember",
+    "minTaskMember",
+    "minResources",
+    "queue",
+    "priorityClassName",
+    "networkTopology",
+    "subGroupPolicy",
+)
 _OVERCOMMIT = 1.2
 _GPU_POLICIES: tuple[Literal["", "binpack", "spread"], ...] = ("binpack", "spread", "")
 
@@ -75,6 +84,8 @@ def read(documents: list[Value]) -> Config | None:
         victim_tiers=victims,
         preemption="reclaim" if settings.reclaims or settings.leaf.preempt_within else "none",
         strict_budgets="pdb" in tiers,
+        topology=(HYPERNODE,) if "network-topology-aware" in tiers else (),
+        layouts="fullest",
         volcano=settings,
     )
 
@@ -204,11 +215,8 @@ def _amounts(value: Value) -> Resources:
 
 
 def _check_group(document: Value, tree: QueueTree) -> None:
-    spec = document["spec"].only(*_GROUP_KEYS, *_IGNORED_GROUP_KEYS)
+    spec = document["spec"].only(*_GROUP_KEYS)
     for count in (spec["minMember"], *(each for _, each in spec["minTaskMember"].entries())):
         count.count()
-    for key in _IGNORED_GROUP_KEYS:
-        if spec[key].data:
-            spec[key].warn("moorage cannot honour this")
     if refusal := tree.refusal(spec["queue"].text() or DEFAULT, _amounts(spec["minResources"])):
         document.warn(refusal)

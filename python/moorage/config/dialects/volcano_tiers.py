@@ -27,6 +27,7 @@ _NODE_ORDER: Mapping[str, tuple[str, int, Mapping[str, Any]]] = {
 _SHARING = ("GPUSharingEnable", "GPUNumberEnable", "VGPUEnable")
 _ARGUMENTS: Mapping[str, tuple[str, ...]] = {
     **dict.fromkeys(("priority", "gang", "conformance", "drf", "proportion", "capacity", "pdb"), ()),
+    "network-topology-aware": (),
     # overcommit only bounds how many groups Volcano's controller creates pods for.
     "overcommit": ("overcommit-factor",),
     "predicates": ("predicate.CacheEnable", *(f"predicate.{name}" for name in _SHARING)),
@@ -44,7 +45,7 @@ _ALWAYS_ON = tuple(
     )
 )
 _UNSUPPORTED = (
-    *("cdp", "extender", "network-topology-aware", "nodegroup", "numa-aware", "rescheduling"),
+    *("cdp", "extender", "nodegroup", "numa-aware", "rescheduling"),
     *("resource-strategy-fit", "resourcequota", "sla", "task-topology", "tdm", "usage"),
 )
 _SWITCHES = (

@@ -1,16 +1,18 @@
-"""The objects that define queues and gangs. Three API groups each have a kind named PodGroup."""
+"""The objects that define queues and gangs. Four API groups each have a kind named PodGroup."""
 
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Annotated, Literal
 
-from msgspec import field
+from msgspec import Meta, field
 
 from moorage._core import Resources
 from moorage.config.dialects.volcano import GROUP
 from moorage.config.dialects.volcano_hierarchy import HIERARCHY, WEIGHTS
 from moorage.config.model import VolcanoQueue
 from moorage.kube.api.objects import NOTHING, Int32, KubeObject, Model, register
+from moorage.kube.api.selectors import LabelSelector
 from moorage.kube.api.specs import PodClaim, PreemptionPolicy
+from moorage.kube.api.topology_kinds import Level
 
 
 class Guarantee(Model, frozen=True):
@@ -58,6 +60,17 @@ class QueueObject(KubeObject, frozen=True):
 
 class NetworkTopology(Model, frozen=True):
     mode: str = "hard"
+    highest_tier_allowed: Int32 | None = None
+    highest_tier_name: str = ""
+
+
+class SubGroupPolicy(Model, frozen=True):
+    name: str = ""
+    sub_group_size: Int32 = 1
+    min_sub_groups: Int32 = 0
+    label_selector: LabelSelector = LabelSelector()
+    match_label_keys: tuple[str, ...] = ()
+    network_topology: NetworkTopology | None = None
 
 
 class VolcanoGroupSpec(Model, frozen=True):
@@ -67,7 +80,7 @@ class VolcanoGroupSpec(Model, frozen=True):
     queue: str = ""
     priority_class_name: str = ""
     network_topology: NetworkTopology | None = None
-    sub_group_policy: tuple[Any, ...] = ()
+    sub_group_policy: tuple[SubGroupPolicy, ...] = ()
 
 
 class VolcanoGroupStatus(Model, frozen=True):
@@ -89,6 +102,33 @@ class CoschedulingGroup(KubeObject, frozen=True):
     spec: CoschedulingSpec = CoschedulingSpec()
 
 
+class KaiConstraint(Model, frozen=True):
+    topology: str = ""
+    required_topology_level: Level = ""
+    preferred_topology_level: Level = ""
+
+
+class KaiSubGroup(Model, frozen=True):
+    name: Annotated[str, Meta(pattern=r"^[A-Za-z0-9][\w.-]{0,252}\Z")]
+    min_member: Int32 = 0
+    min_sub_group: Int32 | None = None
+    parent: str = ""
+    topology_constraint: KaiConstraint = KaiConstraint()
+
+
+class KaiGroupSpec(Model, frozen=True):
+    min_member: Int32 = 0
+    min_sub_group: Int32 | None = None
+    priority_class_name: str = ""
+    topology_constraint: KaiConstraint = KaiConstraint()
+    sub_groups: tuple[KaiSubGroup, ...] = ()
+
+
+@register("scheduling.run.ai", "PodGroup", namespaced=True)
+class KaiGroup(KubeObject, frozen=True):
+    spec: KaiGroupSpec = KaiGroupSpec()
+
+
 class GangPolicy(Model, frozen=True):
     min_count: Int32 = 0
 
@@ -100,7 +140,7 @@ class GroupPolicy(Model, frozen=True):
 
 
 class TopologyConstraint(Model, frozen=True):
-    key: str
+    key: Level
 
 
 class GroupConstraints(Model, frozen=True):

@@ -59,7 +59,7 @@ class JobStatus(Model, frozen=True):
     conditions: tuple[Condition, ...] = ()
 
 
-@register("batch", "Job", namespaced=True, watched=False)
+@register("batch", "Job", namespaced=True)
 class BatchJob(KubeObject, frozen=True):
     spec: JobSpec = JobSpec()
     status: JobStatus = JobStatus()

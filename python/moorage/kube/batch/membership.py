@@ -8,14 +8,25 @@ from msgspec import Struct
 
 from moorage.kube.api.index import Index
 from moorage.kube.api.kinds import Pod, PriorityClass
-from moorage.kube.batch.pod_groups import YUNIKORN, Application, Gang, PodGroupInfo, QueueRequest, Reference
+from moorage.kube.batch.pod_groups import (
+    ALL_PRESENT,
+    YUNIKORN,
+    Application,
+    Gang,
+    PodGroupInfo,
+    QueueRequest,
+    Reference,
+)
 from moorage.kube.batch.succeeded import DeletedSuccesses
+from moorage.kube.batch.topology import NO_SLICE, GangTopology, describe
 
 
 class Membership(Struct, frozen=True, gc=False):
     app: Application
     role: str | None
     preemptable: bool
+    rank: int | None = None
+    subgroup: str | None = None
 
 
 class _Group:
@@ -54,15 +65,19 @@ class _Group:
         self.succeeded.pop(key, None)
 
     def resolve(self, deleted: Counter[str | None]) -> Application:
-        """Choose among the pods' definitions: one with a gang comes first, and then that of the oldest pod.
+        """Choose among the pods' definitions: the one that asks most of a gang, and then that of the oldest pod.
 
         `deleted` are the roles of the members that have succeeded and have no pod any more.
         """
         app, *others = self.pods_by_app
         if others:
-            app, *others = [it for it in self.pods_by_app if it.gang is not None] or self.pods_by_app
+            most = max(map(_strictness, self.pods_by_app))
+            app, *others = (it for it in self.pods_by_app if _strictness(it) == most)
         if others:
             app = min(app, *others, key=lambda it: min(map(_age, self.pods_by_app[it].values())))
+        if app.gang and app.gang.min_members == ALL_PRESENT:
+            minimum = self.gang.min_members if self.gang and not self.pending else len(self.gang_members)
+            app = app._replace(gang=app.gang._replace(min_members=minimum))
         self.gang = app.gang
         if app.gang is None:
             return app
@@ -128,12 +143,20 @@ class Memberships:
             return None
         app = self._groups[info.app.id].app
         assert app is not None
-        return Membership(app, info.role if app.gang else None, info.preemptable)
+        if (topology := _topology(app)) is None:
+            return Membership(app, info.role if app.gang else None, info.preemptable)
+        own = _topology(info.app)
+        subgroup = info.subgroup or (NO_SLICE if topology.slices and not (own and own.slices) else None)
+        return Membership(app, info.role, info.preemptable, info.rank, subgroup)
 
     def gated_reason(self, pod: Pod) -> str | None:
         """Why a pod is gated: the group or queue that it names is missing, invalid or unsupported."""
         if (info := self.group_info(pod)) is None:
             return None
+        if not info.gated_reason and (own := _topology(info.app)) and own.requirements:
+            gang = self._groups[info.app.id].gang
+            if gang and gang.topology and gang.topology.requirements != own.requirements:
+                return f"it requires {describe(own)}, and the rest of its group {describe(gang.topology)}"
         if info.gated_reason or info.for_volcano or info.role is None:
             return info.gated_reason
         if (gang := self._groups[info.app.id].gang) and info.role in dict(gang.roles):
@@ -190,6 +213,15 @@ class Memberships:
         if info.queue_request:
             self.pods_by_queue_request.discard(info.queue_request, key)
         return info.app.id
+
+
+def _topology(app: Application) -> GangTopology | None:
+    return app.gang.topology if app.gang else None
+
+
+def _strictness(app: Application) -> tuple[bool, bool, bool]:
+    topology = _topology(app)
+    return app.gang is not None, topology is not None, bool(topology and topology.requirements)
 
 
 def _age(pod: Pod) -> tuple[float, str]:

@@ -1,4 +1,4 @@
-"""Reads a pod's application, queue and gang by the conventions of Volcano, Coscheduling, Kubernetes or YuniKorn."""
+"""Reads a pod's application, queue and gang as Volcano, Coscheduling, Kubernetes, KAI or YuniKorn state them."""
 
 from __future__ import annotations
 
@@ -11,16 +11,19 @@ from msgspec import Meta
 
 from moorage._core import Resources
 from moorage._util.memory import Memo
-from moorage.kube.api.batch_kinds import CoschedulingGroup, KubeGroup, VolcanoGroup, Workload
+from moorage.kube.api.batch_kinds import CoschedulingGroup, KaiGroup, KubeGroup, VolcanoGroup, Workload
 from moorage.kube.api.kinds import Namespace, Pod, ReplicaSet, StatefulSet
 from moorage.kube.api.objects import NO_LABELS, NOTHING, KubeObject, Labels, Model
 from moorage.kube.api.specs import Positive
 from moorage.kube.api.store import Store
+from moorage.kube.batch.topology import GangTopology
 
 YUNIKORN = "yunikorn.apache.org/"
 NOBODY = "nobody"
-GROUP_KINDS = (VolcanoGroup, CoschedulingGroup, KubeGroup, Workload, ReplicaSet, StatefulSet)
+GROUP_KINDS = (VolcanoGroup, CoschedulingGroup, KaiGroup, KubeGroup, Workload, ReplicaSet, StatefulSet)
 """The kinds that can define a gang."""
+ALL_PRESENT = -1
+"""The minimum of a gang that has as many members as there are pods of it."""
 
 _VOLCANO_GROUP = ("scheduling.k8s.io/group-name", "scheduling.volcano.sh/group-name")
 VOLCANO_QUEUE = "scheduling.volcano.sh/queue-name"
@@ -28,6 +31,7 @@ _VOLCANO_MINIMUM = "scheduling.volcano.sh/group-min-member"
 _VOLCANO_ROLE = "volcano.sh/task-spec"
 _VOLCANO_PREEMPTABLE = "volcano.sh/preemptable"
 COSCHEDULING_GROUP = "scheduling.x-k8s.io/pod-group"
+_KAI_GROUP = "pod-group-name"
 _OWNERS: Mapping[str, type[KubeObject]] = {"ReplicaSet": ReplicaSet, "StatefulSet": StatefulSet}
 _NAMESPACE_TAGS = {
     "parentqueue": "namespace.parentqueue",
@@ -39,7 +43,7 @@ _YUNIKORN_KEYS = ("app-id", "queue", "username", "user.info", "task-groups", "ta
 # Every key of a pod's labels or annotations that can by itself make `read_group_info` depart from its default.
 _CONVENTIONS = frozenset(
     (
-        *(*_VOLCANO_GROUP, VOLCANO_QUEUE, _VOLCANO_PREEMPTABLE, COSCHEDULING_GROUP),
+        *(*_VOLCANO_GROUP, VOLCANO_QUEUE, _VOLCANO_PREEMPTABLE, COSCHEDULING_GROUP, _KAI_GROUP),
         *("queue", "applicationId", "spark-app-selector", *(YUNIKORN + key for key in _YUNIKORN_KEYS)),
     )
 )
@@ -56,7 +60,7 @@ QueueRequest = tuple[str, Resources]
 class Gang(NamedTuple):
     min_members: int
     roles: tuple[tuple[str, int], ...] = ()
-    topology: str | None = None
+    topology: GangTopology | None = None
     indivisible: bool = False
 
 
@@ -89,6 +93,8 @@ class PodGroupInfo(NamedTuple):
     """Why the pod is kept out of the scheduler, if it is."""
     note: str | None = None
     queue_request: QueueRequest | None = None
+    rank: int | None = None
+    subgroup: str | None = None
     priority: int | None = None
     """The group's own, which the API server has resolved from its class."""
     may_preempt: bool = True
@@ -117,6 +123,8 @@ def read_group_info(pod: Pod, store: Store, *, volcano_by_default: bool) -> PodG
         found = store.get(CoschedulingGroup, name, pod.namespace)
         info = _in_group(info, (CoschedulingGroup, pod.namespace, name), "Coscheduling", found)
         return info if found is None else _with_gang(info, Gang(found.spec.min_member))
+    if name := pod.metadata.annotations.get(_KAI_GROUP):
+        return _kai(info, pod.namespace, name, store)
     if info.app.gang is None and info.role is None and (volcano_by_default or names_volcano(pod)):
         return _volcano_without_group(info, pod, store)
     return info
@@ -178,10 +186,24 @@ def _kubernetes(info: PodGroupInfo, namespace: str, name: str, store: Store) -> 
     if spec.parent_composite_pod_group_name or len(levels) > 1:
         field = "a second topology" if len(levels) > 1 else "parentCompositePodGroupName"
         info = info._replace(gated_reason=f"moorage cannot honour {field} in its PodGroup {info.app.id}")
-    gang = Gang(spec.scheduling_policy.gang.min_count or 1, topology=levels[0].key if levels else None)
+    gang = Gang(
+        spec.scheduling_policy.gang.min_count or 1,
+        topology=GangTopology(levels[0].key) if levels and levels[0].key else None,
+    )
     may_preempt = spec.preemption_policy != "Never"
     info = info._replace(priority_class=spec.priority_class_name, priority=spec.priority, may_preempt=may_preempt)
     return _with_gang(info, gang._replace(indivisible=spec.is_disrupted_whole))
+
+
+def _kai(info: PodGroupInfo, namespace: str, name: str, store: Store) -> PodGroupInfo:
+    """The annotation's key has no prefix, so it may be anyone's. It counts only if there is such a PodGroup."""
+    if (found := store.get(KaiGroup, name, namespace)) is None:
+        return info._replace(defined_by=(KaiGroup, namespace, name))
+    spec = found.spec
+    sizes = sorted(each.min_member for each in spec.sub_groups)
+    minimum = spec.min_member if spec.min_sub_group is None else sum(sizes[: max(spec.min_sub_group, 0)])
+    info = _in_group(info, (KaiGroup, namespace, name), "KAI", found)
+    return _with_gang(info._replace(priority_class=spec.priority_class_name), Gang(min(minimum, 2**31)))
 
 
 def _workload(info: PodGroupInfo, pod: Pod, store: Store) -> PodGroupInfo:
@@ -212,11 +234,6 @@ def _volcano(info: PodGroupInfo, pod: Pod, name: str, store: Store) -> PodGroupI
         priority_class=spec.priority_class_name,
         preemptable=info.preemptable and allows_preemption(found),
     )
-    if spec.sub_group_policy or (spec.network_topology and spec.network_topology.mode == "hard"):
-        field = "subGroupPolicy" if spec.sub_group_policy else "a hard networkTopology"
-        info = info._replace(gated_reason=f"moorage cannot honour {field} in its PodGroup {info.app.id}")
-    elif spec.network_topology:
-        info = info._replace(note=f"The soft networkTopology of PodGroup {found.key} is not followed.")
     roles = tuple(sorted((role, count) for role, count in spec.min_task_member.items() if count))
     # Volcano drops the minima of tasks when they add up to more than minMember.
     info = _with_gang(info, Gang(spec.min_member, roles if sum(n for _, n in roles) <= spec.min_member else ()))

@@ -28,12 +28,14 @@ from moorage.kube.batch.job_names import JobNames
 from moorage.kube.batch.membership import Memberships
 from moorage.kube.batch.pod_groups import GROUP_KINDS, namespace_tags, volcano_group
 from moorage.kube.batch.queues import Queues
+from moorage.kube.batch.topology_reader import TopologyReader
 from moorage.kube.cluster.budgets import Budgets
 from moorage.kube.cluster.extended_resources import ExtendedResourceSync
 from moorage.kube.cluster.group_reader import GroupReader
 from moorage.kube.cluster.pod_scheduler import PodScheduler
 from moorage.kube.cluster.pod_sync import PodRequest, PodSync
 from moorage.kube.cluster.profiles import Profile, build_profiles, has_plans
+from moorage.kube.cluster.topology_sync import TopologySync
 from moorage.kube.plugins.device_share import with_shared_gpus
 from moorage.kube.storage.store import Choices, ClusterStore
 from moorage.loader.specs import PluginSource
@@ -77,9 +79,11 @@ class Cluster:
         """What was left out of the configuration or the input, which every answer repeats."""
         resolved, everywhere = with_shared_gpus(resolved, everywhere)
         self.queues = Queues(resolved)
+        topology = TopologyReader(self.store, resolved)
         self._group_reader = GroupReader(
             self.store,
             self.queues,
+            topology,
             is_ours=None if scheduler_name is None else lambda pod: self.profile_of(pod) is not None,
             volcano_by_default=resolved.dialect == "volcano",
             charges_others=charge_other_schedulers,
@@ -102,6 +106,7 @@ class Cluster:
         self._pods = PodSync(scheduler, self._partition, self._jobs)
         self._extended = ExtendedResourceSync(self.store, self.scheduler, self._sync_node)
         self._card_annotations = CardAnnotations(self.store)
+        self._topology = TopologySync(self.store, topology, self.memberships, self._move_node, self._sync_all)
         self._gated: dict[str, str] = {}
         self._budgets = Budgets()
         self._bound_to: Index[str, str, Pod] = Index()
@@ -208,6 +213,11 @@ class Cluster:
 
     held = gated_reason
 
+    @property
+    def topology_levels(self) -> tuple[str, ...]:
+        """The node attributes of the cluster's tree, widest first: configured, or of HyperNodes or a Topology."""
+        return self._topology.levels
+
     def profile_of(self, pod: Pod) -> Profile | None:
         """The profile that schedules a pod, or None for another scheduler's pod."""
         name = pod.spec.scheduler_name or DEFAULT_SCHEDULER
@@ -291,7 +301,7 @@ class Cluster:
 
     def _sync_node(self, old: KubeNode | None, new: KubeNode) -> None:
         capacity, cards, _ = allocatable_of(self._extended.with_devices(new))
-        fields, devices = (new.name, capacity, new.metadata.labels), [card.as_device() for card in cards]
+        fields, devices = (new.name, capacity, self._topology.attributes(new)), [card.as_device() for card in cards]
         if old is not None:
             self.scheduler.update_node(*fields, devices=devices, data=new)
             if [card.uuid for card in allocatable_of(old).cards] != [card.uuid for card in cards]:
@@ -300,6 +310,9 @@ class Cluster:
             return
         self.scheduler.add_node(*fields, devices=devices, partition=self._partition, data=new)
         self._sync_all(self._bound_to.under(new.name))
+
+    def _move_node(self, node: KubeNode) -> None:
+        self._node_changed(node, node)
 
     def _node_changed(self, old: KubeNode | None, new: KubeNode | None) -> None:
         if new is not None:

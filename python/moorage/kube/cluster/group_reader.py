@@ -17,6 +17,7 @@ from moorage.kube.batch.pod_groups import (
     uses_no_convention,
 )
 from moorage.kube.batch.queues import Queues
+from moorage.kube.batch.topology_reader import TopologyReader
 
 
 class GroupReader:
@@ -26,6 +27,7 @@ class GroupReader:
         self,
         store: Store,
         queues: Queues,
+        topology: TopologyReader,
         *,
         is_ours: Callable[[Pod], bool] | None,
         volcano_by_default: bool,
@@ -33,6 +35,7 @@ class GroupReader:
     ) -> None:
         self._store = store
         self._queues = queues
+        self._topology = topology
         self._is_ours = is_ours
         self._charges_others = charges_others
         self._volcano_by_default = volcano_by_default
@@ -46,7 +49,7 @@ class GroupReader:
         # Every pod is ours and so evictable, but Volcano evicts only its own pods.
         elif self._volcano_by_default and pod.spec.node_name and not names_volcano(pod):
             return None
-        if not self._volcano_by_default and uses_no_convention(pod):
+        if not self._volcano_by_default and uses_no_convention(pod) and not self._topology.is_annotated(pod):
             return self._defaults[pod.namespace, pod.spec.priority_class_name]
         return self._read(pod)
 
@@ -84,5 +87,6 @@ class GroupReader:
 
     def _read(self, pod: Pod) -> PodGroupInfo:
         info = read_group_info(pod, self._store, volcano_by_default=self._volcano_by_default)
+        info = self._topology.extend(pod, info)
         info = self._queues.route(pod, info)
         return info._replace(preemptable=False) if self.is_protected(pod) else info

@@ -234,6 +234,8 @@ class PodSync:
             options["node"] = node
         if membership.role is not None:
             options["role"] = membership.role
+        if membership.rank is not None or membership.subgroup:
+            options["rank"], options["subgroup"] = membership.rank, membership.subgroup
         if self._jobs and "terminating" not in options:
             options["job"] = self._jobs.name_for(pod, membership.app)
         if request.member_priority is not None:
@@ -266,6 +268,8 @@ class PodSync:
         """Submit an application. Returns the reason if it is rejected."""
         if app not in self._rejections:
             gang = None if app.gang is None else app.gang._asdict() | {"roles": dict(app.gang.roles)}
+            if gang and app.gang and app.gang.topology:
+                gang |= app.gang.topology.as_keys()
             reason = self._scheduler.add_app(
                 app.id,
                 app.queue,

@@ -13,6 +13,7 @@ from itertools import chain, groupby
 from msgspec.structs import astuple
 
 from moorage._core import Gpu, Queue, Resources
+from moorage.sim.metrics.spread import SpreadLog
 from moorage.sim.model import MILLI
 from moorage.sim.result import Distribution, QueueResult, WaitRange, Waits
 
@@ -94,6 +95,7 @@ class RunCounters:
     unplaced: Counter[tuple[Resources, Gpu]] = field(default_factory=Counter)
     """The members that never started, by size."""
     still_waiting: dict[str, list[str]] = field(default_factory=dict)
+    spread: SpreadLog = field(default_factory=SpreadLog)
     abandoned: int = 0
     gang_timeouts: int = 0
     preemptions: int = 0

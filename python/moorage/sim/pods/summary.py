@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from operator import itemgetter
 from typing import Any
@@ -17,6 +17,7 @@ from moorage.kube.diagnosis.explanation import causes_of
 from moorage.sim.metrics.counters import QueueCounters, RunCounters, gpu_hours
 from moorage.sim.metrics.job_log import JobLog
 from moorage.sim.metrics.meter import new_meter
+from moorage.sim.metrics.spread import SpreadLog
 from moorage.sim.model import MILLI, NO_GPU, Job, Machine, percent
 from moorage.sim.pods.loop import PodLoop
 from moorage.sim.pods.work import Run, Usage, Work, usage_of
@@ -49,6 +50,7 @@ def summarise_pods(loop: PodLoop, *, by_final_state: bool, **description: Any) -
     waiting = [run.pod for run in loop.waiting.values()]
     causes = [Cause(*astuple(each)) for each in causes_of(loop.schedulers, waiting)]
     counters.still_waiting = {cause.pods[0]: [cause.message] for cause in causes[:MAX_EXPLAINED]}
+    counters.spread = _spread(loop, jobs)
     context = RunContext(loop.scheduler, "", meter, counters, loop.samplers[-1], None, None)
     sizes = {"nodes": len(machines), "gpus": sum(machine.gpus for machine in machines)}
     result = summarise(context, log, machines, **sizes, **description)
@@ -67,6 +69,17 @@ def summarise_pods(loop: PodLoop, *, by_final_state: bool, **description: Any) -
     if by_final_state and not any(work.outcome == "completed" for work in loop.works):
         complete = replace(complete, **_final_allocation(loop, others))
     return with_rows(complete, list(_pod_rows(log, list(jobs.values()), loop.now)))
+
+
+def _spread(loop: PodLoop, jobs: Mapping[str, Sequence[Work]]) -> SpreadLog:
+    log = SpreadLog(loop.schedulers.ours.topology_levels)
+    if log:
+        attributes = {node.id: node.attributes for node in loop.scheduler.nodes()}
+        node_of = {run.work: run.pod.spec.node_name for run in loop.placements.values()}
+        for name, members in jobs.items():
+            if len(nodes := [node_of[work] for work in members if node_of.get(work) in attributes]) > 1:
+                log.record(name, [(node, attributes[node]) for node in set(nodes)])
+    return log
 
 
 def _final_allocation(loop: PodLoop, others: Sequence[tuple[Usage, str, str]]) -> dict[str, Any]:

@@ -195,7 +195,7 @@ def _check_size(machines: dict[str, Machine]) -> None:
 
 
 def _check_member(job: Job, leader: Job, path: StrPath, line: int) -> None:
-    for column in ("queue", "user", "groups"):
+    for column in ("queue", "user", "groups", "topology", "preferred_topology", "slice_size", "slice_topology"):
         if (ours := getattr(job, column)) != (theirs := getattr(leader, column)):
             message = f"gang {job.gang!r} has {column} {ours!r} here but {theirs!r} for {leader.name!r}"
             raise InputError(message, file=path, line=line)

@@ -19,6 +19,12 @@ class NodeGroup(NamedTuple):
 
     machine: Machine
     copies: int
+    per: tuple[tuple[str, int], ...] = ()
+    """Attributes, each with the number of consecutive nodes that share a value of it."""
+
+
+def _nodes_per_domain(text: str) -> tuple[tuple[str, int], ...]:
+    return tuple((level, cells.whole(1, 100_000)(count)) for level, count in cells.pairs(text).items())
 
 
 @lru_cache(4096)
@@ -52,9 +58,10 @@ def _machine(
     gpu_model: str = "",
     attributes: Mapping[str, str] | None = None,
     count: int | None = None,
+    per: tuple[tuple[str, int], ...] = (),
 ) -> Machine | NodeGroup:
     machine = Machine(name, _merge_resources(cpu, memory, resources), gpu, gpu_model, attributes)
-    return machine if count is None else NodeGroup(machine, count)
+    return machine if count is None and not per else NodeGroup(machine, 1 if count is None else count, per)
 
 
 def _job(
@@ -80,6 +87,7 @@ NODES = Format(
         "gpu_model": str,
         "attributes": cells.pairs,
         "count": node_count,
+        "per": _nodes_per_domain,
     },
     required=("name",),
     build=_machine,
@@ -108,6 +116,10 @@ WORKLOAD = Format(
         "spread_speed": cells.spread_speeds,
         "after": cells.names,
         "think_time": cells.seconds,
+        "topology": sys.intern,
+        "preferred_topology": sys.intern,
+        "slice_size": cells.whole(1, MAX_JOBS),
+        "slice_topology": sys.intern,
     },
     required=("name",),
     build=_job,

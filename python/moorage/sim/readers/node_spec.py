@@ -4,7 +4,7 @@ import itertools
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -20,6 +20,7 @@ _DESCRIPTION = re.compile(rf"(\d+){_TIMES}(.+)", re.IGNORECASE)
 _BETWEEN = re.compile(rf"\+(?=\s*\d+{_TIMES})|\s(?=-\s|-\d+{_TIMES})", re.IGNORECASE)
 _EXAMPLE = "a count, an x and a kind of node, as in '10 x cpu=96 memory=768Gi gpu=8'"
 _SUFFIXES = (".csv", ".tsv", ".jsonl", ".json", ".yaml", ".gz")
+_PER = "per."
 _FIELDS = ("name", "cpu", "memory", "gpu", "gpu_model")
 
 
@@ -44,7 +45,7 @@ def parse_description(description: str, known: Mapping[str, Machine]) -> native.
         if not (match := _DESCRIPTION.fullmatch(" ".join(description.split()))):
             raise InputError(f"expected {_EXAMPLE}")
         count, kind = native.node_count(match[1]), match[2]
-        return native.NodeGroup(_from_fields(kind) if "=" in kind else _copy_of_known(kind, known), count)
+        return _from_fields(kind, count) if "=" in kind else native.NodeGroup(_copy_of_known(kind, known), count)
     except InputError as error:
         raise type(error)(f"the nodes {description!r:.200}: {error.message}") from None
 
@@ -79,25 +80,39 @@ class NodeCloner:
     def __init__(self, machines: dict[str, Machine]) -> None:
         self._machines = machines
         self._numbers: defaultdict[str, Iterator[int]] = defaultdict(lambda: itertools.count(1))
+        self._domains: dict[str, Iterator[int]] = {}
 
-    def add(self, machine: Machine, count: int) -> None:
+    def add(self, machine: Machine, count: int, per: Sequence[tuple[str, int]] = ()) -> None:
+        """Each attribute of `per` gets a new value, `LEVEL-1` and so on, after so many nodes."""
+        place: dict[str, str] = {}
         names = (f"{machine.name}-{number}" for number in self._numbers[machine.name])
-        for name in itertools.islice(itertools.filterfalse(self._machines.__contains__, names), count):
+        for index, name in zip(range(count), itertools.filterfalse(self._machines.__contains__, names), strict=False):
+            if starting := [level for level, size in per if index % size == 0]:
+                place |= {level: self._new_domain(level) for level in starting}
+                machine = replace(machine, attributes={**(machine.attributes or {}), **place})
             self._machines[name] = replace(machine, name=name)
 
+    def _new_domain(self, level: str) -> str:
+        if level not in self._domains:
+            taken = {(each.attributes or {}).get(level) for each in self._machines.values()}
+            self._domains[level] = (number for number in itertools.count(1) if f"{level}-{number}" not in taken)
+        return f"{level}-{next(self._domains[level])}"
 
-def _from_fields(text: str) -> Machine:
+
+def _from_fields(text: str, count: int) -> native.NodeGroup:
     fields = cells.pairs(re.sub(r",\s*(?=[^\s,=]+=)", " ", re.sub(r"\s*=\s*", "=", text)))
     fields = {name.lower() if name.lower() in _FIELDS else name: value for name, value in fields.items()}
+    per = [f"{name[len(_PER) :]}={fields.pop(name)}" for name in list(fields) if name.lower().startswith(_PER)]
     others = {name: fields.pop(name) for name in list(fields) if name not in _FIELDS}
     for name in others:
         if hint := suggestion(name.lower(), [each for each in _FIELDS if each not in fields]):
             raise InputError(f"unknown field {name!r}{hint}")
     fields.setdefault("name", fields.get("gpu_model", "node").lower())
     fields["resources"] = " ".join(f"{name}={value}" for name, value in others.items())
-    machine = Layout(tuple(fields), [native.NODES]).build(list(fields.values()))
-    assert isinstance(machine, Machine)
-    return machine
+    fields |= {"count": str(count), "per": " ".join(per)}
+    group = Layout(tuple(fields), [native.NODES]).build(list(fields.values()))
+    assert isinstance(group, native.NodeGroup)
+    return group
 
 
 def _copy_of_known(name: str, known: Mapping[str, Machine]) -> Machine:

@@ -47,6 +47,8 @@ def check_jobs(jobs: Sequence[Job], timed: bool) -> None:
             raise InputError(f"job {job.name!r} has min_members and a gang; an elastic job is one row, with members")
         if job.min_members is not None and not 1 <= job.min_members <= (job.nodes or 0):
             raise InputError(f"job {job.name!r} has min_members {job.min_members}: expected from 1 to its members")
+        if bool(job.slice_size) != bool(job.slice_topology):
+            raise InputError(f"job {job.name!r} has one of slice_size and slice_topology: give both, or neither")
         if job.speed or job.spread_speed:
             _check_speeds(job)
 

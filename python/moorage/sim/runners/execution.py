@@ -63,6 +63,9 @@ class Execution:
             job.works_from = now + self._model.restart_seconds
         if not job.speed:
             meter.jobs_waiting -= 1
+        if job.running > 1 and self._counters.spread:
+            names = {each.node or "" for part in job.parts for each in part.running}
+            self._counters.spread.record(job.index, [(name, self._machines[name].attributes) for name in names])
         self._set_speed(job, now)
 
     def depart(self, now: float) -> tuple[ActiveJob, Sequence[Part]]:

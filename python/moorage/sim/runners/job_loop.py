@@ -44,13 +44,14 @@ class JobLoop(EventLoop):
         idle: IdleReservedGpus | None,
         *,
         atomic_gangs: bool,
+        has_tree: bool,
     ) -> None:
         super().__init__(context.scheduler, timers, idle)
         self.log = JobLog(timeline.groups)
         self._context, self._groups, self._members = context, timeline.groups, timeline.members
         self._meter, self._counters = context.meter, context.counters
         machines = {machine.name: machine for machine in timeline.machines}
-        submitter = Submitter(context.scheduler, context.partition, atomic_gangs, model.restart_seconds)
+        submitter = Submitter(context.scheduler, context.partition, atomic_gangs, model.restart_seconds, has_tree)
         self._arrivals = Arrivals(timeline.groups, timeline.members)
         self._execution = Execution(context, model, machines, self.log)
         self._lifecycle = Lifecycle(context, submitter, self._execution, timers, self.log)

@@ -13,6 +13,7 @@ from moorage.sim.metrics.counters import RunCounters
 from moorage.sim.metrics.decisions import Recorder
 from moorage.sim.metrics.idle_reserved import IdleReservedGpus
 from moorage.sim.metrics.meter import new_meter
+from moorage.sim.metrics.spread import SpreadLog, levels_named
 from moorage.sim.metrics.wait_reasons import WaitReasonSampler
 from moorage.sim.model import MILLI, Job, Machine
 from moorage.sim.readers.inputs import simulated_partition
@@ -59,6 +60,7 @@ def new_loop(
 ) -> JobLoop:
     """A run that is not timed gets a loop with nothing to replay."""
     groups = group_jobs(job for job in inputs.rows if job.arrival is not None) if timed else ()
+    context.counters.spread = SpreadLog(config.topology or levels_named(inputs.rows))
     may_idle = context.meter.gpu_capacity and not is_exclusive(plugins)
     return JobLoop(
         context,
@@ -66,6 +68,7 @@ def new_loop(
         model,
         Timers(longest_delay(simulated_partition(config))),
         IdleReservedGpus(context.scheduler, whole_node=config.reservations == "node") if may_idle else None,
+        has_tree=bool(config.topology),
         # A plan would see each placeholder as a job of its own.
         atomic_gangs=config.dialect != "yunikorn" or any(hasattr(each, "plan") for each in plugins),
     )

@@ -6,6 +6,7 @@ from typing import Any
 
 from moorage._core import Decision, Resources
 from moorage.scheduler import Scheduler
+from moorage.sim.model import topology_of
 from moorage.sim.runners.active_job import ActiveJob, Part
 
 PLACEHOLDER_TIMEOUT = 900.0
@@ -14,20 +15,23 @@ PLACEHOLDER = "placeholder:"
 
 @dataclass(frozen=True, slots=True)
 class Submitter:
-    """Submits jobs. Without `atomic_gangs`, a gang that is not elastic asks for placeholders first."""
+    """Submits jobs. Without `atomic_gangs`, a rigid gang with no topology asks for placeholders first."""
 
     scheduler: Scheduler
     partition: str
     atomic_gangs: bool
     restart_seconds: float
+    has_tree: bool = False
+    """Whether the configuration has a `topology`."""
 
     def submit(self, job: ActiveJob) -> None:
         """Add an application with the asks of its unfinished rows."""
         row = job.first
-        if not self.atomic_gangs and job.is_gang and row.min_members is None:
+        topology = job.is_gang and topology_of(row, has_tree=self.has_tree)
+        if not self.atomic_gangs and job.is_gang and row.min_members is None and not topology:
             self._submit_placeholders(job)
             return
-        gang = job.minimum if job.is_gang else None
+        gang = {"min_members": job.minimum, **topology} if topology else job.minimum if job.is_gang else None
         self.scheduler.add_app(
             job.name, row.queue, row.user, groups=row.groups, tags=row.tags, gang=gang, partition=self.partition
         )

@@ -57,6 +57,7 @@ def summarise(context: RunContext, log: JobLog, machines: Sequence[Machine], **d
         timeline=measured.timeline(meter),
         node_map=node_map(meter, machines),
         by_job=log.figures(jobs_too_large) if description["fill"] is None else None,
+        spread=counters.spread.figures(),
         mechanisms={name: count for name, count in mechanisms.items() if count},
     )
     return with_rows(result, log)

@@ -63,11 +63,14 @@ impl Engine {
     fn configure(&self, config: &Any<'_>, pipeline: Option<&Any<'_>>) -> PyResult<()> {
         let py = config.py();
         self.0.write(py, |owned| {
+            let (levels, layouts) = crate::input::read_topology(config)?;
             let config = read_config(&mut owned.engine, config)?;
             let (plugins, pipeline) = pipeline.map(|it| Plugins::read(&mut owned.engine, it)).transpose()?.unzip();
             owned.engine.configure(config, pipeline).map_err(to_python)?;
             let was_indexed = owned.plugins.needs_index;
             plugins.into_iter().for_each(|plugins| owned.plugins = plugins);
+            owned.engine.configure_topology(&levels, layouts);
+            self.fill_new_trees(py, &mut owned.engine)?;
             if owned.plugins.needs_index && !was_indexed {
                 crate::kube::describe_all(py, &mut owned.engine, &*self.0.shared.views()?)?;
             }

@@ -1,5 +1,7 @@
 //! What a resource manager reports: nodes, applications and work that come, change and go.
 
+use std::ops::Range;
+
 use moorage_core::arena::{AskId, NodeId};
 use moorage_core::engine::{Destination, Running};
 use moorage_core::host::Host;
@@ -17,17 +19,40 @@ use crate::resources::read_amounts;
 use crate::session::Owned;
 use crate::views::{Attachments, Views};
 
-/// Give the engine these nodes' values of the attributes that gangs use as a topology.
-fn report_domains(py: Python<'_>, engine: &mut moorage_core::Engine, views: &Views, nodes: &[NodeId]) -> PyResult<()> {
-    for attribute in engine.state().topologies.attributes().cloned().collect::<Vec<_>>() {
+/// Give the engine these nodes' paths in these trees.
+fn report_paths(
+    py: Python<'_>,
+    engine: &mut moorage_core::Engine,
+    views: &Views,
+    trees: Range<usize>,
+    nodes: &[NodeId],
+) -> PyResult<()> {
+    for tree in trees {
+        let levels = engine.state().topologies.trees()[tree].levels().to_vec();
         for &node in nodes {
-            engine.set_domain(&attribute, node, views.attribute(py, node, &attribute)?);
+            let path: Vec<_> = levels.iter().map(|level| views.attribute(py, node, level)).collect::<PyResult<_>>()?;
+            engine.set_path(tree, node, &path);
         }
     }
     Ok(())
 }
 
+fn report_domains(py: Python<'_>, engine: &mut moorage_core::Engine, views: &Views, nodes: &[NodeId]) -> PyResult<()> {
+    report_paths(py, engine, views, 0..engine.state().topologies.trees().len(), nodes)
+}
+
 impl Engine {
+    /// Put every node in the trees that a new gang or configuration has named.
+    pub(super) fn fill_new_trees(&self, py: Python<'_>, engine: &mut moorage_core::Engine) -> PyResult<()> {
+        match engine.take_new_trees() {
+            trees if trees.is_empty() => Ok(()),
+            trees => {
+                let nodes: Vec<_> = engine.state().nodes.iter().map(|(node, _)| node).collect();
+                report_paths(py, engine, &*self.0.shared.views()?, trees, &nodes)
+            }
+        }
+    }
+
     fn attach(&self, py: Python<'_>, owned: &mut Owned, asks: &[AskId], attachments: &Attachments) -> PyResult<()> {
         owned.forget_dropped(&self.0.shared)?;
         if !attachments.is_empty() {
@@ -142,11 +167,8 @@ impl Engine {
                 let create = settings.map(|settings| read_queue_settings(engine, &settings)).transpose()?;
                 Ok(Destination { partition, leaf: leaf.into(), create })
             };
-            if spec.gang.as_ref().and_then(|gang| gang.topology.clone()).is_some_and(|it| engine.track_topology(it)) {
-                let nodes: Vec<_> = engine.state().nodes.iter().map(|(node, _)| node).collect();
-                report_domains(fields.py(), engine, &*self.0.shared.views()?, &nodes)?;
-            }
-            Ok(engine.add_app(spec, destination))
+            let rejection = engine.add_app(spec, destination);
+            self.fill_new_trees(fields.py(), engine).map(|()| rejection)
         })
     }
 

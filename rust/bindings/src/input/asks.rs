@@ -23,10 +23,11 @@ const READS_PER_SIGNAL_CHECK: usize = 1 << 14;
 
 /// The fields that an ask has besides `WORK_FIELDS`.
 #[rustfmt::skip]
-const ASK_FIELDS: [&str; 18] = [
+const ASK_FIELDS: [&str; 20] = [
     "key", "app", "resources", "profile", "task_group", "placeholder", "allow_preempt_self", "allow_preempt_other",
     "originator", "required_node", "node", "role", "nominated_node", "terminating", "job", "member_priority",
     "allow_reclaim", "grace",
+    "rank", "subgroup",
 ];
 
 /// The fields that another scheduler's work may have too.
@@ -133,6 +134,11 @@ impl<'py> AskFields<'py> {
             "required_node" => self.constrain(|it| &mut it.required_node, optional_name(value, name)?),
             "job" => self.constrain(|it| &mut it.job, optional_name(value, name)?),
             "role" => self.constrain(|it| &mut it.role, optional_name(value, name)?),
+            "rank" => {
+                let rank = given.map(|value| expect(value, name, "an integer from 0, of 32 bits")).transpose()?;
+                self.constrain(|it| &mut it.rank, rank)
+            }
+            "subgroup" => self.constrain(|it| &mut it.subgroup, optional_name(value, name)?),
             "nominated_node" => self.constrain(|it| &mut it.nominated_node, optional_name(value, name)?),
             "budgets" => {
                 self.constrain(|it| &mut it.disruption_budgets, given.map_or(Ok(Vec::new()), |it| names(it, name))?)

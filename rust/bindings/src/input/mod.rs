@@ -2,22 +2,23 @@
 
 mod asks;
 mod config;
+mod gangs;
 mod json;
 mod nodes;
 
 use moorage_core::Name;
 use moorage_core::app::AppSpec;
-use moorage_core::gang::GangSpec;
 use moorage_core::time::Time;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyMapping, PyMappingProxy, PyString};
 
 pub use asks::{AskFields, Bulk, check_work_fields, read_ask_update, read_termination};
 pub use config::{GPU_NAMES, read_config, read_queue_settings};
+pub use gangs::read_topology;
 pub use json::scan_json;
 pub use nodes::NodeFields;
 
-use crate::errors::{InputError, about, quote, unknown_field};
+use crate::errors::{InputError, about, quote};
 use crate::resources::read_amounts;
 
 const LONGEST_NAME: usize = 4096;
@@ -85,41 +86,11 @@ fn frozen_labels<'py>(value: &Bound<'py, PyAny>, what: &str) -> PyResult<Bound<'
     Ok(PyMappingProxy::new(value.py(), if is_frozen { labels } else { labels.copy()? }.as_mapping()).into_any())
 }
 
-/// Read a gang from a number of members, or from a mapping.
-fn read_gang(value: &Bound<'_, PyAny>) -> PyResult<GangSpec> {
-    let count = |value: &Bound<'_, PyAny>, what: &str| expect::<u32>(value, what, "a number of members").map(i64::from);
-    let mut gang = GangSpec::default();
-    if value.is_instance_of::<pyo3::types::PyInt>() {
-        return Ok(GangSpec { min_members: count(value, "gang")?, ..gang });
-    }
-    for (name, value) in as_dict(value, "gang")?.iter().filter(|(_, value)| !value.is_none()) {
-        match text(&name, "a field of gang")? {
-            "min_members" => gang.min_members = count(&value, "min_members")?,
-            "indivisible" => gang.is_indivisible = flag(&value, "indivisible")?,
-            "roles" => {
-                for (role, minimum) in as_dict(&value, "roles")? {
-                    gang.min_per_role.insert(text(&role, "a role")?.into(), count(&minimum, "a role's minimum")?);
-                }
-            }
-            name @ ("topology" | "preferred_topology") if gang.topology.is_none() => {
-                (gang.topology, gang.topology_is_preference) = (Some(text(&value, name)?.into()), name != "topology");
-            }
-            "topology" | "preferred_topology" => {
-                return Err(InputError::new_err("give topology or preferred_topology, not both"));
-            }
-            other => {
-                let known = ["min_members", "roles", "indivisible", "topology", "preferred_topology"];
-                return Err(unknown_field(value.py(), other, &known));
-            }
-        }
-    }
-    Ok(gang)
-}
-
 /// The fields of `Scheduler.add_app`, which passes every one.
 pub fn read_app(engine: &mut moorage_core::Engine, fields: &Bound<'_, PyAny>) -> PyResult<(AppSpec, Name)> {
     let name: Name = text(&fields.get_item("id")?, "an application's id")?.into();
     let given = |field| fields.get_item(field).map(|value| Some(value).filter(|value| !value.is_none()));
+    let has_tree = engine.state().topologies.configured().is_some();
     let mut read = || {
         let style = fields.get_item("gang_style")?;
         let hard_gang = match style.extract::<&str>().map(str::to_ascii_lowercase).as_deref() {
@@ -139,7 +110,7 @@ pub fn read_app(engine: &mut moorage_core::Engine, fields: &Bound<'_, PyAny>) ->
             tags: tags.transpose()?.into_iter().flatten().map(|(name, value)| (name.into(), value.into())).collect(),
             placeholder_ask: read_amounts(engine, &fields.get_item("placeholder_ask")?)?,
             hard_gang,
-            gang: given("gang")?.map(|gang| read_gang(&gang)).transpose()?,
+            gang: given("gang")?.map(|gang| gangs::read_gang(&gang, has_tree)).transpose()?,
             placeholder_timeout: given("placeholder_timeout")?
                 .map(|it| span(&it, "placeholder_timeout"))
                 .transpose()?,

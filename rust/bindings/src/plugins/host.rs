@@ -308,6 +308,14 @@ impl<'py> Host for PythonHost<'_, 'py> {
         })
     }
 
+    fn score_layout(&mut self, call: Call, layout: &[(AskId, NodeId)]) -> Answer<f64> {
+        let asks = layout.iter().map(|&(ask, _)| self.ask_view(call.state, ask)).collect::<Answer<Vec<_>>>()?;
+        let nodes: Vec<_> = layout.iter().map(|&(_, node)| node).collect();
+        self.run(call, Hook::ScoreLayout, None, |score| {
+            replies::score(&score.call1((asks, self.nodes(call.state, &nodes)?))?, false)
+        })
+    }
+
     fn post_filter(&mut self, call: Call) -> Answer<Vec<AskId>> {
         let ask = self.ask_view(call.state, call.ask)?;
         self.run(call, Hook::PostFilter, None, |post_filter| replies::victims(&post_filter.call1((ask,))?, call.state))

@@ -5,7 +5,6 @@ mod columns;
 mod ledger;
 mod order;
 mod shortfall;
-mod topology;
 
 use std::ops::Index;
 
@@ -16,7 +15,6 @@ pub use changes::{Changes, Stamp};
 pub use columns::{Columns, NodeSet, gather};
 pub use ledger::Ledger;
 pub use order::{TieBreak, sortable};
-pub use topology::Topologies;
 
 use crate::Name;
 use crate::arena::{Arena, AskId, Id, NodeId, PartitionId, SecondaryMap};

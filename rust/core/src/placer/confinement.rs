@@ -12,7 +12,6 @@ pub enum Confinement {
     Anywhere,
     Within(Vec<NodeId>),
     /// Each member in `index_of` keeps to that one of `scopes`, and any other may go anywhere.
-    #[allow(dead_code)]
     PerMember {
         scopes: Vec<Vec<NodeId>>,
         index_of: FxHashMap<AskId, usize>,

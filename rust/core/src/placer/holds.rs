@@ -166,6 +166,11 @@ impl<'a> HoldFinder<'a> {
 }
 
 impl Finder for HoldFinder<'_> {
+    fn ledger_at_best(&self, state: &State, node: NodeId) -> Option<Ledger> {
+        let &[room @ Room::FreeBy(_)] = self.rooms else { return None };
+        Some(ledger_with(state, node, room))
+    }
+
     fn restart(&mut self) {
         self.used.clear();
         self.used_nodes = NodeSet::default();

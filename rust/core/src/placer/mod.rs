@@ -6,7 +6,7 @@ mod group;
 mod holds;
 mod passes;
 mod places;
-mod scopes;
+mod tree;
 
 use ordered_float::OrderedFloat;
 use rustc_hash::FxHashMap;
@@ -17,6 +17,7 @@ pub use holds::{HoldFinder, HoldLimits, Room};
 pub use places::{Places, add_up_to};
 
 use crate::devices;
+use crate::nodes::Ledger;
 use crate::prelude::*;
 use crate::ranking::{Attempt, Ranker, RetryOn};
 use crate::transaction::Transaction;
@@ -42,6 +43,11 @@ pub trait Finder {
     /// Whether this finder can use room that is not free now.
     fn makes_room(&self) -> bool {
         true
+    }
+
+    /// For a finder that makes room, the node's ledger with all the room that it could make. `None` may be any.
+    fn ledger_at_best(&self, _state: &State, _node: NodeId) -> Option<Ledger> {
+        None
     }
 
     /// The nodes, sorted, outside which this finder gives the ask no place whatever its scope.
@@ -189,6 +195,12 @@ impl<'a> Placer<'a> {
         }
         let first = self.hints.get(&attempt.ask).map(|hint| hint.node).or_else(|| state.nominated_node(attempt.ask));
         let first = first.filter(|&node| state.nodes[node].is_open() && self.may_use(node, scope));
+        let first = match first {
+            None if scope.is_none() && !self.tight && state.topologies.configured().is_some() => {
+                self.ranker.best_packed(state, self.host, attempt)?.filter(|&node| self.may_use(node, scope))
+            }
+            first => first,
+        };
         let mut retry_on = RetryOn::Room;
         if let Some(node) = first {
             match self.search_node(state, attempt, node)? {

@@ -7,6 +7,7 @@ use crate::devices::WHOLE;
 use crate::nodes::NodeSet;
 use crate::prelude::*;
 use crate::ranking::Signature;
+use crate::topology::DomainId;
 
 /// Comparing members by size takes a pass over the nodes for each size.
 pub(super) const MOST_SIZES_COMPARED: usize = 4;
@@ -72,17 +73,15 @@ pub struct Places<'a> {
     member: &'a Member,
     needed: i64,
     nodes: NodeSet,
-    topology: Option<Name>,
-    by_domain: FxHashMap<Option<Name>, i128>,
+    by_domain: FxHashMap<Option<DomainId>, i128>,
     by_node: FxHashMap<NodeId, i64>,
 }
 
 impl<'a> Places<'a> {
     /// `nodes` must include every node that the member could go to.
     pub fn new(state: &State, (member, needed): (&'a Member, i64), nodes: NodeSet) -> Self {
-        let spec = state.app_of(member.ask).spec.gang.as_ref().filter(|spec| !spec.topology_is_preference);
-        let (topology, (by_domain, by_node)) = (spec.and_then(|spec| spec.topology.clone()), Default::default());
-        let mut places = Self { member, needed, nodes: nodes.clone(), topology, by_domain, by_node };
+        let (by_domain, by_node) = Default::default();
+        let mut places = Self { member, needed, nodes: nodes.clone(), by_domain, by_node };
         nodes.iter().for_each(|node| places.recount(state, node));
         places
     }
@@ -90,9 +89,9 @@ impl<'a> Places<'a> {
     pub fn recount(&mut self, state: &State, node: NodeId) {
         if self.nodes.contains(node) {
             let now = self.member.signature.demand.times_within(|resource| state.nodes.room().get(resource, node));
-            let domain = self.topology.as_ref().and_then(|attribute| state.topologies.domain(attribute, node));
+            let domain = state.required_domain(self.member.ask, node);
             let before = self.by_node.insert(node, now).unwrap_or(0);
-            *self.by_domain.entry(domain.cloned()).or_default() += i128::from(now) - i128::from(before);
+            *self.by_domain.entry(domain).or_default() += i128::from(now) - i128::from(before);
         }
     }
 

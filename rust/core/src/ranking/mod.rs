@@ -6,7 +6,9 @@ mod best_first;
 mod cached;
 mod evaluate;
 mod groups;
+mod listing;
 mod lru;
+mod packing;
 mod reach;
 mod refusals;
 mod slots;
@@ -86,6 +88,7 @@ pub struct Ranker {
     changed: Vec<NodeId>,
     bonuses: Vec<Option<i64>>,
     invalidated: Option<Invalidated>,
+    racks: packing::Racks,
 }
 
 impl Ranker {

@@ -17,10 +17,11 @@ use crate::arena::Arena;
 use crate::claims::ClaimLedger;
 use crate::config::Switches;
 use crate::host::Pipeline;
-use crate::nodes::{Ledger, Nodes, Topologies};
+use crate::nodes::{Ledger, Nodes};
 use crate::prelude::*;
 use crate::queues::{Accounts, Partition, Priorities, Queues};
 use crate::resources::ResourceNames;
+use crate::topology::{DomainId, Shape, Topologies};
 
 #[derive(Clone, Debug, Default)]
 pub struct State {
@@ -73,6 +74,18 @@ impl State {
     pub fn app_order(&self, app: AppId) -> AppKey {
         let queue = &self.queues[self.apps[app].queue];
         self.apps[app].order(&queue.settings, &self.partitions[queue.partition].capacity)
+    }
+
+    /// What the ask's gang asks of the topology, if anything.
+    pub(crate) fn shape_of(&self, ask: AskId) -> Option<&Arc<Shape>> {
+        self.app_of(ask).gang.as_ref()?.shape.as_ref()
+    }
+
+    /// The domain that the ask's gang would have to keep within, if a member ran on this node.
+    pub(crate) fn required_domain(&self, ask: AskId, node: NodeId) -> Option<DomainId> {
+        let shape = self.shape_of(ask)?;
+        let tree = &self.topologies.trees()[shape.tree];
+        Some(tree.ancestor(tree.leaf(node)?, shape.levels.required))
     }
 
     pub fn is_pinned(&self, ask: AskId) -> bool {

@@ -38,7 +38,7 @@ def is_modelled(model: ModelState, policy: Policy) -> bool:
         is_old = not work.node and (model.now - work.ask.created >= reserves_after or work.ask.required_node)
         return (
             work.fields.keys() <= _MODELLED_FIELDS
-            and not (work.app and work.app.fields.get("gang"))
+            and not (config.topology or (work.app and work.app.fields.get("gang")))
             and (config.preemption == "none" or not work.ask.allow_preempt_other)
             and (config.reservations == "none" or not (is_old or work.leaving))
         )

@@ -44,6 +44,7 @@ impl Engine {
         app.accounts = self.state.accounts.open(&self.state.queues, leaf, &app.spec);
         let id = self.state.apps.insert(app);
         self.state.app_ids.insert(name, id);
+        self.find_tree(id);
         self.state.queues[leaf].apps.insert(arrival, id);
         self.planning.note_change();
         self.report_app(EventKind::AppAdded, id);

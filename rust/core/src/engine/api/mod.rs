@@ -8,6 +8,7 @@ mod idle_queues;
 mod nodes;
 mod releases;
 mod resource_names;
+mod topology;
 mod updates;
 
 pub use apps::Destination;

@@ -114,6 +114,7 @@ impl Engine {
         self.report_node(EventKind::NodeRemoved, node);
         self.set_allocatable(node, NodeUpdate { capacity: Some(Amounts::default()), devices: Some(Vec::new()) });
         self.state.kube.nodes.remove(node);
+        self.state.topologies.remove(node);
         self.state.nodes.remove(node);
         Ok(node)
     }

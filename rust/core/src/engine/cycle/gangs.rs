@@ -2,7 +2,7 @@
 
 use crate::backlog::{Block, BlockKey, RequeueEvent};
 use crate::engine::earmarks::GroupFailure;
-use crate::engine::{AttemptResult, ClusterEvent, Engine, NodeChange};
+use crate::engine::{AttemptResult, ClusterEvent, Engine};
 use crate::gang::MemberCounts;
 use crate::placer::{FreeRoom, Group, Member, Placer};
 use crate::prelude::*;
@@ -19,29 +19,6 @@ pub(crate) enum MemberEnd {
 }
 
 impl Engine {
-    /// Start to keep the values of a node attribute. Returns whether they have yet to be given with `set_domain`.
-    pub fn track_topology(&mut self, attribute: Name) -> bool {
-        self.state.topologies.track(attribute)
-    }
-
-    /// Tell the engine a node's value of an attribute that gangs keep within.
-    pub fn set_domain(&mut self, attribute: &Name, node: NodeId, domain: Option<Name>) {
-        if self.state.topologies.domain(attribute, node) != domain.as_ref() {
-            self.state.topologies.set(attribute, node, domain);
-            let keeps_within = |ask: AskId| self.state.app_of(ask).spec.gang.as_ref()?.topology.clone();
-            let mut earmarked = self.state.by_arrival(&self.state.nodes[node].work);
-            earmarked.retain(|&ask| {
-                self.state.asks[ask].status == Status::Pending && keeps_within(ask).as_ref() == Some(attribute)
-            });
-            earmarked.into_iter().for_each(|ask| self.drop_earmark(ask));
-            // A gang that runs on this node has moved with it, to a domain that may have room.
-            for ask in self.state.by_arrival(&self.state.nodes[node].work) {
-                self.state.asks[ask].app.into_iter().for_each(|app| self.notify(ClusterEvent::AppChanged(app)));
-            }
-            self.notify(ClusterEvent::Node(node, NodeChange::Opened));
-        }
-    }
-
     pub(crate) fn is_member(&self, ask: AskId) -> bool {
         self.state.app_of(ask).gang.is_some()
     }
@@ -70,12 +47,16 @@ impl Engine {
     pub(crate) fn group_of(&self, ask: AskId) -> Result<Group, MemberCounts> {
         let member = |ask| Some(Member { ask, signature: self.signature(ask)?.clone() });
         let app = self.state.app_of(ask);
-        let Some(gang) = app.gang.as_ref().filter(|gang| !gang.is_whole()) else {
+        let has_parts = self.state.shape_of(ask).is_some_and(|shape| shape.has_parts());
+        let Some(gang) = app.gang.as_ref().filter(|gang| !gang.is_whole() || has_parts) else {
             return Ok(Group { members: member(ask).into_iter().collect(), needed: MemberCounts::one() });
         };
         let ready = app.asks.iter().copied().filter(|&ask| self.backoff_until(ask).is_none());
         let (mut members, mut pending): (Vec<_>, _) = (ready.filter_map(member).collect(), gang.no_members());
         members.sort_by_cached_key(|member| self.state.asks[member.ask].order());
+        if has_parts {
+            return self.group_with_parts(ask, members);
+        }
         members.iter().for_each(|member| pending.add(self.state.asks[member.ask].options.role(), 1));
         Ok(Group { members, needed: gang.to_start(&pending)? })
     }
@@ -145,6 +126,8 @@ impl Engine {
                 block.events.push(RequeueEvent::Victims);
                 Ok(AttemptResult::Blocked(block))
             }
+            // A spare slice or subgroup takes only free room, since an earmark is for one ask or a whole gang.
+            _ if group.members.len() > 1 && !self.awaits_gang(ask) => Ok(AttemptResult::Blocked(block)),
             _ => {
                 let mut result = self.handle_unschedulable(host, &group, block, true)?;
                 if let AttemptResult::Blocked(block) = &mut result
@@ -207,6 +190,9 @@ impl Engine {
         let app = self.state.asks[ask].owner();
         let Some(was_whole) = self.state.apps[app].gang.as_ref().map(|gang| gang.is_whole()) else { return };
         self.state.count_member(ask, times);
+        if times > 0 {
+            self.remember_ranks(ask);
+        }
         self.notify(ClusterEvent::MembersChanged);
         if was_whole == self.awaits_gang(ask) {
             self.notify(ClusterEvent::GangChanged(app));

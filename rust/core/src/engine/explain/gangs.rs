@@ -156,9 +156,8 @@ impl Engine {
     }
 
     fn describe_members(&self, group: &Group) -> String {
-        let spec = self.state.app_of(group.lead()).spec.gang.as_ref().filter(|spec| !spec.topology_is_preference);
-        let within =
-            spec.and_then(|spec| spec.topology.as_ref()).map_or_else(String::new, |it| format!(" in one {it}"));
+        let topology = self.state.app_of(group.lead()).spec.gang.as_ref().and_then(|spec| spec.topology.as_ref());
+        let within = topology.map_or_else(String::new, |it| it.requirements());
         format!("{} member{}{within}", group.needed.total, if group.needed.total == 1 { "" } else { "s" })
     }
 }
