@@ -74,7 +74,7 @@ class LabelSelector(Model, frozen=True):
         return LabelSelector(self.match_labels, tuple(dict.fromkeys((*self.match_expressions, *added))))
 
 
-class NodeSelectorTerm(Model, frozen=True):
+class NodeSelectorTerm(Model, frozen=True, omit_defaults=False):
     """An empty term matches no node."""
 
     match_expressions: tuple[Requirement, ...] = ()
