@@ -171,6 +171,15 @@ def test_the_standby_takes_over_from_a_killed_leader(admin, start):
     until(lambda: settled(admin, standby))
 
 
+def test_a_standby_outlasts_the_403s_of_an_api_server_that_is_starting(admin, proxy, start):
+    leader = start(*SHORT_LEASE)
+    standby, refusals = start(*SHORT_LEASE, awaiting="standing by"), [403]
+    proxy.rule = lambda seen: refusals.pop() if refusals and seen.path == "/apis" else None
+    leader.stop()
+    standby.wait_for("scheduling")
+    assert not refusals
+
+
 def test_a_leader_paused_past_its_lease_writes_no_more(admin, proxy, start):
     leader = start(*SHORT_LEASE)
     standby = start(*SHORT_LEASE, awaiting="standing by")
