@@ -162,6 +162,17 @@ def test_replicas_are_one_row_and_names_stay_text(run):
     assert r"1-300  300 pods of a/[red]\x1b (ReplicaSet): 8 GPU, 1 CPU each" in done.stdout
 
 
+@pytest.mark.parametrize(("lasts", "start"), [(3600, T0 + 3600), (None, None)])
+def test_a_held_job_has_its_start_even_with_no_time_to_look_ahead(lasts, start):
+    cluster = cluster_of(config=TEAMS)
+    cluster.scheduler.advance(T0 + 100)
+    for each in (*machines(2), work("a/x", on="n0", lasts=lasts), work("b/x", on="n1", lasts=900), *gang("a/big", 2)):
+        cluster.apply(each)
+    cluster.schedule()
+    [job] = read_lines(cluster, forecast_seconds=1e-9).jobs
+    assert (job.held, job.expected_start) == (["n0", "n1"], start)
+
+
 @pytest.mark.parametrize("seed", range(15))
 def test_jobs_start_when_they_were_expected_to(seed):
     """Beside the engine's own cycles, with work that ends by its estimate. Asking changes no decision."""

@@ -76,7 +76,7 @@ def test_a_shadow_records_with_no_right_to_write(admin, install, tmp_path):
     assert replica.page("/")[0] == 200
     assert (replica.stop(), admin.node_of("seen")) == (0, None)
     assert "permission is denied" not in replica.text()
-    assert list(tmp_path.glob("*.jsonl*"))
+    assert list(tmp_path.glob("recording/*.jsonl*"))
 
 
 def test_admission_gives_it_the_pods_of_labelled_namespaces(admin, install):

@@ -16,7 +16,7 @@ from moorage.kube.api.kinds import Pod
 from moorage.kube.batch.group_pods import reference_to
 from moorage.kube.cluster.cluster import Cluster
 from moorage.kube.cluster.schedulers import Schedulers
-from moorage.kube.diagnosis.explanation import PLACEABLE, caveats, equivalence_key, why_no_node
+from moorage.kube.diagnosis.explanation import PLACEABLE, caveats, equivalence_key, is_beyond_verdicts, why_no_node
 
 Amounts = dict[str, float]
 
@@ -216,7 +216,7 @@ def likeness(ask: Ask) -> Hashable:
 
 def reason_from(blockers: Sequence[Blocker], message: str | None) -> str:
     """One sentence, with kube-scheduler's `message` in place of the blockers about nodes. A hold is shown apart."""
-    parts = [str(each) for each in blockers if each.cause != "held" and (each.kind != "nodes" or not message)]
+    parts = [str(each) for each in blockers if each.cause != "held" and (is_beyond_verdicts(each) or not message)]
     return "; ".join(filter(None, [*parts, message])) or PLACEABLE
 
 

@@ -28,7 +28,8 @@ impl Engine {
     /// When each of these pending asks starts, with its gang, if work ends by its estimate and nothing else arrives.
     ///
     /// They are given in the order of their queues' lines, one for each gang. Holds stay as they are, and nothing is
-    /// preempted. An ask is left out if the estimates never make room for it, or if `goes_on` says to stop first.
+    /// preempted. An ask is left out if the estimates never make room for it. If `goes_on` says to stop first, those
+    /// that have not been reached get the start of their hold, or are left out too.
     pub fn expected_starts(
         &mut self,
         host: &mut dyn Host,
@@ -65,6 +66,10 @@ impl Engine {
             while let Some(Reverse((_, queue))) = order.pop() {
                 while let Some(job) = untried.get_mut(&queue).and_then(VecDeque::pop_front) {
                     if !goes_on() {
+                        drop(trial);
+                        let unreached = leads.iter().filter(|&lead| !starts.contains_key(lead));
+                        let held: Vec<_> = unreached.filter_map(|&it| Some((it, self.start_of_hold(it)?))).collect();
+                        starts.extend(held);
                         return Ok(starts);
                     }
                     // A lone ask with no earmark fails if one like it, of its application, has just failed.

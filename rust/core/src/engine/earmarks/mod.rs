@@ -88,6 +88,11 @@ impl Engine {
         candidates.into_iter().find(|owner| self.earmarks.by_owner.contains_key(owner))
     }
 
+    /// When the room that is held for the ask will be free, if that is known.
+    pub(crate) fn start_of_hold(&self, ask: AskId) -> Option<Time> {
+        self.earmarks.holds.get(self.owner(ask)?)?.known_start()
+    }
+
     /// Whose earmark it would be if the ask got one now.
     fn owner_to_be(&self, ask: AskId) -> EarmarkOwner {
         if self.awaits_gang(ask) { EarmarkOwner::Gang(self.state.asks[ask].owner()) } else { EarmarkOwner::Ask(ask) }

@@ -64,6 +64,11 @@ impl Hold {
         self.start.min(self.delayed_from) + self.slack
     }
 
+    /// When its room will be free, unless that waits for work without a duration.
+    pub fn known_start(&self) -> Option<Time> {
+        (self.horizon < Time::LIMIT).then_some(self.start)
+    }
+
     pub fn nodes(&self) -> impl Iterator<Item = NodeId> + '_ {
         self.node_starts.keys().copied()
     }
