@@ -1,8 +1,11 @@
 """Which of Volcano's PodGroups are admitted, from their minResources alone."""
 
+from random import Random
+
 import pytest
 
-from tests.kube.build import cluster_of, node, pod
+from moorage.kube.api.batch_kinds import VolcanoGroup
+from tests.kube.build import cluster_of, decide, node, pod
 
 VERSION = "scheduling.volcano.sh/v1beta1"
 
@@ -76,3 +79,37 @@ def test_priority_goes_first_and_a_backlog_does_not_shut_out_another_queue():
         node("n1", 5), urgent, queue("a"), queue("z"), *groups, config=conf("overcommit", "proportion")
     )
     assert admitted(cluster) == ["a9", "z"]
+
+
+@pytest.mark.parametrize("ends", ["deleted", "succeeded"])
+def test_the_pods_of_a_refused_group_wait_until_an_admitted_one_has_ended(ends):
+    def job(name, **fields):
+        return pod(name, 1, metadata={"annotations": {"scheduling.k8s.io/group-name": name}}, **fields)
+
+    objects = node("n1", 10), group("a", 7), group("b", 7), job("a"), job("b")
+    cluster = cluster_of(*objects, config=conf("overcommit"))
+    assert decide(cluster) == {"a": "n1"}
+    assert "is not admitted: the cluster is short of cpu" in cluster.gated_reason("default/b")
+    if ends == "deleted":
+        cluster.delete(group("a", 7))
+    else:
+        cluster.apply(job("a", on="n1", status={"phase": "Succeeded"}))
+    assert decide(cluster) == {"b": "n1"}
+
+
+def test_passes_after_each_change_refuse_only_what_does_not_fit():
+    random, cluster, sizes = Random(1), cluster_of(node("n1", 10), config=conf("overcommit")), {}
+    for _ in range(400):
+        name = f"g{random.randrange(12)}"
+        if name in sizes:
+            cluster.delete(group(name, sizes.pop(name)))
+        else:
+            sizes[name] = random.choice((1, 2, 5))
+            cluster.apply(group(name, sizes[name]))
+        if random.random() < 0.6:
+            cluster.admission.run()
+            groups = list(cluster.store.all(VolcanoGroup))
+            left = 12 - sum(sizes[each.name] for each in groups if cluster.admission.is_admitted(each))
+            assert left >= 0
+            waiting = [each for each in groups if not cluster.admission.is_admitted(each)]
+            assert all(sizes[each.name] > left and cluster.admission.refusal(each) for each in waiting)

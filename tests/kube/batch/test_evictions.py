@@ -87,3 +87,10 @@ def test_under_yunikorn_a_daemonsets_pod_requires_its_node_and_is_no_victim():
         ]
     }
     assert victims(kube.load_cluster([*objects, daemon("agent", "n1", priority=9)], config)) == ["app"]
+
+
+def test_a_queue_that_is_not_reclaimable_still_preempts_within_itself():
+    objects = [node("n1", 2), queue("a", reclaimable=False), priority_class("high", 100), group("low", queue="a")]
+    objects += [*(member(f"low-{index}", "low", on="n1") for index in range(2)), member("urgent", "urgent")]
+    objects.append(group("urgent", queue="a", priorityClassName="high"))
+    assert victims(kube.load_cluster(objects, conf("allocate, preempt, reclaim", drf={}))) == ["low-1"]

@@ -1,10 +1,12 @@
 """Admits Volcano's PodGroups by their `minResources`, as its action `enqueue` does. Only then may their pods start."""
 
 import math
-from collections import defaultdict, deque
+from bisect import bisect_left, insort
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import NamedTuple
+from heapq import heappop, heappush
 
 from moorage._core import Resources
 from moorage.config.dialects.volcano_queues import DEFAULT
@@ -14,6 +16,7 @@ from moorage.kube.api.kinds import KubeNode, Pod, PriorityClass
 from moorage.kube.api.objects import NOTHING
 from moorage.kube.api.store import Store
 from moorage.kube.batch.group_pods import GroupIndex, reference_to
+from moorage.kube.batch.pod_groups import QueueRequest, volcano_group
 from moorage.kube.batch.queues import Queues
 
 NOT_ADMITTED = ("", "Pending")
@@ -24,25 +27,44 @@ _NATIVE = ("cpu", "memory", "pods", "ephemeral-storage")
 _NOT_ON_NODES = ("requests.", "limits.", "count/", "volcano.sh/")
 
 
-class _Candidate(NamedTuple):
-    rank: tuple[int, float, str]
-    group: VolcanoGroup
+_Rank = tuple[int, float, str]
+"""Lower goes first. It ends in the group's key."""
+
+
+@dataclass(slots=True)
+class _Line:
+    """The waiting groups of one Queue that have the same minimum. While the first is refused, so are the others."""
+
+    ranks: list[_Rank] = field(default_factory=list)
+    refusal: str | None = None
 
 
 class Admission:
-    """A group stays admitted until its phase goes back to `Pending`, which it does when it has lost its pods."""
+    """A group stays admitted until its phase goes back to `Pending`, which it does when it has lost its pods.
+
+    A pass costs in proportion to the admitted groups and the distinct minima, however many groups wait.
+    """
 
     def __init__(self, store: Store, queues: Queues, index: GroupIndex) -> None:
         self._store = store
         self._queues = queues
         self._index = index
         self._capacity = sum((node.allocatable for node in store.all(KubeNode)), NOTHING)
-        self._verdicts: dict[str, str | None] = {each.key: "" for each in store.all(VolcanoGroup) if _waits(each)}
+        self._verdicts: dict[str, str | None] = {}
         """For each group whose phase is not yet an admitted one: its refusal, None if admitted, or empty if new."""
+        self._groups: dict[str, VolcanoGroup] = {}
+        self._touched: dict[str, None] = {}
+        """The groups that have changed since the last pass, or whose pods have."""
+        self._charged: dict[str, None] = {}
+        self._lines: dict[QueueRequest, _Line] = {}
+        self._places: dict[str, tuple[QueueRequest, _Rank]] = {}
         self.is_stale = True
         """Whether anything has happened since the last `run` that could admit a group."""
+        for group in store.all(VolcanoGroup):
+            self._group_changed(None, group)
         store.watch(KubeNode, self._node_changed, first=True)
         store.watch(QueueObject, self._queue_changed, first=True)
+        store.watch(PriorityClass, self._class_changed, first=True)
         store.watch(Pod, self._pod_changed, first=True)
         store.watch(VolcanoGroup, self._group_changed, first=True)
 
@@ -55,46 +77,73 @@ class Admission:
 
     def run(self) -> list[VolcanoGroup]:
         """Admit the waiting groups that fit. Returns those whose verdict has changed."""
-        self.is_stale = False
-        if all(verdict is None for verdict in self._verdicts.values()):
-            return []
-        budget, changed = _Budget(self._queues, self._capacity, self._index.allocated), []
-        waiting: defaultdict[str, list[_Candidate]] = defaultdict(list)
-        for group in self._store.all(VolcanoGroup):
-            pods, queue = self._index.pods_of(reference_to(group)), group.spec.queue or DEFAULT
-            has_started = pods.placed >= max(group.spec.min_member, 1)
-            has_ended = has_started and not (pods.unbound or any(pods.allocated.values()))
-            if group.status.phase == "Completed" or pods.is_foreign or has_ended:
-                continue
-            if self.is_admitted(group) or has_started:
-                budget.charge(queue, _minimum(group.spec.min_resources), pods.allocated)
-                if self.refusal(group):
-                    self._verdicts[group.key] = None
-                    changed.append(group)
-            else:
-                waiting[queue].append(_Candidate(self._rank(group), group))
-        lines = {queue: deque(sorted(candidates)) for queue, candidates in sorted(waiting.items())}
-        while lines:
-            line = lines[queue := min(lines, key=budget.rank)]
-            # A refusal changes no queue's rank, so this one keeps its turn until a group is admitted.
-            while line:
-                group = line.popleft().group
-                least = _minimum(group.spec.min_resources)
-                if (refusal := budget.refusal(queue, least)) != self._verdicts[group.key]:
-                    self._verdicts[group.key] = refusal
-                    changed.append(group)
-                if refusal is None:
-                    budget.charge(queue, least, self._index.pods_of(reference_to(group)).allocated)
-                    break
-            if not line:
-                del lines[queue]
-        return changed
+        touched, self._touched, self.is_stale = self._touched, {}, False
+        verdicts = {key: None for key in touched if self._file(key)} | self._admit()
+        for key in touched:
+            if key in self._places:
+                verdicts[key] = self._lines[self._places[key][0]].refusal
+        changed = [key for key, verdict in verdicts.items() if verdict != self._verdicts.get(key)]
+        self._verdicts |= {key: verdicts[key] for key in changed}
+        return [self._groups[key] for key in changed]
 
-    def _rank(self, group: VolcanoGroup) -> tuple[int, float, str]:
-        named, created = (
-            self._store.get(PriorityClass, group.spec.priority_class_name),
-            group.metadata.creation_timestamp,
-        )
+    def _file(self, key: str) -> bool:
+        """Put a group in its line or among those that are charged, or in neither. Returns whether it has started."""
+        self._charged.pop(key, None)
+        if (place := self._places.pop(key, None)) is not None:
+            ranks = self._lines[place[0]].ranks
+            del ranks[bisect_left(ranks, place[1])]
+        if (group := self._groups.get(key)) is None:
+            return False
+        pods, request = self._index.pods_of(reference_to(group)), _request(group)
+        has_started = pods.placed >= max(group.spec.min_member, 1)
+        has_ended = has_started and not (pods.unbound or any(pods.allocated.values()))
+        if group.status.phase == "Completed" or pods.is_foreign or has_ended:
+            return False
+        if not (has_started or self.is_admitted(group)):
+            self._places[key] = request, self._rank(group)
+            insort(self._lines.setdefault(request, _Line()).ranks, self._places[key][1])
+        elif request[1]:
+            self._charged[key] = None
+        return has_started
+
+    def _admit(self) -> dict[str, str | None]:
+        """The verdicts on the groups that are admitted, and on those whose line has a new refusal."""
+        self._lines = {request: line for request, line in self._lines.items() if line.ranks}
+        if not self._lines:
+            return {}
+        budget, verdicts = _Budget(self._queues, self._capacity, self._index.allocated), dict[str, str | None]()
+        for key in self._charged:
+            self._charge(budget, key)
+        heads: defaultdict[str, list[tuple[_Rank, Resources]]] = defaultdict(list)
+        for (queue, least), line in self._lines.items():
+            heappush(heads[queue], (line.ranks[0], least))
+        while heads:
+            first = heads[queue := min(heads, key=lambda name: (budget.rank(name), name))]
+            # A refusal changes no queue's rank, so this one keeps its turn until a group is admitted.
+            while first:
+                line = self._lines[queue, least := heappop(first)[1]]
+                if (refusal := budget.refusal(queue, least)) is None:
+                    verdicts[key := line.ranks.pop(0)[2]] = None
+                    del self._places[key]
+                    self._charged |= {key: None} if least else {}
+                    self._charge(budget, key)
+                    if line.ranks:
+                        heappush(first, (line.ranks[0], least))
+                    break
+                if refusal != line.refusal:
+                    line.refusal = refusal
+                    verdicts |= {rank[2]: refusal for rank in line.ranks}
+            if not first:
+                del heads[queue]
+        return verdicts
+
+    def _charge(self, budget: "_Budget", key: str) -> None:
+        group = self._groups[key]
+        budget.charge(*_request(group), self._index.pods_of(reference_to(group)).allocated)
+
+    def _rank(self, group: VolcanoGroup) -> _Rank:
+        named = self._store.get(PriorityClass, group.spec.priority_class_name)
+        created = group.metadata.creation_timestamp
         return -named.value if named else 0, created.timestamp() if created else math.inf, group.key
 
     def _node_changed(self, old: KubeNode | None, new: KubeNode | None) -> None:
@@ -105,15 +154,30 @@ class Admission:
     def _queue_changed(self, _old: QueueObject | None, _new: QueueObject | None) -> None:
         self.is_stale = True
 
+    def _class_changed(self, _old: PriorityClass | None, _new: PriorityClass | None) -> None:
+        self._touched |= dict.fromkeys(self._places)
+
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        for pod in filter(None, (old, new)):
+            if (name := volcano_group(pod)) and (key := f"{pod.namespace}/{name}") in self._groups:
+                self._touched[key] = None
         self.is_stale |= old is not None and (new is None or new.finished or new.terminating)
 
     def _group_changed(self, old: VolcanoGroup | None, new: VolcanoGroup | None) -> None:
+        if old is not None:
+            del self._groups[old.key]
+            self._touched[old.key] = None
+            if new is None or not _waits(new) or new.metadata.uid != old.metadata.uid:
+                self._verdicts.pop(old.key, None)
+        if new is not None:
+            self._groups[new.key], self._touched[new.key] = new, None
+            if _waits(new):
+                self._verdicts.setdefault(new.key, "")
         self.is_stale = True
-        if old is not None and (new is None or not _waits(new) or new.metadata.uid != old.metadata.uid):
-            self._verdicts.pop(old.key, None)
-        if new is not None and _waits(new):
-            self._verdicts.setdefault(new.key, "")
+
+
+def _request(group: VolcanoGroup) -> QueueRequest:
+    return group.spec.queue or DEFAULT, _minimum(group.spec.min_resources)
 
 
 class _Budget:

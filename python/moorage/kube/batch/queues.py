@@ -9,7 +9,7 @@ from moorage.config.dialects.volcano_queues import DEFAULT, QueueTree
 from moorage.config.model import Config, QueueConfig, VolcanoSettings
 from moorage.kube.api.batch_kinds import QueueObject
 from moorage.kube.api.kinds import Pod
-from moorage.kube.batch.pod_groups import NOBODY, Gang, PodGroupInfo, QueueRequest, allows_preemption
+from moorage.kube.batch.pod_groups import NOBODY, PodGroupInfo, QueueRequest, allows_preemption
 
 _OTHERS = "root.@others"
 _CRITICAL = ("system-cluster-critical", "system-node-critical")
@@ -59,8 +59,6 @@ class Queues:
         if not (settings.groups_opt_out or info.preemptable):
             info = info._replace(preemptable=allows_preemption(pod))
         app = app._replace(user=NOBODY, groups=(), gang=app.gang if settings.gangs or not info.for_volcano else None)
-        if self._given.volcano and settings.gangs and info.for_volcano and info.defined_by and app.gang is None:
-            app = app._replace(gang=Gang(1))
         if self._tree is None:
             return info._replace(app=app._replace(queue=None))
         if not info.for_volcano and self._given.volcano is None:

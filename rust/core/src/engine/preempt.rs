@@ -131,6 +131,17 @@ impl Engine {
         };
     }
 
+    /// With `VictimTiers` or a member priority, an ask's cost is kept only while its application has no other ask.
+    #[inline]
+    pub(crate) fn forget_cost_of_lone_ask(&mut self, app: AppId) {
+        if let [first, _] = self.state.apps[app].asks[..]
+            && (self.state.switches.victim_tiers.is_some() || self.state.asks[first].options.member_priority.is_some())
+            && let Some(node) = self.state.asks[first].node()
+        {
+            self.state.nodes.update(node, |_| ());
+        }
+    }
+
     pub(crate) fn has_post_filter(&self, ask: AskId) -> bool {
         self.state.pipeline.profile(self.state.asks[ask].profile).post_filters
     }

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 use super::Rules;
 use super::losses::{Losses, Spent, WholeGang, Work, gang_of, lost};
 use super::rules::Encroachment;
-use super::tiers::LeafOrder;
+use super::tiers::{LeafOrder, leaf_order};
 use crate::host::Rank;
 use crate::prelude::*;
 
@@ -59,11 +59,12 @@ pub(super) struct Candidates<'a> {
     /// What the victims of the preemptor's earlier members have used of each budget.
     pub spent: &'a Spent,
     gangs: FxHashMap<AppId, WholeGang>,
+    leaves: FxHashMap<QueueId, LeafOrder>,
 }
 
 impl<'a> Candidates<'a> {
     pub fn new(rules: &'a Rules, ask: AskId, spent: &'a Spent) -> Self {
-        Self { rules, ask, spent, gangs: FxHashMap::default() }
+        Self { rules, ask, spent, gangs: FxHashMap::default(), leaves: FxHashMap::default() }
     }
 
     /// Those of `work` that the ask may take, in no order.
@@ -74,7 +75,12 @@ impl<'a> Candidates<'a> {
             if let Some(app) = gang_of(state, id) {
                 self.gangs.entry(app).or_insert_with(|| WholeGang::new(state, rules, app));
             }
-            candidates.push(self.alone(state, id, rank));
+            let mut candidate = self.alone(state, id, rank);
+            if state.switches.victim_tiers.is_some() {
+                let (ours, leaf) = (state.leaf_of(self.ask), state.leaf_of(id));
+                candidate.leaf = *self.leaves.entry(leaf).or_insert_with(|| leaf_order(state, ours, leaf));
+            }
+            candidates.push(candidate);
         }
         Ok(candidates)
     }
@@ -139,10 +145,6 @@ impl<'a> Candidates<'a> {
         preference: Preference,
         lacking: Option<&[ResourceId]>,
     ) -> Vec<Candidate> {
-        let tiers = state.switches.victim_tiers.as_ref();
-        if tiers.is_some() {
-            candidates.iter_mut().for_each(|candidate| candidate.leaf = self.leaf_order(state, candidate.ask));
-        }
         if preference != Preference::Newest {
             let sign = if preference == Preference::Largest { -1.0 } else { 1.0 };
             candidates.iter_mut().for_each(|candidate| candidate.size = candidate.work * sign);
@@ -152,7 +154,7 @@ impl<'a> Candidates<'a> {
             self.mark_gangs(state, &mut candidates);
             candidates.sort_unstable();
         }
-        if let Some(tiers) = tiers {
+        if let Some(tiers) = &state.switches.victim_tiers {
             self.order_as_volcano(state, tiers.by_gang, &mut candidates);
         }
         if lacking.is_some_and(|lacking| self.mark_encroachments(state, &mut candidates, lacking)) {
@@ -180,7 +182,8 @@ impl<'a> Candidates<'a> {
 
     fn order_as_volcano(&self, state: &State, by_gang: bool, candidates: &mut [Candidate]) {
         for candidate in candidates.iter_mut() {
-            let breaks_gang = self.whole_gang(state, candidate).is_some();
+            let needs_company = || state.app_of(candidate.ask).gang.as_ref().is_some_and(|it| it.spec.min_members > 1);
+            let breaks_gang = self.whole_gang(state, candidate).is_some() && (by_gang || needs_company());
             if by_gang && candidate.ends_job {
                 (candidate.is_deferred, candidate.job) = (true, state.app_of(candidate.ask).arrival);
                 candidate.size = if breaks_gang { candidate.size } else { candidate.work };

@@ -26,7 +26,7 @@ pub(super) struct CostTable {
 impl KnownCosts {
     /// The table for this preemptor, unless costs depend on more than a table can track.
     pub(super) fn table(&mut self, state: &State, rules: &Rules, ask: AskId, spent: &Spent) -> Option<&mut CostTable> {
-        if !spent.is_empty() || state.pipeline.orders_victims || state.switches.victim_tiers.is_some() {
+        if !spent.is_empty() || state.pipeline.orders_victims {
             return None;
         }
         let table = self.0.entry(rules.pricing_key(state, ask), MAX_TABLES);
@@ -51,10 +51,11 @@ impl CostTable {
     pub fn insert(&mut self, state: &State, node: NodeId, cost: Option<Cost>) {
         let work = || state.nodes[node].work.iter().map(|&ask| &state.asks[ask]);
         // An application's other members come and go elsewhere, and young work becomes evictable as time passes.
+        let is_independent = |ask: &Ask| ask.options.member_priority.is_none() && state.switches.victim_tiers.is_none();
         let is_settled = |ask: &Ask| {
             ask.app.map(|app| &state.apps[app]).zip(ask.placement.as_ref()).is_none_or(|(app, place)| {
                 app.gang.is_none()
-                    && ask.options.member_priority.is_none()
+                    && (app.asks.len() == 1 || is_independent(ask))
                     && place.since + state.queues[app.queue].settings.min_runtime <= state.now
             })
         };

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::losses::{Losses, Work};
+use super::tiers::TieredKey;
 use crate::ask::SharedDemand;
 use crate::config::{Preemption, QueuePreemption, Shares, Tier, VictimTiers};
 use crate::prelude::*;
@@ -36,6 +37,7 @@ pub(super) struct PricingKey {
     protected: Vec<AskId>,
     /// What `Work` is a share of.
     capacity: Vec<(ResourceId, i128)>,
+    tiered: Option<TieredKey>,
 }
 
 /// How far an eviction cuts into a guarantee on the victim's side of the queue tree.
@@ -267,7 +269,8 @@ impl Rules {
         let mut protected: Vec<_> = self.protected_from_reclaim.iter().copied().collect();
         protected.sort_unstable();
         let capacity = self.capacity(state).iter().filter(|_| !self.by_priority_alone).collect();
-        PricingKey { exposure: self.exposure(state), demand, reclaimer, excesses, protected, capacity }
+        let tiered = state.switches.victim_tiers.as_ref().map(|_| TieredKey::new(state, ask, &self.borrowers));
+        PricingKey { exposure: self.exposure(state), demand, reclaimer, excesses, protected, capacity, tiered }
     }
 
     /// Whether the preemptor might use this ask's room: it may be a victim, is displaced, or is already leaving.

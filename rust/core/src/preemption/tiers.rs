@@ -21,6 +21,39 @@ pub(super) struct Deciding {
 /// Lower gives victims first: a leaf near the preemptor's in the tree, then of low priority, then with a high share.
 pub(super) type LeafOrder = (Reverse<usize>, i32, Reverse<OrderedFloat<f64>>);
 
+pub(super) fn leaf_order(state: &State, ours: QueueId, leaf: QueueId) -> LeafOrder {
+    let shared = state.queues.path(leaf).filter(|&queue| state.queues.path(ours).any(|it| it == queue)).count();
+    (Reverse(shared), state.queues[leaf].settings.priority_offset, Reverse(state.standing(leaf).1))
+}
+
+/// What the tiers add to a `PricingKey`, for nodes on which each ask is its application's only one.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) struct TieredKey {
+    /// For each borrower, how many give victims before it.
+    places: Vec<usize>,
+    /// How far each borrower is above each amount of its guarantee, up to what one node could free.
+    margins: Vec<i128>,
+    has_allocations: bool,
+}
+
+impl TieredKey {
+    pub fn new(state: &State, ask: AskId, borrowers: &[QueueId]) -> Self {
+        let orders: Vec<_> = borrowers.iter().map(|&leaf| leaf_order(state, state.leaf_of(ask), leaf)).collect();
+        let mut sorted = orders.clone();
+        sorted.sort_unstable();
+        let margins = borrowers.iter().map(|&leaf| &state.queues[leaf]).flat_map(|queue| {
+            queue.settings.guaranteed.iter().map(|(it, amount)| {
+                (queue.allocated.get(it) - i128::from(amount)).clamp(-1, state.nodes.capacity().peak(it).into())
+            })
+        });
+        Self {
+            places: orders.iter().map(|order| sorted.partition_point(|it| it < order)).collect(),
+            margins: margins.collect(),
+            has_allocations: state.app_of(ask).allocated.total != Totals::default(),
+        }
+    }
+}
+
 impl Candidates<'_> {
     pub fn deciding(&self, state: &State, candidates: &[Candidate], lacking: &[ResourceId]) -> Deciding {
         let Some(tiers) = &state.switches.victim_tiers else {
@@ -74,12 +107,6 @@ impl Candidates<'_> {
         let mut ours = state.app_of(self.ask).allocated.total.clone();
         ours.add(state.asks[self.ask].charge(), 1);
         app != self.rules.app() && self.rules.work_in(state, left) >= self.rules.work_in(state, ours.iter())
-    }
-
-    pub fn leaf_order(&self, state: &State, victim: AskId) -> LeafOrder {
-        let (leaf, ours) = (state.leaf_of(victim), state.leaf_of(self.ask));
-        let shared = state.queues.path(leaf).filter(|&queue| state.queues.path(ours).any(|it| it == queue)).count();
-        (Reverse(shared), state.queues[leaf].settings.priority_offset, Reverse(state.standing(leaf).1))
     }
 
     /// Lower goes first: victims come from the application that its leaf would serve last.

@@ -235,6 +235,7 @@ impl Engine {
     fn insert_own_ask(&mut self, key: &Name, spec: &AskSpec, app: AppId) -> AskId {
         let ask = self.insert_ask(key, spec, Some(app));
         self.count_placeholder(ask, 1);
+        self.forget_cost_of_lone_ask(app);
         ask
     }
 
