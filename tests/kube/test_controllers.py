@@ -3,16 +3,19 @@ import json
 import pytest
 import yaml
 
-from moorage import InputError, sim
+from moorage import InputError, Scheduler, sim
+from moorage.kube.api.batch_kinds import VolcanoGroup
 from moorage.kube.api.kinds import Pod
 from moorage.kube.cluster.dumps import read_objects
 from moorage.kube.controllers.reconcile import Controllers
 from tests.cli.in_process import moorage
+from tests.kube.batch.test_admission import conf, group
 from tests.kube.build import ZONE, node, pod
 from tests.kube.build_workloads import job, manifest, owned_by, replica, template, workload
 
 TAINT = {"key": "gpu", "effect": "NoSchedule"}
 SUCCEEDED = {"phase": "Succeeded"}
+VOLCANO = "batch.volcano.sh/v1alpha1"
 
 
 def pending(*objects, apply=()):
@@ -153,8 +156,39 @@ def test_a_job_set_keeps_each_job_alone_in_its_domain():
 @pytest.mark.parametrize(("spec", "placed"), [({}, 0), ({"minAvailable": 4}, 4)])
 def test_a_volcano_job_is_a_gang(spec, placed):
     tasks = [{"name": name, "replicas": count, "template": template(name)} for name, count in (("ps", 1), ("w", 4))]
-    result = simulate(node("n1"), manifest("batch.volcano.sh/v1alpha1", "Job", "train", tasks=tasks, **spec))
+    result = simulate(node("n1"), manifest(VOLCANO, "Job", "train", tasks=tasks, **spec))
     assert (result.submitted, result.placed) == (5, placed)
+
+
+@pytest.mark.parametrize(("members", "cpu"), [(0, 5), (1, 2), (3, 5), (4, 7), (6, 9)])
+def test_a_volcano_job_needs_the_resources_of_its_fewest_members(members, cpu):
+    ps = {"name": "ps", "replicas": 3, "minAvailable": 2, "template": template("ps", cpu=2)}
+    workers = {"name": "w", "replicas": 7, "minAvailable": 1, "template": template("w", cpu=1)}
+    train = manifest(VOLCANO, "Job", "train", tasks=[ps, workers], minAvailable=members)
+    store = Controllers(read_objects([train])).store
+    assert store.get(VolcanoGroup, "train", "default").spec.min_resources["cpu"] == cpu
+
+
+@pytest.mark.parametrize(("actions", "placed"), [("enqueue, allocate", 0), ("allocate", 1)])
+def test_a_volcano_job_waits_for_admission(actions, placed):
+    train = manifest(VOLCANO, "Job", "train", tasks=[{"replicas": 1, "template": template("w", cpu=3)}])
+    config = conf("overcommit", actions=actions)
+    assert simulate(node("n1", 4), group("earlier", 3, "Inqueue"), train, config=config).placed == placed
+
+
+def test_a_volcano_job_that_adds_up_to_too_much_is_named():
+    tasks = [{"replicas": 10_000, "template": template("w", cpu="1P")}]
+    with pytest.raises(InputError, match="the PodGroup of Job default/train: minResources: cpu"):
+        pending(manifest(VOLCANO, "Job", "train", tasks=tasks))
+
+
+def test_a_waiting_gang_is_not_explained_once_for_each_member(monkeypatch):
+    asked, explain = [], Scheduler.why_pending
+    monkeypatch.setattr(Scheduler, "why_pending", lambda self, key: asked.append(key) or explain(self, key))
+    result = simulate(
+        node("n1"), manifest(VOLCANO, "Job", "train", tasks=[{"replicas": 50, "template": template("w")}])
+    )
+    assert (list(result.wait_reasons.values()), len(asked) < 10) == ([50], True)
 
 
 IGNORING = {"podFailurePolicy": {"rules": [{"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]}]}}

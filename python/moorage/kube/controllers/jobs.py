@@ -1,17 +1,20 @@
 """The pods of Jobs, JobSets and Volcano's Jobs."""
 
 import re
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
 
 from msgspec.structs import replace
 
+from moorage.errors import InputError
 from moorage.kube.api.batch_kinds import VolcanoGroup, VolcanoGroupSpec
 from moorage.kube.api.kinds import Pod, PodTemplate, TemplateMetadata
 from moorage.kube.api.objects import KubeObject, Labels, Metadata, convert
+from moorage.kube.api.requests import demand_of
 from moorage.kube.api.selectors import LabelSelector, Requirement
-from moorage.kube.api.specs import PodAffinityTerm, PodSpec
+from moorage.kube.api.specs import PodAffinityTerm, PodSpec, PodStatus
 from moorage.kube.api.store import Store
-from moorage.kube.api.workload_kinds import BatchJob, JobSet, VolcanoJob
+from moorage.kube.api.workload_kinds import BatchJob, JobSet, VolcanoJob, VolcanoTask
 from moorage.kube.controllers.pod_sets import OwnedPods, PodSet, is_active, marked, pod_from, reference_to
 
 COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
@@ -96,16 +99,22 @@ def of_volcano_job(owner: VolcanoJob, pods: OwnedPods, store: Store) -> Iterator
     group = next((name for name in names if store.get(VolcanoGroup, name, owner.namespace)), None)
     if group is None:
         minima = {name: it.replicas if it.min_available is None else it.min_available for name, it in tasks.items()}
+        members = spec.min_available or sum(minima.values())
         fields = {
-            "minMember": spec.min_available or sum(minima.values()),
+            "minMember": members,
             "minTaskMember": minima,
+            "minResources": _min_resources(tasks, minima, members),
             "queue": spec.queue or "default",
             "priorityClassName": spec.priority_class_name,
             "networkTopology": spec.network_topology,
         }
         own = owner.metadata
         metadata = Metadata(group := owner.name, owner.namespace, "", own.labels, own.annotations)
-        yield VolcanoGroup(metadata, convert(fields, VolcanoGroupSpec))
+        try:
+            made = VolcanoGroup(metadata, convert(fields, VolcanoGroupSpec))
+        except InputError as error:
+            raise InputError(f"the PodGroup of Job {owner.key}: {error.message}") from None
+        yield made
     for name, task in tasks.items():
         if (given := task.template.spec) is None:
             continue
@@ -120,3 +129,15 @@ def of_volcano_job(owner: VolcanoJob, pods: OwnedPods, store: Store) -> Iterator
         # Volcano does not make a pod again that has finished.
         existing = [pod for pod in pods.of(owner) if pod.name.rpartition("-")[0] == first.name and not pod.terminating]
         yield PodSet(first, existing, task.replicas, range(task.replicas))
+
+
+def _min_resources(tasks: Mapping[str, VolcanoTask], minima: Mapping[str, int], members: int) -> dict[str, float]:
+    """What the first `members` pods request. Every task's minimum counts before any task's further replicas."""
+    further = ((name, max(task.replicas - minima[name], 0)) for name, task in tasks.items())
+    total: defaultdict[str, float] = defaultdict(float)
+    for name, offered in (*minima.items(), *further):
+        members -= (count := min(offered, members))
+        if spec := tasks[name].template.spec:
+            for resource, amount in demand_of(spec, PodStatus()).resources.items():
+                total[resource] += amount * count
+    return dict(total)

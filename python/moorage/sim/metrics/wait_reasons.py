@@ -1,7 +1,7 @@
 """Why jobs cannot start on arrival. An explanation looks at every node, so only a sample is explained."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from random import Random
 
 from moorage._core import Blocker
@@ -28,13 +28,19 @@ class WaitReasonSampler:
         self._random = Random(0)
         self._seen = 0
         self._sample: dict[int, str] = {}
+        self._last: tuple[Hashable, str] = None, ""
 
-    def observe(self, key: str) -> None:
-        """Count an ask that was not placed on arrival, and explain it if it falls in the sample."""
+    def observe(self, key: str, batch: Hashable = None) -> None:
+        """Count an ask that was not placed on arrival, and explain it if it falls in the sample.
+
+        Consecutive asks of one `batch` share an explanation, since a member's takes a look at its whole gang.
+        """
         slot = self._seen if self._seen < SAMPLE_SIZE else self._random.randrange(self._seen + 1)
         self._seen += 1
         if slot < SAMPLE_SIZE:
-            self._sample[slot] = _reason(self._scheduler.why_pending(key), self._nodes)
+            if batch is None or batch != self._last[0]:
+                self._last = batch, _reason(self._scheduler.why_pending(key), self._nodes)
+            self._sample[slot] = self._last[1]
 
     def counts(self) -> dict[str, int]:
         """How often each reason is in the sample, the commonest first."""

@@ -232,7 +232,7 @@ class PodLoop(EventLoop):
         ours, arrived, self._arrived = self.schedulers.ours, self._arrived, []
         for run in arrived if self._is_measured else ():
             if self.waiting.get(key := run.pod.key) is run and not ours.gated_reason(key):
-                self.samplers[-1].observe(key)
+                self.samplers[-1].observe(key, run.work.gang and (now, run.work.gang, run.pod.demand.resources))
 
     def _decide(self) -> list[Decision]:
         """One scheduler's decisions are carried out before the next decides, so the two never take the same room."""
