@@ -93,6 +93,11 @@ impl Engine {
         self.earmarks.holds.get(self.owner(ask)?)?.known_start()
     }
 
+    /// The asks that are entered in some node's ledger as held.
+    pub(crate) fn held_asks(&self) -> impl Iterator<Item = AskId> + '_ {
+        self.earmarks.all().flatten().copied().filter(|&ask| self.state.asks[ask].is(LedgerState::Held))
+    }
+
     /// Whose earmark it would be if the ask got one now.
     fn owner_to_be(&self, ask: AskId) -> EarmarkOwner {
         if self.awaits_gang(ask) { EarmarkOwner::Gang(self.state.asks[ask].owner()) } else { EarmarkOwner::Ask(ask) }

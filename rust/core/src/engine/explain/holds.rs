@@ -39,11 +39,6 @@ impl Engine {
             .then(|| self.holder_on(node))?
     }
 
-    /// The asks that are entered in some node's ledger as held.
-    pub(super) fn held_asks(&self) -> impl Iterator<Item = AskId> + '_ {
-        self.earmarks.all().flatten().copied().filter(|&ask| self.state.asks[ask].is(LedgerState::Held))
-    }
-
     /// The words that name a hold which counts against this quota, if there is one.
     pub(super) fn hold_in(&self, quota: Quota) -> String {
         let is_charged = |&ask: &AskId| self.state.quotas(self.state.asks[ask].owner()).any(|it| it == quota);

@@ -223,10 +223,13 @@ impl Engine {
         };
         lent.iter().for_each(|&owner| self.lend_hold(owner, end));
         self.drop_earmark(lead);
+        let (holds, partition) = (&mut self.earmarks.holds, self.state.partition_of(lead));
+        if !lent.is_empty() && layout.iter().any(|(_, place)| holds.owner_of(partition, place.node).is_none()) {
+            holds.reconsider_heads();
+        }
         for (member, placement) in layout {
             self.allocate(member, placement);
         }
-        self.earmarks.holds.reconsider_heads();
         Ok(true)
     }
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use smallvec::SmallVec;
 
-use super::{Hold, HoldKind};
+use super::{Gain, Hold, HoldKind};
 use crate::backlog::{Block, RequeueEvent};
 use crate::engine::{AttemptResult, ClusterEvent, EarmarkOwner, Engine, NodeChange};
 use crate::forecast::{first_with_room, known_ends, when_held_room_is_free, when_it_fits, when_quotas_allow};
@@ -82,8 +82,7 @@ impl HoldSearch<'_> {
     /// The first time at which the nodes add up to enough room, and each known end after it.
     fn times_to_try(&self, state: &State, from: Time) -> Vec<Time> {
         let displaced = self.limits.displaceable.iter().flat_map(|node| state.work_on(node, LedgerState::Held));
-        let mut ends: Vec<_> = displaced.map(|ask| (state.now, ask)).collect();
-        ends.extend(known_ends(state, state.partition_of(self.group.lead())));
+        let ends = ends_with_holds_lifted(state, self.group.lead(), displaced);
         let first = match self.group.commonest(state) {
             Some((member, count)) => first_with_room(state, member.ask, count, &ends),
             None => Some(state.now),
@@ -94,6 +93,11 @@ impl HoldSearch<'_> {
         times.dedup();
         times
     }
+}
+
+/// The known ends in the ask's partition, after those of the `held` asks, which give their room up at once.
+fn ends_with_holds_lifted(state: &State, ask: AskId, held: impl Iterator<Item = AskId>) -> Vec<(Time, AskId)> {
+    held.map(|ask| (state.now, ask)).chain(known_ends(state, state.partition_of(ask))).collect()
 }
 
 impl Engine {
@@ -230,13 +234,17 @@ impl Engine {
             let (state, lead) = (&self.state, self.earmarks.asks_of(owner)[0]);
             state.queues[state.leaf_of(lead)].below.highest() > Some(state.asks[lead].options.priority)
         };
-        let Some(&owner) = self.earmarks.holds.stale.iter().find(|&&owner| is_last || !is_outranked(owner)) else {
+        let Some((&owner, &gain)) = self.earmarks.holds.stale.iter().find(|&(&it, _)| is_last || !is_outranked(it))
+        else {
             return Ok(false);
         };
         self.earmarks.holds.stale.remove(&owner);
         let lead = self.earmarks.asks_of(owner)[0];
         let Some(group) = self.group_of(lead).ok().filter(|group| !group.members.is_empty()) else { return Ok(true) };
         let Hold { kind, horizon, .. } = self.earmarks.holds.by_owner[&owner];
+        if gain == Gain::EarlierStart && group.members.len() > 1 && !self.might_start_sooner(&group, horizon) {
+            return Ok(true);
+        }
         let request = Request { kind, max_nodes: usize::MAX, in_the_way: Vec::new() };
         let found = self.backing_off_on_fault(lead, |engine| engine.lay_out_hold(host, &group, &request))?;
         // The search for a lone ask does not look at every node, so it may find a worse one.
@@ -245,6 +253,13 @@ impl Engine {
             self.move_hold(owner, found);
         }
         Ok(true)
+    }
+
+    /// Whether the nodes add up to enough room at another time than `horizon`. Counting costs far less than a layout.
+    fn might_start_sooner(&self, group: &Group, horizon: Time) -> bool {
+        let Some((member, count)) = group.commonest(&self.state).filter(|_| horizon < Time::LIMIT) else { return true };
+        let ends = ends_with_holds_lifted(&self.state, member.ask, self.held_asks());
+        first_with_room(&self.state, member.ask, count, &ends).is_none_or(|first| first != horizon)
     }
 
     /// Unlike dropping the hold and making another, this tells the queue only of the nodes whose room changes.

@@ -9,7 +9,7 @@ mod layout;
 
 pub(crate) use grant::is_large;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
@@ -32,6 +32,13 @@ pub(super) enum HoldKind {
     Extra,
     /// For a job that lacks only headroom in this quota. It becomes a head once the quota has that.
     Quota(Quota),
+}
+
+/// What moving a hold might achieve.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Gain {
+    EarlierStart,
+    LessIdleRoom,
 }
 
 #[derive(Clone, Debug)]
@@ -112,7 +119,7 @@ pub(super) struct Holds {
     heads: Vec<(PartitionId, EarmarkOwner)>,
     by_quota: FxHashMap<Quota, EarmarkOwner>,
     /// The holds for which there may now be better nodes.
-    stale: BTreeSet<EarmarkOwner>,
+    stale: BTreeMap<EarmarkOwner, Gain>,
     /// How many times any node has gained room or been updated.
     openings: u64,
     expiry: expiry::Expiry,
@@ -177,7 +184,7 @@ impl Holds {
 
     /// Backfill has taken idle nodes, which a head can now hold in place of others that are still idle.
     pub fn reconsider_heads(&mut self) {
-        self.stale.extend(self.heads.iter().map(|&(_, owner)| owner));
+        self.stale.extend(self.heads.iter().map(|&(_, owner)| (owner, Gain::LessIdleRoom)));
     }
 
     /// A quota has more headroom.
@@ -189,7 +196,7 @@ impl Holds {
             };
             let served = waited_for
                 .filter(|(quota, owner)| self.by_owner[owner].sizes.iter().all(|it| has_headroom(*quota, it)));
-            self.stale.extend(served.map(|(_, owner)| owner));
+            self.stale.extend(served.map(|(_, owner)| (owner, Gain::LessIdleRoom)));
         }
     }
 
@@ -211,17 +218,19 @@ impl Holds {
         {
             let before = hold.start;
             hold.set_node_start(node, when_held_room_is_free(state, node, state.now));
-            let may_move = match hold.kind {
-                HoldKind::Head => hold.start < before && hold.node_starts.len() > 1,
-                HoldKind::Quota(_) => true,
-                HoldKind::Extra => false,
+            let gain = match hold.kind {
+                HoldKind::Head if hold.start < before && hold.node_starts.len() > 1 => Some(Gain::EarlierStart),
+                HoldKind::Quota(_) => Some(Gain::LessIdleRoom),
+                _ => None,
             };
-            self.stale.extend((has_opened && may_move).then_some(owner));
+            if let Some(gain) = gain.filter(|_| has_opened) {
+                self.stale.entry(owner).or_insert(gain);
+            }
             if hold.update_slack(state.now) { hold.nodes().for_each(changed) } else { changed(node) }
         }
         for &(_, head) in self.heads.iter().filter(|&&(it, _)| it == partition && has_opened) {
-            if !self.stale.contains(&head) && self.by_owner[&head].could_gain_from(state, node) {
-                self.stale.insert(head);
+            if !self.stale.contains_key(&head) && self.by_owner[&head].could_gain_from(state, node) {
+                self.stale.insert(head, Gain::EarlierStart);
             }
         }
     }
