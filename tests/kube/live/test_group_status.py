@@ -112,6 +112,16 @@ def test_a_gang_that_cannot_replace_a_member_is_unknown_until_it_can(admin, volc
     assert (newest(status)["type"], len(status["conditions"])) == ("Scheduled", 2)
 
 
+def test_a_pod_is_touched_after_its_groups_condition_so_that_the_job_gets_its_event(admin, volcano):
+    volcano()
+    VOLCANO.create("job", minMember=2)
+    VOLCANO.reaches("job", phase="Inqueue")
+    for index in range(2):
+        member(admin, "job", index)
+    until(lambda: any(admin.condition(name).get("lastProbeTime") for name in admin.pods()))
+    assert newest(VOLCANO.reaches("job", phase="Inqueue"))["type"] == "Unschedulable"
+
+
 def test_a_preempted_group_is_admitted_anew_and_runs_again(admin, volcano, kubelet, urgent):
     admin.node("n1", cpu=2)
     volcano()

@@ -212,6 +212,10 @@ class GroupStatusUpdater:
             if known.version == body["metadata"]["resourceVersion"]:
                 self._take(reference, parse(answer))
             self._report_change(reference, patch)
+        # Volcano copies the condition to an event on the Job only when the phase or one of the pods changes.
+        if kind is VolcanoGroup and "conditions" in patch and "phase" not in patch:
+            for key in list(islice(session.cluster.groups.pods_of(reference).unbound, 1)):
+                await self._pods.probe(key)
 
     def _failed(self, reference: Reference, known: _Group, error: ApiError) -> None:
         if error.status not in (CONFLICT, NOT_FOUND):

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Hashable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypedDict
 from weakref import WeakValueDictionary
@@ -134,6 +135,14 @@ class StatusUpdater:
         """Put the pod first in the next pass."""
         if known := self.unbound.get(key):
             known.due = -1
+
+    async def probe(self, key: str) -> None:
+        """Renew the time of a waiting pod's condition, which makes the pod's controller look at it again."""
+        if (known := self.unbound.get(key)) and known.written.reason:
+            status = {"conditions": [{"type": "PodScheduled", "lastProbeTime": timestamp()}]}
+            with suppress(ApiError):  # After a conflict, the controller has seen another change to the pod.
+                async with self._writer:
+                    await self._writer.patch_status(PodRef(key, known.uid), status, known.version)
 
     async def run(self, session: ClusterSession) -> None:
         while True:
