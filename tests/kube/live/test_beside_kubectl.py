@@ -236,7 +236,7 @@ def test_a_plugin_may_prompt(site):
         assert site.kubectl(stdin=stdin) == TOKEN
         command = [sys.executable, "-m", "moorage", "explain", "--kubeconfig", site.path]
         assert b"Password:" in subprocess.run(command, stdin=stdin, capture_output=True, timeout=60).stderr
-    assert site.take() == [TOKEN]
+    assert {each["authorization"] for each in site.take()} == {"Bearer t"}
 
 
 def test_an_expired_credential_is_renewed_from_the_first_context(site, monkeypatch):

@@ -1,6 +1,7 @@
 """The writes that the controllers of Volcano and Coscheduling wait for. The tests play those controllers."""
 
 import json
+from itertools import groupby
 
 import pytest
 
@@ -8,7 +9,7 @@ from tests.kube.live.groups import COSCHEDULING, QUEUES, VOLCANO
 from tests.kube.live.harness import PODS, Admin, until
 
 CONF = """
-actions: enqueue, allocate, preempt, backfill
+actions: enqueue, allocate, gangpreempt, backfill
 tiers:
 - plugins: [{name: priority}, {name: gang}]
 - plugins: [{name: overcommit}, {name: predicates}, {name: proportion}]
@@ -46,6 +47,13 @@ def newest(status):
     return max(status["conditions"], key=lambda each: each["lastTransitionTime"])
 
 
+def steps(proxy, group):
+    """The phases that were written for a group, and its pods' Bindings, without repeats."""
+    writes = [it for it in proxy.seen if it.path.endswith(f"/podgroups/{group}") or (it.binds or "").startswith(group)]
+    found = ["Binding" if it.binds else json.loads(it.body)["status"].get("phase") for it in writes]
+    return [step for step, _ in groupby(filter(None, found))]
+
+
 def test_the_writes_for_a_job_that_fits(admin, proxy, volcano):
     admin.node("n1")
     volcano()
@@ -69,10 +77,7 @@ def test_the_writes_for_a_job_that_fits(admin, proxy, volcano):
     VOLCANO.reaches("job", succeeded=2)
     QUEUES.reaches("root", allocated=IDLE)
     until(lambda: admin.events("job", "Scheduled"))
-
-    writes = [it for it in proxy.seen if it.binds or (it.method == "PATCH" and it.path.endswith("/podgroups/job"))]
-    steps = ["Binding" if it.binds else json.loads(it.body)["status"].get("phase") for it in writes]
-    assert [step for step in dict.fromkeys(steps) if step] == ["Inqueue", "Binding", "Running", "Completed"]
+    assert steps(proxy, "job") == ["Inqueue", "Binding", "Running", "Completed"]
 
 
 def test_a_refused_group_is_admitted_when_another_has_gone(admin, volcano):
@@ -122,10 +127,11 @@ def test_a_pod_is_touched_after_its_groups_condition_so_that_the_job_gets_its_ev
     assert newest(VOLCANO.reaches("job", phase="Inqueue"))["type"] == "Unschedulable"
 
 
-def test_a_preempted_group_is_admitted_anew_and_runs_again(admin, volcano, kubelet, urgent):
+def test_a_preempted_group_is_admitted_anew(admin, proxy, volcano, kubelet, urgent):
     admin.node("n1", cpu=2)
     volcano()
     submit("low", 2)
+    VOLCANO.reaches("low", phase="Inqueue")
     for index in range(2):
         member(admin, "low", index)
     VOLCANO.reaches("low", running=2)
@@ -133,10 +139,10 @@ def test_a_preempted_group_is_admitted_anew_and_runs_again(admin, volcano, kubel
     for index in range(2):
         member(admin, "high", index, **urgent)
     VOLCANO.reaches("high", running=2)
-    VOLCANO.reaches("low", phase="Pending", running=None)
     until(lambda: len(admin.events("low", "Evict")) == 2)
     kubelet.finish("high-0", "high-1")
-    VOLCANO.reaches("low", phase="Inqueue")
+    VOLCANO.reaches("low", phase="Inqueue", running=None)
+    assert [step for step in steps(proxy, "low") if step in ("Pending", "Inqueue")] == ["Inqueue", "Pending", "Inqueue"]
 
 
 def test_groups_are_left_alone_if_their_pods_are_not_ours_or_if_asked(admin, proxy, volcano):

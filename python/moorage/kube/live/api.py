@@ -222,7 +222,7 @@ class Api:
             return
         self._is_renewing = True
         try:
-            new = await load_credentials(self._kubeconfig, self._credentials.context)
+            new = await load_credentials(self._kubeconfig, self._credentials.context, renew=True)
         except InputError as error:
             log("warning", "cannot renew the credentials", error=error)
             return

@@ -53,12 +53,16 @@ class Credentials(msgspec.Struct, frozen=True):
         return _tls(self.authority, self.identity, self.verify)
 
 
-async def load_credentials(kubeconfig: Path | None, context: str | None = None) -> Credentials:
+async def load_credentials(kubeconfig: Path | None, context: str | None = None, *, renew: bool = False) -> Credentials:
     """Use a context of the file or, without a file, the pod's service account. Nothing else is tried."""
     if context and kubeconfig is None:
         raise InputError("--context needs --kubeconfig")
     try:
-        found = _of_this_pod() if kubeconfig is None else await asyncio.to_thread(_of_kubeconfig, kubeconfig, context)
+        found = (
+            _of_this_pod()
+            if kubeconfig is None
+            else await asyncio.to_thread(_of_kubeconfig, kubeconfig, context, renew)
+        )
         _check(found)
     except InputError as error:
         error.file = error.file or kubeconfig
@@ -76,9 +80,9 @@ def _of_this_pod() -> Credentials:
     return Credentials(f"https://{address}", f"Bearer {token}", authority, expires=time.time() + TOKEN_FILE_SECONDS)
 
 
-def _of_kubeconfig(path: Path, context: str | None) -> Credentials:
+def _of_kubeconfig(path: Path, context: str | None, renew: bool) -> Credentials:
     config = read_kubeconfig(path, context)
-    cluster, login = config.cluster, log_in(config)
+    cluster, login = config.cluster, log_in(config, renew=renew)
     return Credentials(
         server=cluster.server.rstrip("/"),
         authorization=login.authorization,

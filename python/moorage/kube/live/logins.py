@@ -46,7 +46,11 @@ class _ExecCredential(Struct, rename="camel"):
     kind: Literal["ExecCredential"] = "ExecCredential"
 
 
-def log_in(config: Kubeconfig) -> Login:
+_plugin_logins: dict[bytes, Login] = {}
+"""A command may connect several times, and a plugin that prompts must ask only once."""
+
+
+def log_in(config: Kubeconfig, *, renew: bool) -> Login:
     """As in kubectl, an exec plugin runs only if the user has no token, password or certificate."""
     user, identity = config.user, config.identity()
     if user.token_file:
@@ -61,7 +65,12 @@ def log_in(config: Kubeconfig) -> Login:
         return Login(f"Basic {b64encode(f'{user.username}:{user.password}'.encode()).decode()}", identity)
     if user.auth_provider:
         return _ask_provider(user.auth_provider)._replace(identity=identity)
-    return _run_plugin(user.exec, config) if user.exec and not identity else Login("", identity)
+    if identity or not user.exec:
+        return Login("", identity)
+    key = msgspec.json.encode([str(config.folder), config.cluster, user.exec])
+    if renew or key not in _plugin_logins or _plugin_logins[key].expires <= time.time():
+        _plugin_logins[key] = _run_plugin(user.exec, config)
+    return _plugin_logins[key]
 
 
 def _run_plugin(plugin: ExecPlugin, config: Kubeconfig) -> Login:
