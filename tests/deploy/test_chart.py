@@ -1,11 +1,14 @@
 """The chart's objects, without a cluster. tests/kube/live/test_chart.py installs it."""
 
+import re
 import tomllib
 
 import pytest
 import yaml
 
 from moorage.config import load_config
+from moorage.kube.api.objects import registered_kinds
+from moorage.kube.storage.dra.kinds import ClaimTemplate
 from tests.deploy.helm import CHART, DEPLOY, HelmError, arguments, by_kind, pod_spec, render
 from tests.manual.pages import PAGES, ROOT
 
@@ -41,6 +44,15 @@ def test_with_no_feature_it_may_only_bind_and_explain():
     needed = {("create", "pods/binding"), ("create", "events"), ("patch", "pods/status"), ("update", "leases")}
     assert writes(objects) == needed | {("patch", "events")}
     assert load_config(objects["ConfigMap"]["data"]["config.yaml"]).preemption == "none"
+
+
+def test_even_a_shadow_may_watch_every_kind_that_the_scheduler_reads():
+    """A cluster that serves a kind without this right stops the scheduler, and the live tests have few of the CRDs."""
+    rules = [rule for rule in render(shadow=ON)["ClusterRole"]["rules"] if {"list", "watch"} <= set(rule["verbs"])]
+    allowed = {(group, name) for rule in rules for group in rule["apiGroups"] for name in rule["resources"]}
+    kinds = [(group, kind.lower()) for (group, kind), model in registered_kinds().items() if model is not ClaimTemplate]
+    plurals = {(group, re.sub("ys$", "ies", re.sub("ss$", "ses", f"{kind}s"))) for group, kind in kinds}
+    assert plurals == allowed
 
 
 def test_a_shadow_may_write_nothing():

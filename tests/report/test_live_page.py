@@ -29,8 +29,8 @@ def _without_pauses(monkeypatch):
     monkeypatch.setattr(page, "TIME_SHARE", 1.0)
 
 
-def source_of(objects):
-    options = ClusterOptions(load_config(TEAMS), (), "moorage")
+def source_of(objects, **settings):
+    options = ClusterOptions(load_config(TEAMS | settings), (), "moorage")
     session = ClusterSession(options, read_objects(objects), time.time(), pytest.fail, None).loaded()
     session.schedule(time.time())
     return page.Source(session, StatusUpdater(None, False), is_writing=False)
@@ -106,6 +106,12 @@ def test_a_large_cluster_gives_a_small_page_in_which_each_rack_opens():
     assert (whole.count('<i class="s'), whole.count("<tr>") < 200, len(whole) < 500_000) == (5000, True, True)
     assert "2,899 more are further back" in whole
     assert (rack.count('<i class="s'), rest.count('<i class="s')) == (20 * 8, 256 * 8)
+
+
+def test_racks_of_one_name_in_two_blocks_are_two_racks():
+    nodes = [node(f"n{number}", labels={"block": f"b{number}", "row": "r0"}) for number in range(2)]
+    with served(source_of(nodes, topology=["block", "row"])) as (_, url):
+        assert re.findall(r"<h3><a [^>]*>(.*?)</a>", get(url)[1]) == ["b0 / r0", "b1 / r0"]
 
 
 @pytest.mark.parametrize(

@@ -150,7 +150,9 @@ class Configuration(_Closed):
     """moorage's own file, or YuniKorn's queues.yaml."""
 
     version: Annotated[Literal[1], _is("The format's version.")] = _OPTIONAL
-    dialect: Annotated[Literal["moorage", "yunikorn", "kubernetes"], _is("Whose defaults apply.")] = _OPTIONAL
+    dialect: Annotated[Literal["moorage", "yunikorn", "kubernetes", "gpu-cluster"], _is("Whose defaults apply.")] = (
+        _OPTIONAL
+    )
     plugins: Annotated[list[Spec | Plugin], _is("The plugins of the only profile.")] = _OPTIONAL
     profiles: Annotated[list[Profile], _is("In place of `plugins`. The first is the default.")] = _OPTIONAL
     queues: Annotated[list[Queue], _is("Root's children.")] = _OPTIONAL

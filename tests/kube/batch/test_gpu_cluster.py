@@ -6,7 +6,7 @@ import yaml
 from moorage import ConfigError, kube, sim
 from tests.kube.build import ZONE, cluster_of, decide, node
 from tests.kube.test_status import GPU, T0, gang, machines, work
-from tests.manual.pages import ROOT
+from tests.manual.pages import PAGES, ROOT
 
 EXAMPLE = ROOT / "examples" / "gpu-cluster.yaml"
 DEPARTMENTS = {"dialect": "gpu-cluster", "queues": [{"name": "research", "queues": [{"name": "vision"}]}]}
@@ -18,6 +18,10 @@ def running(*objects, config=EXAMPLE):
     for each in objects:
         cluster.apply(each)
     return cluster
+
+
+def test_the_manual_shows_the_example():
+    assert EXAMPLE.read_text().partition("\n")[2] in PAGES["gpu-cluster"]
 
 
 @pytest.mark.parametrize("resource", [GPU, "amd.com/gpu"])

@@ -76,8 +76,8 @@ def running_jobs(cluster: Cluster, queue: str, most: int) -> tuple[int, list[Run
 
 def rack_levels(cluster: Cluster) -> Sequence[str]:
     """The cluster's topology or, without one, a label that looks like a rack's, or else the zone."""
-    if levels := getattr(cluster, "topology_levels", ()):
-        return tuple(levels)
+    if levels := cluster.topology_levels:
+        return levels
     labels = sorted(set[str]().union(*(node.metadata.labels for node in cluster.store.all(KubeNode))))
     return [label for guess in _GUESSES for label in labels if guess.fullmatch(label)][:1]
 
