@@ -26,6 +26,7 @@ from moorage import kube
 from moorage.cli.main import main
 from moorage.config import load_config
 from moorage.config.schema import json_schema
+from moorage.kube.api.objects import decode
 from moorage.scenario import Scenario
 from tests.manual.pages import PAGES, ROOT
 
@@ -72,6 +73,9 @@ def follow_console(text, capsys):
 def follow_yaml(document):
     if "steps" in document:
         assert Scenario(document).run()
+        return
+    if document.get("kind") == "Job":
+        assert decode(document).spec.template.spec.containers
         return
     if document.keys() & {"limits", "placementrules"}:
         document = {"partitions": [{"queues": [{"name": "teams", "parent": True}], **document}]}

@@ -183,6 +183,17 @@ def test_preemption_clears_one_rack_and_passes_over_those_that_it_cannot():
     assert domains(nodes_of(scheduler), 2) == ["b0/r7"] * 3
 
 
+def test_preemption_clears_the_rack_whose_victims_matter_least():
+    scheduler = tree([[1, 1], [1, 1], [1, 1], [1] * 3], preemption="priority")
+    fill(scheduler, "r0", priority=5)
+    fill(scheduler, "r2")
+    scheduler.add_app("wide", gang=5)
+    for node in ("r1/n0", "r1/n1", "r3/n0", "r3/n1", "r3/n2"):
+        scheduler.ask(node, "wide", ONE, node=node, allow_preempt_self=True)
+    submit(scheduler, 2, RACK, **PREEMPTS)
+    assert sorted(each.key for each in scheduler.schedule()) == ["r2/n0#0", "r2/n1#0"]
+
+
 def test_preemption_keeps_slices_whole_and_evicts_no_more_than_that_takes():
     scheduler = tree([[1, 1], [1, 1], [1, 1], [1]], preemption="priority")
     fill(scheduler, "r0", "r1/n0", "r2/n0")

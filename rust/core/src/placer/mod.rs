@@ -30,6 +30,14 @@ pub type Search = Result<Placement, RetryOn>;
 /// The nodes that may be used; `None` is all.
 pub type Scope<'a> = Option<&'a [NodeId]>;
 
+/// What all the victims of a layout cost. Lower is better.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Harm {
+    pub broken_budgets: i64,
+    pub top_priority: Option<i32>,
+    pub victims: usize,
+}
+
 /// How one member gets its place.
 ///
 /// `scope` may differ from call to call, so what a finder keeps about nodes it must keep under `Placer::filter_key`.
@@ -43,6 +51,11 @@ pub trait Finder {
     /// Whether this finder can use room that is not free now.
     fn makes_room(&self) -> bool {
         true
+    }
+
+    /// For a finder that evicts, what its last layout costs.
+    fn harm(&self, _state: &State) -> Option<Harm> {
+        None
     }
 
     /// For a finder that makes room, the node's ledger with all the room that it could make. `None` may be any.

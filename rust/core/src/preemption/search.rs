@@ -15,7 +15,7 @@ use super::sites::{FullQuota, LedgerCopy, NodeOnTrial};
 use super::{KnownCosts, RoomBound, Rules};
 use crate::kube::Departure;
 use crate::nodes::TieBreak;
-use crate::placer::{FilterKey, Finder, Placer, Scope, Search};
+use crate::placer::{FilterKey, Finder, Harm, Placer, Scope, Search};
 use crate::prelude::*;
 use crate::ranking::{Attempt, RetryOn};
 use crate::state::{Excess, Quota};
@@ -40,6 +40,16 @@ pub(super) struct VictimFinder<'a> {
 }
 
 impl Finder for VictimFinder<'_> {
+    fn harm(&self, state: &State) -> Option<Harm> {
+        let victims = || self.taken.iter().flatten().map(|&(victim, _)| &state.asks[victim]);
+        let excess = |(name, spent): (&Name, &i64)| Some((spent - state.disruption_budgets.get(name)?).max(0));
+        Some(Harm {
+            broken_budgets: self.spent.iter().filter_map(excess).sum(),
+            top_priority: victims().map(|victim| victim.options.priority).max(),
+            victims: victims().count(),
+        })
+    }
+
     fn restart(&mut self) {
         (self.taken, self.spent, self.full_at, self.by_filter_key) = Default::default();
     }

@@ -8,12 +8,13 @@ mod parts;
 mod planner;
 mod supply;
 
+use std::cmp::Reverse;
 use std::rc::Rc;
 
 use ordered_float::OrderedFloat;
 use rustc_hash::FxHashMap;
 
-use super::{Confinement, Finder, Group, Layout, Placer};
+use super::{Confinement, Finder, Group, Harm, Layout, Placer};
 use crate::gang::MemberCounts;
 use crate::host::{Call, PluginSignature};
 use crate::prelude::*;
@@ -26,6 +27,9 @@ use supply::Supply;
 /// After this many plans have failed, every node of the plan's domain is tried, and after twice as many, every node.
 const PLANS_BEFORE_TRYING_MORE: usize = 2;
 const MOST_PLANS: usize = 32;
+/// Finding a plan's victims takes a trial, so only the plans with the most free room are compared by them.
+const MOST_PLANS_PRICED: usize = 32;
+const MOST_MEMBERS_PRICED: usize = 4096;
 
 /// One search for a layout.
 struct TreeSearch<'a, 'p> {
@@ -99,9 +103,7 @@ impl TreeSearch<'_, '_> {
         let mut is_exhaustive = !is_mixed;
         for round in 1..=MOST_PLANS {
             let Some(plan) = self.best_plan(&supply, top, spares)? else { break };
-            let by_depth =
-                |&(member, leaf): &(MemberIndex, _)| (member, roster.tree.ancestor(leaf, plan.depths[member]));
-            let loose: Vec<_> = plan.places.iter().map(by_depth).collect();
+            let loose = plan.domains(roster.tree);
             // In a stated tree the plan names the nodes. Otherwise scores, or the cost of making room, choose them.
             let names_nodes = roster.shape.has_stated_tree && !makes_room;
             let (first, second) = if names_nodes { (&plan.places, &loose) } else { (&loose, &plan.places) };
@@ -161,19 +163,32 @@ impl TreeSearch<'_, '_> {
         for members in choices {
             let parts = roster.divide(&members, &supply.kind_of);
             let spares = if parts.len() == 1 && supply.kinds.len() == 1 { spares } else { 0 };
-            let wanted = if scorers.is_empty() { 1 } else { usize::MAX };
+            let evicts = self.finder.harm(self.state).is_some();
+            let wanted = match (evicts, scorers.is_empty()) {
+                (true, _) => (MOST_MEMBERS_PRICED / members.len()).clamp(1, MOST_PLANS_PRICED),
+                (false, true) => 1,
+                (false, false) => usize::MAX,
+            };
             let mut plans = Planner::new(self.state, roster, supply, &parts, spares).best(top, &self.failed, wanted);
             let mut best = None;
             if plans.len() > 1 {
                 for (index, plan) in plans.iter().enumerate() {
-                    best = best.max(Some((self.score(plan, &scorers)?, std::cmp::Reverse(index))));
+                    let harm = if evicts { self.harm_of(plan)? } else { None };
+                    best = best.max(Some((harm.map(Reverse), self.score(plan, &scorers)?, Reverse(index))));
                 }
             }
             if !plans.is_empty() {
-                return Ok(Some(plans.swap_remove(best.map_or(0, |(_, index)| index.0))));
+                return Ok(Some(plans.swap_remove(best.map_or(0, |(.., index)| index.0))));
             }
         }
         Ok(None)
+    }
+
+    /// What carrying the plan out would evict, or `None` if it fails.
+    fn harm_of(&mut self, plan: &Plan) -> Answer<Option<Harm>> {
+        let Some(layout) = self.carry_out(&plan.domains(self.roster.tree))? else { return Ok(None) };
+        self.placer.discard(self.state, &layout)?;
+        Ok(self.finder.harm(self.state))
     }
 
     /// The plugins that score this gang's layouts.

@@ -29,9 +29,16 @@ pub(super) struct Plan {
     /// The members to start.
     pub places: Vec<(MemberIndex, DomainId)>,
     /// For each member of the group, the narrowest level that matters to it.
-    pub depths: Vec<usize>,
+    depths: Vec<usize>,
     quality: Quality,
     looseness: OrderedFloat<f64>,
+}
+
+impl Plan {
+    /// The members to start, each with the narrowest of its domains that matters to it.
+    pub fn domains(&self, tree: &Tree) -> Vec<(MemberIndex, DomainId)> {
+        self.places.iter().map(|&(member, leaf)| (member, tree.ancestor(leaf, self.depths[member]))).collect()
+    }
 }
 
 #[derive(Clone, Copy)]
