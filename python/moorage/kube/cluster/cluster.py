@@ -279,7 +279,7 @@ class Cluster:
         if old is not None and (new is None or new.metadata.labels != old.metadata.labels):
             self._budgets.remove(old)
         if moved := self.memberships.update_one(key, new):
-            for each in self._detach(moved if new is None else (new, *moved)):
+            for each in self._detach(moved if new is None else (*moved, new)):
                 self._sync(each, is_new=old is None and each is new)
         elif new is not None:
             if old is not None:

@@ -330,7 +330,8 @@ impl Rules {
             (victim.status == Status::Running || victim.is(LedgerState::Releasing)) && self.outranks(state, id)
         } else {
             let is_borrower = self.borrowers.binary_search(&leaf).is_ok();
-            let is_peer = || leaf == self.leaf && victim.options.priority == self.priority && takes_peers(state);
+            let is_within = leaf == self.leaf && state.queues[leaf].settings.preempt_within;
+            let is_peer = || is_within && victim.options.priority == self.priority && takes_peers(state);
             victim.status == Status::Running
                 && ((is_borrower && self.reclaims)
                     || is_peer()
