@@ -9,7 +9,7 @@ from moorage.config.model import VictimTiers
 from tests.properties.test_batch import evictions_stop, no_victim_is_spare, one_preemption
 from tests.scheduler.batch.world import World
 
-SEEDS = int(os.environ.get("MOORAGE_SEEDS", "60"))
+SEEDS = int(os.environ.get("MOORAGE_SEEDS", "150"))
 WITHIN = (
     (("lower_priority",),),
     (("lower_priority", "spare_member"), ("larger_share",)),
