@@ -183,7 +183,8 @@ class Scheduler:
 
         With `gang`, its asks start together or not at all. That is a number of members, or a mapping of `min_members`,
         `roles` (a minimum for each), `indivisible` (no member is evicted alone), and for its topology `topology`,
-        `preferred_topology`, `slices`, `subgroups` and `levels`.
+        `preferred_topology`, `slices`, `subgroups` and `levels`. `min_resources`, `late_roles` and `role_timeout` are
+        for members that are asked for only once others run.
         """
         fields = {
             "id": id,

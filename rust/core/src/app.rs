@@ -126,6 +126,7 @@ pub struct App {
 pub struct AppKey {
     rank: Rank,
     priority_first: Reverse<i32>,
+    is_spare: bool,
     shares: SmallVec<[OrderedFloat<f64>; 2]>,
     submitted: Time,
     priority_last: Reverse<i32>,
@@ -166,28 +167,35 @@ impl App {
         self.pending.is_empty() && self.allocated.is_empty()
     }
 
+    /// Whether it is a gang that has its minimum and expects no late members, so that its pending members are spare.
+    pub fn asks_only_for_spares(&self) -> bool {
+        self.gang.as_ref().is_some_and(|gang| gang.is_whole() && !gang.expects_more)
+    }
+
     pub fn order(&self, leaf: &QueueSettings, cluster: &Totals) -> AppKey {
         let mut key = AppKey { rank: self.rank.clone(), ..AppKey::default() };
+        // The members of a gang below its minimum only wait for the others, so their room is not held against it.
+        let (nothing, is_short) = (Totals::default(), self.gang.is_some() && !self.asks_only_for_spares());
+        let used = if is_short { &nothing } else { &self.allocated.total };
         match leaf.app_order {
             AppOrder::ByAsk => return key,
             AppOrder::Fifo => key.submitted = self.submitted,
-            AppOrder::Fair => key.shares = self.shares(&leaf.guaranteed),
+            AppOrder::Fair => key.shares = shares(used, &leaf.guaranteed),
             AppOrder::Drf => {
-                (key.shares, key.submitted) =
-                    (smallvec![self.allocated.total.dominant_share(cluster).into()], self.submitted)
+                (key.shares, key.submitted) = (smallvec![used.dominant_share(cluster).into()], self.submitted)
             }
         }
         let place = if leaf.priority_first { &mut key.priority_first } else { &mut key.priority_last };
         *place = Reverse(self.priorities.highest().unwrap_or(i32::MIN));
-        key.arrival = self.arrival;
+        (key.is_spare, key.arrival) = (self.asks_only_for_spares(), self.arrival);
         key
     }
+}
 
-    /// Largest first. A resource without a guarantee counts raw, as it does in YuniKorn.
-    fn shares(&self, guaranteed: &Amounts) -> SmallVec<[OrderedFloat<f64>; 2]> {
-        let share = |(resource, used): (ResourceId, i128)| used as f64 / guaranteed.or_zero(resource).max(1) as f64;
-        let mut shares: SmallVec<[_; 2]> = self.allocated.total.iter().map(share).map(OrderedFloat).collect();
-        shares.sort_unstable_by(|a, b| b.cmp(a));
-        shares
-    }
+/// Largest first. A resource without a guarantee counts raw, as it does in YuniKorn.
+fn shares(used: &Totals, guaranteed: &Amounts) -> SmallVec<[OrderedFloat<f64>; 2]> {
+    let share = |(resource, used): (ResourceId, i128)| used as f64 / guaranteed.or_zero(resource).max(1) as f64;
+    let mut shares: SmallVec<[_; 2]> = used.iter().map(share).map(OrderedFloat).collect();
+    shares.sort_unstable_by(|a, b| b.cmp(a));
+    shares
 }

@@ -92,6 +92,8 @@ pub struct AskOptions {
     pub allow_reclaim: bool,
     pub allow_preempt_other: bool,
     pub originator: bool,
+    /// Set by the engine while it is queued as a spare member, in a leaf that orders asks across applications.
+    pub is_spare: bool,
 }
 
 /// The groups and nodes that an ask names.
@@ -226,14 +228,15 @@ pub struct Ask {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct AskKey {
     rank: Rank,
-    priority: Reverse<(i32, i32)>,
+    priority: Reverse<(i32, bool, i32)>,
     created: Time,
     arrival: u64,
 }
 
 impl Ask {
     pub fn order(&self) -> AskKey {
-        let priority = Reverse((self.options.priority, self.options.member_priority.unwrap_or(0)));
+        let priority =
+            Reverse((self.options.priority, !self.options.is_spare, self.options.member_priority.unwrap_or(0)));
         AskKey { rank: self.rank.clone(), priority, created: self.created, arrival: self.arrival }
     }
 

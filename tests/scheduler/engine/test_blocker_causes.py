@@ -89,6 +89,14 @@ case("protected", "preemption", "opted_out")(lambda: reclaiming(allow_preempt_se
 case("protected", "preemption", "disabled")(lambda: reclaiming({"preemption.policy": "disabled"}))
 
 
+@case("late_members", "gang")
+def _():
+    scheduler = cluster()
+    scheduler.add_app("job", gang={"min_members": 1, "min_resources": FOUR})
+    scheduler.ask("driver", "job", TWO, node="n1")
+    return asking(scheduler, TWO)
+
+
 @case("gang_search_limit", "gang")
 def _():
     """Members of even sizes add up to the nodes' room, which is odd, and only trying every layout shows that."""

@@ -95,6 +95,7 @@ class VolcanoGroup(KubeObject, frozen=True):
 
 class CoschedulingSpec(Model, frozen=True):
     min_member: Int32 = 0
+    min_resources: Resources = NOTHING
 
 
 @register("scheduling.x-k8s.io", "PodGroup", namespaced=True)

@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from moorage.kube.api.index import Index
 from moorage.kube.api.kinds import Pod, PriorityClass
+from moorage.kube.api.objects import NOTHING
 from moorage.kube.batch.pod_groups import (
     ALL_PRESENT,
     YUNIKORN,
@@ -82,12 +83,13 @@ class _Group:
         if app.gang is None:
             return app
         # A lone pod is scheduled as its gang would be, and more cheaply.
-        if app.gang == Gang(1) and sum(map(len, self.pods_by_app.values())) == 1:
+        if sum(map(len, self.pods_by_app.values())) == 1 and _is_all_of(app.gang, next(self.pods())):
             return app._replace(gang=None)
         # A new minimum resubmits every member and matters only to pending ones, so recount only if there are some.
         if self.pending:
             self.succeeded_by_role = Counter(self.succeeded.values()) + deleted
-        return app._replace(gang=_minus_succeeded(app.gang, self.succeeded_by_role) if self.gang_members else None)
+        is_needed = self.gang_members or app.gang.late_roles
+        return app._replace(gang=_minus_succeeded(app.gang, self.succeeded_by_role) if is_needed else None)
 
 
 class Memberships:
@@ -224,6 +226,11 @@ def _strictness(app: Application) -> tuple[bool, bool, bool]:
     return app.gang is not None, topology is not None, bool(topology and topology.requirements)
 
 
+def _is_all_of(gang: Gang, pod: Pod) -> bool:
+    has_enough = all(pod.demand.resources.get(name, 0) >= amount for name, amount in gang.min_resources.items())
+    return has_enough and gang == Gang(1, min_resources=gang.min_resources)
+
+
 def _age(pod: Pod) -> tuple[float, str]:
     created = pod.metadata.creation_timestamp
     return created.timestamp() if created else math.inf, pod.key
@@ -233,4 +240,9 @@ def _minus_succeeded(gang: Gang, succeeded: Counter[str | None]) -> Gang:
     """As in Volcano, members that have succeeded count towards the minimum."""
     roles = tuple((role, count - succeeded[role]) for role, count in gang.roles if count > succeeded[role])
     least = max(gang.min_members - succeeded.total(), sum(count for _, count in roles), 1)
-    return gang._replace(min_members=least, roles=roles)
+    return gang._replace(
+        min_members=least,
+        roles=roles,
+        min_resources=NOTHING if succeeded.total() else gang.min_resources,
+        late_roles=tuple(role for role, _ in roles if role in gang.late_roles),
+    )

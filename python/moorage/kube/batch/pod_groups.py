@@ -11,6 +11,7 @@ from msgspec import Meta
 
 from moorage._core import Resources
 from moorage._util.memory import Memo
+from moorage.errors import InputError
 from moorage.kube.api.batch_kinds import CoschedulingGroup, KaiGroup, KubeGroup, VolcanoGroup, Workload
 from moorage.kube.api.kinds import Namespace, Pod, ReplicaSet, StatefulSet
 from moorage.kube.api.objects import NO_LABELS, NOTHING, KubeObject, Labels, Model
@@ -47,6 +48,9 @@ _CONVENTIONS = frozenset(
         *("queue", "applicationId", "spark-app-selector", *(YUNIKORN + key for key in _YUNIKORN_KEYS)),
     )
 )
+_RAY_SUBMITTER = "submittergroup"
+# A controller creates the pods of all task groups within this many seconds, unless it waits for some to run.
+_TASK_GROUP_TIMEOUT = 30
 _FALSE = ("0", "f", "false")
 
 Reference = tuple[type[KubeObject], str, str]
@@ -62,6 +66,9 @@ class Gang(NamedTuple):
     roles: tuple[tuple[str, int], ...] = ()
     topology: GangTopology | None = None
     indivisible: bool = False
+    min_resources: Resources = NOTHING
+    late_roles: tuple[str, ...] = ()
+    role_timeout: float | None = None
 
 
 class Application(NamedTuple):
@@ -103,6 +110,7 @@ class PodGroupInfo(NamedTuple):
 class _TaskGroup(Model, frozen=True):
     name: Annotated[str, Meta(min_length=1)]
     min_member: Positive
+    min_resource: Mapping[str, str | float] | None = None
 
 
 class _UserInfo(Model, frozen=True):
@@ -122,7 +130,9 @@ def read_group_info(pod: Pod, store: Store, *, volcano_by_default: bool) -> PodG
     if name := pod.metadata.labels.get(COSCHEDULING_GROUP):
         found = store.get(CoschedulingGroup, name, pod.namespace)
         info = _in_group(info, (CoschedulingGroup, pod.namespace, name), "Coscheduling", found)
-        return info if found is None else _with_gang(info, Gang(found.spec.min_member))
+        if found is None:
+            return info
+        return _with_gang(info, Gang(found.spec.min_member, min_resources=_to_keep(found.spec.min_resources)))
     if name := pod.metadata.annotations.get(_KAI_GROUP):
         return _kai(info, pod.namespace, name, store)
     if info.app.gang is None and info.role is None and (volcano_by_default or names_volcano(pod)):
@@ -173,8 +183,16 @@ def _in_group(info: PodGroupInfo, reference: Reference, convention: str, found: 
 def _with_gang(info: PodGroupInfo, gang: Gang) -> PodGroupInfo:
     if (least := min((gang.min_members, *(count for _, count in gang.roles)))) < 0:
         return info._replace(gated_reason=f"its group {info.app.id} has a minimum of {least} members")
-    is_needed = gang.min_members > 1 or gang.topology or gang.indivisible
+    is_needed = gang.min_members > 1 or gang.topology or gang.indivisible or gang.min_resources
+    gang = gang._replace(min_members=max(gang.min_members, 1)) if gang.min_resources else gang
     return info._replace(app=info.app._replace(gang=gang)) if is_needed else info
+
+
+@lru_cache(maxsize=1024)
+def _to_keep(min_resources: Resources) -> Resources:
+    """A group's `minResources` without the names that only a ResourceQuota has, and without its count of pods."""
+    amounts = (each for each in min_resources.items() if each[1] and each[0] != "pods")
+    return Resources({name: it for name, it in amounts if not name.startswith(("requests.", "limits.", "count/"))})
 
 
 def _kubernetes(info: PodGroupInfo, namespace: str, name: str, store: Store) -> PodGroupInfo:
@@ -236,7 +254,8 @@ def _volcano(info: PodGroupInfo, pod: Pod, name: str, store: Store) -> PodGroupI
     )
     roles = tuple(sorted((role, count) for role, count in spec.min_task_member.items() if count))
     # Volcano drops the minima of tasks when they add up to more than minMember.
-    info = _with_gang(info, Gang(spec.min_member, roles if sum(n for _, n in roles) <= spec.min_member else ()))
+    roles = roles if sum(count for _, count in roles) <= spec.min_member else ()
+    info = _with_gang(info, Gang(spec.min_member, roles, min_resources=_to_keep(spec.min_resources)))
     # In Volcano every PodGroup is a gang, so that its pods after the first are spare members.
     return info if info.app.gang else info._replace(app=info.app._replace(gang=Gang(1)))
 
@@ -269,7 +288,7 @@ def _yunikorn(pod: Pod, store: Store) -> PodGroupInfo:
         user, groups, gated_reason = NOBODY, (), f"its annotation {YUNIKORN}user.info is malformed: {error}"
     try:
         gang = _task_groups(annotations.get(YUNIKORN + "task-groups", ""))
-    except (msgspec.DecodeError, RecursionError) as error:
+    except (msgspec.DecodeError, RecursionError, InputError) as error:
         gang, gated_reason = None, f"its annotation {YUNIKORN}task-groups is malformed: {error}"
     user = labels.get(YUNIKORN + "username", user) if user == NOBODY else user
     queue = either("queue") or labels.get("queue") or None
@@ -278,12 +297,16 @@ def _yunikorn(pod: Pod, store: Store) -> PodGroupInfo:
         # Pods that name no application share one per namespace, queue, user and presence of a gang.
         parts = [queue, user != NOBODY and user, *groups, gang and "gang"]
         name = f"{pod.namespace} ({', '.join(map(str, filter(None, parts)))})" if any(parts) else pod.namespace
+    starts_alone = role is None or labels.get("spark-role") == "driver"
+    if gang and starts_alone:
+        least = gang.min_resources if role else gang.min_resources + _to_keep(pod.demand.resources)
+        gang = gang._replace(min_resources=least, late_roles=tuple(each for each, _ in gang.roles if each != role))
     tags = namespace_tags(pod.namespace, store.get(Namespace, pod.namespace))
     return PodGroupInfo(
         Application(name, queue, user, groups, tags, gang),
         role=role,
         preemptable=allows_preemption(pod),
-        starts_alone=role is None or labels.get("spark-role") == "driver",
+        starts_alone=starts_alone,
         gated_reason=gated_reason,
     )
 
@@ -300,7 +323,17 @@ def _task_groups(text: str) -> Gang | None:
     roles = {group.name: group.min_member for group in groups}
     if len(roles) < len(groups):
         raise msgspec.ValidationError("two task groups have one name")
-    return Gang(sum(roles.values()), tuple(sorted(roles.items()))) if roles else None
+    if not roles:
+        return None
+    sizes = ((Resources(group.min_resource).items(), group.min_member) for group in groups)
+    total = sum((Resources({name: amount * count for name, amount in size}) for size, count in sizes), NOTHING)
+    return Gang(
+        sum(roles.values()),
+        tuple(sorted(roles.items())),
+        min_resources=_to_keep(total),
+        late_roles=(_RAY_SUBMITTER,) if _RAY_SUBMITTER in roles else (),
+        role_timeout=_TASK_GROUP_TIMEOUT,
+    )
 
 
 def namespace_tags(name: str, namespace: Namespace | None) -> Labels:

@@ -1,7 +1,6 @@
 """What must be true of a scheduler under any configuration. Each function raises `AssertionError` if it is not."""
 
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
 from moorage._core import Decision, Node, Resources
@@ -98,12 +97,10 @@ def check_orders(model: ModelState, policy: Policy, scheduler: Scheduler, ranked
 def check_gangs(model: ModelState, decisions: Sequence[Decision]) -> None:
     """Check, after the model has applied the decisions, that no gang that they touch runs below its minimum."""
     for name in dict.fromkeys(each.app for each in decisions if each.kind == "allocation" or each.needs_confirm):
-        if (app := model.apps.get(name)) is None or not (gang := app.fields.get("gang")):
+        if (app := model.apps.get(name)) is None or not app.is_gang:
             continue
-        gang = gang if isinstance(gang, Mapping) else {"min_members": gang}
         members = [work for work in model.allocated() if work.app is app and not work.leaving]
-        roles = Counter(work.ask.role for work in members)
-        is_whole = len(members) >= gang.get("min_members", 0) and roles >= Counter(gang.get("roles", {}))
+        is_whole = app.has_its_minimum(members)
         require(is_whole or not members or app.has_lost_members, f"the gang {name} runs below its minimum")
 
 

@@ -8,13 +8,24 @@ use moorage_core::topology::{Closeness, Layouts, MAX_LEVELS, SliceSpec, Subgroup
 use pyo3::prelude::*;
 use pyo3::types::{PyInt, PyMapping};
 
-use super::{as_dict, expect, flag, items, mismatch, names, text};
+use super::{as_dict, expect, flag, items, mismatch, names, span, text};
 use crate::errors::{InputError, unknown_field};
 
 type Any<'py> = Bound<'py, PyAny>;
 
-const GANG_FIELDS: [&str; 8] =
-    ["min_members", "roles", "indivisible", "topology", "preferred_topology", "levels", "slices", "subgroups"];
+const GANG_FIELDS: [&str; 11] = [
+    "min_members",
+    "roles",
+    "min_resources",
+    "late_roles",
+    "role_timeout",
+    "indivisible",
+    "topology",
+    "preferred_topology",
+    "levels",
+    "slices",
+    "subgroups",
+];
 
 /// Read a gang from a number of members, or from a mapping.
 pub fn read_gang(value: &Any<'_>, has_tree: bool) -> PyResult<GangSpec> {
@@ -31,11 +42,18 @@ pub fn read_gang(value: &Any<'_>, has_tree: bool) -> PyResult<GangSpec> {
                     gang.min_per_role.insert(text(&role, "a role")?.into(), count(&minimum, "a role's minimum")?);
                 }
             }
+            // `add_app` reads these, since naming a resource needs the engine.
+            "min_resources" => (),
+            "late_roles" => gang.late_roles = names(&value, name)?.into_iter().collect(),
+            "role_timeout" => gang.role_timeout = Some(span(&value, name)?),
             "levels" => topology.levels = read_levels(&value)?,
             "slices" => topology.slices = read_slices(&value)?,
             "subgroups" => topology.subgroups = read_subgroups(&value)?,
             _ => read_closeness(&mut topology.closeness, name, &value)?,
         }
+    }
+    if let Some(role) = gang.late_roles.iter().find(|&role| !gang.min_per_role.contains_key(role)) {
+        return Err(InputError::new_err(format!("late_roles names '{role}', which has no minimum in roles")));
     }
     let Closeness { required, preferred } = &topology.closeness;
     if required.is_some() && preferred.is_some() && !has_tree && topology.levels.is_empty() {

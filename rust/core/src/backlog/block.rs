@@ -46,6 +46,8 @@ pub enum BlockKey {
         key: EquivalenceKey,
         members: usize,
         needed: i64,
+        /// Set if they have late members.
+        min_resources: Option<Box<Amounts>>,
         priority: i32,
     },
     Singleton(AskId),

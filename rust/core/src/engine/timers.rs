@@ -13,6 +13,10 @@ pub(super) enum Timer {
     Ask(AskId),
     Idle(AppId),
     Placeholders(AppId),
+    /// A gang stops waiting for the roles that have no member.
+    Roles(AppId),
+    /// Room is no longer kept for a gang's late members.
+    LateMembers(AppId),
     Hold(EarmarkOwner),
     /// Work that `preemption.minruntime` protected becomes evictable.
     Victims,
@@ -92,6 +96,8 @@ impl Engine {
                 Timer::Plan => self.wake_plans(),
                 Timer::Return(line) => self.drop_return(line),
                 Timer::Idle(app) => self.time_out_idle_app(app),
+                Timer::Roles(app) => self.stop_waiting_for_roles(app),
+                Timer::LateMembers(app) => self.stop_keeping_room(app),
                 Timer::Placeholders(app) => self.time_out_placeholders(app),
             }
             self.set_ask_timers();

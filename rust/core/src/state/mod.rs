@@ -2,8 +2,10 @@
 
 mod asks;
 mod audit;
+mod late;
 mod quota;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
@@ -43,6 +45,8 @@ pub struct State {
     pub disruption_budgets: FxHashMap<Name, i64>,
     /// What is kept for moved jobs between their release and their return.
     pub(crate) kept_quota: FxHashMap<QuotaName, Totals>,
+    /// What is kept for the late members of each gang that runs or has an earmark.
+    pub(crate) kept_for_late: BTreeMap<AppId, Amounts>,
     /// The member of a group that plugins are being asked about, which backs off if one of them fails.
     pub(crate) member_on_trial: Option<AskId>,
     /// The priorities of all allocations, so that an ask can tell at once that it outranks none.
@@ -203,6 +207,7 @@ impl State {
         let before = app.priorities.highest();
         app.priorities.add(ask.options.priority, times);
         app.pending.add(ask.charge(), times);
+        app.gang.iter_mut().for_each(|gang| gang.pending.add(ask.options.role(), times));
         self.queues.update_path(app.queue, |queue| queue.pending.add(ask.charge(), times));
         let after = app.priorities.highest();
         if before != after {
@@ -220,6 +225,9 @@ impl State {
         ask.options.member_priority.into_iter().for_each(|priority| app.member_priorities.add(priority, times));
         self.queues.update_path(app.queue, |queue| queue.allocated.add(ask.charge(), times));
         app.accounts.iter().for_each(|&account| self.accounts[account].used.add(ask.charge(), times));
+        if app.gang.as_ref().is_some_and(|gang| gang.expects_more) {
+            self.recount_late(ask.owner());
+        }
     }
 
     /// Count an ask as running in its gang, if it has one.
@@ -237,6 +245,12 @@ impl State {
         }
         self.queues.update_path(app.queue, |queue| queue.earmarked.add(ask.charge(), times));
         app.accounts.iter().for_each(|&account| self.accounts[account].earmarked.add(ask.charge(), times));
+        if let Some(gang) = &mut self.apps[ask.owner()].gang {
+            gang.earmarked.add(ask.charge(), times);
+            if gang.expects_more {
+                self.recount_late(ask.owner());
+            }
+        }
     }
 
     pub(crate) fn count_preempted(&mut self, id: AskId, times: i64) {

@@ -153,13 +153,17 @@ impl State {
         let (charge, app) = (self.asks[ask].charge(), self.app_of(ask));
         let of_account = |&account| charge.iter().find_map(|it| self.excess(Quota::Account(account), it));
         let of_queue = |queue| charge.iter().find_map(|it| self.excess(Quota::Queue(queue), it));
-        app.accounts.iter().find_map(of_account).or_else(|| self.queues.path(app.queue).find_map(of_queue))
+        let plain = app.accounts.iter().find_map(of_account).or_else(|| self.queues.path(app.queue).find_map(of_queue));
+        plain.or_else(|| {
+            self.minds_late_members(ask).then(|| self.excesses_due_to_late_members(ask).first().copied())?
+        })
     }
 
-    /// Each maximum that placing this ask would pass, in the order of `quotas`.
+    /// Each maximum that placing this ask would pass, in the order of `quotas`, and then those that late members add.
     pub fn excesses(&self, ask: AskId) -> impl Iterator<Item = Excess> + '_ {
-        let ask = &self.asks[ask];
-        self.quotas(ask.owner()).flat_map(move |quota| ask.charge().iter().filter_map(move |it| self.excess(quota, it)))
+        let late = if self.minds_late_members(ask) { self.excesses_due_to_late_members(ask) } else { Vec::new() };
+        let (app, charge) = (self.asks[ask].owner(), self.asks[ask].charge());
+        self.quotas(app).flat_map(move |quota| charge.iter().filter_map(move |it| self.excess(quota, it))).chain(late)
     }
 
     #[inline]

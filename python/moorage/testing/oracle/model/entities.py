@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -64,6 +64,17 @@ class Application:
     @property
     def groups(self) -> list[str]:
         return list(self.fields.get("groups") or [self.user])
+
+    @property
+    def is_gang(self) -> bool:
+        return self.fields.get("gang") is not None
+
+    def has_its_minimum(self, allocated: Iterable[Work]) -> bool:
+        """Whether it is a gang, and enough of its members are among this work and are not leaving."""
+        gang = self.fields.get("gang")
+        gang = gang if isinstance(gang, Mapping) else {"min_members": gang}
+        roles = Counter(work.ask.role for work in allocated if work.app is self and not work.leaving)
+        return self.is_gang and roles.total() >= (gang.get("min_members") or 0) and roles >= Counter(gang.get("roles"))
 
 
 @dataclass(eq=False)

@@ -32,11 +32,14 @@ class ModelOrder:
         rank = self._policy.rank_app(app, waiting, allocated)
         if leaf.sort == "priority":
             return (rank,)
+        is_spare = app.has_its_minimum(allocated)
+        if app.is_gang and not is_spare:
+            allocated = []
         used, guaranteed = total(work for work in allocated if not work.ask.placeholder), bounds(leaf.guaranteed)
         shares = sorted((amount / (guaranteed.get(name) or 1) for name, amount in used.items()), reverse=True)
         dominant = max((used[name] / whole for name, whole in self._cluster.items() if name in used), default=0)
         by_policy = {"fifo": app.submitted, "fair": shares, "drf": (dominant, app.submitted)}[leaf.sort]
-        keys = -max(work.ask.priority for work in waiting), by_policy
+        keys = -max(work.ask.priority for work in waiting), (is_spare, by_policy)
         return rank, keys if leaf.sort_by_priority else keys[::-1], app.arrival
 
     def _queue_key(self, queue: Queue) -> Any:

@@ -239,8 +239,9 @@ impl Engine {
         }
         self.set_slot(id, false);
         self.set_account_slot(id, false);
-        self.timers.clear(Timer::Idle(id));
-        self.timers.clear(Timer::Placeholders(id));
+        for timer in [Timer::Idle, Timer::Placeholders, Timer::Roles, Timer::LateMembers] {
+            self.timers.clear(timer(id));
+        }
         self.planning.note_change();
         self.queue.forget_app(id);
         self.report_app(EventKind::AppRemoved, id);

@@ -64,6 +64,7 @@ impl Engine {
         let stated = of_queues
             .chain(state.accounts.iter().map(|(_, account)| &account.max))
             .chain(state.apps.iter().map(|(_, app)| &app.spec.placeholder_ask))
+            .chain(state.apps.iter().filter_map(|(_, app)| Some(&app.spec.gang.as_ref()?.min_resources)))
             .chain(state.nodes.iter().flat_map(|(_, node)| [&node.ledger.capacity, &node.overhead]))
             .chain(state.asks.iter().map(|(_, ask)| &ask.demand.resources));
         let reported = self.outbox.untaken().iter().filter_map(|output| match output {

@@ -97,6 +97,7 @@ impl Engine {
         self.notify(ClusterEvent::WorkStarted(priority));
         self.state.allocated_priorities.add(priority, 1);
         self.count_member(ask, 1);
+        self.member_started(ask);
         self.usage_changed(app, 1);
         self.set_account_slot(app, true);
         self.report_ask(EventKind::NodeAllocated, ask, self.state.asks[ask].node(), None);

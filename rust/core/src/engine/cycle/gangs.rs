@@ -36,7 +36,8 @@ impl Engine {
     /// True for a member of a gang that is placed together, and for any ask with an earmark. These go to `try_group`.
     #[inline(always)]
     pub(crate) fn needs_layout(&self, ask: AskId) -> bool {
-        self.awaits_gang(ask) || self.keeps_to_a_domain(ask) || self.earmark_of(ask).is_some()
+        let is_growing = self.state.app_of(ask).gang.as_ref().is_some_and(|gang| !gang.is_whole() || gang.expects_more);
+        is_growing || self.keeps_to_a_domain(ask) || self.earmark_of(ask).is_some()
     }
 
     pub(crate) fn keeps_to_a_domain(&self, ask: AskId) -> bool {
@@ -75,6 +76,7 @@ impl Engine {
             self.drop_earmark(ask);
             return Ok(AttemptResult::Requeued);
         };
+        self.look_for_late_members(&group);
         let earmarked = self.earmarked_with(ask);
         let earmarked_nodes = self.nodes_of(&earmarked);
         // Counting places can skip a layout, and with it any fault of a hook. To raise the same faults, a full scan
@@ -163,6 +165,7 @@ impl Engine {
             key,
             members: group.members.len(),
             needed: group.needed.total,
+            min_resources: gang.expects_more.then(|| gang.spec.min_resources.clone().into()),
             priority: self.state.asks[lead].options.priority,
         })
     }

@@ -2,6 +2,7 @@
 
 mod allocate;
 mod gangs;
+mod late_members;
 mod unschedulable;
 
 pub(super) use gangs::MemberEnd;

@@ -5,6 +5,7 @@ use crate::config::{Preemption, Reservations};
 use crate::engine::{AttemptResult, Engine};
 use crate::placer::{FreeRoom, Group, Layout, Placer};
 use crate::prelude::*;
+use crate::ranking::RetryOn;
 use crate::transaction::Transaction;
 
 impl Engine {
@@ -31,7 +32,8 @@ impl Engine {
         }
         block.events.extend(self.state.nominated_node(lead).map(RequeueEvent::Node));
         if self.state.switches.preemption != Preemption::Yunikorn && self.may_preempt(lead) {
-            match self.plan_eviction(host, group)? {
+            let is_spare = self.state.is_beyond_min_resources(lead);
+            match if is_spare { Err(RetryOn::Room) } else { self.plan_eviction(host, group)? } {
                 Ok(plan) => return Ok(self.apply_preemption(lead, plan)),
                 Err(retry_on) => {
                     block.make_singleton_if_uncacheable(lead, retry_on);

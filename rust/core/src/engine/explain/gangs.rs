@@ -59,6 +59,7 @@ impl Engine {
     }
 
     fn what_stops(&mut self, host: &mut dyn Host, group: &Group) -> Answer<Option<Blocker>> {
+        self.look_for_late_members(group);
         let with_quotas = self.try_layout(host, group, &[], &mut FreeRoom)?;
         if with_quotas.layout.is_some() {
             return Ok(None);
@@ -70,6 +71,10 @@ impl Engine {
             return Ok(Some(self.gang_blocker(lead, Cause::GangOverMax, &problem)));
         }
         let short = state.short_quota(app, &total);
+        if short.is_none() && state.first_excess(lead).is_some_and(|it| state.is_due_to_late_members(lead, it)) {
+            // Each member's own excess says so.
+            return Ok(None);
+        }
         let (was_blocked_by_quota, members) = (with_quotas.was_blocked_by_quota, self.describe_members(group));
         let on_nodes =
             if was_blocked_by_quota { self.try_layout(host, group, &[], &mut FreeNodes)? } else { with_quotas };

@@ -2,6 +2,7 @@
 
 mod gangs;
 mod holds;
+mod late_members;
 mod nodes;
 mod victims;
 
@@ -38,6 +39,7 @@ pub enum Cause {
     MaxApplications,
     Placeholder,
     MissingMembers,
+    LateMembers,
     GangOverMax,
     GangQuota,
     GangFiltered,
@@ -84,7 +86,7 @@ impl Blocker {
         use Cause::*;
         let kind = match cause {
             MaxResources | MaxApplications => BlockerKind::Queue,
-            Placeholder | MissingMembers | GangOverMax | GangQuota => BlockerKind::Gang,
+            Placeholder | MissingMembers | LateMembers | GangOverMax | GangQuota => BlockerKind::Gang,
             GangFiltered | GangTooLarge | GangRoom | GangEarmarked | GangSearchLimit | GangRefused => BlockerKind::Gang,
             Share => BlockerKind::Share,
             PreemptionDelay | MinRuntime | Protected => BlockerKind::Preemption,
@@ -251,7 +253,10 @@ impl Engine {
         };
         let excesses =
             self.state.excesses(ask).filter(move |it| it.resource != ResourceId::DEVICE || !is_reported_by_name(it));
-        excesses.map(|excess| self.excess_blocker(excess))
+        excesses.map(move |excess| match self.state.is_due_to_late_members(ask, excess) {
+            true => self.late_members_blocker(ask, excess),
+            false => self.excess_blocker(excess),
+        })
     }
 
     fn excess_blocker(&self, Excess { quota, resource, shortfall }: Excess) -> Blocker {

@@ -20,7 +20,7 @@ impl Engine {
 
     /// Whether the pending ask's gang has its minimum without it. Nothing is evicted for such a member.
     pub(crate) fn is_spare_member(&self, ask: AskId) -> bool {
-        self.is_member(ask) && !self.awaits_gang(ask)
+        self.state.app_of(ask).asks_only_for_spares()
     }
 
     #[inline(always)]

@@ -28,6 +28,8 @@ pub(crate) enum ClusterEvent<'a> {
     AppOrderChanged(AppId),
     /// A gang has reached its minimum, or fallen below it.
     GangChanged(AppId),
+    /// Room and quota are no longer kept for some gang's late members.
+    KeptRoomFreed,
     /// Some gang has one running member more or less.
     MembersChanged,
     /// Some queue has more or less pending.
@@ -84,7 +86,11 @@ impl Engine {
                 self.queue.backlogs.iter_mut().for_each(|it| it.wake_app(&self.state, app))
             }
             ClusterEvent::AppOrderChanged(app) => self.queue.stale_apps.insert(app),
-            ClusterEvent::GangChanged(app) => drop(self.queue.changed_gangs.insert(app)),
+            ClusterEvent::GangChanged(app) => {
+                self.queue.changed_gangs.insert(app);
+                self.queue.stale_apps.insert(app);
+            }
+            ClusterEvent::KeptRoomFreed => self.wake(RequeueEvent::Freed),
             ClusterEvent::PlaceholderStarted(app) => self.wake(RequeueEvent::FreePlaceholder(app)),
             ClusterEvent::HoldsAllowed => self.wake(RequeueEvent::HoldEnded),
             ClusterEvent::RetryPreemption => self.wake(RequeueEvent::Victims),

@@ -126,6 +126,7 @@ impl Engine {
             self.job_changed(ask);
         }
         asks.first().into_iter().for_each(|&ask| self.count_pending(ask, asks.len() as i64));
+        asks.first().into_iter().for_each(|&ask| self.member_asked(ask));
     }
 
     pub(crate) fn remove_pending(&mut self, ask: AskId) {
@@ -158,6 +159,7 @@ impl Engine {
     /// Put a pending ask in the passes and classes where it now belongs, and arrange its timer.
     pub(crate) fn requeue(&mut self, ask: AskId) {
         self.job_changed(ask);
+        self.order_as_spare(ask);
         let classes = self.classes(ask);
         for (backlog, class) in self.queue.backlogs.iter_mut().zip(&classes) {
             match *class {
@@ -172,6 +174,17 @@ impl Engine {
         self.timers.clear(Timer::Ask(ask));
         if self.next_retry_deadline(ask).is_some() {
             self.queue.untimed.push(self.ask_ref(ask));
+        }
+    }
+
+    /// Where applications have no order of their own, each spare member goes behind the other asks of its priority.
+    fn order_as_spare(&mut self, ask: AskId) {
+        let is_by_ask = || self.state.queues[self.state.leaf_of(ask)].settings.app_order == AppOrder::ByAsk;
+        let is_spare = self.is_spare_member(ask) && is_by_ask();
+        if is_spare != self.state.asks[ask].options.is_spare {
+            self.queue.backlogs.iter_mut().for_each(|backlog| backlog.remove(&self.state, ask));
+            self.list_for_backfill(ask, false);
+            self.state.asks[ask].options.is_spare = is_spare;
         }
     }
 

@@ -25,7 +25,7 @@ impl Engine {
         self.queue.backlogs[pass as usize].park(&self.state, ask, block);
     }
 
-    pub(crate) fn block_on_excess(&self, ask: AskId, Excess { quota, resource, .. }: Excess) -> Block {
+    pub(crate) fn block_on_excess(&self, ask: AskId, excess @ Excess { quota, resource, .. }: Excess) -> Block {
         let block_key = match quota {
             Quota::Account(account) => {
                 let holds = self.state.switches.reservations == Reservations::Hold;
@@ -34,7 +34,9 @@ impl Engine {
             }
             Quota::Queue(_) => self.shared_block_key(ask),
         };
-        Block::new(block_key, RequeueEvent::Headroom(quota, resource))
+        let mut block = Block::new(block_key, RequeueEvent::Headroom(quota, resource));
+        block.events.extend(self.state.is_due_to_late_members(ask, excess).then_some(RequeueEvent::Freed));
+        block
     }
 
     pub(crate) fn block_on_nodes(&mut self, ask: AskId, retry_on: RetryOn) -> Block {

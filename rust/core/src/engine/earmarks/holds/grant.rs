@@ -79,7 +79,13 @@ impl Engine {
     fn hold_to_ask_for(&mut self, host: &mut dyn Host, group: &Group, block: &mut Block) -> Answer<Option<Request>> {
         let (state, lead) = (&self.state, group.lead());
         let (app, partition, has_a_hold) = (state.asks[lead].owner(), state.partition_of(lead), self.owner(lead));
-        let is_large = group.needed.total > 1 || is_large(state, partition, &state.asks[lead].demand);
+        let expects_more = state.apps[app].gang.as_ref().is_some_and(|gang| gang.expects_more);
+        // Room for late members builds up only for one waiting gang at a time, or each could keep another from starting.
+        if expects_more && state.apps[app].allocated.is_empty() && state.keeps_for_a_waiting_gang(partition) {
+            block.events.push(RequeueEvent::HoldEnded);
+            return Ok(None);
+        }
+        let is_large = expects_more || group.needed.total > 1 || is_large(state, partition, &state.asks[lead].demand);
         let total = if state.is_capped(app) { group.least_total(state) } else { Totals::default() };
         let short = state.short_quota(app, &total).filter(|_| has_a_hold.is_none());
         let fills = |quota| {
@@ -127,7 +133,7 @@ impl Engine {
         if !self.is_behind_a_head(host, group)? {
             return request(HoldKind::Head, usize::MAX);
         }
-        let spare_nodes = if has_a_hold.is_some() { 0 } else { self.nodes_left_to_hold(partition) };
+        let spare_nodes = if has_a_hold.is_some() || expects_more { 0 } else { self.nodes_left_to_hold(partition) };
         if !needs_more_nodes_than(&self.state, group, spare_nodes) {
             return request(HoldKind::Extra, spare_nodes);
         }

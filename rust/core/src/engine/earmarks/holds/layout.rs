@@ -147,7 +147,8 @@ impl Engine {
         };
         // If the room is free and no hold is in the way, something else has refused the group, and waiting cannot help.
         let is_held = |layout: &Layout| layout.iter().any(|(_, place)| trial.nodes[place.node].ledger.earmarks > 0);
-        let found = found.filter(|(layout, horizon)| *horizon > now || !is_new || is_held(layout));
+        let lacks_more = trial.lacks_room_for_late_members(lead);
+        let found = found.filter(|(layout, horizon)| lacks_more || *horizon > now || !is_new || is_held(layout));
         let failure = Failure { retry_on: search.placer.retry_on, met_other_holds: search.met_other_holds };
         Ok(found.map(|(layout, horizon)| Found { layout, horizon, quota_start }).ok_or(failure))
     }

@@ -1,0 +1,28 @@
+//! The blocker of an ask that is stopped by what a gang needs for its late members.
+
+use crate::engine::{Blocker, Cause, Engine};
+use crate::prelude::*;
+use crate::state::{Excess, Quota};
+
+impl Engine {
+    pub(super) fn late_members_blocker(&self, ask: AskId, Excess { quota, resource, shortfall }: Excess) -> Blocker {
+        let (state, own, amount) = (&self.state, self.state.asks[ask].owner(), self.describe(resource, shortfall));
+        let place = match quota {
+            Quota::Queue(queue) if state.queues[queue].parent.is_none() => "the cluster".into(),
+            Quota::Queue(queue) => format!("queue {}", state.queues[queue].path),
+            Quota::Account(account) => {
+                format!("its limit in queue {}", state.queues[state.accounts[account].queue].path)
+            }
+        };
+        let others = state.keeping_for_late(quota, resource).map(|(app, _)| app).filter(|&app| app != own);
+        let app = others.min_by_key(|&app| state.apps[app].arrival).unwrap_or(own);
+        let name = &state.apps[app].spec.name;
+        let message = match app == own {
+            true => {
+                format!("{place} is {amount} short of what gang {name} needs with the members that it creates later")
+            }
+            false => format!("{place} is {amount} short, as room is kept for members that gang {name} creates later"),
+        };
+        Blocker { shortfall: Some((resource, shortfall)), ..Blocker::new(Cause::LateMembers, Some(name), message) }
+    }
+}
