@@ -124,6 +124,23 @@ def test_a_spare_slice_starts_whole_or_waits():
     assert domains(nodes_of(scheduler), 1)[4:] == ["r2", "r2"]
 
 
+def test_a_short_spare_slice_starts_although_an_earlier_one_cannot():
+    scheduler = tree([[2], [1]])
+    submit(scheduler, 5, PAIRS | {"min_members": 2})
+    assert nodes_of(scheduler) == ["r0/n0", "r0/n0", "r1/n0"]
+
+
+def test_a_spare_subgroup_keeps_its_turn_when_its_last_member_comes():
+    scheduler = tree([[3]])
+    scheduler.add_app("g", gang={"min_members": 1, "subgroups": {"a": {"size": 2}}})
+    for rank, name in enumerate([None, "a/0"]):
+        scheduler.ask(f"g{rank}", "g", ONE, subgroup=name)
+    assert len(nodes_of(scheduler)) == 1
+    for rank, name in enumerate(["a/1", "a/1", "a/0"], 2):
+        scheduler.ask(f"g{rank}", "g", ONE, subgroup=name)
+    assert [each.key for each in scheduler.schedule()] == ["g1", "g4"]
+
+
 def test_a_quota_stops_the_spare_members():
     scheduler = tree([[1] * 4], queues=[{"name": "default", "resources": {"max": {"cpu": 3}}}])
     submit(scheduler, 4, RACK | {"min_members": 2})

@@ -67,6 +67,7 @@ impl Engine {
                 let asks: SmallVec<_> = keys.iter().map(|key| self.insert_own_ask(key, spec, app)).collect();
                 self.add_pending(&asks);
                 self.app_asked(app);
+                self.wake_incomplete_parts(app);
                 asks
             }
             Err(reason) => {

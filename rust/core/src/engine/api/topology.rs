@@ -45,6 +45,13 @@ impl Engine {
         }
     }
 
+    /// A new member may complete the subgroup or slice of a spare one, which is parked on its own.
+    pub(crate) fn wake_incomplete_parts(&mut self, app: AppId) {
+        if self.state.apps[app].gang.as_ref().and_then(|gang| gang.shape.as_ref()).is_some_and(|it| it.has_parts()) {
+            self.notify(ClusterEvent::AppChanged(app));
+        }
+    }
+
     /// Fix the ranks of a gang with slices, of which this member has just been counted as running.
     pub(crate) fn remember_ranks(&mut self, ask: AskId) {
         let app = self.state.asks[ask].owner();

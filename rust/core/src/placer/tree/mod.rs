@@ -141,7 +141,7 @@ impl TreeSearch<'_, '_> {
         !self.finder.makes_room() && (self.roster.shape.has_stated_tree || self.roster.has_parts())
     }
 
-    /// How many more members like its one kind a whole gang has pending, beside the group.
+    /// How many more members like its one kind a whole gang has pending beside the group, in whole slices.
     fn spares(&self) -> i64 {
         let (group, app) = (self.roster.group, self.state.app_of(self.roster.group.lead()));
         if !app.gang.as_ref().is_some_and(|gang| gang.is_whole()) || self.roster.has_subgroups() {
@@ -149,7 +149,8 @@ impl TreeSearch<'_, '_> {
         }
         let asks = app.asks.iter().map(|&ask| &self.state.asks[ask]);
         let alike = asks.filter(|it| it.status == Status::Pending && it.demand == group.members[0].signature.demand);
-        (alike.count() as i64 - group.members.len() as i64).max(0)
+        let (own, unit) = (group.members.len() as i64, self.roster.shape.slices.first().map_or(1, |it| it.size));
+        if own % unit == 0 { (alike.count() as i64 - own).max(0) / unit * unit } else { 0 }
     }
 
     fn best_plan(&mut self, supply: &Supply, top: DomainId, spares: i64) -> Answer<Option<Plan>> {

@@ -288,7 +288,7 @@ impl<'a> Planner<'a> {
 
     fn place_batch(&mut self, Batch { kind, members, slices }: &Batch, within: DomainId, depth: usize) -> i64 {
         let (unit, asked) = (slices.first().map_or(1, |it| it.size), members.len() as i64);
-        let mut amount = if asked % unit == 0 { asked + self.spares / unit * unit } else { asked };
+        let mut amount = asked + self.spares;
         self.count(within, *kind, amount, slices);
         if self.scratch.holds(within) < amount {
             amount = self.scratch.holds(within) / unit * unit;
