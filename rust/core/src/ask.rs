@@ -235,8 +235,11 @@ pub struct AskKey {
 
 impl Ask {
     pub fn order(&self) -> AskKey {
-        let priority =
-            Reverse((self.options.priority, !self.options.is_spare, self.options.member_priority.unwrap_or(0)));
+        self.order_if(self.options.is_spare)
+    }
+
+    pub fn order_if(&self, is_spare: bool) -> AskKey {
+        let priority = Reverse((self.options.priority, !is_spare, self.options.member_priority.unwrap_or(0)));
         AskKey { rank: self.rank.clone(), priority, created: self.created, arrival: self.arrival }
     }
 

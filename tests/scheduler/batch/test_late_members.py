@@ -1,5 +1,7 @@
 """Members that are asked for only once others run."""
 
+import random
+
 import pytest
 
 from moorage import InputError
@@ -108,6 +110,49 @@ def test_a_driver_evicts_for_its_executors_too_and_no_further(full_scan):
     assert list(confirmed(scheduler)) == ["a-driver"]
     scheduler.ask_many(["e0", "e1", "spare"], app="a", resources=ONE, **PREEMPTOR)
     assert list(started(scheduler)) == ["e0", "e1"]
+
+
+def test_a_driver_keeps_its_place_while_victims_leave_other_nodes():
+    scheduler = cluster(queue("default"), nodes=(2, 2), preemption="priority")
+    run(scheduler, "default", "n1", x=2)
+    run(scheduler, "default", "n2", y=2)
+    driver(scheduler, "a", 4, **PREEMPTOR)
+    assert sorted(decide(scheduler)[1]) == ["x", "y"]
+    near, far = ("x", "y") if scheduler.find("a-driver").node == "n1" else ("y", "x")
+    scheduler.confirm(near)
+    scheduler.ask("other", "default", ONE)
+    assert (started(scheduler), scheduler.find("a-driver").state) == ({}, "pipelined")
+    scheduler.confirm(far)
+    assert list(started(scheduler)) == ["a-driver"]
+
+
+def play(seed, full_scan):
+    """Jobs whose drivers ask for two executors, among plain asks. Returns each cycle's starts, once all has ended."""
+    draw, log, ends = random.Random(seed), [], {}
+    cap = draw.choice((None, 6))
+    scheduler = cluster(queue("default", maximum=cap), nodes=draw.choices((2, 4, 6), k=3), full_scan=full_scan)
+    for minute in range(200):
+        if minute < 12:
+            driver(scheduler, f"j{minute}", 3) if draw.random() < 0.6 else scheduler.ask(f"p{minute}", "default", TWO)
+        log.append(started(scheduler))
+        for key in log[-1]:
+            job, _, part = key.partition("-")
+            if part == "driver":
+                scheduler.ask_many([f"{job}-first", f"{job}-last"], app=job, resources=ONE)
+            elif part != "first":
+                ends[job] = minute + draw.randint(1, 6)
+        for job in (job for job, end in ends.items() if end == minute):
+            scheduler.remove_app(job) if job[0] == "j" else scheduler.release("default", job)
+        assert all(scheduler.why_pending(ask.key) for ask in scheduler.pending()) or log[-1] or minute in ends.values()
+        scheduler.advance(60)
+        if len(ends) == 12:
+            return log
+    raise AssertionError(f"only {list(ends)} have run")
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_every_job_ends_as_it_would_under_a_full_scan(seed):
+    assert play(seed, full_scan=False) == play(seed, full_scan=True)
 
 
 def test_an_executor_within_min_resources_may_evict_and_a_further_one_may_not():

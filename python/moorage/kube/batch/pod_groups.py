@@ -48,6 +48,8 @@ _CONVENTIONS = frozenset(
         *("queue", "applicationId", "spark-app-selector", *(YUNIKORN + key for key in _YUNIKORN_KEYS)),
     )
 )
+# A ResourceQuota's names, and the shares of GPUs, which pods are not charged for by name.
+_NOT_KEPT = ("requests.", "limits.", "count/", "volcano.sh/")
 _RAY_SUBMITTER = "submittergroup"
 # A controller creates the pods of all task groups within this many seconds, unless it waits for some to run.
 _TASK_GROUP_TIMEOUT = 30
@@ -190,9 +192,9 @@ def _with_gang(info: PodGroupInfo, gang: Gang) -> PodGroupInfo:
 
 @lru_cache(maxsize=1024)
 def _to_keep(min_resources: Resources) -> Resources:
-    """A group's `minResources` without the names that only a ResourceQuota has, and without its count of pods."""
+    """A group's `minResources` without its count of pods, and without the names that no pod is charged for."""
     amounts = (each for each in min_resources.items() if each[1] and each[0] != "pods")
-    return Resources({name: it for name, it in amounts if not name.startswith(("requests.", "limits.", "count/"))})
+    return Resources({name: it for name, it in amounts if not name.startswith(_NOT_KEPT)})
 
 
 def _kubernetes(info: PodGroupInfo, namespace: str, name: str, store: Store) -> PodGroupInfo:

@@ -149,7 +149,8 @@ impl State {
             let (queue, first) = (&self.queues[id], found.len());
             let asks = queue.apps.values().flat_map(|&app| &self.apps[app].asks);
             found.extend(asks.filter(|&&ask| self.asks[ask].status == Status::Pending));
-            found[first..].sort_by_cached_key(|&ask| (self.app_order(self.asks[ask].owner()), self.asks[ask].order()));
+            let order = |ask: AskId| self.asks[ask].order_if(self.app_of(ask).asks_only_for_spares());
+            found[first..].sort_by_cached_key(|&ask| (self.app_order(self.asks[ask].owner()), order(ask)));
             let mut children = queue.children.clone();
             children
                 .sort_by_cached_key(|&child| std::cmp::Reverse((self.queue_order(child), &self.queues[child].path)));

@@ -25,7 +25,8 @@ class ModelOrder:
         return [*asks, *(work for child in children for work in self.below(child))]
 
     def _ask_key(self, work: Work) -> Any:
-        return self._policy.rank_ask(work), -work.ask.priority, work.ask.created, work.arrival
+        is_spare = work.owner.has_its_minimum(self._running[work.owner])
+        return self._policy.rank_ask(work), -work.ask.priority, is_spare, work.ask.created, work.arrival
 
     def _app_key(self, app: Application) -> Any:
         leaf, waiting, allocated = app.queue.settings, self._waiting[app], self._running[app]

@@ -227,7 +227,8 @@ impl Engine {
         let nearby = self.state.leaving_from(nodes.iter().copied());
         let Some(obstacle) = self.obstacle_to_start(host, earmarked, &nearby)? else { return Ok(!nearby.is_empty()) };
         // A quota, or a filter that looks across nodes, may be waiting for a victim anywhere.
-        let is_over_quota = earmarked.iter().any(|&ask| self.overdraws_a_quota(ask));
+        let is_over_quota =
+            earmarked.iter().any(|&ask| self.overdraws_a_quota(ask) || self.state.minds_late_members(ask));
         // A full scan may report a wider `RetryOn` than the cache does. So `obstacle` only skips a check that would
         // fail, and never settles the answer.
         if !(is_over_quota || (obstacle > RetryOn::Room && failure.refused_on.is_empty())) {
