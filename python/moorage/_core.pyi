@@ -303,6 +303,8 @@ class Cycle:
     now: Final[float]
     def pending(self) -> Jobs:
         """The jobs that wait, in order of arrival."""
+    def may_fit(self, after: Job | None = None) -> Iterator[Job]:
+        """The pending jobs that arrived after this one, less those that clearly lack room when their turn comes."""
     def running(self) -> Jobs:
         """The jobs that run or have been promised room, in order of arrival."""
     def running_on(self, node: str | Node) -> list[Job]:

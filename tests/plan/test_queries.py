@@ -18,6 +18,17 @@ def test_where_a_job_could_go_and_who_is_there():
     assert cluster.plan(script) == (["n1", "n2"], ["a", "gang"], [True, False, False])
 
 
+def test_jobs_that_may_fit_are_judged_in_their_turn():
+    cluster = Cluster()
+    for name, cpu in (("before", 1), ("head", 5), ("two", 2), ("three", 3), ("one", 1), ("last", 2)):
+        cluster.job(name, cpu)
+
+    def script(cycle, jobs):
+        return keys(cycle.may_fit()), [(job.key, cycle.start(job)) for job in cycle.may_fit(after=jobs["head"])]
+
+    assert cluster.plan(script) == (["before", "two", "three", "one", "last"], [("two", True), ("one", True)])
+
+
 def test_a_shortfall_counts_leaving_work_and_the_given_asks_as_gone():
     cluster = Cluster(devices=2)
     cluster.job("a", 1, gpu=0.5, node="n1", devices=[0]), cluster.job("b", 2, gpu=0.5, node="n1", devices=[1])

@@ -7,15 +7,16 @@ class Easy(Plugin):
     exclusive = True
 
     def plan(self, cycle: Cycle) -> None:
-        jobs = iter(cycle.pending())
-        for head in jobs:
+        for head in cycle.pending():
             if not (cycle.start(head) or head.is_running):
                 break
         else:
             return
-        # This is infinity if the head waits for work without an estimate, or can never fit. Any job may then overtake.
-        head_start = cycle.earliest_start(head)
-        for job in jobs:
+        head_start = None
+        for job in cycle.may_fit(after=head):
+            if head_start is None:
+                # This is infinity if the head waits for work without an estimate, or never fits. Any job may overtake.
+                head_start = cycle.earliest_start(head)
             had = job.nodes
             if cycle.start(job) and cycle.now + job.remaining > head_start and cycle.earliest_start(head) > head_start:
                 # Take back this plan's own start. A gang that already ran keeps what it had, and its minimum.

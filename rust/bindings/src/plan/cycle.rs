@@ -14,6 +14,7 @@ use pyo3::{PyTraverseError, PyVisit};
 use rustc_hash::FxHashMap;
 use strum::EnumCount;
 
+use super::jobs::JobsThatMayFit;
 use super::{Job, Jobs, PlanAccess};
 use crate::errors::{InputError, ReentryError, quote, to_python};
 use crate::input::{expect, instant, items, text};
@@ -139,6 +140,11 @@ impl Cycle {
 
     fn pending(this: &Bound<'_, Self>) -> PyResult<Jobs> {
         Jobs::new(this, Standing::Pending)
+    }
+
+    #[pyo3(signature = (after=None))]
+    fn may_fit(this: &Bound<'_, Self>, after: Option<&Any<'_>>) -> PyResult<JobsThatMayFit> {
+        JobsThatMayFit::new(this, after.map(|job| this.get().id_of(job)).transpose()?)
     }
 
     fn running(this: &Bound<'_, Self>) -> PyResult<Jobs> {

@@ -104,6 +104,43 @@ impl Jobs {
     }
 }
 
+/// What `Cycle.may_fit` returns. A job that it passes over gets no view, which is most of the cost of a refusal.
+#[pyclass(frozen, module = "moorage._core")]
+pub struct JobsThatMayFit {
+    cycle: Py<Cycle>,
+    listing: Mutex<Listing>,
+}
+
+impl JobsThatMayFit {
+    pub(super) fn new(cycle: &Bound<'_, Cycle>, after: Option<JobId>) -> PyResult<Self> {
+        let listing = cycle.get().access.with_host(cycle.py(), |engine, host| {
+            let mut listing = engine.list_jobs(host, Standing::Pending)?;
+            after.into_iter().for_each(|job| engine.skip_through(&mut listing, job));
+            Ok(listing)
+        })?;
+        Ok(Self { cycle: cycle.clone().unbind(), listing: Mutex::new(listing) })
+    }
+}
+
+#[pymethods]
+impl JobsThatMayFit {
+    fn __iter__(this: Py<Self>) -> Py<Self> {
+        this
+    }
+
+    fn __next__(&self, py: Python<'_>) -> PyResult<Option<Py<Job>>> {
+        let cycle = self.cycle.get();
+        let id = cycle.access.with(|owned| {
+            Ok(owned.engine.next_that_may_fit(&mut self.listing.lock().unwrap_or_else(PoisonError::into_inner)))
+        })?;
+        id.map(|id| cycle.view(py, id)).transpose()
+    }
+
+    fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
+        visit.call(&self.cycle)
+    }
+}
+
 #[pyclass(frozen, module = "moorage._core")]
 struct JobIterator {
     jobs: Py<Jobs>,

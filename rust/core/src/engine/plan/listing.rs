@@ -80,6 +80,25 @@ impl Engine {
         }
     }
 
+    /// Go on with the jobs that arrived after this one.
+    pub fn skip_through(&self, listing: &mut Listing, job: JobId) {
+        let seniority = self.job(job).past.seniority;
+        listing.moved.retain(|&other, _| other > seniority);
+        listing.last = Some(seniority);
+    }
+
+    /// The next job of a listing, of those that `start_job` would not refuse at once for lack of room.
+    pub fn next_that_may_fit(&mut self, listing: &mut Listing) -> Option<JobId> {
+        loop {
+            let job = self.next_job(listing)?;
+            if !self.clearly_lacks_room(job) {
+                return Some(job);
+            }
+            self.planning.jobs[job].refused_by_hook = None;
+            self.note_lack_of_room();
+        }
+    }
+
     fn live_list(&self, standing: Standing) -> &BTreeMap<Seniority, JobId> {
         self.planning.jobs.list(standing, self.planning.draft.plugin.expect("a plan is running"))
     }
