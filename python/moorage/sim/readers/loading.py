@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from os import PathLike
 
+from moorage._util.memory import collector_paused
 from moorage.config.model import PartitionConfig
 from moorage.errors import InputError
 from moorage.sim.model import Job, Machine, NodeEvent
@@ -28,6 +29,7 @@ class Loaded:
     """What had to be assumed to make sense of the inputs."""
 
 
+@collector_paused()
 def load(
     nodes: Nodes | None,
     workload: Workload | None,

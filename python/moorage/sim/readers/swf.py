@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from itertools import islice
-from typing import NamedTuple
 
 from msgspec import structs
 
@@ -30,9 +29,8 @@ _seconds = cells.number(-cells.MAX_SECONDS, cells.MAX_SECONDS)
 """Any negative time is unknown: converters subtract a start from an end that was never set."""
 
 
-class _Line(NamedTuple):
-    job: Job
-    is_part: bool
+_Line = tuple[Job, bool]
+"""A line's job, and whether it is only a part of that job."""
 
 
 def recognises(text: str) -> bool:
@@ -50,7 +48,7 @@ def read_jobs(path: StrPath, text: str, *, feedback: bool) -> Iterator[tuple[int
     for _, (job, is_part) in lines:
         if is_part:
             parts.setdefault(job.name, []).append(job)
-    summed_up = {job.name for _, (job, is_part) in lines if not is_part and job.name in parts}
+    summed_up = {job.name for _, (job, is_part) in (lines if parts else ()) if not is_part and job.name in parts}
     for number, (job, is_part) in lines:
         if not is_part:
             yield number, job
@@ -116,9 +114,9 @@ def _line(
     name, is_part = f"job-{job_number}", status in _PARTIAL_RUNS
     processors = allocated_processors if allocated_processors > 0 else requested_processors
     if processors <= 0:
-        return _Line(Job(name, Resources(), unusable="no count of processors"), is_part)
+        return Job(name, Resources(), unusable="no count of processors"), is_part
     if (submit_time < 0 and not is_part) or run_time < 0:
-        return _Line(Job(name, Resources(), unusable=_NO_TIMES), is_part)
+        return Job(name, Resources(), unusable=_NO_TIMES), is_part
     job = Job(
         name,
         _resources(processors, requested_memory),
@@ -132,7 +130,7 @@ def _line(
         after=(f"job-{preceding_job}",) if 0 < preceding_job < job_number else (),
         think_time=think_time if think_time > 0 else 0.0,
     )
-    return _Line(job, is_part)
+    return job, is_part
 
 
 _JOBS = Format(

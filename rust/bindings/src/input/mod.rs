@@ -9,6 +9,7 @@ mod nodes;
 use moorage_core::Name;
 use moorage_core::app::AppSpec;
 use moorage_core::time::Time;
+use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyMapping, PyMappingProxy, PyString};
 
@@ -88,37 +89,38 @@ fn frozen_labels<'py>(value: &Bound<'py, PyAny>, what: &str) -> PyResult<Bound<'
 
 /// The fields of `Scheduler.add_app`, which passes every one.
 pub fn read_app(engine: &mut moorage_core::Engine, fields: &Bound<'_, PyAny>) -> PyResult<(AppSpec, Name)> {
-    let name: Name = text(&fields.get_item("id")?, "an application's id")?.into();
+    let py = fields.py();
+    let name: Name = text(&fields.get_item(intern!(py, "id"))?, "an application's id")?.into();
     let given = |field| fields.get_item(field).map(|value| Some(value).filter(|value| !value.is_none()));
     let has_tree = engine.state().topologies.configured().is_some();
     let mut read = || {
-        let style = fields.get_item("gang_style")?;
+        let style = fields.get_item(intern!(py, "gang_style"))?;
         let hard_gang = match style.extract::<&str>().map(str::to_ascii_lowercase).as_deref() {
             Ok("hard") => true,
             Ok("soft") => false,
             _ => return Err(mismatch(&style, "gang_style", "Soft or Hard")),
         };
-        let tags = given("tags")?
+        let tags = given(intern!(py, "tags"))?
             .map(|tags| expect::<Vec<(String, String)>>(as_dict(&tags, "tags")?.items().as_any(), "tags", "text"));
-        optional_name(&fields.get_item("queue")?, "queue")?;
-        let user = optional_name(&fields.get_item("user")?, "user")?.unwrap_or_default();
-        let groups = given("groups")?.map(|groups| names(&groups, "groups")).transpose()?;
+        optional_name(&fields.get_item(intern!(py, "queue"))?, "queue")?;
+        let user = optional_name(&fields.get_item(intern!(py, "user"))?, "user")?.unwrap_or_default();
+        let groups = given(intern!(py, "groups"))?.map(|groups| names(&groups, "groups")).transpose()?;
         let spec = AppSpec {
             name: name.clone(),
             groups: groups.filter(|groups| !groups.is_empty()).unwrap_or_else(|| vec![user.clone()]),
             user,
             tags: tags.transpose()?.into_iter().flatten().map(|(name, value)| (name.into(), value.into())).collect(),
-            placeholder_ask: read_amounts(engine, &fields.get_item("placeholder_ask")?)?,
+            placeholder_ask: read_amounts(engine, &fields.get_item(intern!(py, "placeholder_ask"))?)?,
             hard_gang,
-            gang: given("gang")?.map(|gang| gangs::read_gang(&gang, has_tree)).transpose()?,
-            placeholder_timeout: given("placeholder_timeout")?
+            gang: given(intern!(py, "gang"))?.map(|gang| gangs::read_gang(&gang, has_tree)).transpose()?,
+            placeholder_timeout: given(intern!(py, "placeholder_timeout"))?
                 .map(|it| span(&it, "placeholder_timeout"))
                 .transpose()?,
         };
         if spec.gang.is_some() && !spec.placeholder_ask.is_empty() {
             return Err(InputError::new_err("give gang or placeholder_ask, not both"));
         }
-        Ok((spec, text(&fields.get_item("partition")?, "partition")?.into()))
+        Ok((spec, text(&fields.get_item(intern!(py, "partition"))?, "partition")?.into()))
     };
-    read().map_err(|error| about(fields.py(), &format!("application '{name}'"), error))
+    read().map_err(|error| about(py, &format!("application '{name}'"), error))
 }
