@@ -43,6 +43,23 @@ def test_a_shortfall_counts_leaving_work_and_the_given_asks_as_gone():
     assert scheduler.node("n1").shortfall(new, 2, [b]) == {"cpu": 1, "moorage/gpu": 0.5}
 
 
+def test_a_plan_may_use_the_node_that_a_job_has_reserved():
+    cluster = Cluster(config={"reservations": "node"}, exclusive=False)
+    cluster.job("a", 1, node="n1", duration=50), cluster.job("large")
+    cluster.scheduler.advance(10), cluster.schedule()
+
+    def script(cycle, jobs):
+        with cycle.trial():
+            assert cycle.evict(jobs["a"])
+            assert cycle.start(jobs["large"])
+        return cycle.earliest_start(jobs["large"]), cycle.nodes()[0].reserved_for
+
+    assert cluster.plan(script) == (50, ("large",))
+    assert cluster.plan(lambda cycle, jobs: cycle.evict(jobs["a"]) and cycle.start(jobs["large"]))
+    cluster.scheduler.confirm(), cluster.scheduler.take_decisions()
+    assert cluster.schedule() == [("allocation", "large", "n1")]
+
+
 def test_an_evicted_job_can_still_be_moved():
     cluster = Cluster(nodes=2)
     cluster.job("a", node="n1")

@@ -26,6 +26,8 @@ pub(super) enum Step {
         times: i64,
     },
     Budget(Name, i64),
+    /// The ask's reservation, at this place in its node's list, no longer closes the node.
+    Opened(AskId, NodeId, usize),
     Moved(Seniority, Box<Return>),
     Wake(Time),
 }
@@ -143,6 +145,27 @@ impl Engine {
         draft.steps.push(Step::Reassigned(job, ask));
     }
 
+    /// End the reservations of the job's members on trial, since a reserved node is closed to every layout.
+    pub(super) fn open_reserved_nodes(&mut self, job: JobId) {
+        for index in 0..self.job(job).asks.len() {
+            let ask = self.job(job).asks[index];
+            if let Some(node) = self.state.asks[ask].reserved_node
+                && let Some(place) = self.state.nodes[node].reservations.iter().position(|&it| it == ask)
+            {
+                self.record(Step::Opened(ask, node, place));
+            }
+        }
+    }
+
+    /// Answer a query as if the job had no reservation.
+    pub(super) fn with_nodes_open<T>(&mut self, job: JobId, query: impl FnOnce(&mut Self) -> T) -> T {
+        let mark = self.planning.draft.mark();
+        self.open_reserved_nodes(job);
+        let answer = query(self);
+        self.rewind(mark);
+        answer
+    }
+
     /// Enter room that is kept for a moved job in its node's ledger, on trial.
     pub(super) fn keep_room(&mut self, stand_in: AskId, placement: Placement) {
         let mut trial = Transaction::new(&mut self.state);
@@ -174,6 +197,10 @@ impl Engine {
             Step::Budget(ref name, used) => {
                 state.disruption_budgets.get_mut(name).into_iter().for_each(|allowed| *allowed -= used * times);
             }
+            Step::Opened(ask, node, place) => state.nodes.update(node, |node| match times > 0 {
+                true => drop(node.reservations.remove(place)),
+                false => node.reservations.insert(place, ask),
+            }),
             Step::Moved(_, ref kept) => kept.count_quota(state, times),
             _ => (),
         }
@@ -249,6 +276,10 @@ impl Engine {
         let mut moved = FxHashSet::default();
         for step in steps {
             match step {
+                Step::Opened(ask, ..) => {
+                    self.unreserve_node(ask);
+                    self.requeue(ask);
+                }
                 Step::Wake(time) => self.wake_plan_at(time, plugin, Call::Wanted),
                 Step::Moved(seniority, kept) => {
                     moved.extend(kept.leaving.iter().map(|&(ask, _)| ask));

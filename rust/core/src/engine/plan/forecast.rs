@@ -15,7 +15,7 @@ use crate::transaction::Transaction;
 impl Engine {
     /// When the job could start, or `None` for never. That is now for a job that runs or has been promised room.
     pub fn earliest_start(&mut self, host: &mut dyn Host, job: JobId) -> Answer<Option<Time>> {
-        let time = self.forecast(host, job)?;
+        let time = self.with_nodes_open(job, |engine| engine.forecast(host, job))?;
         if time != Some(self.state.now) {
             self.note_lack_of_room();
         }

@@ -1,5 +1,6 @@
 //! Refusing at once a job for which the nodes clearly lack room. A backfilling plan tries every waiting job each time.
 
+use crate::config::Reservations;
 use crate::engine::Engine;
 use crate::prelude::*;
 
@@ -30,8 +31,14 @@ impl Engine {
         let Some(need) = self.need(job) else { return false };
         (need.count > 1 || self.state.nodes.slots() <= MOST_NODES_FOR_A_LONE_ASK)
             && !self.has_places(need)
+            && !self.has_reservation(job)
             && self.state.lacks_slot(self.job(job).app).is_none()
             && self.state.first_excess(need.like).is_none()
+    }
+
+    fn has_reservation(&self, job: JobId) -> bool {
+        self.state.switches.reservations == Reservations::Node
+            && self.job(job).members(&self.state).any(|ask| ask.reserved_node.is_some())
     }
 
     pub(super) fn need(&mut self, job: JobId) -> Option<Need> {

@@ -11,6 +11,10 @@ use crate::resources::Totals;
 impl Engine {
     /// The open nodes that could take a member of the job if they were empty, as far as static filters tell.
     pub fn nodes_for_job(&mut self, host: &mut dyn Host, job: JobId) -> Answer<Vec<NodeId>> {
+        self.with_nodes_open(job, |engine| engine.suitable_nodes(host, job))
+    }
+
+    fn suitable_nodes(&mut self, host: &mut dyn Host, job: JobId) -> Answer<Vec<NodeId>> {
         let (mut suitable, mut seen) = (NodeSet::default(), Vec::new());
         for ask in self.job(job).asks(&self.state) {
             let required = self.state.asks[ask].options.required_node().cloned();
@@ -36,7 +40,11 @@ impl Engine {
     }
 
     /// Whether the open nodes together have room for the members that the job needs, once leaving work has left.
-    pub fn fits_in_total(&self, job: JobId) -> bool {
+    pub fn fits_in_total(&mut self, job: JobId) -> bool {
+        self.with_nodes_open(job, |engine| engine.has_room_in_total(job))
+    }
+
+    fn has_room_in_total(&self, job: JobId) -> bool {
         let (state, waiting) = (&self.state, self.waiting_members(job));
         let Ok(least) = self.least_to_start(job, &waiting) else { return false };
         let (open, mut wanted) = (state.nodes.open(state.partition_of(waiting[0])), Totals::default());

@@ -188,6 +188,7 @@ impl Engine {
     pub(super) fn grow(&mut self, host: &mut dyn Host, job: JobId, count: usize, target: &Target) -> Action {
         self.atomically(host, job, |engine, host| {
             let (mut count, mut target) = (count, std::borrow::Cow::Borrowed(target));
+            engine.open_reserved_nodes(job);
             for ask in engine.job(job).asks.clone() {
                 let Some(earmark) = engine.state.asks[ask].placement.clone() else { continue };
                 if earmark.ledger_state == LedgerState::Pipelined {
