@@ -30,6 +30,7 @@ def rows(options: Options) -> Iterator[Row]:
         yield _row("  with it, resuming", jobs, policy, "resume")
         yield _row("  with it, restarting", jobs, policy, "restart")
     yield from _searches(options.sized(5000, 50))
+    yield _backlog(options.sized(10_000, 100))
 
 
 def _workload(count: int) -> list[sim.Job]:
@@ -87,6 +88,16 @@ def _searches(nodes: int) -> Iterator[Row]:
         yield Row(
             f"A search of {nodes:,} nodes that {name}", f"{first * 1e3:,.0f} ms, then {later * 1e3:.2f} ms a change"
         )
+
+
+def _backlog(jobs: int) -> Row:
+    """The plan reads the priority and the queue of every waiting job at each change."""
+    scheduler = Scheduler(plugins=["consolidate"])
+    scheduler.add_node("n", {"cpu": 128})
+    scheduler.add_app("app")
+    scheduler.ask_many([f"job-{number}" for number in range(jobs)], app="app", gpu=1)
+    scheduler.schedule()
+    return Row(f"A change behind {jobs:,} waiting jobs", f"{cpu_timed(partial(_change, scheduler, 100)) * 10:.2f} ms")
 
 
 def _change(scheduler: Scheduler, times: int) -> None:

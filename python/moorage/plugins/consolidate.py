@@ -5,13 +5,13 @@ from functools import partial
 from operator import attrgetter
 
 from moorage import Cycle, InputError, Job, Plugin
-from moorage.plugins._moves import MoveSearch
+from moorage.plugins._moves.search import MoveSearch
 
 DAY = 86_400
 JOBS_FOR_A_QUEUE = 100
 """How many of each queue's waiting jobs are looked at."""
 
-# Effort is as `MoveSearch` counts it, where a thousand take a few milliseconds.
+# Effort is as `Mover` counts it, where a thousand take a few milliseconds.
 FREE_EFFORT, MOST_EFFORT = 20_000, 100_000
 EFFORT_FOR_A_SECOND, LONGEST_REST = 1_000, 300
 
@@ -35,6 +35,8 @@ class Consolidate(Plugin):
         """The times of each job's recent moves, with the job that was moved last at the end."""
         self._left_to_cycle: set[str] = set()
         self._resting: dict[str, float] = {}
+        self._paid_off_at = -math.inf
+        """When the failed searches so far will have been paid for, at `EFFORT_FOR_A_SECOND`."""
 
     def may_move(self, job: Job, waiting: Job) -> bool:
         """Override it to protect more work. The engine's own rules on who may be evicted hold anyway."""
@@ -69,7 +71,9 @@ class Consolidate(Plugin):
                 if not is_started:
                     failed.append(job.key)
                     wasted += spent
-        if wasted > FREE_EFFORT:  # Long searches are not repeated at every change.
+        # Searches that are long, or that fail very often, are not repeated at every change.
+        self._paid_off_at = max(self._paid_off_at, cycle.now) + wasted / EFFORT_FOR_A_SECOND
+        if wasted > FREE_EFFORT or self._paid_off_at > cycle.now + LONGEST_REST:
             self._resting |= dict.fromkeys(failed, cycle.now + min(wasted / EFFORT_FOR_A_SECOND, LONGEST_REST))
 
     def _candidates(self, cycle: Cycle) -> Iterator[Job]:
@@ -99,10 +103,10 @@ class Consolidate(Plugin):
             self._note_moves(moved, cycle.now)
             hopeless.clear()
         else:
-            cycle.wake_at(search.retry_at)
+            cycle.wake_at(search.mover.retry_at)
             if not search.has_tried:  # A trial may have failed for a filter or a topology that only this job has.
                 hopeless.add(kind)
-        return bool(moved), search.effort
+        return bool(moved), search.mover.effort
 
     def _is_free_to_move(self, cycle: Cycle, waiting: Job, job: Job) -> bool:
         times = self._moved_at.get(job.key, [])

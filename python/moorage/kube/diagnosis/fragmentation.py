@@ -11,7 +11,8 @@ from moorage.kube.api.movable import is_left_alone
 from moorage.kube.api.objects import DEVICE_SHARES
 from moorage.kube.cluster.cluster import Cluster
 from moorage.kube.diagnosis.nominated import nominated_pods, room_kept
-from moorage.plugins._moves import MoveSearch, free_gpus, gpus_of
+from moorage.plugins._moves.search import MoveSearch
+from moorage.plugins._moves.sizes import free_gpus, gpus_of
 
 MOST_JOBS = 20
 """How many jobs are searched for, since each search may try many moves."""
