@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from itertools import accumulate, groupby
 from typing import NamedTuple
 
-from moorage import Ask, Cycle, Gpu, Job, Resources
+from moorage._core import Ask, Cycle, Gpu, Job, Resources
 from moorage.plugins._moves.sizes import by_node, free_gpus, gpus_of, size_of
 
 _ACTION = 20

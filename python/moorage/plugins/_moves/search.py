@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from heapq import heapify, heappop, heappush
 from itertools import count
 
-from moorage import Cycle, Gpu, Job, Node, Resources
+from moorage._core import Cycle, Gpu, Job, Node, Resources
 from moorage.plugins._moves.mover import Cost, Mover
 from moorage.plugins._moves.sizes import DEVICES, PLAIN_GPUS, amount_of, by_node, size_of
 

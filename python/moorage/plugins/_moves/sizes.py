@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from moorage import Ask, Node
+from moorage._core import Ask, Node
 
 PLAIN_GPUS = ("nvidia.com/gpu", "gpu")
 DEVICES = "moorage/gpu"
