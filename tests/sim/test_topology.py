@@ -37,3 +37,8 @@ def test_without_a_topology_there_is_no_spread(tmp_path):
 def test_half_a_slice_is_refused(tmp_path):
     with pytest.raises(InputError, match="give both, or neither"):
         sim.simulate(NODES, workload(tmp_path, "four,1,4,0,10,,,2,"))
+
+
+def test_a_misspelt_level_is_refused(tmp_path):
+    with pytest.raises(InputError, match="no node has that attribute; did you mean 'rack'"):
+        sim.simulate(NODES, workload(tmp_path, "four,1,4,0,10,,Rack,,"))

@@ -6,7 +6,8 @@ from random import Random
 from msgspec.structs import replace
 
 from moorage.config.model import Config, PartitionConfig
-from moorage.errors import InputError
+from moorage.config.names import NODE_LEVELS
+from moorage.errors import InputError, suggestion
 from moorage.framework.plugin import Plugin
 from moorage.scheduler import Scheduler
 from moorage.sim.metrics.counters import RunCounters
@@ -60,7 +61,8 @@ def new_loop(
 ) -> JobLoop:
     """A run that is not timed gets a loop with nothing to replay."""
     groups = group_jobs(job for job in inputs.rows if job.arrival is not None) if timed else ()
-    context.counters.spread = SpreadLog(config.topology or levels_named(inputs.rows))
+    _check_levels(named := levels_named(inputs.rows), inputs.machines)
+    context.counters.spread = SpreadLog(config.topology or named)
     may_idle = context.meter.gpu_capacity and not is_exclusive(plugins)
     return JobLoop(
         context,
@@ -72,6 +74,15 @@ def new_loop(
         # A plan would see each placeholder as a job of its own.
         atomic_gangs=config.dialect != "yunikorn" or any(hasattr(each, "plan") for each in plugins),
     )
+
+
+def _check_levels(named: Sequence[str], machines: Sequence[Machine]) -> None:
+    """A misspelt level would leave a preference without effect, and nothing would say so."""
+    known = {*NODE_LEVELS, *(name for each in machines for name in each.attributes or ())} if named else ()
+    for level in named:
+        if level not in known:
+            hint = suggestion(level, sorted(known)) or f"; describe nodes as in '16 x gpu=8 per.{level:.60}=4'"
+            raise InputError(f"a job names the level {level!r:.60}, and no node has that attribute{hint}")
 
 
 def longest_delay(partition: PartitionConfig) -> float:
