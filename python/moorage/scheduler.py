@@ -51,6 +51,7 @@ class AskOptions(WorkOptions, total=False):
     job: str | None
     allow_preempt_self: bool | None
     allow_reclaim: bool
+    sole_member: bool
     allow_preempt_other: bool
     member_priority: int | None
     grace: float | None

@@ -5,7 +5,7 @@ import copy
 import pytest
 
 from tests.kube import build_claims as make
-from tests.kube.batch.batch import group
+from tests.kube.batch.batch import conf, group
 from tests.kube.build import ZONE, cluster_of, decide, node, pod
 
 IN_GANG = {"annotations": {"scheduling.k8s.io/group-name": "job"}}
@@ -46,6 +46,17 @@ def test_a_gang_evicts_where_each_member_gets_its_claim(kind, full_scan):
     cluster.delete(pod("low-n0"))
     cluster.delete(pod("low-n1"))
     assert sorted(decide(cluster).values()) == ["n0", "n1"]
+
+
+@KINDS
+def test_under_volcanos_plugins_a_gang_evicts_pods_without_a_group_for_its_claims(kind):
+    urgent = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": "urgent"}, "value": 9}
+    low = [pod(f"low-{name}", 4, on=name, schedulerName="volcano") for name in ("n0", "n1")]
+    job = group("job", minMember=2, priorityClassName="urgent"), *gang(kind, 2, schedulerName="volcano")[1:]
+    objects = urgent, node("n0"), node("n1"), *low, *one_on(kind, "n0", "n1"), *job
+    cluster = cluster_of(*objects, config=conf("enqueue, allocate, preempt"))
+    cluster.scheduler.advance(60)
+    assert decide(cluster) == {"low-n0": None, "low-n1": None}
 
 
 @KINDS

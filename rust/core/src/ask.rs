@@ -90,6 +90,8 @@ pub struct AskOptions {
     pub is_protected: bool,
     /// Without `allow_preempt_self`, it may still be evicted to give back room that its leaf borrows.
     pub allow_reclaim: bool,
+    /// The ask is the only member of a gang of one, which is submitted as no gang because that is cheaper.
+    pub sole_member: bool,
     pub allow_preempt_other: bool,
     pub originator: bool,
     /// Set by the engine while it is queued as a spare member, in a leaf that orders asks across applications.

@@ -28,6 +28,8 @@ class Membership(Struct, frozen=True, gc=False):
     preemptable: bool
     rank: int | None = None
     subgroup: str | None = None
+    is_sole_member: bool = False
+    """Whether the pod is all of a gang that is submitted as none."""
 
 
 class _Group:
@@ -146,7 +148,8 @@ class Memberships:
         app = self._groups[info.app.id].app
         assert app is not None
         if (topology := _topology(app)) is None:
-            return Membership(app, info.role if app.gang else None, info.preemptable)
+            is_sole_member = app.gang is None and self._groups[info.app.id].gang is not None
+            return Membership(app, info.role if app.gang else None, info.preemptable, is_sole_member=is_sole_member)
         own = _topology(info.app)
         subgroup = info.subgroup or (NO_SLICE if topology.slices and not (own and own.slices) else None)
         return Membership(app, info.role, info.preemptable, info.rank, subgroup)

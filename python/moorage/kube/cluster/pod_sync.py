@@ -240,6 +240,8 @@ class PodSync:
             options["job"] = self._jobs.name_for(pod, membership.app)
         if request.member_priority is not None:
             options["member_priority"] = request.member_priority
+        if request.membership and request.membership.is_sole_member:
+            options["sole_member"] = True
         if request.allow_reclaim:
             options["allow_reclaim"] = True
         if request.required_node:

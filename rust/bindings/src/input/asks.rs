@@ -23,10 +23,10 @@ const READS_PER_SIGNAL_CHECK: usize = 1 << 14;
 
 /// The fields that an ask has besides `WORK_FIELDS`.
 #[rustfmt::skip]
-const ASK_FIELDS: [&str; 20] = [
+const ASK_FIELDS: [&str; 21] = [
     "key", "app", "resources", "profile", "task_group", "placeholder", "allow_preempt_self", "allow_preempt_other",
     "originator", "required_node", "node", "role", "nominated_node", "terminating", "job", "member_priority",
-    "allow_reclaim", "grace",
+    "allow_reclaim", "sole_member", "grace",
     "rank", "subgroup",
 ];
 
@@ -115,6 +115,7 @@ impl<'py> AskFields<'py> {
             "member_priority" => {
                 self.options.member_priority = given.map(|it| expect(it, name, "an integer of 32 bits")).transpose()?
             }
+            "sole_member" => self.options.sole_member = flag(value, name)?,
             "allow_reclaim" => self.options.allow_reclaim = flag(value, name)?,
             "grace" => self.constrain(|it| &mut it.grace, given.map_or(Ok(Time::ZERO), |it| span(it, name))?),
             "created" => self.created = given.map(|value| instant(value, name)).transpose()?,

@@ -93,10 +93,18 @@ impl Candidates<'_> {
             Some(_) => self.rules.is_above_in_any(state, victim, losses),
             None => self.rules.is_borrowed(state, victim, lacking, losses),
         };
+        // Work in no group has no minimum to keep, so it gives way on the plain grounds: its priority or its leaf's share.
+        let yields_ungrouped = || {
+            let is_ungrouped = state.app_of(victim).gang.is_none() && !state.asks[victim].options.sole_member;
+            let is_reclaimed = self.rules.is_reclaimed(state, victim);
+            is_ungrouped && if is_reclaimed { is_above_share() } else { self.rules.outranks(state, victim) }
+        };
         (!tier.lower_priority || self.rules.outranks(state, victim))
-            && (!tier.spare_member || (gang.is_none() && self.gang_of(state, victim).is_some()))
+            && (!tier.spare_member || (gang.is_none() && self.gang_of(state, victim).is_some()) || yields_ungrouped())
             && (!tier.above_share || is_above_share())
-            && (!tier.larger_share || (gang.is_none() && self.keeps_larger_share(state, victim, losses)))
+            && (!tier.larger_share
+                || (gang.is_none() && self.keeps_larger_share(state, victim, losses))
+                || yields_ungrouped())
     }
 
     /// Whether the victim's application would still have as large a dominant share as the preemptor's then has.
