@@ -15,9 +15,18 @@ pub(super) const MOST_SIZES_COMPARED: usize = 4;
 impl Group {
     /// A member with the most common signature, and how many like it any layout must place, if that is above zero.
     pub fn commonest(&self, state: &State) -> Option<(&Member, i64)> {
+        self.commonest_by(state, |member| member.signature.serial())
+    }
+
+    /// The same by size alone. A full scan signs nothing, so only this may have a part in a decision.
+    pub fn commonest_size(&self, state: &State) -> Option<(&Member, i64)> {
+        self.commonest_by(state, |member| member.signature.demand.serial())
+    }
+
+    fn commonest_by(&self, state: &State, kind: impl Fn(&Member) -> u64) -> Option<(&Member, i64)> {
         let mut counts = FxHashMap::<u64, (i64, usize)>::default();
         let free_to_go = self.members.iter().enumerate().filter(|(_, member)| !state.is_pinned(member.ask));
-        free_to_go.for_each(|(index, member)| counts.entry(member.signature.serial()).or_insert((0, index)).0 += 1);
+        free_to_go.for_each(|(index, member)| counts.entry(kind(member)).or_insert((0, index)).0 += 1);
         let (count, index) = counts.into_values().max()?;
         let needed = self.needed.total - (self.members.len() as i64 - count);
         (needed > 0).then_some((&self.members[index], needed))

@@ -29,7 +29,7 @@ impl Engine {
         let mut blockers: Vec<_> = reclaims.then(|| self.share_blocker(&group)).flatten().into_iter().collect();
 
         let rules = self.rules_for(&group);
-        let Some((member, needed)) = group.commonest(&self.state).filter(|_| rules.may_have_victims(&self.state))
+        let Some((member, needed)) = group.commonest_size(&self.state).filter(|_| rules.may_have_victims(&self.state))
         else {
             return Ok(blockers);
         };

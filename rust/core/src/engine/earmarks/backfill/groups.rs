@@ -107,7 +107,7 @@ impl Engine {
         let lead = group.members.first()?.ask;
         let durations = group.asks().map(|ask| self.state.asks[ask].options.duration);
         let duration = durations.collect::<Option<Vec<_>>>()?.into_iter().max()?;
-        let (like, count) = group.commonest(&self.state).map_or((lead, 0), |(member, count)| (member.ask, count));
+        let (like, count) = group.commonest_size(&self.state).map_or((lead, 0), |(member, count)| (member.ask, count));
         let (size, leaf) = (self.size_class(like), self.state.leaf_of(lead));
         let only_beside = (!self.needs_layout(lead)).then_some(leaf);
         let (key, entry) = (

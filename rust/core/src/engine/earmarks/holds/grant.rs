@@ -168,7 +168,7 @@ impl Engine {
         if heads.peek().is_none() || !self.awaits_gang(lead.ask) {
             return Ok(heads.peek().is_some());
         }
-        let member = group.commonest(state).map_or(lead, |(member, _)| member);
+        let member = group.commonest_size(state).map_or(lead, |(member, _)| member);
         let attempt = Attempt::new(state, host, member.ask, member.signature.clone())?;
         for head in heads.filter(|&head| !self.outranks_hold(lead.ask, head)) {
             for node in holds.by_owner[&head].nodes() {
@@ -207,7 +207,7 @@ impl Engine {
 fn needs_more_nodes_than(state: &State, group: &Group, nodes: usize) -> bool {
     nodes == 0
         || group.members.len() > 1
-            && group.commonest(state).is_some_and(|(member, count)| {
+            && group.commonest_size(state).is_some_and(|(member, count)| {
                 let on_a_node = member.signature.demand.times_within(|resource| state.nodes.capacity().peak(resource));
                 on_a_node.saturating_mul(nodes as i64) < count
             })

@@ -83,7 +83,7 @@ impl HoldSearch<'_> {
     fn times_to_try(&self, state: &State, from: Time) -> Vec<Time> {
         let displaced = self.limits.displaceable.iter().flat_map(|node| state.work_on(node, LedgerState::Held));
         let ends = ends_with_holds_lifted(state, self.group.lead(), displaced);
-        let first = match self.group.commonest(state) {
+        let first = match self.group.commonest_size(state) {
             Some((member, count)) => first_with_room(state, member.ask, count, &ends),
             None => Some(state.now),
         };
@@ -258,7 +258,9 @@ impl Engine {
 
     /// Whether the nodes add up to enough room at another time than `horizon`. Counting costs far less than a layout.
     fn might_start_sooner(&self, group: &Group, horizon: Time) -> bool {
-        let Some((member, count)) = group.commonest(&self.state).filter(|_| horizon < Time::LIMIT) else { return true };
+        let Some((member, count)) = group.commonest_size(&self.state).filter(|_| horizon < Time::LIMIT) else {
+            return true;
+        };
         let ends = ends_with_holds_lifted(&self.state, member.ask, self.held_asks());
         first_with_room(&self.state, member.ask, count, &ends).is_none_or(|first| first != horizon)
     }
