@@ -78,7 +78,6 @@ impl Kernel {
         Ok(Self(Recipe::Allocated { weights, strategy }))
     }
 
-    /// A kernel is immutable, so a deep copy is the same object.
     #[staticmethod]
     fn balanced(resources: Vec<String>, improvement: bool) -> Self {
         Self(Recipe::Balanced { weights: resources.into_iter().map(|name| (name, 1)).collect(), improvement })

@@ -28,7 +28,7 @@ impl Signature {
     pub fn is_signed(&self, state: &State) -> bool {
         let filters = |plugin: PluginId| {
             let hooks = state.pipeline.plugin(plugin).hooks;
-            hooks.pre_filter || hooks.filter || hooks.filter_domain
+            hooks.filters()
         };
         let mut plugins = state.pipeline.profile(self.profile).plugins.iter().zip(&self.per_plugin);
         plugins.all(|(&plugin, &signed)| signed != PluginSignature::Unsigned || !filters(plugin))

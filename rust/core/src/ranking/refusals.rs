@@ -52,7 +52,7 @@ impl Ranker {
         // With no hook to spare, the attempt costs less than this scan, since it patches a ranking.
         let has_hooks = |&plugin: &PluginId| {
             let hooks = state.pipeline.plugin(plugin).hooks;
-            hooks.pre_filter || hooks.filter || hooks.filter_domain || hooks.pre_score
+            hooks.filters() || hooks.pre_score
         };
         let spares_hooks = state.pipeline.profile(signature.profile).plugins.iter().any(has_hooks);
         if self.full_scan || !spares_hooks || signature.is_unpredictable(state) {
