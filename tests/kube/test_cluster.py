@@ -288,3 +288,11 @@ def test_pods_that_differ_only_in_their_requests_share_a_pod_info():
     small, large, other = (scheduler.find(f"default/{name}").data.info for name in ("small", "large", "other"))
     assert small is large is scheduler.find("default/small").data.shape
     assert small is not other
+
+
+def test_the_echo_of_a_nomination_does_not_give_the_room_to_an_equal_pod():
+    cluster = cluster_of(node("n1"), pod("victim", 3, on="n1"), pod("large", 4, priority=9))
+    assert decide(cluster) == {"victim": None}
+    cluster.apply(pod("small", priority=9))
+    cluster.apply(pod("large", 4, priority=9, status={"nominatedNodeName": "n1"}))
+    assert decide(cluster) == {}

@@ -36,6 +36,7 @@ def test_an_interrupt_in_unreserve_leaves_no_booking_behind():
 
 REPLIES = {
     **dict.fromkeys(("sign", "sign_node", "score", "domain", "order_ask", "order_app", "order_victim"), lambda *_: 0),
+    "score_layout": lambda asks, nodes: 0,
     "score_batch": lambda ask, nodes: [0] * len(nodes),
     "score_domains": lambda ask, domains: dict.fromkeys(domains, 0),
 }
@@ -70,8 +71,13 @@ def run_every_hook(hook, action):
 
     policies = plugin(**{name: member(name) for name in (hook, *NEEDS.get(hook, ()))})
     scheduler = cluster(policies, nodes=0, config={"preemption": "priority"})
-    scheduler.add_nodes({"id": name, "capacity": {"cpu": 4}, "devices": 4} for name in ("n1", "n2"))
-    scheduler.add_app("pair", "root.default", gang=2)
+    for name in ("n1", "n2"):
+        scheduler.add_node(name, {"cpu": 4}, {"rack": name}, devices=4)
+    # Only a gang with a choice of domains has its layouts scored.
+    has_choice = hook == "score_layout"
+    for name in ("n3", "n4") if has_choice else ():
+        scheduler.add_node(name, {"cpu": 4}, {"rack": name}, devices=4)
+    scheduler.add_app("pair", "root.default", gang={"min_members": 2, "topology": "rack"} if has_choice else 2)
     steps = [
         partial(scheduler.ask_many, ["low", "lower"], app=APP, resources={"cpu": 2}, node="n1"),
         partial(scheduler.ask_many, ["one", "two"], app="pair", resources={"cpu": 2}, gpu=1, priority=2),
@@ -149,7 +155,8 @@ def contents(view):
     if isinstance(view, Columns):
         return view.free["cpu"].tolist(), contents(view.nodes)
     if isinstance(view, Ask | Node | App | Device):
-        return {name: contents(getattr(view, name)) for name in dir(view) if name[0] != "_" and name != "fits"}
+        fields = {name: getattr(view, name) for name in dir(view) if name[0] != "_"}
+        return {name: contents(value) for name, value in fields.items() if not callable(value)}
     return [contents(each) for each in view] if isinstance(view, list | tuple) else repr(view)
 
 

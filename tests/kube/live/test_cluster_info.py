@@ -15,4 +15,5 @@ def test_what_kubectl_dumps_is_read(kubectl, plane, admin, form, tmp_path):
         command = [kubectl, *access, "cluster-info", "dump", "-A", "-o", form]
         subprocess.run(command, stdout=file, check=True, env=ENVIRONMENT)
     found = kube.explain(path, "default/new")
-    assert (found.node, found.notes) == ("n1", [f"Passed over 1 container log in {path}."])
+    # A further note is about the chart's Deployment, whose pods no controller has made.
+    assert (found.node, found.notes[0]) == ("n1", f"Passed over 1 container log in {path}.")

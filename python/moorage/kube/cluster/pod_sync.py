@@ -53,7 +53,7 @@ class PodRequest(Struct, gc=False):
         as_victim = self.priority, self.member_priority, self.allow_reclaim
         return pod.demand, seen_by_others, self.membership, as_victim, self.gpus, pod.spec.active_deadline_seconds
 
-    def pending_fields(self) -> object:
+    def pending_fields(self, with_nomination: bool = True) -> object:
         """The fields whose change makes a pending pod be resubmitted."""
         status = self.pod.status
         derived = (
@@ -67,7 +67,8 @@ class PodRequest(Struct, gc=False):
             self.budgets,
             self.gpus,
         )
-        return derived, self.pod.metadata, self.pod.spec, status.nominated_node_name, status.resource_claim_statuses
+        nomination = status.nominated_node_name if with_nomination else None
+        return derived, self.pod.metadata, self.pod.spec, nomination, status.resource_claim_statuses
 
 
 class PodSync:
@@ -117,7 +118,10 @@ class PodSync:
         old = self._by_key[key]
         ask = self._scheduler.find(key)
         if ask.state in ("pending", "pipelined"):
-            return None if old.pending_fields() == new.pending_fields() else self._replace(new, node)
+            # Resubmitting a preemptor for the echo of its own nomination would offer its room to its equals.
+            is_echo = ask.state == "pipelined" and not node and new.pod.status.nominated_node_name == ask.node
+            is_same = old.pending_fields(not is_echo) == new.pending_fields(not is_echo)
+            return None if is_same else self._replace(new, node)
         if node not in (None, ask.node):
             return self._replace(new, node)
         is_victim = ask.state == "releasing" and not old.pod.terminating

@@ -83,10 +83,6 @@ impl Backlog {
         self.pool_ids.contains_key(&(leaf, key.clone()))
     }
 
-    pub fn is_parked(&self, ask: AskId) -> bool {
-        self.class(ask).and_then(|class| self.pool_of(class)).is_some_and(|it| !self.pools[it].subscriptions.is_empty())
-    }
-
     /// Whether any pool is parked.
     pub fn has_parked(&self) -> bool {
         !self.subscribers.is_empty()

@@ -149,7 +149,8 @@ impl Engine {
             blockers.extend(engine.excess_blockers(ask));
             engine.node_blockers(host, &attempt).map(|nodes| blockers.extend(nodes))
         })?;
-        if blockers.is_empty() && self.queue.is_parked(ask) {
+        // A `reserve` hook cannot be asked without reserving, so its last refusal stands until the next attempt.
+        if blockers.is_empty() && self.queue.was_parked(ask) {
             let refused = |(reason, _): &(Name, u64)| {
                 let blocker = Blocker::new(Cause::Refused, None, format!("a node was refused: {reason}"));
                 Blocker { detail: Some(reason.clone()), ..blocker }

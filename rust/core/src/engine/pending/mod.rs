@@ -84,10 +84,6 @@ impl PendingQueue {
         self.unsigned.len()
     }
 
-    pub fn is_parked(&self, ask: AskId) -> bool {
-        self.backlogs.iter().any(|backlog| backlog.is_parked(ask))
-    }
-
     fn has_pool(&self, leaf: QueueId, key: &BlockKey) -> bool {
         self.backlogs[Pass::Normal as usize].has_pool(leaf, key)
     }
