@@ -83,7 +83,8 @@ impl Engine {
     pub(super) fn list_group(&mut self, ask: AskId, waits: bool) {
         let (app, alone) = (self.state.asks[ask].owner(), EarmarkOwner::Ask(ask));
         let (is_member, has_duration) = (self.is_member(ask), self.state.asks[ask].options.duration.is_some());
-        let is_candidate = waits && (self.earmark_of(ask).is_some() || self.state.is_capped(app));
+        // Thousands of lone asks may have holds, and each would be compared with all the others after every change.
+        let is_candidate = waits && self.earmark_of(ask).is_none() && self.state.is_capped(app);
         let is_candidate = has_duration && is_candidate && !self.awaits_gang(ask);
         let candidates = &mut self.earmarks.backfill.groups;
         if is_member && candidates.changed.insert(EarmarkOwner::Gang(app)) {

@@ -1,7 +1,7 @@
 //! Backfill: a job that will end before held room is needed may use that room meanwhile, shortest first.
 //!
 //! `lone` finds a held node for a plain ask, at a cost that follows the nodes that have changed. `groups` lays out the
-//! jobs that this cannot serve: gangs, jobs with a hold of their own, and asks whose quota is held.
+//! jobs that this cannot serve: gangs, and asks whose quota is held.
 
 mod groups;
 mod lone;
