@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use crate::devices::{self, WHOLE};
+use crate::devices;
 use crate::nodes::Ledger;
 use crate::prelude::*;
 use crate::state::Quota;
@@ -86,7 +86,7 @@ fn all_fit(state: &State, ledger: &Ledger, asks: &[AskId]) -> bool {
 pub fn when_quotas_allow(state: &State, app: AppId, total: &Totals) -> Time {
     let when_allows = |quota| {
         let mut lacking = state.lacking(quota, total);
-        if lacking.iter().next().is_none() {
+        if lacking.is_zero() {
             return state.now;
         }
         let mut ends: Vec<_> =
@@ -107,7 +107,7 @@ fn charged_to(state: &State, quota: Quota) -> impl Iterator<Item = AskId> + '_ {
         Quota::Account(account) => state.accounts[account].queue,
     };
     let apps = state.queues.subtree(top).into_iter().flat_map(|queue| state.queues[queue].allocated_apps.values());
-    let asks = apps.filter(move |&&app| state.quotas(app).any(|it| it == quota)).flat_map(|&app| &state.apps[app].asks);
+    let asks = apps.filter(move |&&app| state.is_charged_to(app, quota)).flat_map(|&app| &state.apps[app].asks);
     asks.copied().filter(|&ask| state.asks[ask].is_allocated())
 }
 
@@ -126,7 +126,7 @@ pub fn first_with_room(state: &State, like: AskId, count: i64, ends: &Ends) -> O
     for node in open.iter() {
         let (ledger, room) = (&state.nodes[node].ledger, &mut rooms[node.index() * needs.len()..][..needs.len()]);
         for (room, &(resource, _)) in room.iter_mut().zip(&needs) {
-            *room = unused(ledger, resource);
+            *room = ledger.unused(resource);
             if ledger.earmarks > 0 {
                 *room -= ledger.pipelined.get(resource) + ledger.held.get(resource);
             }
@@ -147,12 +147,4 @@ pub fn first_with_room(state: &State, like: AskId, count: i64, ends: &Ends) -> O
         }
     }
     (total >= count).then_some(time)
-}
-
-/// What no work uses. Unlike `Ledger::free`, this includes the shares of devices that are earmarked.
-pub fn unused(ledger: &Ledger, resource: ResourceId) -> i128 {
-    if resource != ResourceId::DEVICE {
-        return ledger.free(resource);
-    }
-    ledger.devices.iter().map(|device| i128::from((WHOLE - device.used.share).max(0))).sum()
 }

@@ -37,6 +37,19 @@ impl Ledger {
         self.devices.iter().map(Device::free_share).sum()
     }
 
+    /// What no work uses. Unlike `free`, this includes the shares of devices that are earmarked.
+    pub fn unused(&self, resource: ResourceId) -> i128 {
+        if resource != ResourceId::DEVICE {
+            return self.free(resource);
+        }
+        self.devices.iter().map(|device| i128::from((WHOLE - device.used.share).max(0))).sum()
+    }
+
+    /// At most how many asks of this size the node would take if nothing on it was earmarked.
+    pub fn places_without_earmarks(&self, demand: &Demand) -> i64 {
+        demand.times_within(|resource| i64::try_from(self.unused(resource).max(0)).unwrap_or(i64::MAX))
+    }
+
     /// What a new ask may take: what is free, less what earmarks need beyond the room being released.
     #[inline]
     pub fn room(&self, resource: ResourceId) -> i64 {

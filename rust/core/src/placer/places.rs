@@ -3,7 +3,6 @@
 use rustc_hash::FxHashMap;
 
 use super::{Group, Member};
-use crate::devices::WHOLE;
 use crate::nodes::NodeSet;
 use crate::prelude::*;
 use crate::ranking::Signature;
@@ -59,11 +58,7 @@ impl Group {
         let mut others = nodes.scan(*partition, demand);
         own.iter().for_each(|&node| others.set(node, false));
         let on_others = others.iter().map(|node| demand.times_within(|resource| nodes.room().get(resource, node)));
-        let on_own = own.iter().map(|&node| &nodes[node].ledger).map(|ledger| {
-            // `Ledger::free` would leave out the shares of devices that are earmarked.
-            let shares = || ledger.devices.iter().map(|device| (WHOLE - device.used.share).max(0)).sum();
-            demand.times_within(|it| if it == ResourceId::DEVICE { shares() } else { ledger.free(it).max(0) as i64 })
-        });
+        let on_own = own.iter().map(|&node| nodes[node].ledger.places_without_earmarks(demand));
         !add_up_to(on_others.chain(on_own), needed)
     }
 }

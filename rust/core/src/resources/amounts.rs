@@ -103,6 +103,10 @@ impl Totals {
         totals.filter(|&(_, &total)| total != 0).map(|(index, &total)| (ResourceId(index as u16), total))
     }
 
+    pub fn is_zero(&self) -> bool {
+        self.iter().next().is_none()
+    }
+
     /// The largest fraction that this is of any resource of `whole`.
     pub fn dominant_share(&self, whole: &Self) -> f64 {
         whole.iter().map(|(resource, total)| self.get(resource) as f64 / total as f64).fold(0.0, f64::max)

@@ -38,7 +38,7 @@ impl State {
     /// The gangs for which a quota keeps some of a resource, each with the amount.
     pub fn keeping_for_late(&self, quota: Quota, resource: ResourceId) -> impl Iterator<Item = (AppId, i128)> {
         let kept = self.kept_for_late.iter().map(move |(&app, kept)| (app, i128::from(kept.or_zero(resource))));
-        kept.filter(move |&(app, amount)| amount > 0 && self.quotas(app).any(|it| it == quota))
+        kept.filter(move |&(app, amount)| amount > 0 && self.is_charged_to(app, quota))
     }
 
     /// Whether the ask's gang is whole, and other members' earmarks make up the rest of its `min_resources`.

@@ -84,9 +84,13 @@ impl State {
         self.quotas(app).any(|quota| self.has_maximum(quota))
     }
 
+    pub fn is_charged_to(&self, app: AppId, quota: Quota) -> bool {
+        self.quotas(app).any(|it| it == quota)
+    }
+
     /// Whether two applications are charged to one quota that has a maximum.
     pub fn share_a_cap(&self, app: AppId, other: AppId) -> bool {
-        self.quotas(app).any(|quota| self.has_maximum(quota) && self.quotas(other).any(|it| it == quota))
+        self.quotas(app).any(|quota| self.has_maximum(quota) && self.is_charged_to(other, quota))
     }
 
     fn has_maximum(&self, quota: Quota) -> bool {

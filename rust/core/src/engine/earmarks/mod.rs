@@ -76,6 +76,10 @@ impl Earmarks {
         &self.by_owner[&owner].asks
     }
 
+    fn lead_of(&self, owner: EarmarkOwner) -> AskId {
+        self.asks_of(owner)[0]
+    }
+
     /// Whether the owner's holds keep proving useless in this cycle. The first may only have been out of date.
     fn was_abandoned(&self, owner: EarmarkOwner) -> bool {
         self.abandoned.get(&owner).is_some_and(|&times| times > 1)

@@ -41,7 +41,7 @@ impl Engine {
 
     /// The words that name a hold which counts against this quota, if there is one.
     pub(super) fn hold_in(&self, quota: Quota) -> String {
-        let is_charged = |&ask: &AskId| self.state.quotas(self.state.asks[ask].owner()).any(|it| it == quota);
+        let is_charged = |&ask: &AskId| self.state.is_charged_to(self.state.asks[ask].owner(), quota);
         let held = self.held_asks().find(is_charged);
         held.map(|ask| format!(", counting what is held for {}", self.holder(ask))).unwrap_or_default()
     }

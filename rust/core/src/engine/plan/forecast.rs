@@ -92,7 +92,7 @@ impl Engine {
                     continue;
                 };
                 trial.remove(ask);
-                full.take_if(|full| !trial.apps[app].has_allocations() && trial.quotas(app).any(|it| it == *full));
+                full.take_if(|full| !trial.apps[app].has_allocations() && trial.is_charged_to(app, *full));
             }
             let mut placer = Placer::for_query(&mut self.ranker, host);
             if full.is_none() && lay_out(&mut placer, &mut trial, group, &Target::Anywhere)?.is_some() {

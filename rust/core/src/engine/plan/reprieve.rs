@@ -81,8 +81,7 @@ impl Engine {
     /// Whether earmarks or moved jobs count on the quota of this evicted member.
     fn has_lost_quota(&mut self, ask: AskId) -> bool {
         let root = self.state.partitions[self.state.partition_of(ask)].root;
-        let is_unclaimed =
-            self.state.queues[root].earmarked.iter().next().is_none() && self.state.kept_quota.is_empty();
+        let is_unclaimed = self.state.queues[root].earmarked.is_zero() && self.state.kept_quota.is_empty();
         if is_unclaimed || !self.overdraws_a_quota(ask) {
             return false;
         }

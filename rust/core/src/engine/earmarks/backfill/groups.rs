@@ -8,7 +8,6 @@ use rustc_hash::FxHashMap;
 use super::Entry;
 use crate::ask::SharedDemand;
 use crate::engine::{EarmarkOwner, Engine, Pass};
-use crate::forecast::unused;
 use crate::placer::{FreeRoom, Placer};
 use crate::prelude::*;
 use crate::ranking::RetryOn;
@@ -84,8 +83,8 @@ impl Engine {
         let (app, alone) = (self.state.asks[ask].owner(), EarmarkOwner::Ask(ask));
         let (is_member, has_duration) = (self.is_member(ask), self.state.asks[ask].options.duration.is_some());
         // Thousands of lone asks may have holds, and each would be compared with all the others after every change.
-        let is_candidate = waits && self.earmark_of(ask).is_none() && self.state.is_capped(app);
-        let is_candidate = has_duration && is_candidate && !self.awaits_gang(ask);
+        let is_alone = self.earmark_of(ask).is_none() && !self.awaits_gang(ask);
+        let is_candidate = waits && has_duration && is_alone && self.state.is_capped(app);
         let candidates = &mut self.earmarks.backfill.groups;
         if is_member && candidates.changed.insert(EarmarkOwner::Gang(app)) {
             candidates.remove(EarmarkOwner::Gang(app));
@@ -138,7 +137,7 @@ impl Engine {
         let latest_deadline = holds.iter().map(|(_, hold)| hold.deadline()).fold(state.now, Time::max);
         let mut leaves = BTreeSet::from([None]);
         if classes.last_key_value().is_some_and(|(key, _)| key.only_beside.is_some()) {
-            leaves.extend(holds.iter().map(|(owner, _)| Some(state.leaf_of(self.earmarks.asks_of(owner)[0]))));
+            leaves.extend(holds.iter().map(|(owner, _)| Some(state.leaf_of(self.earmarks.lead_of(owner)))));
         }
         let classes_beside = |only_beside| {
             let first = ClassKey { only_beside, leaf: QueueId::new(0), size: 0, count: 0 };
@@ -167,7 +166,7 @@ impl Engine {
         }
         let next = class.jobs.range((Excluded(entry), Unbounded)).next().copied();
         let app = state.asks[lead].owner();
-        let shares_a_quota = |owner| state.share_a_cap(app, state.asks[self.earmarks.asks_of(owner)[0]].owner());
+        let shares_a_quota = |owner| state.share_a_cap(app, state.asks[self.earmarks.lead_of(owner)].owner());
         let lent = lent().filter(|&&(owner, _, places)| {
             Some(owner) != own && (places > 0 || key.count == 0 || shares_a_quota(owner))
         });
@@ -190,13 +189,11 @@ impl Engine {
     fn places_for(&self, partition: PartitionId, size: &Demand) -> Places {
         let (state, holds) = (&self.state, &self.earmarks.holds);
         let free = state.nodes.scan(partition, size);
-        let unheld = free.iter().filter(|&node| state.nodes[node].ledger.held.iter().next().is_none());
+        let unheld = free.iter().filter(|&node| state.nodes[node].ledger.held.is_zero());
         let unheld =
             unheld.map(|node| size.times_within(|it| state.nodes.room().get(it, node))).fold(0, i64::saturating_add);
-        let on = |node: NodeId| {
-            size.times_within(|it| i64::try_from(unused(&state.nodes[node].ledger, it).max(0)).unwrap_or(i64::MAX))
-        };
-        let here = holds.iter().filter(|&(owner, _)| state.partition_of(self.earmarks.asks_of(owner)[0]) == partition);
+        let on = |node: NodeId| state.nodes[node].ledger.places_without_earmarks(size);
+        let here = holds.iter().filter(|&(owner, _)| state.partition_of(self.earmarks.lead_of(owner)) == partition);
         let held =
             here.map(|(owner, hold)| (owner, hold.deadline(), hold.nodes().map(on).fold(0, i64::saturating_add)));
         Places { unheld, held: held.collect() }

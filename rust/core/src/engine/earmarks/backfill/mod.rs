@@ -63,7 +63,7 @@ impl Engine {
     pub(crate) fn backfill_goes_first(&self) -> bool {
         let Some(head) = self.earmarks.holds.any_head() else { return false };
         let state = &self.state;
-        let leaf = &state.queues[state.leaf_of(self.earmarks.asks_of(head)[0])];
+        let leaf = &state.queues[state.leaf_of(self.earmarks.lead_of(head))];
         let is_by_age = matches!(leaf.settings.app_order, AppOrder::Fifo | AppOrder::ByAsk)
             && !(state.pipeline.orders_asks || state.pipeline.orders_apps)
             && leaf.below.highest() == leaf.below.lowest();

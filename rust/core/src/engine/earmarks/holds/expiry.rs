@@ -2,7 +2,6 @@
 
 use super::HoldKind;
 use crate::engine::{AskRef, ClusterEvent, EarmarkOwner, Engine, Timer};
-use crate::forecast::unused;
 use crate::prelude::*;
 
 /// A hold is overdue this many seconds after its expected start, and each further hold lasts twice as long.
@@ -46,7 +45,7 @@ impl Engine {
     }
 
     fn overdue_at(&self, owner: EarmarkOwner) -> Time {
-        let expired = self.retry_state(self.earmarks.asks_of(owner)[0]).map_or(0, |retry| retry.expired_holds);
+        let expired = self.retry_state(self.earmarks.lead_of(owner)).map_or(0, |retry| retry.expired_holds);
         let start = self.earmarks.holds.by_owner[&owner].start;
         let from = if start > self.state.now + Time::TICK { start } else { self.state.now };
         from + Time::seconds(FIRST_HOLD_LASTS << expired.min(MOST_DOUBLINGS))
@@ -64,11 +63,11 @@ impl Engine {
 
     /// What the hold lacks on its nodes and in its quotas, as a share of the cluster.
     fn lack_of(&self, owner: EarmarkOwner) -> f64 {
-        let (state, lead) = (&self.state, self.earmarks.asks_of(owner)[0]);
+        let (state, lead) = (&self.state, self.earmarks.lead_of(owner));
         let (mut lack, mut held) = (Totals::default(), Totals::default());
         for ledger in self.earmarks.holds.by_owner[&owner].nodes().map(|node| &state.nodes[node].ledger) {
             for (resource, amount) in ledger.held.iter() {
-                lack.add_one(resource, (amount - unused(ledger, resource)).max(0));
+                lack.add_one(resource, (amount - ledger.unused(resource)).max(0));
                 held.add_one(resource, amount);
             }
         }
@@ -100,7 +99,7 @@ impl Engine {
 
     /// Ending a hold helps only if other work is pending, or a new hold might find better nodes.
     fn is_worth_ending(&self, owner: EarmarkOwner) -> bool {
-        let (state, lead, holds) = (&self.state, self.earmarks.asks_of(owner)[0], &self.earmarks.holds);
+        let (state, lead, holds) = (&self.state, self.earmarks.lead_of(owner), &self.earmarks.holds);
         let own = |resource| match owner {
             EarmarkOwner::Ask(ask) => state.asks[ask].charge().or_zero(resource).into(),
             EarmarkOwner::Gang(app) => state.apps[app].pending.total.get(resource),

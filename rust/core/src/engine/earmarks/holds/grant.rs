@@ -59,19 +59,18 @@ impl Engine {
             return Ok(AttemptResult::Blocked(block));
         };
         let (lead, partition) = (group.lead(), self.state.partition_of(group.lead()));
-        match self.lay_out_hold(host, group, &request)? {
+        let failure = match self.lay_out_hold(host, group, &request)? {
             Ok(found) => return Ok(self.make_hold(group, &request, found)),
-            Err(failure) => {
-                block.also_retry_on(lead, failure.retry_on);
-                block.events.extend(failure.met_other_holds.then_some(RequeueEvent::HoldEnded));
-                block.events.push(match group.members.len() {
-                    1 if !failure.met_other_holds => RequeueEvent::Capacity(partition, self.scarcest_for(lead, true)),
-                    _ => RequeueEvent::NodeOpened,
-                });
-                // A head may take the nodes that were refused to an extra hold.
-                block.events.extend((request.kind == HoldKind::Extra).then_some(RequeueEvent::HoldEnded));
-            }
-        }
+            Err(failure) => failure,
+        };
+        block.also_retry_on(lead, failure.retry_on);
+        // An extra hold is always asked for again, since a head may take the nodes that were refused to it.
+        let waits_for_a_hold = failure.met_other_holds || request.kind == HoldKind::Extra;
+        block.events.extend(waits_for_a_hold.then_some(RequeueEvent::HoldEnded));
+        block.events.push(match group.members.len() {
+            1 if !failure.met_other_holds => RequeueEvent::Capacity(partition, self.scarcest_for(lead, true)),
+            _ => RequeueEvent::NodeOpened,
+        });
         Ok(AttemptResult::Blocked(block))
     }
 
@@ -146,9 +145,8 @@ impl Engine {
     /// Two earmarks that a quota cannot serve together would each keep the other from starting.
     fn holds_that_yield_quota(&self, ask: AskId, total: &Totals) -> Option<Vec<EarmarkOwner>> {
         let (state, ask) = (&self.state, &self.state.asks[ask]);
-        let is_contested = |&quota: &Quota| {
-            state.earmarked_in(quota).iter().next().is_some() && state.lacking(quota, total).iter().next().is_some()
-        };
+        let is_contested =
+            |&quota: &Quota| !state.earmarked_in(quota).is_zero() && !state.lacking(quota, total).is_zero();
         let contested: Vec<_> = state.quotas(ask.owner()).filter(is_contested).collect();
         if contested.is_empty() || contested.iter().any(|quota| self.earmarks.holds.by_quota.contains_key(quota)) {
             return contested.is_empty().then(Vec::new);
@@ -183,7 +181,7 @@ impl Engine {
     }
 
     fn outranks_hold(&self, ask: AskId, owner: EarmarkOwner) -> bool {
-        let (state, holder) = (&self.state, self.earmarks.asks_of(owner)[0]);
+        let (state, holder) = (&self.state, self.earmarks.lead_of(owner));
         // Against its highest member, so that two gangs of mixed priorities cannot outrank each other.
         let of_gang = state.app_of(holder).priorities.highest().filter(|_| self.awaits_gang(holder));
         state.leaf_of(ask) == state.leaf_of(holder)
@@ -195,9 +193,7 @@ impl Engine {
         let is_a_gangs_head = kind == HoldKind::Head && self.awaits_gang(ask);
         match self.earmarks.holds.by_owner[&other].kind {
             HoldKind::Extra => kind != HoldKind::Extra,
-            HoldKind::Quota(quota) => {
-                is_a_gangs_head && self.state.quotas(self.state.asks[ask].owner()).all(|it| it != quota)
-            }
+            HoldKind::Quota(quota) => is_a_gangs_head && !self.state.is_charged_to(self.state.asks[ask].owner(), quota),
             HoldKind::Head => is_a_gangs_head && self.outranks_hold(ask, other),
         }
     }

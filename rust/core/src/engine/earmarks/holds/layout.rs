@@ -159,7 +159,7 @@ impl Engine {
         let held = self.earmarks.holds.by_node.get(state.partition_of(lead)).filter(|_| kind != HoldKind::Extra);
         let yielding = held.into_iter().flatten().filter(|&(&node, &other)| {
             let ledger = &state.nodes[node].ledger;
-            Some(other) != own && ledger.pipelined.iter().next().is_none() && self.gives_way(other, kind, lead)
+            Some(other) != own && ledger.pipelined.is_zero() && self.gives_way(other, kind, lead)
         });
         yielding.map(|(&node, _)| node).collect()
     }
@@ -167,7 +167,7 @@ impl Engine {
     pub(super) fn make_hold(&mut self, group: &Group, request: &Request, found: Found) -> AttemptResult {
         let (lead, owner) = (group.lead(), self.owner_to_be(group.lead()));
         for &other in &request.in_the_way {
-            self.drop_earmark(self.earmarks.asks_of(other)[0]);
+            self.drop_earmark(self.earmarks.lead_of(other));
         }
         self.displace_holds(owner, &found.layout);
         self.ranker.stats.holds += usize::from(self.owner(lead).is_none());
@@ -189,7 +189,7 @@ impl Engine {
         for (_, Placement { node, .. }) in layout {
             let other = self.earmarks.holds.owner_of(self.state.nodes[*node].partition, *node);
             if let Some(other) = other.filter(|&other| other != owner) {
-                self.drop_earmark(self.earmarks.asks_of(other)[0]);
+                self.drop_earmark(self.earmarks.lead_of(other));
             }
         }
     }
@@ -232,7 +232,7 @@ impl Engine {
     /// priority waits in the hold's queue, it comes only with `is_last`, once they are over.
     pub(crate) fn move_a_hold(&mut self, host: &mut dyn Host, is_last: bool) -> Answer<bool> {
         let is_outranked = |owner| {
-            let (state, lead) = (&self.state, self.earmarks.asks_of(owner)[0]);
+            let (state, lead) = (&self.state, self.earmarks.lead_of(owner));
             state.queues[state.leaf_of(lead)].below.highest() > Some(state.asks[lead].options.priority)
         };
         let Some((&owner, &gain)) = self.earmarks.holds.stale.iter().find(|&(&it, _)| is_last || !is_outranked(it))
@@ -240,7 +240,7 @@ impl Engine {
             return Ok(false);
         };
         self.earmarks.holds.stale.remove(&owner);
-        let lead = self.earmarks.asks_of(owner)[0];
+        let lead = self.earmarks.lead_of(owner);
         let Some(group) = self.group_of(lead).ok().filter(|group| !group.members.is_empty()) else { return Ok(true) };
         let Hold { kind, horizon, .. } = self.earmarks.holds.by_owner[&owner];
         if gain == Gain::EarlierStart && group.members.len() > 1 && !self.might_start_sooner(&group, horizon) {
