@@ -11,10 +11,12 @@ from typer import Option
 
 from moorage import kube
 from moorage._util.memory import collector_paused
+from moorage.cli.cluster_input import Objects, read_live
 from moorage.cli.options import (
     Arguments,
     ChargeOtherSchedulers,
     Context,
+    Kubeconfig,
     KubeVersion,
     Plugins,
     SchedulerName,
@@ -22,23 +24,12 @@ from moorage.cli.options import (
     config_path,
     with_arguments,
 )
-from moorage.config import ConfigSource
-from moorage.errors import InputError
 from moorage.kube.cluster.dumps import ObjectSource
-from moorage.kube.live import require_extra
 
 
 def explain(
-    objects: Annotated[
-        list[str] | None,
-        Option(
-            "-f",
-            "--filename",
-            metavar="OBJECTS",
-            help="What kubectl get prints as JSON or YAML: a file, a folder, or - for standard input. May be repeated.",
-        ),
-    ] = None,
-    kubeconfig: Annotated[Path | None, Option(metavar="FILE", help="Read the objects from this live cluster.")] = None,
+    objects: Objects = None,
+    kubeconfig: Kubeconfig = None,
     context: Context = None,
     pod: Annotated[
         str | None, Option(metavar="NAMESPACE/NAME", help="One pending pod. Without it, all are summed up by cause.")
@@ -56,21 +47,10 @@ def explain(
 ) -> None:
     """Say why a Kubernetes pod waits, or where it would go."""
     plugins = with_arguments(plugin, arg)
-    sources: list[ObjectSource] = [*(objects or ())]
-    source: ConfigSource | None = config_path(config, skip_unknown_plugins)
-    notes: list[str] = []
-    if kubeconfig is not None:
-        require_extra()
-        from moorage.kube.live.deployed import read_deployed
-        from moorage.kube.live.reading import read_cluster
-
-        if config is None:
-            source, scheduler_name, notes = read_deployed(kubeconfig, context, scheduler_name)
-        sources[:0] = read_cluster(kubeconfig, context)
-    elif context:
-        raise InputError("--context needs --kubeconfig")
-    elif not sources:
-        raise InputError("give the objects with -f, or a live cluster with --kubeconfig")
+    live, source, scheduler_name, notes = read_live(
+        kubeconfig, context, config_path(config, skip_unknown_plugins), scheduler_name, has_files=bool(objects)
+    )
+    sources: list[ObjectSource] = [*live, *(objects or ())]
     result: kube.Explanation | kube.Summary
     # What a plugin prints must not mix with the JSON.
     with redirect_stdout(sys.stderr if as_json else sys.stdout), collector_paused():

@@ -22,6 +22,7 @@ Plugins = Annotated[
 Arguments = Annotated[
     list[str] | None, Option(metavar="NAME=VALUE", help="An argument of a plugin or policy. May be repeated.")
 ]
+Kubeconfig = Annotated[Path | None, Option(metavar="FILE", help="Read the objects from this live cluster.")]
 Context = Annotated[str | None, Option(metavar="NAME", help="A context of --kubeconfig, in place of its current one.")]
 KubeVersion = Annotated[
     str | None, Option(metavar="VERSION", help="The kube-scheduler to agree with, such as 1.34. Default: 1.37.")

@@ -12,10 +12,12 @@ import msgspec
 from typer import Option
 
 from moorage._util.memory import collector_paused
+from moorage.cli.cluster_input import Objects, read_live
 from moorage.cli.options import (
     Arguments,
     ChargeOtherSchedulers,
     Context,
+    Kubeconfig,
     KubeVersion,
     Plugins,
     SchedulerName,
@@ -23,30 +25,20 @@ from moorage.cli.options import (
     config_path,
     with_arguments,
 )
-from moorage.config import ConfigSource
-from moorage.errors import InputError, NotFoundError, suggestion
+from moorage.errors import NotFoundError, suggestion
 from moorage.kube.api.kinds import Namespace
 from moorage.kube.api.objects import KubeObject
 from moorage.kube.cluster.dumps import read_objects
 from moorage.kube.cluster.schedulers import Schedulers
 from moorage.kube.diagnosis.queue_status import status_after_a_cycle
-from moorage.kube.live import require_extra
 
 DUMP_AGE_SECONDS = 60
 """A dump does not say when it was made. By this age, its newest pod is past the default delays of holds and reclaim."""
 
 
 def status(
-    objects: Annotated[
-        list[str] | None,
-        Option(
-            "-f",
-            "--filename",
-            metavar="OBJECTS",
-            help="What kubectl get prints as JSON or YAML: a file, a folder, or - for standard input. May be repeated.",
-        ),
-    ] = None,
-    kubeconfig: Annotated[Path | None, Option(metavar="FILE", help="Read the objects from this live cluster.")] = None,
+    objects: Objects = None,
+    kubeconfig: Kubeconfig = None,
     context: Context = None,
     config: Annotated[
         Path | None, Option(metavar="FILE", help="The scheduler's. With --kubeconfig, the chart's is the default.")
@@ -66,21 +58,9 @@ def status(
 ) -> None:
     """Show each queue's use, and the jobs that wait in it."""
     plugins = with_arguments(plugin, arg)
-    notes: list[str] = []
-    source: ConfigSource | None = config_path(config, skip_unknown_plugins)
-    found: list[KubeObject] = []
-    if kubeconfig is not None:
-        require_extra()
-        from moorage.kube.live.deployed import read_deployed
-        from moorage.kube.live.reading import read_cluster
-
-        if config is None:
-            source, scheduler_name, notes = read_deployed(kubeconfig, context, scheduler_name)
-        found = read_cluster(kubeconfig, context)
-    elif context:
-        raise InputError("--context needs --kubeconfig")
-    elif not objects:
-        raise InputError("give the objects with -f, or a live cluster with --kubeconfig")
+    found, source, scheduler_name, notes = read_live(
+        kubeconfig, context, config_path(config, skip_unknown_plugins), scheduler_name, has_files=bool(objects)
+    )
     # What a plugin prints must not mix with the JSON.
     with redirect_stdout(sys.stderr if as_json else sys.stdout):
         with collector_paused():

@@ -23,7 +23,7 @@ def whatif(
         list[str] | None,
         Option("-f", "--filename", metavar="OBJECTS", help="The cluster, as kubectl get prints it. May be repeated."),
     ] = None,
-    kubeconfig: Annotated[Path | None, Option(metavar="FILE", help="Read the objects from this live cluster.")] = None,
+    kubeconfig: options.Kubeconfig = None,
     context: options.Context = None,
     apply: Annotated[
         list[str] | None, Option(metavar="MANIFEST", help="Would this fit? A file, a folder or -. May be repeated.")
