@@ -16,15 +16,13 @@ from moorage.kube.api.kinds import KubeNode, Pod, PriorityClass
 from moorage.kube.api.objects import NOTHING
 from moorage.kube.api.store import Store
 from moorage.kube.batch.group_pods import GroupIndex, reference_to
-from moorage.kube.batch.pod_groups import QueueRequest, volcano_group
+from moorage.kube.batch.pod_groups import NOT_ON_NODES, QueueRequest, volcano_group
 from moorage.kube.batch.queues import Queues
 
 NOT_ADMITTED = ("", "Pending")
 """The phases in which controllers create no pods for a group."""
 
 _NATIVE = ("cpu", "memory", "pods", "ephemeral-storage")
-# A Job's minResources repeats its amounts under a ResourceQuota's names, and no node lists all of a shared GPU's.
-_NOT_ON_NODES = ("requests.", "limits.", "count/", "volcano.sh/")
 
 
 _Rank = tuple[int, float, str]
@@ -189,7 +187,7 @@ class _Budget:
         self._capacity = capacity
         self._promised = allocated
         """What is in use, and what admitted groups still lack of their minimum."""
-        self._configs = {each.path: each for each in _descendants(queues.config.partitions[0].root)}
+        self._configs = {each.path: each for each in queues.config.partitions[0].root.walk()}
         self._minima: defaultdict[str, Resources] = defaultdict(Resources)
         """By a queue's path. Members beyond a group's minimum do not count, since they can be evicted."""
         self._lineages: dict[str, list[QueueConfig]] = {}
@@ -239,12 +237,6 @@ def _waits(group: VolcanoGroup) -> bool:
     return group.status.phase in NOT_ADMITTED
 
 
-def _descendants(queue: QueueConfig) -> Iterator[QueueConfig]:
-    yield queue
-    for child in queue.children:
-        yield from _descendants(child)
-
-
 def _exceeded(least: Resources, used: Resources, limits: Mapping[str, float]) -> str:
     total = used + least
     return ", ".join(name for name in least if round(total[name] - limits.get(name, math.inf), 3) > 0)
@@ -257,4 +249,4 @@ def _minimum(min_resources: Resources) -> Resources:
 
 
 def _is_on_nodes(name: str) -> bool:
-    return name in _NATIVE or name.startswith("hugepages-") or ("/" in name and not name.startswith(_NOT_ON_NODES))
+    return name in _NATIVE or name.startswith("hugepages-") or ("/" in name and not name.startswith(NOT_ON_NODES))

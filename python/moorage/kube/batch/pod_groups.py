@@ -48,8 +48,8 @@ _CONVENTIONS = frozenset(
         *("queue", "applicationId", "spark-app-selector", *(YUNIKORN + key for key in _YUNIKORN_KEYS)),
     )
 )
-# A ResourceQuota's names, and the shares of GPUs, which pods are not charged for by name.
-_NOT_KEPT = ("requests.", "limits.", "count/", "volcano.sh/")
+NOT_ON_NODES = ("requests.", "limits.", "count/", "volcano.sh/")
+"""A Job's minResources repeats its amounts under a ResourceQuota's names, and no node lists all of a shared GPU's."""
 _RAY_SUBMITTER = "submittergroup"
 # A controller creates the pods of all task groups within this many seconds, unless it waits for some to run.
 _TASK_GROUP_TIMEOUT = 30
@@ -194,7 +194,7 @@ def _with_gang(info: PodGroupInfo, gang: Gang) -> PodGroupInfo:
 def _to_keep(min_resources: Resources) -> Resources:
     """A group's `minResources` without its count of pods, and without the names that no pod is charged for."""
     amounts = (each for each in min_resources.items() if each[1] and each[0] != "pods")
-    return Resources({name: it for name, it in amounts if not name.startswith(_NOT_KEPT)})
+    return Resources({name: it for name, it in amounts if not name.startswith(NOT_ON_NODES)})
 
 
 def _kubernetes(info: PodGroupInfo, namespace: str, name: str, store: Store) -> PodGroupInfo:
