@@ -19,6 +19,7 @@ __all__ = [
     "Engine",
     "Event",
     "Gpu",
+    "IdleGpus",
     "Job",
     "Jobs",
     "Kernel",
@@ -30,7 +31,6 @@ __all__ = [
     "Trial",
     "Verdict",
     "__version__",
-    "idle_gpu_milli",
     "scan_json",
     "sort_decisions",
 ]
@@ -42,7 +42,6 @@ _Nodes: TypeAlias = str | Node | Iterable[str | Node] | Mapping[str, str | Node]
 _JobRow: TypeAlias = tuple[str, str, list[str], Resources, list[str], float, float | None]
 """A job's name, its queue, its asks' keys, their sum, their nodes, and two times."""
 
-def idle_gpu_milli(node: Node, whole_node: bool) -> int: ...
 def scan_json(data: bytes, start: int) -> tuple[int, tuple[str, str] | None] | None: ...
 def sort_decisions(decisions: list[Decision]) -> tuple[dict[str, list[Decision]], list[Decision]]: ...
 
@@ -393,6 +392,13 @@ class Claim:
     def __new__(cls, choice: object, key: str | None, draws: Sequence[tuple[str, str, int]]) -> Self: ...
     def __deepcopy__(self, _memo: object) -> Self: ...
     choice: Final[Any]
+
+@final
+class IdleGpus:
+    """The GPUs that are kept for jobs that wait. With `whole_node`, a reservation keeps all that its node has free."""
+
+    def __new__(cls, *, whole_node: bool) -> Self: ...
+    def gpu_milli(self, engine: Engine) -> int: ...
 
 @final
 class Meter:

@@ -53,7 +53,7 @@ mod _core {
         kube::Program,
         plan::{Cycle, Job, Jobs, Trial},
         resources::Resources,
-        simulation::{Meter, idle_gpu_milli, sort_decisions},
+        simulation::{IdleGpus, Meter, sort_decisions},
         views::{App, Ask, Blocker, Decision, Event, Node, Queue, Verdict},
     };
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 from heapq import heappop, heappush
 from typing import Any
 
-from moorage._core import Decision, Queue
+from moorage._core import Decision, IdleGpus, Queue
 from moorage.errors import NotFoundError
 from moorage.kube.api.index import Index
 from moorage.kube.api.kinds import KubeNode, Pod
@@ -19,7 +19,6 @@ from moorage.kube.cluster.schedulers import Schedulers
 from moorage.kube.controllers.replacements import bound, finished, terminating
 from moorage.kube.recording.history import DELETED, TERMINATING
 from moorage.sim.metrics.decisions import Recorder
-from moorage.sim.metrics.idle_reserved import IdleReservedGpus
 from moorage.sim.metrics.wait_reasons import WaitReasonSampler
 from moorage.sim.pods.work import Run, Work, usage_of
 from moorage.sim.result import JobOutcome
@@ -185,7 +184,7 @@ class PodLoop(EventLoop):
         config = schedulers.ours.queues.config
         self.queues |= {each.path: each for each in self.scheduler.queues() if each.path != "root"}
         may_idle = self._is_measured and config.reservations != "none" and any(map(_has_gpus, self.first_nodes))
-        self._idle = IdleReservedGpus(self.scheduler, whole_node=config.reservations == "node") if may_idle else None
+        self._idle = IdleGpus(whole_node=config.reservations == "node") if may_idle else None
 
     def _submit(self, pod: Pod) -> None:
         self.schedulers.submit(pod)

@@ -4,10 +4,9 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 
-from moorage._core import Decision
+from moorage._core import Decision, IdleGpus
 from moorage.errors import PluginError
 from moorage.scheduler import Scheduler
-from moorage.sim.metrics.idle_reserved import IdleReservedGpus
 from moorage.sim.runners.timers import Timers
 
 MAX_EXPLAINED = 5
@@ -22,7 +21,7 @@ class EventLoop(ABC):
     jobs: Mapping[str, object]
     """What has been submitted and has not ended."""
 
-    def __init__(self, scheduler: Scheduler, timers: Timers, idle: IdleReservedGpus | None, now: float = 0.0) -> None:
+    def __init__(self, scheduler: Scheduler, timers: Timers, idle: IdleGpus | None, now: float = 0.0) -> None:
         self.scheduler, self.timers, self.now = scheduler, timers, now
         self.gpu_time_idle = 0.0
         self._idle, self._idle_milli = idle, 0
@@ -60,7 +59,7 @@ class EventLoop(ABC):
             self._act_on([*error.decisions], self.now)
             raise
         if self._idle is not None:
-            self._idle_milli = self._idle.gpu_milli() if self._waiting() else 0
+            self._idle_milli = self._idle.gpu_milli(self.scheduler._engine) if self._waiting() else 0
 
     @abstractmethod
     def finish(self) -> None:

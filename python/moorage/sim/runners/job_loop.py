@@ -4,8 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from moorage._core import Decision
-from moorage.sim.metrics.idle_reserved import IdleReservedGpus
+from moorage._core import Decision, IdleGpus
 from moorage.sim.metrics.job_log import JobLog
 from moorage.sim.model import Group, Machine, NodeEvent, job_name
 from moorage.sim.readers.members import Members
@@ -41,7 +40,7 @@ class JobLoop(EventLoop):
         timeline: Timeline,
         model: JobModel,
         timers: Timers,
-        idle: IdleReservedGpus | None,
+        idle: IdleGpus | None,
         *,
         atomic_gangs: bool,
         has_tree: bool,

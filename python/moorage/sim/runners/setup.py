@@ -5,6 +5,7 @@ from random import Random
 
 from msgspec.structs import replace
 
+from moorage._core import IdleGpus
 from moorage.config.model import Config, PartitionConfig
 from moorage.config.names import NODE_LEVELS
 from moorage.errors import InputError, suggestion
@@ -12,7 +13,6 @@ from moorage.framework.plugin import Plugin
 from moorage.scheduler import Scheduler
 from moorage.sim.metrics.counters import RunCounters
 from moorage.sim.metrics.decisions import Recorder
-from moorage.sim.metrics.idle_reserved import IdleReservedGpus
 from moorage.sim.metrics.meter import new_meter
 from moorage.sim.metrics.spread import SpreadLog, levels_named
 from moorage.sim.metrics.wait_reasons import WaitReasonSampler
@@ -69,7 +69,7 @@ def new_loop(
         Timeline(groups=groups, members=inputs.members, machines=inputs.machines, node_events=inputs.node_events),
         model,
         Timers(longest_delay(simulated_partition(config))),
-        IdleReservedGpus(context.scheduler, whole_node=config.reservations == "node") if may_idle else None,
+        IdleGpus(whole_node=config.reservations == "node") if may_idle else None,
         has_tree=bool(config.topology),
         # A plan would see each placeholder as a job of its own.
         atomic_gangs=config.dialect != "yunikorn" or any(hasattr(each, "plan") for each in plugins),

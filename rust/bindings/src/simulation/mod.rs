@@ -10,7 +10,7 @@ use moorage_core::output::Outcome;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList};
 
-pub use idle::idle_gpu_milli;
+pub use idle::IdleGpus;
 pub use meter::Meter;
 
 use crate::views::Decision;
