@@ -82,6 +82,16 @@ def test_a_small_victim_does_not_shield_the_large_one_that_would_do():
     assert victims_for(scheduler, FOUR) == ["large"]
 
 
+@pytest.mark.parametrize(("sizes", "guarantee", "size"), [((2, 2, 1), 2, 4), ((3, 4, 1), 4, 7), ((3, 6, 2, 1), 9, 8)])
+def test_a_small_victim_does_not_shield_the_two_that_would_do(sizes, guarantee, size):
+    scheduler = cluster(queue("a", size), queue("b", guarantee), nodes=[sum(sizes)])
+    work = {f"w{number}": cores for number, cores in enumerate(sizes)}
+    run(scheduler, "b", **work)
+    smaller, larger = sorted(work[key] for key in victims_for(scheduler, {"cpu": size}))
+    assert smaller + larger == size
+    assert sum(sizes) - smaller > guarantee
+
+
 def test_the_victims_leaf_must_be_above_in_a_resource_that_the_ask_lacks():
     scheduler = cluster(queue("a", 4), queue("b", {"cpu": 4, "memory": 1}), nodes=[{"cpu": 4, "memory": 8}])
     run(scheduler, "b", work={"resources": {"cpu": 4, "memory": 4}})

@@ -80,6 +80,14 @@ impl Victim<'_> {
     }
 }
 
+/// The result of going through the candidates in one order.
+struct Taken<'a> {
+    victims: Vec<Victim<'a>>,
+    /// The candidates that could not be taken after those before them.
+    passed_over: Vec<AskId>,
+    losses: Losses,
+}
+
 pub(super) type Selection<'a> = (Cost, Vec<Victim<'a>>);
 
 impl Candidates<'_> {
@@ -129,27 +137,21 @@ impl Candidates<'_> {
         let lacking = Some(&lacking[..]).filter(|lacking| self.might_encroach(site.state(), &candidates, lacking));
         let mut candidates = self.in_order(site.state(), candidates, preference, lacking);
         loop {
-            let (taken, passed_over) = self.take_enough(site, &candidates, deciding)?;
+            let mut taken = self.take_enough(site, &candidates, deciding)?;
             if site.fits()? {
-                let needed = reprieve(site, taken)?;
+                let needed = reprieve(site, taken.victims)?;
                 let cost = Cost { tiers: deciding.places, ..self.cost(site.state(), &needed, lacking) };
                 return Ok(Some((cost, needed)));
             }
             let state = site.state();
-            let Some(small) = self.in_the_way(state, &taken, &passed_over) else { return Ok(None) };
+            let Some(small) = self.in_the_way(site, deciding, &mut taken) else { return Ok(None) };
             let kind = |ask: AskId| (state.leaf_of(ask), state.asks[ask].demand.serial());
             candidates.retain(|it| it < small || kind(it.ask) != kind(small.ask));
             site.reset();
         }
     }
 
-    /// Returns the victims, and the candidates that could not be taken after those before them.
-    fn take_enough(
-        &self,
-        site: &mut impl Site,
-        candidates: &[Candidate],
-        deciding: Deciding,
-    ) -> Answer<(Vec<Victim<'_>>, Vec<AskId>)> {
+    fn take_enough(&self, site: &mut impl Site, candidates: &[Candidate], deciding: Deciding) -> Answer<Taken<'_>> {
         let (mut taken, mut passed_over, mut losses) = (Vec::<Victim>::new(), Vec::new(), Losses::default());
         let mut broken = SmallVec::<[AppId; 4]>::new();
         // kube-scheduler asks its filters once every candidate is gone.
@@ -185,7 +187,7 @@ impl Candidates<'_> {
             site.set_present(&asks, false);
             taken.push(Victim { candidate: candidate.clone(), gang, asks });
         }
-        Ok((taken, passed_over))
+        Ok(Taken { victims: taken, passed_over, losses })
     }
 
     /// Add a victim to `losses` if the rules allow it after those. A broken gang takes the place of its `spares`.
@@ -213,13 +215,26 @@ impl Candidates<'_> {
         is_allowed
     }
 
-    /// The last victim taken from a leaf before its work of another size had to be passed over.
+    /// A victim that may have used up its leaf's borrowing, where passed-over work of another size would have been enough.
     ///
-    /// That victim may have used up its leaf's borrowing where a larger one would have been enough.
-    fn in_the_way<'v>(&self, state: &State, taken: &'v [Victim], passed_over: &[AskId]) -> Option<&'v Candidate> {
+    /// It is the smallest without which the leaf could give that work, or else the last.
+    fn in_the_way<'v>(&self, site: &impl Site, deciding: Deciding, taken: &'v mut Taken) -> Option<&'v Candidate> {
+        let (state, Taken { victims, passed_over, losses }) = (site.state(), taken);
         passed_over.iter().filter(|&&ask| self.rules.is_reclaimed(state, ask)).find_map(|&other| {
-            let last = &taken.iter().rfind(|it| state.leaf_of(it.asks[0]) == state.leaf_of(other))?.candidate;
-            (state.asks[last.ask].demand != state.asks[other].demand).then_some(last)
+            let is_unlike = |&&Victim { candidate: Candidate { ask, .. }, .. }: &&Victim| {
+                state.leaf_of(ask) == state.leaf_of(other) && state.asks[ask].demand != state.asks[other].demand
+            };
+            let mut unlike = victims.iter().rev().filter(is_unlike).peekable();
+            let (last, tier, lacking) = (*unlike.peek()?, self.tier_of(state, deciding, other), site.lacking());
+            let shields_it = |victim: &&Victim| {
+                losses.add(state, victim.candidate.ask, victim.gang, -1);
+                let gang = self.broken_gang(state, losses, other);
+                let is_allowed = self.meets(state, tier, other, gang, &lacking, losses)
+                    && self.rules.respects_guarantees(state, tier, other, lost(state, other, gang), &lacking, losses);
+                losses.add(state, victim.candidate.ask, victim.gang, 1);
+                is_allowed
+            };
+            Some(&unlike.filter(shields_it).min_by_key(|it| it.candidate.work).unwrap_or(last).candidate)
         })
     }
 
