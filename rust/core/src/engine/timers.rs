@@ -32,8 +32,9 @@ pub(super) enum Timer {
 #[derive(Clone, Debug, Default)]
 pub(super) struct Timers {
     by_deadline: BTreeMap<(Time, u64), Timer>,
-    /// Asks' timers are cleared on every decision, so they are found without hashing.
+    /// Every decision clears an ask's timer, and every eviction sets a release's, so these are found without hashing.
     of_asks: SecondaryMap<AskId, Option<(Time, u64)>>,
+    of_releases: SecondaryMap<AskId, Option<(Time, u64)>>,
     of_others: FxHashMap<Timer, (Time, u64)>,
     serial: u64,
 }
@@ -45,13 +46,18 @@ impl Timers {
         self.by_deadline.insert((due, self.serial), timer);
         match timer {
             Timer::Ask(ask) => *self.of_asks.entry(ask) = Some((due, self.serial)),
+            Timer::Release(ask) => *self.of_releases.entry(ask) = Some((due, self.serial)),
             _ => drop(self.of_others.insert(timer, (due, self.serial))),
         }
     }
 
     #[inline(always)]
     pub fn clear(&mut self, timer: Timer) {
-        let deadline = if let Timer::Ask(ask) = timer { self.of_asks.take(ask) } else { self.of_others.remove(&timer) };
+        let deadline = match timer {
+            Timer::Ask(ask) => self.of_asks.take(ask),
+            Timer::Release(ask) => self.of_releases.take(ask),
+            _ => self.of_others.remove(&timer),
+        };
         if let Some(deadline) = deadline {
             self.by_deadline.remove(&deadline);
         }
@@ -62,8 +68,11 @@ impl Timers {
     }
 
     pub fn due(&self, timer: Timer) -> Option<Time> {
-        let deadline =
-            if let Timer::Ask(ask) = timer { self.of_asks.get(ask)?.as_ref() } else { self.of_others.get(&timer) };
+        let deadline = match timer {
+            Timer::Ask(ask) => self.of_asks.get(ask)?.as_ref(),
+            Timer::Release(ask) => self.of_releases.get(ask)?.as_ref(),
+            _ => self.of_others.get(&timer),
+        };
         deadline.map(|&(due, _)| due)
     }
 
