@@ -12,6 +12,7 @@ from tests.scheduler.batch.helpers import (
     cluster,
     confirmed,
     decide,
+    evicted,
     held,
     members,
     queue,
@@ -158,3 +159,44 @@ def test_a_member_needs_no_timer_to_preempt_once_recovered_work_completes_its_ga
     run(scheduler, "gang", second=1)
     scheduler.audit()
     assert (started(scheduler), scheduler.next_deadline) == ({}, None)
+
+
+@both_paths
+def test_a_gang_whose_room_was_free_gets_a_hold_once_other_work_takes_it(full_scan):
+    """Only its large member passes its quota, and the filter keeps another off the node."""
+    queues = queue("owner", guaranteed=4), queue("default")
+    scheduler = cluster(*queues, plugins=[SameZone], keep_guarantees=True, full_scan=full_scan)
+    scheduler.add_app("gang", gang=2)
+    scheduler.ask("large", "gang", FOUR)
+    scheduler.ask("refused", "gang", {}, tags={"zone": "elsewhere"})
+    scheduler.ask("old", "gang", {}, created=-100)
+    assert (started(scheduler), held(scheduler)) == ({}, {})
+    scheduler.ask("other", "owner", ONE)
+    assert (started(scheduler), held(scheduler)) == ({"other": "n1"}, {"n1": ["large", "old"]})
+
+
+@both_paths
+def test_a_gang_over_its_limit_displaces_a_head_once_it_lacks_room_too(full_scan):
+    limited = queue("a", limits=[{"users": ["*"], "maxresources": {"cpu": 7}}])
+    scheduler = cluster(limited, nodes=({"cpu": 12, "memory": 8},), hold_after=0, full_scan=full_scan)
+    for user in ("ann", "bob", "eve"):
+        scheduler.add_app(user, "root.a", user)
+    run(scheduler, "bob", own={"resources": {"cpu": 2, "memory": 8}})
+    scheduler.ask("head", "ann", {"cpu": 1, "memory": 8}, priority=-1)
+    assert (started(scheduler), held(scheduler)) == ({}, {"n1": ["head"]})
+    scheduler.add_app("gang", "root.a", "bob", gang=2)
+    scheduler.ask_many(["m0", "m1"], app="gang", resources={"cpu": 3})
+    assert (started(scheduler), held(scheduler)) == ({}, {"n1": ["head"]})
+    scheduler.ask("other", "eve", FOUR)
+    assert (started(scheduler), held(scheduler)) == ({"other": "n1"}, {"n1": ["m0", "m1"]})
+
+
+@both_paths
+def test_an_ask_reclaims_once_a_budget_changes_the_order_of_its_victims(full_scan):
+    queues = queue("a", guaranteed=16), queue("b", guaranteed=13)
+    scheduler = cluster(*queues, nodes=(16,), preemption="reclaim", reservations="none", full_scan=full_scan)
+    run(scheduler, "b", two=2, six=6, budgeted={"resources": FOUR, "budgets": ["pdb"]}, four=4)
+    scheduler.ask("preemptor", "a", {"cpu": 8}, **PREEMPTOR)
+    early = evicted(scheduler)  # The search is greedy, so it may or may not find these victims at once.
+    scheduler.set_budget("pdb", 0)
+    assert early + evicted(scheduler) == ["two", "six"]

@@ -121,9 +121,8 @@ impl Engine {
     pub fn set_disruption_budget(&mut self, name: Name, allowed: Option<i64>) {
         if self.state.disruption_budgets.get(&name) != allowed.as_ref() {
             self.planning.note_change();
-            if self.state.switches.strict_budgets {
-                self.notify(ClusterEvent::VictimBecameEvictable);
-            }
+            // Even a budget that is not strict changes the order of the victims, and a search may fail in one order only.
+            self.notify(ClusterEvent::VictimBecameEvictable);
         }
         match allowed {
             Some(allowed) => self.state.disruption_budgets.insert(name, allowed),
@@ -297,9 +296,7 @@ impl Engine {
     fn quotas_too_tight_for(&self, layout: &Layout) -> Vec<Quota> {
         let (state, mut total) = (&self.state, Totals::default());
         layout.iter().for_each(|&(ask, _)| total.add(state.asks[ask].charge(), 1));
-        let is_short = |quota, (resource, amount)| state.headroom(quota, resource).is_some_and(|left| left < amount);
-        let quotas = state.quotas(state.asks[layout[0].0].owner());
-        quotas.filter(|&quota| total.iter().any(|wanted| is_short(quota, wanted))).collect()
+        state.short_quotas(state.asks[layout[0].0].owner(), &total).collect()
     }
 
     pub(crate) fn ask_post_filters(&mut self, host: &mut dyn Host, group: &Group) -> Answer<Option<PreemptionPlan>> {

@@ -121,10 +121,14 @@ impl State {
         lacking
     }
 
-    /// The first of the application's quotas that has too little headroom for `total`.
-    pub fn short_quota(&self, app: AppId, total: &Totals) -> Option<Quota> {
+    /// The application's quotas that have too little headroom for `total`.
+    pub fn short_quotas(&self, app: AppId, total: &Totals) -> impl Iterator<Item = Quota> {
         let is_short = |quota, (resource, amount)| self.headroom(quota, resource).is_some_and(|left| left < amount);
-        self.quotas(app).find(|&quota| total.iter().any(|it| is_short(quota, it)))
+        self.quotas(app).filter(move |&quota| total.iter().any(|it| is_short(quota, it)))
+    }
+
+    pub fn short_quota(&self, app: AppId, total: &Totals) -> Option<Quota> {
+        self.short_quotas(app, total).next()
     }
 
     /// A part of `total` that is more than one of the application's quotas could ever allow.

@@ -38,7 +38,7 @@ pub(crate) enum ClusterEvent<'a> {
     WorkStarted(i32),
     /// Work that was already running has been reported.
     WorkRecovered,
-    /// Some work has now run for its queue's `preemption.minruntime`, or a strict budget has changed.
+    /// Some work has now run for its queue's `preemption.minruntime`, or a disruption budget has changed.
     VictimBecameEvictable,
     PlaceholderStarted(AppId),
     EarmarkMade,

@@ -78,6 +78,8 @@ impl Engine {
             Err(failure) => failure,
         };
         block.also_retry_on(lead, failure.retry_on);
+        // Work that starts may take the room that the group would fit, and then it can ask for another kind of hold.
+        block.events.extend(matches!(request.kind, HoldKind::Quota(_)).then_some(RequeueEvent::AnyNode));
         // An extra hold is always asked for again, since a head may take the nodes that were refused to it.
         let waits_for_a_hold = failure.met_other_holds || request.kind == HoldKind::Extra;
         block.events.extend(waits_for_a_hold.then_some(RequeueEvent::HoldEnded));

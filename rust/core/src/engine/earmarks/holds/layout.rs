@@ -142,14 +142,19 @@ impl Engine {
             if trial.is_capped(app) { when_quotas_allow(&trial, app, &group.least_total(&trial)) } else { now };
         let placer = Placer::on_trial(&mut self.ranker, host, &excluded);
         let mut search = HoldSearch { placer, group, limits, met_other_holds: false };
-        let found = match group.members.len() {
+        let mut found = match group.members.len() {
             1 if quota_start == now => search.nearest(&mut trial)?,
             _ => search.soonest(&mut trial, quota_start)?,
         };
         // If the room is free and no hold is in the way, something else has refused the group, and waiting cannot help.
         let is_held = |layout: &Layout| layout.iter().any(|(_, place)| trial.nodes[place.node].ledger.earmarks > 0);
         let lacks_more = trial.lacks_room_for_late_members(lead);
-        let found = found.filter(|(layout, horizon)| lacks_more || *horizon > now || !is_new || is_held(layout));
+        let is_useless =
+            |(layout, horizon): &mut (Layout, Time)| !lacks_more && *horizon <= now && is_new && !is_held(layout);
+        if found.take_if(is_useless).is_some() {
+            // Work that starts may take that room, and then there is something to wait for.
+            search.placer.retry_on = search.placer.retry_on.max(RetryOn::NodeChange);
+        }
         let failure = Failure { retry_on: search.placer.retry_on, met_other_holds: search.met_other_holds };
         Ok(found.map(|(layout, horizon)| Found { layout, horizon, quota_start }).ok_or(failure))
     }
