@@ -26,7 +26,7 @@ def simulate(
     objects: options.Dump = None,
     kube_version: options.KubeVersion = None,
     scheduler_name: options.SchedulerName = None,
-    as_recorded: Annotated[bool, Option("--as-recorded", help="Report on a recording as it happened.")] = False,
+    as_recorded: Annotated[bool, Option("--as-recorded", help="Report on a recording or log as it happened.")] = False,
     fill: Annotated[
         float | None, Option(metavar="PERCENT", help="Ignore times; offer jobs up to this share of the GPUs.")
     ] = None,

@@ -65,6 +65,7 @@ def _tiles(result: Result) -> Iterator[Tile]:
     if result.gpus:
         peak = f"{result.peak_gpu_allocation_percent:.1f}% at the peak" if result.seconds else "at the end"
         yield Tile("GPU allocation", f"{result.gpu_allocation_percent:.1f}%", peak)
+    if result.gpus and result.node_map:
         yield Tile("Fragmentation", f"{result.fragmentation_percent:.1f}%", "free but unusable")
     if "cpu" in (used := result.utilisation_percent):
         yield Tile("CPU allocation", f"{used['cpu']:.1f}%", f"memory {used['memory']:.1f}%" if "memory" in used else "")
@@ -99,7 +100,7 @@ def _allocation(result: Result) -> Iterator[Section]:
         chart = charts.lines(series[: sections.RESOURCES_DRAWN + 1], axis, sections.PERCENT, shaded=True)
         chart["layout"]["showlegend"] = True
         yield Section("Allocation", sections.ALLOCATION, chart)
-    if result.gpus:
+    if result.gpus and result.node_map:
         stranded = line("Fragmentation", lambda period: period.fragmentation_percent)
         chart = charts.lines([stranded], axis, Axis(suffix="%"), shaded=True)
         yield Section("Fragmentation", sections.FRAGMENTATION, chart)

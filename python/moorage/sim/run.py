@@ -62,7 +62,7 @@ def simulate(
         objects: In place of the nodes and the workload, Kubernetes objects, whose pending pods are placed.
         kube_version: For objects or a recording, the kube-scheduler to agree with, such as `"1.34"`.
         scheduler_name: For objects or a recording, the scheduler whose pods are placed, or `*` for every pod.
-        as_recorded: Report on a recording as it happened, with no scheduler.
+        as_recorded: Report on a recording or a log of jobs as it happened, with no scheduler.
         reading: The options of `read_workload`.
     """
     plugins = list(plugins)

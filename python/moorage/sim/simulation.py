@@ -15,6 +15,7 @@ from moorage.framework.exits import reporting_exit
 from moorage.loader.specs import PluginSource
 from moorage.scheduler import Scheduler
 from moorage.sim import notes
+from moorage.sim.as_recorded import RecordedLoop
 from moorage.sim.metrics.decisions import Recorder
 from moorage.sim.model import CLOCK_LIMIT, Job, OnEvict
 from moorage.sim.readers.inputs import (
@@ -29,7 +30,7 @@ from moorage.sim.readers.inputs import (
     nodes_for,
     simulated_partition,
 )
-from moorage.sim.readers.loading import load
+from moorage.sim.readers.loading import Loaded, load
 from moorage.sim.readers.node_events import NodeEvents
 from moorage.sim.result import Result
 from moorage.sim.runners.context import Progress
@@ -107,6 +108,9 @@ class Simulation:
         has_pods = objects is not None or (is_of_pods(workload) and not needs_rows)
         check_pod_arguments(has_pods, objects, as_recorded, kube_version or scheduler_name, self._description, sources)
         check_reading(workload, reading)
+        if as_recorded and not has_pods:
+            self._set_up_log(nodes, workload, config, reading, progress)
+            return
         if not has_pods:
             self._description["notes"] += notes.on_rows_of_pods() if is_of_pods(workload) else ()
             self._set_up_jobs(
@@ -132,6 +136,25 @@ class Simulation:
             self._loop, self._report = setup.for_recording(
                 workload, nodes, node_events, variation, options, on_decisions, progress
             )
+
+    def _set_up_log(
+        self,
+        nodes: Nodes | None,
+        workload: Workload | None,
+        config: ConfigSource | None,
+        reading: Reading,
+        progress: Progress | None,
+    ) -> None:
+        check_arguments(nodes := nodes_for(nodes, workload), workload, None, None)
+        partition = simulated_partition(settings := load_config(config))
+        inputs = load(
+            nodes, workload, (), reading, partition=partition, seed=0, compress=1, timed=True, as_recorded=True
+        )
+        context = new_context(Scheduler(settings), partition.name, inputs, inputs.machines, None, progress)
+        loop = self._loop = RecordedLoop(context, inputs)
+        self._report = loop.report
+        self._description["notes"] += inputs.notes
+        self._description |= _sizes(inputs)
 
     def _set_up_jobs(
         self,
@@ -174,8 +197,7 @@ class Simulation:
         description["notes"] += notes.on_inputs(inputs, fill, settings, partition)
         description["notes"] += notes.on_idle_hooks(every, inputs.rows, machines, fill, settings)
         description["notes"] += notes.on_mechanisms(every, inputs.rows, settings, partition) if timed else ()
-        description["nodes"], description["gpus"] = len(machines), sum(machine.gpus for machine in machines)
-        description["unusable"], description["unusable_reasons"] = sum(inputs.unusable.values()), inputs.unusable
+        description |= _sizes(inputs)
 
         def report(fields: dict[str, Any]) -> Result:
             by_field, has_rejections = bool(reading.get("queue_by")), bool(context.counters.rejections)
@@ -251,6 +273,16 @@ class Simulation:
             loop.step(until)
         else:
             loop.run(until)
+
+
+def _sizes(inputs: Loaded) -> dict[str, Any]:
+    """The fields of a result that count the nodes and the unusable rows."""
+    return {
+        "nodes": len(inputs.machines),
+        "gpus": sum(machine.gpus for machine in inputs.machines),
+        "unusable": sum(inputs.unusable.values()),
+        "unusable_reasons": inputs.unusable,
+    }
 
 
 def _with_infinity_as_text(value: Any) -> Any:

@@ -77,7 +77,7 @@ def _usage(result: Result) -> Iterator[tuple[str, str]]:
     if result.gpus:
         peak = f" on average, {result.peak_gpu_allocation_percent:.2f}% at the peak" if result.seconds else ""
         yield "GPU allocation", f"{result.gpu_allocation_percent:.2f}%{peak}"
-    if result.peak_gpu_allocation_percent:
+    if result.peak_gpu_allocation_percent and result.node_map:
         yield "Fragmentation", f"{result.fragmentation_percent:.2f}% of the GPUs: free, but of no use to a typical job"
     if in_use := [f"{name} {used:.1f}%" for name, used in result.utilisation_percent.items() if used]:
         yield "Utilisation", ", ".join(in_use)

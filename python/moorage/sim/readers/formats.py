@@ -20,6 +20,7 @@ from moorage.sim.readers import (
     slurm_lines,
     slurm_nodes,
     slurm_runs,
+    starts,
     swf,
 )
 from moorage.sim.readers.history import History
@@ -96,17 +97,26 @@ def read_workload(
     return jobs
 
 
-def _read_jobs(path: StrPath, columns: Columns | None, throughputs: StrPath | None, feedback: bool) -> list[Job]:
+def read_as_recorded(path: StrPath, columns: Columns | None, only: Only | None, queue_by: str | None) -> list[Job]:
+    """The rows of a log, of which each that is usable has the time at which it really started."""
+    jobs = _read_jobs(path, columns, None, feedback=False, as_recorded=True)
+    jobs = select(jobs, only, path, drop_unknown_dependencies=False) if only else jobs
+    return in_queues(jobs, queue_by, path) if queue_by else jobs
+
+
+def _read_jobs(
+    path: StrPath, columns: Columns | None, throughputs: StrPath | None, feedback: bool, as_recorded: bool = False
+) -> list[Job]:
     text = _text_of(path)
     if feedback and not swf.recognises(text):
         raise InputError("--feedback is for SWF; other workloads name dependencies in the column 'after'", file=path)
     if throughputs is not None and not gavel.recognises(text):
         raise InputError("--throughputs is for Gavel's traces, and this is not one", file=path)
-    if columns is None and (history := _history_in(path, text)):
+    if columns is None and not as_recorded and (history := _history_in(path, text)):
         if not history.jobs:
             raise InputError("it holds no pods or asks", file=path)
         return history.jobs
-    rows = _job_rows(path, text, columns, throughputs, feedback)
+    rows = _job_rows(path, text, columns, throughputs, feedback, as_recorded)
     del text
     jobs, seen = list[Job](), set[str]()
     leaders: dict[str, Job] = {}
@@ -165,26 +175,29 @@ def _history_in(path: StrPath, text: str) -> History | None:
 
 
 def _job_rows(
-    path: StrPath, text: str, columns: Columns | None, throughputs: StrPath | None, feedback: bool
+    path: StrPath, text: str, columns: Columns | None, throughputs: StrPath | None, feedback: bool, as_recorded: bool
 ) -> Iterator[tuple[int, Job]]:
     _refuse_other_kinds(path, text)
     if columns is not None:
-        return read_table(path, text, [mapped_format(columns)])
-    if gavel.recognises(text):
+        return read_table(path, text, [mapped_format(columns, as_recorded=as_recorded)])
+    if gavel.recognises(text) and not as_recorded:
         return gavel.read_jobs(path, text, throughputs)
     if slurm.is_fixed_width(text):
         raise InputError(f"this is sacct's table for people; export it again with: {slurm.COMMAND}", file=path, line=1)
     if slurm_lines.recognises(text):
-        return slurm_runs.combine(slurm.read_records(path, text))
+        return slurm_runs.combine(slurm.read_records(path, text, slurm.STARTED_JOBS if as_recorded else slurm.JOBS))
     if swf.recognises(text):
-        return swf.read_jobs(path, text, feedback=feedback)
-    return _suggesting_a_mapping(slurm_runs.combine(read_table(path, text, _TABLES)))
+        return swf.read_jobs(path, text, feedback=feedback, as_recorded=as_recorded)
+    tables = (slurm.STARTED_JOBS,) if as_recorded else _TABLES
+    return _explaining_a_header(slurm_runs.combine(read_table(path, text, tables)), as_recorded)
 
 
-def _suggesting_a_mapping(rows: Iterator[tuple[int, Job]]) -> Iterator[tuple[int, Job]]:
+def _explaining_a_header(rows: Iterator[tuple[int, Job]], as_recorded: bool) -> Iterator[tuple[int, Job]]:
     try:
         yield from rows
     except HeaderError as error:
+        if as_recorded:
+            raise InputError(starts.NEEDED, file=error.file) from None
         message = f"{error.message}; for a table with other columns, say which is which with --columns"
         raise InputError(message, file=error.file, line=error.line) from None
 

@@ -10,8 +10,9 @@ from moorage.config.model import Config, PartitionConfig
 from moorage.config.plugin_names import BUILT_IN
 from moorage.errors import InputError, suggestion
 from moorage.sim.model import Job, Machine, OnEvict
+from moorage.sim.readers import starts
 from moorage.sim.readers.cells import MAX_SECONDS
-from moorage.sim.readers.formats import is_recording, read_nodes, read_workload
+from moorage.sim.readers.formats import is_recording, read_as_recorded, read_nodes, read_workload
 from moorage.sim.readers.mapping import Columns
 from moorage.sim.readers.node_spec import split_source
 from moorage.sim.readers.selection import Only
@@ -100,10 +101,16 @@ def check_pod_arguments(
         raise InputError(
             "the pods of -f all arrive at once; leave out --compress and the options for a workload's jobs"
         )
-    if as_recorded and (objects is not None or not has_pods):
-        raise InputError("--as-recorded needs what moorage kube recorded as its --workload, read with no other option")
-    if as_recorded and (varies_jobs or run["policy"] or run["plugins"] or files["nodes"] or files["node_events"]):
-        raise InputError("--as-recorded simulates nothing; leave out the policy, plugins, nodes and the job model")
+    if not as_recorded:
+        return
+    if objects is not None or not (has_pods or isinstance(files["workload"], str | PathLike)):
+        raise InputError(starts.NEEDED)
+    if not has_pods and is_of_pods(files["workload"]):
+        raise InputError("--as-recorded needs a recording to be read with no other option")
+    if varies_jobs or run["policy"] or run["plugins"] or run["fill"] is not None or files["node_events"]:
+        raise InputError("--as-recorded simulates nothing; leave out the policy, plugins, --fill and the job model")
+    if has_pods and files["nodes"]:
+        raise InputError("--as-recorded simulates nothing, and a recording has its own nodes; leave out --nodes")
 
 
 def _check_compress(compress: float, fill: float | None) -> None:
@@ -124,9 +131,18 @@ def nodes_for(nodes: Nodes | None, workload: Workload | None) -> Nodes | None:
     return workload if nodes is None and isinstance(workload, str | PathLike) and is_recording(workload) else nodes
 
 
-def read_inputs(nodes: Nodes, workload: Workload, **reading: Unpack[Reading]) -> tuple[list[Machine], Sequence[Job]]:
+def read_inputs(
+    nodes: Nodes, workload: Workload, *, as_recorded: bool = False, **reading: Unpack[Reading]
+) -> tuple[list[Machine], Sequence[Job]]:
     machines = read_nodes(nodes) if isinstance(nodes, str | PathLike) else list(nodes)
-    jobs = read_workload(workload, **reading) if isinstance(workload, str | PathLike) else workload
+    if not isinstance(workload, str | PathLike):
+        jobs = workload
+    elif not as_recorded:
+        jobs = read_workload(workload, **reading)
+    elif reading.get("throughputs") or reading.get("feedback") or reading.get("preempt"):
+        raise InputError("--as-recorded simulates nothing; leave out --throughputs, --feedback and --preempt")
+    else:
+        jobs = read_as_recorded(workload, reading.get("columns"), reading.get("only"), reading.get("queue_by"))
     if not machines or not jobs:
         raise InputError("a simulation needs at least one node and one job")
     return machines, jobs

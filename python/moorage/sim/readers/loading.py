@@ -40,13 +40,14 @@ def load(
     seed: int,
     compress: float,
     timed: bool,
+    as_recorded: bool = False,
 ) -> Loaded:
     """Read the inputs or, without any, generate them for the partition's queues."""
     if nodes is None or workload is None:
         machines = generate_nodes()
         rows: Sequence[Job] = generate_workload(seed, queues=leaf_queues(partition))
     else:
-        machines, rows = read_inputs(nodes, workload, **reading)
+        machines, rows = read_inputs(nodes, workload, as_recorded=as_recorded, **reading)
     events = read_node_events(node_events, machines)
     unusable = prepare.count_unusable(rows, timed)
     if not (rows := prepare.drop_unusable(rows, timed)):

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from moorage._core import Resources
 from moorage.errors import InputError, QuantityError, suggestion
 from moorage.sim.model import Job
-from moorage.sim.readers import cells, native
+from moorage.sim.readers import cells, native, starts
 from moorage.sim.readers.table import Format, Parser, column_name
 
 Columns = str | Mapping[str, str]
@@ -48,7 +48,7 @@ class _Cell(NamedTuple):
     """Each field that is mapped to the cell's column, with its value."""
 
 
-def mapped_format(columns: Columns) -> Format[Job]:
+def mapped_format(columns: Columns, *, as_recorded: bool = False) -> Format[Job]:
     """A format that reads only the mapped columns. It numbers rows, so it serves for one file."""
     mapping = _as_mapping(columns)
     sources = [_source(field, text) for field, text in mapping.items()]
@@ -58,6 +58,8 @@ def mapped_format(columns: Columns) -> Format[Job]:
     if len(names := tuple(dict.fromkeys(source.column for source in sources))) < 2:
         hint = "; for a format that moorage knows, choose the queues with --queue-by" if "queue" in fields else ""
         raise InputError(f"the columns: map at least two, as in 'arrival=submit_time:min duration=run_time:min'{hint}")
+    if as_recorded and not {"arrival", "start"} <= fields:
+        raise InputError("the columns: for --as-recorded, map arrival, start and end")
     times_needed = fields.intersection(("arrival", "duration", "start", "end"))
 
     def parser(column: str) -> Callable[[str], _Cell]:
@@ -83,7 +85,8 @@ def mapped_format(columns: Columns) -> Format[Job]:
             values["arrival"] = None
         elif end is not None:
             values["duration"] = round(end - start, 6)
-        return native.WORKLOAD.build(**values)
+        job = native.WORKLOAD.build(**values)
+        return starts.with_start(job, start) if as_recorded else job
 
     return Format({name: parser(name) for name in names}, (), build, allows_unknown=True, expected=names)
 

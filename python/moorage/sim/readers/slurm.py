@@ -4,9 +4,12 @@ import math
 import re
 import sys
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
+
+from msgspec import structs
 
 from moorage._core import Gpu, Resources
 from moorage._util.files import StrPath
@@ -14,6 +17,7 @@ from moorage.errors import InputError, QuantityError
 from moorage.sim.model import MILLI, NO_GPU, NO_USER, Job
 from moorage.sim.readers import cells, shards, slurm_lines
 from moorage.sim.readers.slurm_runs import Record
+from moorage.sim.readers.starts import with_start
 from moorage.sim.readers.table import Format, read_table
 
 COMMAND = (
@@ -43,9 +47,9 @@ def is_fixed_width(text: str) -> bool:
     return re.match(r"\s*JobID(Raw)? +\w", text) is not None
 
 
-def read_records(path: StrPath, text: str) -> Iterator[tuple[int, Job | Record]]:
+def read_records(path: StrPath, text: str, table: Format[Job | Record]) -> Iterator[tuple[int, Job | Record]]:
     """The rows of an export with bars between its fields."""
-    return read_table(path, text, [JOBS], partial(slurm_lines.rows, table=JOBS))
+    return read_table(path, text, [table], partial(slurm_lines.rows, table=table))
 
 
 def _timestamp(text: str) -> float:
@@ -160,6 +164,14 @@ def _record(**row: Any) -> Job | Record:
     return Record(_job(name, row), row.get("cluster", ""), row["submit"], row.get("start"))
 
 
+def _started_record(**row: Any) -> Job | Record:
+    if isinstance(record := _record(**row), Job):
+        return record
+    if "start" not in row and not record.job.unusable:
+        raise InputError(f"--as-recorded needs each job's Start; export it again with: {COMMAND}")
+    return structs.replace(record, job=with_start(record.job, record.start))
+
+
 def _job(name: str, row: Mapping[str, Any]) -> Job:
     never_ran = row.get("state", "").startswith(("PENDING", "CANCELLED")) and not _duration(row)
     if row.get("start") == _NEVER or never_ran:
@@ -202,3 +214,5 @@ JOBS = Format(
     keep_blank=("alloctres", "reqtres"),
     allows_unknown=True,
 )
+
+STARTED_JOBS = replace(JOBS, build=_started_record)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from itertools import islice
+from typing import Any
 
 from msgspec import structs
 
@@ -13,6 +14,7 @@ from moorage._util.files import StrPath
 from moorage.errors import InputError
 from moorage.sim.model import NO_USER, Job
 from moorage.sim.readers import cells
+from moorage.sim.readers.starts import with_start
 from moorage.sim.readers.table import Format, Row, read_table
 
 _FIELDS = 18
@@ -41,9 +43,10 @@ def recognises(text: str) -> bool:
     return bool(_WHOLE_JOB.match(second) and _HEADINGS.match(first[:512]))
 
 
-def read_jobs(path: StrPath, text: str, *, feedback: bool) -> Iterator[tuple[int, Job]]:
+def read_jobs(path: StrPath, text: str, *, feedback: bool, as_recorded: bool) -> Iterator[tuple[int, Job]]:
     """Each job with its line. Parts are added up, unless a line of its own has the whole job."""
-    lines = list(read_table(path, text, [_JOBS_WITH_FEEDBACK if feedback else _JOBS], _rows))
+    table = _STARTED_JOBS if as_recorded else _JOBS_WITH_FEEDBACK if feedback else _JOBS
+    lines = list(read_table(path, text, [table], _rows))
     parts: dict[str, list[Job]] = {}
     for _, (job, is_part) in lines:
         if is_part:
@@ -133,6 +136,11 @@ def _line(
     return job, is_part
 
 
+def _started_line(wait_time: float, **fields: Any) -> _Line:
+    job, is_part = _line(**fields)
+    return with_start(job, round((job.arrival or 0.0) + wait_time, 6)), is_part
+
+
 _JOBS = Format(
     {
         "job_number": _count,
@@ -157,6 +165,8 @@ _JOBS = Format(
     required=(),
     build=_line,
 )
+
+_STARTED_JOBS = replace(_JOBS, columns={**_JOBS.columns, "wait_time": _seconds}, build=_started_line)
 
 _JOBS_WITH_FEEDBACK = replace(_JOBS, columns={**_JOBS.columns, "preceding_job": _count, "think_time": _seconds})
 """Adds each job's dependency. It is read only on request, because published figures replay submit times alone."""
