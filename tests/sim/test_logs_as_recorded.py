@@ -40,6 +40,11 @@ def test_an_export_that_a_spreadsheet_saved(write):
     assert times(sim.simulate(NODES, path, as_recorded=True, only="user=bob")) == [("2", 1800, 3600, 7200)]
 
 
+def test_an_empty_start_makes_only_its_row_unusable(write):
+    result = sim.simulate(NODES, write("JobID,Submit,Start,ElapsedRaw,NCPUS\n1,0,5,60,4\n2,0,,0,4\n"), as_recorded=True)
+    assert (times(result), result.unusable_reasons) == ([("1", 0, 5, 65)], {NO_START: 1})
+
+
 def test_a_configuration_only_names_the_queues(write):
     def hours(**options):
         result = sim.simulate(NODES, write(EXPORT), as_recorded=True, queue_by="account", **options)
@@ -103,7 +108,7 @@ def test_the_command_shows_no_fragmentation(write, command, tmp_path):
 @pytest.mark.parametrize(
     ("text", "options", "message"),
     [
-        ("JobID|Submit|Elapsed|NCPUS\n1|0|00:10|1\n", {}, "needs each job's Start; export it again"),
+        ("JobID|Submit|Elapsed|NCPUS\n1|0|00:10|1\n", {}, "'start' is missing; .*; export it again"),
         ("name,cpu,duration\na,1,5\n", {}, "needs a recording, sacct's export with Start"),
         ("a,b\n1,2\n", {"columns": "arrival=a duration=b"}, "map arrival, start and end"),
         (EXPORT, {"policy": "easy"}, "simulates nothing"),

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import TypeVar
 
 from msgspec.structs import replace
 
@@ -31,6 +32,7 @@ from moorage.sim.readers.table import Format, HeaderError, read_table
 MAX_MIB = 2048
 MAX_NODES = 1_000_000
 
+_Row = TypeVar("_Row")
 _TABLES: tuple[Format[Job | slurm_runs.Record], ...] = (
     native.WORKLOAD,
     alibaba.PODS,
@@ -185,21 +187,22 @@ def _job_rows(
     if slurm.is_fixed_width(text):
         raise InputError(f"this is sacct's table for people; export it again with: {slurm.COMMAND}", file=path, line=1)
     if slurm_lines.recognises(text):
-        return slurm_runs.combine(slurm.read_records(path, text, slurm.STARTED_JOBS if as_recorded else slurm.JOBS))
+        records = slurm.read_records(path, text, slurm.STARTED_JOBS if as_recorded else slurm.JOBS)
+        return _with_advice(slurm_runs.combine(records), f"export it again with: {slurm.COMMAND}")
     if swf.recognises(text):
         return swf.read_jobs(path, text, feedback=feedback, as_recorded=as_recorded)
-    tables = (slurm.STARTED_JOBS,) if as_recorded else _TABLES
-    return _explaining_a_header(slurm_runs.combine(read_table(path, text, tables)), as_recorded)
+    if as_recorded:
+        return _with_advice(slurm_runs.combine(read_table(path, text, [slurm.STARTED_JOBS])), starts.NEEDED)
+    advice = "for a table with other columns, say which is which with --columns"
+    return _with_advice(slurm_runs.combine(read_table(path, text, _TABLES)), advice)
 
 
-def _explaining_a_header(rows: Iterator[tuple[int, Job]], as_recorded: bool) -> Iterator[tuple[int, Job]]:
+def _with_advice(rows: Iterator[_Row], advice: str) -> Iterator[_Row]:
+    """The rows, or an error that also says what to do if their header is not the expected one."""
     try:
         yield from rows
     except HeaderError as error:
-        if as_recorded:
-            raise InputError(starts.NEEDED, file=error.file) from None
-        message = f"{error.message}; for a table with other columns, say which is which with --columns"
-        raise InputError(message, file=error.file, line=error.line) from None
+        raise InputError(f"{error.message}; {advice}", file=error.file, line=error.line) from None
 
 
 def _nodes_in(path: StrPath) -> dict[str, Machine]:

@@ -167,8 +167,6 @@ def _record(**row: Any) -> Job | Record:
 def _started_record(**row: Any) -> Job | Record:
     if isinstance(record := _record(**row), Job):
         return record
-    if "start" not in row and not record.job.unusable:
-        raise InputError(f"--as-recorded needs each job's Start; export it again with: {COMMAND}")
     return structs.replace(record, job=with_start(record.job, record.start))
 
 
@@ -215,4 +213,4 @@ JOBS = Format(
     allows_unknown=True,
 )
 
-STARTED_JOBS = replace(JOBS, build=_started_record)
+STARTED_JOBS = replace(JOBS, build=_started_record, expected=("start",))
