@@ -162,3 +162,11 @@ def test_a_separator_that_could_mean_two_things_is_not_guessed(write, rows, line
 def test_a_point_in_thousands_is_noticed_in_the_first_column_too(write, separator):
     with pytest.raises(InputError, match=r"line 3: '3\.600' has a point"):
         sim.read_workload(write("arrival;name\n10,5;a\n3.600;b\n".replace(";", separator)))
+
+
+@pytest.mark.parametrize("columns", ["AllocCPUS|AllocNodes", "NCPUS|NNodes"])
+def test_what_was_allocated_counts_before_what_was_requested(write, columns):
+    [job] = sim.read_workload(
+        write(f"JobID|Submit|Elapsed|ReqTRES|{columns}\n1|0|10:00|cpu=2,mem=8G,gres/gpu=2|64|2\n")
+    )
+    assert (job.nodes, job.resources, job.gpu.count) == (2, Resources({"cpu": 32, "memory": "4Gi"}), 1)

@@ -114,10 +114,14 @@ def _gpus_in_gres(text: str) -> int:
 
 
 def _size(row: Mapping[str, Any]) -> _Size:
-    if size := row.get("alloctres") or row.get("reqtres"):
+    if size := row.get("alloctres"):
         return _Size(*size)._replace(gpus=size.gpus or row.get("allocgres", 0))
-    cpus = row.get("alloccpus") or row.get("ncpus") or row.get("reqcpus") or 0
-    nodes = row.get("allocnodes") or row.get("nnodes") or 1
+    cpus, nodes = row.get("alloccpus") or row.get("ncpus"), row.get("allocnodes") or row.get("nnodes")
+    if size := row.get("reqtres"):
+        # A job often gets more than it asks for: whole cores, or whole nodes.
+        gpus = size.gpus or row.get("allocgres", 0)
+        return _Size(*size)._replace(cpus=cpus or size.cpus, nodes=nodes or size.nodes, gpus=gpus)
+    cpus, nodes = cpus or row.get("reqcpus") or 0, nodes or 1
     memory, each = row.get("reqmem", (0, ""))
     return _Size(cpus, memory * {"c": cpus, "n": nodes}.get(each, 1), row.get("allocgres", 0), nodes)
 
