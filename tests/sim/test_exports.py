@@ -170,3 +170,22 @@ def test_what_was_allocated_counts_before_what_was_requested(write, columns):
         write(f"JobID|Submit|Elapsed|ReqTRES|{columns}\n1|0|10:00|cpu=2,mem=8G,gres/gpu=2|64|2\n")
     )
     assert (job.nodes, job.resources, job.gpu.count) == (2, Resources({"cpu": 32, "memory": "4Gi"}), 1)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("     User JobID    Elapsed \n--------- ----- ---------- \n      ada 1       00:10:00 \n", "table for people"),
+        ("$ sacct\nJobID    Elapsed \n----- ---------- \n1       00:10:00 \n", "table for people"),
+        ("JobID,Submit,Elapsed,AllocTRES\n1,0,00:00,\n2,0,10:00,cpu=4,node=1\n", "without --delimiter"),
+        ("JobID|Start|End|NCPUS\n1|0|60|1\n", "'submit' is missing; .*; export it again"),
+    ],
+)
+def test_an_export_that_cannot_be_read_is_told_why(write, text, cause):
+    with pytest.raises(InputError, match=cause):
+        sim.read_workload(write(text))
+
+
+def test_commas_may_part_the_fields_if_tres_is_quoted(write):
+    [job] = sim.read_workload(write('JobID,Submit,Elapsed,AllocTRES\n2,0,10:00,"cpu=4,node=2"\n'))
+    assert (job.nodes, job.resources) == (2, Resources({"cpu": 2}))

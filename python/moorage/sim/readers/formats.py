@@ -46,6 +46,10 @@ _NON_TABLES = (
     (r"\A\s*+\[\s*+\{", "this is a JSON array; write one object a line, as jq -c '.[]' does"),
     (r'\A\s*+\{\s*+"(?:jobs": \[|meta": \{)\n', f"if this is sacct's JSON, export it again with: {slurm.COMMAND}"),
     (r"\A\d[^|\n]*+\|.*\|\d{4}-\d\d-\d\dT", "this is sacct's output without its header; leave out --noheader"),
+    (
+        r'\A(?=[^\n|;\t]*,)[^\n|;\t]*TRES\b[^"]*?\bcpu=\d+,[\w/:]+=',
+        "sacct does not quote the commas in TRES; export it again without --delimiter",
+    ),
 )
 
 

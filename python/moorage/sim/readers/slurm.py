@@ -44,7 +44,7 @@ class _Size(NamedTuple):
 
 def is_fixed_width(text: str) -> bool:
     """Whether `text` is what sacct prints without --parsable2, in which long values are truncated."""
-    return re.match(r"\s*JobID(Raw)? +\w", text) is not None
+    return re.search(r"\A\s*JobID(Raw)? +\w|\bJobID(Raw)? .*\n-+ -", text[:16384]) is not None
 
 
 def read_records(path: StrPath, text: str, table: Format[Job | Record]) -> Iterator[tuple[int, Job | Record]]:
