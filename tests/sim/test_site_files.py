@@ -1,5 +1,7 @@
 """An operator's own files: Slurm's nodes or a dump as the cluster, and an export under a queue file."""
 
+import json
+
 import pytest
 
 from moorage import InputError, Resources, sim
@@ -49,6 +51,27 @@ def test_slurm_conf(write):
 def test_an_included_file_is_named(write):
     with pytest.warns(UserWarning, match="includes more.conf"):
         assert list(sizes(write("Include more.conf\nNodeName=a\n"))) == ["a"]
+
+
+@pytest.mark.parametrize(
+    ("text", "advice"),
+    [
+        ("NodeName=g[1-2] Name=gpu Type=t4 File=/dev/nvidia[0-3]\n", "this is gres.conf"),
+        ("NodeName=g1 AutoDetect=nvml\n", "this is gres.conf"),
+        ("PARTITION AVAIL NODES STATE NODELIST\nmain* up 2 idle c[1-2]\n", "scontrol show nodes"),
+        ("NAME   STATUS   ROLES\nn1     Ready    <none>\n", "kubectl get nodes -o json"),
+    ],
+)
+def test_a_list_without_sizes_is_refused_with_what_to_give(write, text, advice):
+    with pytest.raises(InputError, match=advice):
+        sim.read_nodes(write(text))
+
+
+@pytest.mark.parametrize("layout", [{"separators": (",", ":")}, {"indent": "\t"}])
+def test_nodes_as_the_api_server_lists_them(write, layout):
+    items = [{"metadata": {"name": "n1"}, "status": {"allocatable": {"cpu": "4", "nvidia.com/gpu": "2"}}}]
+    [node] = sim.read_nodes(write(json.dumps({"kind": "NodeList", "apiVersion": "v1", "items": items}, **layout)))
+    assert (node.name, node.resources["cpu"], node.gpus) == ("n1", 4, 2)
 
 
 def test_what_scontrol_shows(write):

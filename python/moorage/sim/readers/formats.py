@@ -40,7 +40,7 @@ _TABLES: tuple[Format[Job | slurm_runs.Record], ...] = (
     slurm.JOBS,
     philly.JOBS,
 )
-_OBJECTS = r'(?m)^[ {-]*+"?apiVersion"? *:'
+_OBJECTS = r'(?m)^[ \t{-]*+(?:"kind": ?"\w+", ?)?"?apiVersion"? *:'
 _NON_TABLES = (
     (_OBJECTS, "these are Kubernetes objects; give them with -f to simulate, compare or explain"),
     (r"\A\s*+\[\s*+\{", "this is a JSON array; write one object a line, as jq -c '.[]' does"),
@@ -223,7 +223,8 @@ def _nodes_in(path: StrPath) -> dict[str, Machine]:
     formats: list[Format[Machine | native.NodeGroup]] = [native.NODES, alibaba.NODES]
     cloner, last = node_spec.NodeCloner(machines), None
     rows = slurm_nodes.read_nodes(path, text) if slurm_nodes.recognises(text) else read_table(path, text, formats)
-    for line, row in rows:
+    advice = "for a real cluster, give slurm.conf or the output of scontrol show nodes or kubectl get nodes -o json"
+    for line, row in _with_advice(rows, advice):
         if isinstance(row, native.NodeGroup):
             cloner.add(*row)
         elif machines.setdefault(row.name, row) is not row:

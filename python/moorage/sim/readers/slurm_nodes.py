@@ -33,6 +33,8 @@ def read_nodes(path: StrPath, text: str) -> Iterator[tuple[int, Machine]]:
         warnings.warn(f"{path}: {message}", stacklevel=1)
     defaults: dict[str, str] = {}
     for line, own in _records(text):
+        if "cputot" not in own and own.keys() & {"name", "autodetect"}:
+            raise InputError("this is gres.conf, which has no CPUs or memory; give slurm.conf", file=path, line=line)
         if own["nodename"].upper() == "DEFAULT":
             defaults |= own
             continue
