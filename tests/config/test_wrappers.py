@@ -55,6 +55,14 @@ WRAPPED = {
         "kind": "ConfigMap",
         "binaryData": {"queues.yaml.gz": base64.b64encode(gzip.compress(QUEUES.encode())).decode()},
     },
+    "a policy group": {"yunikornDefaults": {"service.policyGroup": "site", "site.yaml": QUEUES}},
+    "a policy group in the other ConfigMap": {
+        "kind": "List",
+        "items": [
+            {"kind": "ConfigMap", "metadata": {"name": "yunikorn-defaults"}, "data": {"service.policyGroup": "site"}},
+            {"kind": "ConfigMap", "metadata": {"name": "yunikorn-configs"}, "data": {"site.yaml": QUEUES}},
+        ],
+    },
     "REST": yaml.safe_load(QUEUES) | {"checksum": "00AA", "deadlockdetectionenabled": False},
     "REST as JSON": REST_JSON,
     "a state dump": {"timestamp": 1, "partitions": [{"name": "default", "state": "Active"}], "config": REST_JSON},

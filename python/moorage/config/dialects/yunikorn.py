@@ -27,7 +27,7 @@ SWITCHES = Config(
 
 ENTRY = "queues.yaml"
 
-_PACKED_ENTRY = f"{ENTRY}.gz"
+_POLICY_GROUP = "service.policyGroup"
 _MAX_UNPACKED_MIB = 8
 _REST_KEYS = ("extra", "deadlockdetectionenabled", "deadlocktimeoutseconds")
 _KEYS = ("partitions", "checksum", *_REST_KEYS)
@@ -44,8 +44,11 @@ _DEFAULT_QUEUES = {
 
 
 def read(documents: list[Value]) -> Config | None:
-    if config_map := _find_config_map(documents):
-        return read_settings(_settings_in(config_map))
+    maps = [each for each in documents if each["kind"].data == "ConfigMap"]
+    named = [each for name in _CONFIG_MAPS for each in maps if _name(each) == name]
+    entry = _entry_in([each[part] for each in named for part in ("data", "binaryData")])
+    if config_map := _find_config_map(maps, entry):
+        return read_settings(_settings_in(config_map, entry), entry)
     if len(documents) != 1:
         return None
     document = documents[0]
@@ -57,11 +60,12 @@ def read(documents: list[Value]) -> Config | None:
     return read_queues(document) if has_no_other_key or document["checksum"].given else None
 
 
-def read_settings(settings: Value) -> Config:
+def read_settings(settings: Value, entry: str | None = None) -> Config:
     """Read the mapping that has the entry queues.yaml: a ConfigMap's data, or the Helm chart's yunikornDefaults."""
-    _warn_of_others(settings)
-    if settings[ENTRY].given:
-        return read_queues(settings[ENTRY].embedded())
+    entry = entry or _entry_in([settings])
+    _warn_of_others(settings, entry)
+    if settings[entry].given:
+        return read_queues(settings[entry].embedded())
     settings.warn(f"there is no {ENTRY}, so YuniKorn's default applies: a queue for each namespace")
     return read_queues(Value(_DEFAULT_QUEUES, settings.source))
 
@@ -73,19 +77,28 @@ def read_queues(document: Value) -> Config:
     return structs.replace(SWITCHES, partitions=read_partitions(document["partitions"]))
 
 
-def _find_config_map(documents: list[Value]) -> Value | None:
-    maps = [each for each in documents if each["kind"].data == "ConfigMap"]
-    found = [each for each in maps if each["data"][ENTRY].given or each["binaryData"][_PACKED_ENTRY].given]
+def _entry_in(settings: list[Value]) -> str:
+    """YuniKorn takes its queues from the entry that is named after its policy group."""
+    entry = next((f"{group}.yaml" for each in settings if (group := each[_POLICY_GROUP].text())), ENTRY)
+    return entry if any(each[entry].given or each[f"{entry}.gz"].given for each in settings) else ENTRY
+
+
+def _name(config_map: Value) -> object:
+    return config_map["metadata"]["name"].data
+
+
+def _find_config_map(maps: list[Value], entry: str) -> Value | None:
+    found = [each for each in maps if each["data"][entry].given or each["binaryData"][f"{entry}.gz"].given]
     # YuniKorn lays the ConfigMap yunikorn-configs over yunikorn-defaults.
-    found = [each for each in found if each["metadata"]["name"].data != "yunikorn-defaults"] or found
+    found = [each for each in found if _name(each) != "yunikorn-defaults"] or found
     if len(found) > 1:
-        raise found[1].error(f"a second ConfigMap holds {ENTRY}; keep only one")
-    found = found or [each for each in maps if each["metadata"]["name"].data in _CONFIG_MAPS]
+        raise found[1].error(f"a second ConfigMap holds {entry}; keep only one")
+    found = found or [each for each in maps if _name(each) in _CONFIG_MAPS]
     return found[0] if found else None
 
 
-def _settings_in(config_map: Value) -> Value:
-    data, packed = config_map["data"], config_map["binaryData"][_PACKED_ENTRY]
+def _settings_in(config_map: Value, entry: str) -> Value:
+    data, packed = config_map["data"], config_map["binaryData"][f"{entry}.gz"]
     if not packed.given:
         return data
     try:
@@ -95,12 +108,13 @@ def _settings_in(config_map: Value) -> Value:
         raise packed.error(f"expected gzipped text in base64: {error}") from None
     if len(text) > _MAX_UNPACKED_MIB << 20:
         raise packed.error(f"it unpacks to more than the limit of {_MAX_UNPACKED_MIB} MiB")
-    return replace(config_map["binaryData"], data={**{key: it.data for key, it in data.entries()}, ENTRY: text})
+    return replace(config_map["binaryData"], data={**{key: it.data for key, it in data.entries()}, entry: text})
 
 
-def _warn_of_others(settings: Value) -> None:
-    if others := [key for key, _ in settings.entries() if key != ENTRY]:
-        settings.warn(f"moorage reads only {ENTRY}, and does not act on {', '.join(others)}")
+def _warn_of_others(settings: Value, entry: str = ENTRY) -> None:
+    used = (entry,) if entry == ENTRY else (entry, _POLICY_GROUP)
+    if others := [key for key, _ in settings.entries() if key not in used]:
+        settings.warn(f"moorage reads only {entry}, and does not act on {', '.join(others)}")
 
 
 def _in_lower_case(data: Any, depth: int) -> Any:
