@@ -45,6 +45,14 @@ def test_an_empty_start_makes_only_its_row_unusable(write):
     assert (times(result), result.unusable_reasons) == ([("1", 0, 5, 65)], {NO_START: 1})
 
 
+def test_a_row_in_doubt_is_only_unusable(write):
+    path = write(
+        "JobID|JobName|User|Comment|Submit|Start|Elapsed|NCPUS\n1|a|ada||0|5|01:00|1\n2|a|b|ada||0|5|01:00|1\n"
+    )
+    result = sim.simulate(NODES, path, as_recorded=True)
+    assert (times(result), result.unusable) == ([("1", 0, 5, 65)], 1)
+
+
 def test_a_configuration_only_names_the_queues(write):
     def hours(**options):
         result = sim.simulate(NODES, write(EXPORT), as_recorded=True, queue_by="account", **options)

@@ -10,6 +10,7 @@ from moorage.sim.readers.table import MAX_TITLE_LINES, Format, Row, column_name
 UNCLEAR = "unclear"
 """Stands for the id of a row whose fields could be divided in ways that give different jobs."""
 
+_UNCLEAR_ROW = ("JobID", "Submit", "Start"), (UNCLEAR, "Unknown", "Unknown")
 _ID_COLUMNS = ("jobid", "jobidraw")
 _FREE_TEXT = (
     *("jobname", "constraints", "submitline", "workdir", "comment", "admincomment", "systemcomment"),
@@ -82,7 +83,7 @@ class _Header:
         if len(fields) <= len(self.names) or not self._text:
             return self.names, fields
         readings = self._readings(fields)
-        return (self.names, readings[0]) if len(readings) == 1 else (("JobID", "Submit"), (UNCLEAR, "Unknown"))
+        return (self.names, readings[0]) if len(readings) == 1 else _UNCLEAR_ROW
 
     def _readings(self, fields: Sequence[str]) -> list[tuple[str, ...]]:
         """Up to two different valid rows. The cells after each text are shifted by the bars in all texts so far."""
