@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import TypeVar
 
 from msgspec.structs import replace
 
@@ -20,6 +21,7 @@ from moorage.sim.readers import (
     slurm_lines,
     slurm_nodes,
     slurm_runs,
+    starts,
     swf,
 )
 from moorage.sim.readers.history import History
@@ -30,6 +32,7 @@ from moorage.sim.readers.table import Format, HeaderError, read_table
 MAX_MIB = 2048
 MAX_NODES = 1_000_000
 
+_Row = TypeVar("_Row")
 _TABLES: tuple[Format[Job | slurm_runs.Record], ...] = (
     native.WORKLOAD,
     alibaba.PODS,
@@ -37,12 +40,16 @@ _TABLES: tuple[Format[Job | slurm_runs.Record], ...] = (
     slurm.JOBS,
     philly.JOBS,
 )
-_OBJECTS = r'(?m)^[ {-]*+"?apiVersion"? *:'
+_OBJECTS = r'(?m)^[ \t{-]*+(?:"kind": ?"\w+", ?)?"?apiVersion"? *:'
 _NON_TABLES = (
     (_OBJECTS, "these are Kubernetes objects; give them with -f to simulate, compare or explain"),
     (r"\A\s*+\[\s*+\{", "this is a JSON array; write one object a line, as jq -c '.[]' does"),
     (r'\A\s*+\{\s*+"(?:jobs": \[|meta": \{)\n', f"if this is sacct's JSON, export it again with: {slurm.COMMAND}"),
     (r"\A\d[^|\n]*+\|.*\|\d{4}-\d\d-\d\dT", "this is sacct's output without its header; leave out --noheader"),
+    (
+        r'\A(?=[^\n|;\t]*,)[^\n|;\t]*TRES\b[^"]*?\bcpu=\d+,[\w/:]+=',
+        "sacct does not quote the commas in TRES; export it again without --delimiter",
+    ),
 )
 
 
@@ -96,17 +103,26 @@ def read_workload(
     return jobs
 
 
-def _read_jobs(path: StrPath, columns: Columns | None, throughputs: StrPath | None, feedback: bool) -> list[Job]:
+def read_as_recorded(path: StrPath, columns: Columns | None, only: Only | None, queue_by: str | None) -> list[Job]:
+    """The rows of a log, of which each that is usable has the time at which it really started."""
+    jobs = _read_jobs(path, columns, None, feedback=False, as_recorded=True)
+    jobs = select(jobs, only, path, drop_unknown_dependencies=False) if only else jobs
+    return in_queues(jobs, queue_by, path) if queue_by else jobs
+
+
+def _read_jobs(
+    path: StrPath, columns: Columns | None, throughputs: StrPath | None, feedback: bool, as_recorded: bool = False
+) -> list[Job]:
     text = _text_of(path)
     if feedback and not swf.recognises(text):
         raise InputError("--feedback is for SWF; other workloads name dependencies in the column 'after'", file=path)
     if throughputs is not None and not gavel.recognises(text):
         raise InputError("--throughputs is for Gavel's traces, and this is not one", file=path)
-    if columns is None and (history := _history_in(path, text)):
+    if columns is None and not as_recorded and (history := _history_in(path, text)):
         if not history.jobs:
             raise InputError("it holds no pods or asks", file=path)
         return history.jobs
-    rows = _job_rows(path, text, columns, throughputs, feedback)
+    rows = _job_rows(path, text, columns, throughputs, feedback, as_recorded)
     del text
     jobs, seen = list[Job](), set[str]()
     leaders: dict[str, Job] = {}
@@ -165,28 +181,32 @@ def _history_in(path: StrPath, text: str) -> History | None:
 
 
 def _job_rows(
-    path: StrPath, text: str, columns: Columns | None, throughputs: StrPath | None, feedback: bool
+    path: StrPath, text: str, columns: Columns | None, throughputs: StrPath | None, feedback: bool, as_recorded: bool
 ) -> Iterator[tuple[int, Job]]:
     _refuse_other_kinds(path, text)
     if columns is not None:
-        return read_table(path, text, [mapped_format(columns)])
-    if gavel.recognises(text):
+        return read_table(path, text, [mapped_format(columns, as_recorded=as_recorded)])
+    if gavel.recognises(text) and not as_recorded:
         return gavel.read_jobs(path, text, throughputs)
     if slurm.is_fixed_width(text):
         raise InputError(f"this is sacct's table for people; export it again with: {slurm.COMMAND}", file=path, line=1)
     if slurm_lines.recognises(text):
-        return slurm_runs.combine(slurm.read_records(path, text))
+        records = slurm.read_records(path, text, slurm.STARTED_JOBS if as_recorded else slurm.JOBS)
+        return _with_advice(slurm_runs.combine(records), f"export it again with: {slurm.COMMAND}")
     if swf.recognises(text):
-        return swf.read_jobs(path, text, feedback=feedback)
-    return _suggesting_a_mapping(slurm_runs.combine(read_table(path, text, _TABLES)))
+        return swf.read_jobs(path, text, feedback=feedback, as_recorded=as_recorded)
+    if as_recorded:
+        return _with_advice(slurm_runs.combine(read_table(path, text, [slurm.STARTED_JOBS])), starts.NEEDED)
+    advice = "for a table with other columns, say which is which with --columns"
+    return _with_advice(slurm_runs.combine(read_table(path, text, _TABLES)), advice)
 
 
-def _suggesting_a_mapping(rows: Iterator[tuple[int, Job]]) -> Iterator[tuple[int, Job]]:
+def _with_advice(rows: Iterator[_Row], advice: str) -> Iterator[_Row]:
+    """The rows, or an error that also says what to do if their header is not the expected one."""
     try:
         yield from rows
     except HeaderError as error:
-        message = f"{error.message}; for a table with other columns, say which is which with --columns"
-        raise InputError(message, file=error.file, line=error.line) from None
+        raise InputError(f"{error.message}; {advice}", file=error.file, line=error.line) from None
 
 
 def _nodes_in(path: StrPath) -> dict[str, Machine]:
@@ -203,7 +223,8 @@ def _nodes_in(path: StrPath) -> dict[str, Machine]:
     formats: list[Format[Machine | native.NodeGroup]] = [native.NODES, alibaba.NODES]
     cloner, last = node_spec.NodeCloner(machines), None
     rows = slurm_nodes.read_nodes(path, text) if slurm_nodes.recognises(text) else read_table(path, text, formats)
-    for line, row in rows:
+    advice = "for a real cluster, give slurm.conf or the output of scontrol show nodes or kubectl get nodes -o json"
+    for line, row in _with_advice(rows, advice):
         if isinstance(row, native.NodeGroup):
             cloner.add(*row)
         elif machines.setdefault(row.name, row) is not row:

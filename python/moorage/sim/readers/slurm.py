@@ -4,9 +4,12 @@ import math
 import re
 import sys
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
+
+from msgspec import structs
 
 from moorage._core import Gpu, Resources
 from moorage._util.files import StrPath
@@ -14,6 +17,7 @@ from moorage.errors import InputError, QuantityError
 from moorage.sim.model import MILLI, NO_GPU, NO_USER, Job
 from moorage.sim.readers import cells, shards, slurm_lines
 from moorage.sim.readers.slurm_runs import Record
+from moorage.sim.readers.starts import with_start
 from moorage.sim.readers.table import Format, read_table
 
 COMMAND = (
@@ -40,12 +44,12 @@ class _Size(NamedTuple):
 
 def is_fixed_width(text: str) -> bool:
     """Whether `text` is what sacct prints without --parsable2, in which long values are truncated."""
-    return re.match(r"\s*JobID(Raw)? +\w", text) is not None
+    return re.search(r"\A\s*JobID(Raw)? +\w|\bJobID(Raw)? .*\n-+ -", text[:16384]) is not None
 
 
-def read_records(path: StrPath, text: str) -> Iterator[tuple[int, Job | Record]]:
+def read_records(path: StrPath, text: str, table: Format[Job | Record]) -> Iterator[tuple[int, Job | Record]]:
     """The rows of an export with bars between its fields."""
-    return read_table(path, text, [JOBS], partial(slurm_lines.rows, table=JOBS))
+    return read_table(path, text, [table], partial(slurm_lines.rows, table=table))
 
 
 def _timestamp(text: str) -> float:
@@ -110,10 +114,14 @@ def _gpus_in_gres(text: str) -> int:
 
 
 def _size(row: Mapping[str, Any]) -> _Size:
-    if size := row.get("alloctres") or row.get("reqtres"):
+    if size := row.get("alloctres"):
         return _Size(*size)._replace(gpus=size.gpus or row.get("allocgres", 0))
-    cpus = row.get("alloccpus") or row.get("ncpus") or row.get("reqcpus") or 0
-    nodes = row.get("allocnodes") or row.get("nnodes") or 1
+    cpus, nodes = row.get("alloccpus") or row.get("ncpus"), row.get("allocnodes") or row.get("nnodes")
+    if size := row.get("reqtres"):
+        # A job often gets more than it asks for: whole cores, or whole nodes.
+        gpus = size.gpus or row.get("allocgres", 0)
+        return _Size(*size)._replace(cpus=cpus or size.cpus, nodes=nodes or size.nodes, gpus=gpus)
+    cpus, nodes = cpus or row.get("reqcpus") or 0, nodes or 1
     memory, each = row.get("reqmem", (0, ""))
     return _Size(cpus, memory * {"c": cpus, "n": nodes}.get(each, 1), row.get("allocgres", 0), nodes)
 
@@ -160,6 +168,12 @@ def _record(**row: Any) -> Job | Record:
     return Record(_job(name, row), row.get("cluster", ""), row["submit"], row.get("start"))
 
 
+def _started_record(**row: Any) -> Job | Record:
+    if isinstance(record := _record(**row), Job):
+        return record
+    return structs.replace(record, job=with_start(record.job, record.start))
+
+
 def _job(name: str, row: Mapping[str, Any]) -> Job:
     never_ran = row.get("state", "").startswith(("PENDING", "CANCELLED")) and not _duration(row)
     if row.get("start") == _NEVER or never_ran:
@@ -202,3 +216,5 @@ JOBS = Format(
     keep_blank=("alloctres", "reqtres"),
     allows_unknown=True,
 )
+
+STARTED_JOBS = replace(JOBS, build=_started_record, expected=("start",))
