@@ -11,6 +11,7 @@ from moorage.kube.api.kinds import Pod, PriorityClass
 from moorage.kube.api.objects import KubeObject, convert, encode_mapping
 from moorage.kube.api.quota_kinds import LimitRange, ResourceQuota
 from moorage.kube.controllers.daemons import belongs_to_node
+from moorage.kube.controllers.expansion import RUNTIMES
 from moorage.kube.controllers.pod_sets import PodSet
 from moorage.kube.controllers.reconcile import MAX_PODS, Controllers
 from moorage.kube.diagnosis.explanation import causes_of
@@ -20,7 +21,7 @@ from moorage.sim.pods.dump import DumpLoop
 _NOT_NAMES = frozenset(
     (
         *("namespace", "namespaces", "schedulerName", "priorityClassName", "storageClassName", "deviceClassName"),
-        *("nodeSelector", "nodeAffinity", "tolerations", "containers", "initContainers"),
+        *("nodeSelector", "nodeAffinity", "tolerations", "containers", "initContainers", "runtimeRef"),
     )
 )
 """Fields that may happen to hold the name of an object of the manifest, but do not refer to it."""
@@ -56,8 +57,8 @@ def _most_pods(loop: DumpLoop, controllers: Controllers, pods: PodSet) -> Most:
 
 
 def _most_copies(loop: DumpLoop, controllers: Controllers, manifests: Sequence[KubeObject], pods: list[Pod]) -> Most:
-    shared = [each for kind in (StorageClass, PriorityClass) for each in controllers.store.all(kind)]
-    own = [each for each in manifests if each.NAMESPACED and not isinstance(each, ResourceQuota | LimitRange)]
+    shared = [each for kind in (StorageClass, PriorityClass, *RUNTIMES) for each in controllers.store.all(kind)]
+    own = [it for it in manifests if it.NAMESPACED and not isinstance(it, (ResourceQuota, LimitRange, *RUNTIMES))]
     names, size, copies = {each.name for each in own}, max(len(pods), 1), 0
     while not (left := _left_out(loop, controllers, pods)) and pods and copies * size < MAX_PODS:
         copies += 1

@@ -189,8 +189,12 @@ def operated(document: Mapping[str, Any]) -> Operated | None:
     roles = tuple(each for each in fields.pop("roles") if each.replicas)
     if not roles or any(each.template.spec is None for each in roles):
         return None
-    metadata = Metadata(f"{kind} {found.name[:_LONGEST_NAME]}", found.metadata.namespace)
+    metadata = Metadata(operated_name(kind, found.name), found.metadata.namespace)
     return Operated(metadata, version, kind, roles, **fields)
+
+
+def operated_name(kind: str, name: str) -> str:
+    return f"{kind} {name[:_LONGEST_NAME]}"
 
 
 def _marked(template: PodTemplate, labels: Mapping[str, str]) -> PodTemplate:

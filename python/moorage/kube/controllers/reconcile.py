@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from itertools import count, islice
+from itertools import chain, count, islice
 
 from msgspec.structs import replace
 
@@ -16,6 +16,7 @@ from moorage.kube.api.store import Store
 from moorage.kube.api.workload_kinds import BatchJob, DaemonSet, Deployment, JobSet, Unmodelled, VolcanoJob
 from moorage.kube.controllers import daemons, jobs, operators, services
 from moorage.kube.controllers.claims import own_claims, provisioned
+from moorage.kube.controllers.expansion import Expansion
 from moorage.kube.controllers.pod_sets import OwnedPods, PodSet, controller_of, is_active, is_current, pod_from
 from moorage.kube.controllers.quotas import Quotas
 from moorage.kube.storage.volumes.kinds import VolumeClaim
@@ -33,10 +34,12 @@ class Controllers:
     Pods that are too many or out of date are deleted only for a manifest. In a dump they are still using their room.
     """
 
-    def __init__(self, objects: Iterable[KubeObject], manifests: Sequence[KubeObject] = ()) -> None:
+    def __init__(self, objects: Sequence[KubeObject], manifests: Sequence[KubeObject] = ()) -> None:
         self.store = Store()
-        self._order = {(type(each), each.key): each for each in objects}
         self.notes: list[str] = []
+        expansion = Expansion(chain(objects, manifests), self.notes)
+        manifests = list(expansion.of(manifests, are_applied=True))
+        self._order = {(type(each), each.key): each for each in expansion.of(objects, are_applied=False)}
         self.applied_pods: list[Pod] = []
         """The pods that the manifests stand for, old and new."""
         self.applied_sets: list[PodSet] = []
