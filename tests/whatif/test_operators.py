@@ -86,6 +86,13 @@ def test_a_job_that_asks_for_a_gang_starts_whole(given, placed):
     assert (answer.yes, answer.placed) == (False, placed)
 
 
+@pytest.mark.parametrize(("kind", "leader"), [("Paddle", "Master"), ("MPI", "Launcher"), ("TF", "Chief")])
+def test_the_workers_of_an_elastic_job_leave_room_for_its_leader(kind, leader):
+    specs = {f"{kind.lower()}ReplicaSpecs": {"Worker": {"replicas": 4, "template": POD}, leader: {"template": POD}}}
+    job = manifest("kubeflow.org/v1", f"{kind}Job", "j", runPolicy={"schedulingPolicy": {"minAvailable": 2}}, **specs)
+    assert [key for key, on in whatif(NODES, apply=job).applied.items() if not on] == ["default/j-worker-3"]
+
+
 def test_how_many_copies_fit():
     assert whatif(NODES, apply=torch(1), most=True).most == 2
 

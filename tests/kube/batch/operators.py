@@ -89,6 +89,17 @@ def training_job(scheduler, workers, min_available=None, kind="PyTorchJob"):
     return objects
 
 
+def mpi_operator_job(scheduler, workers, min_available):
+    """The MPI operator 0.8 runs the launcher as a Job, which it creates after the workers or once they are ready."""
+    owner = owned_by("kubeflow.org/v2beta1", "MPIJob", "pi")
+    objects = pod_group(scheduler, "pi", min_available, min_available, owner)
+    for role, index in [*(("worker", index) for index in range(workers)), ("launcher", 0)]:
+        labels = {TRAINING + "operator-name": "mpi-operator", TRAINING + "job-role": role}
+        own = owner if role == "worker" else owned_by("batch/v1", "Job", "pi-launcher")
+        objects[f"{role}-{index}"] = grouped(scheduler, "pi", f"{role}-{index}", labels, own)
+    return objects
+
+
 def train_job(scheduler, steps, *, is_mpi=False):
     """`steps` has the pods of each replicated Job of the runtime. The PodGroup's minimum counts them all."""
     total = sum(steps.values())

@@ -1,9 +1,11 @@
 """Jobs as their operators create them, step by step."""
 
+from functools import partial
+
 import pytest
 
 from tests.kube.batch.batch import conf, group, member, node, pod
-from tests.kube.batch.operators import owned_by, ray, spark, train_job, training_job
+from tests.kube.batch.operators import mpi_operator_job, owned_by, ray, spark, train_job, training_job
 from tests.kube.build import cluster_of, decide
 
 with_groups = pytest.mark.parametrize(
@@ -57,11 +59,44 @@ def test_a_spark_driver_gets_more_executors_than_it_began_with(scheduler, config
 
 
 @with_groups
-@pytest.mark.parametrize("kind", ["PyTorchJob", "TFJob", "XGBoostJob"])
+@pytest.mark.parametrize("kind", ["PyTorchJob", "TFJob", "XGBoostJob", "MPIJob", "PaddleJob"])
 def test_an_elastic_training_job_waits_for_its_master(scheduler, config, kind):
     objects, cluster = training_job(scheduler, 3, 2, kind), cluster_of(node("n1", 2), config=config)
     assert create(cluster, objects, "group", "worker") == []
     assert create(cluster, objects, "master") == ["master-0", "worker-0"]
+
+
+@with_groups
+@pytest.mark.parametrize("least", [1, 2])
+def test_an_elastic_job_of_the_mpi_operator_waits_for_its_launcher(scheduler, config, least):
+    objects, cluster = mpi_operator_job(scheduler, 3, least), cluster_of(node("n1", 2), config=config)
+    assert create(cluster, objects, "group", "worker-0") == []
+    assert create(cluster, objects, "worker") == []
+    assert create(cluster, objects, "launcher") == ["launcher-0", "worker-0"]
+
+
+@with_groups
+@pytest.mark.parametrize("job", [mpi_operator_job, partial(training_job, kind="PaddleJob")])
+def test_workers_start_together_after_ten_seconds_without_a_leader(scheduler, config, job):
+    """A collective PaddleJob has no master, and under `WaitForWorkersReady` the launcher comes once the workers run."""
+    objects, cluster = job(scheduler, 4, 3), cluster_of(node("n1", 8), config=config)
+    assert create(cluster, objects, "group", "worker-0", "worker-1") == []
+    cluster.scheduler.advance(60)
+    assert decide(cluster) == {}
+    assert create(cluster, objects, "worker-2") == []
+    cluster.scheduler.advance(10)
+    assert sorted(decide(cluster)) == ["worker-0", "worker-1", "worker-2"]
+    for name in ("worker-0", "worker-1", "worker-2"):
+        cluster.apply(bound(objects[name], "n1"))
+        assert decide(cluster) == {}
+    assert create(cluster, objects, "worker-3") == ["worker-3"]
+
+
+@pytest.mark.parametrize("scheduler", ["volcano", "coscheduling"])
+def test_a_paddle_job_without_a_master_keeps_its_own_minimum_once_it_runs(scheduler):
+    objects = training_job(scheduler, 3, 2, "PaddleJob")
+    cluster = cluster_of(node("n1", 3), *running(objects, "master-0"), pod("urgent", priority=10))
+    assert len(decide(cluster)) == 1
 
 
 @everywhere
@@ -72,9 +107,9 @@ def test_ray_workers_leave_room_for_a_head_that_is_replaced_after_them(scheduler
 
 
 @with_groups
-@pytest.mark.parametrize("doubt", ["no init container", "PaddleJob", "no owner", "another name"])
+@pytest.mark.parametrize("doubt", ["no init container", "no owner", "another name"])
 def test_workers_do_not_wait_for_a_master_that_may_never_join_them(scheduler, config, doubt):
-    objects = training_job(scheduler, 2, 2, "PaddleJob" if doubt == "PaddleJob" else "PyTorchJob")
+    objects = training_job(scheduler, 2, 2)
     if doubt == "no init container":
         for name in ("worker-0", "worker-1"):
             del objects[name]["spec"]["initContainers"]
@@ -112,6 +147,7 @@ JOBS = {
     "spark": (lambda scheduler: spark(scheduler, 2, 0), "driver"),
     "ray": (lambda scheduler: ray(scheduler, 2, 0), "head"),
     "pytorch": (lambda scheduler: training_job(scheduler, 2, min_available=1), "master-0"),
+    "mpi": (lambda scheduler: mpi_operator_job(scheduler, 2, 1), "launcher-0"),
 }
 
 

@@ -83,6 +83,7 @@ class _TrainingJob(KubeObject, frozen=True):
             for name, each in specs.items():
                 usual = 0 if specs is spec.mpi_replica_specs and name == "Worker" else 1
                 marks = {f"{_KUBEFLOW}job-name": self.name, f"{_KUBEFLOW}replica-type": name.lower()}
+                marks |= {f"{_KUBEFLOW}job-role": "master"} if name in ("Master", "Chief", "Launcher") else {}
                 count = usual if each.replicas is None else each.replicas
                 roles.append(Role(name.lower(), count, _marked(each.template, marks), f"{_KUBEFLOW}replica-index"))
         found = {"roles": roles, "is_suspended": spec.run_policy.suspend}

@@ -22,6 +22,9 @@ from moorage.kube.batch.pod_groups import (
 from moorage.kube.batch.succeeded import DeletedSuccesses
 from moorage.kube.batch.topology import NO_SLICE, GangTopology, describe
 
+_LEADER_SECONDS = 10
+"""An operator creates a job's master or launcher within this time of its last worker, unless it waits for them."""
+
 
 class Membership(Struct, frozen=True, gc=False):
     app: Application
@@ -49,6 +52,8 @@ class _Group:
         """The role of each pod that is replaced when it ends, and is not being deleted."""
         self.capping: set[str] = set()
         """The pods that cap the minimum, and have a node."""
+        self.before_leader: set[str] = set()
+        """The pending pods whose job may be about to get a master or a launcher."""
         self.gang: Gang | None = None
         """The gang as defined. `app.gang` is this gang less the members that are not awaited."""
         self.app: Application | None = None
@@ -64,6 +69,8 @@ class _Group:
             self.succeeded[pod.key] = info.role
         elif not pod.spec.node_name:
             self.pending.add(pod.key)
+            if info.may_get_leader:
+                self.before_leader.add(pod.key)
         if info.is_replaced and not pod.terminating:
             self.staying[pod.key] = info.role
             if info.caps_minimum and pod.spec.node_name:
@@ -79,6 +86,7 @@ class _Group:
         self.succeeded.pop(key, None)
         self.staying.pop(key, None)
         self.capping.discard(key)
+        self.before_leader.discard(key)
 
     def resolve(self, deleted: Counter[str | None]) -> Application:
         """Choose among the pods' definitions: the one that asks most of a gang, and then that of the oldest pod.
@@ -97,8 +105,11 @@ class _Group:
         self.gang = app.gang
         if app.gang is None:
             return app
+        pods = sum(map(len, self.pods_by_app.values()))
+        if len(self.before_leader) == pods and not deleted:
+            return app._replace(gang=_with_possible_leader(app.gang))
         # A lone pod is scheduled as its gang would be, and more cheaply.
-        if sum(map(len, self.pods_by_app.values())) == 1 and _is_all_of(app.gang, next(self.pods())):
+        if pods == 1 and _is_all_of(app.gang, next(self.pods())):
             return app._replace(gang=None)
         # A new minimum resubmits every member and matters only to pending ones, so recount only if there are some.
         if self.pending:
@@ -277,6 +288,11 @@ def _age(pod: Pod) -> tuple[float, str]:
 
 def _counts_as_success(pod: Pod, info: PodGroupInfo) -> bool:
     return pod.status.phase == "Succeeded" and bool(info.defined_by or info.role) and not info.is_replaced
+
+
+def _with_possible_leader(gang: Gang) -> Gang:
+    """The leader is counted on top of the minimum, so that the workers still need all of that if no leader comes."""
+    return gang._replace(min_members=gang.min_members + 1, roles=(("leader pod", 1),), role_timeout=_LEADER_SECONDS)
 
 
 def _absent(gang: Gang, present: Counter[str | None]) -> Counter[str | None]:

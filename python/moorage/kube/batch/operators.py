@@ -6,10 +6,13 @@ from moorage.kube.api.store import Store
 from moorage.kube.batch.pod_groups import PodGroupInfo
 
 _RAY_NODE, _RAY_WORKER = "ray.io/node-type", "worker pod"
-_HEAD, _MASTER = (_RAY_NODE, "head"), ("training.kubeflow.org/job-role", "master")
-_LEADERS = (("spark-role", "driver"), _HEAD, _MASTER)
+_JOB_ROLE, _OPERATOR = "training.kubeflow.org/job-role", "training.kubeflow.org/operator-name"
+_HEAD, _MASTER = (_RAY_NODE, "head"), (_JOB_ROLE, "master")
+_LEADERS = (("spark-role", "driver"), _HEAD, _MASTER, (_JOB_ROLE, "launcher"))
 """The label of the one pod without which the rest of a job cannot run."""
 _LEADER_OF_OWNER = {"RayCluster": _HEAD, "RayJob": _HEAD, "TFJob": _MASTER, "XGBoostJob": _MASTER}
+_MAY_LACK_LEADER = ("PaddleJob", "MPIJob")
+"""A collective PaddleJob has no master, and the MPI operator may create a launcher only once the workers are ready."""
 _AWAITS_MASTER = "init-pytorch"
 """The workers of a PyTorchJob have this init container only if the job has a Master."""
 _STEP = "jobset.sigs.k8s.io/replicatedjob-name"
@@ -36,9 +39,10 @@ def with_operator_roles(pod: Pod, info: PodGroupInfo, store: Store) -> PodGroupI
         gang = gang._replace(roles=((_LAUNCHER, 1),), late_roles=(_LAUNCHER,))
         return info._replace(app=info.app._replace(gang=gang), role=_LAUNCHER if step == _LAUNCHER else None)
     own = next((each for each in _LEADERS if labels.get(each[0]) == each[1]), None)
-    awaited = _awaited_leader(pod, info, store)
+    owner = _owner_kind(info, store)
+    awaited = _awaited_leader(pod, owner)
     if (leader := own or awaited) is None:
-        return info
+        return info._replace(may_get_leader=owner in _MAY_LACK_LEADER)
     # Otherwise it could be evicted as a spare member, or come to find that its workers have taken all the room.
     name = f"{leader[1]} pod"  # No name of a task or a worker group has a space.
     roles, role = [(name, 1)], name if own else info.role
@@ -49,16 +53,21 @@ def with_operator_roles(pod: Pod, info: PodGroupInfo, store: Store) -> PodGroupI
     return info._replace(app=info.app._replace(gang=gang._replace(roles=tuple(roles))), role=role)
 
 
-def _awaited_leader(pod: Pod, info: PodGroupInfo, store: Store) -> tuple[str, str] | None:
-    """The leader that is sure to join the pod's PodGroup, since the operator has made that for the whole job."""
+def _owner_kind(info: PodGroupInfo, store: Store) -> str:
+    """The kind of the job, if its operator has made the PodGroup for all of its pods."""
     assert info.defined_by is not None
     kind, namespace, name = info.defined_by
     group = store.get(kind, name, namespace)
-    for owner in group.metadata.owner_references if group else ():
-        # Volcano's controller gives the same owner to the PodGroups that it makes, which may lack the leader.
-        if name not in (owner.name, f"ray-{owner.name}-pg"):
-            continue
-        if owner.kind == "PyTorchJob" and any(each.name == _AWAITS_MASTER for each in pod.spec.init_containers):
-            return _MASTER
-        return _LEADER_OF_OWNER.get(owner.kind)
-    return None
+    owners = group.metadata.owner_references if group else ()
+    # Volcano's controller gives the same owner to the PodGroups that it makes, which may lack the leader.
+    return next((each.kind for each in owners if name in (each.name, f"ray-{each.name}-pg")), "")
+
+
+def _awaited_leader(pod: Pod, owner: str) -> tuple[str, str] | None:
+    """The leader that is sure to join the pod's PodGroup."""
+    if owner == "PyTorchJob" and any(each.name == _AWAITS_MASTER for each in pod.spec.init_containers):
+        return _MASTER
+    # The training operator, unlike the MPI operator, always creates the launcher straight after the workers.
+    if owner == "MPIJob" and pod.metadata.labels.get(_OPERATOR) == "mpijob-controller":
+        return _MASTER
+    return _LEADER_OF_OWNER.get(owner)

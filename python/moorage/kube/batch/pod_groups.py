@@ -110,6 +110,8 @@ class PodGroupInfo(NamedTuple):
     """Whether its controller replaces the pod even if it succeeds, so that success does not lower the minimum."""
     caps_minimum: bool = False
     """Whether, while this pod has a node, its gang waits for no member that does not exist."""
+    may_get_leader: bool = False
+    """Whether the pod's job may be about to get a master or a launcher, although nothing says that it will."""
 
 
 class _TaskGroup(Model, frozen=True):
