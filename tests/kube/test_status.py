@@ -118,6 +118,37 @@ def test_explain_does_not_offer_that_room_either(older):
     assert kube.explain(objects, "b/small", config=TEAMS | {"reservations": "none"}).node == "n1"
 
 
+def test_explain_measures_a_jobs_wait_up_to_the_time_of_the_objects():
+    objects = [*machines(2), work("a/x", on="n0"), *gang("a/train", 2), work("a/small", gpus=1, at=200)]
+    config = TEAMS | {"hold_after": 300}
+    assert [kube.explain(objects, "a/small", config=config, now=T0 + it).node for it in (290, 310)] == ["n1", None]
+
+
+DOUBT = "the running scheduler may be holding room"
+
+
+def test_explain_says_that_it_cannot_know_of_a_hold_that_history_has_made():
+    """The gang got its hold while the older pod was gated, and the objects no longer show that."""
+    gated = work("a/small", gpus=1, at=-5, schedulingGates=[{"name": "later"}])
+    objects = [*machines(2), work("a/x", on="n0"), *gang("a/train", 2), work("a/small", gpus=1, at=-5)]
+    running = kube.load_cluster([*objects[:-1], gated], TEAMS)
+    running.scheduler.advance(100)
+    assert running.schedule() == []
+    running.apply(objects[-1])
+    assert running.schedule() == []
+    found = kube.explain(objects, "a/small", config=TEAMS)
+    assert (found.node, DOUBT in found.notes[-1]) == ("n1", True)
+    assert DOUBT in kube.explain_pending(objects, config=TEAMS).notes[-1]
+    assert "give it with --config" in kube.explain(objects, "a/small").notes[-1]
+
+
+@pytest.mark.parametrize(("members", "reservations"), [(1, "hold"), (2, "none")])
+def test_explain_has_no_such_doubt_if_nothing_could_be_held(members, reservations):
+    objects = [*machines(2), work("a/x", on="n0"), *gang("a/train", members), work("a/small", gpus=1, at=-5)]
+    found = kube.explain(objects, "a/small", config=TEAMS | {"reservations": reservations})
+    assert (found.node, found.notes) == ("n1", [])
+
+
 def test_explain_takes_a_job_by_the_name_that_status_shows():
     objects = [*machines(1), *gang("a/train", 2), work("b/web-x1", owner="web")]
     assert [kube.explain(objects, name).pod for name in ("a/train", "b/web")] == ["a/train-0", "b/web-x1"]

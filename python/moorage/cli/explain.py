@@ -2,6 +2,7 @@
 
 import json
 import sys
+import time
 from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Annotated, Any
@@ -67,6 +68,7 @@ def explain(
             "kube_version": kube_version,
             "scheduler_name": scheduler_name,
             "charge_other_schedulers": charge_other_schedulers,
+            "now": None if kubeconfig is None else time.time(),
         }
         result = kube.explain_pending(sources, **given) if pod is None else kube.explain(sources, pod, **given)
     result.notes.extend(notes if source else ())

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct, structs
 
-from moorage._core import Blocker
+from moorage._core import Ask, Blocker
 from moorage._util.memory import collector_paused
 from moorage.config import ConfigSource
 from moorage.config.dialects.kube import DEFAULT_SCHEDULER
@@ -17,10 +17,10 @@ from moorage.kube.api.kinds import KubeNode, Namespace, Pod
 from moorage.kube.api.objects import KubeObject
 from moorage.kube.cluster.cluster import Cluster
 from moorage.kube.cluster.dumps import Objects, read_objects
-from moorage.kube.cluster.schedulers import Schedulers
+from moorage.kube.cluster.schedulers import MOORAGE, Schedulers
 from moorage.kube.controllers.reconcile import Controllers
 from moorage.kube.diagnosis.fragmentation import Fragmentation, fragmentation_for
-from moorage.kube.diagnosis.holds import DUMP_AGE_SECONDS, later_pods, schedule_before
+from moorage.kube.diagnosis.holds import DUMP_AGE_SECONDS, jobs_by_age, later_pods, schedule_before
 from moorage.kube.diagnosis.nominated import nominated_pods, room_kept
 from moorage.kube.diagnosis.notes import batch_notes, device_holders_stay
 from moorage.kube.diagnosis.refusals import Refusals
@@ -100,12 +100,14 @@ def explain(
     kube_version: str | None = None,
     scheduler_name: str | None = None,
     charge_other_schedulers: bool = False,
+    now: float | None = None,
 ) -> Explanation:
     """Explain the pending pod `NAMESPACE/NAME`. A `Cluster` already has its configuration, plugins, version and name.
 
     `scheduler_name` is the name under which moorage runs, or `*` for every pod. By default it is guessed from the pods.
+    `now` is when the objects were read, in seconds since 1970. It decides which jobs are old enough for a hold.
     """
-    schedulers = _schedulers(objects, config, plugins, kube_version, scheduler_name, charge_other_schedulers)
+    schedulers = _schedulers(objects, config, plugins, kube_version, scheduler_name, charge_other_schedulers, now)
     found = _find(ours := schedulers.ours, pod)
     if found.finished:
         raise InputError(f"pod {found.key!r} is not pending: it has {found.status.phase.lower()}")
@@ -117,8 +119,11 @@ def explain(
     answer = explain_one(cluster, found, nominated_pods(cluster, pods))
     fragmentation = next(iter(fragmentation_for(cluster, [found], pods)), None)
     notes = caveats(ours, [found], schedulers.name)
-    if answer.node and not isinstance(objects, Cluster) and _behind_holds(ours, {found.key}):
-        answer = explain_one(ours, found, ())
+    if answer.node and not isinstance(objects, Cluster) and cluster is ours:
+        doubt = _doubt_about_holds(schedulers, has_config=config is not None)
+        if _behind_holds(ours, {found.key}, now):
+            answer = explain_one(ours, found, ())
+        notes += doubt if answer.node else []
     return structs.replace(answer, fragmentation=fragmentation, notes=notes)
 
 
@@ -130,30 +135,54 @@ def explain_pending(
     kube_version: str | None = None,
     scheduler_name: str | None = None,
     charge_other_schedulers: bool = False,
+    now: float | None = None,
 ) -> Summary:
     """Sum up all pending pods by cause. Replicas, which differ in nothing but their names, are judged once."""
-    schedulers = _schedulers(objects, config, plugins, kube_version, scheduler_name, charge_other_schedulers)
+    schedulers = _schedulers(objects, config, plugins, kube_version, scheduler_name, charge_other_schedulers, now)
     ours = schedulers.ours
     pods = [pod for pod in ours.store.all(Pod) if ours.waits(pod)]
     causes = causes_of(schedulers, pods)
     fragmentation = [it for each, own in schedulers.divide(pods) for it in fragmentation_for(each, _unlike(own), own)]
     notes = caveats(ours, pods, schedulers.name)
     placeable = {key for cause in causes if cause.message == PLACEABLE for key in cause.pods}
-    if placeable and not isinstance(objects, Cluster) and (behind := _behind_holds(ours, placeable)):
-        by_pod = {key: cause for cause in (*causes, *causes_of(schedulers, behind)) for key in cause.pods}
-        causes = _grouped((key, (cause.message, cause.preemption_helps)) for key, cause in by_pod.items())
+    if placeable and not isinstance(objects, Cluster):
+        doubt = _doubt_about_holds(schedulers, has_config=config is not None)
+        if behind := _behind_holds(ours, placeable, now):
+            by_pod = {key: cause for cause in (*causes, *causes_of(schedulers, behind)) for key in cause.pods}
+            causes = _grouped((key, (cause.message, cause.preemption_helps)) for key, cause in by_pod.items())
+        notes += doubt if any(cause.message == PLACEABLE for cause in causes) else []
     nodes = sum(1 for _ in ours.store.all(KubeNode))
     return Summary(nodes=nodes, pending=len(pods), causes=causes, fragmentation=fragmentation, notes=notes)
 
 
-def _behind_holds(cluster: Cluster, keys: Container[str]) -> list[Pod]:
+def _doubt_about_holds(schedulers: Schedulers, *, has_config: bool) -> list[str]:
+    """A note for a pod that fits. Which job has a hold, and on which nodes, depends on a history that objects lack."""
+    if not has_config and schedulers.name == MOORAGE:
+        doubt = "No configuration was given, so no room is taken to be held. If moorage has one, give it with --config."
+    elif schedulers.ours.queues.config.reservations != "none":
+        doubt = "The objects do not say which room is held."
+    else:
+        return []
+    if all(fits for _, fits in jobs_by_age(schedulers.ours, _likeness)):
+        return []
+    return [
+        f"Another job waits, and the running scheduler may be holding room for it that is shown here as free. {doubt} "
+        "kubectl describe pod has the running scheduler's reason."
+    ]
+
+
+def _likeness(ask: Ask) -> Hashable:
+    return ask.app, equivalence_key(ask.data)
+
+
+def _behind_holds(cluster: Cluster, keys: Container[str], now: float | None) -> list[Pod]:
     """Hold room as a running scheduler would have, and return those of these pods that are to be judged again."""
     if cluster.queues.config.reservations != "hold":
         return []
-    later = later_pods(cluster, lambda ask: (ask.app, equivalence_key(ask.data)))
+    later = later_pods(cluster, _likeness)
     if not (pods := [pod for pod in later if pod.key in keys]):
         return []
-    cluster.scheduler.advance(DUMP_AGE_SECONDS)
+    cluster.scheduler.advance(DUMP_AGE_SECONDS if now is None else 0)
     if not schedule_before(cluster, later):
         return pods
     # The cycle has also placed older pods, and a pod that only those now block is still judged as if it came next.
@@ -192,15 +221,16 @@ def _schedulers(
     kube_version: str | None,
     scheduler_name: str | None,
     charges: bool,
+    now: float | None,
 ) -> Schedulers:
     if isinstance(objects, Cluster):
-        if config is not None or plugins or kube_version or scheduler_name or charges:
+        if config is not None or plugins or kube_version or scheduler_name or charges or now is not None:
             raise InputError("a Cluster has its own config, plugins and kube_version; give them when creating it")
         return Schedulers(objects, Cluster, None)
     notes: list[str] = []
     with collector_paused():
         controllers = Controllers(read_objects(objects, notes))
-        options: dict[str, Any] = {"kube_version": kube_version, "charge_other_schedulers": charges}
+        options: dict[str, Any] = {"kube_version": kube_version, "charge_other_schedulers": charges, "now": now}
         schedulers = Schedulers.of(controllers.objects(), config, plugins, scheduler_name=scheduler_name, **options)
     refusals = {reason: key for key, reason in reversed(controllers.refused.items())}
     notes += (f"The pod {key} is missing, and {reason}." for reason, key in refusals.items())

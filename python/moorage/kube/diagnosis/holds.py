@@ -1,6 +1,6 @@
 """Objects do not say which room is held, so a cycle works that out. This changes the cluster."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 
 from moorage._core import Ask, Decision
 from moorage.kube.api.kinds import Pod
@@ -12,17 +12,23 @@ DUMP_AGE_SECONDS = 60
 
 def later_pods(cluster: Cluster, likeness: Callable[[Ask], Hashable]) -> list[Pod]:
     """The waiting pods that fit and came after a job that does not. `likeness` is equal for asks that fit alike."""
-    scheduler, fits, later = cluster.scheduler, dict[Hashable, bool](), []
+    has_met_blocked, later = False, []
+    for keys, fits in jobs_by_age(cluster, likeness):
+        has_met_blocked = has_met_blocked or not fits
+        later += [cluster.scheduler.find(key).data for key in keys if has_met_blocked and fits]
+    return later
+
+
+def jobs_by_age(cluster: Cluster, likeness: Callable[[Ask], Hashable]) -> Iterator[tuple[list[str], bool]]:
+    """The pods of each waiting job, and whether it fits. This changes nothing."""
+    scheduler, fits = cluster.scheduler, dict[Hashable, bool]()
     lines = sorted(scheduler._engine.waiting_jobs(1 << 32, 0), key=lambda line: line[0].split("."))
     jobs = [(created, pods) for *_, is_in_order, rows in lines if is_in_order for _, _, pods, _, _, created, _ in rows]
-    has_met_blocked = False
     for _, keys in sorted(jobs, key=lambda job: job[0] or 0):
         ask = scheduler.find(keys[0])
         if (alike := likeness(ask)) not in fits:
             fits[alike] = not scheduler.why_pending(ask.key)
-        has_met_blocked = has_met_blocked or not fits[alike]
-        later += [scheduler.find(key).data for key in keys if has_met_blocked and fits[alike]]
-    return later
+        yield keys, fits[alike]
 
 
 def schedule_before(cluster: Cluster, later: list[Pod]) -> list[Decision]:
