@@ -117,7 +117,7 @@ class _Group:
             if self.capping:
                 self.not_awaited |= _absent(app.gang, Counter(self.staying.values()))
         is_needed = self.gang_members or app.gang.late_roles
-        return app._replace(gang=_minus_succeeded(app.gang, self.not_awaited) if is_needed else None)
+        return app._replace(gang=_minus_not_awaited(app.gang, self.not_awaited) if is_needed else None)
 
 
 class Memberships:
@@ -301,13 +301,13 @@ def _absent(gang: Gang, present: Counter[str | None]) -> Counter[str | None]:
     return absent - present
 
 
-def _minus_succeeded(gang: Gang, succeeded: Counter[str | None]) -> Gang:
-    """As in Volcano, members that have succeeded count towards the minimum."""
-    roles = tuple((role, count - succeeded[role]) for role, count in gang.roles if count > succeeded[role])
-    least = max(gang.min_members - succeeded.total(), sum(count for _, count in roles), 1)
+def _minus_not_awaited(gang: Gang, not_awaited: Counter[str | None]) -> Gang:
+    """Members that have succeeded count towards the minimum, as in Volcano, and so do absent Ray workers."""
+    roles = tuple((role, count - not_awaited[role]) for role, count in gang.roles if count > not_awaited[role])
+    least = max(gang.min_members - not_awaited.total(), sum(count for _, count in roles), 1)
     return gang._replace(
         min_members=least,
         roles=roles,
-        min_resources=NOTHING if succeeded.total() else gang.min_resources,
+        min_resources=NOTHING if not_awaited.total() else gang.min_resources,
         late_roles=tuple(role for role, _ in roles if role in gang.late_roles),
     )
