@@ -9,7 +9,7 @@ from __future__ import annotations
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import Any
@@ -40,6 +40,13 @@ def parse_documents(text: str, file: StrPath | None = None) -> list[Any]:
     except InputError as error:
         error.file = file
         raise
+
+
+def map_scalars(convert: Callable[[Any], Any], value: Any) -> Any:
+    """A copy of nested dictionaries and lists in which every other value has been converted."""
+    if type(value) is dict:
+        return {key: map_scalars(convert, each) for key, each in value.items()}
+    return [map_scalars(convert, each) for each in value] if type(value) is list else convert(value)
 
 
 def is_json(start: bytes, file: StrPath) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from moorage._util.documents import map_scalars
 from moorage.errors import InputError, suggestion
 
 _REAL = re.compile(r"[-+]?(?:\d+(?:\.\d*)?[eE][-+]?\d+|\.(?:inf|Inf|INF))")
@@ -47,7 +48,9 @@ def as_declared(found: type, arguments: Mapping[str, Any]) -> dict[str, Any]:
     if not parameters(found, ()):
         return dict(arguments)
     numeric = {each.name for each in inspect.signature(found).parameters.values() if _takes_numbers(each)}
-    return {name: _with_numbers(value) if name in numeric else value for name, value in arguments.items()}
+    return {
+        name: map_scalars(_text_as_number, value) if name in numeric else value for name, value in arguments.items()
+    }
 
 
 def _takes_numbers(parameter: inspect.Parameter) -> bool:
@@ -55,11 +58,7 @@ def _takes_numbers(parameter: inspect.Parameter) -> bool:
     return "str" not in words and (type(parameter.default) in (int, float) or not words.isdisjoint(("int", "float")))
 
 
-def _with_numbers(value: Any) -> Any:
-    if type(value) is list:
-        return list(map(_with_numbers, value))
-    if type(value) is dict:
-        return {key: _with_numbers(each) for key, each in value.items()}
+def _text_as_number(value: Any) -> Any:
     if not isinstance(value, str):
         return value
     return float(value) if _INFINITY.fullmatch(value) else as_number(value)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from msgspec.structs import replace
 
+from moorage._util.documents import map_scalars
 from moorage.config import ConfigSource, load_config
 from moorage.errors import InputError
 from moorage.framework.exits import reporting_exit
@@ -236,7 +237,7 @@ class Simulation:
         if self._result is None:
             self._loop.finish()
             skipped = notes.on_skipped_timers(self._loop.timers.first_skipped)
-            arguments = _with_infinity_as_text(self._description["arguments"])
+            arguments = map_scalars(_infinity_as_text, self._description["arguments"])
             last = {"notes": [*self._description["notes"], *skipped], "arguments": arguments}
             self._result = self._report(self._description | last)
         return self._result
@@ -253,10 +254,6 @@ class Simulation:
             loop.run(until)
 
 
-def _with_infinity_as_text(value: Any) -> Any:
+def _infinity_as_text(value: Any) -> Any:
     """JSON has no infinity."""
-    if type(value) is dict:
-        return {key: _with_infinity_as_text(each) for key, each in value.items()}
-    if type(value) is list:
-        return list(map(_with_infinity_as_text, value))
     return str(value) if isinstance(value, float) and math.isinf(value) else value
