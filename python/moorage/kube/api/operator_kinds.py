@@ -83,6 +83,7 @@ class _TrainingJob(KubeObject, frozen=True):
             for name, each in specs.items():
                 usual = 0 if specs is spec.mpi_replica_specs and name == "Worker" else 1
                 marks = {f"{_KUBEFLOW}job-name": self.name, f"{_KUBEFLOW}replica-type": name.lower()}
+                marks |= {f"{_KUBEFLOW}job-role": "master"} if name in ("Master", "Chief", "Launcher") else {}
                 count = usual if each.replicas is None else each.replicas
                 roles.append(Role(name.lower(), count, _marked(each.template, marks), f"{_KUBEFLOW}replica-index"))
         found = {"roles": roles, "is_suspended": spec.run_policy.suspend}
@@ -189,8 +190,12 @@ def operated(document: Mapping[str, Any]) -> Operated | None:
     roles = tuple(each for each in fields.pop("roles") if each.replicas)
     if not roles or any(each.template.spec is None for each in roles):
         return None
-    metadata = Metadata(f"{kind} {found.name[:_LONGEST_NAME]}", found.metadata.namespace)
+    metadata = Metadata(operated_name(kind, found.name), found.metadata.namespace)
     return Operated(metadata, version, kind, roles, **fields)
+
+
+def operated_name(kind: str, name: str) -> str:
+    return f"{kind} {name[:_LONGEST_NAME]}"
 
 
 def _marked(template: PodTemplate, labels: Mapping[str, str]) -> PodTemplate:
