@@ -26,6 +26,7 @@ NODES = 500
 REPEAT_SECONDS = 3.0
 """A storm is repeated, up to five times, until it has taken this long."""
 JOBS = 2000
+LOG_REPEAT_SECONDS = 60.0
 NOTE = "A backlog's cost is that of one job ending and another arriving, on 500 full nodes of 8 GPUs."
 
 _WEIGHTED = {"shares": "weighted"}
@@ -35,7 +36,7 @@ def rows(options: Options) -> Iterator[Row]:
     yield from _backlogs(options)
     yield from _storms(options.sized(NODES, least=40))
     jobs = options.sized(JOBS)
-    yield _row(f"An HPC log, from {jobs:,} jobs", *_at_both_sizes(_simulate_log, jobs))
+    yield _row(f"An HPC log, from {jobs:,} jobs", *_at_both_sizes(_simulate_log, jobs, LOG_REPEAT_SECONDS))
 
 
 def _row(name: str, before: float, after: float) -> Row:
@@ -87,10 +88,10 @@ def _storms(usual: int) -> Iterator[Row]:
             yield _row(f"{name}, under {policy}, from {nodes:,} nodes", *costs)
 
 
-def _at_both_sizes(seconds: Callable[[int], float], size: int) -> list[float]:
+def _at_both_sizes(seconds: Callable[[int], float], size: int, repeat_for: float = REPEAT_SECONDS) -> list[float]:
     """The small case is a mean of ten runs. One short run can dodge the machine's noise, and a long one cannot."""
     small, large = lambda: fmean(seconds(size) for _ in range(10)), lambda: seconds(10 * size)
-    return least(small, large, seconds=REPEAT_SECONDS)
+    return least(small, large, seconds=repeat_for)
 
 
 def _simulate_log(jobs: int) -> float:

@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
+from statistics import fmean
 from typing import TypeVar
 
 from benches.harness import Options, Row, Usage, at_most, run_command
@@ -21,26 +22,28 @@ NODES = 10_000
 ASKS_A_NODE = 100
 NOTE = (
     "The generated cluster and workload, repeated with a seed for each copy, so both sizes have the same load and "
-    "a backlog at each daily peak. The time is the whole command's CPU time under FGD, from reading to the report."
+    "a backlog at each daily peak. The time is the whole command's CPU time under FGD, from reading to the report. "
+    "The smaller size is a mean of ten runs, half before the larger and half after."
 )
 
 
 def rows(_options: Options) -> Iterator[Row]:
-    small, large = _run(NODES // 10), _run(NODES)
+    # The machine's speed drifts, and one short run would meet only a moment of it.
+    before, [large], after = _run(NODES // 10, times=5), _run(NODES, times=1), _run(NODES // 10, times=5)
+    small = fmean(each.cpu_seconds for each in before + after)
     yield at_most("Peak memory", large.peak_mib, 1536, " MiB")
-    detail = f"{large.cpu_seconds:.0f} s against {small.cpu_seconds:.1f} s"
-    row = at_most(
-        "Cost for each ask, against a tenth the size", large.cpu_seconds / small.cpu_seconds / 10, 1.5, detail=detail
-    )
+    detail = f"{large.cpu_seconds:.0f} s against {small:.1f} s"
+    row = at_most("Cost for each ask, against a tenth the size", large.cpu_seconds / small / 10, 1.5, detail=detail)
     yield replace(row, note=NOTE)
 
 
-def _run(nodes: int) -> Usage:
+def _run(nodes: int, times: int) -> list[Usage]:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         write_inputs(folder, nodes)
         inputs = ("--nodes", folder / "nodes.csv", "--workload", folder / "jobs.csv")
-        return run_command("simulate", *inputs, "--policy", "fgd", "--report", folder / "report.html")
+        options = ("--policy", "fgd", "--report", folder / "report.html")
+        return [run_command("simulate", *inputs, *options) for _ in range(times)]
 
 
 def write_inputs(folder: Path, nodes: int) -> None:
