@@ -100,8 +100,9 @@ def test_shards_are_shares_of_a_gpu(write, nodes, starts, guessed):
     assert any("a GPU is taken to have 4" in note for note in result.notes) == guessed
 
 
-def test_an_old_export_has_its_gpus_in_allocgres(write):
-    [job] = sim.read_workload(write("JobID|Submit|Elapsed|NCPUS|NNodes|AllocGRES\n1|0|01:00|2|2|gpu:v100:4\n"))
+@pytest.mark.parametrize(("field", "gres"), [("AllocGRES", "gpu:v100:4"), ("ReqGRES", "gpu:4")])
+def test_an_old_export_has_its_gpus_in_gres(write, field, gres):
+    [job] = sim.read_workload(write(f"JobID|Submit|Elapsed|NCPUS|NNodes|{field}\n1|0|01:00|2|2|{gres}\n"))
     assert job.gpu == Gpu(2, 1.0)
 
 

@@ -48,6 +48,20 @@ def test_slurm_conf(write):
     }
 
 
+@pytest.mark.parametrize(
+    ("fields", "cpus"),
+    [
+        ("CoreSpecCount=2", 28),
+        ("CPUs=16 CoreSpecCount=2", 14),
+        ("CpuSpecList=0-1,30", 28),
+        ("CPUTot=32 CoreSpecCount=1 CPUSpecList=15,31", 30),
+    ],
+)
+def test_the_cores_that_are_kept_for_the_system_run_no_job(write, fields, cpus):
+    [node] = sim.read_nodes(write(f"NodeName=n Sockets=2 CoresPerSocket=8 ThreadsPerCore=2 {fields}\n"))
+    assert node.resources["cpu"] == cpus
+
+
 def test_an_included_file_is_named(write):
     with pytest.warns(UserWarning, match="includes more.conf"):
         assert list(sizes(write("Include more.conf\nNodeName=a\n"))) == ["a"]
@@ -58,6 +72,8 @@ def test_an_included_file_is_named(write):
     [
         ("NodeName=g[1-2] Name=gpu Type=t4 File=/dev/nvidia[0-3]\n", "this is gres.conf"),
         ("NodeName=g1 AutoDetect=nvml\n", "this is gres.conf"),
+        ("NodeName=g1 CoresPerSocket=16\n   CfgTRES=cpu=64,mem=2G\n", "all that scontrol show nodes prints"),
+        ("NodeName=g1 Arch=x86_64 CoresPerSocket=16\n   Gres=gpu:4\n", "all that scontrol show nodes prints"),
         ("PARTITION AVAIL NODES STATE NODELIST\nmain* up 2 idle c[1-2]\n", "scontrol show nodes"),
         ("NAME   STATUS   ROLES\nn1     Ready    <none>\n", "kubectl get nodes -o json"),
     ],
@@ -90,6 +106,7 @@ def test_what_scontrol_shows(write):
         ("NodeName=n[1-999999999]", "more than the limit"),
         ("NodeName=n RealMemory=4G", "realmemory is '4G'"),
         ("NodeName=n Gres=gpu:a100:four", "expected gpu:COUNT"),
+        ("NodeName=n CPUs=4 CpuSpecList=0-999999999", "more than its 4 CPUs"),
         ("NodeName=n,n", "duplicate node 'n'"),
     ],
 )

@@ -109,21 +109,21 @@ def _gres(amounts: Mapping[str, str], name: str) -> int:
 
 
 def _gpus_in_gres(text: str) -> int:
-    """The GPUs in AllocGRES, which old versions of Slurm print as gpu:2 or gpu:v100:2."""
+    """A job's GPUs in AllocGRES or ReqGRES, which old versions of Slurm print as gpu:2 or gpu:v100:2."""
     return sum(int(count) for count in re.findall(r"(?:^|,)gpu:(?:[^:,]+:)?(\d{1,6})(?=[,(]|$)", text))
 
 
 def _size(row: Mapping[str, Any]) -> _Size:
+    gpus = row.get("allocgres") or row.get("reqgres", 0)
     if size := row.get("alloctres"):
-        return _Size(*size)._replace(gpus=size.gpus or row.get("allocgres", 0))
+        return _Size(*size)._replace(gpus=size.gpus or gpus)
     cpus, nodes = row.get("alloccpus") or row.get("ncpus"), row.get("allocnodes") or row.get("nnodes")
     if size := row.get("reqtres"):
         # A job often gets more than it asks for: whole cores, or whole nodes.
-        gpus = size.gpus or row.get("allocgres", 0)
-        return _Size(*size)._replace(cpus=cpus or size.cpus, nodes=nodes or size.nodes, gpus=gpus)
+        return _Size(*size)._replace(cpus=cpus or size.cpus, nodes=nodes or size.nodes, gpus=size.gpus or gpus)
     cpus, nodes = cpus or row.get("reqcpus") or 0, nodes or 1
     memory, each = row.get("reqmem", (0, ""))
-    return _Size(cpus, memory * {"c": cpus, "n": nodes}.get(each, 1), row.get("allocgres", 0), nodes)
+    return _Size(cpus, memory * {"c": cpus, "n": nodes}.get(each, 1), gpus, nodes)
 
 
 @lru_cache(4096)
@@ -209,7 +209,7 @@ JOBS = Format(
         "timelimit": _limit(_elapsed),
         "timelimitraw": _limit(lambda text: 60 * cells.seconds(text)),
         "reqmem": _memory,
-        "allocgres": _gpus_in_gres,
+        **dict.fromkeys(("allocgres", "reqgres"), _gpus_in_gres),
     },
     required=("submit",),
     build=_record,

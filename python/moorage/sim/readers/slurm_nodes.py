@@ -4,6 +4,7 @@ import math
 import re
 import warnings
 from collections.abc import Iterator, Mapping
+from functools import partial
 from itertools import product
 
 from moorage._core import Resources
@@ -35,6 +36,8 @@ def read_nodes(path: StrPath, text: str) -> Iterator[tuple[int, Machine]]:
     for line, own in _records(text):
         if "cputot" not in own and own.keys() & {"name", "autodetect"}:
             raise InputError("this is gres.conf, which has no CPUs or memory; give slurm.conf", file=path, line=line)
+        if "cputot" not in own and own.keys() & {"arch", "cfgtres"}:
+            raise InputError("this node has no CPUTot; give all that scontrol show nodes prints", file=path, line=line)
         if own["nodename"].upper() == "DEFAULT":
             defaults |= own
             continue
@@ -48,7 +51,7 @@ def read_nodes(path: StrPath, text: str) -> Iterator[tuple[int, Machine]]:
 
 def _records(text: str) -> list[tuple[int, dict[str, str]]]:
     """In slurm.conf a node takes one line, or more with a backslash. In scontrol's output it lasts until the next."""
-    is_listing = "CPUTot=" in text
+    is_listing = "CPUTot=" in text or "CfgTRES=" in text
     records: list[tuple[int, dict[str, str]]] = []
     is_open = False
     for number, line in enumerate(text.split("\n"), 1):
@@ -64,18 +67,9 @@ def _records(text: str) -> list[tuple[int, dict[str, str]]]:
 
 
 def _size(fields: Mapping[str, str]) -> tuple[Resources, int, str]:
-    def number(*keys: str) -> int | None:
-        key = next((key for key in keys if key in fields), None)
-        try:
-            return None if key is None else _count(fields[key])
-        except InputError as error:
-            raise InputError(f"{key} is {fields[key or '']!r:.60}: {error.message}") from None
-
-    sockets = number("sockets") or (number("boards") or 1) * (number("socketsperboard") or 1)
-    threads = sockets * (number("corespersocket") or 1) * (number("threadspercore") or 1)
-    amounts = {"cpu": number("cpuefctv", "cputot", "cpus", "procs") or threads}
-    if mebibytes := number("realmemory"):
-        amounts["memory"] = max(mebibytes - (number("memspeclimit") or 0), 0) << 20
+    amounts = {"cpu": _number(fields, "cpuefctv") or _cpus_for_jobs(fields)}
+    if mebibytes := _number(fields, "realmemory"):
+        amounts["memory"] = max(mebibytes - _number(fields, "memspeclimit"), 0) << 20
     gpus, models = 0, set()
     for entry in re.sub(r"\([^()]*+\)", "", fields.get("gres", "")).split(","):
         if not (found := _GRES.fullmatch(entry)):
@@ -91,6 +85,29 @@ def _size(fields: Mapping[str, str]) -> tuple[Resources, int, str]:
     if gpus > MAX_GPUS:
         raise InputError(f"it has {gpus:,} GPUs, and the limit is {MAX_GPUS}")
     return Resources(amounts), gpus, "+".join(sorted(filter(None, models)))
+
+
+def _cpus_for_jobs(fields: Mapping[str, str]) -> int:
+    """A node's CPUs, less the whole cores that Slurm keeps for the system."""
+    number = partial(_number, fields)
+    sockets = number("sockets") or (number("boards") or 1) * (number("socketsperboard") or 1)
+    cores, threads = sockets * (number("corespersocket") or 1), number("threadspercore") or 1
+    cpus = number("cputot") or number("cpus") or number("procs") or cores * threads
+    per_core = threads if cpus > cores else 1
+    if not (kept := number("corespeccount")) and (listed := fields.get("cpuspeclist")):
+        spans = [_span(text)[0] for text in listed.split(",")]
+        if sum(map(len, spans)) > min(cpus, MAX_IN_A_LINE):
+            raise InputError(f"its CpuSpecList names more than its {cpus:,} CPUs")
+        kept = len({cpu // per_core for span in spans for cpu in span})
+    return max(cpus - kept * per_core, 0)
+
+
+def _number(fields: Mapping[str, str], key: str) -> int:
+    """Zero if the key is missing."""
+    try:
+        return _count(fields[key]) if key in fields else 0
+    except InputError as error:
+        raise InputError(f"{key} is {fields[key]!r:.60}: {error.message}") from None
 
 
 def _host_names(text: str) -> Iterator[str]:
