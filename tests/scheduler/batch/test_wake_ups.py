@@ -200,3 +200,16 @@ def test_an_ask_reclaims_once_a_budget_changes_the_order_of_its_victims(full_sca
     early = evicted(scheduler)  # The search is greedy, so it may or may not find these victims at once.
     scheduler.set_budget("pdb", 0)
     assert early + evicted(scheduler) == ["two", "six"]
+
+
+@both_paths
+def test_an_ask_over_its_limit_gets_a_hold_behind_an_equal_one_whose_required_node_is_missing(full_scan):
+    limited = queue("a", limits=[{"users": ["*"], "maxresources": FOUR}])
+    scheduler = cluster(limited, nodes=(8,), hold_after=0, full_scan=full_scan)
+    run(scheduler, "a", own=3)
+    scheduler.ask("first", "a", FOUR)
+    scheduler.ask("pinned", "a", TWO, required_node="missing")
+    scheduler.ask("free", "a", TWO)
+    assert (started(scheduler), held(scheduler)) == ({}, {"n1": ["first"]})
+    scheduler.withdraw("first")
+    assert (started(scheduler), held(scheduler)) == ({}, {"n1": ["free"]})

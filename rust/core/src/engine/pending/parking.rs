@@ -29,8 +29,11 @@ impl Engine {
         let block_key = match quota {
             Quota::Account(account) => {
                 let holds = self.state.switches.reservations == Reservations::Hold;
-                let key = self.equivalence_key(ask).filter(|key| holds && key.may_keep_room);
-                BlockKey::Account { account, demand: self.state.asks[ask].demand.serial(), key }
+                match self.equivalence_key(ask).filter(|key| holds && key.may_keep_room) {
+                    // The limit stops all asks of its size, but another might get the hold that this one cannot.
+                    Some(_) if self.needs_own_class(ask) => BlockKey::Singleton(ask),
+                    key => BlockKey::Account { account, demand: self.state.asks[ask].demand.serial(), key },
+                }
             }
             Quota::Queue(_) => self.shared_block_key(ask),
         };
