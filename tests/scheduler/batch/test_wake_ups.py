@@ -3,7 +3,7 @@
 import pytest
 
 from moorage import Plugin
-from tests.properties.policies import FewPerNode, SameZone
+from tests.properties.policies import FewPerNode, NeedsCompany, SameZone
 from tests.scheduler.batch.helpers import (
     FOUR,
     ONE,
@@ -213,3 +213,28 @@ def test_an_ask_over_its_limit_gets_a_hold_behind_an_equal_one_whose_required_no
     assert (started(scheduler), held(scheduler)) == ({}, {"n1": ["first"]})
     scheduler.withdraw("first")
     assert (started(scheduler), held(scheduler)) == ({}, {"n1": ["free"]})
+
+
+@both_paths
+def test_a_gang_gets_a_hold_once_a_filter_admits_the_node_that_it_refused_to_the_first_member(full_scan):
+    scheduler = cluster(queue("default"), nodes=(4, 4), plugins=[NeedsCompany], hold_after=0, full_scan=full_scan)
+    run(scheduler, "default", busy=2)
+    members(scheduler, "m", 2, {"cpu": 3}, tags={"zone": "b"})
+    assert (started(scheduler), held(scheduler)) == ({}, {})
+    scheduler.ask("company", "default", ONE, required_node="n2")
+    assert (started(scheduler), sorted(held(scheduler))) == ({"company": "n2"}, ["n1", "n2"])
+
+
+def test_an_ask_that_an_unsigned_filter_refused_takes_the_node_that_a_hold_moves_from():
+    class NotOnTheSecond(Plugin):
+        def filter(self, ask, node):
+            return "not there" if (ask.key, node.id) == ("picky", "n2") else None
+
+    scheduler = cluster(queue("default"), nodes=(4, 4), plugins=[NotOnTheSecond], hold_after=0)
+    run(scheduler, "default", "n1", soon={"resources": TWO, "duration": 100})
+    run(scheduler, "default", "n2", late={"resources": TWO, "duration": 900}, last={"resources": ONE, "duration": 10})
+    scheduler.ask("head", "default", FOUR)
+    assert (started(scheduler), held(scheduler)) == ({}, {"n1": ["head"]})
+    scheduler.release("default", "late")
+    scheduler.ask("picky", "default", ONE, priority=1, created=1)
+    assert (started(scheduler), held(scheduler)) == ({"picky": "n1"}, {"n2": ["head"]})

@@ -113,6 +113,8 @@ impl<'a> HoldFinder<'a> {
                 self.met_other_holds = true;
             } else if let Some(objection) = placer.objection(trial, attempt, node)? {
                 retry_on = retry_on.max(objection);
+                // This member may find another node, and a later one fail without looking at this node again.
+                placer.retry_on = placer.retry_on.max(objection);
             } else {
                 let ledgers = self.rooms.iter().map(|&room| ledger_with(trial, node, room)).collect();
                 self.used.push(Used { node, ledgers });

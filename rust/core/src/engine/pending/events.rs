@@ -45,7 +45,7 @@ pub(crate) enum ClusterEvent<'a> {
     EarmarkDropped,
     /// Room may be held where it could not be before.
     HoldsAllowed,
-    /// A cycle starts, or has made a decision. Either may change what an unsigned hook says.
+    /// A cycle starts, has made a decision or has moved a hold. After each, an unsigned hook may let an ask start.
     CycleProgressed,
     /// `PreemptionState` has decided that the plans which failed should be tried again.
     RetryPreemption,

@@ -322,6 +322,7 @@ impl Engine {
         }
         if !gained.is_empty() || kind != old.kind {
             self.notify(ClusterEvent::HoldsAllowed);
+            self.notify(ClusterEvent::CycleProgressed);
         }
         // The room that the hold has itself given up is no reason to move it again.
         self.earmarks.holds.stale.remove(&owner);
