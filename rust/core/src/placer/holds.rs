@@ -82,13 +82,13 @@ impl<'a> HoldFinder<'a> {
         trial: &State,
         attempt: &Attempt,
         scope: Scope,
-    ) -> Answer<Search> {
-        let (demand, mut retry_on, pinned) = (&attempt.signature.demand, RetryOn::Room, trial.is_pinned(attempt.ask));
+    ) -> Answer<Option<Placement>> {
+        let (demand, pinned) = (&attempt.signature.demand, trial.is_pinned(attempt.ask));
         for place in (0..self.used.len()).rev().take(NODES_TO_FORECAST) {
             let Used { node, ledgers } = &self.used[place];
             let allowed = placer.may_use(*node, scope) && (!pinned || trial.required_node(attempt.ask) == Some(*node));
             if allowed && ledgers[room].fits(demand) && placer.objection(trial, attempt, *node)?.is_none() {
-                return Ok(Ok(self.take(trial, demand, place, room)));
+                return Ok(Some(self.take(trial, demand, place, room)));
             }
         }
         let key = placer.filter_key.clone().map(|filter_key| (filter_key, self.rooms[room]));
@@ -112,7 +112,6 @@ impl<'a> HoldFinder<'a> {
             if !self.may_take(trial, node) {
                 self.met_other_holds = true;
             } else if let Some(objection) = placer.objection(trial, attempt, node)? {
-                retry_on = retry_on.max(objection);
                 // This member may find another node, and a later one fail without looking at this node again.
                 placer.retry_on = placer.retry_on.max(objection);
             } else {
@@ -124,7 +123,7 @@ impl<'a> HoldFinder<'a> {
             }
         }
         self.options.extend(key.map(|key| (key, options)));
-        Ok(found.ok_or(retry_on))
+        Ok(found)
     }
 
     fn may_take(&self, state: &State, node: NodeId) -> bool {
@@ -198,14 +197,13 @@ impl Finder for HoldFinder<'_> {
         attempt: &Attempt,
         scope: Scope,
     ) -> Answer<Search> {
-        let mut retry_on = RetryOn::Room;
         for room in 0..self.rooms.len() {
-            match self.find_in(room, placer, trial, attempt, scope)? {
-                Ok(placement) => return Ok(Ok(placement)),
-                Err(refused) => retry_on = retry_on.max(refused),
+            if let Some(placement) = self.find_in(room, placer, trial, attempt, scope)? {
+                return Ok(Ok(placement));
             }
         }
-        Ok(Err(retry_on))
+        // What filters objected to is in `placer.retry_on` already.
+        Ok(Err(RetryOn::Room))
     }
 }
 
