@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Sequence
 from functools import partial
+from itertools import tee
 from typing import Any, NamedTuple
 
 from msgspec import Struct, structs
 
-from moorage._core import Ask, Blocker
+from moorage._core import Blocker
 from moorage._util.memory import collector_paused
 from moorage.config import ConfigSource
 from moorage.config.dialects.kube import DEFAULT_SCHEDULER
@@ -20,7 +21,7 @@ from moorage.kube.cluster.dumps import Objects, read_objects
 from moorage.kube.cluster.schedulers import MOORAGE, Schedulers
 from moorage.kube.controllers.reconcile import Controllers
 from moorage.kube.diagnosis.fragmentation import Fragmentation, fragmentation_for
-from moorage.kube.diagnosis.holds import DUMP_AGE_SECONDS, jobs_by_age, later_pods, schedule_before
+from moorage.kube.diagnosis.holds import DUMP_AGE_SECONDS, WaitingJob, jobs_by_age, later_pods, schedule_before
 from moorage.kube.diagnosis.nominated import nominated_pods, room_kept
 from moorage.kube.diagnosis.notes import batch_notes, device_holders_stay
 from moorage.kube.diagnosis.refusals import Refusals
@@ -120,8 +121,8 @@ def explain(
     fragmentation = next(iter(fragmentation_for(cluster, [found], pods)), None)
     notes = caveats(ours, [found], schedulers.name)
     if answer.node and not isinstance(objects, Cluster) and cluster is ours:
-        doubt = _doubt_about_holds(schedulers, has_config=config is not None)
-        if _behind_holds(ours, {found.key}, now):
+        doubt, behind = _allow_for_holds(schedulers, {found.key}, now, has_config=config is not None)
+        if behind:
             answer = explain_one(ours, found, ())
         notes += doubt if answer.node else []
     return structs.replace(answer, fragmentation=fragmentation, notes=notes)
@@ -146,8 +147,8 @@ def explain_pending(
     notes = caveats(ours, pods, schedulers.name)
     placeable = {key for cause in causes if cause.message == PLACEABLE for key in cause.pods}
     if placeable and not isinstance(objects, Cluster):
-        doubt = _doubt_about_holds(schedulers, has_config=config is not None)
-        if behind := _behind_holds(ours, placeable, now):
+        doubt, behind = _allow_for_holds(schedulers, placeable, now, has_config=config is not None)
+        if behind:
             by_pod = {key: cause for cause in (*causes, *causes_of(schedulers, behind)) for key in cause.pods}
             causes = _grouped((key, (cause.message, cause.preemption_helps)) for key, cause in by_pod.items())
         notes += doubt if any(cause.message == PLACEABLE for cause in causes) else []
@@ -155,7 +156,16 @@ def explain_pending(
     return Summary(nodes=nodes, pending=len(pods), causes=causes, fragmentation=fragmentation, notes=notes)
 
 
-def _doubt_about_holds(schedulers: Schedulers, *, has_config: bool) -> list[str]:
+def _allow_for_holds(
+    schedulers: Schedulers, keys: Container[str], now: float | None, *, has_config: bool
+) -> tuple[list[str], list[Pod]]:
+    """The note and the pods of the two functions below, which share one pass over the waiting jobs."""
+    jobs, again = tee(jobs_by_age(schedulers.ours, lambda ask: (ask.app, equivalence_key(ask.data))))
+    doubt = _doubt_about_holds(schedulers, jobs, has_config=has_config)
+    return doubt, _behind_holds(schedulers.ours, again, keys, now)
+
+
+def _doubt_about_holds(schedulers: Schedulers, jobs: Iterable[WaitingJob], *, has_config: bool) -> list[str]:
     """A note for a pod that fits. Which job has a hold, and on which nodes, depends on a history that objects lack."""
     if not has_config and schedulers.name == MOORAGE:
         doubt = "No configuration was given, so no room is taken to be held. If moorage has one, give it with --config."
@@ -163,7 +173,7 @@ def _doubt_about_holds(schedulers: Schedulers, *, has_config: bool) -> list[str]
         doubt = "The objects do not say which room is held."
     else:
         return []
-    if all(fits for _, fits in jobs_by_age(schedulers.ours, _likeness)):
+    if all(fits for _, fits in jobs):
         return []
     return [
         f"Another job waits, and the running scheduler may be holding room for it that is shown here as free. {doubt} "
@@ -171,15 +181,11 @@ def _doubt_about_holds(schedulers: Schedulers, *, has_config: bool) -> list[str]
     ]
 
 
-def _likeness(ask: Ask) -> Hashable:
-    return ask.app, equivalence_key(ask.data)
-
-
-def _behind_holds(cluster: Cluster, keys: Container[str], now: float | None) -> list[Pod]:
+def _behind_holds(cluster: Cluster, jobs: Iterable[WaitingJob], keys: Container[str], now: float | None) -> list[Pod]:
     """Hold room as a running scheduler would have, and return those of these pods that are to be judged again."""
     if cluster.queues.config.reservations != "hold":
         return []
-    later = later_pods(cluster, _likeness)
+    later = later_pods(cluster, jobs)
     if not (pods := [pod for pod in later if pod.key in keys]):
         return []
     cluster.scheduler.advance(DUMP_AGE_SECONDS if now is None else 0)

@@ -18,7 +18,7 @@ from moorage.kube.batch.group_pods import reference_to
 from moorage.kube.cluster.cluster import Cluster
 from moorage.kube.cluster.schedulers import Schedulers
 from moorage.kube.diagnosis.explanation import PLACEABLE, caveats, equivalence_key, is_beyond_verdicts, why_no_node
-from moorage.kube.diagnosis.holds import later_pods, schedule_before
+from moorage.kube.diagnosis.holds import jobs_by_age, later_pods, schedule_before
 
 if TYPE_CHECKING:
     from moorage._core import _JobRow
@@ -164,7 +164,8 @@ def status_after_a_cycle(schedulers: Schedulers, *, queue: str = "root", namespa
         queues = [each for each in queues if each.path in used]
     pods = [pod for job in jobs for key in job.pods if (pod := pod_of(cluster, key))]
     notes = caveats(cluster, pods, schedulers.name)
-    outcomes = _Outcomes(cluster, schedule_before(cluster, later_pods(cluster, likeness)) + cluster.schedule())
+    later = later_pods(cluster, jobs_by_age(cluster, likeness))
+    outcomes = _Outcomes(cluster, schedule_before(cluster, later) + cluster.schedule())
     uses = [use for *_, of_node, _ in devices for use in of_node if use is not None]
     return Status(
         time=scheduler.now,
