@@ -11,12 +11,12 @@ from msgspec import structs
 from moorage._core import Decision
 from moorage.sim.metrics.job_log import JobLog
 from moorage.sim.metrics.meter import new_meter
-from moorage.sim.model import Group, demand_milli, resource_name
+from moorage.sim.model import Group, demand_milli, job_name, resource_name
 from moorage.sim.readers.loading import Loaded
 from moorage.sim.readers.starts import StartedJob
 from moorage.sim.result import Result, amended
 from moorage.sim.runners.active_job import ActiveJob, Part, activate
-from moorage.sim.runners.arrivals import group_jobs
+from moorage.sim.runners.arrivals import arrival_of, group_jobs
 from moorage.sim.runners.context import RunContext
 from moorage.sim.runners.event_loop import EventLoop
 from moorage.sim.runners.summary import summarise
@@ -38,11 +38,10 @@ class RecordedLoop(EventLoop):
         self._groups = group_jobs(row for row in inputs.rows if row.arrival is not None)
         self._log, self.jobs, self._ended = JobLog(self._groups), {}, 0
         self._events: list[tuple[float, int, int, int]] = [
-            (max(row.arrival or 0.0 for row in group), _ARRIVAL, index, 0) for index, group in enumerate(self._groups)
+            (arrival_of(group), _ARRIVAL, index, 0) for index, group in enumerate(self._groups)
         ]
         """A heap of times, each with the kind of event, the index of the job and that of its part."""
         heapify(self._events)
-        self._active: dict[int, ActiveJob] = {}
 
     def report(self, description: dict[str, Any]) -> Result:
         result = summarise(self._context, self._log, self._inputs.machines, **description)
@@ -67,9 +66,9 @@ class RecordedLoop(EventLoop):
             if kind == _ARRIVAL:
                 self._arrive(index)
             elif kind == _START:
-                self._start(self._active[index])
+                self._start(self._job(index))
             else:
-                self._end(self._active[index], part)
+                self._end(self._job(index), part)
         if progress := self._context.progress:
             progress(self._ended, len(self._groups))
 
@@ -82,9 +81,12 @@ class RecordedLoop(EventLoop):
     def _waiting(self) -> int:
         return self._meter.waiting
 
+    def _job(self, index: int) -> ActiveJob:
+        return self.jobs[job_name(self._groups[index])]
+
     def _arrive(self, index: int) -> None:
         job = activate(index, self._groups[index], self._inputs.members)
-        self.jobs[job.name] = self._active[index] = job
+        self.jobs[job.name] = job
         row, scheduler, log = job.first, self.scheduler, self._log
         partition = self._context.partition
         scheduler.add_app(job.name, row.queue, row.user, groups=row.groups, tags=row.tags, partition=partition)
@@ -114,7 +116,7 @@ class RecordedLoop(EventLoop):
         self._account(job, part)
         job.size -= len(part.keys)
         if not job.size:
-            del self.jobs[job.name], self._active[job.index]
+            del self.jobs[job.name]
             self._ended += 1
             self._log.end[job.index], self._log.outcome[job.index] = self.now, "completed"
 

@@ -40,7 +40,7 @@ class Arrivals:
 
     def __init__(self, groups: Sequence[Group], members: Members) -> None:
         self._groups, self._members = groups, members
-        self.times = array("d", map(_arrival, groups))
+        self.times = array("d", map(arrival_of, groups))
         """The arrival of each job's last row, before any dependency delays it."""
         self.blocked = _dependencies(groups)
         """For each job that has any, the dependencies that have not completed."""
@@ -81,7 +81,8 @@ class Arrivals:
             self._last_prepared = index
 
 
-def _arrival(group: Group) -> float:
+def arrival_of(group: Group) -> float:
+    """A gang arrives with its last row."""
     return (group[0].arrival or 0.0) if len(group) == 1 else max(row.arrival or 0.0 for row in group)
 
 
