@@ -25,7 +25,8 @@ GROUP_KINDS = (VolcanoGroup, CoschedulingGroup, KaiGroup, KubeGroup, Workload, R
 ALL_PRESENT = -1
 """The minimum of a gang that has as many members as there are pods of it."""
 
-_VOLCANO_GROUP = ("scheduling.k8s.io/group-name", "scheduling.volcano.sh/group-name")
+VOLCANO_GROUP_NAME = "scheduling.k8s.io/group-name"
+_VOLCANO_GROUP = (VOLCANO_GROUP_NAME, "scheduling.volcano.sh/group-name")
 VOLCANO_QUEUE = "scheduling.volcano.sh/queue-name"
 _VOLCANO_MINIMUM = "scheduling.volcano.sh/group-min-member"
 VOLCANO_ROLE = "volcano.sh/task-spec"

@@ -15,7 +15,7 @@ from moorage.kube.api.selectors import LabelSelector, Requirement
 from moorage.kube.api.specs import PodAffinityTerm, PodSpec, PodStatus
 from moorage.kube.api.store import Store
 from moorage.kube.api.workload_kinds import COMPLETION_INDEX, JOBSET, BatchJob, JobSet, VolcanoJob, VolcanoTask
-from moorage.kube.batch.pod_groups import VOLCANO_ROLE
+from moorage.kube.batch.pod_groups import VOLCANO_GROUP_NAME, VOLCANO_ROLE
 from moorage.kube.controllers.pod_sets import OwnedPods, PodSet, is_active, marked, pod_from, reference_to
 
 _EXCLUSIVE = "alpha.jobset.sigs.k8s.io/exclusive-topology"
@@ -122,7 +122,7 @@ def of_volcano_job(owner: VolcanoJob, pods: OwnedPods, store: Store) -> Iterator
         )
         first = pod_from(replace(task.template, spec=filled), owner, _VOLCANO, f"{owner.name}-{name}")
         marks = {"volcano.sh/job-name": owner.name, VOLCANO_ROLE: name}
-        first = marked(first, marks, marks | {"scheduling.k8s.io/group-name": group})
+        first = marked(first, marks, marks | {VOLCANO_GROUP_NAME: group})
         # Volcano does not make a pod again that has finished.
         existing = [pod for pod in pods.of(owner) if pod.name.rpartition("-")[0] == first.name and not pod.terminating]
         yield PodSet(first, existing, task.replicas, range(task.replicas))

@@ -8,6 +8,7 @@ from moorage.kube.api.batch_kinds import VolcanoGroup, VolcanoGroupSpec
 from moorage.kube.api.kinds import Pod
 from moorage.kube.api.objects import MAX_NAME, KubeObject, Metadata, OwnerReference
 from moorage.kube.api.operator_kinds import Operated
+from moorage.kube.batch.pod_groups import VOLCANO_GROUP_NAME
 from moorage.kube.controllers.pod_sets import PENDING, PodSet, marked
 
 Owner = tuple[str, str, str]
@@ -32,7 +33,7 @@ def of_operated(owner: Operated) -> Iterator[KubeObject | PodSet]:
     """Its PodGroup, if it asks for one, and a set of pods for each role."""
     name, group = owner.own_name, {}
     if owner.min_members:
-        group = {"scheduling.k8s.io/group-name": name}
+        group = {VOLCANO_GROUP_NAME: name}
         members = min(owner.min_members, 2**31 - 1)
         spec = VolcanoGroupSpec(members, queue=owner.queue or "default", priority_class_name=owner.priority_class_name)
         yield VolcanoGroup(Metadata(name, owner.namespace), spec)

@@ -10,7 +10,7 @@ from moorage.kube.api.kinds import TemplateMetadata
 from moorage.kube.api.objects import KubeObject, Metadata, Model, convert
 from moorage.kube.api.trainer_kinds import MlPolicy, RuntimeSpec, TrainJob
 from moorage.kube.api.workload_kinds import JobSet, JobSetSpec, ReplicatedJob
-from moorage.kube.batch.pod_groups import COSCHEDULING_GROUP, VOLCANO_QUEUE
+from moorage.kube.batch.pod_groups import COSCHEDULING_GROUP, VOLCANO_GROUP_NAME, VOLCANO_QUEUE
 from moorage.kube.controllers.patches import merged
 
 _STEP = "trainer.kubeflow.org/trainjob-ancestor-step"
@@ -29,7 +29,7 @@ def of_train_job(job: TrainJob, runtime: RuntimeSpec) -> Iterator[KubeObject]:
     for patch in job.spec.runtime_patches:
         given = merged(given, patch.training_runtime_spec.template)
     marks: dict[str, Any] = {"labels": {COSCHEDULING_GROUP: job.name}} if policy.coscheduling else {}
-    marks |= {"annotations": {"scheduling.k8s.io/group-name": job.name}} if policy.volcano else {}
+    marks |= {"annotations": {VOLCANO_GROUP_NAME: job.name}} if policy.volcano else {}
     for step in convert(given, _JobSetTemplate).spec.replicated_jobs:
         for change in _changes(step, job, runtime.ml_policy, marks):
             given = merged(given, {"spec": {"replicatedJobs": [{"name": step.name, "template": {"spec": change}}]}})
